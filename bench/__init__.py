@@ -1,0 +1,1 @@
+"""Times tensorcore beside its peers. Run `python -m bench --help`."""

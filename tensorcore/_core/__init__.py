@@ -1,0 +1,1 @@
+"""Devices, policy, storage and views. No arithmetic."""

@@ -1,0 +1,62 @@
+"""The state of a random generator: a Philox key, and the counters not yet handed out."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+
+import os
+from operator import index
+
+cdef uint64_t forks = 0
+
+
+def _count_fork():
+    global forks
+    forks += 1
+
+
+os.register_at_fork(after_in_child=_count_fork)
+
+
+cdef uint64_t fresh_key() except? 0:
+    return int.from_bytes(os.urandom(8))
+
+
+cdef uint64_t key_for(object seed) except? 0:
+    seed = index(seed)
+    if seed < 0:
+        raise ValueError(f"a seed is a non-negative integer, not {seed}")
+    if seed >> 64 == 0:
+        return seed
+    from hashlib import blake2b
+    digits = seed.to_bytes((seed.bit_length() + 7) // 8)
+    return int.from_bytes(blake2b(digits, digest_size=8).digest())
+
+
+cdef class Counters:
+    def __init__(self, seed=None):
+        self.key = fresh_key() if seed is None else key_for(seed)
+        self.seeded = seed is not None
+        self.next[SAMPLING] = self.next[ROUNDING_NOISE] = 0
+        self.forks_seen = forks
+
+    cdef Noise reserve(self, int purpose, int64_t words) except *:
+        """A stretch of this many words that no other call gets."""
+        cdef Noise noise
+        cdef uint64_t key
+        if not self.seeded and self.forks_seen != forks:
+            key = fresh_key()
+            self.key, self.forks_seen = key, forks
+        with cython.critical_section(self):
+            noise.key, noise.first, noise.domain = self.key, self.next[purpose], purpose
+            self.next[purpose] += (words + kNoiseGroup - 1) // kNoiseGroup * (kNoiseGroup // 4)
+        return noise
+
+    def __getstate__(self):
+        return self.key, self.next[SAMPLING], self.next[ROUNDING_NOISE], self.seeded
+
+    def __setstate__(self, state):
+        key, sampling, rounding, seeded = state
+        if sampling % (kNoiseGroup // 4) or rounding % (kNoiseGroup // 4):
+            raise ValueError("damaged generator state: its counters are not at a group's start")
+        self.key, self.next[SAMPLING], self.next[ROUNDING_NOISE] = key, sampling, rounding
+        self.seeded, self.forks_seen = seeded, forks

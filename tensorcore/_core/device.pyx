@@ -1,0 +1,73 @@
+"""Devices. There is one object for each, and naming one needs no hardware."""
+
+cimport cython
+
+from tensorcore._core.layer cimport Layer, dtype_field, new_layer
+from tensorcore._core.scope cimport new_scope
+
+import re
+
+cdef dict by_name = {}
+cdef object PRIVATE = object()
+
+
+@cython.final
+@cython.no_gc
+cdef class Device:
+    """A place for tensors, with default policy fields of its own. Get one from `tc.device`."""
+
+    def __cinit__(self, token=None):
+        if token is not PRIVATE:
+            raise TypeError("use tc.device(name) to get a Device")
+
+    def policy(self, **fields):
+        """A scope that sets these fields for this device."""
+        cdef Layer layer = new_layer(self, "a scope for this device")
+        layer.update(fields)
+        return new_scope((layer,))
+
+    def set_policy(self, **fields):
+        """Sets this device's defaults, for every thread. None unsets a field."""
+        self.defaults.update(fields)
+
+    def reset_policy(self):
+        """Unsets all of this device's defaults."""
+        self.defaults = new_layer(self, "the device's default")
+
+    def dtype_global(self, dtype):
+        """Sets this device's `float_dtype`, or its `int_dtype` if given an integer format."""
+        self.defaults.update(dtype_field(dtype))
+
+    def with_dtype(self, dtype, function=None):
+        """A scope in which `dtype` is the default; or, given a function, its result in one."""
+        scope = self.policy(**dtype_field(dtype))
+        if function is None:
+            return scope
+        return scope(function)()
+
+    def __str__(self):
+        return f"cuda:{self.index}" if self.type == "cuda" else self.type
+
+    def __repr__(self):
+        return f"tensorcore.device({str(self)!r})"
+
+
+cpdef Device device(object name):
+    """The device called "cpu", "cuda" (which is "cuda:0"), "cuda:N" or "cuda_host"."""
+    if type(name) is Device:
+        return <Device>name
+    if not isinstance(name, str):
+        raise TypeError(f"expected a device or the name of one, not {type(name).__name__}")
+    cdef Device found = by_name.get(name)
+    if found is not None:
+        return found
+    match = re.fullmatch(r"(cpu|cuda_host)(?::0)?|cuda(?::([0-9]{1,4}))?", name.strip().lower())
+    if match is None:
+        raise ValueError(f"unknown device {name[:80]!r}; use cpu, cuda, cuda:N or cuda_host")
+    found = Device(PRIVATE)
+    found.type, found.index = match[1] or "cuda", int(match[2] or 0)
+    found.reset_policy()
+    return by_name.setdefault(str(found), found)
+
+
+CPU = device("cpu")

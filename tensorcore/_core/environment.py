@@ -1,0 +1,37 @@
+"""What the process's environment says about the policy. It is read once, at import."""
+
+import os
+import warnings
+
+MAX_THREADS = 256
+
+
+def _usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MAX_THREADS)
+
+
+def _threads() -> tuple[str, int] | None:
+    for variable in ("TENSORCORE_NUM_THREADS", "OMP_NUM_THREADS"):
+        text = os.environ.get(variable, "").strip()
+        # OpenMP lists a count for each level of nesting.
+        outermost = text.partition(",")[0].strip()
+        if outermost.isdecimal() and int(outermost) > 0:
+            return variable, min(int(outermost), MAX_THREADS)
+        if text:
+            warnings.warn(f"ignoring {variable}={text!r}: not a positive integer", stacklevel=1)
+    return None
+
+
+def _tf32_override() -> str:
+    text = os.environ.get("NVIDIA_TF32_OVERRIDE", "").strip()
+    if text not in ("", "0", "1"):
+        warnings.warn(f"ignoring NVIDIA_TF32_OVERRIDE={text!r}: it is 0 or 1", stacklevel=1)
+    return text
+
+
+USABLE_CORES = _usable_cores()
+THREADS = _threads()
+_TF32_OVERRIDE = _tf32_override()
+TF32_BY_DEFAULT = _TF32_OVERRIDE == "1"
+TF32_FORBIDDEN = _TF32_OVERRIDE == "0"

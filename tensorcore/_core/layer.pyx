@@ -1,0 +1,101 @@
+"""One layer of the policy: a value, or none, for each field."""
+
+cimport cython
+
+from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._dtypes.format cimport kFloat, kInteger
+from tensorcore._dtypes.registry cimport dtype
+
+from operator import index
+
+from tensorcore._core.environment import MAX_THREADS
+
+FIELDS = (
+    "device",
+    "float_dtype",
+    "int_dtype",
+    "rounding",
+    "overflow",
+    "precision",
+    "allow_tf32",
+    "allocator",
+    "threads",
+)
+# Each in the order of its C enum.
+CHOICES = {
+    "rounding": ("nearest_even", "nearest_away", "toward_zero", "up", "down", "stochastic"),
+    "overflow": ("native", "saturate", "raise"),
+    "precision": ("float32", "tf32x3", "tf32", "bfloat16"),
+    "allocator": ("cached", "direct"),
+}
+
+cdef dict field_numbers = {name: number for number, name in enumerate(FIELDS)}
+cdef tuple choices = tuple(CHOICES.get(name) for name in FIELDS)
+cdef list UNSET = [None] * FIELD_COUNT
+
+
+@cython.final
+@cython.no_gc
+cdef class Layer:
+    cdef int update(self, dict fields) except -1:
+        """Sets all of these fields, or raises and sets none. None unsets a field."""
+        cdef list checked = []
+        for name, value in fields.items():
+            number = field_numbers.get(name)
+            if number is None:
+                raise TypeError(f"{name!r} is not a policy field; they are {', '.join(FIELDS)}")
+            if number == DEVICE and self.device is not None:
+                raise ValueError(
+                    "the field 'device' belongs to no one device: "
+                    "use tc.policy(device=...) or tc.set_default_device"
+                )
+            checked.append((number, None if value is None else checked_value(number, value)))
+        for number, value in checked:
+            self.values[number] = value
+        return 0
+
+    cdef bint sets(self, Field field) noexcept:
+        if field == PRECISION or field == ALLOW_TF32:
+            return self.values[PRECISION] is not None or self.values[ALLOW_TF32] is not None
+        return self.values[field] is not None
+
+
+cdef Layer new_layer(object device, str label):
+    cdef Layer layer = Layer.__new__(Layer)
+    layer.device, layer.label, layer.values = device, label, UNSET[:]
+    return layer
+
+
+cdef object checked_value(Field field, object value):
+    """A field's value as a layer stores it. The caller has already checked a device."""
+    cdef DType format
+    cdef tuple names = choices[field]
+    if names is not None:
+        if not isinstance(value, str) or value not in names:
+            raise ValueError(f"{FIELDS[field]} must be one of {', '.join(names)}; not {value!r}")
+        return names.index(value)
+    if field == FLOAT_DTYPE or field == INT_DTYPE:
+        format = dtype(value)
+        if format.lanes > 1 or format.format.kind != (kInteger if field == INT_DTYPE else kFloat):
+            kind = "integer" if field == INT_DTYPE else "real float"
+            raise ValueError(f"{FIELDS[field]} must be a scalar {kind} format, not {format}")
+        return format
+    if field == ALLOW_TF32 and value is not True and value is not False:
+        raise TypeError(f"allow_tf32 is True or False, not {value!r}")
+    if field == THREADS:
+        if isinstance(value, bool) or not hasattr(value, "__index__"):
+            raise TypeError(f"threads is an integer, not {value!r}")
+        value = index(value)
+        if not 1 <= value <= MAX_THREADS:
+            raise ValueError(f"threads must be 1 to {MAX_THREADS}, not {value}")
+    return value
+
+
+cdef object public_value(Field field, object value):
+    return value if value is None or choices[field] is None else choices[field][value]
+
+
+cdef dict dtype_field(object spec):
+    """The default that a format is for."""
+    cdef DType format = dtype(spec)
+    return {"int_dtype" if format.format.kind == kInteger else "float_dtype": format}

@@ -1,0 +1,180 @@
+"""Streams, and the rule that picks each field's value from the layers."""
+
+from cpython.ref cimport PyObject
+
+from tensorcore._core.counters cimport Counters
+from tensorcore._core.device cimport CPU, Device, device as as_device
+from tensorcore._core.layer cimport (
+    ALLOW_TF32, DEVICE, FIELD_COUNT, PRECISION, Field, Layer, checked_value, new_layer,
+    public_value,
+)
+from tensorcore._core.scope cimport Frame, Scope, innermost_frame, new_scope
+
+from tensorcore._core import environment
+from tensorcore._core.layer import FIELDS
+
+
+cdef extern from "Python.h":
+    # Python clears it when the thread ends. It maps each device to the thread's default stream.
+    PyObject* PyThreadState_GetDict()
+
+
+cdef Layer fixed_layer(str label, dict fields):
+    cdef Layer layer = new_layer(None, label)
+    layer.update(fields)
+    return layer
+
+
+cdef Layer built_in = fixed_layer("built in", {
+    "device": CPU,
+    "float_dtype": "float32",
+    "int_dtype": "int64",
+    "rounding": "nearest_even",
+    "overflow": "native",
+    "allow_tf32": False,
+    "allocator": "cached",
+    "threads": environment.USABLE_CORES,
+})
+cdef Layer default_device = fixed_layer("set_default_device", {})
+cdef list process_layers = [default_device]
+if environment.THREADS:
+    process_layers.append(fixed_layer(environment.THREADS[0], {"threads": environment.THREADS[1]}))
+if environment.TF32_BY_DEFAULT:
+    process_layers.append(fixed_layer("NVIDIA_TF32_OVERRIDE", {"allow_tf32": True}))
+
+
+cdef class Stream(Scope):
+    """A line of work on one device, with its own policy fields and random generator.
+
+    `with stream:` brings both to whichever thread or task enters it.
+    """
+
+    def __cinit__(self):
+        self.device = CPU
+        self.layer = new_layer(CPU, "an entered stream")
+        self.layers = (self.layer,)
+        self._counters = Counters()
+
+    def __init__(self, device=None, **fields):
+        self.layer.device = self.device = chosen_device(device)
+        self.layer.update(fields)
+
+    def set_policy(self, **fields):
+        """Sets fields on this stream, for everyone who is in it. None unsets a field."""
+        self.layer.update(fields)
+
+    def reset_policy(self):
+        """Unsets all of this stream's fields."""
+        self.layer.values = [None] * FIELD_COUNT
+
+    def synchronize(self):
+        """Waits for the stream's work. On the CPU that is done when its call returns."""
+
+    def __repr__(self):
+        fields = [
+            f", {name}={str(public_value(<Field><int>number, value))!r}"
+            for number, (name, value) in enumerate(zip(FIELDS, self.layer.values))
+            if value is not None
+        ]
+        return f"tensorcore.Stream({str(self.device)!r}{''.join(fields)})"
+
+
+cpdef Stream current_stream(object device=None):
+    """The innermost entered stream of a device, or else this thread's default stream there."""
+    cdef Device place = chosen_device(device)
+    cdef Frame frame = innermost_frame()
+    while frame is not None:
+        if isinstance(frame.scope, Stream) and (<Stream>frame.scope).device is place:
+            return <Stream>frame.scope
+        frame = frame.outer
+    cdef dict own = <dict>PyThreadState_GetDict()
+    cdef Stream stream = own.get(place)
+    if stream is None:
+        own[place] = stream = Stream(place)
+        stream.layer.label = "the thread's default stream"
+    return stream
+
+
+cdef Layer deciding_layer(Device device, Field field):
+    cdef Layer layer
+    cdef Frame frame = innermost_frame()
+    while frame is not None:
+        for entry in frame.scope.layers:
+            layer = <Layer>entry
+            if (layer.device is None or layer.device is device) and layer.sets(field):
+                return layer
+        frame = frame.outer
+    if field != DEVICE:
+        own = (<dict>PyThreadState_GetDict()).get(device)
+        if own is not None and (<Stream>own).layer.sets(field):
+            return (<Stream>own).layer
+        if device.defaults.sets(field):
+            return device.defaults
+    for entry in process_layers:
+        if (<Layer>entry).sets(field):
+            return <Layer>entry
+    return built_in
+
+
+cdef object setting(Device device, Field field):
+    """A field's value here and now, as a layer stores it."""
+    value = deciding_layer(device, field).values[field]
+    return built_in.values[field] if value is None else value
+
+
+cdef object argument_or_setting(object argument, Device device, Field field):
+    return setting(device, field) if argument is None else checked_value(field, argument)
+
+
+cdef Device chosen_device(object argument):
+    return <Device>setting(CPU, DEVICE) if argument is None else as_device(argument)
+
+
+def policy(**fields):
+    """A scope that sets these fields for every device."""
+    cdef Layer layer = new_layer(None, "a scope")
+    if fields.get("device") is not None:
+        fields["device"] = as_device(fields["device"])
+    layer.update(fields)
+    return new_scope((layer,))
+
+
+def set_default_device(device):
+    """Sets where tensors are created, for every thread. None restores the CPU."""
+    default_device.update({"device": None if device is None else as_device(device)})
+
+
+def resolve(device=None):
+    """The device meant, and each field's name, value and source there."""
+    cdef Device place = chosen_device(device)
+    cdef int field
+    return place, [
+        (
+            FIELDS[field],
+            public_value(<Field>field, setting(place, <Field>field)),
+            deciding_layer(place, <Field>field).label,
+        )
+        for field in range(FIELD_COUNT)
+    ]
+
+
+def snapshot_scope(Device device not None, dict fields not None):
+    """A scope that sets the default device, and the other fields for one device."""
+    cdef Layer layer = new_layer(device, "a snapshot")
+    layer.update({name: value for name, value in fields.items() if name != "device"})
+    return new_scope((layer, fixed_layer("a snapshot", {"device": as_device(fields["device"])})))
+
+
+def product_precision(Device device not None, precision=None, allow_tf32=None):
+    """The name of the precision in which a call with these arguments forms float32 products."""
+    if allow_tf32 is not None:
+        checked_value(ALLOW_TF32, allow_tf32)
+    if precision is not None:
+        checked_value(PRECISION, precision)
+    elif allow_tf32 is None:
+        precision = public_value(PRECISION, setting(device, PRECISION))
+        allow_tf32 = setting(device, ALLOW_TF32)
+    if device.type != "cuda":
+        return precision or "float32"
+    precision = precision or ("tf32" if allow_tf32 else "float32")
+    return "float32" if environment.TF32_FORBIDDEN and "tf32" in precision else precision

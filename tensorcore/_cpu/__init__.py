@@ -1,0 +1,1 @@
+"""The outer loops that run kernels on the CPU."""

@@ -1,0 +1,135 @@
+"""The process's instruction set, thread pool and allocator."""
+
+from cpython.exc cimport PyErr_Occurred
+from libc.stdint cimport int64_t, uint64_t
+
+from tensorcore._core.array cimport Allocator
+
+import os
+
+
+cdef extern from "Python.h":
+    int check_signals "PyErr_CheckSignals"()
+
+
+cdef extern from "runtime/processor.h" namespace "tc" nogil:
+    bint processor_has(Isa isa)
+    uint64_t enter_default_float_mode()
+    void restore_float_mode(uint64_t saved)
+
+
+cdef extern from "runtime/pool.h" namespace "tc" nogil:
+    ctypedef bint Stop "bool"
+    bint parallel_for(
+        Task task, void* context, int64_t chunks, int threads, Stop (*should_stop)() noexcept nogil
+    )
+
+
+cdef extern from "runtime/allocator.h" namespace "tc" nogil:
+    struct MemoryStats:
+        int64_t allocated_bytes
+        int64_t peak_bytes
+        int64_t cached_bytes
+        int64_t cache_limit_bytes
+        int64_t cache_hits
+        int64_t cache_misses
+
+    void* allocate(int64_t nbytes, bint zeroed, bint cached)
+    void release(void* block, int64_t nbytes, bint cached)
+    void release_cache "tc::empty_cache"()
+    MemoryStats read_stats "tc::memory_stats"()
+
+
+# In the order of the C enum, which is slowest first.
+INSTRUCTION_SETS = ("generic", "avx2", "avx512")
+# A set is chosen unasked only once it has passed the tests on real hardware.
+PROVEN = ("generic", "avx2")
+
+
+def instruction_sets():
+    """The instruction sets that this processor can run."""
+    return tuple([INSTRUCTION_SETS[isa] for isa in range(<int>kIsaCount) if processor_has(<Isa>isa)])
+
+
+def instruction_set():
+    """The instruction set in use. `TENSORCORE_ISA` chooses one at import."""
+    return INSTRUCTION_SETS[<int>ISA]
+
+
+cdef Isa choose_isa() except *:
+    available = instruction_sets()
+    name = os.environ.get("TENSORCORE_ISA", "").strip().lower()
+    if not name:
+        name = [candidate for candidate in available if candidate in PROVEN].pop()
+    if name not in available:
+        raise ImportError(f"TENSORCORE_ISA is {name!r}; this processor runs {', '.join(available)}")
+    return <Isa><int>INSTRUCTION_SETS.index(name)
+
+
+ISA = choose_isa()
+
+cdef int thread_limit = kMaxThreads
+
+
+def get_thread_limit():
+    return thread_limit
+
+
+def set_thread_limit(int limit):
+    """Caps every policy's `threads`, for threadpoolctl."""
+    global thread_limit
+    thread_limit = max(1, min(limit, kMaxThreads))
+
+
+cdef int usable_threads(int wanted) noexcept nogil:
+    return min(wanted, thread_limit)
+
+
+cdef Stop interrupted() noexcept nogil:
+    with gil:
+        return check_signals() != 0
+
+
+cdef int run_chunks(Task task, void* context, int64_t chunks, int threads) except -1:
+    """Runs a task's chunks on the pool, without the GIL. Raises what a signal handler raises."""
+    cdef bint finished
+    with nogil:
+        finished = parallel_for(task, context, chunks, usable_threads(threads), interrupted)
+    return 0 if finished or not PyErr_Occurred() else -1
+
+
+cdef void run_briefly(Task task, void* context) noexcept nogil:
+    """Runs chunk 0 here, for work too short to be worth releasing the GIL."""
+    cdef uint64_t mode = enter_default_float_mode()
+    task(context, 0, 0)
+    restore_float_mode(mode)
+
+
+cdef void* acquire_cached(int64_t nbytes, bint zeroed) noexcept nogil:
+    return allocate(nbytes, zeroed, True)
+
+
+cdef void release_cached(void* block, int64_t nbytes) noexcept nogil:
+    release(block, nbytes, True)
+
+
+cdef void* acquire_direct(int64_t nbytes, bint zeroed) noexcept nogil:
+    return allocate(nbytes, zeroed, False)
+
+
+cdef void release_direct(void* block, int64_t nbytes) noexcept nogil:
+    release(block, nbytes, False)
+
+
+CACHED_MEMORY = Allocator(acquire_cached, release_cached)
+DIRECT_MEMORY = Allocator(acquire_direct, release_direct)
+
+
+def memory_stats():
+    """A dict of the host allocator's figures: bytes in use, their peak, and the cache's state."""
+    return read_stats()
+
+
+def empty_cache():
+    """Returns the allocator's cached blocks to the system."""
+    release_cache()

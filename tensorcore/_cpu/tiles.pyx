@@ -1,0 +1,342 @@
+"""The loop under casts, elementwise operations and samplers: one tile of values at a time."""
+
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t
+from libc.stdlib cimport llabs
+from libc.string cimport memchr, memcpy
+
+from tensorcore._core.array cimport Array, count
+from tensorcore._core.counters cimport Noise
+from tensorcore._cpu.conversion cimport (
+    TILE, Conversion, TileBuffer, container_bytes, convert, plan_conversion,
+)
+from tensorcore._cpu.runtime cimport ISA, Isa, kMaxThreads, run_briefly, run_chunks
+from tensorcore._cpu.walk cimport (
+    Walk, finish_streaming, locate, merge_axes, read, scatter, start_walk, stream,
+)
+from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._dtypes.format cimport kNative, kNearestEven, kRaise
+
+
+cdef extern from "kernels/tiles/table.h" namespace "tc" nogil:
+    struct TileKernels:
+        void (*fill_noise)(
+            const Noise* noise, int64_t start, int64_t n, uint32_t* words
+        ) noexcept nogil
+        void (*look_up)(
+            const uint8_t* table, int bits, const uint8_t* codes, uint8_t* to, int64_t n
+        ) noexcept nogil
+
+    const TileKernels* tile_kernels(Isa isa)
+
+
+cdef const TileKernels* kernels = tile_kernels(ISA)
+
+cdef enum:
+    CHUNK = 16 * TILE  # values of cost 1 that a thread takes at a time
+    THREADS_FROM = 4 * CHUNK
+    TABLE_FROM = 4 * TILE
+    # A result this large would only push itself out of the cache.
+    STREAM_FROM_BYTES = 24 << 20
+    # A tile as a block, for operands whose fastest axes differ.
+    BLOCK_ROWS = 16
+    BLOCK_COLUMNS = TILE // BLOCK_ROWS
+
+
+# One run over a job's values.
+cdef struct Pass:
+    TileJob* job
+    int64_t size
+    int64_t chunk
+    bint streaming
+    int tabled  # the one input that varies, if `table` gives the output's codes from it; else 0
+    uint8_t table[256]
+    int64_t* misfits  # each worker's first; NULL unless the pass only looks for them
+
+
+cdef struct Workspace:
+    TileBuffer inputs[MAX_INPUTS]
+    TileBuffer codes
+    TileBuffer result
+    TileBuffer noise
+
+
+cdef void fill_noise(const Noise* noise, int64_t start, int64_t n, uint32_t* words) noexcept nogil:
+    kernels.fill_noise(noise, start, n, words)
+
+
+cdef void start_job(TileJob* job, Array out, DType result, const Narrowing* narrowing) noexcept:
+    """Every array and format of a job is of real scalars. `result` is what the kernel gives."""
+    job.kernel = NULL
+    job.parameters, job.cost, job.ordered, job.operands = NULL, 1, False, 1
+    job.result, job.target, job.narrowing = &result.format, &out.dtype.format, narrowing[0]
+    start_walk(&job.walks[0], out, &out.dims)
+
+
+cdef void add_input(TileJob* job, Array array, DType seen_as) noexcept:
+    """The array broadcasts to the output, and overlaps it only element for element."""
+    start_walk(&job.walks[job.operands], array, &job.walks[0].dims)
+    plan_conversion(
+        &job.conversions[job.operands], &array.dtype.format, &seen_as.format, kNearestEven, kNative
+    )
+    job.operands += 1
+
+
+cdef bint run_job(TileJob* job, int threads) except -1:
+    """False if a result does not fit under kRaise. Nothing is written then."""
+    cdef Conversion* output = &job.conversions[0]
+    cdef Narrowing* how = &job.narrowing
+    if count(&job.walks[0].dims) == 0:
+        return True
+    if how.overflow == kRaise:
+        plan_conversion(output, job.result, job.target, how.rounding, kRaise)
+        if output.length and find_misfit(job[0], job, threads):
+            return False
+        how.overflow = kNative
+    plan_conversion(output, job.result, job.target, how.rounding, how.overflow)
+    if job.ordered or output.needs_noise or job.walks[0].dims.ndim < 2:
+        run_pass(job, threads, NULL)
+    else:
+        sort_axes(job)
+        run_in_blocks(job, threads)
+    return True
+
+
+cdef bint find_misfit(TileJob job, TileJob* report, int threads) except -1:
+    cdef int64_t misfits[kMaxThreads]
+    cdef int64_t first = INT64_MAX
+    cdef int worker
+    for worker in range(threads):
+        misfits[worker] = INT64_MAX
+    run_pass(&job, threads, misfits)
+    for worker in range(threads):
+        first = min(first, misfits[worker])
+    report.misfit_index = job.misfit_index = first
+    if first != INT64_MAX:
+        run_briefly(recompute_misfit, &job)
+        memcpy(report.misfit, job.misfit, sizeof(job.misfit))
+    return first != INT64_MAX
+
+
+cdef void recompute_misfit(void* context, int64_t chunk, int worker) noexcept nogil:
+    cdef TileJob* job = <TileJob*>context
+    cdef Workspace space
+    cdef const void* inputs[MAX_INPUTS]
+    cdef int64_t within = job.misfit_index % TILE, start = job.misfit_index - within
+    cdef int operand, size = container_bytes(job.result.bits)
+    for operand in range(1, job.operands):
+        inputs[operand - 1] = load(job, operand, start, within + 1, &space)
+    if job.kernel:
+        job.kernel(inputs, space.result.bytes, within + 1, start, job.parameters)
+        inputs[0] = space.result.bytes
+    memcpy(job.misfit, <const uint8_t*>inputs[0] + within * size, size)
+
+
+cdef void swap_axes(TileJob* job, int a, int b) noexcept nogil:
+    cdef Walk* walk
+    cdef int operand
+    for operand in range(job.operands):
+        walk = &job.walks[operand]
+        walk.dims.sizes[a], walk.dims.sizes[b] = walk.dims.sizes[b], walk.dims.sizes[a]
+        walk.strides[a], walk.strides[b] = walk.strides[b], walk.strides[a]
+
+
+cdef inline int64_t spacing(const Walk* walk, int axis) noexcept nogil:
+    return llabs(walk.strides[axis]) if walk.strides[axis] else INT64_MAX
+
+
+cdef void sort_axes(TileJob* job) noexcept nogil:
+    """Puts the axes in the order of the output's memory."""
+    cdef Walk* out = &job.walks[0]
+    cdef int axis, at
+    for axis in range(1, out.dims.ndim):
+        for at in range(axis, 0, -1):
+            if spacing(out, at - 1) >= spacing(out, at):
+                break
+            swap_axes(job, at - 1, at)
+
+
+cdef int crossing_axis(const TileJob* job) noexcept nogil:
+    """An axis along which some input runs faster than along the last one, or -1."""
+    cdef const Walk* walk
+    cdef int operand, axis, last = job.walks[0].dims.ndim - 1
+    for operand in range(1, job.operands):
+        walk = &job.walks[operand]
+        if walk.dims.sizes[last] <= BLOCK_COLUMNS or llabs(walk.strides[last]) < 512:
+            continue
+        for axis in range(last):
+            if walk.dims.sizes[axis] >= BLOCK_ROWS and spacing(walk, axis) <= 64:
+                return axis
+    return -1
+
+
+cdef void restrict(TileJob* job, int axis, int64_t start, int64_t stop) noexcept nogil:
+    cdef int operand
+    for operand in range(job.operands):
+        job.walks[operand].offset += start * job.walks[operand].strides[axis]
+        job.walks[operand].dims.sizes[axis] = stop - start
+
+
+cdef void split_axis(TileJob* job, int axis, int64_t size) noexcept nogil:
+    """Makes an axis count blocks of `size`, and adds a last axis that runs within them."""
+    cdef Walk* walk
+    cdef int operand
+    for operand in range(job.operands):
+        walk = &job.walks[operand]
+        walk.dims.sizes[walk.dims.ndim], walk.strides[walk.dims.ndim] = size, walk.strides[axis]
+        walk.dims.ndim += 1
+        walk.dims.sizes[axis] //= size
+        walk.strides[axis] *= size
+
+
+cdef int run_in_blocks(TileJob* job, int threads) except -1:
+    """Where an input is transposed, makes each tile a block, so no cache line is read twice."""
+    cdef int across = crossing_axis(job), last = job.walks[0].dims.ndim - 1
+    cdef TileJob edge
+    cdef int64_t size, block
+    cdef int axis
+    if across >= 0:
+        for axis in (across, last):
+            size = job.walks[0].dims.sizes[axis]
+            block = BLOCK_COLUMNS if axis == last else BLOCK_ROWS
+            if size % block:
+                edge = job[0]
+                restrict(&edge, axis, size - size % block, size)
+                run_pass(&edge, threads, NULL)
+                restrict(job, axis, 0, size - size % block)
+        split_axis(job, across, BLOCK_ROWS)
+        split_axis(job, last, BLOCK_COLUMNS)
+    return run_pass(job, threads, NULL)
+
+
+cdef inline bint is_constant(const Walk* walk) noexcept nogil:
+    return walk.dims.ndim == 1 and walk.strides[0] == 0
+
+
+cdef int run_pass(TileJob* job, int threads, int64_t* misfits) except -1:
+    cdef Pass work
+    cdef int operand
+    work.job, work.misfits, work.size = job, misfits, count(&job.walks[0].dims)
+    for operand in range(job.operands):
+        merge_axes(&job.walks[operand])
+    work.tabled = tabled_input(job, misfits != NULL) if work.size >= TABLE_FROM else 0
+    if work.tabled:
+        run_briefly(build_table, &work)
+    work.streaming = work.size * job.walks[0].bits >= <int64_t>STREAM_FROM_BYTES * 8
+    cdef int cost = 1 if work.tabled else job.cost + job.conversions[0].length // 2
+    work.chunk = max(CHUNK // TILE // cost, 1) * TILE
+    if work.size <= work.chunk:
+        run_briefly(run_chunk, &work)
+        return 0
+    if work.size < THREADS_FROM // cost:
+        threads = 1
+    return run_chunks(run_chunk, &work, (work.size + work.chunk - 1) // work.chunk, threads)
+
+
+cdef int tabled_input(const TileJob* job, bint checking) noexcept nogil:
+    cdef int operand, varying = 0, steps = job.conversions[0].length
+    if job.ordered or job.conversions[0].needs_noise or (job.walks[0].bits > 8 and not checking):
+        return 0
+    for operand in range(1, job.operands):
+        if not is_constant(&job.walks[operand]):
+            if varying or job.walks[operand].bits > 8:
+                return 0
+            varying = operand
+            steps += job.conversions[operand].length
+    return varying if steps else 0
+
+
+cdef void build_table(void* context, int64_t chunk, int worker) noexcept nogil:
+    cdef Pass* work = <Pass*>context
+    cdef TileJob* job = work.job
+    cdef Workspace space
+    cdef const void* inputs[MAX_INPUTS]
+    cdef uint8_t codes[256]
+    cdef int operand, code
+    for code in range(256):
+        codes[code] = code & ((1 << job.walks[work.tabled].bits) - 1)
+    for operand in range(1, job.operands):
+        if operand == work.tabled:
+            inputs[operand - 1] = converted(job, operand, codes, 256, &space)
+        else:
+            inputs[operand - 1] = load(job, operand, 0, 256, &space)
+    compute(job, inputs, 0, 256, work.table, &space)
+
+
+cdef inline const void* converted(
+    const TileJob* job, int operand, const void* codes, int64_t n, Workspace* space
+) noexcept nogil:
+    if job.conversions[operand].length == 0:
+        return codes
+    convert(&job.conversions[operand], codes, space.inputs[operand - 1].bytes, n, NULL)
+    return space.inputs[operand - 1].bytes
+
+
+cdef inline const void* load(
+    const TileJob* job, int operand, int64_t start, int64_t n, Workspace* space
+) noexcept nogil:
+    cdef TileBuffer* tile = (
+        &space.codes if job.conversions[operand].length else &space.inputs[operand - 1]
+    )
+    return converted(job, operand, read(&job.walks[operand], start, n, tile.bytes), n, space)
+
+
+cdef inline const void* compute(
+    const TileJob* job, const void** inputs, int64_t start, int64_t n, void* to, Workspace* space
+) noexcept nogil:
+    """The output's codes: in `to`, unless they are the input itself."""
+    cdef const Conversion* output = &job.conversions[0]
+    cdef const void* result = inputs[0]
+    cdef uint32_t* noise = NULL
+    if job.kernel:
+        result = <void*>space.result.bytes if output.length else to
+        job.kernel(inputs, <void*>result, n, start, job.parameters)
+    if output.length == 0:
+        return result
+    if output.needs_noise:
+        noise = <uint32_t*>space.noise.bytes
+        kernels.fill_noise(&job.narrowing.noise, start, n, noise)
+    convert(output, result, to, n, noise)
+    return to
+
+
+cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
+    cdef Pass* work = <Pass*>context
+    cdef const TileJob* job = work.job
+    cdef const Walk* out = &job.walks[0]
+    cdef Workspace space
+    cdef const void* inputs[MAX_INPUTS]
+    cdef const void* codes
+    cdef void* place
+    cdef void* to
+    cdef int operand
+    cdef int64_t n, first = chunk * work.chunk, start = first
+    cdef int64_t stop = min(start + work.chunk, work.size)
+    while start < stop:
+        n = min(stop - start, TILE)
+        place = NULL if work.misfits else locate(out, start, n)
+        to = space.codes.bytes if place == NULL or work.streaming else place
+        if work.tabled:
+            codes = read(&job.walks[work.tabled], start, n, space.inputs[0].bytes)
+            kernels.look_up(
+                work.table, job.walks[work.tabled].bits, <const uint8_t*>codes, <uint8_t*>to, n
+            )
+            codes = to
+        else:
+            for operand in range(1, job.operands):
+                if start == first or not is_constant(&job.walks[operand]):
+                    inputs[operand - 1] = load(job, operand, start, n, &space)
+            codes = compute(job, inputs, start, n, to, &space)
+
+        if work.misfits:
+            place = <void*>memchr(codes, 1, n)
+            if place:
+                start += <const uint8_t*>place - <const uint8_t*>codes
+                work.misfits[worker] = min(work.misfits[worker], start)
+                return
+        elif place and work.streaming:
+            stream(place, codes, n * (out.bits >> 3))
+        elif codes != place:
+            scatter(out, start, n, codes)
+        start += n
+    if work.streaming:
+        finish_streaming()

@@ -1,0 +1,122 @@
+"""Reads and writes any run of an array's values, whatever its strides and packing.
+
+A tile holds one code per container. A run may cross rows, so short rows still fill a tile.
+"""
+
+from libc.stdint cimport int64_t, uint8_t
+
+from tensorcore._core.array cimport Array, Shape
+from tensorcore._cpu.conversion cimport container_bytes
+from tensorcore._cpu.runtime cimport ISA, Isa, kBlock
+
+
+cdef extern from "kernels/walk/table.h" namespace "tc" nogil:
+    struct Patch:
+        uint8_t* data
+        int64_t position
+        int64_t rows
+        int64_t row_stride
+        int64_t columns
+        int64_t stride
+        int bits
+
+    struct WalkKernels:
+        void (*gather)(const Patch* patch, void* tile) noexcept nogil
+        void (*scatter)(const Patch* patch, const void* tile) noexcept nogil
+        void (*stream)(void* to, const void* source, int64_t nbytes) noexcept nogil
+        void (*finish_streaming)() noexcept nogil
+
+    const WalkKernels* walk_kernels(Isa isa)
+
+
+cdef const WalkKernels* kernels = walk_kernels(ISA)
+
+
+cdef void start_walk(Walk* walk, Array array, const Shape* dims) noexcept:
+    """The array must broadcast to `dims`. Call `merge_axes` before reading or writing."""
+    cdef int axis, own
+    walk.data, walk.offset, walk.bits = array.storage.data, array.offset, array.dtype.bits
+    walk.dims.ndim = dims.ndim
+    for axis in range(dims.ndim):
+        own = axis - (dims.ndim - array.dims.ndim)
+        walk.dims.sizes[axis] = dims.sizes[axis]
+        walk.strides[axis] = array.strides[own] if own >= 0 and array.dims.sizes[own] > 1 else 0
+
+
+cdef void merge_axes(Walk* walk) noexcept nogil:
+    """Leaves the fewest axes, but at least one, that give the same values in the same order."""
+    cdef int axis, last = -1
+    cdef int64_t size
+    for axis in range(walk.dims.ndim):
+        size = walk.dims.sizes[axis]
+        if size == 1:
+            continue
+        if last >= 0 and walk.strides[last] == walk.strides[axis] * size:
+            size *= walk.dims.sizes[last]
+        else:
+            last += 1
+        walk.dims.sizes[last], walk.strides[last] = size, walk.strides[axis]
+    if last < 0:
+        last, walk.dims.sizes[0], walk.strides[0] = 0, 1, 0
+    walk.dims.ndim = last + 1
+
+
+cdef inline void find_patch(const Walk* walk, int64_t start, int64_t n, Patch* patch) noexcept nogil:
+    """The most values from `start` on that are part of one row, or whole evenly spaced rows."""
+    cdef int axis, last = walk.dims.ndim - 1
+    cdef int64_t size, index
+    patch.data, patch.bits, patch.stride = walk.data, walk.bits, walk.strides[last]
+    patch.position, patch.rows, patch.row_stride, patch.columns = walk.offset, 1, 0, n
+    for axis in range(last, -1, -1):
+        size = walk.dims.sizes[axis]
+        index = start % size if axis else start
+        start = start // size if axis else 0
+        patch.position += index * walk.strides[axis]
+        if axis == last:
+            patch.columns = min(n, size - index)
+        elif axis == last - 1 and patch.columns == walk.dims.sizes[last]:
+            patch.rows, patch.row_stride = min(n // patch.columns, size - index), walk.strides[axis]
+
+
+cdef void* locate(const Walk* walk, int64_t start, int64_t n) noexcept nogil:
+    """The address of these values, if a kernel can use them in place: whole blocks in a row."""
+    cdef Patch patch
+    if walk.bits & 7 or n % kBlock or walk.strides[walk.dims.ndim - 1] != walk.bits:
+        return NULL
+    find_patch(walk, start, n, &patch)
+    return walk.data + (patch.position >> 3) if patch.columns == n else NULL
+
+
+cdef void gather(const Walk* walk, int64_t start, int64_t n, void* tile) noexcept nogil:
+    cdef Patch patch
+    cdef int64_t done = 0
+    while done < n:
+        find_patch(walk, start + done, n - done, &patch)
+        kernels.gather(&patch, <uint8_t*>tile + done * container_bytes(walk.bits))
+        done += patch.rows * patch.columns
+
+
+cdef const void* read(const Walk* walk, int64_t start, int64_t n, void* tile) noexcept nogil:
+    """The values in place if they can be, else gathered into `tile`."""
+    cdef const void* found = locate(walk, start, n)
+    if found == NULL:
+        gather(walk, start, n, tile)
+        return tile
+    return found
+
+
+cdef void scatter(const Walk* walk, int64_t start, int64_t n, const void* tile) noexcept nogil:
+    cdef Patch patch
+    cdef int64_t done = 0
+    while done < n:
+        find_patch(walk, start + done, n - done, &patch)
+        kernels.scatter(&patch, <const uint8_t*>tile + done * container_bytes(walk.bits))
+        done += patch.rows * patch.columns
+
+
+cdef void stream(void* to, const void* tile, int64_t nbytes) noexcept nogil:
+    kernels.stream(to, tile, nbytes)
+
+
+cdef void finish_streaming() noexcept nogil:
+    kernels.finish_streaming()

@@ -1,0 +1,1 @@
+"""Number formats: their records, names and limits."""

@@ -1,0 +1,1 @@
+"""Operations: validate, resolve the policy, allocate, and call the device."""

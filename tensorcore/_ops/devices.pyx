@@ -1,0 +1,36 @@
+"""Where operations meet a device: its memory and its threads. Only the CPU has a back end."""
+
+from tensorcore._core.array cimport Array, Shape, new_array, parse_shape
+from tensorcore._core.device cimport CPU, Device
+from tensorcore._core.layer cimport ALLOCATOR, DIRECT, THREADS
+from tensorcore._core.policy cimport setting
+from tensorcore._cpu.runtime cimport CACHED_MEMORY, DIRECT_MEMORY
+from tensorcore._dtypes.descriptor cimport DType
+
+
+cpdef int require_backend(Device device) except -1:
+    if device is not CPU:
+        raise RuntimeError(f"cannot put a tensor on {device}: this build has no CUDA back end")
+    return 0
+
+
+cdef Array allocate(type cls, DType dtype, const Shape* dims, Device device, bint zeroed=False):
+    require_backend(device)
+    cdef bint direct = <int>setting(device, ALLOCATOR) == DIRECT
+    return new_array(cls, dtype, dims, device, &DIRECT_MEMORY if direct else &CACHED_MEMORY, zeroed)
+
+
+cpdef Array allocate_shaped(type cls, DType dtype, object shape, Device device, bint zeroed=False):
+    cdef Shape dims
+    parse_shape(shape, &dims)
+    return allocate(cls, dtype, &dims, device, zeroed)
+
+
+cdef int check_same_device(Array a, Array b) except -1:
+    if a.storage.device is not b.storage.device:
+        raise ValueError(f"one tensor is on {a.device} and another on {b.device}")
+    return 0
+
+
+cdef int threads_for(Device device) except -1:
+    return setting(device, THREADS)

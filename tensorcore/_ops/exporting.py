@@ -1,0 +1,84 @@
+"""Arrays as NumPy arrays, Python values, bytes and text."""
+
+from functools import cache
+from typing import Any
+
+import numpy
+from numpy.typing import NDArray
+
+from tensorcore._core.array import Array
+from tensorcore._core.buffers import numpy_view, packed_bytes
+from tensorcore._core.views import reinterpreted, split_lanes, subview
+from tensorcore._dtypes import limits
+from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.registry import dtype, numpy_twin
+from tensorcore._ops.cast import converted, copied
+
+
+@cache
+def native_dtype(format: DType) -> DType:
+    """The narrowest of NumPy's own types, float16 aside, that holds a scalar format exactly."""
+    if limits.is_integer(format):
+        return dtype(f"{'int' if limits.iinfo(format).min else 'uint'}{max(format.bits, 8)}")
+    if limits.is_float(format):
+        return dtype("float32" if limits.holds(dtype("float32"), format) else "float64")
+    return dtype("complex64") if limits.is_complex(format) and format.bits < 64 else format
+
+
+def to_native(array: Array) -> NDArray[Any]:
+    """The values in `native_dtype`, shared if they have it. Lanes become a last axis."""
+    array = split_lanes(array)
+    native = native_dtype(array.dtype)
+    array = array if native is array.dtype else converted(array, native)
+    return numpy_view(array, numpy.dtype(native.name))
+
+
+def to_numpy(array: Array, copy: bool | None = None) -> NDArray[Any]:
+    array = split_lanes(array)
+    twin = numpy_twin(array.dtype)
+    if twin is not None and array.dtype.bits % 8 == 0:
+        return numpy_view(copied(array) if copy else array, twin)
+    if copy is not None and not copy:
+        raise ValueError(f"copy=False, but NumPy has no packed {array.dtype}")
+    if twin is None:
+        return to_native(array)
+    codes = reinterpreted(array, dtype(f"uint{array.dtype.bits}"))
+    return numpy_view(converted(codes, dtype("uint8")), twin)
+
+
+def to_scalar(array: Array) -> Any:
+    if array.size * array.dtype.lanes != 1:
+        raise TypeError(
+            f"only a tensor of one value becomes a Python number, "
+            f"not {array.dtype} of shape {array.shape}"
+        )
+    return to_native(array).item()
+
+
+def to_bytes(array: Array) -> memoryview:
+    """The packed elements, shared if they are exactly these bytes."""
+    view = packed_bytes(array)
+    return view if view is not None else to_bytes(copied(array))
+
+
+def _edges(array: Array, kept: int, axis: int = 0) -> NDArray[Any]:
+    """The corners that NumPy prints of a large array, and one more item to stand for the rest."""
+    for long_axis in range(axis, array.ndim):
+        if array.shape[long_axis] > 2 * kept:
+            before = (slice(None),) * long_axis
+            ends = (slice(None, kept + 1), slice(array.shape[long_axis] - kept, None))
+            parts = [_edges(subview(array, (*before, end)), kept, long_axis + 1) for end in ends]
+            return numpy.concatenate(parts, axis=long_axis)
+    return to_native(array)
+
+
+def to_text(array: Array) -> str:
+    options = numpy.get_printoptions()
+    scalars = split_lanes(array)
+    abridged = scalars.size > options["threshold"]
+    values = _edges(scalars, options["edgeitems"]) if abridged else to_native(scalars)
+    prefix = f"{type(array).__name__}("
+    threshold = 0 if abridged else None
+    body = numpy.array2string(values, separator=", ", prefix=prefix, threshold=threshold)
+    shape = f", shape={array.shape}" if abridged or (array.size == 0 and array.ndim > 1) else ""
+    return f"{prefix}{body}{shape}, dtype={array.dtype})"

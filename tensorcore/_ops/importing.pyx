@@ -1,0 +1,235 @@
+"""Arrays from Python numbers, nested sequences and NumPy arrays."""
+
+from libc.math cimport isnan
+from libc.stdint cimport int64_t, uint64_t
+
+from tensorcore._core.array cimport MAX_DIMS, Array, Shape, check_ndim, check_writable
+from tensorcore._core.buffers cimport view_of_numpy
+from tensorcore._core.device cimport CPU, Device
+from tensorcore._core.layer cimport FLOAT_DTYPE, INT_DTYPE, OVERFLOW, ROUNDING
+from tensorcore._core.policy cimport chosen_device, setting
+from tensorcore._core.views cimport join_lanes, split_lanes, subview
+from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._dtypes.format cimport (
+    kBool, kDown, kInteger, kNearestAway, kRaise, kTowardZero, kUp,
+)
+from tensorcore._dtypes.registry cimport BOOL, COMPLEX64, COMPLEX128, FLOAT64, INT64, UINT64
+from tensorcore._ops.cast cimport PLAIN, cast_into, convert_into, copied
+from tensorcore._ops.devices cimport allocate, require_backend
+
+import numpy
+
+# What a nested sequence holds, as bits.
+cdef enum:
+    BOOLS = 1
+    INTEGERS = 2
+    FLOATS = 4
+    COMPLEXES = 8
+    ARRAYS = 16
+
+
+cdef int kind_of(object leaf) except -1:
+    if leaf is True or leaf is False:
+        return BOOLS
+    if isinstance(leaf, int):
+        return INTEGERS
+    # NumPy's float64 and complex128 inherit from Python's types, but bring a format of their own.
+    if isinstance(leaf, (float, complex)) and not isinstance(leaf, numpy.generic):
+        return FLOATS if isinstance(leaf, float) else COMPLEXES
+    return ARRAYS
+
+
+cdef inline bint is_sequence(object source) noexcept:
+    return isinstance(source, (list, tuple)) or type(source) is range
+
+
+cdef int flatten(object source, const Shape* dims, int depth, list leaves) except -1:
+    """Collects the leaves, and returns their kinds."""
+    cdef int kinds = 0
+    if not is_sequence(source):
+        kinds = FLOATS if type(source) is float else kind_of(source)
+        if depth == dims.ndim or kinds == ARRAYS:
+            leaves.append(source)
+            return kinds
+    elif depth < dims.ndim and len(source) == dims.sizes[depth]:
+        for item in source:
+            kinds |= flatten(item, dims, depth + 1, leaves)
+        return kinds
+    elif depth == dims.ndim and leaves and kind_of(leaves[0]) == ARRAYS:
+        return ARRAYS
+    raise ValueError(f"the nested sequence is ragged: its items differ in length at depth {depth}")
+
+
+cdef int measure(object source, Shape* dims) except -1:
+    dims.ndim = 0
+    while is_sequence(source):
+        if dims.ndim == MAX_DIMS:
+            check_ndim(MAX_DIMS + 1)
+        dims.sizes[dims.ndim] = len(source)
+        dims.ndim += 1
+        if len(source) == 0:
+            break
+        source = source[0]
+    return 0
+
+
+cdef DType default_dtype(int kinds, Device device):
+    if kinds & COMPLEXES:
+        return COMPLEX128 if setting(device, FLOAT_DTYPE) is FLOAT64 else COMPLEX64
+    if kinds & FLOATS or kinds == 0:
+        return setting(device, FLOAT_DTYPE)
+    return setting(device, INT_DTYPE) if kinds & INTEGERS else BOOL
+
+
+cdef object whole_number(object leaf, DType dtype, Device device):
+    """An integer must fit. A float is cast."""
+    lowest, highest = dtype.format.lowest, dtype.format.highest
+    if not isinstance(leaf, float):
+        if lowest <= leaf <= highest:
+            return leaf
+        shown = leaf if leaf.bit_length() < 256 else f"of {leaf.bit_length()} bits"
+        raise OverflowError(f"the integer {shown} does not fit {dtype} ({lowest} to {highest})")
+    if lowest - 1 < leaf < highest + 1:
+        return int(leaf)
+    if <int>setting(device, OVERFLOW) == kRaise:
+        raise OverflowError(f"{leaf} does not fit {dtype}")
+    return 0 if isnan(leaf) else highest if leaf > 0 else lowest
+
+
+cdef double real_number(object leaf, DType dtype, Device device) except? -1:
+    """An integer past 53 bits is rounded such that it reaches `dtype` with one rounding in all."""
+    if not isinstance(leaf, int) or leaf.bit_length() <= 53:
+        return leaf
+    dropped = leaf.bit_length() - 53
+    kept, rest = divmod(abs(leaf), <object>1 << dropped)
+    cdef int mode = setting(device, ROUNDING)
+    if dtype is not FLOAT64:
+        kept |= rest != 0
+    elif mode == kNearestAway:
+        kept += rest >> (dropped - 1)
+    elif mode == kUp or mode == kDown:
+        kept += rest != 0 and (leaf < 0) == (mode == kDown)
+    elif mode != kTowardZero:
+        return leaf
+    return (kept if leaf > 0 else -kept) << dropped
+
+
+cdef Array from_leaves(type cls, list leaves, int kinds, const Shape* dims, DType dtype, Device device):
+    """Python numbers in a 64-bit format, from which one cast takes them to `dtype`."""
+    cdef DType wide = COMPLEX128 if kinds & COMPLEXES else FLOAT64
+    if dtype.format.kind == kBool:
+        wide = BOOL
+    elif dtype.format.kind == kInteger and wide is FLOAT64:
+        wide = INT64 if dtype.format.is_signed else UINT64
+    cdef Array array = allocate(cls, wide, dims, CPU)
+    cdef void* data = array.storage.data
+    cdef int64_t i
+    for i, leaf in enumerate(leaves):
+        if wide is FLOAT64:
+            (<double*>data)[i] = real_number(leaf, dtype.real, device)
+        elif wide is INT64:
+            (<int64_t*>data)[i] = whole_number(leaf, dtype.scalar, device)
+        elif wide is UINT64:
+            (<uint64_t*>data)[i] = whole_number(leaf, dtype.scalar, device)
+        elif wide is BOOL:
+            (<char*>data)[i] = <bint>leaf
+        else:
+            (<double*>data)[2 * i] = real_number(leaf.real, dtype.real, device)
+            (<double*>data)[2 * i + 1] = leaf.imag
+    return array
+
+
+cdef Array from_parts(type cls, object source, DType dtype, Device device):
+    """A sequence that holds arrays: each item is converted alone, so none is rounded twice."""
+    cdef list parts = [split_lanes(as_array(cls, item, dtype, device)) for item in source]
+    if dtype is None and len({part.dtype for part in parts}) > 1:
+        return view_of_numpy(cls, numpy.asarray(source))
+    cdef Array part, first = parts[0]
+    cdef Shape dims
+    check_ndim(first.dims.ndim + 1)
+    dims.ndim = first.dims.ndim + 1
+    for axis, size in enumerate((len(parts), *first.shape)):
+        dims.sizes[axis] = size
+    cdef Array whole = allocate(cls, first.dtype, &dims, device)
+    for i, part in enumerate(parts):
+        if part.shape != first.shape:
+            raise ValueError(f"the sequence is ragged: it has shapes {first.shape} and {part.shape}")
+        convert_into(subview(whole, i), part, &PLAIN)
+    return whole
+
+
+cdef tuple gather_values(type cls, object source, DType dtype, Device device):
+    """The values as an array, the format that they would have, and whether they are shared."""
+    cdef Shape dims
+    cdef int kinds
+    cdef list leaves = []
+    cdef Array array
+    if isinstance(source, Array):
+        return source, (<Array>source).dtype, True
+    if is_sequence(source) or kind_of(source) != ARRAYS:
+        measure(source, &dims)
+        kinds = flatten(source, &dims, 0, leaves)
+        if kinds & ARRAYS:
+            array = from_parts(cls, source, dtype and dtype.scalar, device)
+            return array, array.dtype, False
+        dtype = dtype or default_dtype(kinds, device)
+        return from_leaves(cls, leaves, kinds, &dims, dtype, device), dtype, False
+    if hasattr(source, "mask") and isinstance(source, numpy.ma.MaskedArray):
+        raise TypeError("a tensor has no mask; pass the masked array's .filled(value)")
+    exported = numpy.asarray(memoryview(source) if isinstance(source, bytes) else source)
+    if exported.dtype.kind in "OSU" and exported is not source:
+        raise TypeError(f"cannot make a tensor from {type(source).__name__}")
+    array = view_of_numpy(cls, exported)
+    if array.dtype.bits % 8 or isinstance(source, numpy.generic):
+        return copied(array), array.dtype, False
+    return array, array.dtype, exported.dtype.isnative
+
+
+cpdef Array wide_values(type cls, object source, DType dtype, Device device):
+    """Any source as an array that one cast takes to `dtype`, with no copy if it is an array."""
+    cdef Array array = gather_values(cls, source, dtype, device)[0]
+    if dtype.lanes == 1 or array.dims.ndim == 0 or isinstance(source, Array):
+        return array
+    laned = array.dtype.with_lanes(dtype.lanes)
+    joined = join_lanes(array, laned)
+    return joined if joined is not None else join_lanes(copied(array), laned)
+
+
+cpdef Array assign(Array out, object source):
+    """`out[...] = source`. A value that already has the format is copied, whatever the policy."""
+    cdef Array values = wide_values(type(out), source, out.dtype, out.storage.device)
+    if values.dtype.scalar is not out.dtype.scalar:
+        return cast_into(out, values)
+    check_writable(out)
+    convert_into(out, values, &PLAIN)
+    return out
+
+
+cpdef Array as_array(
+    type cls, object source, DType dtype=None, Device device=None, object copy=None
+):
+    if device is None:
+        device = (<Array>source).storage.device if isinstance(source, Array) else chosen_device(None)
+    require_backend(device)
+    cdef Array array, joined
+    cdef DType natural
+    cdef bint shared
+    array, natural, shared = gather_values(cls, source, dtype, device)
+    dtype = dtype or natural
+    cdef bint regroups = dtype.lanes != array.dtype.lanes
+    if regroups:
+        array = split_lanes(array)
+        check_ndim(array.dims.ndim - (dtype.lanes != 1))
+    if copy is not None and not copy and not (shared and array.dtype.scalar is dtype.scalar):
+        raise ValueError(f"copy=False, but {type(source).__name__} needs a copy to become {dtype}")
+    if array.dtype.scalar is not dtype.scalar:
+        out = allocate(cls, dtype.with_lanes(array.dtype.lanes), &array.dims, device)
+        array = cast_into(out, array)
+    elif copy and shared:
+        array = copied(array)
+    if not regroups:
+        return array
+    joined = join_lanes(array, dtype)
+    if joined is None and copy is not None and not copy:
+        raise ValueError(f"copy=False, but a last axis with gaps needs a copy to become {dtype}")
+    return joined if joined is not None else join_lanes(copied(array), dtype)

@@ -1,0 +1,125 @@
+"""The tensor class. Each method is one call down."""
+
+cimport cython
+
+from tensorcore._core.array cimport Array
+from tensorcore._core.device cimport device as as_device
+from tensorcore._core.views cimport is_basic_index, permuted, reinterpreted, subview
+from tensorcore._dtypes.format cimport kInteger
+from tensorcore._dtypes.registry cimport dtype as as_dtype
+from tensorcore._ops.cast cimport copied, reshape
+from tensorcore._ops.importing cimport as_array, assign
+
+from tensorcore._ops import cast, exporting
+
+
+@cython.no_gc
+cdef class Tensor(Array):
+    """An array of any format, really packed. Make one with `tc.asarray`, `tc.zeros` or the like."""
+
+    def astype(self, dtype, *, rounding=None, overflow=None, rng=None, copy=True, out=None):
+        """The values in another format, rounded once. A mode left as None is the policy's.
+
+        `rounding` is "nearest_even", "nearest_away", "toward_zero", "up", "down" or "stochastic",
+        which draws from `rng`. Floats go to integers toward zero unless the call names a mode.
+        `overflow` is "native", "saturate" or "raise".
+        """
+        return cast.astype(self, dtype, rounding, overflow, rng, copy, out)
+
+    def view(self, dtype):
+        """The same bits in another format. If the widths differ, the last axis rescales."""
+        return reinterpreted(self, as_dtype(dtype))
+
+    def reshape(self, *shape, copy=None):
+        """The elements in another shape: a view where strides allow. One length may be -1."""
+        return reshape(self, shape[0] if len(shape) == 1 else shape, copy)
+
+    def copy(self):
+        """The same values in packed memory of their own."""
+        return copied(self)
+
+    def to_device(self, device, /, *, stream=None):
+        """The tensor on that device; itself if it is there."""
+        if stream is not None:
+            raise ValueError("a copy on the CPU takes no stream")
+        return as_array(Tensor, self, None, as_device(device))
+
+    @property
+    def T(self):
+        """A view with the axes reversed."""
+        return permuted(self, range(self.dims.ndim - 1, -1, -1))
+
+    @property
+    def mT(self):
+        """A view with the last two axes swapped."""
+        if self.dims.ndim < 2:
+            raise ValueError(f"mT needs two axes or more, but the shape is {self.shape}")
+        return permuted(self, (*range(self.dims.ndim - 2), -1, -2))
+
+    def numpy(self):
+        """The values in the NumPy or ml_dtypes type of the same name, shared if of whole bytes.
+
+        A format with no such type is widened exactly. Lanes become a last axis.
+        """
+        return exporting.to_numpy(self)
+
+    def tolist(self):
+        """The values as nested lists of Python numbers."""
+        return exporting.to_native(self).tolist()
+
+    def item(self):
+        """The one value, as a Python number."""
+        return exporting.to_scalar(self)
+
+    def tobytes(self):
+        """The elements in row-major order, packed, low bits first."""
+        return exporting.to_bytes(self).tobytes()
+
+    def __array__(self, dtype=None, copy=None):
+        values = exporting.to_numpy(self, copy)
+        if dtype is None or values.dtype == dtype:
+            return values
+        if copy is not None and not copy:
+            raise ValueError(f"copy=False, but {self.dtype} needs a copy to become {dtype}")
+        return exporting.to_native(self).astype(dtype)
+
+    def __getitem__(self, key):
+        if not is_basic_index(key):
+            raise IndexError("an index is made of integers, slices, None and '...'")
+        return subview(self, key)
+
+    def __setitem__(self, key, value):
+        assign(self[key], value)
+
+    def __len__(self):
+        if self.dims.ndim == 0:
+            raise TypeError("a 0-d tensor has no length")
+        return self.dims.sizes[0]
+
+    def __iter__(self):
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self):
+        if self.size * self.dtype.lanes != 1:
+            raise ValueError(f"the truth of {self.dtype} of shape {self.shape} is ambiguous")
+        return bool(exporting.to_scalar(self))
+
+    def __int__(self):
+        return int(exporting.to_scalar(self))
+
+    def __float__(self):
+        return float(exporting.to_scalar(self))
+
+    def __complex__(self):
+        return complex(exporting.to_scalar(self))
+
+    def __index__(self):
+        if self.dtype.format.kind != kInteger or self.dims.ndim:
+            raise TypeError(f"{self.dtype} of shape {self.shape} is not an integer")
+        return exporting.to_scalar(self)
+
+    def __format__(self, spec):
+        return format(exporting.to_scalar(self), spec) if spec else repr(self)
+
+    def __repr__(self):
+        return exporting.to_text(self)
