@@ -1,6 +1,7 @@
 """The tensor class. Each method is one call down."""
 
 cimport cython
+from cpython.buffer cimport PyObject_GetBuffer
 
 from tensorcore._core.array cimport Array
 from tensorcore._core.device cimport device as as_device
@@ -10,7 +11,8 @@ from tensorcore._dtypes.registry cimport dtype as as_dtype
 from tensorcore._ops.cast cimport copied, reshape
 from tensorcore._ops.importing cimport as_array, assign
 
-from tensorcore._ops import cast, exporting
+from tensorcore._interop import dlpack, pickles
+from tensorcore._ops import cast, exporting, importing, indexing, products
 
 
 @cython.no_gc
@@ -83,13 +85,41 @@ cdef class Tensor(Array):
             raise ValueError(f"copy=False, but {self.dtype} needs a copy to become {dtype}")
         return exporting.to_native(self).astype(dtype)
 
+    def __dlpack__(self, /, *, stream=None, max_version=None, dl_device=None, copy=None):
+        return dlpack.export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self):
+        return dlpack.device_of(self)
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        PyObject_GetBuffer(exporting.to_buffer(self), view, flags)
+
+    def __reduce_ex__(self, protocol):
+        return pickles.reduce_tensor(self, protocol)
+
+    def __copy__(self):
+        return copied(self)
+
+    def __deepcopy__(self, memo):
+        return copied(self)
+
     def __getitem__(self, key):
-        if not is_basic_index(key):
-            raise IndexError("an index is made of integers, slices, None and '...'")
-        return subview(self, key)
+        return subview(self, key) if is_basic_index(key) else indexing.select(self, key)
 
     def __setitem__(self, key, value):
-        assign(self[key], value)
+        if is_basic_index(key):
+            assign(subview(self, key), value)
+        else:
+            indexing.place(self, key, value)
+
+    def __matmul__(self, other):
+        return products.matmul(self, other)
+
+    def __rmatmul__(self, other):
+        return products.matmul(other, self)
+
+    def __imatmul__(self, other):
+        return products.matmul(self, other, dtype=self.dtype, out=self)
 
     def __len__(self):
         if self.dims.ndim == 0:
@@ -123,3 +153,6 @@ cdef class Tensor(Array):
 
     def __repr__(self):
         return exporting.to_text(self)
+
+
+importing.set_tensor_class(Tensor)

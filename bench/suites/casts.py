@@ -46,10 +46,9 @@ INTO_OUT = [
 
 def against_peers(source: str, target: str, size: int) -> Contest:
     values, numpy_target = peers.normal(size, source), peers.numpy_dtype(target)
-    calls = {
-        "ml_dtypes": partial(values.astype, numpy_target),
-        "JAX": peers.jitted(lambda x: x.astype(numpy_target), peers.to_jax(values)),
-    }
+    calls = {"ml_dtypes": partial(values.astype, numpy_target)}
+    if target != FP6:
+        calls["JAX"] = peers.jitted(lambda x: x.astype(numpy_target), peers.to_jax(values))
     if all(name in ("float32", "bfloat16", "float16", FP8) for name in (source, target)):
         calls["torch"] = partial(peers.to_torch(values).to, getattr(torch, target))
     if source in peers.NUMKONG_NAMES and target in peers.NUMKONG_NAMES:
@@ -93,7 +92,9 @@ def rows() -> Iterator[Row]:
             yield Row(name, goal, partial(against_peers, source, target, 1 << power))
     for target in WITHOUT_PEERS:
         for power in (SMALL, LARGE):
-            yield Row(f"float32 to {target}, 2^{power}", 0.5, partial(against_fp6, target, 1 << power))
+            yield Row(
+                f"float32 to {target}, 2^{power}", 0.5, partial(against_fp6, target, 1 << power)
+            )
     for source, target in INTO_OUT:
         name = f"{source} to {target}, 2^{LARGE} into out"
         yield Row(name, 0.8, partial(against_copy, source, target, 1 << LARGE))

@@ -242,7 +242,9 @@ cpdef Array split_lanes(Array array):
 
 cpdef Array split_parts(Array array):
     """The array itself if its scalars are real; else their two parts as a last axis."""
-    return with_inner_axis(array, array.dtype.real) if array.dtype.format.kind == kComplex else array
+    if array.dtype.format.kind != kComplex:
+        return array
+    return with_inner_axis(array, array.dtype.real)
 
 
 cpdef Array join_lanes(Array array, DType dtype):

@@ -210,7 +210,7 @@ cdef void plan_conversion(
     Conversion* plan, const Format* source, const Format* target, Rounding rounding,
     Overflow overflow,
 ) noexcept nogil:
-    """Under kRaise the plan gives a byte per value, 1 where it does not fit; or is empty if all do."""
+    """Under kRaise the plan gives a byte per value, 1 for a misfit; or is empty if none can be."""
     plan.length = plan.decoding = 0
     plan.needs_noise = False
     if always_fits(source, target) if overflow == kRaise else same_codes(source, target, overflow):

@@ -48,7 +48,7 @@ PROVEN = ("generic", "avx2")
 
 def instruction_sets():
     """The instruction sets that this processor can run."""
-    return tuple([INSTRUCTION_SETS[isa] for isa in range(<int>kIsaCount) if processor_has(<Isa>isa)])
+    return tuple([name for isa, name in enumerate(INSTRUCTION_SETS) if processor_has(<Isa>isa)])
 
 
 def instruction_set():

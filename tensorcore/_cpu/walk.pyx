@@ -61,7 +61,9 @@ cdef void merge_axes(Walk* walk) noexcept nogil:
     walk.dims.ndim = last + 1
 
 
-cdef inline void find_patch(const Walk* walk, int64_t start, int64_t n, Patch* patch) noexcept nogil:
+cdef inline void find_patch(
+    const Walk* walk, int64_t start, int64_t n, Patch* patch
+) noexcept nogil:
     """The most values from `start` on that are part of one row, or whole evenly spaced rows."""
     cdef int axis, last = walk.dims.ndim - 1
     cdef int64_t size, index

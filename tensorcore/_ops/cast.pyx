@@ -72,9 +72,8 @@ cdef bint copy_whole_bytes(Array out, Array source) except -1:
     flat.ndim, flat.sizes[0] = 1, count(&out.dims)
     out, source = reshaped(out, &flat), reshaped(source, &flat)
     head, tail = slice(None, flat.sizes[0] & ~7), slice(flat.sizes[0] & ~7, None)
-    convert_real(
-        reinterpreted(subview(out, head), UINT8), reinterpreted(subview(source, head), UINT8), &PLAIN
-    )
+    source_bytes = reinterpreted(subview(source, head), UINT8)
+    convert_real(reinterpreted(subview(out, head), UINT8), source_bytes, &PLAIN)
     convert_real(subview(out, tail), subview(source, tail), &PLAIN)
     return True
 
@@ -133,7 +132,8 @@ cdef int convert_complex(Array out, Array source, const Narrowing* narrowing) ex
             "take tc.real first"
         )
     cdef Array either = allocate(type(out), UINT16, &source.dims, out.storage.device)
-    convert_real(split_lanes(reinterpreted(either, BOOL.with_lanes(2))), split_parts(source), &PLAIN)
+    pairs = split_lanes(reinterpreted(either, BOOL.with_lanes(2)))
+    convert_real(pairs, split_parts(source), &PLAIN)
     return convert_real(out, either, &PLAIN)
 
 
@@ -145,8 +145,8 @@ cpdef Array cast_into(
     if rounding is None and source.dtype.real.format.kind == kFloat:
         rounding = "toward_zero" if out.dtype.format.kind == kInteger else None
     cdef int64_t values = count(&out.dims) * (out.dtype.item_bits // out.dtype.real.bits)
-    cdef Narrowing narrowing = resolve_narrowing(out.storage.device, values, rounding, overflow, rng)
-    convert_into(out, source, &narrowing)
+    cdef Narrowing how = resolve_narrowing(out.storage.device, values, rounding, overflow, rng)
+    convert_into(out, source, &how)
     return out
 
 
@@ -174,7 +174,8 @@ def astype(Array array not None, dtype, rounding, overflow, rng, copy, out):
         return cast_into(out, array, rounding, overflow, rng)
     if not copy and target is array.dtype:
         clamps = resolve_narrowing(device, 0, rounding, overflow, rng).overflow == kSaturate
-        if not (clamps and target.real.format.kind == kFloat and target.real.format.specials == kIeee):
+        has_infinity = target.real.format.kind == kFloat and target.real.format.specials == kIeee
+        if not (clamps and has_infinity):
             return array
     out = allocate(type(array), target, &array.dims, device)
     return cast_into(out, array, rounding, overflow, rng)

@@ -61,6 +61,17 @@ def to_bytes(array: Array) -> memoryview:
     return view if view is not None else to_bytes(copied(array))
 
 
+def to_buffer(array: Array) -> NDArray[Any]:
+    """What the buffer protocol exports. NumPy would read any stand-in format as the values."""
+    array = split_lanes(array)
+    if native_dtype(array.dtype) is not array.dtype and array.dtype.name != "float16":
+        raise BufferError(
+            f"the buffer protocol has no format for {array.dtype}; "
+            "use tobytes(), or view the tensor as uint8"
+        )
+    return to_numpy(array)
+
+
 def _edges(array: Array, kept: int, axis: int = 0) -> NDArray[Any]:
     """The corners that NumPy prints of a large array, and one more item to stand for the rest."""
     for long_axis in range(axis, array.ndim):

@@ -5,3 +5,4 @@ from tensorcore._dtypes.descriptor cimport DType
 cpdef Array as_array(type cls, object source, DType dtype=*, Device device=*, object copy=*)
 cpdef Array wide_values(type cls, object source, DType dtype, Device device)
 cpdef Array assign(Array out, object source)
+cpdef Array operand(object source)

@@ -19,6 +19,10 @@ from tensorcore._ops.devices cimport allocate, require_backend
 
 import numpy
 
+from tensorcore._core.encoded import Encoded
+
+cdef type tensor_class = Array
+
 # What a nested sequence holds, as bits.
 cdef enum:
     BOOLS = 1
@@ -114,7 +118,9 @@ cdef double real_number(object leaf, DType dtype, Device device) except? -1:
     return (kept if leaf > 0 else -kept) << dropped
 
 
-cdef Array from_leaves(type cls, list leaves, int kinds, const Shape* dims, DType dtype, Device device):
+cdef Array from_leaves(
+    type cls, list leaves, int kinds, const Shape* dims, DType dtype, Device device
+):
     """Python numbers in a 64-bit format, from which one cast takes them to `dtype`."""
     cdef DType wide = COMPLEX128 if kinds & COMPLEXES else FLOAT64
     if dtype.format.kind == kBool:
@@ -153,7 +159,7 @@ cdef Array from_parts(type cls, object source, DType dtype, Device device):
     cdef Array whole = allocate(cls, first.dtype, &dims, device)
     for i, part in enumerate(parts):
         if part.shape != first.shape:
-            raise ValueError(f"the sequence is ragged: it has shapes {first.shape} and {part.shape}")
+            raise ValueError(f"the sequence is ragged: it holds {first.shape} and {part.shape}")
         convert_into(subview(whole, i), part, &PLAIN)
     return whole
 
@@ -166,6 +172,9 @@ cdef tuple gather_values(type cls, object source, DType dtype, Device device):
     cdef Array array
     if isinstance(source, Array):
         return source, (<Array>source).dtype, True
+    if isinstance(source, Encoded):
+        array = source.dequantize()
+        return array, array.dtype, False
     if is_sequence(source) or kind_of(source) != ARRAYS:
         measure(source, &dims)
         kinds = flatten(source, &dims, 0, leaves)
@@ -209,7 +218,7 @@ cpdef Array as_array(
     type cls, object source, DType dtype=None, Device device=None, object copy=None
 ):
     if device is None:
-        device = (<Array>source).storage.device if isinstance(source, Array) else chosen_device(None)
+        device = source.device if isinstance(source, Array) else chosen_device(None)
     require_backend(device)
     cdef Array array, joined
     cdef DType natural
@@ -233,3 +242,18 @@ cpdef Array as_array(
     if joined is None and copy is not None and not copy:
         raise ValueError(f"copy=False, but a last axis with gaps needs a copy to become {dtype}")
     return joined if joined is not None else join_lanes(copied(array), dtype)
+
+
+def set_tensor_class(type cls):
+    """Names the class for results where no operand is one of ours."""
+    global tensor_class
+    tensor_class = cls
+
+
+cpdef Array operand(object source):
+    """A function's array argument: a tensor, a quantized one as floats, or what `asarray` takes."""
+    if isinstance(source, Array):
+        return <Array>source
+    if isinstance(source, Encoded):
+        return source.dequantize()
+    return as_array(tensor_class, source)

@@ -42,7 +42,8 @@ i64 size_class(i64 bytes) {
 
 void* map_pages(i64 bytes) {
   const i64 spare = bytes >= kHugePage ? kHugePage : 0;
-  void* mapped = mmap(nullptr, bytes + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  void* mapped =
+      mmap(nullptr, bytes + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (mapped == MAP_FAILED) return nullptr;
   if (!spare) return mapped;
   const i64 before = -reinterpret_cast<uintptr_t>(mapped) % kHugePage;
@@ -102,7 +103,8 @@ void* allocate_small(i64 bytes, bool zeroed) {
 }  // namespace
 
 void* allocate(i64 bytes, bool zeroed, bool cached) {
-  void* block = bytes < kLarge ? allocate_small(bytes, zeroed) : allocate_large(bytes, zeroed, cached);
+  void* block =
+      bytes < kLarge ? allocate_small(bytes, zeroed) : allocate_large(bytes, zeroed, cached);
   if (!block) return nullptr;
   const i64 total = allocated_bytes += bytes;
   for (i64 peak = peak_bytes; peak < total && !peak_bytes.compare_exchange_weak(peak, total);) {

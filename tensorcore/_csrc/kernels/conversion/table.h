@@ -18,7 +18,7 @@ struct ConversionKernels {
   Step float_to_f32[2];
   Step float_to_f64;  // from codes in int32
   Step bfloat16_to_f32;
-  Step float16_to_f32;    // null without the hardware, as are the next two
+  Step float16_to_f32;      // null without the hardware, as are the next two
   Step small_float_to_f32;  // for the formats of 8 bits or fewer that are a scaled float16
   Step f32_to_float16;
 
@@ -41,8 +41,8 @@ struct ConversionKernels {
   Step i64_to_integer[2][2];  // by whether the source is unsigned; into 4 bytes, into 8
   Step codes_to_i32[2];
   Step i32_to_codes[2];
-  Step nonzero_32;            // to bool
-  Step nonzero_64;            // to int32
+  Step nonzero_32;  // to bool
+  Step nonzero_64;  // to int32
 };
 
 TC_KERNEL_TABLE(ConversionKernels, conversion_kernels)

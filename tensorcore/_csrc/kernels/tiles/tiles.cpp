@@ -47,7 +47,8 @@ void look_up_by_shuffles(const u8* table, const u8* codes, u8* to, i64 n) {
     if constexpr (kRows <= 8) {
       store(to + i, look_up_rows<kRows>(rows, code));
     } else {
-      const u8v low = look_up_rows<8>(rows, code & 127), high = look_up_rows<8>(rows + 8, code & 127);
+      const u8v low = look_up_rows<8>(rows, code & 127),
+                high = look_up_rows<8>(rows + 8, code & 127);
       store(to + i, as_int(code) < 0 ? high : low);
     }
   }

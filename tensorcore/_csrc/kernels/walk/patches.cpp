@@ -10,8 +10,8 @@ constexpr i64 kShortRow = 8;
 // Calls `visit(index in the tile, offset from the first value)`, with the nearer axis innermost.
 template <class Visit>
 TC_INLINE void for_each_value(i64 rows, i64 row_stride, i64 columns, i64 stride, Visit visit) {
-  const bool by_column = columns < kShortRow || (row_stride != 0 && __builtin_llabs(row_stride) <
-                                                                        __builtin_llabs(stride));
+  const bool by_column = columns < kShortRow ||
+                         (row_stride != 0 && __builtin_llabs(row_stride) < __builtin_llabs(stride));
   if (by_column && rows >= kShortRow) {
     for (i64 column = 0; column < columns; ++column) {
 #pragma GCC unroll 4
@@ -44,7 +44,8 @@ void gather_bytes(Patch patch, Code* tile) {
     }
   } else {
     for_each_value(patch.rows, row_stride, columns, patch.stride / 8,
-                   [&](i64 i, i64 offset) TC_LAMBDA { store(tile + i, load<Code>(first + offset)); });
+                   [&](i64 i, i64 offset)
+                       TC_LAMBDA { store(tile + i, load<Code>(first + offset)); });
   }
 }
 
@@ -58,7 +59,8 @@ void scatter_bytes(Patch patch, const Code* tile) {
     }
   } else {
     for_each_value(patch.rows, row_stride, columns, patch.stride / 8,
-                   [&](i64 i, i64 offset) TC_LAMBDA { store(first + offset, load<Code>(tile + i)); });
+                   [&](i64 i, i64 offset)
+                       TC_LAMBDA { store(first + offset, load<Code>(tile + i)); });
   }
 }
 

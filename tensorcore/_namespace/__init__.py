@@ -1,0 +1,1 @@
+"""The names that `tensorcore` exports, a module for each topic."""

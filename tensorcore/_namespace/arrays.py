@@ -1,0 +1,3 @@
+"""Shape, indexing, sorting and set functions."""
+
+__all__: list[str] = []

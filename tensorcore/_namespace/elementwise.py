@@ -1,0 +1,3 @@
+"""Elementwise functions and promotion."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Block-scaled formats."""
+
+__all__: list[str] = []

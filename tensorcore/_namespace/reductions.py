@@ -1,0 +1,3 @@
+"""Reductions and scans."""
+
+__all__: list[str] = []

@@ -1,0 +1,24 @@
+"""Cold functions, which the device's own array library computes: NumPy, on the CPU."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy
+
+from tensorcore._core.array import Array
+from tensorcore._core.buffers import view_of_numpy
+from tensorcore._ops.exporting import to_native
+
+_A = TypeVar("_A", bound=Array)
+
+
+def delegate(function: Callable[..., Any], first: _A, *others: Array) -> Any:
+    """Calls `function(library, *views)`, and wraps the array or tuple of arrays that it returns.
+
+    A view shares its array if the library has the format, and is an exact wider copy if not.
+    """
+    with numpy.errstate(all="ignore"):
+        result = function(numpy, to_native(first), *map(to_native, others))
+    if isinstance(result, tuple):
+        return tuple(view_of_numpy(type(first), numpy.asarray(part)) for part in result)
+    return view_of_numpy(type(first), numpy.asarray(result))
