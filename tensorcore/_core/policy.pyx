@@ -5,8 +5,8 @@ from cpython.ref cimport PyObject
 from tensorcore._core.counters cimport Counters
 from tensorcore._core.device cimport CPU, Device, device as as_device
 from tensorcore._core.layer cimport (
-    ALLOW_TF32, DEVICE, FIELD_COUNT, PRECISION, Field, Layer, checked_value, new_layer,
-    public_value,
+    ALLOW_TF32, DEVICE, FIELD_COUNT, FLOAT_DTYPE, INT_DTYPE, PRECISION, Field, Layer,
+    checked_value, new_layer, public_value,
 )
 from tensorcore._core.scope cimport Frame, Scope, innermost_frame, new_scope
 
@@ -35,8 +35,8 @@ cdef Layer built_in = fixed_layer("built in", {
     "allocator": "cached",
     "threads": environment.USABLE_CORES,
 })
-cdef Layer default_device = fixed_layer("set_default_device", {})
-cdef list process_layers = [default_device]
+cdef Layer device_choice = fixed_layer("set_default_device", {})
+cdef list process_layers = [device_choice]
 if environment.THREADS:
     process_layers.append(fixed_layer(environment.THREADS[0], {"threads": environment.THREADS[1]}))
 if environment.TF32_BY_DEFAULT:
@@ -130,6 +130,15 @@ cdef Device chosen_device(object argument):
     return <Device>setting(CPU, DEVICE) if argument is None else as_device(argument)
 
 
+def default_device(device=None):
+    """The device named, or else the policy's."""
+    return chosen_device(device)
+
+
+def default_dtype(device=None, bint integer=False):
+    return setting(chosen_device(device), INT_DTYPE if integer else FLOAT_DTYPE)
+
+
 def policy(**fields):
     """A scope that sets these fields for every device."""
     cdef Layer layer = new_layer(None, "a scope")
@@ -141,7 +150,7 @@ def policy(**fields):
 
 def set_default_device(device):
     """Sets where tensors are created, for every thread. None restores the CPU."""
-    default_device.update({"device": None if device is None else as_device(device)})
+    device_choice.update({"device": None if device is None else as_device(device)})
 
 
 def resolve(device=None):

@@ -1,5 +1,35 @@
 """Creation and sampling."""
 
-from tensorcore._creation import asarray, empty, frombuffer, zeros
+from tensorcore._core.options import CreationOptions
+from tensorcore._creation import (
+    arange,
+    asarray,
+    empty,
+    empty_like,
+    eye,
+    frombuffer,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
 
-__all__ = ["asarray", "empty", "frombuffer", "zeros"]
+__all__ = [
+    "CreationOptions",
+    "arange",
+    "asarray",
+    "empty",
+    "empty_like",
+    "eye",
+    "frombuffer",
+    "full",
+    "full_like",
+    "linspace",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+]

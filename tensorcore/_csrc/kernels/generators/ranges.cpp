@@ -1,0 +1,36 @@
+#include "kernels/generators/table.h"
+#include "kernels/transform.h"
+
+namespace tc::TC_ISA {
+namespace {
+
+template <class V>
+TC_INLINE V lane_numbers() {
+  V numbers;
+  for (int lane = 0; lane < kLanesOf<V>; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+void integers(const void* const*, void* result, i64 n, i64 start, const void* parameters) {
+  const IntegerRange range = *static_cast<const IntegerRange*>(parameters);
+  const u64v firsts = range.first + (lane_numbers<u64v>() + u64(start)) * range.step;
+  generate<u64>(result, n, [&](i64 i) TC_LAMBDA { return firsts + u64(i) * range.step; });
+}
+
+void reals(const void* const*, void* result, i64 n, i64 start, const void* parameters) {
+  const RealRange range = *static_cast<const RealRange*>(parameters);
+  const f64v indices = lane_numbers<f64v>() + double(start);
+  generate<double>(result, n, [&](i64 i) TC_LAMBDA {
+    const f64v offset = (indices + double(i)) * range.span;
+    return (range.first + (range.steps == 1 ? offset : offset / range.steps)) * range.scale;
+  });
+  if (range.end_index >= start && range.end_index < start + n) {
+    store(static_cast<double*>(result) + (range.end_index - start), range.end);
+  }
+}
+
+}  // namespace
+
+const RangeKernels range_kernels = {integers, reals};
+
+}  // namespace tc::TC_ISA
