@@ -1,3 +1,6 @@
 """Block-scaled formats."""
 
-__all__: list[str] = []
+from tensorcore._dtypes.schemes import Scheme, scheme, schemes
+from tensorcore._ops.quantized import QuantizedTensor
+
+__all__ = ["QuantizedTensor", "Scheme", "scheme", "schemes"]

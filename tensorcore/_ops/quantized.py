@@ -1,0 +1,312 @@
+"""The quantized tensor: its checks, its views and its operators."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy
+
+from tensorcore._core.array import Array
+from tensorcore._core.device import Device
+from tensorcore._core.encoded import Encoded
+from tensorcore._core.views import is_basic_index, normalise_axis, permuted, subview
+from tensorcore._dtypes import schemes
+from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.limits import is_float, is_integer
+from tensorcore._dtypes.schemes import Scheme
+from tensorcore._ops.cast import reshape
+from tensorcore._ops.exporting import to_scalar
+from tensorcore._ops.importing import operand
+
+
+def scales_shape(shape: tuple[int, ...], scheme: Scheme, axis: int) -> tuple[int, ...]:
+    if scheme.block == "tensor":
+        return (1,) * len(shape)
+    blocks = 1 if scheme.block == "row" else -(-shape[axis] // scheme.block)
+    return (*shape[:axis], blocks, *shape[axis + 1 :])
+
+
+def factor_array(factor: float) -> Any:
+    """A tensor scale as a 0-d tensor: float32 if that holds it, else float64."""
+    with numpy.errstate(all="ignore"):
+        narrow = numpy.float32(factor)
+    return operand(narrow if float(narrow) == factor else numpy.float64(factor))
+
+
+def _on_values(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Encoded, *others: object) -> Any:
+        values = self.dequantize()
+        return function(*others, values) if reflected else function(values, *others)
+
+    return method
+
+
+class QuantizedTensor(Encoded):
+    """Codes and the scales of their blocks. `tc.quantize` makes one; this wraps, with no copy.
+
+    A value is (code - zero point) x block scale x tensor scale. Each field may have any strides.
+
+    - `codes`: a tensor of `scheme.element`, with the shape of the values.
+    - `axis`: the axis that blocks run along, counted from 0. Code `i` there is in block
+      `i // scheme.block`, and the last block may be short.
+    - `scales`: a tensor of `scheme.scale`, with the shape of the codes but for one entry per block
+      along `axis`. That length is 1 for "row" blocks, and every length is 1 for "tensor".
+    - `zero_points`: None, or a tensor of any integer or float format with the shape of the scales.
+    - `tensor_scale`: None, or a 0-d float tensor; there too where the scheme fixes its value.
+    """
+
+    __slots__ = ("__weakref__", "_axis", "_codes", "_factor", "_scales", "_scheme", "_zero_points")
+    # NumPy's operators then leave `array @ q` to this class.
+    __array_priority__ = 1000
+
+    def __init__(
+        self,
+        codes: object,
+        scales: object,
+        scheme: str | Scheme,
+        axis: int = -1,
+        zero_points: object = None,
+        tensor_scale: object = None,
+    ) -> None:
+        self._scheme = scheme = schemes.scheme(scheme)
+        self._codes = _in_format(operand(codes), scheme.element, "codes")
+        if self.ndim == 0:
+            raise ValueError("blocks run along an axis, and a 0-d tensor has none")
+        self._axis = normalise_axis(axis, self.ndim)
+        self._scales = self._per_block(_in_format(operand(scales), scheme.scale, "scales"))
+        self._zero_points = self._checked_zero_points(zero_points)
+        self._factor = self._checked_factor(tensor_scale)
+        for part in (self._scales, self._zero_points):
+            if part is not None and part.device is not self.device:
+                raise ValueError(f"the codes are on {self.device}, but not all that scales them")
+
+    def _per_block(self, part: Array, role: str = "scales") -> Any:
+        wanted = scales_shape(self.shape, self._scheme, self._axis)
+        if part.shape == wanted:
+            return part
+        # Checkpoints leave out the axes that "row" and "tensor" blocks reduce to length 1.
+        without_axis = wanted[: self._axis] + wanted[self._axis + 1 :]
+        if (self._scheme.block == "tensor" and part.size == 1) or (
+            self._scheme.block == "row" and part.shape == without_axis
+        ):
+            return reshape(part, wanted)
+        raise ValueError(
+            f"codes of shape {self.shape} with block={self._scheme.block!r} along axis "
+            f"{self._axis} need {role} of shape {wanted}, not {part.shape}"
+        )
+
+    def _checked_zero_points(self, given: object) -> Any:
+        if self._scheme.zero_point != (given is not None):
+            problem = "are missing" if given is None else "were given"
+            raise ValueError(
+                f"the scheme has zero_point={self._scheme.zero_point}, but zero_points {problem}"
+            )
+        if given is None:
+            return None
+        points = operand(given)
+        if points.dtype.lanes != 1 or not (is_integer(points.dtype) or is_float(points.dtype)):
+            raise TypeError(f"zero_points must be integers or real floats, not {points.dtype}")
+        return self._per_block(points, "zero_points")
+
+    def _checked_factor(self, given: object) -> Any:
+        declared = self._scheme.tensor_scale
+        if given is None:
+            if declared is True:
+                raise ValueError("the scheme has tensor_scale=True, but tensor_scale is missing")
+            return factor_array(declared) if declared else None
+        if declared is False:
+            raise ValueError("the scheme has tensor_scale=False, but a tensor_scale was given")
+        factor = factor_array(float(given)) if isinstance(given, int | float) else operand(given)
+        if factor.dtype.lanes != 1 or not is_float(factor.dtype):
+            raise TypeError(f"tensor_scale must be a real float, not {factor.dtype}")
+        if factor.size != 1:
+            raise ValueError(f"tensor_scale must be one value, but has the shape {factor.shape}")
+        if declared is not True and to_scalar(factor) != declared:
+            raise ValueError(f"the scheme fixes tensor_scale at {declared}, not {float(factor)}")
+        return reshape(factor, ()) if factor.ndim else factor
+
+    @property
+    def codes(self) -> Any:
+        """The elements, packed, in the shape of the values."""
+        return self._codes
+
+    @property
+    def scales(self) -> Any:
+        """One scale per block."""
+        return self._scales
+
+    @property
+    def zero_points(self) -> Any:
+        """The code that stands for zero in each block, or None."""
+        return self._zero_points
+
+    @property
+    def tensor_scale(self) -> Any:
+        """The factor that all blocks share, as a 0-d tensor, or None."""
+        return self._factor
+
+    @property
+    def scheme(self) -> Scheme:
+        """The block-scaled format."""
+        return self._scheme
+
+    @property
+    def axis(self) -> int:
+        """The axis that blocks run along, counted from 0."""
+        return self._axis
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the values."""
+        return tuple(self._codes.shape)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return int(self._codes.ndim)
+
+    @property
+    def size(self) -> int:
+        """The number of values."""
+        return int(self._codes.size)
+
+    @property
+    def device(self) -> Device:
+        """Where the codes and scales are."""
+        device: Device = self._codes.device
+        return device
+
+    @property
+    def nbytes(self) -> int:
+        """The packed size of all fields. A tensor scale that the scheme fixes takes no room."""
+        factor = self._factor if self._scheme.tensor_scale is True else None
+        parts = (self._codes, self._scales, self._zero_points, factor)
+        return sum(part.nbytes for part in parts if part is not None)
+
+    def dequantize(self, dtype: object = "float32") -> Any:
+        """The values in a float format, rounded to nearest even whatever the policy."""
+        raise NotImplementedError
+
+    @property
+    def T(self) -> Self:
+        """A view with the axes reversed."""
+        return self._permuted(range(self.ndim - 1, -1, -1))
+
+    @property
+    def mT(self) -> Self:
+        """A view with the last two axes swapped."""
+        if self.ndim < 2:
+            raise ValueError(f"mT needs two axes or more, but the shape is {self.shape}")
+        return self._permuted((*range(self.ndim - 2), self.ndim - 1, self.ndim - 2))
+
+    def _permuted(self, order: Sequence[int]) -> Self:
+        codes, axis = permuted(self._codes, order), order.index(self._axis)
+        return self._view(codes, axis, lambda part: permuted(part, order))
+
+    def _view(self, codes: Array, axis: int, per_block: Callable[[Array], Array]) -> Self:
+        view = object.__new__(type(self))
+        view._scheme, view._factor, view._codes, view._axis = (
+            self._scheme,
+            self._factor,
+            codes,
+            axis,
+        )
+        view._scales = per_block(self._scales)
+        view._zero_points = None if self._zero_points is None else per_block(self._zero_points)
+        return view
+
+    def __getitem__(self, key: Any) -> Any:
+        """A quantized view if the key keeps the blocks in step; else the values, as float32."""
+        if not is_basic_index(key):
+            return self.dequantize()[key]
+        codes = subview(self._codes, key)
+        before, entry, after = _split_key(key, self.ndim, self._axis)
+        axis = sum(other is None or isinstance(other, slice) for other in before)
+        block, length = self._scheme.block, self.shape[self._axis]
+        if isinstance(entry, slice):
+            start, stop, step = entry.indices(length)
+            if block == "tensor":
+                return self._view(codes, axis, lambda part: reshape(part, (1,) * codes.ndim))
+            if block == "row":
+                return self._view(codes, axis, lambda part: subview(part, (*before, _ALL, *after)))
+            if step == 1 and start % block == 0:
+                blocks = slice(start // block, -(-stop // block) if stop > start else 0)
+                return self._view(
+                    codes, axis, lambda part: subview(part, (*before, blocks, *after))
+                )
+        # Only the blocks that hold the wanted values are decoded.
+        wanted = range(length)[entry] if isinstance(entry, slice) else [range(length)[entry]]
+        low, high = sorted((wanted[0], wanted[-1])) if wanted else (0, -1)
+        first = low if isinstance(block, str) else low - low % block
+        values = self[(*before, slice(first, high + 1), *after)].dequantize()
+        if isinstance(entry, slice):
+            within: slice | int = slice(wanted[0] - first if wanted else 0, None, step)
+            return values[(_ALL,) * axis + (within,)][(_ALL,) * axis + (slice(len(wanted)),)]
+        return values[(_ALL,) * axis + (low - first,)]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if copy is not None and not copy:
+            raise ValueError("copy=False, but the values of a quantized tensor must be computed")
+        wide = dtype is not None and numpy.dtype(dtype) != numpy.float32
+        return numpy.asarray(self.dequantize("float64" if wide else "float32"), dtype)
+
+    def __repr__(self) -> str:
+        scheme = repr(self._scheme.name or self._scheme)
+        return (
+            f"QuantizedTensor(shape={self.shape}, scheme={scheme}, axis={self._axis}, "
+            f"nbytes={self.nbytes})"
+        )
+
+    # Products import this class, so they are imported on use.
+    def __matmul__(self, other: object) -> Any:
+        from tensorcore._ops import products
+
+        return products.matmul(self, other)
+
+    def __rmatmul__(self, other: object) -> Any:
+        from tensorcore._ops import products
+
+        return products.matmul(other, self)
+
+    __add__, __radd__ = _on_values(operator.add), _on_values(operator.add, True)
+    __sub__, __rsub__ = _on_values(operator.sub), _on_values(operator.sub, True)
+    __mul__, __rmul__ = _on_values(operator.mul), _on_values(operator.mul, True)
+    __mod__, __rmod__ = _on_values(operator.mod), _on_values(operator.mod, True)
+    __pow__, __rpow__ = _on_values(operator.pow), _on_values(operator.pow, True)
+    __truediv__ = _on_values(operator.truediv)
+    __rtruediv__ = _on_values(operator.truediv, True)
+    __floordiv__ = _on_values(operator.floordiv)
+    __rfloordiv__ = _on_values(operator.floordiv, True)
+    __neg__, __pos__ = _on_values(operator.neg), _on_values(operator.pos)
+    __abs__, __bool__ = _on_values(operator.abs), _on_values(bool)
+    __lt__, __le__ = _on_values(operator.lt), _on_values(operator.le)
+    __gt__, __ge__ = _on_values(operator.gt), _on_values(operator.ge)
+    __eq__, __ne__ = _on_values(operator.eq), _on_values(operator.ne)
+
+
+_ALL = slice(None)
+
+
+def _in_format(part: Any, format: DType, role: str) -> Any:
+    if part.dtype is not format:
+        raise TypeError(
+            f"the scheme's {role} are {format}, not {part.dtype}; "
+            f"if these are their raw bits, pass tc.asarray({role}).view({format.name!r})"
+        )
+    return part
+
+
+def _split_key(key: Any, ndim: int, axis: int) -> tuple[list[Any], Any, list[Any]]:
+    """A valid basic index as the entries before the one for `axis`, that one, and those after."""
+    entries = list(key) if isinstance(key, tuple) else [key]
+    spare = ndim - sum(entry is not None and entry is not ... for entry in entries)
+    gap = next((at for at, entry in enumerate(entries) if entry is ...), len(entries))
+    entries[gap : gap + 1] = [_ALL] * spare
+    at = [at for at, entry in enumerate(entries) if entry is not None][axis]
+    return entries[:at], entries[at], entries[at + 1 :]
