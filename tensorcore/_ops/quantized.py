@@ -10,23 +10,18 @@ from tensorcore._core.array import Array
 from tensorcore._core.device import Device
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import is_basic_index, normalise_axis, permuted, subview
-from tensorcore._dtypes import schemes
+from tensorcore._dtypes import registry, schemes
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._dtypes.schemes import Scheme
+from tensorcore._ops.block_layout import scales_shape
 from tensorcore._ops.cast import reshape
+from tensorcore._ops.dequantize import dequantize
 from tensorcore._ops.exporting import to_scalar
 from tensorcore._ops.importing import operand
 
 
-def scales_shape(shape: tuple[int, ...], scheme: Scheme, axis: int) -> tuple[int, ...]:
-    if scheme.block == "tensor":
-        return (1,) * len(shape)
-    blocks = 1 if scheme.block == "row" else -(-shape[axis] // scheme.block)
-    return (*shape[:axis], blocks, *shape[axis + 1 :])
-
-
-def factor_array(factor: float) -> Any:
+def _factor_array(factor: float) -> Any:
     """A tensor scale as a 0-d tensor: float32 if that holds it, else float64."""
     with numpy.errstate(all="ignore"):
         narrow = numpy.float32(factor)
@@ -113,10 +108,10 @@ class QuantizedTensor(Encoded):
         if given is None:
             if declared is True:
                 raise ValueError("the scheme has tensor_scale=True, but tensor_scale is missing")
-            return factor_array(declared) if declared else None
+            return _factor_array(declared) if declared else None
         if declared is False:
             raise ValueError("the scheme has tensor_scale=False, but a tensor_scale was given")
-        factor = factor_array(float(given)) if isinstance(given, int | float) else operand(given)
+        factor = _factor_array(float(given)) if isinstance(given, int | float) else operand(given)
         if factor.dtype.lanes != 1 or not is_float(factor.dtype):
             raise TypeError(f"tensor_scale must be a real float, not {factor.dtype}")
         if factor.size != 1:
@@ -185,7 +180,9 @@ class QuantizedTensor(Encoded):
 
     def dequantize(self, dtype: object = "float32") -> Any:
         """The values in a float format, rounded to nearest even whatever the policy."""
-        raise NotImplementedError
+        factor = 1.0 if self._factor is None else to_scalar(self._factor)
+        fields = (self._codes, self._scales, self._zero_points, factor, self._scheme, self._axis)
+        return dequantize(*fields, registry.dtype(dtype))
 
     @property
     def T(self) -> Self:

@@ -1,0 +1,31 @@
+from collections.abc import Mapping, Sequence
+
+from tensorcore._core.array import Array
+from tensorcore._dtypes.descriptor import DType
+
+NOT_FINITE: int
+BEYOND_FLOAT32: int
+
+def quantize_blocks(
+    values: Array,
+    codes: Array,
+    scales: Array,
+    zero_points: Array | None,
+    block: int,
+    compute: DType,
+    recipe: Mapping[str, object],
+    rules: Sequence[Mapping[str, object]],
+    threads: int,
+) -> int: ...
+def largest_finite(values: Array, compute: DType, threads: int) -> float: ...
+def dequantize_blocks(
+    values: Array,
+    codes: Array,
+    scales: Array,
+    zero_points: Array | None,
+    block: int,
+    compute: DType,
+    decoding: Mapping[str, object],
+    threads: int,
+) -> None: ...
+def memory_order(array: Array) -> list[int]: ...

@@ -1,0 +1,478 @@
+"""The loops that quantize and dequantize, with blocks along the last axis.
+
+Work is done a group at a time: as many blocks as fit a span, or one longer block. A group is swept
+to measure it, again for each scale that is tried, and again to encode it, while it is in the cache.
+Threads share out the groups; or, where blocks are very long, the pieces of each sweep.
+"""
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdlib cimport llabs
+from libc.string cimport memcpy, memset
+
+from tensorcore._core.array cimport Array, count
+from tensorcore._cpu.conversion cimport (
+    TILE, Conversion, TileBuffer, convert, plan_conversion,
+)
+from tensorcore._cpu.runtime cimport ISA, Isa, kMaxThreads, run_chunks
+from tensorcore._cpu.walk cimport (
+    Walk, finish_streaming, gather, locate, merge_axes, read, scatter, start_walk, stream,
+)
+from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._dtypes.format cimport Overflow, kNative, kNearestEven, kSaturate
+
+
+cdef extern from "kernels/blocks/table.h" namespace "tc" nogil:
+    const BlockKernelsByWidth* block_kernels(Isa isa)
+
+
+cdef extern from "runtime/processor.h" namespace "tc" nogil:
+    uint64_t enter_default_float_mode()
+    void restore_float_mode(uint64_t saved)
+
+
+NOT_FINITE, BEYOND_FLOAT32 = kNotFinite, kBeyondFloat32
+
+cdef enum:
+    SPAN = 2 * TILE  # values
+    CHUNK = 16 * SPAN  # values that a thread takes at a time
+    SHARE_BLOCKS_FROM = 8 * CHUNK
+    STREAM_FROM_BYTES = 24 << 20
+    MAX_RULES = 16
+
+cdef enum Sweep:
+    MEASURE
+    ADD_ERRORS
+    ENCODE
+
+
+# An array that is read into, or written from, the float that the kernels compute in.
+cdef struct Port:
+    Walk walk
+    Conversion conversion
+    int width  # of that float, in bytes
+    bint streaming
+
+
+cdef struct Job:
+    const BlockKernels* kernels
+    Port values
+    Port codes
+    Port scales
+    Port zero_points
+    bint has_zero_points
+
+    int64_t row_length
+    Span row  # the blocks of one
+    bint in_whole_vectors
+    int64_t blocks
+    int64_t group  # blocks
+    int64_t chunk  # blocks
+    int threads
+
+    Measure measure
+    BlockRecipe recipe
+    ScaleRule rules[MAX_RULES]
+    int rule_count
+    int findings[kMaxThreads]
+    Decoding decoding
+
+
+cdef struct Group:
+    int64_t first_block
+    int64_t start
+    int64_t n
+    Span span
+    const void* values  # once loaded, if they fit a span
+    Extremes extremes
+    Choices choices
+
+
+cdef struct Buffers:
+    TileBuffer loaded[2]
+    TileBuffer result[2]
+
+
+# What one thread found in its piece of a block.
+cdef struct Partial:
+    uint8_t above[8]
+    uint8_t below[8]
+    double error
+
+
+cdef struct SharedSweep:
+    const Job* job
+    Sweep step
+    Group* group
+    const Choices* choices
+    Partial* partials
+
+
+cdef void open_port(
+    Port* port, Array array, DType compute, bint writes, Overflow overflow
+) noexcept:
+    start_walk(&port.walk, array, &array.dims)
+    merge_axes(&port.walk)
+    cdef DType source = compute if writes else array.dtype
+    cdef DType target = array.dtype if writes else compute
+    plan_conversion(&port.conversion, &source.format, &target.format, kNearestEven, overflow)
+    port.width = compute.bits // 8
+    port.streaming = count(&array.dims) * array.dtype.bits >= <int64_t>STREAM_FROM_BYTES * 8
+
+
+cdef const void* load(
+    const Port* port, int64_t start, int64_t n, void* to, bint in_place
+) noexcept nogil:
+    """The values in `to`; or where they are, if `in_place` allows and they need no conversion."""
+    cdef TileBuffer tile
+    cdef const void* found
+    cdef int64_t done = 0, part
+    if port.conversion.length == 0:
+        if in_place:
+            return read(&port.walk, start, n, to)
+        gather(&port.walk, start, n, to)
+        return to
+    while done < n:
+        part = min(n - done, TILE)
+        found = read(&port.walk, start + done, part, tile.bytes)
+        convert(&port.conversion, found, <uint8_t*>to + done * port.width, part, NULL)
+        done += part
+    return to
+
+
+cdef void store(const Port* port, int64_t start, int64_t n, const void* values) noexcept nogil:
+    cdef TileBuffer tile
+    cdef const void* codes
+    cdef void* place
+    cdef int64_t done = 0, part
+    while done < n:
+        part = min(n - done, TILE)
+        codes = <const uint8_t*>values + done * port.width
+        place = locate(&port.walk, start + done, part)
+        if port.conversion.length and place and not port.streaming:
+            convert(&port.conversion, codes, place, part, NULL)
+        else:
+            if port.conversion.length:
+                convert(&port.conversion, codes, tile.bytes, part, NULL)
+                codes = tile.bytes
+            if port.streaming and port.walk.bits & 7 == 0 and is_one_run(&port.walk):
+                stream(address(&port.walk, start + done), codes, part * (port.walk.bits >> 3))
+            else:
+                scatter(&port.walk, start + done, part, codes)
+        done += part
+
+
+cdef inline bint is_one_run(const Walk* walk) noexcept nogil:
+    return walk.dims.ndim == 1 and walk.strides[0] == walk.bits
+
+
+cdef inline void* address(const Walk* walk, int64_t index) noexcept nogil:
+    """Of a value of an array that is one run."""
+    return walk.data + ((walk.offset + index * walk.bits) >> 3)
+
+
+cdef void start_job(Job* job, Array values, int64_t block, DType compute, int threads) noexcept:
+    """`block` is the length of a row at most, unless it is the size of the whole array."""
+    cdef int64_t size = count(&values.dims), length = values.dims.sizes[values.dims.ndim - 1]
+    if block > length or length % block == 0:
+        length = size
+    job.kernels = &block_kernels(ISA).float32 if compute.bits == 32 else &block_kernels(ISA).float64
+    job.row_length, job.row.length = length, block
+    job.row.per_row = (length + block - 1) // block
+    job.row.last_length = length - (job.row.per_row - 1) * block
+    job.in_whole_vectors = (block | job.row.last_length) % kWidestVector == 0
+    job.blocks = size // length * job.row.per_row
+    job.group = max(1, min(SPAN // block, <int64_t>kSpanBlocks))
+    job.chunk = max(1, CHUNK // (job.group * block)) * job.group
+    job.threads = threads if size > 2 * CHUNK else 1
+
+
+cdef inline int64_t first_value(const Job* job, int64_t block) noexcept nogil:
+    return block // job.row.per_row * job.row_length + block % job.row.per_row * job.row.length
+
+
+cdef void find_group(const Job* job, int64_t block, Group* group) noexcept nogil:
+    group.first_block, group.span, group.values = block, job.row, NULL
+    group.span.blocks = min(job.group, job.blocks - block)
+    group.span.left_in_row = job.row.per_row - block % job.row.per_row
+    group.start = first_value(job, block)
+    group.n = first_value(job, block + group.span.blocks) - group.start
+
+
+cdef inline Span span_of(const Group* group, int64_t n) noexcept nogil:
+    """For `n` of the group's values: all of them, or a part of its one block."""
+    return group.span if n == group.n else Span(1, n, n, 1, 1)
+
+
+cdef void sweep_part(
+    const Job* job, Sweep step, Group* group, int64_t start, int64_t stop, Extremes* extremes,
+    const Choices* choices, double* errors, Buffers* buffers,
+) noexcept nogil:
+    cdef const void* values = group.values
+    cdef const void* upcoming
+    cdef const Walk* source = &job.values.walk
+    cdef Span span
+    cdef int64_t n
+    while start < stop:
+        n = min(stop - start, SPAN)
+        span = span_of(group, n)
+        if group.values == NULL:
+            values = load(&job.values, start, n, buffers.loaded, job.in_whole_vectors or n != group.n)
+            if n == group.n:
+                group.values = values
+        if step == MEASURE:
+            job.kernels.measure(job.measure, values, &span, extremes)
+        elif step == ADD_ERRORS:
+            job.kernels.add_errors(&job.recipe, values, &span, &group.extremes, choices, errors)
+        else:
+            upcoming = address(source, start + max(n, group.n * (group.n < CHUNK)))
+            job.kernels.scale(
+                &job.recipe, values, &span, choices, buffers.result,
+                upcoming if is_one_run(source) else values,
+            )
+            store(&job.codes, start, n, buffers.result)
+        start += n
+
+
+cdef void sweep_piece(void* context, int64_t piece, int worker) noexcept nogil:
+    cdef SharedSweep* work = <SharedSweep*>context
+    cdef Partial* partial = &work.partials[piece]
+    cdef Buffers buffers
+    cdef Extremes extremes
+    cdef int64_t start = work.group.start + piece * CHUNK
+    cdef int64_t stop = min(start + CHUNK, work.group.start + work.group.n)
+    cdef double error = 0
+    work.job.kernels.start(work.job.measure, 1, &extremes)
+    sweep_part(
+        work.job, work.step, work.group, start, stop, &extremes, work.choices, &error, &buffers
+    )
+    finish_streaming()
+    memcpy(partial.above, extremes.above.bytes, 8)
+    memcpy(partial.below, extremes.below.bytes, 8)
+    partial.error = error
+
+
+cdef int share_sweep(
+    const Job* job, Sweep step, Group* group, const Choices* choices, double* errors
+) except -1:
+    """Sweeps one long block on all threads. Its pieces are combined in order."""
+    cdef int64_t piece, pieces = (group.n + CHUNK - 1) // CHUNK
+    cdef Partial* partials = <Partial*>PyMem_Malloc(pieces * sizeof(Partial))
+    if partials == NULL:
+        raise MemoryError
+    cdef SharedSweep work = SharedSweep(job, step, group, choices, partials)
+    try:
+        run_chunks(sweep_piece, &work, pieces, job.threads)
+        for piece in range(pieces):
+            if step == MEASURE:
+                raise_to(group.extremes.above.bytes, partials[piece].above, job.values.width)
+                raise_to(group.extremes.below.bytes, partials[piece].below, job.values.width)
+            elif step == ADD_ERRORS:
+                errors[0] += partials[piece].error
+    finally:
+        PyMem_Free(partials)
+    return 0
+
+
+cdef inline double first_float(const void* values, int width) noexcept nogil:
+    cdef float narrow
+    cdef double wide
+    memcpy(<void*>&narrow if width == 4 else <void*>&wide, values, width)
+    return narrow if width == 4 else wide
+
+
+cdef inline void raise_to(void* largest, const void* other, int width) noexcept:
+    """NaN wins."""
+    cdef double value = first_float(other, width)
+    if value > first_float(largest, width) or value != value:
+        memcpy(largest, other, width)
+
+
+cdef int sweep(
+    const Job* job, Sweep step, Group* group, const Choices* choices, double* errors,
+    Buffers* buffers,
+) except -1 nogil:
+    """With no `buffers`, the threads share it."""
+    if step == MEASURE:
+        job.kernels.start(job.measure, group.span.blocks, &group.extremes)
+    elif step == ADD_ERRORS:
+        memset(errors, 0, group.span.blocks * sizeof(double))
+    if buffers == NULL and group.n > SPAN:
+        with gil:
+            return share_sweep(job, step, group, choices, errors)
+    cdef Buffers own
+    sweep_part(
+        job, step, group, group.start, group.start + group.n, &group.extremes, choices, errors,
+        buffers if buffers else &own,
+    )
+    group.values = group.values if buffers else NULL
+    return 0
+
+
+cdef int search(const Job* job, Group* group, Buffers* buffers) except -1 nogil:
+    """Tries the rules after the first, and keeps in each block the choice with the least error."""
+    cdef Choices trial
+    cdef double least[kSpanBlocks]
+    cdef double errors[kSpanBlocks]
+    cdef int64_t blocks = group.span.blocks
+    cdef int rule
+    sweep(job, ADD_ERRORS, group, &group.choices, least, buffers)
+    for rule in range(1, job.rule_count):
+        job.kernels.choose(&job.recipe, &job.rules[rule], &group.extremes, blocks, &trial)
+        sweep(job, ADD_ERRORS, group, &trial, errors, buffers)
+        job.kernels.keep_better(&trial, errors, blocks, &group.choices, least)
+    return 0
+
+
+cdef int quantize_group(const Job* job, int64_t block, Buffers* buffers) except -1 nogil:
+    """Gives the findings."""
+    cdef Group group
+    find_group(job, block, &group)
+    sweep(job, MEASURE, &group, NULL, NULL, buffers)
+    cdef int findings = job.kernels.choose(
+        &job.recipe, job.rules, &group.extremes, group.span.blocks, &group.choices
+    )
+    if job.rule_count > 1:
+        search(job, &group, buffers)
+    store(&job.scales, block, group.span.blocks, group.choices.scales.bytes)
+    if job.has_zero_points:
+        store(&job.zero_points, block, group.span.blocks, group.choices.zero_points.bytes)
+    sweep(job, ENCODE, &group, &group.choices, NULL, buffers)
+    return findings
+
+
+cdef void quantize_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Buffers buffers
+    cdef int64_t block = chunk * job.chunk, stop = min(block + job.chunk, job.blocks)
+    cdef int findings = job.findings[worker]
+    while block < stop and not findings & kBeyondFloat32:
+        findings |= quantize_group(job, block, &buffers)
+        block += job.group
+    if findings:
+        job.findings[worker] = findings
+    finish_streaming()
+
+
+def quantize_blocks(
+    Array values not None, Array codes not None, Array scales not None, Array zero_points,
+    int64_t block, DType compute not None, BlockRecipe recipe, rules, int threads,
+):
+    """Fills the next three arrays from the first, which is not empty, and gives the findings.
+
+    After BEYOND_FLOAT32 the results are incomplete, and `compute` must be float64.
+    """
+    cdef Job job
+    start_job(&job, values, block, compute, threads)
+    open_port(&job.values, values, compute, False, kNative)
+    open_port(&job.codes, codes, compute, True, kSaturate)
+    open_port(&job.scales, scales, compute, True, kNative)
+    job.scales.streaming = False
+    job.has_zero_points = zero_points is not None
+    if job.has_zero_points:
+        open_port(&job.zero_points, zero_points, compute, True, kSaturate)
+        job.zero_points.streaming = False
+    job.measure = kRange if job.has_zero_points else kMagnitude
+    job.recipe, job.rule_count = recipe, min(len(rules), MAX_RULES)
+    cdef int index, findings = 0
+    for index in range(job.rule_count):
+        job.rules[index] = rules[index]
+
+    if block < SHARE_BLOCKS_FROM:
+        memset(job.findings, 0, sizeof(job.findings))
+        run_chunks(quantize_chunk, &job, (job.blocks + job.chunk - 1) // job.chunk, job.threads)
+        for index in range(kMaxThreads):
+            findings |= job.findings[index]
+        return findings
+    cdef uint64_t mode = enter_default_float_mode()
+    try:
+        for block in range(job.blocks):
+            findings |= quantize_group(&job, block, NULL)
+    finally:
+        restore_float_mode(mode)
+    return findings
+
+
+def largest_finite(Array values not None, DType compute not None, int threads):
+    """The largest finite magnitude in an array that is not empty."""
+    cdef Job job
+    cdef Group group
+    start_job(&job, values, count(&values.dims), compute, threads)
+    open_port(&job.values, values, compute, False, kNative)
+    job.measure = kFiniteMagnitude
+    find_group(&job, 0, &group)
+    cdef uint64_t mode = enter_default_float_mode()
+    try:
+        sweep(&job, MEASURE, &group, NULL, NULL, NULL)
+        return first_float(group.extremes.above.bytes, job.values.width)
+    finally:
+        restore_float_mode(mode)
+
+
+cdef void restore_part(const Job* job, const Group* group, int64_t start, int64_t stop) noexcept nogil:
+    cdef Buffers buffers
+    cdef Choices loaded
+    cdef int64_t n, first = group.first_block, blocks = group.span.blocks
+    cdef const void* scales = load(&job.scales, first, blocks, loaded.scales.bytes, True)
+    cdef const void* zero_points = NULL
+    cdef const void* codes
+    cdef void* place = NULL
+    cdef Span span
+    if job.has_zero_points:
+        zero_points = load(&job.zero_points, first, blocks, loaded.zero_points.bytes, True)
+    while start < stop:
+        n = min(stop - start, SPAN)
+        span = span_of(group, n)
+        codes = load(&job.codes, start, n, buffers.loaded, False)
+        if job.in_whole_vectors and not (job.values.conversion.length or job.values.streaming):
+            place = locate(&job.values.walk, start, n)
+        job.kernels.restore(
+            &job.decoding, codes, &span, scales, zero_points, place if place else buffers.result
+        )
+        if place == NULL:
+            store(&job.values, start, n, buffers.result)
+        start += n
+
+
+cdef inline int64_t pieces_per_block(const Job* job) noexcept nogil:
+    return (job.row.length + CHUNK - 1) // CHUNK
+
+
+cdef void dequantize_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
+    """A chunk is some whole blocks, or a piece of one."""
+    cdef const Job* job = <Job*>context
+    cdef Group group
+    cdef int64_t start, pieces = pieces_per_block(job)
+    cdef int64_t block = chunk // pieces * job.chunk, stop = min(block + job.chunk, job.blocks)
+    while block < stop:
+        find_group(job, block, &group)
+        start = group.start + chunk % pieces * CHUNK
+        restore_part(job, &group, start, min(start + CHUNK, group.start + group.n))
+        block += job.group
+    finish_streaming()
+
+
+def dequantize_blocks(
+    Array values not None, Array codes not None, Array scales not None, Array zero_points,
+    int64_t block, DType compute not None, Decoding decoding, int threads,
+):
+    """Fills the first array, which is not empty, from the next three."""
+    cdef Job job
+    start_job(&job, values, block, compute, threads)
+    open_port(&job.values, values, compute, True, kNative)
+    open_port(&job.codes, codes, compute, False, kNative)
+    open_port(&job.scales, scales, compute, False, kNative)
+    job.has_zero_points, job.decoding = zero_points is not None, decoding
+    if job.has_zero_points:
+        open_port(&job.zero_points, zero_points, compute, False, kNative)
+    cdef int64_t chunks = (job.blocks + job.chunk - 1) // job.chunk * pieces_per_block(&job)
+    run_chunks(dequantize_chunk, &job, chunks, job.threads)
+
+
+def memory_order(Array array not None):
+    """The axes from the most widely spaced to the least. Those that do not advance come first."""
+    spacing = [
+        llabs(array.strides[axis]) * (array.dims.sizes[axis] > 1) or float("inf")
+        for axis in range(array.dims.ndim)
+    ]
+    return sorted(range(array.dims.ndim), key=spacing.__getitem__, reverse=True)

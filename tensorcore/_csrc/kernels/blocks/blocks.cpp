@@ -1,0 +1,304 @@
+#include "kernels/blocks/table.h"
+#include "simd/vector.h"
+// After the vector layer, whose words it uses.
+#include "shared/block_scale.h"
+
+namespace tc::TC_ISA {
+namespace {
+
+template <class F>
+TC_INLINE Scalar<F>* entries(PerBlock& values) {
+  return reinterpret_cast<Scalar<F>*>(values.bytes);
+}
+
+template <class F>
+TC_INLINE const Scalar<F>* entries(const PerBlock& values) {
+  return reinterpret_cast<const Scalar<F>*>(values.bytes);
+}
+
+template <class I>
+TC_INLINE I lane_numbers() {
+  I numbers;
+  for (int lane = 0; lane < kLanesOf<I>; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+// Calls `visit(block, its first value, its length)`.
+template <class Visit>
+TC_INLINE void for_each_block(const Span& span, Visit visit) {
+  const i64 length = span.length, last_length = span.last_length, per_row = span.per_row;
+  for (i64 block = 0, blocks = span.blocks, start = 0, left = span.left_in_row; block < blocks;
+       ++block) {
+    const i64 n = --left ? length : last_length;
+    if (left == 0) left = per_row;
+    visit(block, start, n);
+    start += n;
+  }
+}
+
+// The same, with the loops over the usual lengths unrolled.
+template <class F, class Visit>
+TC_INLINE void for_each_block_unrolled(const Span& span, Visit visit) {
+  const i64 blocks = span.blocks;
+  const bool uniform =
+      sizeof(Scalar<F>) == 4 && (span.last_length == span.length || blocks < span.left_in_row);
+  if (uniform && span.length == 16) {
+    for (i64 block = 0; block < blocks; ++block) visit(block, block * 16, 16);
+  } else if (uniform && span.length == 32) {
+    for (i64 block = 0; block < blocks; ++block) visit(block, block * 32, 32);
+  } else {
+    for_each_block(span, visit);
+  }
+}
+
+// Maps float bits to integers in the same order, with NaNs at the ends; and back.
+template <class I>
+TC_INLINE I ordered(I bits) {
+  return bits ^ ((bits >> (Ieee<I>::kBits - 1)) & Ieee<I>::kMagnitude);
+}
+
+// The largest lane of each of as many vectors as there are lanes.
+template <int kCount>
+TC_INLINE i32v fold(const i32v* vectors) {
+  if constexpr (kCount == 1) {
+    return *vectors;
+  } else {
+    const i32v a = fold<kCount / 2>(vectors), b = fold<kCount / 2>(vectors + kCount / 2);
+    return narrow(i64v(max(a, i32v(u64v(a) >> 32))), i64v(max(b, i32v(u64v(b) >> 32))));
+  }
+}
+
+template <int kCount>
+TC_INLINE i64v fold(const i64v* vectors) {
+  i64v found;
+  for (int vector = 0; vector < kCount; ++vector) {
+    i64 largest = vectors[vector][0];
+    for (int lane = 1; lane < kCount; ++lane) largest = max(largest, i64(vectors[vector][lane]));
+    found[vector] = largest;
+  }
+  return found;
+}
+
+// `key` maps a value's bits to the `ordered` form of what is compared.
+template <class F, class Key>
+TC_INLINE void raise_to_largest(const void* values, const Span& span, PerBlock& found, Key key) {
+  using I = Int<F>;
+  constexpr int kStep = kLanesOf<F>;
+  const I nothing = splat<I>(~Ieee<F>::kMagnitude), lanes = lane_numbers<I>();
+  I partial[kSpanBlocks];
+  for_each_block_unrolled<F>(span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
+    const auto at = [&](i64 i) TC_LAMBDA {
+      return key(load<I>(static_cast<const Scalar<F>*>(values) + start + i));
+    };
+    I largest = n < kStep ? nothing : at(0);
+    for (i64 i = kStep; i + kStep <= n; i += kStep) largest = max(largest, at(i));
+    if (const int rest = n % kStep) largest = lanes < rest ? max(largest, at(n - rest)) : largest;
+    partial[block] = largest;
+  });
+  for (i64 block = span.blocks; block % kStep; ++block) partial[block] = nothing;
+  for (i64 block = 0; block < span.blocks; block += kStep) {
+    Scalar<F>* to = entries<F>(found) + block;
+    store(to, ordered(max(ordered(load<I>(to)), fold<kStep>(partial + block))));
+  }
+}
+
+template <class F>
+void start(Measure what, i64 blocks, Extremes* extremes) {
+  const F least = what == kRange ? -as_float(splat<Int<F>>(Ieee<F>::kInfinity)) : F{};
+  for (i64 block = 0; block < blocks; block += kLanesOf<F>) {
+    store(entries<F>(extremes->above) + block, least);
+    store(entries<F>(extremes->below) + block, least);
+  }
+}
+
+template <class F>
+void measure(Measure what, const void* values, const Span* span, Extremes* extremes) {
+  using I = Int<F>;
+  using Wide = Ieee<F>;
+  if (what == kMagnitude) {
+    raise_to_largest<F>(values, *span, extremes->above,
+                        [](I bits) TC_LAMBDA { return bits & Wide::kMagnitude; });
+  } else if (what == kFiniteMagnitude) {
+    raise_to_largest<F>(values, *span, extremes->above, [](I bits) TC_LAMBDA {
+      bits &= Wide::kMagnitude;
+      return bits & (bits < Wide::kInfinity);
+    });
+  } else {
+    raise_to_largest<F>(values, *span, extremes->above,
+                        [](I bits) TC_LAMBDA { return ordered(bits); });
+    raise_to_largest<F>(values, *span, extremes->below,
+                        [](I bits) TC_LAMBDA { return ~ordered(bits); });
+  }
+}
+
+template <class F>
+int choose(const BlockRecipe* recipe, const ScaleRule* rule, const Extremes* extremes, i64 blocks,
+           Choices* choices) {
+  using I = Int<F>;
+  const ScaleChooser<F> chooser(*recipe, *rule);
+  I findings{};
+  for (i64 block = 0; block < blocks; block += kLanesOf<F>) {
+    const F above = load<F>(entries<F>(extremes->above) + block);
+    const F below = load<F>(entries<F>(extremes->below) + block);
+    const BlockChoice<F> choice = chooser(above, below);
+    store(entries<F>(choices->scales) + block, choice.scale);
+    store(entries<F>(choices->zero_points) + block, choice.zero_point);
+    store(entries<F>(choices->factors) + block, choice.factor);
+
+    const F magnitude = chooser.largest(above, below);
+    I found{};
+    if constexpr (sizeof(Scalar<F>) == 4) {
+      found = ((magnitude > 0x1p80f) | ((magnitude < 0x1p-80f) & (magnitude > 0))) & kBeyondFloat32;
+    }
+    found = as_int(magnitude) < Ieee<F>::kInfinity ? found : splat<I>(kNotFinite);
+    findings |= found & (lane_numbers<I>() < Scalar<I>(blocks - block));
+  }
+  return any((findings & kNotFinite) != 0) * kNotFinite |
+         any((findings & kBeyondFloat32) != 0) * kBeyondFloat32;
+}
+
+// Calls `run` with a null pointer to the recipe's kind of `BlockScaler`.
+template <class F, class Run>
+TC_INLINE void with_scaler(const BlockRecipe& recipe, Run run) {
+  if (recipe.zero_point) return run(static_cast<BlockScaler<F, false, true>*>(nullptr));
+  if (recipe.reciprocal) return run(static_cast<BlockScaler<F, true, false>*>(nullptr));
+  run(static_cast<BlockScaler<F, false, false>*>(nullptr));
+}
+
+template <class Scaler, class F>
+TC_INLINE Scaler scaler_of(Scaler*, F, const BlockRecipe& recipe, const Choices* choices,
+                           i64 block) {
+  return {recipe, entries<F>(choices->factors)[block], entries<F>(choices->zero_points)[block]};
+}
+
+// Eight running sums on every instruction set, so that all of them choose the same scales.
+class SquareSum {
+  static constexpr int kSums = 8, kStep = kLanesOf<f64v>;
+
+ public:
+  // `i` is the place in its block of the first lane.
+  TC_INLINE void add(f64v x, i64 i) { sums_[i % kSums / kStep] += x * x; }
+
+  TC_INLINE void add(f32v x, i64 i) {
+    float lanes[kLanes];
+    store(lanes, x);
+    add(widen(lanes), i);
+    add(widen(lanes + kStep), i + kStep);
+  }
+
+  TC_INLINE double total() const {
+    double s[kSums];
+    __builtin_memcpy(s, sums_, sizeof s);
+    return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+  }
+
+ private:
+  f64v sums_[kSums / kStep] = {};
+};
+
+template <class F>
+void add_errors(const BlockRecipe* given, const void* values, const Span* span,
+                const Extremes* extremes, const Choices* choices, double* errors) {
+  using S = Scalar<F>;
+  const BlockRecipe recipe = *given;
+  const Int<F> lanes = lane_numbers<Int<F>>();
+  with_scaler<F>(recipe, [&](auto* kind) TC_LAMBDA {
+    for_each_block(*span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
+      const auto scaler = scaler_of(kind, F{}, recipe, choices, block);
+      const S scale = entries<F>(choices->scales)[block];
+      const S zero_point = entries<F>(choices->zero_points)[block];
+      // The square of a float64 may leave its range.
+      S unit = 1;
+      if constexpr (sizeof(S) == 8) {
+        unit /=
+            max(0x1p-1000, binade(ScaleChooser<S>::largest(entries<F>(extremes->above)[block],
+                                                           entries<F>(extremes->below)[block])));
+      }
+      SquareSum sum;
+      for (i64 i = 0; i < n; i += kLanesOf<F>) {
+        const F x = load<F>(static_cast<const S*>(values) + start + i);
+        const F code = nearest_element(scaler(x), recipe.element);
+        const F error = ((code - zero_point) * scale * S(recipe.tensor_scale) - x) * unit;
+        sum.add(lanes < Scalar<Int<F>>(n - i) ? error : F{}, i);
+      }
+      errors[block] += sum.total();
+    });
+  });
+}
+
+template <class F>
+void keep_better(const Choices* trial, const double* errors, i64 blocks, Choices* best,
+                 double* least) {
+  for (i64 block = 0; block < blocks; ++block) {
+    const Choices* winner = errors[block] < least[block] ? trial : best;
+    least[block] = min(errors[block], least[block]);
+    entries<F>(best->scales)[block] = entries<F>(winner->scales)[block];
+    entries<F>(best->zero_points)[block] = entries<F>(winner->zero_points)[block];
+    entries<F>(best->factors)[block] = entries<F>(winner->factors)[block];
+  }
+}
+
+// Asks for the memory at `upcoming` as it goes, since no later step of a span reads any.
+template <class F>
+void scale(const BlockRecipe* given, const void* values, const Span* span, const Choices* choices,
+           void* to, const void* upcoming) {
+  using S = Scalar<F>;
+  const BlockRecipe recipe = *given;
+  with_scaler<F>(recipe, [&](auto* kind) TC_LAMBDA {
+    for_each_block_unrolled<F>(*span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
+      const auto scaler = scaler_of(kind, F{}, recipe, choices, block);
+      for (i64 i = 0; i < n; i += kLanesOf<F>) {
+        if (i * sizeof(S) % 64 == 0)
+          __builtin_prefetch(static_cast<const S*>(upcoming) + start + i);
+        const F x = load<F>(static_cast<const S*>(values) + start + i);
+        store(static_cast<S*>(to) + start + i, scaler(x));
+      }
+    });
+  });
+}
+
+// Truncates, and sets the last bit if anything was lost. The product must not underflow.
+TC_INLINE f32v multiply_to_odd(f32v a, float b) {
+  const f32v nearest = a * b;
+  f32v lost;
+  if constexpr (kHasFma) {
+    lost = fma(a, splat<f32v>(b), -nearest);
+  } else {
+    for (int lane = 0; lane < kLanes; ++lane) lost[lane] = double(a[lane]) * b - nearest[lane];
+  }
+  const i32v bits = as_int(nearest), inward = (bits ^ as_int(lost)) >> 31;
+  return fabs(lost) > 0 ? as_float((bits + inward) | 1) : nearest;
+}
+
+template <class F>
+void restore(const Decoding* decoding, const void* codes, const Span* span, const void* scales,
+             const void* zero_points, void* to) {
+  using S = Scalar<F>;
+  const S inner = S(decoding->inner), outer = S(decoding->outer);
+  const auto run = [&](auto last_product) TC_LAMBDA {
+    for_each_block_unrolled<F>(*span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
+      const S scale = load<S>(static_cast<const S*>(scales) + block) * inner;
+      const S zero_point = zero_points ? load<S>(static_cast<const S*>(zero_points) + block) : 0;
+      for (i64 i = 0; i < n; i += kLanesOf<F>) {
+        const F steps = load<F>(static_cast<const S*>(codes) + start + i) - zero_point;
+        store(static_cast<S*>(to) + start + i, last_product(steps, scale));
+      }
+    });
+  };
+  if constexpr (sizeof(S) == 4) {
+    if (decoding->to_odd) {
+      return run([&](F x, S scale) TC_LAMBDA { return multiply_to_odd(x * scale, outer); });
+    }
+  }
+  run([&](F x, S scale) TC_LAMBDA { return x * scale * outer; });
+}
+
+template <class F>
+constexpr BlockKernels kernels_for = {start<F>,       measure<F>, choose<F>, add_errors<F>,
+                                      keep_better<F>, scale<F>,   restore<F>};
+
+}  // namespace
+
+const BlockKernelsByWidth block_kernels = {kernels_for<f32v>, kernels_for<f64v>};
+
+}  // namespace tc::TC_ISA

@@ -1,0 +1,78 @@
+// The steps of quantizing and dequantizing, each over a span of blocks.
+#pragma once
+
+#include "kernels/dispatch.h"
+#include "shared/block_recipe.h"
+
+namespace tc {
+
+constexpr int kSpanBlocks = 256;
+// Kernels touch whole vectors, so values need room after them unless every block's length is a
+// multiple of this.
+constexpr int kWidestVector = 16;
+
+// Consecutive blocks, which may cross rows. The last block of each row may be short.
+struct Span {
+  i64 blocks;
+  i64 length;
+  i64 last_length;
+  i64 per_row;
+  i64 left_in_row;  // blocks, counting the first
+};
+
+// One float32 or float64 for each block of a span.
+struct alignas(64) PerBlock {
+  unsigned char bytes[8 * kSpanBlocks];
+};
+
+struct Extremes {
+  PerBlock above;
+  PerBlock below;
+};
+
+struct Choices {
+  PerBlock scales;
+  PerBlock zero_points;
+  PerBlock factors;
+};
+
+// A value is (code - zero point) x (block scale x `inner`) x `outer`.
+struct Decoding {
+  double inner;
+  double outer;
+  bool to_odd;  // rounds the last product so that narrowing it again rounds once in all
+};
+
+enum Measure { kMagnitude, kFiniteMagnitude, kRange };
+
+// What `choose` may find in a block.
+constexpr int kNotFinite = 1;
+constexpr int kBeyondFloat32 = 2;  // so near the ends of float32 that arithmetic needs float64
+
+struct BlockKernels {
+  void (*start)(Measure measure, i64 blocks, Extremes* extremes);
+  // Widens `extremes` to cover the values.
+  void (*measure)(Measure measure, const void* values, const Span* span, Extremes* extremes);
+  // Gives the union of its findings.
+  int (*choose)(const BlockRecipe* recipe, const ScaleRule* rule, const Extremes* extremes,
+                i64 blocks, Choices* choices);
+  // Adds each block's squared error, in a unit that depends only on its extremes.
+  void (*add_errors)(const BlockRecipe* recipe, const void* values, const Span* span,
+                     const Extremes* extremes, const Choices* choices, double* errors);
+  void (*keep_better)(const Choices* trial, const double* errors, i64 blocks, Choices* best,
+                      double* least);
+  void (*scale)(const BlockRecipe* recipe, const void* values, const Span* span,
+                const Choices* choices, void* to, const void* upcoming);
+  // `zero_points` may be null.
+  void (*restore)(const Decoding* decoding, const void* codes, const Span* span, const void* scales,
+                  const void* zero_points, void* to);
+};
+
+struct BlockKernelsByWidth {
+  BlockKernels float32;
+  BlockKernels float64;
+};
+
+TC_KERNEL_TABLE(BlockKernelsByWidth, block_kernels)
+
+}  // namespace tc

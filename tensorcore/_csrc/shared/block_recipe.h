@@ -1,0 +1,38 @@
+// A block-scaled format as plain numbers, worked out once per call.
+#pragma once
+
+namespace tc {
+
+// The finite values of a format. An integer format has `eps` 0 and `finest` 1.
+struct Grid {
+  double eps;     // the step in the binade of 1
+  double finest;  // the smallest step
+  double lowest;
+  double highest;
+};
+
+// One way to pick a block's scale.
+struct ScaleRule {
+  double double_above;  // a power-of-two scale doubles if the extent over it is above this
+  bool round_up;        // how any other scale reaches its format
+  double multiplier;
+};
+
+// A block's extent is its largest magnitude, or with a zero point half its range.
+struct BlockRecipe {
+  Grid element;
+  Grid scale;
+  double tensor_scale;
+  double full_extent;  // the element format's own
+  double ceiling;      // no value may come back larger than this
+
+  bool zero_point;
+  double lowest_zero_point;
+  double highest_zero_point;
+  double least_relative_scale;  // keeps the zero point of a block far from zero in its format
+
+  // Whether values are multiplied by 1 / tensor scale / block scale, or divided by the product.
+  bool reciprocal;
+};
+
+}  // namespace tc

@@ -1,0 +1,184 @@
+"""A scheme as the numbers that the block kernels take, and the float that they may compute in.
+
+The dictionaries are the structs of `_csrc/shared/block_recipe.h` and `kernels/blocks/table.h`.
+"""
+
+import sys
+from functools import lru_cache
+from math import frexp, inf, ldexp
+from typing import NamedTuple
+
+import numpy
+
+from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.limits import finfo, holds, iinfo, is_integer
+from tensorcore._dtypes.registry import dtype
+from tensorcore._dtypes.schemes import Scheme
+
+FLOAT32, FLOAT64 = dtype("float32"), dtype("float64")
+# What "search" multiplies a float scale by. Clipping a little helps narrow integers, and a larger
+# scale can move a block's peak to where a narrow float's values lie closer.
+NEIGHBOURS = (0.8, 0.875, 0.9375, 1.0625, 1.125, 1.25, 1.5)
+
+
+class Grid(NamedTuple):
+    """The finite values of a format."""
+
+    eps: float
+    finest: float
+    lowest: float
+    highest: float
+
+    def step_at(self, value: float) -> float:
+        return max(_binade(value) * self.eps, self.finest)
+
+
+@lru_cache(256)
+def _grid(format: DType) -> Grid:
+    if is_integer(format):
+        return Grid(0, 1, iinfo(format).min, iinfo(format).max)
+    info = finfo(format)
+    return Grid(info.eps, info.smallest_subnormal, info.min, info.max)
+
+
+def _binade(value: float) -> float:
+    return ldexp(0.5, frexp(value)[1])
+
+
+def _full_extent(scheme: Scheme) -> float:
+    grid = _grid(scheme.element)
+    return (grid.highest - grid.lowest) / 2 if scheme.zero_point else grid.highest
+
+
+def zero_point_format(element: DType) -> DType:
+    """For integers, wide enough that a block far from zero can still use every code."""
+    if not is_integer(element):
+        return element
+    return dtype("int16" if element.bits <= 8 else "int32")
+
+
+def lanes_for(source: DType) -> DType:
+    return FLOAT32 if holds(FLOAT32, source) else FLOAT64
+
+
+def derived_tensor_scale(scheme: Scheme, largest: float) -> float:
+    """Maps the largest magnitude to the largest element under the largest scale."""
+    if largest == 0:
+        return 1.0
+    # A scale with float32's range needs no help, and its top would make the factor underflow.
+    top = finfo(scheme.scale).max
+    factor = largest / (_full_extent(scheme) * (top if top < 2**64 else 1))
+    if finfo(FLOAT32).smallest_normal <= factor <= finfo(FLOAT32).max:
+        return float(numpy.float32(factor))
+    return min(max(factor, finfo(FLOAT64).smallest_subnormal), sys.float_info.max)
+
+
+def encoding_lanes(scheme: Scheme, source: DType, factor: float) -> DType:
+    """float32 where no step can leave its range, given the magnitudes that the kernels accept."""
+    element, scale = _grid(scheme.element), _grid(scheme.scale)
+    in_range = (
+        scheme.element.bits <= 8
+        and element.finest >= 2**-32
+        and 2**-1 <= _full_extent(scheme) <= 2**16
+        and holds(FLOAT32, scheme.scale)
+        and scale.finest <= 1 <= scale.highest
+        and 2**-28 <= factor <= 2**28
+        and float(numpy.float32(factor)) == factor
+    )
+    return lanes_for(source) if in_range else FLOAT64
+
+
+def recipe(scheme: Scheme, source: DType, factor: float, lanes: DType) -> dict[str, object]:
+    element, scale = _grid(scheme.element), _grid(scheme.scale)
+    points, full_extent = _grid(zero_point_format(scheme.element)), _full_extent(scheme)
+    # Finite values must come back finite, so near the ceiling no rule may round a scale up.
+    ceiling = finfo(lanes_for(source)).max
+    highest = scale.highest
+    if not scheme.zero_point and ceiling / full_extent / factor < highest:
+        highest = max(ceiling / full_extent / factor, scale.finest)
+        highest -= highest % scale.step_at(highest)
+    shifts = scheme.zero_point and is_integer(scheme.element)
+    return {
+        "element": element._asdict(),
+        "scale": scale._replace(lowest=scale.finest, highest=highest)._asdict(),
+        "tensor_scale": factor,
+        "full_extent": full_extent,
+        "ceiling": ceiling,
+        "zero_point": scheme.zero_point,
+        "lowest_zero_point": points.lowest,
+        "highest_zero_point": points.highest,
+        "least_relative_scale": 4 / -points.lowest if shifts else 0,
+        # The order of operations that makes nvfp4 agree with torchao's on values next to a tie.
+        "reciprocal": scheme.tensor_scale is True and not scheme.zero_point and lanes is FLOAT32,
+    }
+
+
+@lru_cache(256)
+def scale_rules(scheme: Scheme, lanes: DType) -> list[dict[str, object]]:
+    """The rules to try. The first wins a tie."""
+
+    def rule(above: float = inf, up: bool = False, multiplier: float = 1) -> dict[str, object]:
+        return {"double_above": above, "round_up": up, "multiplier": multiplier}
+
+    full_extent = _full_extent(scheme)
+    if scheme.scale_rule == "ceil":
+        return [rule(full_extent, up=True)]
+    if scheme.scale_rule == "even":
+        # From half a step below the next binade, the extent rounds up into it.
+        step = _grid(scheme.element).step_at(full_extent) / (2 if scheme.zero_point else 1)
+        tie = numpy.array(2 * _binade(full_extent) - step / 2, lanes.name)
+        return [rule(float(numpy.nextafter(tie, numpy.zeros_like(tie))))]
+    if scheme.scale_rule == "floor":
+        return [rule()]
+    if finfo(scheme.scale).mantissa_bits == 0:
+        return [rule(), rule(multiplier=2), rule(multiplier=0.5)]
+    return [rule(), rule(up=True), *(rule(multiplier=near) for near in NEIGHBOURS)]
+
+
+class Bounds(NamedTuple):
+    """What is known of some numbers without looking at them."""
+
+    digits: int  # significant bits
+    finest: float  # each is a multiple of this
+    largest: float
+
+    def times(self, other: "Bounds") -> "Bounds":
+        # A power of two adds no digits.
+        digits = self.digits + other.digits - (min(self.digits, other.digits) == 1)
+        return Bounds(digits, self.finest * other.finest, self.largest * other.largest)
+
+    def fit_float32(self, may_overflow: bool = False) -> bool:
+        in_range = may_overflow or self.largest <= finfo(FLOAT32).max
+        return self.digits <= 24 and self.finest >= 2**-149 and in_range
+
+
+def _bounds(format: DType) -> Bounds:
+    grid = _grid(format)
+    digits = format.bits if is_integer(format) else finfo(format).mantissa_bits + 1
+    return Bounds(digits, grid.finest, max(grid.highest, -grid.lowest))
+
+
+@lru_cache(256)
+def decoding(
+    scheme: Scheme, points: DType | None, factor: float, target: DType
+) -> tuple[DType, dict[str, object]]:
+    """The lanes and the order of products: float32 where a value then rounds only once."""
+    steps, scales = _bounds(scheme.element), _bounds(scheme.scale)
+    if points is not None:
+        finest = min(steps.finest, _bounds(points).finest)
+        largest = steps.largest + _bounds(points).largest
+        steps = Bounds(frexp(largest / finest)[1] if largest < 2**1000 else 2000, finest, largest)
+    is_power = frexp(factor)[0] == 0.5
+    folded = scales.times(Bounds(1, factor, factor)) if is_power else scales
+    with numpy.errstate(all="ignore"):
+        usable = float(numpy.float32(factor)) == factor
+    if usable and holds(FLOAT32, target) and steps.fit_float32() and scales.fit_float32():
+        one_product = is_power and folded.fit_float32()
+        if one_product and (target is FLOAT32 or steps.times(folded).fit_float32(True)):
+            return FLOAT32, {"inner": factor, "outer": 1, "to_odd": False}
+        product = steps.times(scales)
+        if product.fit_float32() and (target is FLOAT32 or product.finest * abs(factor) >= 2**-100):
+            return FLOAT32, {"inner": 1, "outer": factor, "to_odd": target is not FLOAT32}
+    # Only a float64 scale can overflow before the tensor scale brings it back.
+    inner, outer = (factor, 1.0) if scheme.scale is FLOAT64 else (1.0, factor)
+    return FLOAT64, {"inner": inner, "outer": outer, "to_odd": False}

@@ -1,0 +1,84 @@
+"""From any real values to codes and scales."""
+
+from tensorcore._core.array import Array
+from tensorcore._core.snapshot import current_policy
+from tensorcore._core.views import normalise_axis, permuted, split_lanes
+from tensorcore._cpu import blocks
+from tensorcore._dtypes import schemes
+from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.limits import finfo, is_complex
+from tensorcore._dtypes.schemes import Scheme
+from tensorcore._ops import block_recipes as recipes
+from tensorcore._ops.block_layout import (
+    Parts,
+    block_length,
+    restored,
+    scales_shape,
+    slabs,
+    working_order,
+)
+from tensorcore._ops.devices import allocate_shaped
+from tensorcore._ops.importing import operand
+from tensorcore._ops.quantized import QuantizedTensor
+
+
+def quantize(x: object, /, scheme: str | Scheme, axis: int = -1) -> QuantizedTensor:
+    """The values in a block-scaled format, with blocks along `axis`. The last may be short.
+
+    Elements round to nearest even and clamp, whatever the policy. Zeros stay zeros. A block that
+    holds NaN or infinity gets a NaN scale, and a scale that its format cannot reach is clamped.
+    """
+    scheme = schemes.scheme(scheme)
+    source = split_lanes(operand(x))
+    if is_complex(source.dtype):
+        raise TypeError(f"quantize takes real values, not {source.dtype}")
+    if source.ndim == 0:
+        raise ValueError("blocks run along an axis, and a 0-d tensor has none")
+    axis = normalise_axis(axis, source.ndim)
+    threads = current_policy(source.device).threads
+    factor = _tensor_scale(source, scheme, threads)
+
+    order = working_order(source, scheme, axis)
+    parts = _allocate(permuted(source, order), scheme)
+    if source.size:
+        lanes = recipes.encoding_lanes(scheme, source.dtype, factor)
+        for slab in slabs(parts, "values"):
+            _fill(slab, scheme, factor, lanes, threads)
+    return QuantizedTensor(
+        restored(parts.codes, order),
+        restored(parts.scales, order),
+        scheme,
+        axis,
+        None if parts.zero_points is None else restored(parts.zero_points, order),
+        factor if scheme.tensor_scale else None,
+    )
+
+
+def _tensor_scale(source: Array, scheme: Scheme, threads: int) -> float:
+    if scheme.tensor_scale is not True or source.size == 0:
+        return float(scheme.tensor_scale or 1)
+    in_order = permuted(source, blocks.memory_order(source))
+    largest = blocks.largest_finite(in_order, recipes.lanes_for(source.dtype), threads)
+    return recipes.derived_tensor_scale(scheme, largest)
+
+
+def _allocate(values: Array, scheme: Scheme) -> Parts:
+    def new(format: DType, shape: tuple[int, ...]) -> Array:
+        # With no values, a "row" or "tensor" block still has a scale that nothing would write.
+        return allocate_shaped(type(values), format, shape, values.device, values.size == 0)
+
+    shape = scales_shape(values.shape, scheme, values.ndim - 1)
+    points = new(recipes.zero_point_format(scheme.element), shape) if scheme.zero_point else None
+    return Parts(values, new(scheme.element, values.shape), new(scheme.scale, shape), points)
+
+
+def _fill(parts: Parts, scheme: Scheme, factor: float, lanes: DType, threads: int) -> None:
+    recipe = recipes.recipe(scheme, parts.values.dtype, factor, lanes)
+    block, rules = block_length(parts.values.shape, scheme), recipes.scale_rules(scheme, lanes)
+    findings = blocks.quantize_blocks(*parts, block, lanes, recipe, rules, threads)
+    if findings & blocks.BEYOND_FLOAT32:
+        _fill(parts, scheme, factor, recipes.FLOAT64, threads)
+    elif findings & blocks.NOT_FINITE and not finfo(scheme.scale).has_nan:
+        raise ValueError(
+            f"the values hold NaN or infinity, and {scheme.scale} has no NaN to mark their blocks"
+        )
