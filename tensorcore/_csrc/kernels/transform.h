@@ -43,10 +43,33 @@ TC_INLINE void generate(void* to, i64 n, At at) {
   }
 }
 
+// Asks early for what a loop of `generate` will read a page later. The hardware's own guess stops
+// at each page, and while a tile's other steps run.
+template <class V, class In>
+TC_INLINE void prefetch(const void* from, i64 i) {
+  const char* ahead = static_cast<const char*>(from) + i * sizeof(In) + 4096;
+  for (unsigned line = 0; line < 4 * kLanesOf<V> * sizeof(In); line += 64) {
+    __builtin_prefetch(ahead + line);
+  }
+}
+
+// As `generate`, where `at` reads `from`, an array of `In`.
+template <class In, class Out, class At>
+TC_INLINE void generate_from(const void* from, void* to, i64 n, At at) {
+  using V = decltype(at(0));
+  constexpr int kStep = 4 * kLanesOf<V>;
+  for (i64 first = 0; first < n; first += kStep) {
+    prefetch<V, In>(from, first);
+    generate<Out>(static_cast<Out*>(to) + first, kStep,
+                  [&](i64 i) TC_LAMBDA { return at(first + i); });
+  }
+}
+
 // Maps n values of `In` to `Out` through `function`, which takes a V.
 template <class In, class V, class Out, class Function>
 TC_INLINE void transform(const void* from, void* to, i64 n, Function function) {
-  generate<Out>(to, n, [&](i64 i) TC_LAMBDA { return function(load_lanes<V, In>(from, i)); });
+  generate_from<In, Out>(from, to, n,
+                         [&](i64 i) TC_LAMBDA { return function(load_lanes<V, In>(from, i)); });
 }
 
 }  // namespace tc::TC_ISA

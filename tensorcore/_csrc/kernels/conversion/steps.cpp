@@ -9,8 +9,27 @@ namespace {
 
 // Each value's word, in the top bits of its lane.
 template <class U>
-TC_INLINE U load_noise(const u32* noise, i64 i) {
-  return noise ? load_lanes<U, u32>(noise, i) << (Ieee<U>::kBits - 32) : U{};
+TC_INLINE U load_noise(const Codec& codec, const u32* noise, i64 i) {
+  if (codec.rounding != kStochastic) return U{};
+  return load_lanes<U, u32>(noise, i) << (Ieee<U>::kBits - 32);
+}
+
+// Each branch compiles `body` again with one more fact known, so the loops of the common cases
+// have no branches of their own.
+template <class Body>
+TC_INLINE void for_known_sign(const Codec& codec, Body body) {
+  if (codec.format.is_signed && codec.format.specials != kFnuz) return body();
+  body();
+}
+
+template <class Body>
+TC_INLINE void for_known_modes(const Codec& codec, Body body) {
+  if (codec.overflow != kRaise) {
+    if (codec.rounding == kNearestEven) return body();
+    if (codec.rounding == kTowardZero) return body();
+    if (codec.rounding == kStochastic) return body();
+  }
+  body();
 }
 
 template <class In, bool kToFloat>
@@ -44,22 +63,29 @@ void f32_to_bfloat16(const Codec*, const void* from, void* to, i64 n, const u32*
 #if TC_HAS_HALF
 void float16_to_f32(const Codec*, const void* from, void* to, i64 n, const u32*) {
   const u16* halves = static_cast<const u16*>(from);
-  generate<float>(to, n, [&](i64 i) TC_LAMBDA { return widen_halves(halves + i); });
+  generate_from<u16, float>(from, to, n, [&](i64 i) TC_LAMBDA { return widen_halves(halves + i); });
 }
 
 void small_float_to_f32(const Codec* codec, const void* from, void* to, i64 n, const u32*) {
-  const SmallFloatDecoder decode(codec->format);
-  for (i64 i = 0; i < n; i += 2 * kLanes) {
-    f32v first, second;
-    decode(widen_bytes(static_cast<const u8*>(from) + i), first, second);
-    store(static_cast<float*>(to) + i, first);
-    store(static_cast<float*>(to) + i + kLanes, second);
-  }
+  const Format format = codec->format;
+  const auto loop = [&]() TC_LAMBDA {
+    const SmallFloatDecoder decode(format);
+    for (i64 i = 0; i < n; i += 2 * kLanes) {
+      f32v first, second;
+      decode(widen_bytes(static_cast<const u8*>(from) + i), first, second);
+      store(static_cast<float*>(to) + i, first);
+      store(static_cast<float*>(to) + i + kLanes, second);
+    }
+  };
+  if (format.specials == kFinite) return loop();
+  if (format.specials == kFn) return loop();
+  loop();
 }
 
 void f32_to_float16(const Codec*, const void* from, void* to, i64 n, const u32*) {
-  for (i64 block = 0; block < n; block += kBlock) {
-    for (i64 i = block; i < block + kBlock; i += kLanes) {
+  for (i64 first = 0; first < n; first += 4 * kLanes) {
+    prefetch<f32v, float>(from, first);
+    for (i64 i = first; i < first + 4 * kLanes; i += kLanes) {
       narrow_to_halves(static_cast<u16*>(to) + i, load_lanes<f32v, float>(from, i));
     }
   }
@@ -74,14 +100,16 @@ void i32_to_f32(const Codec*, const void* from, void* to, i64 n, const u32*) {
 
 void i32_to_f64(const Codec*, const void* from, void* to, i64 n, const u32*) {
   const i32* values = static_cast<const i32*>(from);
-  generate<double>(to, n, [&](i64 i) TC_LAMBDA { return widen_to_doubles(values + i); });
+  generate_from<i32, double>(from, to, n,
+                             [&](i64 i) TC_LAMBDA { return widen_to_doubles(values + i); });
 }
 
 template <class V>
 void i64_to_f64(const Codec* codec, const void* from, void* to, i64 n, const u32* noise) {
   const Rounding mode = codec->format.bits == 64 ? codec->rounding : kToOdd;
-  generate<double>(to, n, [&](i64 i) TC_LAMBDA {
-    return wide_integer_to_float(load_lanes<V, i64>(from, i), mode, load_noise<u64v>(noise, i));
+  generate_from<i64, double>(from, to, n, [&](i64 i) TC_LAMBDA {
+    const u64v words = load_noise<u64v>(*codec, noise, i);
+    return wide_integer_to_float(load_lanes<V, i64>(from, i), mode, words);
   });
 }
 
@@ -89,7 +117,7 @@ void i64_to_f64(const Codec* codec, const void* from, void* to, i64 n, const u32
 // fewer, gives what one rounding would.
 void f64_to_f32_odd(const Codec*, const void* from, void* to, i64 n, const u32*) {
   constexpr int kHalf = kLanes / 2;
-  generate<i32>(to, n, [&](i64 i) TC_LAMBDA {
+  generate_from<double, i32>(from, to, n, [&](i64 i) TC_LAMBDA {
     const f64v a = load_lanes<f64v, double>(from, i), b = load_lanes<f64v, double>(from, i + kHalf);
     float nearest[kLanes];
     store(nearest, narrow(a, b));
@@ -102,15 +130,23 @@ void f64_to_f32_odd(const Codec*, const void* from, void* to, i64 n, const u32*)
 
 template <class Out>
 void encode_nearest(const Codec* codec, const void* from, void* to, i64 n, const u32*) {
-  transform<float, f32v, Out>(from, to, n, NearestEncoder<f32v>(*codec));
+  const Codec known = *codec;
+  for_known_sign(known, [&]() TC_LAMBDA {
+    transform<float, f32v, Out>(from, to, n, NearestEncoder<f32v>(known));
+  });
 }
 
 template <template <class> class Encoder, class F, class Out>
 void encode(const Codec* codec, const void* from, void* to, i64 n, const u32* noise) {
-  const Encoder<F> encoder(*codec);
-  generate<Out>(to, n, [&](i64 i) TC_LAMBDA {
-    return encoder(load_lanes<F, Scalar<F>>(from, i), load_noise<Uint<F>>(noise, i));
-  });
+  const Codec known = *codec;
+  const auto loop = [&]() TC_LAMBDA {
+    const Encoder<F> encoder(known);
+    generate_from<Scalar<F>, Out>(from, to, n, [&](i64 i) TC_LAMBDA {
+      return encoder(load_lanes<F, Scalar<F>>(from, i), load_noise<Uint<F>>(known, noise, i));
+    });
+  };
+  if constexpr (sizeof(Scalar<F>) == 4) return for_known_modes(known, loop);
+  loop();
 }
 
 template <class F>
