@@ -115,9 +115,22 @@ TC_INLINE float sqrt(float x) { return __builtin_sqrtf(x); }
 TC_INLINE double sqrt(double x) { return __builtin_sqrt(x); }
 TC_INLINE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 TC_INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+TC_INLINE float fma_exact(float a, float b, float c) { return fma(a, b, c); }
 TC_INLINE float to_float(i32 x) { return float(x); }
 TC_INLINE i32 to_int(float x) { return i32(x); }
 TC_INLINE bool any(bool mask) { return mask; }
+
+// A scalar function of each lane.
+template <class Function, class V, class... Others>
+TC_INLINE V by_lane(Function function, V x, Others... others) {
+  if constexpr (sizeof(V) == sizeof(Scalar<V>)) {
+    return function(x, others...);
+  } else {
+    for (unsigned i = 0; i < sizeof(V) / sizeof(Scalar<V>); ++i)
+      x[i] = function(x[i], others[i]...);
+    return x;
+  }
+}
 
 TC_INLINE void multiply_wide(u32 a, u32 b, u32& high, u32& low) {
   const u64 product = u64(a) * b;

@@ -64,6 +64,7 @@ TC_INLINE f32v sqrt(f32v x) { return _mm256_sqrt_ps(x); }
 TC_INLINE f64v sqrt(f64v x) { return _mm256_sqrt_pd(x); }
 TC_INLINE f32v fma(f32v a, f32v b, f32v c) { return _mm256_fmadd_ps(a, b, c); }
 TC_INLINE f64v fma(f64v a, f64v b, f64v c) { return _mm256_fmadd_pd(a, b, c); }
+TC_INLINE f32v fma_exact(f32v a, f32v b, f32v c) { return fma(a, b, c); }
 
 template <class Mask>
 TC_INLINE bool any(Mask mask) {

@@ -53,12 +53,6 @@ TC_INLINE F floor_by_addition(F x) {
   return nearest > x ? nearest - 1 : nearest;
 }
 
-template <class F>
-TC_INLINE F sqrt_by_lane(F x) {
-  for (int lane = 0; lane < kLanesOf<F>; ++lane) x[lane] = sqrt(x[lane]);
-  return x;
-}
-
 TC_INLINE f32v rint(f32v x) { return rint_by_addition(x); }
 TC_INLINE f64v rint(f64v x) { return rint_by_addition(x); }
 TC_INLINE f32v floor(f32v x) { return floor_by_addition(x); }
@@ -67,10 +61,19 @@ TC_INLINE f32v ceil(f32v x) { return -floor(-x); }
 TC_INLINE f64v ceil(f64v x) { return -floor(-x); }
 TC_INLINE f32v trunc(f32v x) { return copysign(floor(fabs(x)), x); }
 TC_INLINE f64v trunc(f64v x) { return copysign(floor(fabs(x)), x); }
-TC_INLINE f32v sqrt(f32v x) { return sqrt_by_lane(x); }
-TC_INLINE f64v sqrt(f64v x) { return sqrt_by_lane(x); }
+TC_INLINE f32v sqrt(f32v x) {
+  return by_lane([](float lane) { return sqrt(lane); }, x);
+}
+TC_INLINE f64v sqrt(f64v x) {
+  return by_lane([](double lane) { return sqrt(lane); }, x);
+}
 TC_INLINE f32v fma(f32v a, f32v b, f32v c) { return a * b + c; }
 TC_INLINE f64v fma(f64v a, f64v b, f64v c) { return a * b + c; }
+
+// With an exact product on every set, for sums that cancel.
+TC_INLINE f32v fma_exact(f32v a, f32v b, f32v c) {
+  return by_lane([](double x, double y, double z) { return float(x * y + z); }, a, b, c);
+}
 
 // Whether a comparison held in any lane.
 template <class Mask>
