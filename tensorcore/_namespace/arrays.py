@@ -1,3 +1,45 @@
 """Shape, indexing, sorting and set functions."""
 
-__all__: list[str] = []
+from tensorcore._ops.indexing import nonzero, take, take_along_axis
+from tensorcore._ops.matrices import tril, triu
+from tensorcore._ops.sets import unique_all, unique_counts, unique_inverse, unique_values
+from tensorcore._ops.shapes import (
+    broadcast_arrays,
+    broadcast_shapes,
+    broadcast_to,
+    expand_dims,
+    flip,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    reshape,
+    squeeze,
+    unstack,
+)
+from tensorcore._ops.sorting import argsort, sort, topk
+
+__all__ = [
+    "argsort",
+    "broadcast_arrays",
+    "broadcast_shapes",
+    "broadcast_to",
+    "expand_dims",
+    "flip",
+    "matrix_transpose",
+    "moveaxis",
+    "nonzero",
+    "permute_dims",
+    "reshape",
+    "sort",
+    "squeeze",
+    "take",
+    "take_along_axis",
+    "topk",
+    "tril",
+    "triu",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+    "unstack",
+]

@@ -7,7 +7,10 @@ import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_numpy
-from tensorcore._ops.exporting import to_native
+from tensorcore._core.views import join_lanes
+from tensorcore._dtypes.descriptor import DType
+from tensorcore._ops.cast import copied
+from tensorcore._ops.exporting import native_dtype, to_native
 
 _A = TypeVar("_A", bound=Array)
 
@@ -22,3 +25,15 @@ def delegate(function: Callable[..., Any], first: _A, *others: Array) -> Any:
     if isinstance(result, tuple):
         return tuple(view_of_numpy(type(first), numpy.asarray(part)) for part in result)
     return view_of_numpy(type(first), numpy.asarray(result))
+
+
+def is_native(format: DType) -> bool:
+    """Whether `delegate` shares an array of this format, with no wider copy."""
+    return native_dtype(format.scalar) is format.scalar
+
+
+def with_lanes(array: _A, lanes: int) -> _A:
+    """Takes back the last axis that lanes become in a view."""
+    laned = array.dtype.with_lanes(lanes)
+    joined = join_lanes(array, laned)
+    return with_lanes(copied(array), lanes) if joined is None else joined

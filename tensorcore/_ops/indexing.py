@@ -1,1 +1,154 @@
-"""Indexing with masks and index arrays."""
+"""Indexing with masks and index arrays, by NumPy's rules."""
+
+from typing import Any, TypeVar
+
+import numpy
+
+from tensorcore._core.array import Array
+from tensorcore._core.buffers import view_of_numpy
+from tensorcore._core.views import normalise_axis, permuted, split_lanes, subview
+from tensorcore._dtypes.limits import is_bool, is_integer
+from tensorcore._dtypes.registry import dtype
+from tensorcore._ops.cast import converted, reshape
+from tensorcore._ops.delegate import delegate, with_lanes
+from tensorcore._ops.importing import operand
+from tensorcore._ops.picking import gather, scatter
+
+_A = TypeVar("_A", bound=Array)
+
+ALL = slice(None)
+
+
+def index_array(cls: type[Array], source: object) -> Array:
+    """Integers or booleans. A list goes through NumPy, so that `int_dtype` cannot narrow it."""
+    if isinstance(source, Array):
+        array = source
+    else:
+        values = numpy.asarray(source)
+        if values.size == 0 and not isinstance(source, numpy.ndarray):
+            values = values.astype(numpy.int64)
+        if values.dtype.kind in "OSUMm":
+            raise IndexError(f"indices are 64-bit integers or booleans, not {source!r:.80}")
+        array = view_of_numpy(cls, values)
+    if array.dtype.lanes != 1 or not (is_integer(array.dtype) or is_bool(array.dtype)):
+        raise IndexError(f"indices are integers or booleans, not {array.dtype}")
+    return array
+
+
+def integer_array(cls: type[Array], source: object, name: str) -> Array:
+    array = index_array(cls, source)
+    if is_bool(array.dtype):
+        raise TypeError(f"{name} must be integers, not bool")
+    return array
+
+
+def _is_spacer(entry: object) -> bool:
+    return entry is None or entry is Ellipsis or type(entry) is slice
+
+
+def _axes_taken(entry: object) -> int:
+    if isinstance(entry, Array) and is_bool(entry.dtype):
+        return entry.ndim
+    return entry is not None and entry is not Ellipsis
+
+
+def _mask_indices(array: Array, mask: Array, axis: int) -> tuple[Array, ...]:
+    lengths = array.shape[axis : axis + mask.ndim]
+    if any(size not in (length, 0) for size, length in zip(mask.shape, lengths, strict=True)):
+        raise IndexError(
+            f"a mask of shape {mask.shape} does not match the shape {array.shape} at axis {axis}"
+        )
+    return nonzero(mask if mask.ndim else subview(mask, None))
+
+
+def _resolve(array: _A, key: object) -> tuple[_A, int, tuple[Array, ...], tuple[int, ...]]:
+    """The arguments of `gather`: a view in which the indexed axes are adjacent, and the rest."""
+    entries = [
+        entry if _is_spacer(entry) else index_array(type(array), entry)
+        for entry in (key if isinstance(key, tuple) else (key,))
+    ]
+    spare = array.ndim - sum(map(_axes_taken, entries))
+    if spare < 0:
+        raise IndexError(f"{array.ndim - spare} indices are too many for the shape {array.shape}")
+
+    basic: list[object] = []
+    indices: list[Array] = []
+    names: list[int] = []
+    picked: list[int] = []
+    axis = view_axis = 0
+    for entry in entries:
+        if not isinstance(entry, Array):
+            basic.append(entry)
+            view_axis += spare if entry is Ellipsis else 1
+            axis += spare if entry is Ellipsis else entry is not None
+            continue
+        found = _mask_indices(array, entry, axis) if is_bool(entry.dtype) else (entry,)
+        taken = _axes_taken(entry)
+        # A 0-d mask picks once or never from a new axis.
+        basic += [ALL] * taken or [None]
+        indices += found
+        names += range(axis, axis + len(found))
+        picked += range(view_axis, view_axis + len(found))
+        axis, view_axis = axis + taken, view_axis + len(found)
+
+    view = subview(array, tuple(basic))
+    places = [place for place, entry in enumerate(entries) if isinstance(entry, Array)]
+    if places[-1] - places[0] < len(places):
+        return view, picked[0], tuple(indices), tuple(names)
+    rest = [axis for axis in range(view.ndim) if axis not in picked]
+    return permuted(view, picked + rest), 0, tuple(indices), tuple(names)
+
+
+def select(array: _A, key: object) -> _A:
+    """`array[key]`, for a key that holds a mask or an index array."""
+    return gather(*_resolve(array, key))
+
+
+def place(array: Array, key: object, value: object) -> None:
+    """`array[key] = value`, for such a key. Where an index repeats, the last value stays."""
+    scatter(*_resolve(array, key), value)
+
+
+def take(x: _A, indices: object, /, *, axis: int | None = None) -> _A:
+    """The elements at `indices` along an axis, or of the flattened tensor.
+
+    The shape of `indices` replaces that axis. Only the picked elements are read.
+    """
+    x = operand(x)
+    if axis is None:
+        x, axis = reshape(x, -1), 0
+    axis = normalise_axis(axis, x.ndim)
+    return gather(x, axis, (integer_array(type(x), indices, "indices"),), (axis,))
+
+
+def take_along_axis(x: _A, indices: object, /, *, axis: int = -1) -> _A:
+    """From each line along an axis, the elements at that line's own indices, as from `argsort`."""
+    x = operand(x)
+    axis = normalise_axis(axis, x.ndim)
+    if isinstance(indices, Array) and indices.dtype.lanes == x.dtype.lanes != 1:
+        picked = take_along_axis(split_lanes(x), split_lanes(indices), axis=axis)
+        return with_lanes(picked, x.dtype.lanes)
+    along = integer_array(type(x), indices, "indices")
+    if along.ndim != x.ndim:
+        raise ValueError(f"indices of shape {along.shape} need as many axes as the shape {x.shape}")
+    grid = [
+        along if other == axis else view_of_numpy(type(x), _positions(x.shape, other))
+        for other in range(x.ndim)
+    ]
+    return gather(x, 0, tuple(grid), tuple(range(x.ndim)))
+
+
+def _positions(shape: tuple[int, ...], axis: int) -> Any:
+    return numpy.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis))
+
+
+def nonzero(x: _A, /) -> tuple[_A, ...]:
+    """For each axis, the int64 indices of the elements that are not zero, in row-major order."""
+    x = operand(x)
+    if x.ndim == 0:
+        raise ValueError("nonzero needs a tensor with at least one axis")
+    if x.dtype.lanes != 1:
+        raise TypeError(f"nonzero takes one lane, not {x.dtype}; view it as {x.dtype.scalar}")
+    mask = x if is_bool(x.dtype) else converted(x, dtype("bool"))
+    indices: tuple[_A, ...] = delegate(lambda library, values: library.nonzero(values), mask)
+    return indices

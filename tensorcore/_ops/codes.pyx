@@ -1,0 +1,77 @@
+"""Real scalars as unsigned integers of their container's width, which any array library can move
+and order without widening them.
+"""
+
+from tensorcore._core.array cimport Array, Shape, copy_shape
+from tensorcore._core.views cimport reinterpreted
+from tensorcore._cpu.ordering cimport KeyLayout, find_first, key_kernel, key_layout
+from tensorcore._cpu.runtime cimport TileKernel
+from tensorcore._cpu.tiles cimport TileJob, add_input, run_job, start_job
+from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._dtypes.registry cimport INT64, UINT8, UINT16, UINT32, UINT64
+from tensorcore._ops.cast cimport PLAIN
+from tensorcore._ops.devices cimport allocate, threads_for
+
+
+cdef DType container(DType format):
+    cdef int bits = format.bits
+    return UINT8 if bits <= 8 else UINT16 if bits <= 16 else UINT32 if bits == 32 else UINT64
+
+
+cdef Array map_into(Array out, Array source, TileKernel kernel, const KeyLayout* layout):
+    cdef TileJob job
+    start_job(&job, out, out.dtype, &PLAIN)
+    job.kernel, job.parameters = kernel, layout
+    add_input(&job, source, source.dtype)
+    run_job(&job, threads_for(out.storage.device))
+    return out
+
+
+cdef Array blank_like(Array array, DType format):
+    return allocate(type(array), format, &array.dims, array.storage.device)
+
+
+cdef Array recoded(Array array, DType format):
+    if format.bits == array.dtype.bits:
+        return reinterpreted(array, format)
+    return map_into(blank_like(array, format), array, NULL, NULL)
+
+
+def to_codes(Array array not None):
+    """Shared if the format fills its container."""
+    return recoded(array, container(array.dtype))
+
+
+def from_codes(Array codes not None, DType format not None):
+    """Undoes `to_codes`."""
+    return recoded(codes, format)
+
+
+def to_keys(Array array not None, bint descending=False):
+    """New packed keys, ordered as the values are. NaN is the largest value."""
+    cdef KeyLayout layout = key_layout(&array.dtype.format, descending)
+    keys = blank_like(array, container(array.dtype))
+    return map_into(keys, array, key_kernel(array.dtype.bits, False), &layout)
+
+
+def keys_to_codes(Array keys not None, DType format not None, bint descending):
+    """In place. The caller must restore the codes of `shared_keys`."""
+    cdef KeyLayout layout = key_layout(&format.format, descending)
+    return map_into(keys, keys, key_kernel(format.bits, True), &layout)
+
+
+def shared_keys(DType format not None, bint descending):
+    """The keys that may stand for more than one code: those of zero and NaN."""
+    cdef KeyLayout layout = key_layout(&format.format, descending)
+    return (layout.zero_key ^ layout.flip, layout.nan_key ^ layout.flip) if layout.is_float else ()
+
+
+def first_indices(Array array not None, k, bint descending):
+    """The first `k` of a stable argsort along the last axis, which is at least that long."""
+    cdef KeyLayout layout = key_layout(&array.dtype.format, descending)
+    cdef Shape dims
+    copy_shape(&dims, &array.dims)
+    dims.sizes[dims.ndim - 1] = k
+    cdef Array indices = allocate(type(array), INT64, &dims, array.storage.device)
+    find_first(indices, array, &layout, threads_for(array.storage.device))
+    return indices

@@ -1,0 +1,123 @@
+"""A tensor's distinct values, in ascending order. Each NaN is distinct, and -0 equals 0."""
+
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from tensorcore._core.array import Array
+from tensorcore._core.views import subview
+from tensorcore._dtypes.limits import is_complex
+from tensorcore._ops import codes
+from tensorcore._ops.cast import reshape
+from tensorcore._ops.delegate import delegate, is_native
+from tensorcore._ops.importing import operand
+from tensorcore._ops.indexing import take
+from tensorcore._ops.sorting import argsort, sort
+
+_A = TypeVar("_A", bound=Array)
+
+
+class UniqueAll(NamedTuple, Generic[_A]):
+    """The result of `unique_all`."""
+
+    values: _A
+    indices: _A
+    inverse_indices: _A
+    counts: _A
+
+
+class UniqueCounts(NamedTuple, Generic[_A]):
+    """The result of `unique_counts`."""
+
+    values: _A
+    counts: _A
+
+
+class UniqueInverse(NamedTuple, Generic[_A]):
+    """The result of `unique_inverse`."""
+
+    values: _A
+    inverse_indices: _A
+
+
+def _changes(nan_key: int | None, library: Any, ordered: Any) -> Any:
+    starts = library.ones(ordered.size + 1, dtype=bool)
+    starts[1:-1] = ordered[1:] != ordered[:-1]
+    if nan_key is not None:
+        starts[:-1] |= ordered == nan_key
+    return library.flatnonzero(starts)
+
+
+def runs(ordered: _A, merge_nans: bool = False) -> tuple[_A, _A]:
+    """The distinct values of a sorted vector; and where each starts, then the vector's length."""
+    bounds: _A
+    if is_complex(ordered.dtype) or (is_native(ordered.dtype) and not merge_nans):
+        bounds = delegate(partial(_changes, None), ordered)
+    else:
+        shared = () if merge_nans else codes.shared_keys(ordered.dtype, False)
+        bounds = delegate(partial(_changes, shared[1] if shared else None), codes.to_keys(ordered))
+    return take(ordered, _starts(bounds)), bounds
+
+
+def _starts(bounds: _A) -> _A:
+    return subview(bounds, slice(-1))
+
+
+def _counts(bounds: _A) -> _A:
+    counts: _A = delegate(lambda library, bounds: library.diff(bounds), bounds)
+    return counts
+
+
+def _flat(x: _A) -> _A:
+    if x.dtype.lanes != 1:
+        raise TypeError(
+            f"the lanes of {x.dtype} would differ in their number of distinct values; "
+            f"view it as {x.dtype.scalar}"
+        )
+    return reshape(x, -1)
+
+
+def _order(flat: _A) -> _A:
+    if not is_complex(flat.dtype):
+        return argsort(flat)
+    order: _A = delegate(lambda library, values: library.argsort(values, kind="stable"), flat)
+    return order
+
+
+def _sorted(x: _A) -> _A:
+    flat = _flat(operand(x))
+    ordered: _A = take(flat, _order(flat)) if is_complex(flat.dtype) else sort(flat)
+    return ordered
+
+
+def _run_numbers(library: Any, order: Any, counts: Any) -> Any:
+    numbers = library.empty_like(order)
+    numbers[order] = library.repeat(library.arange(counts.size), counts)
+    return numbers
+
+
+def unique_values(x: _A, /) -> _A:
+    """The distinct values, ascending. Each NaN is distinct, and -0 equals 0."""
+    return runs(_sorted(x))[0]
+
+
+def unique_counts(x: _A, /) -> UniqueCounts[_A]:
+    """`unique_values`, and how often each occurs."""
+    values, bounds = runs(_sorted(x))
+    return UniqueCounts(values, _counts(bounds))
+
+
+def unique_inverse(x: _A, /) -> UniqueInverse[_A]:
+    """`unique_values`, and the indices into them that rebuild `x`."""
+    found = unique_all(x)
+    return UniqueInverse(found.values, found.inverse_indices)
+
+
+def unique_all(x: _A, /) -> UniqueAll[_A]:
+    """`unique_values`, the flat index where each first occurs, the inverse indices and counts."""
+    x = operand(x)
+    flat = _flat(x)
+    order = _order(flat)
+    values, bounds = runs(take(flat, order))
+    counts = _counts(bounds)
+    inverse = reshape(delegate(_run_numbers, order, counts), x.shape)
+    return UniqueAll(values, take(order, _starts(bounds)), inverse, counts)

@@ -1,0 +1,111 @@
+"""Sorting, on integer keys no wider than the format's container.
+
+Every sort is stable. NaN is the largest value, and -0 equals 0.
+"""
+
+from operator import index
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from tensorcore._core.array import Array
+from tensorcore._core.views import normalise_axis, permuted, split_lanes
+from tensorcore._dtypes.limits import is_complex
+from tensorcore._ops import codes
+from tensorcore._ops.delegate import delegate, with_lanes
+from tensorcore._ops.importing import operand
+from tensorcore._ops.indexing import take_along_axis
+
+_A = TypeVar("_A", bound=Array)
+
+
+class TopK(NamedTuple, Generic[_A]):
+    """The result of `topk`."""
+
+    values: _A
+    indices: _A
+
+
+def require_real(x: Array, name: str) -> None:
+    if is_complex(x.dtype):
+        raise TypeError(f"{name} needs an order, which {x.dtype} does not have")
+
+
+def _lines(x: _A, axis: int, name: str) -> _A:
+    """A view of scalars in which the axis is last."""
+    require_real(x, name)
+    axis = normalise_axis(axis, x.ndim)
+    x = split_lanes(x)
+    return permuted(x, (*range(axis), *range(axis + 1, x.ndim), axis))
+
+
+def _arranged_like(x: _A, axis: int, lines: _A) -> _A:
+    """Undoes `_lines`, for a result."""
+    axis, last = normalise_axis(axis, x.ndim), lines.ndim - 1
+    return with_lanes(permuted(lines, (*range(axis), last, *range(axis, last))), x.dtype.lanes)
+
+
+def _sort_keys(library: Any, keys: Any) -> Any:
+    # "stable" selects a radix sort for short integers.
+    keys.sort(kind="stable" if keys.itemsize <= 2 else None)
+    return keys
+
+
+def _argsort_keys(library: Any, keys: Any) -> Any:
+    if keys.itemsize != 4 or keys.shape[-1] >> 32:
+        return library.argsort(keys, kind="stable")
+    # With its index appended each key is unique, so the much faster unstable sort will do.
+    pairs = keys.astype(library.uint64)
+    pairs <<= 32
+    pairs |= library.arange(keys.shape[-1], dtype=library.uint32)
+    pairs.sort()
+    pairs &= 0xFFFFFFFF
+    return pairs.view(library.int64)
+
+
+def _find_keys(keys: _A, wanted: tuple[int, ...]) -> tuple[_A, ...]:
+    masks: tuple[_A, ...] = delegate(lambda _, view: tuple(view == key for key in wanted), keys)
+    return masks
+
+
+def _copy_masked(library: Any, to: Any, to_mask: Any, source: Any, source_mask: Any) -> Any:
+    if source_mask.any():
+        to[to_mask] = source[source_mask]
+    return to
+
+
+def sort(x: _A, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> _A:
+    """The values in order along an axis, with their bits unchanged. NaN is the largest.
+
+    The sort is always stable.
+    """
+    x = operand(x)
+    lines = _lines(x, axis, "sort")
+    keys, shared = codes.to_keys(lines, descending), codes.shared_keys(lines.dtype, descending)
+    sources = _find_keys(keys, shared)
+    delegate(_sort_keys, keys)
+    places = _find_keys(keys, shared)
+    result = codes.keys_to_codes(keys, lines.dtype, descending)
+    # Each line's zeros, and its NaNs, keep their signs, payloads and order.
+    for place, source in zip(places, sources, strict=True):
+        delegate(_copy_masked, result, place, codes.to_codes(lines), source)
+    return _arranged_like(x, axis, codes.from_codes(result, lines.dtype))
+
+
+def argsort(x: _A, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> _A:
+    """The int64 indices that sort along an axis. Equal values always keep their order."""
+    x = operand(x)
+    keys = codes.to_keys(_lines(x, axis, "argsort"), descending)
+    indices: _A = delegate(_argsort_keys, keys)
+    return _arranged_like(x, axis, indices)
+
+
+def topk(x: _A, k: int, /, *, axis: int = -1, largest: bool = True) -> TopK[_A]:
+    """The `k` largest values along an axis, or the smallest, best first, and their int64 indices.
+
+    NaN is the largest value. Ties go to the lower index.
+    """
+    x, k = operand(x), index(k)
+    lines = _lines(x, axis, "topk")
+    if not 0 <= k <= lines.shape[-1]:
+        raise ValueError(f"cannot take the top {k} along axis {axis} of the shape {x.shape}")
+    indices = _arranged_like(x, axis, codes.first_indices(lines, k, largest))
+    return TopK(take_along_axis(x, indices, axis=axis), indices)
