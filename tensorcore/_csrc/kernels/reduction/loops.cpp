@@ -1,0 +1,266 @@
+#include "kernels/reduction/bands.h"
+#include "kernels/reduction/loaders.h"
+
+namespace tc::TC_ISA {
+namespace {
+
+template <class R>
+TC_INLINE R configured(const ReductionSettings* settings) {
+  R reducer;
+  reducer.settings = *settings;
+  return reducer;
+}
+
+template <class R>
+TC_INLINE typename R::S load_state(States states, i64 column) {
+  typename R::S state;
+  for (int i = 0; i < R::kSlots; ++i) {
+    state.slot[i] = load<decltype(state[0])>(states.data + i * states.pitch + column);
+  }
+  return state;
+}
+
+template <class D, int kSlots>
+TC_INLINE void store_state(States states, i64 column, State<D, kSlots> state) {
+  for (int i = 0; i < kSlots; ++i) store(states.data + i * states.pitch + column, state[i]);
+}
+
+template <class R>
+TC_INLINE void merge_into(const R& reducer, States states, i64 column, typename R::S more) {
+  store_state(states, column, reducer.merge(load_state<R>(states, column), more));
+}
+
+TC_INLINE i64v counting_from(i64 first) {
+  i64v steps;
+  for (int lane = 0; lane < kHalf; ++lane) steps[lane] = lane;
+  return steps + first;
+}
+
+TC_INLINE Place<f64v> place_of(const Rows& rows, i64 row, i64 column) {
+  return {load<f64v>(rows.centres + column),
+          counting_from(rows.first_index + row * rows.index_stride + column)};
+}
+
+// The state in the lanes before column `end`, and the identity in the rest.
+template <class R>
+TC_INLINE typename R::S cut_off(const R& reducer, typename R::S state, i64 column, i64 end) {
+  for (int i = 0; i < R::kSlots; ++i) {
+    state.slot[i] = counting_from(column) < end ? state[i] : reducer.identity()[i];
+  }
+  return state;
+}
+
+template <template <class> class Kind>
+void start(const ReductionSettings* settings, States states, i64 columns) {
+  const auto identity = configured<Kind<f64v>>(settings).identity();
+  for (i64 strip = 0; strip < columns; strip += kStrip) {
+    for (int i = 0; i < kStrip; i += kHalf) store_state(states, strip + i, identity);
+  }
+}
+
+template <template <class> class Kind>
+void fold(const ReductionSettings* settings, States states, i64 copies, i64 columns, States to) {
+  using Wide = Kind<f64v>;
+  using One = Kind<double>;
+  const Wide wide = configured<Wide>(settings);
+  const One one = configured<One>(settings);
+  for (; copies > 1; copies -= copies / 2) {
+    const i64 n = copies / 2 * columns, gap = copies * columns - n;
+    i64 i = 0;
+    for (; i + kHalf <= n; i += kHalf)
+      merge_into(wide, states, i, load_state<Wide>(states, gap + i));
+#pragma GCC unroll 1
+    for (; i < n; ++i) merge_into(one, states, i, load_state<One>(states, gap + i));
+  }
+  i64 i = 0;
+  for (; i + kHalf <= columns; i += kHalf) store_state(to, i, load_state<Wide>(states, i));
+  for (int left = 1; left < kHalf && i < columns; ++left, ++i) {
+    store_state(to, i, load_state<One>(states, i));
+  }
+}
+
+template <template <class> class Kind>
+void finish(const ReductionSettings* settings, States states, const double* centres, i64 n,
+            double* results) {
+  using R = Kind<f64v>;
+  const R reducer = configured<R>(settings);
+  for (i64 i = 0; i < n; i += kHalf) {
+    store(results + i, reducer.finish(load_state<R>(states, i), load<f64v>(centres + i)));
+  }
+}
+
+template <template <class> class Kind>
+void accumulate_64(const ReductionSettings* settings, const Rows* given, States states) {
+  using R = Kind<f64v>;
+  const R reducer = configured<R>(settings);
+  const Rows rows = *given;
+  const auto lift = [&](i64 row, i64 column) TC_LAMBDA {
+    const f64v x = load<f64v>(rows.values + row * rows.stride + 8 * column);
+    return reducer.lift(x, place_of(rows, row, column));
+  };
+  for (i64 first = 0; first < rows.count; first += kBand) {
+    const i64 stop = min(first + kBand, rows.count);
+    for (i64 column = 0; column < rows.columns; column += kHalf) {
+      auto state = load_state<R>(states, column);
+#pragma GCC unroll 1
+      for (i64 row = first; row < stop; ++row) state = reducer.merge(state, lift(row, column));
+      store_state(states, column, state);
+    }
+  }
+  for (i64 column = 0; column < rows.tail; column += kHalf) {
+    merge_into(reducer, states, column,
+               cut_off(reducer, lift(rows.count, column), column, rows.tail));
+  }
+}
+
+template <template <class> class Kind, class Loader>
+void accumulate_32(const ReductionSettings* settings, const Rows* given, States states) {
+  using R = Kind<f64v>;
+  using V = typename Loader::V;
+  const R reducer = configured<R>(settings);
+  const Rows rows = *given;
+  const Loader loader(*rows.format);
+  const auto at = [&](i64 row, i64 column) TC_LAMBDA {
+    return reinterpret_cast<const typename Loader::Code*>(rows.values + row * rows.stride) + column;
+  };
+
+  i64 row = 0;
+  for (; row + kBand <= rows.count; row += kBand) {
+    for (i64 strip = 0; strip < rows.columns; strip += 2 * kLanes) {
+      Band<V> left, right;
+#pragma GCC unroll 8
+      for (int i = 0; i < kBand; ++i) loader(at(row + i, strip), left.rows[i], right.rows[i]);
+      const auto add = [&](Band<V>& band, i64 column) TC_LAMBDA {
+        band.places[0] = place_of(rows, row, column);
+        band.places[1] = place_of(rows, row, column + kHalf);
+        band.index_stride = i32(rows.index_stride);
+        typename R::S halves[2];
+        reduce_band(reducer, band, halves);
+        merge_into(reducer, states, column, halves[0]);
+        merge_into(reducer, states, column + kHalf, halves[1]);
+      };
+      add(left, strip);
+      add(right, strip + kLanes);
+    }
+  }
+  for (; row <= rows.count; ++row) {
+    const i64 end = row < rows.count ? rows.columns : rows.tail;
+    for (i64 strip = 0; strip < end; strip += 2 * kLanes) {
+      const auto add = [&](V x, i64 column) TC_LAMBDA {
+        const Place<f64v> places[] = {place_of(rows, row, column),
+                                      place_of(rows, row, column + kHalf)};
+        auto low = lift_half(reducer, x, places, 0), high = lift_half(reducer, x, places, 1);
+        if (column + kLanes > end) {
+          low = cut_off(reducer, low, column, end);
+          high = cut_off(reducer, high, column + kHalf, end);
+        }
+        merge_into(reducer, states, column, low);
+        merge_into(reducer, states, column + kHalf, high);
+      };
+      V left, right;
+      loader(at(row, strip), left, right);
+      add(left, strip);
+      add(right, strip + kLanes);
+    }
+  }
+}
+
+template <class R>
+TC_INLINE void scan_column(const R& reducer, const Rows& rows, States states, u8* results,
+                           i64 column) {
+  auto state = load_state<R>(states, column);
+  using D = decltype(state[0]);
+  for (i64 row = 0; row < rows.count; ++row) {
+    const i64 at = row * rows.stride + 8 * column;
+    state = reducer.merge(state, reducer.lift(load<D>(rows.values + at), Place<D>{}));
+    store(results + at, reducer.finish(state, D{}));
+  }
+  store_state(states, column, state);
+}
+
+template <template <class> class Kind>
+void scan(const ReductionSettings* settings, const Rows* given, States states, u8* results) {
+  const auto wide = configured<Kind<f64v>>(settings);
+  const auto one = configured<Kind<double>>(settings);
+  const Rows rows = *given;
+  i64 column = 0;
+  for (; column + kHalf <= rows.columns; column += kHalf) {
+    scan_column(wide, rows, states, results, column);
+  }
+  for (; column < rows.columns; ++column) {
+    scan_column(one, rows, states, results, column);
+  }
+}
+
+// Row by row, so that what a row writes past its end is replaced by the next.
+template <class F>
+void softmax(const ReductionSettings*, const Rows* given, States, u8* results) {
+  const Rows rows = *given;
+  for (i64 row = 0; row <= rows.count; ++row) {
+    const i64 end = row < rows.count ? rows.columns : rows.tail;
+    for (i64 column = 0; column < end; column += kLanesOf<F>) {
+      const i64 at = row * rows.stride + sizeof(Scalar<F>) * column;
+      const F x = load<F>(rows.values + at);
+      const double *centres = rows.centres + column, *factors = rows.factors + column;
+      if constexpr (sizeof(Scalar<F>) == 8) {
+        const f64v term = Exponentials<f64v>{}.lift(x, Place<f64v>{load<f64v>(centres)})[0];
+        store(results + at, term * load<f64v>(factors));
+      } else {
+        const f32v term = softmax_term(x, load<f64v>(centres), load<f64v>(centres + kHalf));
+        store(results + at, term * narrow(load<f64v>(factors), load<f64v>(factors + kHalf)));
+      }
+    }
+  }
+}
+
+// What a method's table holds, beyond what every method has.
+enum Has { k64 = 1, kFloats = 2, kFusedFloats = 4, kIntegers = 8, kScan = 16, kSoftmax = 32 };
+
+template <template <class> class Kind, int kHas>
+constexpr Reducer reducer() {
+  static_assert(Kind<double>::kSlots <= kMaxSlots);
+  Reducer entry = {Kind<double>::kSlots, start<Kind>, fold<Kind>, finish<Kind>};
+  if constexpr (kHas & k64) entry.accumulate[kLanes64] = accumulate_64<Kind>;
+  if constexpr (kHas & kFloats) entry.accumulate[kLanes32] = accumulate_32<Kind, FloatLoader>;
+  if constexpr (kHas & kFusedFloats) {
+    entry.accumulate[kBfloat16] = accumulate_32<Kind, Bfloat16Loader>;
+#if TC_HAS_HALF
+    entry.accumulate[kFloat16] = accumulate_32<Kind, Float16Loader>;
+    entry.accumulate[kSmallFloat] = accumulate_32<Kind, SmallFloatLoader>;
+#endif
+  }
+  if constexpr (kHas & kIntegers) {
+    entry.accumulate[kLanes32] = accumulate_32<Kind, IntegerLoader>;
+    entry.accumulate[kInt8] = accumulate_32<Kind, ByteLoader<i8>>;
+    entry.accumulate[kUint8] = accumulate_32<Kind, ByteLoader<u8>>;
+  }
+  if constexpr (kHas & kScan) entry.emit[kLanes64] = scan<Kind>;
+  if constexpr (kHas & kSoftmax) {
+    entry.emit[kLanes64] = softmax<f64v>;
+    entry.emit[kLanes32] = softmax<f32v>;
+  }
+  return entry;
+}
+
+}  // namespace
+
+// In the order of Method.
+constexpr ReductionKernels reduction_kernels = {{
+    reducer<Sum, kFloats | kFusedFloats | kScan>(),
+    reducer<MagnitudeSum, kFloats>(),
+    reducer<CompensatedSum, k64 | kScan>(),
+    reducer<IntegerSum, k64 | kIntegers | kScan>(),
+    reducer<Count, k64 | kIntegers>(),
+    reducer<Product, k64 | kScan>(),
+    reducer<IntegerProduct, k64 | kScan>(),
+    reducer<Least, k64 | kFloats | kFusedFloats>(),
+    reducer<IntegerLeast, k64 | kIntegers>(),
+    reducer<ArgLeast, k64 | kFloats>(),
+    reducer<IntegerArgLeast, k64 | kIntegers>(),
+    reducer<Squares, kFloats>(),
+    reducer<ScaledSquares, k64>(),
+    reducer<Powers, k64>(),
+    reducer<Exponentials, k64 | kFloats | kSoftmax>(),
+}};
+
+}  // namespace tc::TC_ISA

@@ -1,0 +1,137 @@
+"""A recipe is a reduction worked out for one format. Running it picks the axes and allocates."""
+
+cimport cython
+from libc.math cimport NAN
+from libc.stdint cimport int64_t, uint64_t
+
+from tensorcore._core.array cimport Array, Shape, alias, copy_shape, count, set_packed_strides
+from tensorcore._core.buffers cimport numpy_view, view_of_buffer
+from tensorcore._core.views cimport normalise_axes, split_lanes, split_parts
+from tensorcore._cpu.reduction cimport Misfit, Reduction, Stage, run_reduction
+from tensorcore._cpu.tiles cimport Narrowing
+from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._dtypes.format cimport kComplex, kFloat
+from tensorcore._dtypes.registry cimport numpy_twin
+from tensorcore._ops.cast cimport PLAIN, resolve_narrowing
+from tensorcore._ops.devices cimport allocate, threads_for
+
+from numpy import unravel_index
+
+from tensorcore._cpu.reduction import METHODS
+
+# Tests turn this off, to compare the fused kernels with the tiled path.
+cdef bint fusing = True
+
+
+def set_fusing(bint enabled):
+    global fusing
+    fusing = enabled
+
+
+@cython.final
+cdef class Recipe:
+    """`stages` are `_ops.methods.Stage` records. The formats are as in `Reduction`."""
+
+    cdef Reduction reduction
+    cdef readonly DType dtype
+    cdef DType result
+    cdef bint averages[2]
+    cdef bint narrows
+    cdef str needs_values
+
+    def __init__(
+        self, stages, DType carrier not None, DType result not None, DType dtype not None, *,
+        DType cast=None, bint scan=False, bint per_value=False, bint exact=False, needs_values=None,
+    ):
+        """`exact` results ignore the policy. `needs_values` names an operation with no identity."""
+        cdef Stage* to
+        cdef int number
+        for number, stage in enumerate(stages):
+            to = &self.reduction.stages[number]
+            to.method = METHODS.index(stage.method)
+            to.settings.keep, to.settings.flip = stage.keep, stage.flip
+            to.settings.power, to.settings.root = stage.power, stage.root
+            to.settings.centred, to.settings.every = number > 0, stage.every
+            self.averages[number] = stage.average
+        self.reduction.passes, self.reduction.per_value = 0 if scan else len(stages), per_value
+        if cast is not None:
+            self.reduction.cast = &cast.format
+        self.reduction.carrier, self.reduction.result = &carrier.format, &result.format
+        self.dtype, self.result, self.needs_values = dtype, result, needs_values
+        self.narrows = not exact and dtype.real.format.kind == kFloat and dtype.real.bits < 32
+
+    def reduce(self, Array source not None, axis, bint keepdims, double correction=0):
+        """A new array. The last stage, if it averages, divides by the count less `correction`."""
+        cdef Shape dims
+        cdef uint64_t reduced = axis_bits(axis, source.dims.ndim)
+        cdef int index, kept = 0
+        copy_shape(&dims, &source.dims)
+        for index in range(dims.ndim):
+            if reduced >> index & 1 and not self.reduction.per_value:
+                dims.sizes[index] = 1
+        cdef Array out = allocate(type(source), self.dtype, &dims, source.storage.device)
+        cdef Array target = alias(out)
+        if not keepdims:
+            for index in range(dims.ndim):
+                if not reduced >> index & 1:
+                    out.dims.sizes[kept] = dims.sizes[index]
+                    kept += 1
+            out.dims.ndim = kept
+            set_packed_strides(out)
+        self.run(source, target, reduced, correction, out)
+        return out
+
+    def scan_into(self, Array source not None, int axis, Array target not None, Array out not None):
+        """`target` is the part of the packed array `out` that has the source's shape."""
+        self.run(source, target, <uint64_t>1 << axis, 0, out)
+
+    cdef int run(
+        self, Array source, Array target, uint64_t reduced, double correction, Array out
+    ) except -1:
+        cdef bint joins_parts = (
+            source.dtype.format.kind == kComplex and self.dtype.format.kind != kComplex
+        )
+        cdef Reduction reduction = self.reduction
+        cdef int64_t values = 1
+        cdef int index
+        source, target = split_parts(split_lanes(source)), split_parts(split_lanes(target))
+        if joins_parts:
+            index = target.dims.ndim
+            target.dims.ndim, target.dims.sizes[index], target.strides[index] = index + 1, 1, 0
+            reduced |= <uint64_t>1 << index
+        for index in range(source.dims.ndim):
+            values *= source.dims.sizes[index] if reduced >> index & 1 else 1
+        if values == 0 and self.needs_values is not None:
+            raise ValueError(f"{self.needs_values} needs a value, but a reduced axis has length 0")
+        if count(&target.dims) == 0:
+            return 0
+
+        reduction.fused = fusing
+        for index in range(2):
+            reduction.stages[index].settings.count = values
+            reduction.stages[index].settings.divisor = values if self.averages[index] else 1
+        if correction:
+            freedom = values - correction
+            reduction.stages[1].settings.divisor = freedom if freedom > 0 else NAN
+        cdef Narrowing how = PLAIN
+        if self.narrows:
+            how = resolve_narrowing(out.storage.device, count(&target.dims), None, None, None)
+        cdef Misfit misfit
+        cdef int threads = threads_for(out.storage.device)
+        if run_reduction(&reduction, source, target, reduced, &how, threads, &misfit):
+            return 0
+        code = view_of_buffer(type(out), misfit.value[:sizeof(misfit.value)], self.result, (), 0)
+        value = numpy_view(code, numpy_twin(self.result)).item()
+        where = tuple(map(int, unravel_index(misfit.position // out.dtype.item_bits, out.shape)))
+        place = f" at index {where[0] if len(where) == 1 else where}" if where else ""
+        raise OverflowError(f"{value}{place} does not fit {out.dtype}")
+
+
+cdef uint64_t axis_bits(object axes, int ndim) except? 0:
+    cdef uint64_t bits = 0
+    cdef int axis
+    if axes is None:
+        return (<uint64_t>1 << ndim) - 1
+    for axis in normalise_axes(axes, ndim):
+        bits |= <uint64_t>1 << axis
+    return bits

@@ -1,0 +1,181 @@
+"""Reductions, scans and softmax. The names are the standard's, so they hide some built-in ones."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorcore._core.array import Array
+from tensorcore._core.views import normalise_axes, normalise_axis, subview
+from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.limits import is_complex
+from tensorcore._dtypes.registry import dtype as as_dtype
+from tensorcore._ops import complex_reductions, methods
+from tensorcore._ops.cast import converted
+from tensorcore._ops.devices import allocate_shaped
+from tensorcore._ops.importing import assign, operand
+
+Axes = int | Sequence[int] | None
+
+
+def sum(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool = False) -> Any:
+    """The sum along the axes, accumulated wide and rounded once.
+
+    Floats under 16 bits give float32 and integers give 64 bits, unless `dtype` names the format.
+    """
+    array = operand(x)
+    if dtype is None:
+        return methods.total("sum", array.dtype, None).reduce(array, axis, keepdims)
+    asked = as_dtype(dtype)
+    if is_complex(asked) and not is_complex(array.dtype):
+        return _as_complex(sum, array, asked, axis=axis, keepdims=keepdims)
+    return methods.total("sum", array.dtype, asked).reduce(array, axis, keepdims)
+
+
+def prod(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool = False) -> Any:
+    """The product along the axes, in the format that `sum` gives."""
+    array, asked = operand(x), None if dtype is None else as_dtype(dtype)
+    if is_complex(array.dtype):
+        result = methods.total_result("prod", array.dtype, asked)
+        return complex_reductions.prod(array, normalise_axes(axis, array.ndim), result, keepdims)
+    if asked is not None and is_complex(asked):
+        return _as_complex(prod, array, asked, axis=axis, keepdims=keepdims)
+    return methods.total("prod", array.dtype, asked).reduce(array, axis, keepdims)
+
+
+def cumulative_sum(
+    x: object, /, *, axis: int | None = None, dtype: object = None, include_initial: bool = False
+) -> Any:
+    """Running sums along an axis, each rounded once. `include_initial` starts them with 0."""
+    return _scan(cumulative_sum, 0, operand(x), axis, dtype, include_initial)
+
+
+def cumulative_prod(
+    x: object, /, *, axis: int | None = None, dtype: object = None, include_initial: bool = False
+) -> Any:
+    """Running products along an axis, each rounded once. `include_initial` starts them with 1."""
+    return _scan(cumulative_prod, 1, operand(x), axis, dtype, include_initial)
+
+
+def mean(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
+    """The mean along the axes. Floats under 16 bits give float32, and integers float64."""
+    array = operand(x)
+    return methods.mean(array.dtype).reduce(array, axis, keepdims)
+
+
+def var(x: object, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Any:
+    """The variance: the squared deviations from the mean, over their count less `correction`."""
+    array = operand(x)
+    return methods.spread("var", array.dtype).reduce(array, axis, keepdims, correction)
+
+
+def std(x: object, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Any:
+    """The square root of `var`, taken before any rounding to the result's format."""
+    array = operand(x)
+    return methods.spread("std", array.dtype).reduce(array, axis, keepdims, correction)
+
+
+def min(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
+    """The least value along the axes, in the same format; NaN if there is one. -0 is below 0."""
+    array = operand(x)
+    return methods.extreme("min", array.dtype).reduce(array, axis, keepdims)
+
+
+def max(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
+    """The greatest value along the axes, in the same format; NaN if there is one."""
+    array = operand(x)
+    return methods.extreme("max", array.dtype).reduce(array, axis, keepdims)
+
+
+def argmin(x: object, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
+    """The first index of the least value, or of a NaN. With no axis, it counts row by row."""
+    return _find("argmin", operand(x), axis, keepdims)
+
+
+def argmax(x: object, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
+    """The first index of the greatest value, or of a NaN. With no axis, it counts row by row."""
+    return _find("argmax", operand(x), axis, keepdims)
+
+
+def any(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
+    """Whether any value along the axes is not zero. NaN is not zero."""
+    return _count("any", operand(x), axis, keepdims)
+
+
+def all(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
+    """Whether no value along the axes is zero."""
+    return _count("all", operand(x), axis, keepdims)
+
+
+def count_nonzero(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
+    """How many values along the axes are not zero, as int64."""
+    return _count("count_nonzero", operand(x), axis, keepdims)
+
+
+def vector_norm(x: object, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Any:
+    """The norm of any order along the axes, in the format that `mean` gives.
+
+    Order 0 counts the values that are not zero; inf and -inf give the greatest and least magnitude.
+    """
+    array = operand(x)
+    if isinstance(ord, str) or ord is None or math.isnan(ord):
+        raise ValueError(f"the order of a vector norm is a number, not {ord!r}")
+    if ord != 2 and is_complex(array.dtype):
+        wide = vector_norm(
+            complex_reductions.magnitudes(array), axis=axis, keepdims=keepdims, ord=ord
+        )
+        return complex_reductions.narrowed(wide, methods.norm_result(array.dtype))
+    return methods.norm(array.dtype, float(ord)).reduce(array, axis, keepdims)
+
+
+def softmax(x: object, /, axis: Axes = -1) -> Any:
+    """`exp(x)` over its sum along the axes, without overflow, in the format that `mean` gives."""
+    array = operand(x)
+    return methods.softmax(array.dtype).reduce(array, axis, True)
+
+
+def _find(name: str, array: Array, axis: int | None, keepdims: bool) -> Any:
+    axis = None if axis is None else normalise_axis(axis, array.ndim)
+    return methods.extreme(name, array.dtype).reduce(array, axis, keepdims)
+
+
+def _count(name: str, array: Array, axis: Axes, keepdims: bool) -> Any:
+    if is_complex(array.dtype):
+        array = converted(array, methods.BOOL.with_lanes(array.dtype.lanes))
+    return methods.nonzero(name, array.dtype).reduce(array, axis, keepdims)
+
+
+def _as_complex(function: Callable[..., Any], array: Array, asked: DType, **options: object) -> Any:
+    """A total of real values, in a complex format."""
+    result = methods.total_result(function.__name__, array.dtype, asked)
+    return converted(function(array, dtype=methods.part_of(result), **options), result)
+
+
+def _scan(
+    function: Callable[..., Any],
+    identity: int,
+    array: Array,
+    axis: int | None,
+    dtype: object,
+    include_initial: bool,
+) -> Any:
+    name, asked = function.__name__, None if dtype is None else as_dtype(dtype)
+    if axis is None and array.ndim > 1:
+        raise ValueError(f"{name} needs an axis for the shape {array.shape}")
+    array = array if array.ndim else subview(array, None)
+    axis = normalise_axis(0 if axis is None else axis, array.ndim)
+    result = methods.total_result(name, array.dtype, asked)
+    if is_complex(result) and not is_complex(array.dtype):
+        return _as_complex(function, array, result, axis=axis, include_initial=include_initial)
+
+    shape = list(array.shape)
+    shape[axis] += bool(include_initial)
+    out = target = allocate_shaped(type(array), result, shape, array.device)
+    if include_initial:
+        before = (slice(None),) * axis
+        assign(subview(out, (*before, 0)), identity)
+        target = subview(out, (*before, slice(1, None)))
+    if function is cumulative_prod and is_complex(result):
+        complex_reductions.cumulative_prod(array, axis, target)
+    else:
+        methods.total(name, array.dtype, asked).scan_into(array, axis, target, out)
+    return out
