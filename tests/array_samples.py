@@ -8,19 +8,8 @@ E5M6 = tc.register_float("arrays_e5m6", exponent_bits=5, mantissa_bits=6)
 E2M2 = tc.register_float("arrays_e2m2", exponent_bits=2, mantissa_bits=2, specials="fnuz")
 # One format for each way of storing an element.
 STORAGES = [
-    *("uint1", "int3", "float4_e2m1fn", "float6_e3m2fn", "float8_e5m2"),
-    *("bfloat16", "float32", "int64"),
-        "uint1",
-        "int3",
-        "float4_e2m1fn",
-        "float6_e3m2fn",
-        "float8_e5m2",
-        "bfloat16",
-        "float32",
-        "int64",
-    ],
-    *["complex32", "complex128", "int4x2", "int3x5", "float16x3"],
-    E5M6.name,
+    *("uint1", "int3", "float4_e2m1fn", "float6_e3m2fn", "float8_e5m2", "bfloat16", "float32"),
+    *("int64", "complex32", "complex128", "int4x2", "int3x5", "float16x3", E5M6.name),
 ]
 
 

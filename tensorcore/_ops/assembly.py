@@ -1,0 +1,147 @@
+"""Functions that build a tensor from copies of others. Codes move as they are."""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+from typing import TypeVar
+
+import numpy
+
+from tensorcore._core.array import Array
+from tensorcore._core.buffers import view_of_numpy
+from tensorcore._core.views import broadcast_view, normalise_axis
+from tensorcore._dtypes.promotion import promote
+from tensorcore._ops.cast import cast_into, copied, reshape
+from tensorcore._ops.devices import allocate_shaped
+from tensorcore._ops.exporting import to_native
+from tensorcore._ops.importing import operand
+from tensorcore._ops.indexing import integer_array, take
+from tensorcore._ops.shapes import Axes, along, integers
+
+_A = TypeVar("_A", bound=Array)
+
+
+def _operands(arrays: Sequence[_A], name: str) -> list[_A]:
+    parts = [operand(array) for array in arrays]
+    if not parts:
+        raise ValueError(f"{name} needs at least one tensor")
+    return parts
+
+
+def concat(arrays: Sequence[_A], /, *, axis: int | None = 0) -> _A:
+    """The tensors joined along an axis, in their promoted format. `axis=None` flattens them."""
+    parts = _operands(arrays, "concat")
+    if axis is None:
+        parts, axis = [reshape(part, -1) for part in parts], 0
+    first = parts[0]
+    axis = normalise_axis(axis, first.ndim)
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    lengths = []
+    for part in parts:
+        shape = part.shape
+        if len(shape) != first.ndim or shape[:axis] != before or shape[axis + 1 :] != after:
+            raise ValueError(f"cannot join the shapes {first.shape} and {shape} along axis {axis}")
+        lengths.append(shape[axis])
+    format = reduce(promote, [part.dtype for part in parts])
+    out = allocate_shaped(type(first), format, (*before, sum(lengths), *after), first.device)
+    start = 0
+    for part, length in zip(parts, lengths, strict=True):
+        cast_into(along(out, axis, slice(start, start + length)), part, "nearest_even", "native")
+        start += length
+    return out
+
+
+def stack(arrays: Sequence[_A], /, *, axis: int = 0) -> _A:
+    """Tensors of one shape joined along a new axis, in their promoted format."""
+    parts = _operands(arrays, "stack")
+    for part in parts:
+        if part.shape != parts[0].shape:
+            raise ValueError(f"cannot stack the shapes {parts[0].shape} and {part.shape}")
+    axis = normalise_axis(axis, parts[0].ndim + 1)
+    return concat([along(part, axis, None) for part in parts], axis=axis)
+
+
+def roll(x: _A, /, shift: Axes, *, axis: Axes | None = None) -> _A:
+    """The elements shifted along axes, or in row-major order. Those that leave come round."""
+    x = operand(x)
+    if axis is None:
+        return reshape(roll(reshape(x, -1), shift, axis=0), x.shape)
+    shifts, axes = integers(shift), integers(axis)
+    if len(shifts) == 1:
+        shifts *= len(axes)
+    elif len(axes) == 1:
+        axes *= len(shifts)
+    if len(shifts) != len(axes):
+        raise ValueError(f"the shifts {shift} do not match the axes {axis}")
+    out = x
+    for step, at in zip(shifts, axes, strict=True):
+        at = normalise_axis(at, x.ndim)
+        if cut := -step % max(x.shape[at], 1):
+            out = concat([along(out, at, slice(cut, None)), along(out, at, slice(cut))], axis=at)
+    return copied(x) if out is x else out
+
+
+def _spread(x: _A, pairs: Sequence[tuple[int, int]], shape: Sequence[int]) -> _A:
+    """A copy in `shape`, from axes given as a length in `x` and a length to broadcast that to."""
+    if prod(shape) == 0:
+        return allocate_shaped(type(x), x.dtype, shape, x.device)
+    # Leaving out the axes of length 1 keeps within the limit on their number.
+    pairs = [pair for pair in pairs if pair[1] != 1]
+    source = reshape(x, [length for length, _ in pairs])
+    return reshape(copied(broadcast_view(source, [length for _, length in pairs])), shape)
+
+
+def repeat(x: _A, repeats: object, /, *, axis: int | None = None) -> _A:
+    """Each element repeated along an axis, or in the flattened tensor.
+
+    `repeats` is one count for all, or a count for each position along the axis.
+    """
+    x = operand(x)
+    if axis is None:
+        x, axis = reshape(x, -1), 0
+    axis = normalise_axis(axis, x.ndim)
+    length = x.shape[axis]
+    counts = to_native(integer_array(type(x), repeats, "repeats"))
+    if counts.shape not in ((), (1,), (length,)):
+        raise ValueError(
+            f"repeats of shape {counts.shape} do not match axis {axis} of the shape {x.shape}"
+        )
+    if counts.size and counts.min() < 0:
+        raise ValueError(f"cannot repeat an element {counts.min()} times")
+    if counts.size == 1:
+        times = counts.item()
+        pairs = [(size, size) for size in x.shape]
+        pairs.insert(axis + 1, (1, times))
+        return _spread(x, pairs, (*x.shape[:axis], length * times, *x.shape[axis + 1 :]))
+    if counts.sum(dtype=numpy.float64) >= 2**59:
+        raise ValueError(f"repeats of up to {counts.max()} make a tensor that is too large")
+    positions = numpy.repeat(numpy.arange(length), counts.astype(numpy.int64))
+    return take(x, view_of_numpy(type(x), positions), axis=axis)
+
+
+def tile(x: _A, repetitions: int | Sequence[int], /) -> _A:
+    """The whole tensor repeated along each axis. Missing leading axes or counts are 1."""
+    x = operand(x)
+    counts = integers(repetitions)
+    if min(counts, default=0) < 0:
+        raise ValueError(f"the repetitions {counts} have a negative count")
+    ndim = max(x.ndim, len(counts))
+    counts, lengths = ((1,) * (ndim - len(given)) + given for given in (counts, x.shape))
+    axes = list(zip(counts, lengths, strict=True))
+    pairs = [pair for count, length in axes for pair in ((1, count), (length, length))]
+    return _spread(x, pairs, [count * length for count, length in axes])
+
+
+def meshgrid(*arrays: _A, indexing: str = "xy") -> tuple[_A, ...]:
+    """A grid of coordinates for each vector. "xy" swaps the first two axes, and "ij" does not."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}")
+    vectors: list[_A] = [reshape(operand(array), -1) for array in arrays]
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    shape = [vectors[axis].size for axis in axes]
+    return tuple(
+        _spread(vector, [(size if at == axis else 1, size) for at, size in enumerate(shape)], shape)
+        for vector, axis in zip(vectors, axes, strict=True)
+    )

@@ -1,0 +1,111 @@
+"""Searches for one tensor's values among another's. A narrow format has few values, so those are
+widened in place of the tensor.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy
+
+from tensorcore._core.array import Array
+from tensorcore._core.buffers import view_of_numpy
+from tensorcore._core.views import split_lanes
+from tensorcore._dtypes.limits import is_bool, is_complex, is_integer
+from tensorcore._dtypes.promotion import compute_dtype, promote
+from tensorcore._dtypes.registry import dtype
+from tensorcore._ops import codes
+from tensorcore._ops.cast import converted, reshape
+from tensorcore._ops.delegate import delegate, is_native, with_lanes
+from tensorcore._ops.importing import operand
+from tensorcore._ops.indexing import take
+from tensorcore._ops.sets import runs
+from tensorcore._ops.sorting import require_real, sort
+
+_A = TypeVar("_A", bound=Array)
+
+
+def _is_literal(source: object) -> bool:
+    return type(source) in (bool, int, float, complex, list, tuple, range)
+
+
+def _literal(source: object, like: _A) -> _A:
+    """Python numbers in the format in which they are compared with `like`, whatever the policy."""
+    values, format = numpy.asarray(source), like.dtype.scalar
+    if values.dtype.kind in "iu" and is_integer(format):
+        wide = numpy.uint64 if format is dtype("uint64") else numpy.int64
+        return view_of_numpy(type(like), numpy.asarray(source, wide))
+    if values.dtype.kind == "O":
+        values = values.astype(numpy.float64)
+    array = view_of_numpy(type(like), values)
+    if is_integer(format) or is_bool(format):
+        return array
+    compute = compute_dtype(format)
+    if is_complex(array.dtype):
+        compute = promote(compute, dtype("complex64"))
+    return converted(array, compute)
+
+
+def _operands(needles: Any, haystack: Any, name: str) -> tuple[Any, Any]:
+    if not _is_literal(haystack) or _is_literal(needles):
+        haystack = operand(haystack)
+    needles = _literal(needles, haystack) if _is_literal(needles) else operand(needles)
+    haystack = _literal(haystack, needles) if _is_literal(haystack) else haystack
+    if haystack.dtype.lanes != 1:
+        raise TypeError(f"{name} searches among values of one lane, not {haystack.dtype}")
+    # This refuses the pairs that cannot be compared.
+    promote(needles.dtype, haystack.dtype)
+    return needles, haystack
+
+
+def _is_narrow(array: Array) -> bool:
+    return not is_native(array.dtype) and not is_complex(array.dtype)
+
+
+def _for_each_value(function: Callable[..., Any], needles: _A, *others: Array) -> _A:
+    """Delegates a function that maps each needle alone."""
+    scalars, count = split_lanes(needles), 1 << needles.dtype.bits
+    found: _A
+    if _is_narrow(scalars) and scalars.size > count:
+        every_code = numpy.arange(count, dtype=numpy.min_scalar_type(count - 1))
+        every_value = codes.from_codes(view_of_numpy(type(needles), every_code), scalars.dtype)
+        table = delegate(function, every_value, *others)
+        found = delegate(lambda _, table, at: table[at], table, codes.to_codes(scalars))
+    else:
+        found = delegate(function, scalars, *others)
+    return with_lanes(found, needles.dtype.lanes)
+
+
+def searchsorted(x1: _A, x2: object, /, *, side: str = "left", sorter: object = None) -> _A:
+    """The int64 indices at which the values of `x2` would keep the vector `x1` ascending.
+
+    `side` chooses between equal values. `sorter` holds the indices that sort `x1`, if it is not.
+    """
+    needles, x1 = _operands(x2, x1, "searchsorted")
+    require_real(x1, "searchsorted")
+    require_real(needles, "searchsorted")
+    if side not in ("left", "right"):
+        raise ValueError(f"side is 'left' or 'right', not {side!r}")
+    if x1.ndim != 1:
+        raise ValueError(f"searchsorted searches a vector, not the shape {x1.shape}")
+    ordered = x1 if sorter is None else take(x1, sorter)
+    if ordered.shape != x1.shape:
+        raise ValueError(f"a sorter of shape {ordered.shape} does not match the shape {x1.shape}")
+
+    def search(library: Any, needles: Any, values: Any, bounds: Any = None) -> Any:
+        found = library.searchsorted(values, needles, side=side)
+        return found if bounds is None else bounds[found]
+
+    haystack = runs(ordered, merge_nans=True) if _is_narrow(ordered) else (ordered,)
+    indices: _A = _for_each_value(search, needles, *haystack)
+    return indices
+
+
+def isin(x1: _A | complex, x2: _A | complex, /, *, invert: bool = False) -> _A:
+    """Whether each value of `x1` equals one of `x2`, or with `invert` none. NaN equals nothing."""
+    needles, haystack = _operands(x1, x2, "isin")
+    if _is_narrow(haystack):
+        haystack = runs(sort(reshape(haystack, -1)), merge_nans=True)[0]
+    found: _A = _for_each_value(
+        lambda library, *arrays: library.isin(*arrays, invert=invert), needles, haystack
+    )
+    return found
