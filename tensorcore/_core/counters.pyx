@@ -22,14 +22,25 @@ cdef uint64_t fresh_key() except? 0:
 
 
 cdef uint64_t key_for(object seed) except? 0:
-    seed = index(seed)
-    if seed < 0:
-        raise ValueError(f"a seed is a non-negative integer, not {seed}")
-    if seed >> 64 == 0:
-        return seed
+    """A seed of up to 64 bits is the key. Anything longer is hashed."""
+    many = hasattr(seed, "__len__") and getattr(seed, "ndim", 1) != 0 and not isinstance(seed, str)
+    numbers = [index(number) for number in seed] if many else [index(seed)]
+    if min(numbers, default=-1) < 0:
+        raise ValueError(f"a seed is a non-negative integer or a sequence of them, not {seed!r}")
+    if len(numbers) == 1 and numbers[0] >> 64 == 0:
+        return numbers[0]
     from hashlib import blake2b
-    digits = seed.to_bytes((seed.bit_length() + 7) // 8)
+    digits = ",".join(map(hex, numbers)).encode()
     return int.from_bytes(blake2b(digits, digest_size=8).digest())
+
+
+cdef int part_from_parent(Counters counters) except -1:
+    """Gives an unseeded generator a key of its own in a forked child."""
+    cdef uint64_t key
+    if not counters.seeded and counters.forks_seen != forks:
+        key = fresh_key()
+        counters.key, counters.forks_seen = key, forks
+    return 0
 
 
 cdef class Counters:
@@ -42,16 +53,14 @@ cdef class Counters:
     cdef Noise reserve(self, int purpose, int64_t words) except *:
         """A stretch of this many words that no other call gets."""
         cdef Noise noise
-        cdef uint64_t key
-        if not self.seeded and self.forks_seen != forks:
-            key = fresh_key()
-            self.key, self.forks_seen = key, forks
+        part_from_parent(self)
         with cython.critical_section(self):
             noise.key, noise.first, noise.domain = self.key, self.next[purpose], purpose
             self.next[purpose] += (words + kNoiseGroup - 1) // kNoiseGroup * (kNoiseGroup // 4)
         return noise
 
     def __getstate__(self):
+        part_from_parent(self)
         return self.key, self.next[SAMPLING], self.next[ROUNDING_NOISE], self.seeded
 
     def __setstate__(self, state):

@@ -1,6 +1,8 @@
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from tensorcore._core.counters cimport Noise
 from tensorcore._cpu.runtime cimport TileKernel
+from tensorcore._dtypes.format cimport Format
 
 
 cdef extern from "kernels/generators/table.h" namespace "tc" nogil:
@@ -20,5 +22,36 @@ cdef extern from "kernels/generators/table.h" namespace "tc" nogil:
         TileKernel integers
         TileKernel reals
 
+    enum:
+        kSamplerTile
+        kSmallRange
+
+    struct Sampling:
+        void (*fill_noise)(
+            const Noise* noise, int64_t start, int64_t n, uint32_t* words
+        ) noexcept nogil
+        Noise noise
+        Format format
+        bint varies
+        int* refused
+        uint64_t lowest
+        uint64_t highest
+        uint64_t excluded
+
+    struct SamplerKernels:
+        TileKernel uniform[2]
+        TileKernel normal[2]
+        TileKernel exponential[2]
+        TileKernel truncated_normal[2]
+        TileKernel bernoulli
+        TileKernel small_integers
+        TileKernel integers[2]
+        void (*shuffle_in)(
+            const Sampling* sampling, int64_t start, int64_t n, int64_t* values
+        ) noexcept nogil
+
 
 cdef const RangeKernels* RANGES
+cdef const SamplerKernels* SAMPLERS
+
+cdef int shuffle_range(const Noise* noise, int64_t* values, int64_t n) except -1

@@ -1,10 +1,38 @@
 """The kernels that make values from their index, for this process's instruction set."""
 
-from tensorcore._cpu.runtime cimport ISA, Isa
+from libc.stdint cimport int64_t
+
+from tensorcore._core.counters cimport Noise
+from tensorcore._cpu.conversion cimport TILE
+from tensorcore._cpu.runtime cimport ISA, Isa, run_chunks
+from tensorcore._cpu.tiles cimport fill_noise
 
 
 cdef extern from "kernels/generators/table.h" namespace "tc" nogil:
     const RangeKernels* range_kernels(Isa isa)
+    const SamplerKernels* sampler_kernels(Isa isa)
 
+
+assert <int>TILE <= <int>kSamplerTile, "the tile loop's tiles have outgrown the samplers' buffers"
 
 RANGES = range_kernels(ISA)
+SAMPLERS = sampler_kernels(ISA)
+
+
+cdef struct Shuffle:
+    Sampling sampling
+    int64_t* values
+    int64_t n
+
+
+cdef void shuffle_tile(void* context, int64_t tile, int worker) noexcept nogil:
+    cdef Shuffle* job = <Shuffle*>context
+    cdef int64_t start = tile * kSamplerTile
+    SAMPLERS.shuffle_in(&job.sampling, start, min(job.n - start, <int64_t>kSamplerTile), job.values)
+
+
+cdef int shuffle_range(const Noise* noise, int64_t* values, int64_t n) except -1:
+    """Writes 0 to n - 1 in random order. Each tile needs those before it, so one thread does all."""
+    cdef Shuffle job
+    job.sampling.fill_noise, job.sampling.noise, job.values, job.n = fill_noise, noise[0], values, n
+    return run_chunks(shuffle_tile, &job, (n + kSamplerTile - 1) // kSamplerTile, 1)

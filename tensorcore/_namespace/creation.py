@@ -1,5 +1,6 @@
 """Creation and sampling."""
 
+from tensorcore import random
 from tensorcore._core.options import CreationOptions
 from tensorcore._creation import (
     arange,
@@ -30,6 +31,7 @@ __all__ = [
     "linspace",
     "ones",
     "ones_like",
+    "random",
     "zeros",
     "zeros_like",
 ]

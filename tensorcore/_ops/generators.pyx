@@ -1,15 +1,19 @@
 """Runs the kernels that make values from their index. Their callers have checked everything."""
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport INT32_MAX, INT32_MIN, int64_t, uint64_t
 
-from tensorcore._core.array cimport Array, count
-from tensorcore._cpu.generators cimport RANGES, IntegerRange, RealRange
+from tensorcore._core.array cimport Array, Shape, count
+from tensorcore._core.counters cimport SAMPLING, Counters, Noise
+from tensorcore._cpu.generators cimport (
+    RANGES, SAMPLERS, IntegerRange, RealRange, Sampling, kSmallRange, shuffle_range,
+)
 from tensorcore._cpu.runtime cimport TileKernel
-from tensorcore._cpu.tiles cimport Narrowing, TileJob, start_job
+from tensorcore._cpu.tiles cimport Narrowing, TileJob, add_input, fill_noise, start_job
 from tensorcore._dtypes.descriptor cimport DType
-from tensorcore._dtypes.format cimport kFloat
-from tensorcore._dtypes.registry cimport FLOAT64
+from tensorcore._dtypes.format cimport kDown, kFloat, kNative, kSaturate
+from tensorcore._dtypes.registry cimport BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64
 from tensorcore._ops.cast cimport PLAIN, resolve_narrowing, run_or_raise
+from tensorcore._ops.devices cimport allocate
 
 
 cdef int fill_range(
@@ -41,3 +45,94 @@ def fill_real_range(
     if end is not None:
         values.end = end
     fill_range(out, FLOAT64, RANGES.reals, &values, to_integer)
+
+
+cdef struct Sampler:
+    TileKernel kernel
+    int cost
+    Narrowing narrowing
+    Sampling sampling
+
+
+cdef bint run_sampler(
+    Sampler* sampler, Array out, tuple parameters, DType seen_as, DType result
+) except -1:
+    cdef TileJob job
+    cdef int refused = 0
+    sampler.sampling.refused = &refused
+    start_job(&job, out, result, &sampler.narrowing)
+    job.kernel, job.parameters = sampler.kernel, &sampler.sampling
+    job.cost, job.ordered = sampler.cost, True
+    for parameter in parameters:
+        add_input(&job, parameter, seen_as)
+    run_or_raise(&job, out, result)
+    return not refused
+
+
+cdef bint draw(
+    Sampler* sampler, Counters counters, Array out, tuple parameters, DType seen_as, DType result
+) except -1:
+    cdef Sampling* sampling = &sampler.sampling
+    cdef Shape scalar
+    sampling.fill_noise, sampling.format = fill_noise, out.dtype.format
+    sampling.varies = any([(<Array>parameter).dims.ndim for parameter in parameters])
+    # A trial on one value refuses bad scalars at once, and leaves the generator as it was.
+    if not sampling.varies:
+        scalar.ndim, sampling.noise = 0, Noise(0, 0, 0)
+        trial = allocate(type(out), result, &scalar, out.storage.device)
+        if not run_sampler(sampler, trial, parameters, seen_as, result):
+            return False
+    sampling.noise = counters.reserve(SAMPLING, count(&out.dims))
+    return run_sampler(sampler, out, parameters, seen_as, result)
+
+
+def fill_samples(Counters counters not None, str distribution, Array out not None, *parameters):
+    """False if a parameter is out of its range. The parameters broadcast to `out`."""
+    cdef Sampler sampler
+    cdef DType result = FLOAT64
+    cdef bint wide = not out.dtype.format.fits_32 or (
+        out.dtype.format.kind != kFloat and out.dtype.bits > 16
+    )
+    sampler.cost, sampler.narrowing = 4 + 4 * wide, PLAIN
+    sampler.narrowing.overflow = kSaturate
+    if distribution == "uniform":
+        sampler.kernel, sampler.narrowing.rounding = SAMPLERS.uniform[wide], kDown
+        result = FLOAT64 if wide else FLOAT32
+        # Values of the kernel's own format are finite already.
+        sampler.narrowing.overflow = kNative if result is out.dtype else kSaturate
+    elif distribution == "normal":
+        sampler.kernel = SAMPLERS.normal[wide]
+    elif distribution == "exponential":
+        sampler.kernel = SAMPLERS.exponential[wide]
+    elif distribution == "truncated_normal":
+        sampler.kernel = SAMPLERS.truncated_normal[wide]
+    elif distribution == "bernoulli":
+        sampler.kernel, result = SAMPLERS.bernoulli, BOOL
+    else:
+        raise ValueError(f"there is no sampler called {distribution!r}")
+    return draw(&sampler, counters, out, parameters, FLOAT64, result)
+
+
+def fill_integers(
+    Counters counters not None, Array out not None, Array low not None, Array high not None,
+    bint endpoint, tuple limits not None, bint small,
+):
+    """False if a range is empty or passes the limits. `small` is what `is_small_range` said."""
+    cdef Sampler sampler
+    cdef DType wide = INT32 if small else UINT64 if out.dtype is UINT64 else INT64
+    sampler.cost, sampler.narrowing = 2 if small else 8, PLAIN
+    sampler.kernel = SAMPLERS.small_integers if small else SAMPLERS.integers[wide is UINT64]
+    sampler.sampling.lowest, sampler.sampling.highest = <uint64_t><int64_t>limits[0], limits[1]
+    sampler.sampling.excluded = not endpoint
+    return draw(&sampler, counters, out, (low, high), wide, wide)
+
+
+def is_small_range(low, last):
+    """Whether the faster kernel takes the integers from `low` to `last`, both included."""
+    return INT32_MIN <= low <= last <= INT32_MAX and last - low < kSmallRange
+
+
+def fill_permutation(Counters counters not None, Array out not None):
+    """`out` is packed int64."""
+    cdef Noise noise = counters.reserve(SAMPLING, count(&out.dims))
+    shuffle_range(&noise, <int64_t*>out.storage.data, count(&out.dims))
