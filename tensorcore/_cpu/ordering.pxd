@@ -18,4 +18,5 @@ cdef extern from "kernels/ordering/table.h" namespace "tc" nogil:
 
 cdef KeyLayout key_layout(const Format* format, bint descending) noexcept
 cdef TileKernel key_kernel(int bits, bint inverse) noexcept
+cdef int sort_by_counting(Array keys, int bits, int threads) except -1
 cdef int find_first(Array indices, Array array, const KeyLayout* layout, int threads) except -1

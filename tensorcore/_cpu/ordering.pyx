@@ -1,7 +1,7 @@
-"""Keys that order codes as their values, and the search for the first few in that order."""
+"""Keys that order codes as their values, and the two ways of ordering keys that NumPy lacks."""
 
-from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint64_t
-from libcpp.algorithm cimport nth_element, sort
+from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint16_t, uint64_t
+from libcpp.algorithm cimport fill, nth_element, sort
 from libcpp.vector cimport vector
 
 from tensorcore._core.array cimport Array, count
@@ -47,6 +47,20 @@ cdef struct Search:
     int64_t* indices
 
 
+cdef struct Counting:
+    void* keys
+    int bits
+    int64_t rows
+    int64_t length
+    int64_t chunk  # rows
+    int64_t* counts  # one for each key, for each worker
+
+
+ctypedef fused ShortKey:
+    uint8_t
+    uint16_t
+
+
 cdef const KeyKernels* kernels_for(int bits) noexcept:
     return &ordering_kernels(ISA).by_container[(bits > 8) + (bits > 16) + (bits > 32)]
 
@@ -65,6 +79,43 @@ cdef KeyLayout key_layout(const Format* format, bint descending) noexcept:
 
 cdef TileKernel key_kernel(int bits, bint inverse) noexcept:
     return kernels_for(bits).to_codes if inverse else kernels_for(bits).to_keys
+
+
+cdef int sort_by_counting(Array keys, int bits, int threads) except -1:
+    """Sorts each row of packed keys of up to 16 bits."""
+    cdef Counting job
+    cdef vector[int64_t] counts
+    if count(&keys.dims) == 0:
+        return 0
+    job.keys, job.bits, job.length = keys.storage.data, bits, keys.dims.sizes[keys.dims.ndim - 1]
+    job.rows, job.chunk = count(&keys.dims) // job.length, max(CHUNK // job.length, 1)
+    cdef int64_t chunks = (job.rows + job.chunk - 1) // job.chunk
+    threads = min(threads, chunks)
+    counts.resize(threads * ((1 << bits) + kBlock))
+    job.counts = counts.data()
+    return run_chunks(count_rows, &job, chunks, threads)
+
+
+cdef void count_rows(void* context, int64_t chunk, int worker) noexcept nogil:
+    cdef const Counting* job = <Counting*>context
+    cdef int64_t* counts = job.counts + worker * ((1 << job.bits) + kBlock)
+    cdef int64_t row
+    for row in range(chunk * job.chunk, min((chunk + 1) * job.chunk, job.rows)):
+        if job.bits <= 8:
+            count_row(<uint8_t*>job.keys + row * job.length, job.length, counts, job.bits)
+        else:
+            count_row(<uint16_t*>job.keys + row * job.length, job.length, counts, job.bits)
+
+
+cdef void count_row(ShortKey* keys, int64_t length, int64_t* counts, int bits) noexcept nogil:
+    """The counts are zero before and after."""
+    cdef int64_t i
+    for i in range(length):
+        counts[keys[i]] += 1
+    for i in range(1 << bits):
+        fill(keys, keys + counts[i], <ShortKey>i)
+        keys += counts[i]
+        counts[i] = 0
 
 
 cdef int find_first(Array indices, Array array, const KeyLayout* layout, int threads) except -1:

@@ -4,7 +4,9 @@ and order without widening them.
 
 from tensorcore._core.array cimport Array, Shape, copy_shape
 from tensorcore._core.views cimport reinterpreted
-from tensorcore._cpu.ordering cimport KeyLayout, find_first, key_kernel, key_layout
+from tensorcore._cpu.ordering cimport (
+    KeyLayout, find_first, key_kernel, key_layout, sort_by_counting,
+)
 from tensorcore._cpu.runtime cimport TileKernel
 from tensorcore._cpu.tiles cimport TileJob, add_input, run_job, start_job
 from tensorcore._dtypes.descriptor cimport DType
@@ -64,6 +66,11 @@ def shared_keys(DType format not None, bint descending):
     """The keys that may stand for more than one code: those of zero and NaN."""
     cdef KeyLayout layout = key_layout(&format.format, descending)
     return (layout.zero_key ^ layout.flip, layout.nan_key ^ layout.flip) if layout.is_float else ()
+
+
+def count_into_order(Array keys not None, DType format not None):
+    """Sorts the fresh keys of a format of up to 16 bits along the last axis, in place."""
+    sort_by_counting(keys, format.bits, threads_for(keys.storage.device))
 
 
 def first_indices(Array array not None, k, bint descending):

@@ -1,5 +1,6 @@
 """Indexing with masks and index arrays, by NumPy's rules."""
 
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy
@@ -61,8 +62,23 @@ def _mask_indices(array: Array, mask: Array, axis: int) -> tuple[Array, ...]:
     return nonzero(mask if mask.ndim else subview(mask, None))
 
 
+def _resolve_alone(array: _A, key: Array) -> tuple[_A, int, tuple[Array, ...], tuple[int, ...]]:
+    if not is_bool(key.dtype):
+        return array, 0, (key,), (0,)
+    # One flat index for each element is much cheaper to find than one for each axis.
+    if key.shape == array.shape[: key.ndim]:
+        with suppress(ValueError):
+            merged = reshape(array, (key.size, *array.shape[key.ndim :]), False)
+            return merged, 0, nonzero(reshape(key, -1)), (0,)
+    return array, 0, _mask_indices(array, key, 0), tuple(range(key.ndim))
+
+
 def _resolve(array: _A, key: object) -> tuple[_A, int, tuple[Array, ...], tuple[int, ...]]:
     """The arguments of `gather`: a view in which the indexed axes are adjacent, and the rest."""
+    if not isinstance(key, tuple):
+        key = index_array(type(array), key)
+        if 0 < key.ndim <= array.ndim:
+            return _resolve_alone(array, key)
     entries = [
         entry if _is_spacer(entry) else index_array(type(array), entry)
         for entry in (key if isinstance(key, tuple) else (key,))

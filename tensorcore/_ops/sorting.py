@@ -17,6 +17,11 @@ from tensorcore._ops.indexing import take_along_axis
 _A = TypeVar("_A", bound=Array)
 
 
+PADDED_KEYS = 1 << 16
+# The row length from which NumPy's stable sort of bytes, a radix sort, is the faster one.
+RADIX_FROM = 256
+
+
 class TopK(NamedTuple, Generic[_A]):
     """The result of `topk`."""
 
@@ -44,21 +49,32 @@ def _arranged_like(x: _A, axis: int, lines: _A) -> _A:
 
 
 def _sort_keys(library: Any, keys: Any) -> Any:
-    # "stable" selects a radix sort for short integers.
-    keys.sort(kind="stable" if keys.itemsize <= 2 else None)
+    if keys.itemsize >= 4:
+        keys.sort()
+    elif keys.size:
+        # NumPy's vector sort needs 32 bits, so short rows are padded to that a few at a time.
+        rows = keys.reshape(-1, keys.shape[-1])
+        step = PADDED_KEYS // rows.shape[1]
+        for start in range(0, len(rows), step):
+            padded = rows[start : start + step].astype(library.uint32)
+            padded.sort()
+            rows[start : start + step] = padded
     return keys
 
 
 def _argsort_keys(library: Any, keys: Any) -> Any:
-    if keys.itemsize != 4 or keys.shape[-1] >> 32:
+    length = keys.shape[-1]
+    index_bits = (length - 1).bit_length()
+    pair_bits = 8 * keys.itemsize + index_bits
+    if pair_bits > 64 or (keys.itemsize <= 2 and length >= RADIX_FROM * keys.itemsize**2):
         return library.argsort(keys, kind="stable")
     # With its index appended each key is unique, so the much faster unstable sort will do.
-    pairs = keys.astype(library.uint64)
-    pairs <<= 32
-    pairs |= library.arange(keys.shape[-1], dtype=library.uint32)
+    pairs = keys.astype(library.uint32 if pair_bits <= 32 else library.uint64)
+    pairs <<= index_bits
+    pairs |= library.arange(length, dtype=pairs.dtype)
     pairs.sort()
-    pairs &= 0xFFFFFFFF
-    return pairs.view(library.int64)
+    pairs &= (1 << index_bits) - 1
+    return pairs.astype(library.int64) if pair_bits <= 32 else pairs.view(library.int64)
 
 
 def _find_keys(keys: _A, wanted: tuple[int, ...]) -> tuple[_A, ...]:
@@ -81,7 +97,10 @@ def sort(x: _A, /, *, axis: int = -1, descending: bool = False, stable: bool = T
     lines = _lines(x, axis, "sort")
     keys, shared = codes.to_keys(lines, descending), codes.shared_keys(lines.dtype, descending)
     sources = _find_keys(keys, shared)
-    delegate(_sort_keys, keys)
+    if lines.dtype.bits <= 16 and lines.shape[-1] >= 1 << lines.dtype.bits:
+        codes.count_into_order(keys, lines.dtype)
+    else:
+        delegate(_sort_keys, keys)
     places = _find_keys(keys, shared)
     result = codes.keys_to_codes(keys, lines.dtype, descending)
     # Each line's zeros, and its NaNs, keep their signs, payloads and order.

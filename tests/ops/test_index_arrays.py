@@ -48,6 +48,7 @@ def test_reading_and_writing_follow_numpy(format):
         tensor = random_tensor(rng, format, random_shape(rng))
         codes, key = codes_of(tensor), random_key(rng, tensor.shape)
         ours = tuple(respelled(rng, entry) for entry in key)
+        ours = ours[0] if len(ours) == 1 else ours
         try:
             expected = numpy.asarray(codes[key])
         except IndexError:

@@ -90,6 +90,17 @@ def test_topk_of_long_rows(k, threads):
         assert numpy.array_equal(top.indices, stable_order(values, descending=largest)[:, :k])
 
 
+@pytest.mark.parametrize("format", MIXED)
+@pytest.mark.parametrize("shape", [(700, 100), (30, 1100), (2, 66000)])
+def test_each_sorting_method_on_many_rows(format, shape):
+    tensor = random_tensor(numpy.random.default_rng(5), format, shape)
+    order = stable_order(values_of(tensor), 1)
+    assert numpy.array_equal(tc.argsort(tensor), order)
+    with tc.policy(threads=7):
+        ordered = tc.sort(tensor)
+    assert numpy.array_equal(codes_of(ordered), numpy.take_along_axis(codes_of(tensor), order, 1))
+
+
 def test_booleans_sort():
     assert tc.sort(tc.asarray([True, False, True])).tolist() == [False, True, True]
 
