@@ -3,20 +3,24 @@
 cimport cython
 from cpython.buffer cimport PyObject_GetBuffer
 
-from tensorcore._core.array cimport Array
 from tensorcore._core.device cimport device as as_device
 from tensorcore._core.views cimport is_basic_index, permuted, reinterpreted, subview
 from tensorcore._dtypes.format cimport kInteger
 from tensorcore._dtypes.registry cimport dtype as as_dtype
+from tensorcore._operators cimport Operators
 from tensorcore._ops.cast cimport copied, reshape
 from tensorcore._ops.importing cimport as_array, assign
 
-from tensorcore._interop import dlpack, pickles
-from tensorcore._ops import cast, exporting, importing, indexing, products
+import sys
+
+from tensorcore._interop import dlpack, pickles, ufuncs
+from tensorcore._ops import cast, composites, exporting, importing, indexing
+
+cdef tuple API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 @cython.no_gc
-cdef class Tensor(Array):
+cdef class Tensor(Operators):
     """An array of any format, really packed. Make one with `tc.asarray`, `tc.zeros` or the like."""
 
     def astype(self, dtype, *, rounding=None, overflow=None, rng=None, copy=True, out=None):
@@ -58,6 +62,16 @@ cdef class Tensor(Array):
             raise ValueError(f"mT needs two axes or more, but the shape is {self.shape}")
         return permuted(self, (*range(self.dims.ndim - 2), -1, -2))
 
+    @property
+    def real(self):
+        """As `tc.real`."""
+        return composites.real(self)
+
+    @property
+    def imag(self):
+        """As `tc.imag`."""
+        return composites.imag(self)
+
     def numpy(self):
         """The values in the NumPy or ml_dtypes type of the same name, shared if of whole bytes.
 
@@ -85,6 +99,14 @@ cdef class Tensor(Array):
             raise ValueError(f"copy=False, but {self.dtype} needs a copy to become {dtype}")
         return exporting.to_native(self).astype(dtype)
 
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        return ufuncs.apply(ufunc, method, inputs, options)
+
+    def __array_namespace__(self, /, *, api_version=None):
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ValueError(f"the Array API version is one of {API_VERSIONS}, not {api_version!r}")
+        return sys.modules["tensorcore"]
+
     def __dlpack__(self, /, *, stream=None, max_version=None, dl_device=None, copy=None):
         return dlpack.export(self, stream, max_version, dl_device, copy)
 
@@ -111,15 +133,6 @@ cdef class Tensor(Array):
             assign(subview(self, key), value)
         else:
             indexing.place(self, key, value)
-
-    def __matmul__(self, other):
-        return products.matmul(self, other)
-
-    def __rmatmul__(self, other):
-        return products.matmul(other, self)
-
-    def __imatmul__(self, other):
-        return products.matmul(self, other, dtype=self.dtype, out=self)
 
     def __len__(self):
         if self.dims.ndim == 0:

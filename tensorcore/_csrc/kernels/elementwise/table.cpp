@@ -1,0 +1,104 @@
+#include "kernels/elementwise/loops.h"
+#include "shared/functions.h"
+
+namespace tc::TC_ISA {
+namespace {
+
+using namespace ops;
+
+constexpr OpKernels kOps[] = {
+    row<Abs>("abs"),
+    row<Acos>("acos"),
+    row<Acosh>("acosh"),
+    row<Add>("add"),
+    row<Asin>("asin"),
+    row<Asinh>("asinh"),
+    row<Atan>("atan"),
+    row<Atan2>("atan2"),
+    row<Atanh>("atanh"),
+    row<BitwiseAnd>("bitwise_and"),
+    row<BitwiseInvert>("bitwise_invert"),
+    row<BitwiseLeftShift>("bitwise_left_shift"),
+    row<BitwiseOr>("bitwise_or"),
+    row<BitwiseRightShift>("bitwise_right_shift"),
+    row<BitwiseXor>("bitwise_xor"),
+    row<Ceil>("ceil"),
+    row<Clip>("clip"),
+    row<Copysign>("copysign"),
+    row<Cos>("cos"),
+    row<Cosh>("cosh"),
+    row<Divide>("divide"),
+    row<Equal>("equal"),
+    row<Erf>("erf"),
+    row<Exp>("exp"),
+    row<Expm1>("expm1"),
+    row<Floor>("floor"),
+    row<FloorDivide>("floor_divide"),
+    row<Gelu>("gelu"),
+    row<Greater>("greater"),
+    row<GreaterEqual>("greater_equal"),
+    row<Hypot>("hypot"),
+    row<IntegerDivision<false>>("integer_floor_divide"),
+    row<IntegerPow>("integer_pow"),
+    row<IntegerDivision<true>>("integer_remainder"),
+    row<IsFinite>("isfinite"),
+    row<IsInf>("isinf"),
+    row<IsNan>("isnan"),
+    row<Less>("less"),
+    row<LessEqual>("less_equal"),
+    row<Log>("log"),
+    row<Log10>("log10"),
+    row<Log1p>("log1p"),
+    row<Log2>("log2"),
+    row<Logaddexp>("logaddexp"),
+    row<LogicalAnd>("logical_and"),
+    row<LogicalNot>("logical_not"),
+    row<LogicalOr>("logical_or"),
+    row<LogicalXor>("logical_xor"),
+    row<Maximum>("maximum"),
+    row<Minimum>("minimum"),
+    row<Multiply>("multiply"),
+    row<Negative>("negative"),
+    row<Nextafter>("nextafter"),
+    row<NotEqual>("not_equal"),
+    row<Positive>("positive"),
+    row<Pow>("pow"),
+    row<Reciprocal>("reciprocal"),
+    row<Remainder>("remainder"),
+    row<ReplaceInfinities>("replace_infinities"),
+    row<ReplaceNan>("replace_nan"),
+    row<Round>("round"),
+    row<Sigmoid>("sigmoid"),
+    row<Sign>("sign"),
+    row<Signbit>("signbit"),
+    row<Sin>("sin"),
+    row<Sinh>("sinh"),
+    row<Sqrt>("sqrt"),
+    row<Square>("square"),
+    row<Subtract>("subtract"),
+    row<Tan>("tan"),
+    row<Tanh>("tanh"),
+    row<Trunc>("trunc"),
+    {},
+};
+
+// Written for the compiler's own vectoriser, which sizes the bools to the codes.
+template <class Code>
+void where(const void* const* inputs, void* result, i64 n, i64, const void*) {
+  const u8* condition = static_cast<const u8*>(inputs[0]);
+  const Code *x = static_cast<const Code*>(inputs[1]), *y = static_cast<const Code*>(inputs[2]);
+  for (i64 first = 0; first < n; first += kBlock) {
+#pragma GCC ivdep
+    for (i64 i = first; i < first + kBlock; ++i) {
+      const Code a = load<Code>(x + i), b = load<Code>(y + i);
+      store(static_cast<Code*>(result) + i, condition[i] ? a : b);
+    }
+  }
+}
+
+}  // namespace
+
+const ElementwiseKernels elementwise_kernels = {kOps,
+                                                {where<u8>, where<u16>, where<u32>, where<u64>}};
+
+}  // namespace tc::TC_ISA

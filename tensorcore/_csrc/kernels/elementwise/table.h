@@ -1,0 +1,26 @@
+// The kernels of the elementwise operations.
+#pragma once
+
+#include "kernels/dispatch.h"
+#include "shared/op_traits.h"
+
+namespace tc {
+
+// Each kernel's parameters are the result's Format.
+struct OpKernels {
+  const char* name;  // null ends a list
+  int arity;
+  int cost;
+  bool predicate;
+  TileKernel by_domain[kDomainCount];  // null where the operation has none
+};
+
+struct ElementwiseKernels {
+  const OpKernels* ops;
+  // A bool and two codes give a code. By log2 of the container's bytes.
+  TileKernel where[4];
+};
+
+TC_KERNEL_TABLE(ElementwiseKernels, elementwise_kernels)
+
+}  // namespace tc

@@ -1,0 +1,90 @@
+"""The elementwise functions that need more than one kernel call, or none."""
+
+import builtins
+from typing import Any
+
+from tensorcore._core.views import split_lanes, split_parts, subview
+from tensorcore._dtypes import limits
+from tensorcore._ops import importing
+from tensorcore._ops.cast import copied
+from tensorcore._ops.devices import allocate_shaped
+from tensorcore._ops.elementwise import Elementwise, where
+from tensorcore._ops.functions import maximum, minimum, negative, positive
+
+_clip = Elementwise("clip", "", "integer float")
+_replace_nan = Elementwise("replace_nan", "", "float")
+_replace_infinities = Elementwise("replace_infinities", "", "float")
+
+
+def _deliver(result: Any, out: Any) -> Any:
+    if out is None:
+        return result
+    return where(True, result, result, out=out)
+
+
+def clip(x: object, /, min: Any = None, max: Any = None, *, out: Any = None) -> Any:
+    """x, kept between the bounds that are given. NaN in any of the three gives NaN."""
+    array = importing.operand(x)
+    if limits.is_integer(array.dtype):
+        # An integer bound that no value can reach is no error.
+        info = limits.iinfo(array)
+        min = builtins.max(min, info.min) if isinstance(min, int) else min
+        max = builtins.min(max, info.max) if isinstance(max, int) else max
+    if min is None:
+        return positive(array, out=out) if max is None else minimum(array, max, out=out)
+    return maximum(array, min, out=out) if max is None else _clip(array, min, max, out=out)
+
+
+def nan_to_num(
+    x: object,
+    /,
+    *,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+    out: Any = None,
+) -> Any:
+    """x with numbers in place of NaN and the infinities: by default 0 and the format's extremes."""
+    array = importing.operand(x)
+    if limits.is_complex(array.dtype):
+        result = copied(array)
+        parts = split_parts(split_lanes(result))
+        nan_to_num(parts, nan=nan, posinf=posinf, neginf=neginf, out=parts)
+        return _deliver(result, out)
+    if not limits.is_float(array.dtype):
+        return _deliver(copied(array), out)
+    info = limits.finfo(array)
+    if info.has_infinity:
+        highest = info.max if posinf is None else posinf
+        lowest = info.min if neginf is None else neginf
+        array = out = _replace_infinities(array, highest, lowest, out=out)
+    return _replace_nan(array, nan, out=out)
+
+
+def _part(array: Any, which: int) -> Any:
+    part = subview(split_parts(split_lanes(array)), (..., which))
+    return importing.as_array(type(array), part, part.dtype.with_lanes(array.dtype.lanes))
+
+
+def real(x: object, /, *, out: Any = None) -> Any:
+    """The real part: a view, if the format has one lane."""
+    array = importing.operand(x)
+    return _deliver(_part(array, 0) if limits.is_complex(array.dtype) else array, out)
+
+
+def imag(x: object, /, *, out: Any = None) -> Any:
+    """The imaginary part: a view, if the format is complex and has one lane."""
+    array = importing.operand(x)
+    if limits.is_complex(array.dtype):
+        return _deliver(_part(array, 1), out)
+    zeros = allocate_shaped(type(array), array.dtype, array.shape, array.device)
+    return _deliver(importing.assign(zeros, 0), out)
+
+
+def conj(x: object, /, *, out: Any = None) -> Any:
+    """The complex conjugate."""
+    result = copied(importing.operand(x))
+    if limits.is_complex(result.dtype):
+        imaginary = _part(split_lanes(result), 1)
+        negative(imaginary, out=imaginary)
+    return _deliver(result, out)

@@ -1,0 +1,21 @@
+cimport cython
+
+from tensorcore._cpu.elementwise cimport OpKernels
+
+
+@cython.final
+cdef class Elementwise:
+    cdef const OpKernels* kernels
+    cdef bint makes_floats
+    cdef bint makes_bools
+    cdef bint takes_floats
+    cdef bint takes_complex
+    cdef bint takes_bools
+    cdef Elementwise on_integers
+    cdef Elementwise on_bools
+    cdef dict __dict__
+
+    cdef object apply(self, tuple arguments, object out)
+
+
+cdef bint is_operand(object value) except -1

@@ -1,0 +1,320 @@
+"""Applies an elementwise operation: promotes, broadcasts, picks a kernel and runs the tiles."""
+
+cimport cython
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t, uint64_t
+
+from tensorcore._core.array cimport (
+    Array, Shape, check_writable, copy_shape, count, may_overlap, same_elements, same_shape,
+    shape_tuple,
+)
+from tensorcore._core.views cimport broadcast_into, split_lanes, split_parts, subview
+from tensorcore._cpu.elementwise cimport find_op, kernel_for, where_kernel
+from tensorcore._cpu.tiles cimport Narrowing, TileJob, add_input, start_job
+from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._dtypes.format cimport kBool, kComplex, kFloat, kInteger, kNative, kNearestEven
+from tensorcore._dtypes.promotion cimport compute_dtype, floating, promote, promote_python
+from tensorcore._dtypes.registry cimport BOOL, FLOAT64, INT32, INT64, UINT64
+from tensorcore._ops.cast cimport (
+    PLAIN, cast_into, convert_into, converted, copied, resolve_narrowing, run_or_raise,
+)
+from tensorcore._ops.devices cimport allocate, check_same_device
+from tensorcore._ops.importing cimport as_array, operand
+
+from inspect import Parameter, Signature
+
+from numpy import generic, ndarray
+
+from tensorcore._core.encoded import Encoded
+from tensorcore._ops.delegate import delegate
+
+cdef tuple NEW_LAST_AXIS = (Ellipsis, None)
+
+
+cdef inline bint is_number(object value) except -1:
+    """A Python number. NumPy's scalars have a format, and count as arrays."""
+    return isinstance(value, (int, float, complex)) and not isinstance(value, generic)
+
+
+cdef bint is_operand(object value) except -1:
+    """Whether an operator should take this, rather than leave it to the other side."""
+    return isinstance(value, (Array, int, float, complex, list, tuple, ndarray, generic, Encoded))
+
+
+cdef list gather_operands(tuple arguments):
+    """Arrays, and Python numbers as they are; but at least one array."""
+    cdef list operands = list(arguments)
+    cdef bint has_array = False
+    cdef int i
+    for i in range(len(operands)):
+        if not isinstance(operands[i], Array):
+            if is_number(operands[i]):
+                continue
+            operands[i] = operand(operands[i])
+        has_array = True
+    if not has_array:
+        operands[0] = operand(operands[0])
+    return operands
+
+
+cdef DType common_dtype(list operands):
+    cdef DType dtype = None
+    for value in operands:
+        if isinstance(value, Array):
+            dtype = (<Array>value).dtype if dtype is None else promote(dtype, (<Array>value).dtype)
+    for value in operands:
+        if not isinstance(value, Array):
+            dtype = promote_python(dtype, value)
+    return dtype
+
+
+cdef Array make_output(list operands, DType dtype, object out):
+    """A new array of the broadcast shape; or `out`, if the result may be written to it."""
+    cdef Array first = None, given
+    cdef Shape dims
+    for value in operands:
+        if not isinstance(value, Array):
+            continue
+        if first is None:
+            first = <Array>value
+            copy_shape(&dims, &first.dims)
+        else:
+            check_same_device(first, <Array>value)
+            broadcast_into(&dims, &(<Array>value).dims)
+    if out is None:
+        return allocate(type(first), dtype, &dims, first.storage.device)
+    if not isinstance(out, Array):
+        raise TypeError(f"out must be a tensor, not {type(out).__name__}")
+    given = <Array>out
+    check_writable(given)
+    check_same_device(first, given)
+    if given.dtype.format.kind < dtype.format.kind or given.dtype.lanes != dtype.lanes:
+        raise TypeError(f"cannot write a result of {dtype} into a tensor of {given.dtype}")
+    if not same_shape(&dims, &given.dims):
+        raise ValueError(
+            f"cannot write a result of shape {shape_tuple(&dims)} into a tensor of {given.shape}"
+        )
+    return given
+
+
+cdef Array as_input(Array array, Array out):
+    """The array as the tile loop reads it beside `out`: apart from it, and lane by lane."""
+    if may_overlap(out, array) and not same_elements(out, array):
+        array = copied(array)
+    if out.dtype.lanes == 1:
+        return array
+    return split_lanes(array) if array.dtype.lanes != 1 else subview(array, NEW_LAST_AXIS)
+
+
+cdef inline bint in_range(object integer, DType dtype) except -1:
+    return dtype.format.lowest <= integer <= dtype.format.highest
+
+
+cdef Array number_input(object number, DType dtype, DType computed, Array out):
+    """A Python number, in 64 bits. `dtype` is the operation's format."""
+    cdef Shape scalar
+    cdef DType wide = FLOAT64
+    scalar.ndim = 0
+    if computed.format.kind != kFloat:
+        wide = INT64 if dtype.format.is_signed else UINT64
+        if not in_range(number, dtype):
+            as_array(type(out), number, dtype.scalar, out.storage.device)  # raises
+    elif dtype.format.kind == kInteger and not in_range(number, dtype):
+        number = INFINITY if number > 0 else -INFINITY
+    cdef Array array = allocate(type(out), wide, &scalar, out.storage.device)
+    if wide is FLOAT64:
+        (<double*>array.storage.data)[0] = number
+    elif wide is INT64:
+        (<int64_t*>array.storage.data)[0] = number
+    else:
+        (<uint64_t*>array.storage.data)[0] = number
+    return array
+
+
+@cython.final
+cdef class Elementwise:
+    # `takes` lists the kinds of format that the kernel serves: bool, integer, float, complex.
+    # `integers` and `bools` are operations that stand in for those kinds. With neither, a
+    # function of floats converts integers and bools, and a function of bools converts anything.
+    def __init__(self, str name, str doc, str takes, integers=None, bools=None):
+        kinds = takes.split()
+        self.kernels = find_op(name)
+        self.takes_floats, self.takes_complex = "float" in kinds, "complex" in kinds
+        self.takes_bools = "bool" in kinds
+        self.makes_bools = kinds == ["bool"]
+        self.makes_floats = "integer" not in kinds and integers is None and self.takes_floats
+        self.on_integers, self.on_bools = integers, bools
+        vars(self).update(__name__=name, __qualname__=name, __doc__=doc, __module__="tensorcore")
+
+    @property
+    def __signature__(self):
+        arity = self.kernels.arity
+        names = ["x"] if arity == 1 else [f"x{number + 1}" for number in range(arity)]
+        inputs = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in names]
+        return Signature([*inputs, Parameter("out", Parameter.KEYWORD_ONLY, default=None)])
+
+    def __call__(self, *arguments, out=None):
+        if len(arguments) != self.kernels.arity:
+            raise TypeError(f"{self.__name__}{self.__signature__} got {len(arguments)} inputs")
+        return self.apply(arguments, out)
+
+    def __reduce__(self):
+        return self.__name__
+
+    def __repr__(self):
+        return f"<tensorcore.{self.__name__}>"
+
+    cdef object apply(self, tuple arguments, object out):
+        cdef list operands = gather_operands(arguments)
+        if self.makes_bools:
+            operands = [as_bools(value) for value in operands]
+        cdef DType dtype = common_dtype(operands)
+        cdef int kind = dtype.format.kind
+        if kind < kFloat and self.makes_floats:
+            dtype = floating(dtype)
+        elif kind == kBool and self.on_bools is not None:
+            return self.on_bools.apply(arguments, out)
+        elif kind == kInteger and self.on_integers is not None:
+            return self.on_integers.apply(arguments, out)
+        elif kind == kComplex and self.takes_complex:
+            return apply_complex(self, operands, dtype, out)
+        elif kind == kComplex or not (
+            self.takes_bools if kind == kBool else self.takes_floats or kind == kInteger
+        ):
+            raise TypeError(f"{self.__name__} is not defined for {dtype}")
+
+        cdef DType result = dtype
+        if self.kernels.predicate:
+            result = BOOL if dtype.lanes == 1 else BOOL.with_lanes(dtype.lanes)
+        cdef Array target = make_output(operands, result, out)
+        if target.dtype is result or target.dtype.format.kind == result.format.kind == kFloat:
+            return run(self, operands, dtype, target)
+        return cast_into(target, self.apply(arguments, None), None, native_if_integer(target))
+
+
+cdef object native_if_integer(Array out):
+    """Integer arithmetic wraps whatever the policy."""
+    return "native" if out.dtype.format.kind == kInteger else None
+
+
+cdef object as_bools(object value):
+    if not isinstance(value, Array):
+        return bool(value)
+    cdef Array array = <Array>value
+    if array.dtype.format.kind == kBool:
+        return array
+    return converted(array, BOOL.with_lanes(array.dtype.lanes))
+
+
+cdef DType computed_in(Elementwise op, list operands, DType dtype):
+    """The scalar format that the kernel reads."""
+    cdef DType own
+    if dtype.format.kind == kFloat:
+        for value in operands:
+            if isinstance(value, Array):
+                own = (<Array>value).dtype
+                if own.format.kind == kFloat and not own.format.fits_32:
+                    return FLOAT64
+                if own.format.kind == kInteger and own.bits >= 32 and op.kernels.predicate:
+                    return FLOAT64
+        return compute_dtype(dtype)
+    if op.kernels.predicate:
+        for value in operands:
+            if not isinstance(value, Array) and not in_range(value, dtype):
+                return FLOAT64
+    if kernel_for(op.kernels, dtype.scalar) and (dtype.format.kind != kBool or op.makes_bools):
+        return dtype.scalar
+    return INT32
+
+
+cdef bint all_have_format(list operands, DType dtype) noexcept:
+    for value in operands:
+        if not isinstance(value, Array) or (<Array>value).dtype is not dtype:
+            return False
+    return True
+
+
+cdef Array run(Elementwise op, list operands, DType dtype, Array out):
+    cdef DType computed = computed_in(op, operands, dtype)
+    cdef Narrowing narrowing = PLAIN
+    if out.dtype.format.kind == kFloat and out.dtype.bits < 32:
+        narrowing = resolve_narrowing(
+            out.storage.device, count(&out.dims) * out.dtype.lanes, None, None, None
+        )
+        if (
+            narrowing.rounding == kNearestEven
+            and narrowing.overflow == kNative
+            and all_have_format(operands, out.dtype)
+            and kernel_for(op.kernels, out.dtype.scalar)
+        ):
+            computed = out.dtype.scalar
+
+    cdef TileJob job
+    cdef Array array, scalars = split_lanes(out)
+    cdef DType result = BOOL if op.kernels.predicate else computed
+    cdef int i
+    start_job(&job, scalars, result, &narrowing)
+    job.kernel = kernel_for(op.kernels, computed)
+    job.parameters, job.cost = &dtype.format, op.kernels.cost
+    for i in range(len(operands)):
+        if isinstance(operands[i], Array):
+            array = as_input(<Array>operands[i], out)
+        else:
+            array = number_input(operands[i], dtype, computed, out)
+        operands[i] = array  # the job holds no reference
+        add_input(&job, array, computed)
+    run_or_raise(&job, scalars, result)
+    return out
+
+
+cdef Array apply_complex(Elementwise op, list operands, DType dtype, object out):
+    cdef DType computed = compute_dtype(dtype)
+    cdef DType result = dtype.real if op.__name__ == "abs" else dtype.scalar
+    result = (BOOL if op.kernels.predicate else result).with_lanes(dtype.lanes)
+    cdef Array target = make_output(operands, result, out)
+    inputs = [
+        as_array(
+            type(target),
+            as_input(value, target) if isinstance(value, Array) else value,
+            computed,
+            target.storage.device,
+        )
+        for value in operands
+    ]
+    name = op.__name__
+    values = delegate(lambda library, *views: getattr(library, name)(*views), *inputs)
+    convert_into(split_lanes(target), values, &PLAIN)
+    return target
+
+
+def where(condition, x1, x2, /, *, out=None):
+    """Elements of `x1` where `condition` is true, and of `x2` elsewhere."""
+    cdef Array mask = as_bools(operand(condition))
+    cdef list operands = gather_operands((x1, x2))
+    cdef DType dtype = common_dtype(operands)
+    if mask.dtype.lanes != 1:
+        dtype = dtype.with_lanes(promote(dtype, mask.dtype).lanes)
+    cdef Array array, target = make_output([mask, *operands], dtype, out)
+    if target.dtype is not dtype:
+        return cast_into(target, where(mask, x1, x2), None, native_if_integer(target))
+
+    # The kernel moves codes, so values pass through untouched.
+    cdef bint has_parts = dtype.format.kind == kComplex
+    cdef Array scalars = split_parts(split_lanes(target))
+    cdef list inputs = [as_input(mask, target)]
+    cdef TileJob job
+    if has_parts:
+        inputs[0] = subview(inputs[0], NEW_LAST_AXIS)
+    for value in operands:
+        if not isinstance(value, Array):
+            value = as_array(type(target), value, dtype.scalar, target.storage.device)
+        elif has_parts and value.dtype.scalar is not dtype.scalar:
+            value = converted(value, dtype.with_lanes(value.dtype.lanes))
+        inputs.append(split_parts(as_input(value, target)))
+    start_job(&job, scalars, dtype.real, &PLAIN)
+    job.kernel = where_kernel(dtype.real)
+    add_input(&job, inputs[0], BOOL)
+    for array in inputs[1:]:
+        add_input(&job, array, dtype.real)
+    run_or_raise(&job, scalars, dtype.real)
+    return target
