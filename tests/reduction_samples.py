@@ -1,6 +1,7 @@
 """Inputs that reach each arrangement of the reduction loop, in any format."""
 
 import numpy
+from oracle import REAL
 
 import tensorcore as tc
 from tensorcore._core.views import broadcast_view, permuted, subview
@@ -34,11 +35,7 @@ VIEWS = ["packed", "transposed", "reversed", "stepped", "inset", "broadcast"]
 ODD_FLOAT = tc.register_float("reduced_e5m6", exponent_bits=5, mantissa_bits=6)
 # Its values lie beyond float32's range.
 HUGE_FLOAT = tc.register_float("reduced_huge", exponent_bits=8, mantissa_bits=3, bias=100)
-REAL_FORMATS = [
-    *(d for d in tc.dtypes() if "complex" not in d.name and d.code < 128),
-    ODD_FLOAT,
-    HUGE_FLOAT,
-]
+REAL_FORMATS = [*REAL, ODD_FLOAT, HUGE_FLOAT]
 COMMON_FORMATS = ["float32", "float64", "bfloat16", "float8_e4m3fn", "int4", "int64"]
 
 

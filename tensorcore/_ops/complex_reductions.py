@@ -5,10 +5,9 @@ from typing import Any
 from tensorcore._core.array import Array
 from tensorcore._core.views import join_lanes, split_lanes
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._ops import methods
-from tensorcore._ops.cast import cast_into
 from tensorcore._ops.delegate import delegate
 from tensorcore._ops.devices import allocate_shaped
+from tensorcore._ops.methods import write_result
 
 
 def prod(array: Array, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Any:
@@ -17,7 +16,9 @@ def prod(array: Array, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> A
 
 
 def cumulative_prod(array: Array, axis: int, out: Array) -> None:
-    _write(split_lanes(out), delegate(lambda xp, x: xp.cumprod(x, axis, xp.complex128), array))
+    write_result(
+        split_lanes(out), delegate(lambda xp, x: xp.cumprod(x, axis, xp.complex128), array)
+    )
 
 
 def magnitudes(array: Array) -> Array:
@@ -26,16 +27,10 @@ def magnitudes(array: Array) -> Array:
 
 
 def narrowed(wide: Array, dtype: DType) -> Array:
-    return _write(allocate_shaped(type(wide), dtype, wide.shape, wide.device), wide)
+    return write_result(allocate_shaped(type(wide), dtype, wide.shape, wide.device), wide)
 
 
 def _with_lanes(scalars: Array, lanes: int) -> Array:
     dtype = scalars.dtype.with_lanes(lanes)
     joined = join_lanes(scalars, dtype)
     return _with_lanes(narrowed(scalars, scalars.dtype), lanes) if joined is None else joined
-
-
-def _write(out: Array, wide: Array) -> Array:
-    if methods.part_of(out.dtype).bits < 32:
-        return cast_into(out, wide)
-    return cast_into(out, wide, "nearest_even", "native")

@@ -4,9 +4,11 @@ import math
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from tensorcore._core.array import Array
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, holds, iinfo, is_bool, is_complex, is_float, is_integer
 from tensorcore._dtypes.registry import dtype as as_dtype
+from tensorcore._ops.cast import cast_into
 from tensorcore._ops.recipe import Recipe
 
 BOOL, INT32, INT64, UINT64 = map(as_dtype, ("bool", "int32", "int64", "uint64"))
@@ -55,6 +57,13 @@ def total_result(name: str, format: DType, asked: DType | None) -> DType:
     return asked.with_lanes(format.lanes)
 
 
+def write_result(out: Array, wide: Array) -> Array:
+    """Narrows a result as a recipe would: by the policy only for floats under 32 bits."""
+    if is_float(part_of(out.dtype)) and part_of(out.dtype).bits < 32:
+        return cast_into(out, wide)
+    return cast_into(out, wide, "nearest_even", "native")
+
+
 def require_real(name: str, format: DType) -> None:
     if is_complex(format):
         raise TypeError(f"{name} takes real values, not {format}")
@@ -86,7 +95,7 @@ def total(name: str, format: DType, asked: DType | None) -> Recipe:
     if is_float(part_of(dtype)):
         carrier = _float_carrier(format, dtype)
         stage = Stage("product") if product else _sum_stage(carrier)
-        carrier = FLOAT64 if scan or product else carrier
+        carrier = FLOAT64 if scan else carrier
         return Recipe([stage], carrier, FLOAT64, dtype, scan=scan, per_value=scan)
     # Integers wrap, so casting the total is the same as casting each term.
     cast = dtype.scalar if is_float(format) or is_bool(dtype) else None

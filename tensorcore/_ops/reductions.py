@@ -4,19 +4,46 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy
+
 from tensorcore._core.array import Array
 from tensorcore._core.views import normalise_axes, normalise_axis, subview
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._dtypes.limits import is_complex
+from tensorcore._dtypes.limits import is_complex, is_float
 from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops import complex_reductions, methods
 from tensorcore._ops.cast import converted
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.importing import assign, operand
+from tensorcore._ops.slabs import Slabs, in_slabs
 
 Axes = int | Sequence[int] | None
 
 
+def _join_sums(slabs: Slabs, dtype: object = None) -> Any:
+    integral = dtype is not None and not is_float(methods.part_of(as_dtype(dtype)))
+    return slabs.each(sum, dtype=dtype if integral else None).sum(0)
+
+
+def _join_variances(slabs: Slabs, correction: float = 0.0) -> Any:
+    means, count = slabs.each(mean), slabs.counts.sum()
+    means -= means[0]
+    between = (means - (means * slabs.counts).sum(0) / count) ** 2
+    squares = ((slabs.each(var) + between) * slabs.counts).sum(0)
+    return squares / (count - correction if count > correction else math.nan)
+
+
+def _join_indices(slabs: Slabs, find: Callable[..., Any], extreme: Callable[..., Any]) -> Any:
+    indices, values = slabs.indices(find), slabs.each(extreme)
+    best = (values == extreme(values, axis=0).numpy()) | numpy.isnan(values)
+    return indices.min(0, where=best, initial=indices.max())
+
+
+def _join_norms(slabs: Slabs, ord: float = 2) -> Any:
+    return vector_norm(slabs.each(vector_norm, ord=ord), axis=0, ord=ord or 1)
+
+
+@in_slabs(_join_sums)
 def sum(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool = False) -> Any:
     """The sum along the axes, accumulated wide and rounded once.
 
@@ -31,6 +58,7 @@ def sum(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool
     return methods.total("sum", array.dtype, asked).reduce(array, axis, keepdims)
 
 
+@in_slabs(None)
 def prod(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool = False) -> Any:
     """The product along the axes, in the format that `sum` gives."""
     array, asked = operand(x), None if dtype is None else as_dtype(dtype)
@@ -56,61 +84,72 @@ def cumulative_prod(
     return _scan(cumulative_prod, 1, operand(x), axis, dtype, include_initial)
 
 
+@in_slabs(lambda slabs: slabs.each(sum).sum(0) / slabs.counts.sum())
 def mean(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """The mean along the axes. Floats under 16 bits give float32, and integers float64."""
     array = operand(x)
     return methods.mean(array.dtype).reduce(array, axis, keepdims)
 
 
+@in_slabs(_join_variances)
 def var(x: object, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Any:
     """The variance: the squared deviations from the mean, over their count less `correction`."""
     array = operand(x)
     return methods.spread("var", array.dtype).reduce(array, axis, keepdims, correction)
 
 
+@in_slabs(lambda slabs, **options: numpy.sqrt(_join_variances(slabs, **options)))
 def std(x: object, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Any:
     """The square root of `var`, taken before any rounding to the result's format."""
     array = operand(x)
     return methods.spread("std", array.dtype).reduce(array, axis, keepdims, correction)
 
 
+@in_slabs(lambda slabs: min(slabs.each(min), axis=0))
 def min(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """The least value along the axes, in the same format; NaN if there is one. -0 is below 0."""
     array = operand(x)
     return methods.extreme("min", array.dtype).reduce(array, axis, keepdims)
 
 
+@in_slabs(lambda slabs: max(slabs.each(max), axis=0))
 def max(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """The greatest value along the axes, in the same format; NaN if there is one."""
     array = operand(x)
     return methods.extreme("max", array.dtype).reduce(array, axis, keepdims)
 
 
+@in_slabs(lambda slabs: _join_indices(slabs, argmin, min))
 def argmin(x: object, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
     """The first index of the least value, or of a NaN. With no axis, it counts row by row."""
     return _find("argmin", operand(x), axis, keepdims)
 
 
+@in_slabs(lambda slabs: _join_indices(slabs, argmax, max))
 def argmax(x: object, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
     """The first index of the greatest value, or of a NaN. With no axis, it counts row by row."""
     return _find("argmax", operand(x), axis, keepdims)
 
 
+@in_slabs(lambda slabs: slabs.each(any).any(0))
 def any(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """Whether any value along the axes is not zero. NaN is not zero."""
     return _count("any", operand(x), axis, keepdims)
 
 
+@in_slabs(lambda slabs: slabs.each(all).all(0))
 def all(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """Whether no value along the axes is zero."""
     return _count("all", operand(x), axis, keepdims)
 
 
+@in_slabs(lambda slabs: slabs.each(count_nonzero).sum(0))
 def count_nonzero(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """How many values along the axes are not zero, as int64."""
     return _count("count_nonzero", operand(x), axis, keepdims)
 
 
+@in_slabs(_join_norms)
 def vector_norm(x: object, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Any:
     """The norm of any order along the axes, in the format that `mean` gives.
 

@@ -13,6 +13,7 @@ from reduction_samples import HUGE_FLOAT, exact, sample, tensor_of
 
 import tensorcore as tc
 from tensorcore._core.views import broadcast_view
+from tensorcore._ops import slabs
 from tensorcore._ops.reductions import vector_norm
 
 NAN, INF = math.nan, math.inf
@@ -277,6 +278,26 @@ def test_errors_name_their_cause():
             call()
 
 
+@pytest.mark.parametrize(
+    ("shape", "blocked"), [((3001,), 0), ((70, 90), 1), ((40, 3, 50), 0), ((2, 900), 1)]
+)
+@pytest.mark.parametrize("scheme", ["mxfp4", "nvfp4"])
+def test_quantized_tensors_in_slabs(monkeypatch, scheme, shape, blocked):
+    monkeypatch.setattr(slabs, "SLAB_VALUES", 500)
+    values = sample(shape, "float32").numpy()
+    with_nan = numpy.where(values == values.flat[1234], NAN, values)
+    calls = [(f, {}) for f in (tc.sum, tc.prod, tc.mean, tc.min, tc.max, tc.argmin, tc.argmax)]
+    calls += [(f, {}) for f in (tc.any, tc.all, tc.count_nonzero, tc.std, vector_norm)]
+    calls += [(tc.var, {"correction": 1}), (tc.sum, {"dtype": "int4"}), (vector_norm, {"ord": 0})]
+    for source, keepdims in [(values, False), (with_nan, True)]:
+        quantized = tc.quantize(source, scheme, axis=blocked)
+        for (function, options), axis in itertools.product(calls, (None, 0, -1)):
+            result = function(quantized, axis=axis, keepdims=keepdims, **options)
+            expected = function(quantized.dequantize(), axis=axis, keepdims=keepdims, **options)
+            assert result.dtype is expected.dtype
+            assert_allclose(exact(result), exact(expected), rtol=1e-6, atol=1e-5, strict=True)
+
+
 def test_counts_past_32_bits():
     count = (1 << 32) + 5
     assert tc.sum(broadcast_view(tensor_of([3], "int8"), (count,))).item() == 3 * count
@@ -291,7 +312,10 @@ def peak():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 narrow = tc.ones((1 << 13, 1 << 13), dtype="float4_e2m1fn")
+scales = tc.ones((1 << 13, 1 << 8), dtype="float8_e8m0fnu")
+quantized = tc.QuantizedTensor(narrow, scales, "mxfp4")
 before = peak()
+assert tc.mean(quantized).item() == tc.max(quantized, axis=1)[-1].item() == 1
 for function in (tc.sum, tc.std, tc.argmax, tc.all, vector_norm):
     for axis in (None, 0, 1):
         function(narrow, axis=axis)

@@ -4,6 +4,7 @@
 #include "kernels/reduction/table.h"
 #include "simd/vector.h"
 // After the vector layer, whose words the templates use.
+#include "shared/math.h"
 #include "shared/reducers.h"
 
 namespace tc::TC_ISA {
@@ -50,9 +51,7 @@ TC_INLINE State<f64v, 1> lift_half(const Count<f64v>& reducer, i32v x, const Pla
 }
 
 TC_INLINE f32v softmax_term(f32v x, f64v low_centres, f64v high_centres) {
-  x -= narrow(low_centres, high_centres);
-  for (int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_expf(x[lane]);
-  return x;
+  return exp(x - narrow(low_centres, high_centres));
 }
 
 TC_INLINE State<f64v, 1> lift_half(const Exponentials<f64v>&, f32v x, const Place<f64v>* places,
@@ -105,6 +104,16 @@ TC_INLINE void reduce_band(const Exponentials<f64v>&, const Band<f32v>& band,
   widen_states(tree_sum(term), states);
 }
 
+// Four float32 factors cannot leave a double's range.
+TC_INLINE void reduce_band(const Product<f64v>& reducer, const Band<f32v>& band,
+                           State<f64v, 2>* states) {
+  for (int half = 0; half < 2; ++half) {
+    const auto at = [&](int row) TC_LAMBDA { return widened(band.rows[row], half); };
+    states[half] =
+        reducer.merge({(at(0) * at(1)) * (at(2) * at(3))}, {(at(4) * at(5)) * (at(6) * at(7))});
+  }
+}
+
 // The values have at most 16 bits.
 TC_INLINE void reduce_band(const IntegerSum<f64v>&, const Band<i32v>& band,
                            State<f64v, 1>* states) {
@@ -139,12 +148,23 @@ TC_INLINE void reduce_band(const IntegerLeast<f64v>& reducer, const Band<i32v>& 
 
 template <class R, class V>
 TC_INLINE void find_in_band(const R& reducer, const Band<V>& band, State<f64v, 2>* states) {
-  const V best = masked(least_in(band, reducer.settings), reducer.settings);
-  i32v offset = splat<i32v>((kBand - 1) * band.index_stride);
-  for (int row = kBand - 2; row >= 0; --row) {
-    const V x = band.rows[row];
-    offset = (x == best) | (x != x) ? splat<i32v>(row * band.index_stride) : offset;
+  const i32 flip = mask_for<V>(reducer.settings.flip);
+  const auto flipped = [&](V x) TC_LAMBDA { return bit_cast<V>(as_int(x) ^ flip); };
+  const auto at = [&](int row) TC_LAMBDA { return flipped(band.rows[row]); };
+  V best = tree(at, [](V a, V b) TC_LAMBDA { return min(a, b); });
+  // Each row before the first hit counts -1.
+  i32v searching = splat<i32v>(-1), skipped = {};
+  for (int row = 0; row < kBand - 1; ++row) skipped += searching &= at(row) != best;
+  // A total is the cheapest sign of a NaN.
+  const V total = tree_sum(at);
+  if (__builtin_expect(any(total != total), 0)) {
+    for (int row = kBand - 1; row >= 0; --row) {
+      skipped = at(row) != at(row) ? splat<i32v>(-row) : skipped;
+      best = at(row) != at(row) ? at(row) : best;
+    }
   }
+  const i32v offset = skipped * -band.index_stride;
+  best = flipped(best);
   for (int half = 0; half < 2; ++half) {
     const i64v index = band.places[half].index + as_int(widened(offset, half));
     states[half] = reducer.lift(widened(best, half), {f64v{}, index});

@@ -41,6 +41,11 @@ TC_INLINE Place<f64v> place_of(const Rows& rows, i64 row, i64 column) {
           counting_from(rows.first_index + row * rows.index_stride + column)};
 }
 
+// A band is not read in the order of memory, which the hardware's own prefetching expects.
+TC_INLINE i64 prefetch_distance(const Rows& rows) {
+  return rows.stride > 0 && rows.stride <= 512 ? 4096 : 256;
+}
+
 // The state in the lanes before column `end`, and the identity in the rest.
 template <class R>
 TC_INLINE typename R::S cut_off(const R& reducer, typename R::S state, i64 column, i64 end) {
@@ -94,9 +99,11 @@ void accumulate_64(const ReductionSettings* settings, const Rows* given, States 
   using R = Kind<f64v>;
   const R reducer = configured<R>(settings);
   const Rows rows = *given;
+  const i64 ahead = prefetch_distance(rows);
   const auto lift = [&](i64 row, i64 column) TC_LAMBDA {
-    const f64v x = load<f64v>(rows.values + row * rows.stride + 8 * column);
-    return reducer.lift(x, place_of(rows, row, column));
+    const u8* at = rows.values + row * rows.stride + 8 * column;
+    __builtin_prefetch(at + ahead);
+    return reducer.lift(load<f64v>(at), place_of(rows, row, column));
   };
   for (i64 first = 0; first < rows.count; first += kBand) {
     const i64 stop = min(first + kBand, rows.count);
@@ -124,12 +131,16 @@ void accumulate_32(const ReductionSettings* settings, const Rows* given, States 
     return reinterpret_cast<const typename Loader::Code*>(rows.values + row * rows.stride) + column;
   };
 
+  const i64 ahead = prefetch_distance(rows);
   i64 row = 0;
   for (; row + kBand <= rows.count; row += kBand) {
     for (i64 strip = 0; strip < rows.columns; strip += 2 * kLanes) {
       Band<V> left, right;
 #pragma GCC unroll 8
-      for (int i = 0; i < kBand; ++i) loader(at(row + i, strip), left.rows[i], right.rows[i]);
+      for (int i = 0; i < kBand; ++i) {
+        __builtin_prefetch(reinterpret_cast<const u8*>(at(row + i, strip)) + ahead);
+        loader(at(row + i, strip), left.rows[i], right.rows[i]);
+      }
       const auto add = [&](Band<V>& band, i64 column) TC_LAMBDA {
         band.places[0] = place_of(rows, row, column);
         band.places[1] = place_of(rows, row, column + kHalf);
@@ -251,7 +262,7 @@ constexpr ReductionKernels reduction_kernels = {{
     reducer<CompensatedSum, k64 | kScan>(),
     reducer<IntegerSum, k64 | kIntegers | kScan>(),
     reducer<Count, k64 | kIntegers>(),
-    reducer<Product, k64 | kScan>(),
+    reducer<Product, k64 | kFloats | kScan>(),
     reducer<IntegerProduct, k64 | kScan>(),
     reducer<Least, k64 | kFloats | kFusedFloats>(),
     reducer<IntegerLeast, k64 | kIntegers>(),
