@@ -1,0 +1,106 @@
+"""How far converted values are from the originals, added up slab by slab."""
+
+from dataclasses import dataclass, fields
+from decimal import Decimal
+from math import frexp, inf, isfinite
+from typing import Any, Self
+
+import numpy
+from numpy.typing import NDArray
+
+import tensorcore as tc
+
+Floats = NDArray[numpy.float64]
+
+
+@dataclass
+class Accuracy:
+    """Figures over the finite originals. Sums of squares are decimals, which cannot overflow."""
+
+    values: int = 0
+    overflowed: int = 0
+    lost: int = 0  # became NaN or infinity
+    zeroed: int = 0
+    data_squares: Decimal = Decimal(0)
+    error_squares: Decimal = Decimal(0)
+    largest_error: float = 0.0
+
+    def __iadd__(self, other: Self) -> Self:
+        for name in _SUMS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.largest_error = max(self.largest_error, other.largest_error)
+        return self
+
+    @property
+    def relative_error(self) -> float:
+        if self.lost or (self.error_squares and not self.data_squares):
+            return inf
+        return float((self.error_squares / (self.data_squares or 1)).sqrt())
+
+    def share(self, count: int) -> float:
+        return count / self.values if self.values else 0.0
+
+
+_SUMS = [field.name for field in fields(Accuracy) if field.name != "largest_error"]
+
+
+class Reference:
+    """A slab of original values in float64, with zeros in place of NaN and infinity."""
+
+    def __init__(self, slab: tc.Tensor) -> None:
+        self.values = widened(slab)
+        self.nans = self.infinities = 0
+        self.excluded: NDArray[numpy.bool] | None = None
+        self.lowest, self.highest = _extremes(self.values)
+        if not (isfinite(self.lowest) and isfinite(self.highest)):
+            self.excluded = ~numpy.isfinite(self.values)
+            self.nans = _count(numpy.isnan(self.values))
+            self.infinities = _count(self.excluded) - self.nans
+            self.values[self.excluded] = 0
+            self.lowest, self.highest = _extremes(self.values)
+        self.largest = max(self.highest, -self.lowest)
+        self.squares = _sum_of_squares(self.values, self.largest)
+        self.nonzero = self.values != 0
+
+    def accuracy_of(self, result: tc.Tensor, fitting: tuple[float, float]) -> Accuracy:
+        """`fitting` is the closed range of originals that do not overflow the result's format."""
+        errors = widened(result)
+        if self.excluded is not None:
+            errors[self.excluded] = 0
+        found = Accuracy(errors.size - self.nans - self.infinities, data_squares=self.squares)
+        found.zeroed = _count((errors == 0) & self.nonzero)
+        errors -= self.values
+        lowest, highest = _extremes(errors)
+        lost: Any = False
+        if isfinite(lowest) and isfinite(highest):
+            found.largest_error = max(abs(highest), abs(lowest))
+            found.error_squares = _sum_of_squares(errors, found.largest_error)
+        else:
+            lost = ~numpy.isfinite(errors)
+            found.lost, found.largest_error = _count(lost), inf
+        if found.lost or self.lowest < fitting[0] or self.highest > fitting[1]:
+            found.overflowed = _count(
+                (self.values < fitting[0]) | (self.values > fitting[1]) | lost
+            )
+        return found
+
+
+def widened(values: tc.Tensor) -> Floats:
+    return values.astype("float64").reshape(-1).numpy()
+
+
+def _count(flags: NDArray[numpy.bool]) -> int:
+    return int(numpy.count_nonzero(flags))
+
+
+def _extremes(values: Floats) -> tuple[float, float]:
+    return float(values.min()), float(values.max())
+
+
+def _sum_of_squares(values: Floats, largest: float) -> Decimal:
+    exponent = frexp(largest)[1]
+    # einsum, since a BLAS dot would start threads of its own beside ours.
+    if abs(exponent) < 400:
+        return Decimal(float(numpy.einsum("i,i", values, values)))
+    scaled = numpy.ldexp(values, -exponent)
+    return Decimal(float(numpy.einsum("i,i", scaled, scaled))) * Decimal(4) ** exponent

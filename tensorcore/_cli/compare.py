@@ -1,0 +1,192 @@
+"""`tensorcore compare`."""
+
+import json
+import re
+from argparse import Namespace
+from collections.abc import Sequence
+from importlib.util import find_spec
+from math import isfinite
+from pathlib import Path
+
+import numpy
+
+import tensorcore as tc
+from tensorcore._cli import text
+from tensorcore._cli.comparison import Comparison, Trial
+from tensorcore._cli.numpy_files import numpy_sources
+from tensorcore._cli.sources import Source, matching, shard_sources
+from tensorcore._cli.targets import Target, parse_target
+from tensorcore._cli.terminal import note, progress, say, table
+from tensorcore._dtypes.limits import is_float, is_integer
+from tensorcore._interop import shards
+from tensorcore._interop.checkpoint import open_checkpoint
+
+DEFAULT_FORMATS = (
+    *("float32", "float16", "bfloat16", "float8_e3m4", "float8_e4m3fn", "float8_e5m2", "int8"),
+    *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn", "int4"),
+)
+SAMPLE = "a seeded sample of the standard normal distribution"
+
+
+def run(options: Namespace) -> None:
+    targets = _targets(options)
+    if options.plot is not None:
+        if find_spec("matplotlib") is None:
+            raise ValueError("--plot needs matplotlib: pip install matplotlib")
+        from tensorcore._cli import plot
+
+        plot.check_path(options.plot)
+    floats, skipped = _chosen(options)
+    comparison = Comparison(floats, targets)
+    with progress("Comparing", comparison.values) as advance:
+        comparison.measure(advance)
+    if options.plot is not None:
+        plot.draw(comparison, _title(options.path, floats), options.plot)
+    if options.json:
+        print(json.dumps(_as_json(options.path, comparison, skipped), indent=2))
+    else:
+        _report(options, comparison, skipped)
+
+
+def _targets(options: Namespace) -> list[Target]:
+    names = []
+    for name in re.findall(r"[^,;\s]+", ",".join(options.formats or DEFAULT_FORMATS)):
+        if name.lower() == "all":
+            names += [f.name for f in tc.dtypes() if is_float(f) or is_integer(f)]
+        else:
+            names.append(name)
+    if not names:
+        raise ValueError("--formats names no format")
+    return list(dict.fromkeys(parse_target(n, options.rounding, options.overflow) for n in names))
+
+
+def _sources(path: Path | None, raw_dtype: tc.DType | None) -> list[Source]:
+    if path is None:
+        sample = numpy.random.default_rng(0).standard_normal((2048, 1024), numpy.float32)
+        return [Source("sample", "float32", "float", sample.shape, sample.nbytes, lambda: sample)]
+    if not path.is_dir():
+        if (arrays := numpy_sources(path, raw_dtype)) is not None:
+            return arrays
+    elif not shards.files_ending(path, shards.SUFFIX, shards.INDEX_SUFFIX):
+        files = shards.files_ending(path, ".npy", ".npz")
+        if files:
+            return [source for file in files for source in _sources(file, raw_dtype)]
+    return [source for shard in open_checkpoint(path)[0] for source in shard_sources(shard)]
+
+
+def _chosen(options: Namespace) -> tuple[list[Source], list[Source]]:
+    """The float tensors that were asked for, and the others."""
+    sources = _sources(options.path, options.raw_dtype and tc.dtype(options.raw_dtype))
+    if options.tensor:
+        names = matching([source.name for source in sources], options.tensor)
+        sources = [source for source in sources if source.name in names]
+    floats = [source for source in sources if source.kind == "float"]
+    skipped = [source for source in sources if source.kind != "float"]
+    if not floats:
+        found = f"; skipped {'; '.join(_by_kind(skipped))}" if skipped else ""
+        raise ValueError(f"{options.path}: no float tensors to compare{found}")
+    return floats, skipped
+
+
+def _by_kind(sources: Sequence[Source]) -> list[str]:
+    kinds: dict[str, list[str]] = {}
+    for source in sources:
+        kinds.setdefault(source.kind, []).append(source.name)
+    return [
+        f"{text.counted(len(names), f'{kind} tensor')}: {text.some_of(names)}"
+        for kind, names in kinds.items()
+    ]
+
+
+def _title(path: Path | None, floats: Sequence[Source]) -> str:
+    if path is None:
+        return SAMPLE.capitalize()
+    name = text.shortened(str(path), 76) if path.is_dir() else path.name
+    return f"{name}: {floats[0].name}" if len(floats) == 1 and floats[0].name != path.stem else name
+
+
+def _row(trial: Trial, unbeaten: bool) -> list[str]:
+    accuracy, speed = trial.accuracy, trial.values_per_second / 1e9
+    return [
+        f"{'*' if unbeaten else ' '} {trial.target.name}",
+        f"{trial.bits_per_value:.3g}" if trial.values else "-",
+        text.size(trial.nbytes),
+        text.percent(accuracy.relative_error),
+        text.figure(accuracy.largest_error),
+        _share(accuracy.share(accuracy.overflowed)),
+        _share(accuracy.share(accuracy.zeroed)),
+        f"{speed:.{1 if speed >= 1 else 2}f}" if isfinite(speed) else "-",
+    ]
+
+
+def _share(share: float) -> str:
+    if 0 < share < 1e-4:
+        return "<0.01%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return text.percent(share) if share in (0, 1) else f"{share:.{2 if share < 0.1 else 1}%}"
+
+
+def _report(options: Namespace, comparison: Comparison, skipped: Sequence[Source]) -> None:
+    sources = comparison.sources
+    formats = text.some_of(list(dict.fromkeys(source.format for source in sources)))
+    say(_title(options.path, sources), "bold")
+    note(
+        f"{text.counted(len(sources), 'tensor')}, {text.counted(comparison.values, 'value')}, "
+        f"{text.size(comparison.nbytes)} as {formats}"
+    )
+    say()
+    trials = comparison.largest_first()
+    unbeaten = [comparison.is_unbeaten(trial) for trial in trials]
+    table(
+        ("  format", "bits", "size", "rel. err", "max err", "overflow", "zeroed", "G/s"),
+        list(map(_row, trials, unbeaten)),
+        marked=[number for number, flag in enumerate(unbeaten) if flag],
+    )
+    say()
+    note("* No format of this size or smaller does better.")
+    threads = text.counted(tc.current_policy().threads, "thread")
+    note(f"G/s is billions of values converted a second ({tc.instruction_set()}, {threads}).")
+    if options.overflow == "native" and any(trial.accuracy.lost for trial in comparison.trials):
+        note("An error of inf: values became NaN or infinity. Try --overflow saturate.")
+    if comparison.nans or comparison.infinities:
+        note(
+            f"The data holds {comparison.nans:,} NaN and {comparison.infinities:,} infinite "
+            "values, left out of the errors and shares."
+        )
+    for kind in _by_kind(skipped):
+        note(f"Skipped {kind}")
+
+
+def _as_json(
+    path: Path | None, comparison: Comparison, skipped: Sequence[Source]
+) -> dict[str, object]:
+    def describe(trial: Trial) -> dict[str, object]:
+        accuracy = trial.accuracy
+        figures = {
+            "bits_per_value": trial.bits_per_value,
+            "relative_error": accuracy.relative_error,
+            "max_error": accuracy.largest_error,
+            "overflowed": accuracy.share(accuracy.overflowed),
+            "zeroed": accuracy.share(accuracy.zeroed),
+            "values_per_second": trial.values_per_second,
+        }
+        return {
+            "name": trial.target.name,
+            "bytes": trial.nbytes,
+            **{key: figure if isfinite(figure) else None for key, figure in figures.items()},
+            "unbeaten": comparison.is_unbeaten(trial),
+        }
+
+    return {
+        "path": path and str(path),
+        "tensors": len(comparison.sources),
+        "values": comparison.values,
+        "bytes": comparison.nbytes,
+        "nan": comparison.nans,
+        "infinite": comparison.infinities,
+        "skipped": [{"name": s.name, "dtype": s.format, "kind": s.kind} for s in skipped],
+        "instruction_set": tc.instruction_set(),
+        "threads": tc.current_policy().threads,
+        "formats": [describe(trial) for trial in comparison.trials],
+    }

@@ -1,0 +1,33 @@
+"""`tensorcore info`."""
+
+import platform
+from argparse import Namespace
+from importlib.metadata import version
+
+import tensorcore as tc
+from tensorcore._cli.terminal import say, table
+
+
+def _usable(device: str) -> bool:
+    try:
+        tc.empty(1, device=device)
+    except (RuntimeError, ImportError):
+        return False
+    return True
+
+
+def run(options: Namespace) -> None:
+    policy = tc.current_policy()
+    system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+    available = ", ".join(tc.instruction_sets())
+    rows = [
+        ("tensorcore", f"{tc.__version__} ({system})"),
+        ("libraries", ", ".join(f"{name} {version(name)}" for name in ("numpy", "ml_dtypes"))),
+        ("instruction set", f"{tc.instruction_set()} (this processor runs {available})"),
+        ("threads", str(policy.threads)),
+        ("devices", ", ".join(filter(_usable, ("cpu", "cuda")))),
+    ]
+    table(("", ""), rows, left=(0, 1))
+    say()
+    for line in policy.explain().splitlines():
+        say(line)

@@ -1,0 +1,127 @@
+"""Arguments and exit status."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+from tensorcore import __version__
+from tensorcore._cli.text import printable
+
+BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero", "up", "down", "stochastic")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see `{self.prog} --help`)")
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(os.path.expanduser(text))
+
+
+def _mode(text: str) -> str:
+    return text.strip().lower().replace("-", "_")
+
+
+def _add_rounding(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--rounding",
+        type=_mode,
+        choices=ROUNDINGS,
+        metavar="MODE",
+        help=f"{', '.join(ROUNDINGS)}; the first is the default, for integer formats too",
+    )
+
+
+def _add_compare(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "path",
+        nargs="?",
+        type=_path,
+        metavar="PATH",
+        help="a .safetensors, .npy or .npz file, or a model folder (default: a seeded sample)",
+    )
+    command.add_argument(
+        "--tensor", action="append", metavar="GLOB", help="only these tensors; may be repeated"
+    )
+    command.add_argument(
+        "--formats", nargs="+", action="extend", metavar="A,B", help="the formats to try, or 'all'"
+    )
+    _add_rounding(command)
+    command.add_argument(
+        "--overflow",
+        type=_mode,
+        choices=("native", "saturate"),
+        default="native",
+        metavar="MODE",
+        help="native (the default: infinity or NaN where the format has one) or saturate",
+    )
+    command.add_argument(
+        "--raw-dtype",
+        metavar="FORMAT",
+        help="what a NumPy file's raw bytes are: numpy.save does not record bfloat16 or float8",
+    )
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+    command.add_argument(
+        "--plot", type=_path, metavar="OUT.png", help="draw error against bits per value"
+    )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="tensorcore", description="Every number format at hardware speed.")
+    parser.add_argument("--version", action="version", version=f"tensorcore {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def add(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+
+    _add_compare(add("compare", "show the size, error and speed of your data in each format"))
+    add("dtypes", "list the formats and their limits").add_argument(
+        "name", nargs="?", metavar="NAME", help="describe this one in full"
+    )
+    add("info", "show the instruction set, threads, devices and policy")
+    return parser
+
+
+def _run(arguments: Sequence[str] | None) -> None:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if options.command is None:
+        parser.print_help()
+    else:
+        import_module(f"tensorcore._cli.{options.command}").run(options)
+    sys.stdout.flush()
+
+
+def _fail(message: str, status: int = BAD_INPUT) -> int:
+    print(f"tensorcore: {printable(message)}", file=sys.stderr)
+    return status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns the exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        _run(arguments)
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED)
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError as error:
+        return _fail(f"out of memory: {error}".removesuffix(": "))
+    except (ValueError, OverflowError) as error:
+        return _fail(str(error))
+    return 0

@@ -1,0 +1,60 @@
+"""Tables and progress bars. Text goes out as it is, never as markup."""
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from tensorcore._cli.text import printable
+
+
+def say(line: str = "", style: str = "", wrap: bool = False) -> None:
+    console = Console(soft_wrap=not wrap)
+    with console.capture() as captured:
+        console.print(Text(printable(line), style))
+    # Written here, since rich would end the process on a closed pipe.
+    sys.stdout.writelines(f"{part.rstrip()}\n" for part in captured.get().splitlines())
+
+
+def note(sentence: str) -> None:
+    say(sentence, wrap=True)
+
+
+def table(
+    headings: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    left: Collection[int] = (0,),
+    marked: Collection[int] = (),
+) -> None:
+    """Columns are right-aligned unless `left` has them. A cell is never cut or folded."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(headings, *rows, strict=True)]
+
+    def padded(column: int, cell: str) -> str:
+        padding = " " * (widths[column] - cell_len(cell))
+        return cell + padding if column in left else padding + cell
+
+    def line(cells: Sequence[str]) -> str:
+        return "  ".join(padded(column, cell) for column, cell in enumerate(cells)).rstrip()
+
+    if any(headings):
+        say(line(headings), "bold")
+        say(line(["-" * width for width in widths]), "dim")
+    for number, row in enumerate(rows):
+        say(line(row), "green" if number in marked else "")
+
+
+@contextmanager
+def progress(activity: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on stderr, if that is a terminal. Gives the function that advances it."""
+    if not sys.stderr.isatty():
+        yield lambda amount: None
+        return
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(activity, total=total)
+        yield lambda amount: bar.advance(task, amount)
