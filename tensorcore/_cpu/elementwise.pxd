@@ -1,3 +1,4 @@
+from tensorcore._core.array cimport Array
 from tensorcore._cpu.runtime cimport TileKernel
 from tensorcore._dtypes.descriptor cimport DType
 
@@ -11,6 +12,11 @@ cdef extern from "kernels/elementwise/table.h" namespace "tc" nogil:
         TileKernel by_domain[12]
 
 
+cdef enum:
+    SMALL = 256  # values
+
+
 cdef const OpKernels* find_op(str name) except NULL
 cdef TileKernel kernel_for(const OpKernels* op, DType dtype) noexcept
 cdef TileKernel where_kernel(DType dtype) noexcept
+cdef void run_small(TileKernel kernel, Array out, tuple inputs) noexcept

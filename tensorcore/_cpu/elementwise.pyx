@@ -1,8 +1,13 @@
-"""Finds the elementwise kernels that the tile loop runs."""
+"""The elementwise kernels, which the tile loop runs on all but the smallest arrays."""
 
-from tensorcore._cpu.runtime cimport ISA, Isa, TileKernel
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy
+
+from tensorcore._core.array cimport Array, count
+from tensorcore._cpu.runtime cimport ISA, Isa, TileKernel, run_briefly
+from tensorcore._cpu.tiles cimport MAX_INPUTS
 from tensorcore._dtypes.descriptor cimport DType
-from tensorcore._dtypes.format cimport kFloat
+from tensorcore._dtypes.format cimport Format, kFloat
 from tensorcore._dtypes.registry cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 
 
@@ -50,3 +55,31 @@ cdef TileKernel kernel_for(const OpKernels* op, DType dtype) noexcept:
 
 cdef TileKernel where_kernel(DType dtype) noexcept:
     return kernels.where[size_index(dtype.bits)]
+
+
+cdef struct SmallCall:
+    TileKernel kernel
+    const Format* format
+    int64_t size
+    const void* inputs[MAX_INPUTS]
+    uint64_t values[MAX_INPUTS][SMALL]
+
+
+cdef void call_kernel(void* context, int64_t chunk, int worker) noexcept nogil:
+    cdef SmallCall* call = <SmallCall*>context
+    call.kernel(call.inputs, call.values[0], call.size, 0, call.format)
+
+
+cdef void run_small(TileKernel kernel, Array out, tuple inputs) noexcept:
+    """For packed arrays of one shape and at most SMALL values, which the kernel takes as stored."""
+    cdef SmallCall call
+    cdef Array array
+    cdef int i
+    call.kernel, call.size = kernel, count(&out.dims)
+    for i in range(len(inputs)):
+        array = <Array>inputs[i]
+        call.format, call.inputs[i] = &array.dtype.format, call.values[i]
+        first = array.storage.data + array.offset // 8
+        memcpy(call.values[i], first, call.size * array.dtype.bits // 8)
+    run_briefly(call_kernel, &call)
+    memcpy(out.storage.data, call.values[0], out.storage.nbytes)

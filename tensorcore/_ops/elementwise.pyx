@@ -5,11 +5,13 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint64_t
 
 from tensorcore._core.array cimport (
-    Array, Shape, check_writable, copy_shape, count, may_overlap, same_elements, same_shape,
-    shape_tuple,
+    Array, Shape, check_writable, copy_shape, count, is_packed, may_overlap, same_elements,
+    same_shape, shape_tuple,
 )
+from tensorcore._core.device cimport CPU
 from tensorcore._core.views cimport broadcast_into, split_lanes, split_parts, subview
-from tensorcore._cpu.elementwise cimport find_op, kernel_for, where_kernel
+from tensorcore._cpu.elementwise cimport SMALL, find_op, kernel_for, run_small, where_kernel
+from tensorcore._cpu.runtime cimport TileKernel
 from tensorcore._cpu.tiles cimport Narrowing, TileJob, add_input, start_job
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kBool, kComplex, kFloat, kInteger, kNative, kNearestEven
@@ -165,6 +167,9 @@ cdef class Elementwise:
         return f"<tensorcore.{self.__name__}>"
 
     cdef object apply(self, tuple arguments, object out):
+        cdef Array target = None if out is not None else apply_if_small(self, arguments)
+        if target is not None:
+            return target
         cdef list operands = gather_operands(arguments)
         if self.makes_bools:
             operands = [as_bools(value) for value in operands]
@@ -186,10 +191,36 @@ cdef class Elementwise:
         cdef DType result = dtype
         if self.kernels.predicate:
             result = BOOL if dtype.lanes == 1 else BOOL.with_lanes(dtype.lanes)
-        cdef Array target = make_output(operands, result, out)
+        target = make_output(operands, result, out)
         if target.dtype is result or target.dtype.format.kind == result.format.kind == kFloat:
             return run(self, operands, dtype, target)
         return cast_into(target, self.apply(arguments, None), None, native_if_integer(target))
+
+
+cdef Array apply_if_small(Elementwise op, tuple arguments):
+    """The result, where planning would cost more than the work and there is nothing to plan."""
+    if not isinstance(arguments[0], Array):
+        return None
+    cdef Array out, first = <Array>arguments[0]
+    cdef DType dtype = first.dtype
+    cdef TileKernel kernel = kernel_for(op.kernels, dtype)
+    if kernel == NULL or count(&first.dims) > SMALL or dtype.lanes != 1:
+        return None
+    # Bools are not numbers as stored, and the policy has a say in narrow floats.
+    if dtype.format.kind != kInteger and dtype.bits < 32:
+        return None
+    for value in arguments:
+        if not (
+            isinstance(value, Array)
+            and (<Array>value).dtype is dtype
+            and (<Array>value).storage.device is CPU
+            and same_shape(&(<Array>value).dims, &first.dims)
+            and is_packed(<Array>value)
+        ):
+            return None
+    out = allocate(type(first), BOOL if op.kernels.predicate else dtype, &first.dims, CPU)
+    run_small(kernel, out, arguments)
+    return out
 
 
 cdef object native_if_integer(Array out):

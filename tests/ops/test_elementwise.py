@@ -14,7 +14,7 @@ import tensorcore as tc
 STANDARD = [
     name
     for name, function in vars(strict._elementwise_functions).items()
-    if inspect.isfunction(function) and hasattr(strict, name) and not name.startswith("_")
+    if hasattr(strict, name) and getattr(function, "__module__", "").endswith("elementwise_functions")
 ]
 STANDARD_DTYPES = ["bool", "int8", "uint16", "int32", "int64", "float32", "float64", "complex64"]
 

@@ -59,10 +59,15 @@ TC_INLINE F scale(F x, Int<F> exponent) {
   return x * power_of_two(half) * power_of_two(exponent - half);
 }
 
-// e^x times 2^shift.
+// e^x times 2^shift, for a shift of -1 to 1.
 template <class F>
 TC_INLINE F exp(F x, int shift = 0) {
   Int<F> exponent;
+  if (__builtin_expect(!any((as_int(x) & Ieee<F>::kMagnitude) > as_int(85.0f)), 1)) {
+    // Normal results, with the same bits in fewer steps.
+    const F fraction = reduced_expm1(x, exponent);
+    return as_float(as_uint(fraction + 1) + (as_uint(exponent + shift) << 23));
+  }
   const F fraction = reduced_expm1(clamp(x, -105, 90), exponent);
   return scale(fraction + 1, exponent + shift);
 }

@@ -60,6 +60,12 @@ TC_INLINE f32v ceil(f32v x) { return _mm256_round_ps(x, _MM_FROUND_TO_POS_INF); 
 TC_INLINE f64v ceil(f64v x) { return _mm256_round_pd(x, _MM_FROUND_TO_POS_INF); }
 TC_INLINE f32v trunc(f32v x) { return _mm256_round_ps(x, _MM_FROUND_TO_ZERO); }
 TC_INLINE f64v trunc(f64v x) { return _mm256_round_pd(x, _MM_FROUND_TO_ZERO); }
+// GCC compiles the portable forms of these four to a comparison and a blend.
+TC_INLINE f32v min(f32v a, f32v b) { return _mm256_min_ps(a, b); }
+TC_INLINE f64v min(f64v a, f64v b) { return _mm256_min_pd(a, b); }
+TC_INLINE f32v max(f32v a, f32v b) { return _mm256_max_ps(a, b); }
+TC_INLINE f64v max(f64v a, f64v b) { return _mm256_max_pd(a, b); }
+
 TC_INLINE f32v sqrt(f32v x) { return _mm256_sqrt_ps(x); }
 TC_INLINE f64v sqrt(f64v x) { return _mm256_sqrt_pd(x); }
 TC_INLINE f32v fma(f32v a, f32v b, f32v c) { return _mm256_fmadd_ps(a, b, c); }

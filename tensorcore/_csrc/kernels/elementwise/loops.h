@@ -15,44 +15,50 @@ TC_INLINE auto call(const Op& op, Get get) {
   if constexpr (kArity == 3) return op(get(0), get(1), get(2));
 }
 
-// Calls `body(op, inputs)` for each vector's worth of bytes, with the inputs advanced to it.
-template <class Op, int kOutputBytes = kVectorBytes, int kInputBytes = kVectorBytes, class Body>
+// Stores `body(op, at)` for each kInputBytes of the inputs. `at(k)` is where input k has them.
+template <class Op, int kInputBytes = kVectorBytes, class Body>
 TC_INLINE void for_each_vector(const void* const* inputs, void* result, i64 input_bytes,
                                const void* format, Body body) {
   Op op;
   op.format = *static_cast<const Format*>(format);
   const u8* from[Op::kArity];
   for (int k = 0; k < Op::kArity; ++k) from[k] = static_cast<const u8*>(inputs[k]);
-  // Cheap operations wait on memory, and take a whole cache line per turn.
-  constexpr int kPerTurn = Op::kCost == 1 && kInputBytes < 64 ? 64 / kInputBytes : 1;
+  // A cache line per turn. Its vectors are independent, which hides each one's latency.
+  constexpr int kPerTurn = kInputBytes < 64 && kVectorBytes > 16 ? 64 / kInputBytes : 1;
   u8* to = static_cast<u8*>(result);
   for (i64 done = 0; done < input_bytes; done += kPerTurn * kInputBytes) {
     for (int k = 0; k < Op::kArity; ++k) {
-      for (int line = 0; line < kInputBytes; line += 64)
+      for (int line = 0; line < kInputBytes; line += 64) {
         __builtin_prefetch(from[k] + done + line + 2048);
+      }
     }
-    for (int turn = 0; turn < kPerTurn; ++turn, to += kOutputBytes) {
-      body(op, [&](int k) TC_LAMBDA { return from[k] + done + turn * kInputBytes; }, to);
-    }
+    const auto compute = [&](int turn) TC_LAMBDA {
+      return body(op, [&](int k) TC_LAMBDA { return from[k] + done + turn * kInputBytes; });
+    };
+    decltype(compute(0)) results[kPerTurn];
+#pragma GCC unroll 4
+    for (int turn = 0; turn < kPerTurn; ++turn) results[turn] = compute(turn);
+#pragma GCC unroll 4
+    for (int turn = 0; turn < kPerTurn; ++turn, to += sizeof results[0]) store(to, results[turn]);
   }
 }
 
 template <class Op, class V>
 void values_loop(const void* const* inputs, void* result, i64 n, i64, const void* format) {
-  const auto body = [](const Op& op, auto at, u8* to) TC_LAMBDA {
-    store(to, V(call<Op::kArity>(op, [&](int k) TC_LAMBDA { return load<V>(at(k)); })));
+  const auto body = [](const Op& op, auto at) TC_LAMBDA {
+    return V(call<Op::kArity>(op, [&](int k) TC_LAMBDA { return load<V>(at(k)); }));
   };
   for_each_vector<Op>(inputs, result, n * sizeof(Scalar<V>), format, body);
 }
 
 template <class Op>
 void wide_loop(const void* const* inputs, void* result, i64 n, i64, const void* format) {
-  const auto body = [](const Op& op, auto at, u8* to) TC_LAMBDA {
+  const auto body = [](const Op& op, auto at) TC_LAMBDA {
     const auto half = [&](int first) TC_LAMBDA {
       return call<Op::kArity>(
           op, [&](int k) TC_LAMBDA { return load_lanes<f64v, float>(at(k), first); });
     };
-    store(to, narrow(half(0), half(kLanes / 2)));
+    return narrow(half(0), half(kLanes / 2));
   };
   for_each_vector<Op>(inputs, result, n * sizeof(float), format, body);
 }
@@ -69,7 +75,7 @@ void scalar_doubles_loop(const void* const* inputs, void* result, i64 n, i64, co
 template <class Op, class V>
 void predicate_loop(const void* const* inputs, void* result, i64 n, i64, const void* format) {
   constexpr int kSize = sizeof(Scalar<V>);
-  const auto body = [](const Op& op, auto at, u8* to) TC_LAMBDA {
+  const auto body = [](const Op& op, auto at) TC_LAMBDA {
     const auto part = [&](int v) TC_LAMBDA {
       const auto get = [&](int k) TC_LAMBDA { return load<V>(at(k) + v * kVectorBytes); };
       return bit_cast<Int<V>>(call<Op::kArity>(op, get)) & 1;
@@ -77,22 +83,22 @@ void predicate_loop(const void* const* inputs, void* result, i64 n, i64, const v
     const auto pair = [&](int v) TC_LAMBDA {
       if constexpr (kSize == 8) return narrow(part(2 * v), part(2 * v + 1));
     };
-    if constexpr (kSize == 1) store(to, part(0));
-    if constexpr (kSize == 2) store(to, narrow(as_uint(part(0)), as_uint(part(1))));
-    if constexpr (kSize == 4) store(to, narrow(part(0), part(1), part(2), part(3)));
-    if constexpr (kSize == 8) store(to, narrow(pair(0), pair(1), pair(2), pair(3)));
+    if constexpr (kSize == 1) return part(0);
+    if constexpr (kSize == 2) return narrow(as_uint(part(0)), as_uint(part(1)));
+    if constexpr (kSize == 4) return narrow(part(0), part(1), part(2), part(3));
+    if constexpr (kSize == 8) return narrow(pair(0), pair(1), pair(2), pair(3));
   };
-  for_each_vector<Op, kVectorBytes, kSize * kVectorBytes>(inputs, result, n * kSize, format, body);
+  for_each_vector<Op, kSize * kVectorBytes>(inputs, result, n * kSize, format, body);
 }
 
 // The even and the odd values of a vector become float32 where they lie, with no shuffle.
 template <class Op>
 void bfloat16_loop(const void* const* inputs, void* result, i64 n, i64, const void* format) {
-  const auto body = [](const Op& op, auto at, u8* to) TC_LAMBDA {
+  const auto body = [](const Op& op, auto at) TC_LAMBDA {
     const auto even = [&](int k) TC_LAMBDA { return as_float(load<u32v>(at(k)) << 16); };
     const auto odd = [&](int k) TC_LAMBDA { return as_float(load<u32v>(at(k)) & 0xffff0000); };
     const i32v low = encode_bfloat16(call<Op::kArity>(op, even));
-    store(to, low | encode_bfloat16(call<Op::kArity>(op, odd)) << 16);
+    return low | encode_bfloat16(call<Op::kArity>(op, odd)) << 16;
   };
   for_each_vector<Op>(inputs, result, n * 2, format, body);
 }
@@ -100,12 +106,14 @@ void bfloat16_loop(const void* const* inputs, void* result, i64 n, i64, const vo
 #if TC_HAS_HALF
 template <class Op>
 void float16_loop(const void* const* inputs, void* result, i64 n, i64, const void* format) {
-  const auto body = [](const Op& op, auto at, u8* to) TC_LAMBDA {
+  const auto body = [](const Op& op, auto at) TC_LAMBDA {
     const auto get = [&](int k)
                          TC_LAMBDA { return widen_halves(reinterpret_cast<const u16*>(at(k))); };
-    narrow_to_halves(reinterpret_cast<u16*>(to), call<Op::kArity>(op, get));
+    struct { u16 lanes[kLanes]; } halves;
+    narrow_to_halves(halves.lanes, call<Op::kArity>(op, get));
+    return halves;
   };
-  for_each_vector<Op, kVectorBytes / 2, kVectorBytes / 2>(inputs, result, n * 2, format, body);
+  for_each_vector<Op, kVectorBytes / 2>(inputs, result, n * 2, format, body);
 }
 #endif
 

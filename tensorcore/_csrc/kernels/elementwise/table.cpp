@@ -1,3 +1,9 @@
+// GCC otherwise emits one vector's long chain of instructions after the other's, and the processor
+// cannot look far enough ahead to overlap them.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #include "kernels/elementwise/loops.h"
 #include "shared/functions.h"
 
