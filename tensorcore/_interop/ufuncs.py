@@ -1,4 +1,4 @@
-"""What NumPy's ufuncs, and so its operators, do with a tensor."""
+"""What NumPy's ufuncs, operators and reductions do with a tensor."""
 
 from typing import Any
 
@@ -45,3 +45,11 @@ def apply(ufunc: numpy.ufunc, method: str, inputs: tuple[Any, ...], options: dic
 
     options = {name: exported(value) for name, value in options.items()}
     return getattr(ufunc, method)(*map(exported, inputs), **options)
+
+
+def reduce_by(function: Any, array: Array, axis: object, options: dict[str, Any]) -> Any:
+    """A reduction method. `numpy.mean(t)` and the like call it, with NumPy's keywords."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if "ddof" in given:
+        given["correction"] = given.pop("ddof")
+    return function(array, axis=axis, **given)

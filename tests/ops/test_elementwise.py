@@ -14,7 +14,8 @@ import tensorcore as tc
 STANDARD = [
     name
     for name, function in vars(strict._elementwise_functions).items()
-    if hasattr(strict, name) and getattr(function, "__module__", "").endswith("elementwise_functions")
+    if hasattr(strict, name)
+    and getattr(function, "__module__", "").endswith("elementwise_functions")
 ]
 STANDARD_DTYPES = ["bool", "int8", "uint16", "int32", "int64", "float32", "float64", "complex64"]
 
@@ -190,6 +191,14 @@ def test_numpy_functions_and_operators():
     assert type(array) is np.ndarray and array.tolist() == [11, 22]
     with pytest.raises(TypeError, match="cannot write into a tensor"):
         np.cbrt(array, out=t)
+
+
+def test_numpy_reductions_accumulate_wide():
+    halves = tc.asarray([0.5] * 600, dtype="bf16")
+    assert np.sum(halves) == halves.sum() == 300 and np.mean(halves) == 0.5
+    t = tc.asarray([[1, 3], [5, 7]], dtype="int4")
+    assert np.var(t, axis=0, ddof=1).tolist() == [8, 8] and np.argmax(t) == 3
+    assert t.max(1, keepdims=True).tolist() == [[3], [7]]
 
 
 def test_functions_describe_themselves():

@@ -109,7 +109,9 @@ void float16_loop(const void* const* inputs, void* result, i64 n, i64, const voi
   const auto body = [](const Op& op, auto at) TC_LAMBDA {
     const auto get = [&](int k)
                          TC_LAMBDA { return widen_halves(reinterpret_cast<const u16*>(at(k))); };
-    struct { u16 lanes[kLanes]; } halves;
+    struct {
+      u16 lanes[kLanes];
+    } halves;
     narrow_to_halves(halves.lanes, call<Op::kArity>(op, get));
     return halves;
   };
