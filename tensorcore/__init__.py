@@ -20,6 +20,7 @@ from tensorcore._dtypes.registry import dtype, dtypes
 from tensorcore._interop import pickles as _pickles
 from tensorcore._namespace.arrays import *
 from tensorcore._namespace.creation import *
+from tensorcore._namespace.distances import *
 from tensorcore._namespace.elementwise import *
 from tensorcore._namespace.exchange import *
 from tensorcore._namespace.files import *

@@ -1,0 +1,3 @@
+"""Distances and nearest neighbours."""
+
+__all__: list[str] = []
