@@ -1,5 +1,7 @@
 from libc.stdint cimport int64_t, uint8_t
 
+from tensorcore._dtypes.format cimport Format
+
 
 cdef extern from "kernels/blocks/table.h" namespace "tc" nogil:
     enum:
@@ -86,3 +88,7 @@ cdef extern from "kernels/blocks/table.h" namespace "tc" nogil:
     struct BlockKernelsByWidth:
         BlockKernels float32
         BlockKernels float64
+        void (*encode_bytes)(
+            const BlockRecipe*, const Format* element, const void* values, const Span*, int64_t n,
+            const Choices*, void* to, const void* upcoming,
+        ) noexcept nogil

@@ -11,15 +11,12 @@ from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
 from tensorcore._core.array cimport Array, count
-from tensorcore._cpu.conversion cimport (
-    TILE, Conversion, TileBuffer, convert, plan_conversion,
-)
+from tensorcore._cpu.conversion cimport TILE, TileBuffer
+from tensorcore._cpu.ports cimport Port, address, is_one_run, load, open_input, open_output, store
 from tensorcore._cpu.runtime cimport ISA, Isa, kMaxThreads, run_chunks
-from tensorcore._cpu.walk cimport (
-    Walk, finish_streaming, gather, locate, merge_axes, read, scatter, start_walk, stream,
-)
+from tensorcore._cpu.walk cimport finish_streaming, locate
 from tensorcore._dtypes.descriptor cimport DType
-from tensorcore._dtypes.format cimport Overflow, kNative, kNearestEven, kSaturate
+from tensorcore._dtypes.format cimport Format, kFnuz, kInteger, kNative, kSaturate
 
 
 cdef extern from "kernels/blocks/table.h" namespace "tc" nogil:
@@ -31,27 +28,20 @@ cdef extern from "runtime/processor.h" namespace "tc" nogil:
     void restore_float_mode(uint64_t saved)
 
 
+cdef const BlockKernelsByWidth* by_width = block_kernels(ISA)
+
 NOT_FINITE, BEYOND_FLOAT32 = kNotFinite, kBeyondFloat32
 
 cdef enum:
     SPAN = 2 * TILE  # values
     CHUNK = 16 * SPAN  # values that a thread takes at a time
     SHARE_BLOCKS_FROM = 8 * CHUNK
-    STREAM_FROM_BYTES = 24 << 20
     MAX_RULES = 16
 
 cdef enum Sweep:
     MEASURE
     ADD_ERRORS
     ENCODE
-
-
-# An array that is read into, or written from, the float that the kernels compute in.
-cdef struct Port:
-    Walk walk
-    Conversion conversion
-    int width  # of that float, in bytes
-    bint streaming
 
 
 cdef struct Job:
@@ -71,6 +61,7 @@ cdef struct Job:
     int threads
 
     Measure measure
+    const Format* element  # NULL unless the kernel gives the codes themselves
     BlockRecipe recipe
     ScaleRule rules[MAX_RULES]
     int rule_count
@@ -108,75 +99,12 @@ cdef struct SharedSweep:
     Partial* partials
 
 
-cdef void open_port(
-    Port* port, Array array, DType compute, bint writes, Overflow overflow
-) noexcept:
-    start_walk(&port.walk, array, &array.dims)
-    merge_axes(&port.walk)
-    cdef DType source = compute if writes else array.dtype
-    cdef DType target = array.dtype if writes else compute
-    plan_conversion(&port.conversion, &source.format, &target.format, kNearestEven, overflow)
-    port.width = compute.bits // 8
-    port.streaming = count(&array.dims) * array.dtype.bits >= <int64_t>STREAM_FROM_BYTES * 8
-
-
-cdef const void* load(
-    const Port* port, int64_t start, int64_t n, void* to, bint in_place
-) noexcept nogil:
-    """The values in `to`; or where they are, if `in_place` allows and they need no conversion."""
-    cdef TileBuffer tile
-    cdef const void* found
-    cdef int64_t done = 0, part
-    if port.conversion.length == 0:
-        if in_place:
-            return read(&port.walk, start, n, to)
-        gather(&port.walk, start, n, to)
-        return to
-    while done < n:
-        part = min(n - done, TILE)
-        found = read(&port.walk, start + done, part, tile.bytes)
-        convert(&port.conversion, found, <uint8_t*>to + done * port.width, part, NULL)
-        done += part
-    return to
-
-
-cdef void store(const Port* port, int64_t start, int64_t n, const void* values) noexcept nogil:
-    cdef TileBuffer tile
-    cdef const void* codes
-    cdef void* place
-    cdef int64_t done = 0, part
-    while done < n:
-        part = min(n - done, TILE)
-        codes = <const uint8_t*>values + done * port.width
-        place = locate(&port.walk, start + done, part)
-        if port.conversion.length and place and not port.streaming:
-            convert(&port.conversion, codes, place, part, NULL)
-        else:
-            if port.conversion.length:
-                convert(&port.conversion, codes, tile.bytes, part, NULL)
-                codes = tile.bytes
-            if port.streaming and port.walk.bits & 7 == 0 and is_one_run(&port.walk):
-                stream(address(&port.walk, start + done), codes, part * (port.walk.bits >> 3))
-            else:
-                scatter(&port.walk, start + done, part, codes)
-        done += part
-
-
-cdef inline bint is_one_run(const Walk* walk) noexcept nogil:
-    return walk.dims.ndim == 1 and walk.strides[0] == walk.bits
-
-
-cdef inline void* address(const Walk* walk, int64_t index) noexcept nogil:
-    """Of a value of an array that is one run."""
-    return walk.data + ((walk.offset + index * walk.bits) >> 3)
-
-
 cdef void start_job(Job* job, Array values, int64_t block, DType compute, int threads) noexcept:
     """`block` is the length of a row at most, unless it is the size of the whole array."""
     cdef int64_t size = count(&values.dims), length = values.dims.sizes[values.dims.ndim - 1]
     if block > length or length % block == 0:
         length = size
-    job.kernels = &block_kernels(ISA).float32 if compute.bits == 32 else &block_kernels(ISA).float64
+    job.kernels = &by_width.float32 if compute.bits == 32 else &by_width.float64
     job.row_length, job.row.length = length, block
     job.row.per_row = (length + block - 1) // block
     job.row.last_length = length - (job.row.per_row - 1) * block
@@ -204,20 +132,36 @@ cdef inline Span span_of(const Group* group, int64_t n) noexcept nogil:
     return group.span if n == group.n else Span(1, n, n, 1, 1)
 
 
+cdef void encode(
+    const Job* job, const void* values, const Span* span, int64_t start, int64_t n,
+    const Choices* choices, void* buffer,
+) noexcept nogil:
+    # The next group, if a group stays in the cache between its sweeps; else the next span.
+    cdef int64_t ahead = max(n, job.row.length if job.row.length < CHUNK else 0)
+    cdef const void* upcoming = values
+    if is_one_run(&job.values.walk):
+        upcoming = address(&job.values.walk, start + ahead)
+    if job.element:
+        by_width.encode_bytes(&job.recipe, job.element, values, span, n, choices, buffer, upcoming)
+    else:
+        job.kernels.scale(&job.recipe, values, span, choices, buffer, upcoming)
+    store(&job.codes, start, n, buffer)
+
+
 cdef void sweep_part(
     const Job* job, Sweep step, Group* group, int64_t start, int64_t stop, Extremes* extremes,
     const Choices* choices, double* errors, Buffers* buffers,
 ) noexcept nogil:
     cdef const void* values = group.values
-    cdef const void* upcoming
-    cdef const Walk* source = &job.values.walk
+    cdef bint in_place
     cdef Span span
     cdef int64_t n
     while start < stop:
         n = min(stop - start, SPAN)
         span = span_of(group, n)
         if group.values == NULL:
-            values = load(&job.values, start, n, buffers.loaded, job.in_whole_vectors or n != group.n)
+            in_place = job.in_whole_vectors or n != group.n
+            values = load(&job.values, start, n, buffers.loaded, in_place)
             if n == group.n:
                 group.values = values
         if step == MEASURE:
@@ -225,12 +169,7 @@ cdef void sweep_part(
         elif step == ADD_ERRORS:
             job.kernels.add_errors(&job.recipe, values, &span, &group.extremes, choices, errors)
         else:
-            upcoming = address(source, start + max(n, group.n * (group.n < CHUNK)))
-            job.kernels.scale(
-                &job.recipe, values, &span, choices, buffers.result,
-                upcoming if is_one_run(source) else values,
-            )
-            store(&job.codes, start, n, buffers.result)
+            encode(job, values, &span, start, n, choices, buffers.result)
         start += n
 
 
@@ -354,6 +293,15 @@ cdef void quantize_chunk(void* context, int64_t chunk, int worker) noexcept nogi
     finish_streaming()
 
 
+cdef bint encodes_bytes(const Format* element, DType compute) noexcept:
+    if compute.bits != 32 or element.bits > 8:
+        return False
+    has_normals = element.max_code >> element.mantissa_bits != 0
+    return element.kind == kInteger or (
+        element.is_signed and element.specials != kFnuz and has_normals
+    )
+
+
 def quantize_blocks(
     Array values not None, Array codes not None, Array scales not None, Array zero_points,
     int64_t block, DType compute not None, BlockRecipe recipe, rules, int threads,
@@ -364,14 +312,16 @@ def quantize_blocks(
     """
     cdef Job job
     start_job(&job, values, block, compute, threads)
-    open_port(&job.values, values, compute, False, kNative)
-    open_port(&job.codes, codes, compute, True, kSaturate)
-    open_port(&job.scales, scales, compute, True, kNative)
-    job.scales.streaming = False
+    open_input(&job.values, values, compute)
+    job.element = &codes.dtype.format if encodes_bytes(&codes.dtype.format, compute) else NULL
+    if job.element:
+        open_output(&job.codes, codes, codes.dtype, kNative)
+    else:
+        open_output(&job.codes, codes, compute, kSaturate)
+    open_output(&job.scales, scales, compute, kNative)
     job.has_zero_points = zero_points is not None
     if job.has_zero_points:
-        open_port(&job.zero_points, zero_points, compute, True, kSaturate)
-        job.zero_points.streaming = False
+        open_output(&job.zero_points, zero_points, compute, kSaturate)
     job.measure = kRange if job.has_zero_points else kMagnitude
     job.recipe, job.rule_count = recipe, min(len(rules), MAX_RULES)
     cdef int index, findings = 0
@@ -398,7 +348,7 @@ def largest_finite(Array values not None, DType compute not None, int threads):
     cdef Job job
     cdef Group group
     start_job(&job, values, count(&values.dims), compute, threads)
-    open_port(&job.values, values, compute, False, kNative)
+    open_input(&job.values, values, compute)
     job.measure = kFiniteMagnitude
     find_group(&job, 0, &group)
     cdef uint64_t mode = enter_default_float_mode()
@@ -409,7 +359,9 @@ def largest_finite(Array values not None, DType compute not None, int threads):
         restore_float_mode(mode)
 
 
-cdef void restore_part(const Job* job, const Group* group, int64_t start, int64_t stop) noexcept nogil:
+cdef void restore_part(
+    const Job* job, const Group* group, int64_t start, int64_t stop
+) noexcept nogil:
     cdef Buffers buffers
     cdef Choices loaded
     cdef int64_t n, first = group.first_block, blocks = group.span.blocks
@@ -459,12 +411,12 @@ def dequantize_blocks(
     """Fills the first array, which is not empty, from the next three."""
     cdef Job job
     start_job(&job, values, block, compute, threads)
-    open_port(&job.values, values, compute, True, kNative)
-    open_port(&job.codes, codes, compute, False, kNative)
-    open_port(&job.scales, scales, compute, False, kNative)
+    open_output(&job.values, values, compute, kNative)
+    open_input(&job.codes, codes, compute)
+    open_input(&job.scales, scales, compute)
     job.has_zero_points, job.decoding = zero_points is not None, decoding
     if job.has_zero_points:
-        open_port(&job.zero_points, zero_points, compute, False, kNative)
+        open_input(&job.zero_points, zero_points, compute)
     cdef int64_t chunks = (job.blocks + job.chunk - 1) // job.chunk * pieces_per_block(&job)
     run_chunks(dequantize_chunk, &job, chunks, job.threads)
 

@@ -88,6 +88,7 @@ def encoding_lanes(scheme: Scheme, source: DType, factor: float) -> DType:
     return lanes_for(source) if in_range else FLOAT64
 
 
+@lru_cache(256)
 def recipe(scheme: Scheme, source: DType, factor: float, lanes: DType) -> dict[str, object]:
     element, scale = _grid(scheme.element), _grid(scheme.scale)
     points, full_extent = _grid(zero_point_format(scheme.element)), _full_extent(scheme)
@@ -98,6 +99,9 @@ def recipe(scheme: Scheme, source: DType, factor: float, lanes: DType) -> dict[s
         highest = max(ceiling / full_extent / factor, scale.finest)
         highest -= highest % scale.step_at(highest)
     shifts = scheme.zero_point and is_integer(scheme.element)
+    # Multiplying by a reciprocal is exact for powers of two. Under a derived tensor scale it is
+    # what makes nvfp4 agree with torchao's on values next to a tie.
+    multiplies = scheme.tensor_scale is True or (scale.eps == 1 and factor == _binade(factor))
     return {
         "element": element._asdict(),
         "scale": scale._replace(lowest=scale.finest, highest=highest)._asdict(),
@@ -108,8 +112,7 @@ def recipe(scheme: Scheme, source: DType, factor: float, lanes: DType) -> dict[s
         "lowest_zero_point": points.lowest,
         "highest_zero_point": points.highest,
         "least_relative_scale": 4 / -points.lowest if shifts else 0,
-        # The order of operations that makes nvfp4 agree with torchao's on values next to a tie.
-        "reciprocal": scheme.tensor_scale is True and not scheme.zero_point and lanes is FLOAT32,
+        "reciprocal": lanes is FLOAT32 and not scheme.zero_point and multiplies,
     }
 
 
@@ -172,13 +175,18 @@ def decoding(
     folded = scales.times(Bounds(1, factor, factor)) if is_power else scales
     with numpy.errstate(all="ignore"):
         usable = float(numpy.float32(factor)) == factor
-    if usable and holds(FLOAT32, target) and steps.fit_float32() and scales.fit_float32():
-        one_product = is_power and folded.fit_float32()
-        if one_product and (target is FLOAT32 or steps.times(folded).fit_float32(True)):
-            return FLOAT32, {"inner": factor, "outer": 1, "to_odd": False}
+    narrows = target is not FLOAT32
+    # Rounding to odd needs two bits to spare, among the subnormals too.
+    usable = usable and holds(FLOAT32, target) and not (narrows and _grid(target).finest < 2**-147)
+    if usable and steps.fit_float32() and scales.fit_float32():
+        if is_power and folded.fit_float32():
+            product = steps.times(folded)
+            to_odd = narrows and not product.fit_float32(may_overflow=True)
+            if not to_odd or product.finest >= 2**-149:
+                return FLOAT32, {"inner": factor, "outer": 1, "to_odd": to_odd}
         product = steps.times(scales)
-        if product.fit_float32() and (target is FLOAT32 or product.finest * abs(factor) >= 2**-100):
-            return FLOAT32, {"inner": 1, "outer": factor, "to_odd": target is not FLOAT32}
+        if product.fit_float32() and (not narrows or product.finest * abs(factor) >= 2**-124):
+            return FLOAT32, {"inner": 1, "outer": factor, "to_odd": narrows}
     # Only a float64 scale can overflow before the tensor scale brings it back.
     inner, outer = (factor, 1.0) if scheme.scale is FLOAT64 else (1.0, factor)
     return FLOAT64, {"inner": inner, "outer": outer, "to_odd": False}

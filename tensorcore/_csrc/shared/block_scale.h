@@ -135,14 +135,20 @@ class BlockScaler {
  public:
   TC_INLINE BlockScaler(const BlockRecipe& recipe, S factor, S zero_point)
       : factor_(factor), zero_point_(zero_point), has_integers_(recipe.element.eps == 0) {
-    if constexpr (kLimits) most_steps_ = floor(splat<F>(recipe.ceiling / factor));
+    if constexpr (kLimits) {
+      // A float element is yet to be rounded, perhaps up.
+      const Grid& grid = recipe.element;
+      const F steps = splat<F>(recipe.ceiling / factor);
+      const S rounding = max(binade(grid.highest) * grid.eps, grid.finest) / 2;
+      most_steps_ = has_integers_ ? floor(steps) : max(steps - rounding, F{});
+    }
   }
 
   TC_INLINE F operator()(F x) const {
     x = kReciprocal ? x * factor_ : x / factor_;
     if constexpr (!kZeroPoint) return x;
     if (has_integers_) x = rint(x);
-    if (kLimits && has_integers_) x = min(most_steps_, max(-most_steps_, x));
+    if constexpr (kLimits) x = min(most_steps_, max(-most_steps_, x));
     return x + zero_point_;
   }
 

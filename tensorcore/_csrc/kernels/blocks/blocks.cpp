@@ -1,7 +1,8 @@
 #include "kernels/blocks/table.h"
-#include "simd/vector.h"
-// After the vector layer, whose words it uses.
+#include "kernels/transform.h"
 #include "shared/block_scale.h"
+#include "shared/float_codec.h"
+#include "shared/integer_codec.h"
 
 namespace tc::TC_ISA {
 namespace {
@@ -239,25 +240,43 @@ void keep_better(const Choices* trial, const double* errors, i64 blocks, Choices
 }
 
 // Asks for the memory at `upcoming` as it goes, since no later step of a span reads any.
-template <class F>
-void scale(const BlockRecipe* given, const void* values, const Span* span, const Choices* choices,
-           void* to, const void* upcoming) {
+template <class F, class Finish>
+TC_INLINE void scale_then(const BlockRecipe recipe, const void* values, const Span& span,
+                          const Choices* choices, void* to, const void* upcoming, Finish finish) {
   using S = Scalar<F>;
-  const BlockRecipe recipe = *given;
   with_scaler<F>(recipe, [&](auto* kind) TC_LAMBDA {
-    for_each_block_unrolled<F>(*span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
+    for_each_block_unrolled<F>(span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
       const auto scaler = scaler_of(kind, F{}, recipe, choices, block);
       for (i64 i = 0; i < n; i += kLanesOf<F>) {
         if (i * sizeof(S) % 64 == 0)
           __builtin_prefetch(static_cast<const S*>(upcoming) + start + i);
         const F x = load<F>(static_cast<const S*>(values) + start + i);
-        store(static_cast<S*>(to) + start + i, scaler(x));
+        store(static_cast<S*>(to) + start + i, finish(scaler(x)));
       }
     });
   });
 }
 
-// Truncates, and sets the last bit if anything was lost. The product must not underflow.
+template <class F>
+void scale(const BlockRecipe* recipe, const void* values, const Span* span, const Choices* choices,
+           void* to, const void* upcoming) {
+  scale_then<F>(*recipe, values, *span, choices, to, upcoming, [](F x) TC_LAMBDA { return x; });
+}
+
+void encode_bytes(const BlockRecipe* recipe, const Format* element, const void* values,
+                  const Span* span, i64 n, const Choices* choices, void* to, const void* upcoming) {
+  const Codec codec = {*element, kNearestEven, kSaturate};
+  if (codec.format.kind == kInteger) {
+    const IntegerEncoder<f32v> encode(codec);
+    scale_then<f32v>(*recipe, values, *span, choices, to, upcoming,
+                     [&](f32v x) TC_LAMBDA { return encode(x, u32v{}); });
+  } else if (codec.format.is_signed && codec.format.specials != kFnuz) {
+    scale_then<f32v>(*recipe, values, *span, choices, to, upcoming, NearestEncoder<f32v>(codec));
+  }
+  transform<i32, i32v, u8>(to, to, n, [](i32v code) TC_LAMBDA { return code; });
+}
+
+// Truncates, and sets the last bit if anything was lost. What is lost must not underflow.
 TC_INLINE f32v multiply_to_odd(f32v a, float b) {
   const f32v nearest = a * b;
   f32v lost;
@@ -286,6 +305,8 @@ void restore(const Decoding* decoding, const void* codes, const Span* span, cons
     });
   };
   if constexpr (sizeof(S) == 4) {
+    if (decoding->to_odd && outer == 1)
+      return run([](F x, S scale) TC_LAMBDA { return multiply_to_odd(x, scale); });
     if (decoding->to_odd) {
       return run([&](F x, S scale) TC_LAMBDA { return multiply_to_odd(x * scale, outer); });
     }
@@ -299,6 +320,6 @@ constexpr BlockKernels kernels_for = {start<F>,       measure<F>, choose<F>, add
 
 }  // namespace
 
-const BlockKernelsByWidth block_kernels = {kernels_for<f32v>, kernels_for<f64v>};
+const BlockKernelsByWidth block_kernels = {kernels_for<f32v>, kernels_for<f64v>, encode_bytes};
 
 }  // namespace tc::TC_ISA

@@ -40,7 +40,7 @@ struct Choices {
 struct Decoding {
   double inner;
   double outer;
-  bool to_odd;  // rounds the last product so that narrowing it again rounds once in all
+  bool to_odd;  // rounds so that narrowing the result rounds once in all
 };
 
 enum Measure { kMagnitude, kFiniteMagnitude, kRange };
@@ -71,6 +71,11 @@ struct BlockKernels {
 struct BlockKernelsByWidth {
   BlockKernels float32;
   BlockKernels float64;
+  // `scale` in float32 and then the `n` codes, a byte each: for integers, and for signed floats
+  // with a -0 that `NearestEncoder` takes. Encoding here overlaps the wait for `upcoming`.
+  void (*encode_bytes)(const BlockRecipe* recipe, const Format* element, const void* values,
+                       const Span* span, i64 n, const Choices* choices, void* to,
+                       const void* upcoming);
 };
 
 TC_KERNEL_TABLE(BlockKernelsByWidth, block_kernels)
