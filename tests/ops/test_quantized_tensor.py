@@ -111,11 +111,16 @@ def random_codes(shape, dtype, seed):
 )
 def test_any_codes_dequantize_with_one_rounding(scheme, factor, target):
     blocks = (40, -(-203 // scheme.block))
-    codes, scales = random_codes((40, 203), scheme.element, 0), random_codes(blocks, scheme.scale, 1)
+    codes, scales = (
+        random_codes((40, 203), scheme.element, 0),
+        random_codes(blocks, scheme.scale, 1),
+    )
     points = random_codes(blocks, "int16", 2) if scheme.zero_point else None
     q = tc.QuantizedTensor(codes, scales, scheme, zero_points=points, tensor_scale=factor)
     exact = exact_values(q)
-    assert_same(q.dequantize(target), exact if target.bits == 64 else round_to(exact, target), exact)
+    assert_same(
+        q.dequantize(target), exact if target.bits == 64 else round_to(exact, target), exact
+    )
 
 
 @pytest.mark.parametrize("where", ["scale", "tensor scale"])
@@ -164,7 +169,9 @@ def test_any_index_gives_the_same_values(block, axis):
     keys += [(), ..., s[None, ..., None, 1], s[1, 2, 3], s[2:, None, 16:, -2], s[..., 8:17]]
     for key in keys:
         part = q[key]
-        assert_same(part if isinstance(part, tc.Tensor) else part.dequantize(), values[key], None, key)
+        assert_same(
+            part if isinstance(part, tc.Tensor) else part.dequantize(), values[key], None, key
+        )
     assert_same(q.T.dequantize(), values.T)
     assert_same(q.mT.dequantize(), values.swapaxes(1, 2))
     assert_same(q[[2, 0]], values[[2, 0]])

@@ -174,27 +174,32 @@ TC_INLINE Scaler scaler_of(Scaler*, F, const BlockRecipe& recipe, const Choices*
 
 // Eight running sums on every instruction set, so that all of them choose the same scales.
 class SquareSum {
-  static constexpr int kSums = 8, kStep = kLanesOf<f64v>;
+  static constexpr int kStep = kLanesOf<f64v>, kVectors = 8 / kStep;
 
  public:
-  // `i` is the place in its block of the first lane.
-  TC_INLINE void add(f64v x, i64 i) { sums_[i % kSums / kStep] += x * x; }
+  // The sums take turns by rotating, which keeps them in registers. `total` ignores a rotation.
+  TC_INLINE void add(f64v x) {
+    const f64v sum = sums_[0] + x * x;
+    for (int i = 1; i < kVectors; ++i) sums_[i - 1] = sums_[i];
+    sums_[kVectors - 1] = sum;
+  }
 
-  TC_INLINE void add(f32v x, i64 i) {
+  TC_INLINE void add(f32v x) {
     float lanes[kLanes];
     store(lanes, x);
-    add(widen(lanes), i);
-    add(widen(lanes + kStep), i + kStep);
+    add(widen(lanes));
+    add(widen(lanes + kStep));
   }
 
-  TC_INLINE double total() const {
-    double s[kSums];
-    __builtin_memcpy(s, sums_, sizeof s);
-    return ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
-  }
+  TC_INLINE double total() const { return (pair(0) + pair(2)) + (pair(1) + pair(3)); }
 
  private:
-  f64v sums_[kSums / kStep] = {};
+  TC_INLINE double pair(int i) const {
+    if constexpr (kVectors == 1) return sums_[0][i] + sums_[0][i + 4];
+    return (sums_[i / kStep] + sums_[(i + 4) / kStep])[i % kStep];
+  }
+
+  f64v sums_[kVectors] = {};
 };
 
 template <class F>
@@ -204,7 +209,7 @@ void add_errors(const BlockRecipe* given, const void* values, const Span* span,
   const BlockRecipe recipe = *given;
   const Int<F> lanes = lane_numbers<Int<F>>();
   with_scaler<F>(recipe, [&](auto* kind) TC_LAMBDA {
-    for_each_block(*span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
+    for_each_block_unrolled<F>(*span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
       const auto scaler = scaler_of(kind, F{}, recipe, choices, block);
       const S scale = entries<F>(choices->scales)[block];
       const S zero_point = entries<F>(choices->zero_points)[block];
@@ -220,7 +225,7 @@ void add_errors(const BlockRecipe* given, const void* values, const Span* span,
         const F x = load<F>(static_cast<const S*>(values) + start + i);
         const F code = nearest_element(scaler(x), recipe.element);
         const F error = ((code - zero_point) * scale * S(recipe.tensor_scale) - x) * unit;
-        sum.add(lanes < Scalar<Int<F>>(n - i) ? error : F{}, i);
+        sum.add(i + kLanesOf<F> <= n ? error : lanes < Scalar<Int<F>>(n - i) ? error : F{});
       }
       errors[block] += sum.total();
     });
@@ -230,13 +235,16 @@ void add_errors(const BlockRecipe* given, const void* values, const Span* span,
 template <class F>
 void keep_better(const Choices* trial, const double* errors, i64 blocks, Choices* best,
                  double* least) {
-  for (i64 block = 0; block < blocks; ++block) {
-    const Choices* winner = errors[block] < least[block] ? trial : best;
-    least[block] = min(errors[block], least[block]);
-    entries<F>(best->scales)[block] = entries<F>(winner->scales)[block];
-    entries<F>(best->zero_points)[block] = entries<F>(winner->zero_points)[block];
-    entries<F>(best->factors)[block] = entries<F>(winner->factors)[block];
-  }
+  const auto keep = [&](const PerBlock& tried, PerBlock& kept) TC_LAMBDA {
+    for (i64 block = 0; block < blocks; ++block) {
+      const Scalar<F> better = entries<F>(tried)[block], old = entries<F>(kept)[block];
+      entries<F>(kept)[block] = errors[block] < least[block] ? better : old;
+    }
+  };
+  keep(trial->scales, best->scales);
+  keep(trial->zero_points, best->zero_points);
+  keep(trial->factors, best->factors);
+  for (i64 block = 0; block < blocks; ++block) least[block] = min(errors[block], least[block]);
 }
 
 // Asks for the memory at `upcoming` as it goes, since no later step of a span reads any.
