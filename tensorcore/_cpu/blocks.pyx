@@ -202,6 +202,7 @@ cdef int share_sweep(
     cdef SharedSweep work = SharedSweep(job, step, group, choices, partials)
     try:
         run_chunks(sweep_piece, &work, pieces, job.threads)
+        group.values = NULL  # a lone piece loaded them on its own stack
         for piece in range(pieces):
             if step == MEASURE:
                 raise_to(group.extremes.above.bytes, partials[piece].above, job.values.width)
@@ -236,15 +237,13 @@ cdef int sweep(
         job.kernels.start(job.measure, group.span.blocks, &group.extremes)
     elif step == ADD_ERRORS:
         memset(errors, 0, group.span.blocks * sizeof(double))
-    if buffers == NULL and group.n > SPAN:
+    if buffers == NULL:
         with gil:
             return share_sweep(job, step, group, choices, errors)
-    cdef Buffers own
     sweep_part(
         job, step, group, group.start, group.start + group.n, &group.extremes, choices, errors,
-        buffers if buffers else &own,
+        buffers,
     )
-    group.values = group.values if buffers else NULL
     return 0
 
 

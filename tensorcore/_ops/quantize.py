@@ -1,6 +1,7 @@
 """From any real values to codes and scales."""
 
 from tensorcore._core.array import Array
+from tensorcore._core.policy import policy
 from tensorcore._core.snapshot import current_policy
 from tensorcore._core.views import normalise_axis, permuted, split_lanes
 from tensorcore._cpu import blocks
@@ -29,7 +30,7 @@ def quantize(x: object, /, scheme: str | Scheme, axis: int = -1) -> QuantizedTen
     holds NaN or infinity gets a NaN scale, and a scale that its format cannot reach is clamped.
     """
     scheme = schemes.scheme(scheme)
-    source = split_lanes(operand(x))
+    source = split_lanes(x if isinstance(x, Array) else _plain_operand(x))
     if is_complex(source.dtype):
         raise TypeError(f"quantize takes real values, not {source.dtype}")
     if source.ndim == 0:
@@ -52,6 +53,12 @@ def quantize(x: object, /, scheme: str | Scheme, axis: int = -1) -> QuantizedTen
         None if parts.zero_points is None else restored(parts.zero_points, order),
         factor if scheme.tensor_scale else None,
     )
+
+
+def _plain_operand(x: object) -> Array:
+    with policy(rounding="nearest_even", overflow="native"):
+        array: Array = operand(x)
+    return array
 
 
 def _tensor_scale(source: Array, scheme: Scheme, threads: int) -> float:

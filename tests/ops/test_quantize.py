@@ -1,5 +1,8 @@
 """tc.quantize against the written rules, on every kind of scheme, layout and block."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from block_oracle import exact_values, limits, normal, per_block, reference, spread
@@ -309,6 +312,23 @@ def test_the_policy_does_not_apply(scheme):
     assert_equal_fields(q, plain)
     assert values.dtype is tc.float32
     assert narrow.tobytes() == plain.dequantize("float8_e5m2").tobytes()
+
+
+def test_python_numbers_are_not_rounded_by_the_policy():
+    with tc.policy(rounding="up", overflow="raise"):
+        assert tc.quantize([6, 2.5 + 1e-12], "mxfp4").dequantize().tolist() == [6, 2]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_narrow_input_is_not_widened_whole(axis):
+    # The peak is the process's, so only a fresh one can tell.
+    script = f"""
+import tensorcore as tc
+x = tc.ones((4096, 4096), dtype="float8_e4m3fn")
+q = tc.quantize(x, "nvfp4", axis={axis})
+print(tc.memory_stats()["peak_bytes"] - x.nbytes - q.nbytes)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 8 << 20
 
 
 @pytest.mark.parametrize(

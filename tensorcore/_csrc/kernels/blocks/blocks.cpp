@@ -279,6 +279,7 @@ void encode_bytes(const BlockRecipe* recipe, const Format* element, const void* 
     scale_then<f32v>(*recipe, values, *span, choices, to, upcoming,
                      [&](f32v x) TC_LAMBDA { return encode(x, u32v{}); });
   } else if (codec.format.is_signed && codec.format.specials != kFnuz) {
+    // No other float comes here, and saying so takes their branches out of the loop.
     scale_then<f32v>(*recipe, values, *span, choices, to, upcoming, NearestEncoder<f32v>(codec));
   }
   transform<i32, i32v, u8>(to, to, n, [](i32v code) TC_LAMBDA { return code; });
