@@ -198,3 +198,18 @@ def test_it_converts_like_its_values():
     assert_same(np.asarray(q), values_of(q.dequantize()))
     assert_same(tc.asarray(q), values_of(q.dequantize()))
     assert_same(np.asarray(q, np.float64), exact_values(q))
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "lt", "eq"])
+def test_arithmetic_gives_plain_floats(name):
+    function, other = getattr(operator, name), np.abs(normal((2, 16), 1)) + 1
+    q = tc.quantize(other * 3, INT4)
+    values = q.dequantize().numpy()
+    for operand, plain in ((2.0, 2.0), (other, other), (tc.asarray(other), other), (q, values)):
+        for result, expected in (
+            (function(q, operand), function(values, plain)),
+            (function(operand, q), function(plain, values)),
+        ):
+            assert isinstance(result, tc.Tensor) and result.dtype is tc.dtype(expected.dtype)
+            np.testing.assert_array_equal(result.numpy(), expected)
+    assert_same(-q, -values)
