@@ -1,17 +1,26 @@
 """How our objects pickle.
 
-A pickle stores the name of this module and of a `restore_` function, and no other name of ours.
+A pickle stores the name of this module and of a `restore_` function, and no other private name.
 So none of them may be moved or renamed, and each must keep taking the arguments it takes now.
 """
 
 import copyreg
+from dataclasses import fields
+from pickle import PickleBuffer
 from typing import Any
 
+from tensorcore._core.array import Array
+from tensorcore._core.buffers import view_of_buffer
 from tensorcore._core.device import Device, device
 from tensorcore._core.layer import FIELDS
 from tensorcore._core.snapshot import Policy
 from tensorcore._dtypes import custom, registry
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.schemes import Scheme
+from tensorcore._ops.cast import copied
+from tensorcore._ops.exporting import to_bytes
+from tensorcore._ops.importing import get_tensor_class
+from tensorcore._ops.quantized import QuantizedTensor
 
 
 def restore_dtype(name: str, lanes: int, definition: tuple[Any, ...] | None) -> DType:
@@ -27,6 +36,40 @@ def restore_policy(subject: Device, values: dict[str, Any], sources: dict[str, s
     return Policy(**values, _subject=subject, _sources=tuple(sources.items()))
 
 
+def restore_tensor(dtype: DType, shape: tuple[int, ...], data: Any) -> Array:
+    """Shares `data`, unless it is `bytes`: what was pickled in band comes back writable."""
+    try:
+        array = view_of_buffer(get_tensor_class(), data, registry.dtype(dtype), tuple(shape), 0)
+        if array.nbytes != memoryview(data).nbytes:
+            raise ValueError(f"the shape {shape} of {dtype} takes only {array.nbytes} of its bytes")
+    except (TypeError, ValueError, BufferError) as error:
+        raise ValueError(f"damaged pickle of a tensor: {error}") from None
+    return copied(array) if isinstance(data, bytes) else array
+
+
+def restore_scheme(settings: dict[str, Any]) -> Scheme:
+    return Scheme(**settings)
+
+
+def restore_quantized(parts: dict[str, Any]) -> QuantizedTensor:
+    return QuantizedTensor(**parts)
+
+
+def reduce_tensor(array: Array, protocol: int) -> tuple[Any, ...]:
+    view = to_bytes(array)
+    data = PickleBuffer(view) if protocol >= 5 else view.tobytes()
+    return restore_tensor, (array.dtype, array.shape, data)
+
+
+def _reduce_scheme(scheme: Scheme) -> tuple[Any, ...]:
+    return restore_scheme, ({field.name: getattr(scheme, field.name) for field in fields(scheme)},)
+
+
+def _reduce_quantized(tensor: QuantizedTensor) -> tuple[Any, ...]:
+    names = ("codes", "scales", "scheme", "axis", "zero_points", "tensor_scale")
+    return restore_quantized, ({name: getattr(tensor, name) for name in names},)
+
+
 def _reduce_dtype(dtype: DType) -> tuple[Any, ...]:
     registered = dtype._definition if dtype.code >= registry.FIRST_REGISTERED_CODE else None
     return restore_dtype, (dtype.scalar.name, dtype.lanes, registered and tuple(registered[:5]))
@@ -40,3 +83,5 @@ def _reduce_policy(policy: Policy) -> tuple[Any, ...]:
 copyreg.pickle(DType, _reduce_dtype)
 copyreg.pickle(Device, lambda place: (restore_device, (str(place),)))
 copyreg.pickle(Policy, _reduce_policy)
+copyreg.pickle(Scheme, _reduce_scheme)
+copyreg.pickle(QuantizedTensor, _reduce_quantized)

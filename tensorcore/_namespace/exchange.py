@@ -1,3 +1,5 @@
 """DLPack."""
 
-__all__: list[str] = []
+from tensorcore._interop.dlpack import from_dlpack
+
+__all__ = ["from_dlpack"]

@@ -52,9 +52,13 @@ cdef int run_or_raise(TileJob* job, Array out, DType result) except -1:
     wide = result if result is UINT64 else wide
     code = view_of_buffer(type(out), job.misfit[:sizeof(job.misfit)], result, (), 0)
     value = numpy_view(converted(code, wide), numpy_twin(wide)).item()
-    index = [int(position) for position in unravel_index(job.misfit_index, out.shape)]
-    place = f" at index {index[0] if len(index) == 1 else tuple(index)}" if index else ""
-    raise OverflowError(f"{value}{place} does not fit {out.dtype}")
+    raise misfit_error(value, job.misfit_index, out.shape, out.dtype)
+
+
+def misfit_error(value, position, shape, dtype):
+    index = tuple(map(int, unravel_index(position, shape)))
+    place = f" at index {index[0] if len(index) == 1 else index}" if index else ""
+    return OverflowError(f"{value}{place} does not fit {dtype}")
 
 
 cdef int convert_real(Array out, Array source, const Narrowing* narrowing) except -1:

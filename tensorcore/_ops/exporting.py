@@ -61,15 +61,21 @@ def to_bytes(array: Array) -> memoryview:
     return view if view is not None else to_bytes(copied(array))
 
 
-def to_buffer(array: Array) -> NDArray[Any]:
-    """What the buffer protocol exports. NumPy would read any stand-in format as the values."""
+def to_buffer(array: Array, with_format: bool = True) -> NDArray[Any] | memoryview:
+    """What the buffer protocol exports: NumPy's own types, or bytes if no format is wanted."""
     array = split_lanes(array)
-    if native_dtype(array.dtype) is not array.dtype and array.dtype.name != "float16":
+    if native_dtype(array.dtype) is array.dtype or array.dtype.name == "float16":
+        return to_numpy(array)
+    # NumPy would read any stand-in format as the values.
+    if with_format:
         raise BufferError(
             f"the buffer protocol has no format for {array.dtype}; "
             "use tobytes(), or view the tensor as uint8"
         )
-    return to_numpy(array)
+    view = packed_bytes(array)
+    if view is None:
+        raise BufferError(f"this view of {array.dtype} is no plain run of bytes; use tobytes()")
+    return view
 
 
 def _edges(array: Array, kept: int, axis: int = 0) -> NDArray[Any]:

@@ -1,9 +1,12 @@
-"""Arrays from Python numbers, nested sequences and NumPy arrays."""
+"""Arrays from Python numbers, nested sequences and other libraries' arrays."""
 
+from cpython.buffer cimport PyObject_CheckBuffer
 from libc.math cimport isnan
 from libc.stdint cimport int64_t, uint64_t
 
-from tensorcore._core.array cimport MAX_DIMS, Array, Shape, check_ndim, check_writable
+from tensorcore._core.array cimport (
+    MAX_DIMS, Array, Shape, check_ndim, check_writable, checked_bits, count, shape_tuple,
+)
 from tensorcore._core.buffers cimport view_of_numpy
 from tensorcore._core.device cimport CPU, Device
 from tensorcore._core.layer cimport FLOAT_DTYPE, INT_DTYPE, OVERFLOW, ROUNDING
@@ -13,15 +16,26 @@ from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport (
     kBool, kDown, kInteger, kNearestAway, kRaise, kTowardZero, kUp,
 )
+from tensorcore._dtypes.promotion cimport promote
 from tensorcore._dtypes.registry cimport BOOL, COMPLEX64, COMPLEX128, FLOAT64, INT64, UINT64
 from tensorcore._ops.cast cimport PLAIN, cast_into, convert_into, copied
 from tensorcore._ops.devices cimport allocate, require_backend
 
+from collections.abc import Sequence
+
 import numpy
 
 from tensorcore._core.encoded import Encoded
+from tensorcore._ops.cast import misfit_error
+
+
+cdef extern from "Python.h":
+    int Py_EnterRecursiveCall(const char* where) except -1
+    void Py_LeaveRecursiveCall()
+
 
 cdef type tensor_class = Array
+cdef object import_dlpack = None
 
 # What a nested sequence holds, as bits.
 cdef enum:
@@ -85,7 +99,9 @@ cdef DType default_dtype(int kinds, Device device):
     return setting(device, INT_DTYPE) if kinds & INTEGERS else BOOL
 
 
-cdef object whole_number(object leaf, DType dtype, Device device):
+cdef object whole_number(
+    object leaf, DType dtype, Device device, int64_t position, const Shape* dims
+):
     """An integer must fit. A float is cast."""
     lowest, highest = dtype.format.lowest, dtype.format.highest
     if not isinstance(leaf, float):
@@ -96,7 +112,7 @@ cdef object whole_number(object leaf, DType dtype, Device device):
     if lowest - 1 < leaf < highest + 1:
         return int(leaf)
     if <int>setting(device, OVERFLOW) == kRaise:
-        raise OverflowError(f"{leaf} does not fit {dtype}")
+        raise misfit_error(leaf, position, shape_tuple(dims), dtype)
     return 0 if isnan(leaf) else highest if leaf > 0 else lowest
 
 
@@ -127,6 +143,8 @@ cdef Array from_leaves(
         wide = BOOL
     elif dtype.format.kind == kInteger and wide is FLOAT64:
         wide = INT64 if dtype.format.is_signed else UINT64
+    if len(leaves) != count(dims):
+        raise ValueError("the nested sequence is ragged: it misstates its length")
     cdef Array array = allocate(cls, wide, dims, CPU)
     cdef void* data = array.storage.data
     cdef int64_t i
@@ -134,9 +152,9 @@ cdef Array from_leaves(
         if wide is FLOAT64:
             (<double*>data)[i] = real_number(leaf, dtype.real, device)
         elif wide is INT64:
-            (<int64_t*>data)[i] = whole_number(leaf, dtype.scalar, device)
+            (<int64_t*>data)[i] = whole_number(leaf, dtype.scalar, device, i, dims)
         elif wide is UINT64:
-            (<uint64_t*>data)[i] = whole_number(leaf, dtype.scalar, device)
+            (<uint64_t*>data)[i] = whole_number(leaf, dtype.scalar, device, i, dims)
         elif wide is BOOL:
             (<char*>data)[i] = <bint>leaf
         else:
@@ -147,9 +165,18 @@ cdef Array from_leaves(
 
 cdef Array from_parts(type cls, object source, DType dtype, Device device):
     """A sequence that holds arrays: each item is converted alone, so none is rounded twice."""
-    cdef list parts = [split_lanes(as_array(cls, item, dtype, device)) for item in source]
-    if dtype is None and len({part.dtype for part in parts}) > 1:
-        return view_of_numpy(cls, numpy.asarray(source))
+    cdef list parts
+    Py_EnterRecursiveCall(" while reading a nested sequence")
+    try:
+        parts = [as_array(cls, item, dtype, device) for item in source]
+    finally:
+        Py_LeaveRecursiveCall()
+    cdef set formats = {item.dtype for item in parts}
+    if len(formats) > 1:
+        # Promotion is not associative, so the order is fixed.
+        for format in sorted(formats, key=str):
+            dtype = promote(dtype or format, format)
+        return from_parts(cls, source, dtype, device)
     cdef Array part, first = parts[0]
     cdef Shape dims
     check_ndim(first.dims.ndim + 1)
@@ -164,28 +191,50 @@ cdef Array from_parts(type cls, object source, DType dtype, Device device):
     return whole
 
 
-cdef tuple gather_values(type cls, object source, DType dtype, Device device):
-    """The values as an array, the format that they would have, and whether they are shared."""
+cdef tuple from_python(type cls, object source, DType dtype, Device device):
     cdef Shape dims
-    cdef int kinds
     cdef list leaves = []
-    cdef Array array
-    if isinstance(source, Array):
-        return source, (<Array>source).dtype, True
-    if isinstance(source, Encoded):
-        array = source.dequantize()
-        return array, array.dtype, False
-    if is_sequence(source) or kind_of(source) != ARRAYS:
-        measure(source, &dims)
-        kinds = flatten(source, &dims, 0, leaves)
-        if kinds & ARRAYS:
-            array = from_parts(cls, source, dtype and dtype.scalar, device)
-            return array, array.dtype, False
+    measure(source, &dims)
+    # A range, or one list repeated, can stand for more than memory holds. Find out before reading.
+    if checked_bits(&dims, FLOAT64) >> 33:
+        allocate(cls, FLOAT64, &dims, CPU)
+    cdef int kinds = flatten(source, &dims, 0, leaves)
+    if not kinds & ARRAYS:
         dtype = dtype or default_dtype(kinds, device)
         return from_leaves(cls, leaves, kinds, &dims, dtype, device), dtype, False
+    cdef Array array
+    if (
+        isinstance(leaves[0], numpy.number)
+        and len(leaves) == count(&dims)
+        and len(set(map(type, leaves))) == 1
+    ):
+        array = view_of_numpy(cls, numpy.asarray(source))
+    else:
+        array = from_parts(cls, source, dtype and dtype.scalar, device)
+    return array, array.dtype, False
+
+
+cdef object exported_to_numpy(object source):
+    """None for an array that only DLPack can pass, such as torch's bfloat16.
+
+    NumPy goes first because it alone carries JAX's narrow integers and torch's lazy negation.
+    """
+    if not hasattr(source, "__dlpack__"):
+        return numpy.asarray(memoryview(source) if isinstance(source, bytes) else source)
+    try:
+        return numpy.asarray(source) if hasattr(source, "__array__") else None
+    except TypeError:
+        return None
+
+
+cdef tuple from_foreign(type cls, object source):
+    cdef Array array
     if hasattr(source, "mask") and isinstance(source, numpy.ma.MaskedArray):
         raise TypeError("a tensor has no mask; pass the masked array's .filled(value)")
-    exported = numpy.asarray(memoryview(source) if isinstance(source, bytes) else source)
+    exported = exported_to_numpy(source)
+    if exported is None:
+        array, shared = import_dlpack(cls, source)
+        return array, array.dtype, shared
     if exported.dtype.kind in "OSU" and exported is not source:
         raise TypeError(f"cannot make a tensor from {type(source).__name__}")
     array = view_of_numpy(cls, exported)
@@ -194,10 +243,29 @@ cdef tuple gather_values(type cls, object source, DType dtype, Device device):
     return array, array.dtype, exported.dtype.isnative
 
 
+cdef tuple gather_values(type cls, object source, DType dtype, Device device):
+    """The values as an array, the format that they would have, and whether they are shared."""
+    if isinstance(source, Array):
+        return source, (<Array>source).dtype, True
+    if isinstance(source, Encoded):
+        array = source.dequantize("float64" if dtype and dtype.real is FLOAT64 else "float32")
+        return array, array.dtype, False
+    if is_sequence(source) or kind_of(source) != ARRAYS:
+        return from_python(cls, source, dtype, device)
+    if PyObject_CheckBuffer(source) or isinstance(source, str) or not isinstance(source, Sequence):
+        return from_foreign(cls, source)
+    return from_python(cls, list(source), dtype, device)
+
+
 cpdef Array wide_values(type cls, object source, DType dtype, Device device):
     """Any source as an array that one cast takes to `dtype`, with no copy if it is an array."""
     cdef Array array = gather_values(cls, source, dtype, device)[0]
-    if dtype.lanes == 1 or array.dims.ndim == 0 or isinstance(source, Array):
+    if (
+        dtype.lanes == 1
+        or array.dtype.lanes != 1
+        or array.dims.ndim == 0
+        or isinstance(source, Array)
+    ):
         return array
     laned = array.dtype.with_lanes(dtype.lanes)
     joined = join_lanes(array, laned)
@@ -248,6 +316,16 @@ def set_tensor_class(type cls):
     """Names the class for results where no operand is one of ours."""
     global tensor_class
     tensor_class = cls
+
+
+def get_tensor_class():
+    return tensor_class
+
+
+def set_dlpack_importer(function):
+    """`function(cls, source)` gives an array, and whether it shares the source's memory."""
+    global import_dlpack
+    import_dlpack = function
 
 
 cpdef Array operand(object source):

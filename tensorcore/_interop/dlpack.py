@@ -1,1 +1,0 @@
-"""DLPack, both ways."""
