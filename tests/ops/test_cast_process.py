@@ -1,0 +1,94 @@
+"""Casts amid what else a process does: forks, signals, and other libraries' float modes."""
+
+import ctypes
+import ctypes.util
+import platform
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import tensorcore as tc
+
+
+def run(script):
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_a_forked_child_can_use_threads():
+    script = """
+        import os, signal, numpy, tensorcore as tc
+        tc.device("cpu").set_policy(threads=4)
+        x = tc.asarray(numpy.arange(2**20, dtype="f4"))
+        before = x.astype("bfloat16").tobytes()
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(x.astype("bfloat16").tobytes() != before)
+        print(os.wait()[1], x.astype("bfloat16").tobytes() == before)
+    """
+    assert run(script) == "0 True"
+
+
+def test_ctrl_c_stops_a_long_cast():
+    script = """
+        import os, signal, threading, numpy, tensorcore as tc
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        repeated = lambda dtype: tc.asarray(
+            numpy.lib.stride_tricks.as_strided(numpy.ones(4096, dtype), (2**36, 4096), (0, 1))
+        )
+        for threads in (1, 4):
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            try:
+                with tc.policy(threads=threads):
+                    repeated("int8").astype("uint8", overflow="saturate", out=repeated("uint8"))
+            except KeyboardInterrupt:
+                print(tc.asarray(numpy.ones(2**20)).astype("int4")[-1].item(), end="")
+    """
+    assert run(script) == "11"
+
+
+@contextmanager
+def hostile_float_mode():
+    """Flush-to-zero, denormals-are-zero, and rounding upward. Gives a reader of the mode."""
+    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+
+    def environment():
+        words = (ctypes.c_uint32 * 8)()
+        libm.fegetenv(words)
+        return words
+
+    saved, changed = environment(), environment()
+    changed[7] |= 0xC040
+    libm.fesetenv(changed)
+    try:
+        yield lambda: environment()[7] & 0xE040
+    finally:
+        libm.fesetenv(saved)
+
+
+@pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="sets MXCSR through fenv_t"
+)
+@pytest.mark.parametrize("size", [64, 200_000])
+def test_another_librarys_float_mode_changes_nothing(size):
+    tiny = np.resize([2.0**-149, -(2.0**-130), 2.0**-127, 1 + 2.0**-30, 2.0**-25, 1e-320], size)
+    formats = ["float64", "float32", "bfloat16", "float16", "e4m3fn", "e8m0", "bool"]
+    sources = [tc.asarray(tiny, dtype) for dtype in formats]
+
+    def results():
+        casts = [x.astype(dtype) for x in sources for dtype in formats]
+        casts += [x.astype("int8", rounding="up") for x in sources]
+        casts += [tc.asarray([2.0**-149, 2**53 + 1], dtype) for dtype in formats]
+        return [cast.tobytes() for cast in casts]
+
+    expected = results()
+    with hostile_float_mode() as mode:
+        actual, after = results(), mode()
+    assert after == 0xC040
+    assert actual == expected
