@@ -17,7 +17,7 @@ LAYERS = [
     "_cpu _cuda",
     "_ops",
     "_interop",
-    "_tensor",
+    "_operators _tensor",
     "_creation random linalg distributed",
     "_namespace",
     "__init__",
