@@ -17,7 +17,9 @@ from operator import index
 
 from tensorcore._core.options import merge_options
 from tensorcore._ops import ranges
-from tensorcore._tensor import Tensor
+from tensorcore._tensor import Tensor as tensor_class
+
+cdef type Tensor = tensor_class
 
 
 cdef enum Contents:

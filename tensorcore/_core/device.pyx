@@ -22,9 +22,7 @@ cdef class Device:
 
     def policy(self, **fields):
         """A scope that sets these fields for this device."""
-        cdef Layer layer = new_layer(self, "a scope for this device")
-        layer.update(fields)
-        return new_scope((layer,))
+        return scope_for(self, fields)
 
     def set_policy(self, **fields):
         """Sets this device's defaults, for every thread. None unsets a field."""
@@ -40,7 +38,7 @@ cdef class Device:
 
     def with_dtype(self, dtype, function=None):
         """A scope in which `dtype` is the default; or, given a function, its result in one."""
-        scope = self.policy(**dtype_field(dtype))
+        scope = scope_for(self, dtype_field(dtype))
         if function is None:
             return scope
         return scope(function)()
@@ -50,6 +48,12 @@ cdef class Device:
 
     def __repr__(self):
         return f"tensorcore.device({str(self)!r})"
+
+
+cdef object scope_for(Device device, dict fields):
+    cdef Layer layer = new_layer(device, "a scope for this device")
+    layer.update(fields)
+    return new_scope((layer,))
 
 
 cpdef Device device(object name):

@@ -1,4 +1,4 @@
-"""What the process's environment says about the policy. It is read once, at import."""
+"""What the process's environment says about the policy. Variables are read once, at import."""
 
 import os
 import warnings
@@ -35,3 +35,6 @@ THREADS = _threads()
 _TF32_OVERRIDE = _tf32_override()
 TF32_BY_DEFAULT = _TF32_OVERRIDE == "1"
 TF32_FORBIDDEN = _TF32_OVERRIDE == "0"
+
+# What threadpoolctl allows now, whatever the policy asks for.
+thread_cap = MAX_THREADS

@@ -1,6 +1,9 @@
+# cython: boundscheck=False, wraparound=False
 """One layer of the policy: a value, or none, for each field."""
 
 cimport cython
+from cpython.list cimport PyList_GET_ITEM
+from cpython.ref cimport PyObject
 
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kFloat, kInteger
@@ -39,25 +42,33 @@ cdef list UNSET = [None] * FIELD_COUNT
 cdef class Layer:
     cdef int update(self, dict fields) except -1:
         """Sets all of these fields, or raises and sets none. None unsets a field."""
-        cdef list checked = []
+        cdef list checked = UNSET[:]
+        cdef int number, named = 0
         for name, value in fields.items():
-            number = field_numbers.get(name)
-            if number is None:
+            number = field_numbers.get(name, -1)
+            if number < 0:
                 raise TypeError(f"{name!r} is not a policy field; they are {', '.join(FIELDS)}")
             if number == DEVICE and self.device is not None:
                 raise ValueError(
                     "the field 'device' belongs to no one device: "
                     "use tc.policy(device=...) or tc.set_default_device"
                 )
-            checked.append((number, None if value is None else checked_value(number, value)))
-        for number, value in checked:
-            self.values[number] = value
+            named |= 1 << number
+            if value is not None:
+                checked[number] = checked_value(<Field>number, value)
+        for number in range(<int>FIELD_COUNT):
+            if named >> number & 1:
+                self.values[number] = checked[number]
         return 0
 
     cdef bint sets(self, Field field) noexcept:
         if field == PRECISION or field == ALLOW_TF32:
-            return self.values[PRECISION] is not None or self.values[ALLOW_TF32] is not None
-        return self.values[field] is not None
+            return has(self, PRECISION) or has(self, ALLOW_TF32)
+        return has(self, field)
+
+
+cdef inline bint has(Layer layer, Field field) noexcept:
+    return PyList_GET_ITEM(layer.values, field) != <PyObject*>None
 
 
 cdef Layer new_layer(object device, str label):
@@ -69,7 +80,7 @@ cdef Layer new_layer(object device, str label):
 cdef object checked_value(Field field, object value):
     """A field's value as a layer stores it. The caller has already checked a device."""
     cdef DType format
-    cdef tuple names = choices[field]
+    cdef tuple names = choices[<int>field]
     if names is not None:
         if not isinstance(value, str) or value not in names:
             raise ValueError(f"{FIELDS[field]} must be one of {', '.join(names)}; not {value!r}")

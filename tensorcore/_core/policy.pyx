@@ -1,5 +1,7 @@
+# cython: boundscheck=False, wraparound=False
 """Streams, and the rule that picks each field's value from the layers."""
 
+from cpython.list cimport PyList_GET_ITEM
 from cpython.ref cimport PyObject
 
 from tensorcore._core.counters cimport Counters
@@ -43,6 +45,10 @@ if environment.TF32_BY_DEFAULT:
     process_layers.append(fixed_layer("NVIDIA_TF32_OVERRIDE", {"allow_tf32": True}))
 
 
+# Until then no thread's default stream sets a field, and looking it up is wasted.
+cdef bint any_stream_changed = False
+
+
 cdef class Stream(Scope):
     """A line of work on one device, with its own policy fields and random generator.
 
@@ -61,6 +67,8 @@ cdef class Stream(Scope):
 
     def set_policy(self, **fields):
         """Sets fields on this stream, for everyone who is in it. None unsets a field."""
+        global any_stream_changed
+        any_stream_changed = True
         self.layer.update(fields)
 
     def reset_policy(self):
@@ -72,11 +80,15 @@ cdef class Stream(Scope):
 
     def __repr__(self):
         fields = [
-            f", {name}={str(public_value(<Field><int>number, value))!r}"
+            f", {name}={shown(public_value(<Field><int>number, value))!r}"
             for number, (name, value) in enumerate(zip(FIELDS, self.layer.values))
             if value is not None
         ]
         return f"tensorcore.Stream({str(self.device)!r}{''.join(fields)})"
+
+
+cdef object shown(object value):
+    return value if isinstance(value, int) else str(value)
 
 
 cpdef Stream current_stream(object device=None):
@@ -95,31 +107,38 @@ cpdef Stream current_stream(object device=None):
     return stream
 
 
-cdef Layer deciding_layer(Device device, Field field):
+cdef inline bint decides(Layer layer, Field field) noexcept:
+    """`layer.sets`, without the call where it can: every operation asks this several times."""
+    if field == PRECISION or field == ALLOW_TF32:
+        return layer.sets(field)
+    return PyList_GET_ITEM(layer.values, field) != <PyObject*>None
+
+
+cdef inline Layer deciding_layer(Device device, Field field):
     cdef Layer layer
     cdef Frame frame = innermost_frame()
     while frame is not None:
         for entry in frame.scope.layers:
             layer = <Layer>entry
-            if (layer.device is None or layer.device is device) and layer.sets(field):
+            if (layer.device is None or layer.device is device) and decides(layer, field):
                 return layer
         frame = frame.outer
     if field != DEVICE:
-        own = (<dict>PyThreadState_GetDict()).get(device)
-        if own is not None and (<Stream>own).layer.sets(field):
+        own = (<dict>PyThreadState_GetDict()).get(device) if any_stream_changed else None
+        if own is not None and decides((<Stream>own).layer, field):
             return (<Stream>own).layer
-        if device.defaults.sets(field):
+        if decides(device.defaults, field):
             return device.defaults
     for entry in process_layers:
-        if (<Layer>entry).sets(field):
+        if decides(<Layer>entry, field):
             return <Layer>entry
     return built_in
 
 
 cdef object setting(Device device, Field field):
     """A field's value here and now, as a layer stores it."""
-    value = deciding_layer(device, field).values[field]
-    return built_in.values[field] if value is None else value
+    value = deciding_layer(device, field).values[<int>field]
+    return built_in.values[<int>field] if value is None else value
 
 
 cdef object argument_or_setting(object argument, Device device, Field field):

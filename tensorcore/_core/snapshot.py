@@ -40,6 +40,8 @@ class Policy:
         rows = [(name, str(getattr(self, name)), source) for name, source in self._sources]
         width = max(len(value) for _, value, _ in rows)
         lines = [f"  {name:<12} {value:<{width}}  {source}" for name, value, source in rows]
+        if environment.TF32_FORBIDDEN and self._subject.type != "cuda":
+            lines.append(f"  ({_VETO})")
         return "\n".join([f"policy for {self._subject}:", *lines])
 
 
@@ -48,6 +50,8 @@ def current_policy(device: Device | str | None = None) -> Policy:
     subject, resolved = resolve(device)
     values = {name: value for name, value, _ in resolved}
     sources = {name: source for name, _, source in resolved}
+    if subject.type == "cpu" and values["threads"] > environment.thread_cap:
+        values["threads"], sources["threads"] = environment.thread_cap, "threadpoolctl's limit"
     if subject.type == "cuda" and environment.TF32_FORBIDDEN:
         values["allow_tf32"], sources["allow_tf32"] = False, _VETO
         if values["precision"] in ("tf32", "tf32x3"):

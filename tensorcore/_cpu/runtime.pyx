@@ -1,14 +1,22 @@
 """The process's instruction set, thread pool and allocator."""
 
 from cpython.exc cimport PyErr_Occurred
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int64_t, uint64_t
 
 from tensorcore._core.array cimport Allocator
 
 import os
+import threading
+
+from tensorcore._cpu.pool_limits import register_pool
 
 
 cdef extern from "Python.h":
+    """
+    // threadpoolctl tells this library from others called "runtime" by this symbol.
+    extern "C" { __attribute__((visibility("default"))) int tensorcore_thread_pool; }
+    """
     int check_signals "PyErr_CheckSignals"()
 
 
@@ -71,18 +79,30 @@ ISA = choose_isa()
 cdef int thread_limit = kMaxThreads
 
 
-def get_thread_limit():
-    return thread_limit
-
-
 def set_thread_limit(int limit):
     """Caps every policy's `threads`, for threadpoolctl."""
     global thread_limit
-    thread_limit = max(1, min(limit, kMaxThreads))
+    thread_limit = limit
+
+
+register_pool(set_thread_limit)
 
 
 cdef int usable_threads(int wanted) noexcept nogil:
     return min(wanted, thread_limit)
+
+
+# Only the main thread runs signal handlers. A daemon thread that took the GIL to ask could be ended
+# there at exit, while the workers still read its stack.
+cdef unsigned long main_thread = threading.main_thread().ident
+
+
+def _become_main_thread():
+    global main_thread
+    main_thread = PyThread_get_thread_ident()
+
+
+os.register_at_fork(after_in_child=_become_main_thread)
 
 
 cdef Stop interrupted() noexcept nogil:
@@ -93,8 +113,12 @@ cdef Stop interrupted() noexcept nogil:
 cdef int run_chunks(Task task, void* context, int64_t chunks, int threads) except -1:
     """Runs a task's chunks on the pool, without the GIL. Raises what a signal handler raises."""
     cdef bint finished
+    cdef Stop (*should_stop)() noexcept nogil
+    should_stop = NULL
+    if <unsigned long>PyThread_get_thread_ident() == main_thread:
+        should_stop = interrupted
     with nogil:
-        finished = parallel_for(task, context, chunks, usable_threads(threads), interrupted)
+        finished = parallel_for(task, context, chunks, usable_threads(threads), should_stop)
     return 0 if finished or not PyErr_Occurred() else -1
 
 
