@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from numbers import Real
 from operator import index
 from typing import Any, TypeVar
 
@@ -79,7 +80,7 @@ def _result_for(
 
 def _given(arguments: dict[str, Any]) -> str:
     return " and ".join(
-        f"{name}={value}" if isinstance(value, int | float) else f"this {name}"
+        f"{name}={value!s}" if isinstance(value, Real) else f"this {name}"
         for name, value in arguments.items()
     )
 

@@ -4,11 +4,12 @@ from fractions import Fraction
 
 import numpy
 import pytest
+from oracle import BUILT_IN
 
 import tensorcore as tc
 
 CPU = tc.device("cpu")
-FORMATS = [d for d in tc.dtypes() if d.name != "int1"]  # int1 holds -1 and 0
+FORMATS = [d for d in BUILT_IN if d.name != "int1"]  # int1 holds -1 and 0
 
 
 def same(a, b):
