@@ -1,7 +1,7 @@
 """The tensor class. Each method is one call down."""
 
 cimport cython
-from cpython.buffer cimport PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_FORMAT, PyObject_GetBuffer
 
 from tensorcore._core.device cimport device as as_device
 from tensorcore._core.views cimport is_basic_index, permuted, reinterpreted, subview
@@ -158,7 +158,7 @@ cdef class Tensor(Operators):
         return dlpack.device_of(self)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
-        PyObject_GetBuffer(exporting.to_buffer(self), view, flags)
+        PyObject_GetBuffer(exporting.to_buffer(self, flags & PyBUF_FORMAT != 0), view, flags)
 
     def __reduce_ex__(self, protocol):
         return pickles.reduce_tensor(self, protocol)
