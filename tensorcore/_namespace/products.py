@@ -1,3 +1,6 @@
 """Matrix products."""
 
-__all__: list[str] = []
+from tensorcore._ops.products import matmul, vecdot
+from tensorcore._ops.tensordot import tensordot
+
+__all__ = ["matmul", "tensordot", "vecdot"]

@@ -1,0 +1,412 @@
+"""Reads any region of a product's factor as the words that a kernel multiplies.
+
+Reading goes run by run: codes are converted, block scales applied, and the precision's portion
+kept. Pairs and quads pass through float32, which holds them exactly.
+"""
+
+from libc.math cimport ldexp
+from libc.stdint cimport int8_t, int64_t, uint8_t, uint32_t
+from libc.stdlib cimport llabs
+from libc.string cimport memcpy, memset
+
+from tensorcore._core.array cimport Array
+from tensorcore._cpu.conversion cimport TILE, TileBuffer, convert, plan_conversion
+from tensorcore._cpu.runtime cimport ISA, Isa, kBlock
+from tensorcore._cpu.walk cimport Walk, gather, locate, read
+from tensorcore._dtypes.format cimport Format, kFinite, kFloat, kNative, kNearestEven
+from tensorcore._dtypes.registry cimport FLOAT32, FLOAT64, INT32, INT64
+
+
+cdef extern from "kernels/factors/table.h" namespace "tc" nogil:
+    ctypedef void (*Multiply)(void* values, int64_t n, double factor) noexcept nogil
+    ctypedef void (*Rescale)(
+        void* values, int64_t n, const void* scales, const void* zeros, int64_t block,
+        int64_t skipped,
+    ) noexcept nogil
+    ctypedef void (*Move)(
+        const uint8_t* source, int64_t source_stride, int64_t rows, int64_t columns, uint8_t* to,
+        int64_t to_stride,
+    ) noexcept nogil
+
+    struct FactorKernels:
+        void (*keep)(float* values, int64_t n, Portion portion) noexcept nogil
+        Multiply multiply[2]
+        Rescale rescale[2]
+        void (*decode_nibbles)(
+            const NibbleTable* table, const uint8_t* source, int64_t n, float* to
+        ) noexcept nogil
+        void (*join_along)(
+            const float* source, int64_t n, int group, IntegerMap map, void* to
+        ) noexcept nogil
+        void (*join_across)(
+            const float* source, int64_t stride, int64_t n, int group, IntegerMap map, void* to
+        ) noexcept nogil
+        Move transpose[2]
+        Move copy_rows
+
+    const FactorKernels* factor_kernels(Isa isa)
+
+
+cdef extern from *:
+    void __builtin_prefetch(const void* address, int write, int locality) nogil
+
+
+cdef const FactorKernels* kernels = factor_kernels(ISA)
+
+cdef const Format* formats[4]
+formats[<int>kF32], formats[<int>kF64] = &FLOAT32.format, &FLOAT64.format
+formats[<int>kI32], formats[<int>kI64] = &INT32.format, &INT64.format
+
+cdef enum:
+    # Two exponents within this leave integer sums, once scaled, in float32's normal range.
+    EXPONENT_LIMIT = 30
+    PREFETCH_RUNS = 4
+
+
+cdef const Format* format_of(Carrier carrier) noexcept nogil:
+    """For one of the four types of sums."""
+    return formats[<int>carrier]
+
+
+cdef inline int64_t stride_of(Array array, int axis) noexcept:
+    return array.strides[axis] if axis != NO_AXIS and array.dims.sizes[axis] > 1 else 0
+
+
+cdef void start_plane(Plane* plane, Array array, const int* axes, int batch_axes) noexcept:
+    """`axes` gives the array's axis for each of the product's."""
+    cdef int axis
+    plane.data, plane.end, plane.offset = array.storage.data, 8 * array.storage.nbytes, array.offset
+    plane.format = &array.dtype.real.format
+    for axis in range(batch_axes):
+        plane.strides[axis] = stride_of(array, axes[axis])
+    plane.strides[LINE] = stride_of(array, axes[LINE])
+    plane.strides[DEPTH] = stride_of(array, axes[DEPTH])
+
+
+cdef void start_factor(Factor* factor, Array codes, const int* axes, int batch_axes) noexcept:
+    """A factor without scales. Of complex codes it has the real parts."""
+    start_plane(&factor.codes, codes, axes, batch_axes)
+    factor.scales.data = factor.zeros.data = NULL
+    factor.blocked_axis, factor.block, factor.tensor_scale = NO_AXIS, 1, 1
+    factor.integers.offset = 0
+    find_range(factor, factor.codes.format)
+
+
+cdef void find_range(Factor* factor, const Format* format) noexcept nogil:
+    factor.integral, factor.exponent = format.kind != kFloat, 0
+    if factor.integral:
+        factor.lowest, factor.highest = format.lowest, format.highest
+        return
+    cdef int64_t one = <int64_t>1 << format.mantissa_bits
+    cdef int binade = format.max_code >> format.mantissa_bits
+    factor.exponent = 1 - format.bias - format.mantissa_bits
+    factor.integral = format.specials == kFinite and abs(factor.exponent) <= EXPONENT_LIMIT
+    factor.highest = ldexp(one + format.max_code % one, binade - 1) if binade else format.max_code
+    factor.lowest = -factor.highest if format.is_signed else 0
+
+
+cdef void choose_carrier(Factor* factor, Carrier carrier, bint is_large) noexcept nogil:
+    """Makes the factor ready to read. `is_large` says whether a table would pay."""
+    cdef const Format* values = format_of(kF32 if word_values(carrier) > 1 else carrier)
+    cdef int64_t line = llabs(factor.codes.strides[LINE])
+    cdef int64_t depth = llabs(factor.codes.strides[DEPTH])
+    factor.run_axis = LINE if line and (line < depth or not depth) else DEPTH
+    factor.carrier, factor.integers.scale = carrier, 1
+    if word_values(carrier) > 1:
+        factor.integers.scale = ldexp(1, -factor.exponent)
+    plan_plane(&factor.codes, values)
+    plan_plane(&factor.scales, values)
+    plan_plane(&factor.zeros, values)
+    factor.has_table = (
+        is_large
+        and factor.codes.format.bits == 4
+        and factor.codes.format.fits_32
+        and values == format_of(kF32)
+        and kernels.decode_nibbles != NULL
+        and fill_table(factor)
+    )
+
+
+cdef inline void plan_plane(Plane* plane, const Format* values) noexcept nogil:
+    if plane.data:
+        plan_conversion(&plane.conversion, plane.format, values, kNearestEven, kNative)
+
+
+cdef bint fill_table(Factor* factor) noexcept nogil:
+    """False if a value is not a finite bfloat16."""
+    cdef uint8_t codes[kBlock]
+    cdef float values[kBlock]
+    cdef uint32_t bits
+    cdef int code
+    for code in range(kBlock):
+        codes[code] = code & 15
+    convert(&factor.codes.conversion, codes, values, kBlock, NULL)
+    for code in range(16):
+        memcpy(&bits, &values[code], 4)
+        if bits & 0xffff or values[code] - values[code] != 0:
+            return False
+        factor.table.low[code], factor.table.high[code] = bits >> 16 & 0xff, bits >> 24
+        if word_values(factor.carrier) > 1:
+            factor.table.integers[code] = <int8_t><int>(values[code] * factor.integers.scale)
+    return True
+
+
+cdef inline bint lies_in_bytes(
+    const Plane* plane, int64_t position, int64_t stride, int64_t n
+) noexcept nogil:
+    """Whether a kernel may read this run, and the rest of its last block, from the storage."""
+    cdef int bits = plane.format.bits
+    cdef int64_t end = position + round_up(n, kBlock) * bits
+    return stride == bits and not position & 7 and end <= plane.end
+
+
+cdef void read_plane(
+    const Plane* plane, int64_t position, int64_t stride, int64_t n, void* to
+) noexcept nogil:
+    """At most a tile of values."""
+    cdef TileBuffer codes
+    cdef const void* source = plane.data + (position >> 3)
+    cdef Walk walk
+    if not (
+        plane.conversion.length
+        and not plane.format.bits & 7
+        and lies_in_bytes(plane, position, stride, n)
+    ):
+        walk.data, walk.offset, walk.bits = plane.data, position, plane.format.bits
+        walk.dims.ndim, walk.dims.sizes[0], walk.strides[0] = 1, n, stride
+        gather(&walk, 0, n, <void*>codes.bytes if plane.conversion.length else to)
+        source = codes.bytes
+    if plane.conversion.length:
+        convert(&plane.conversion, source, to, n, NULL)
+
+
+cdef inline int64_t block_position(
+    const Matrix* matrix, const Plane* plane, int64_t line, int64_t start
+) noexcept nogil:
+    cdef const Factor* factor = matrix.factor
+    if factor.blocked_axis == LINE:
+        line //= factor.block
+    elif factor.blocked_axis == DEPTH:
+        start //= factor.block
+    return (
+        (matrix.scales if plane == &factor.scales else matrix.zeros)
+        + line * plane.strides[LINE]
+        + start * plane.strides[DEPTH]
+    )
+
+
+cdef inline void read_scales(
+    const Factor* factor, const Plane* plane, int64_t position, int64_t stride, int64_t n, void* to
+) noexcept nogil:
+    """Or zero points. Scales come multiplied by the tensor scale."""
+    read_plane(plane, position, stride, n, to)
+    if plane == &factor.scales and factor.tensor_scale != 1:
+        multiply(to, n, word_bytes(factor.carrier), factor.tensor_scale)
+
+
+cdef void apply_scales(
+    const Matrix* matrix, int axis, int64_t line, int64_t start, int64_t n, void* values
+) noexcept nogil:
+    cdef const Factor* factor = matrix.factor
+    cdef const Plane* scales = &factor.scales
+    cdef const Plane* zeros = &factor.zeros
+    cdef TileBuffer tiles[2]
+    cdef int64_t block = 1, skipped = 0
+    if not scales.strides[axis] and not (zeros.data and zeros.strides[axis]):
+        block = n + 1
+    elif factor.blocked_axis == axis:
+        block, skipped = factor.block, (line if axis == LINE else start) % factor.block
+    cdef int64_t blocks = divide_up(skipped + n, block)
+    cdef int64_t position = block_position(matrix, scales, line, start)
+    read_scales(factor, scales, position, scales.strides[axis], blocks, tiles[0].bytes)
+    if zeros.data:
+        position = block_position(matrix, zeros, line, start)
+        read_scales(factor, zeros, position, zeros.strides[axis], blocks, tiles[1].bytes)
+    kernels.rescale[factor.carrier == kF64](
+        values, n, tiles[0].bytes, <void*>tiles[1].bytes if zeros.data else NULL, block, skipped
+    )
+
+
+cdef void read_run(
+    const Matrix* matrix, int axis, int64_t line, int64_t start, int64_t n, void* to
+) noexcept nogil:
+    """At most a tile of values, as float32 if they are to become pairs or quads."""
+    cdef const Factor* factor = matrix.factor
+    cdef const Plane* codes = &factor.codes
+    cdef int64_t position = matrix.codes + line * codes.strides[LINE] + start * codes.strides[DEPTH]
+    if factor.has_table and lies_in_bytes(codes, position, codes.strides[axis], n):
+        kernels.decode_nibbles(&factor.table, codes.data + (position >> 3), n, <float*>to)
+    else:
+        read_plane(codes, position, codes.strides[axis], n, to)
+    if factor.scales.data:
+        apply_scales(matrix, axis, line, start, n, to)
+    keep_portion(matrix, to, n)
+
+
+cdef inline void keep_portion(const Matrix* matrix, void* values, int64_t n) noexcept nogil:
+    if matrix.portion != kWhole:
+        kernels.keep(<float*>values, n, matrix.portion)
+    if matrix.negated:
+        multiply(values, n, word_bytes(matrix.factor.carrier), -1)
+
+
+cdef void read_along_depth(
+    const Matrix* matrix, int64_t line, int64_t start, int64_t depth, uint8_t* to
+) noexcept nogil:
+    cdef const Factor* factor = matrix.factor
+    cdef int group = word_values(factor.carrier), size = word_bytes(factor.carrier) // group
+    cdef TileBuffer tile
+    cdef float* values = <float*>tile.bytes
+    cdef int64_t n, done = 0
+    while done < depth:
+        n = min(<int64_t>TILE, depth - done)
+        if group == 1:
+            read_run(matrix, DEPTH, line, start + done, n, to + done * size)
+        else:
+            read_run(matrix, DEPTH, line, start + done, n, values)
+            memset(values + n, 0, 4 * sizeof(float))
+            kernels.join_along(values, n, group, factor.integers, to + done * size)
+        done += n
+
+
+cdef void read_across_lines(
+    const Matrix* matrix, int64_t line, int64_t lines, int64_t start, int64_t depth, uint8_t* to
+) noexcept nogil:
+    """One word of each line. `depth` is how many values are left to put in it."""
+    cdef const Factor* factor = matrix.factor
+    cdef int part, group = word_values(factor.carrier), size = word_bytes(factor.carrier)
+    cdef TileBuffer tiles[4]
+    cdef int64_t n, done = 0
+    while done < lines:
+        n = min(<int64_t>TILE, lines - done)
+        if group == 1:
+            read_run(matrix, LINE, line + done, start, n, to + done * size)
+        else:
+            for part in range(group):
+                if part < depth:
+                    read_run(matrix, LINE, line + done, start + part, n, tiles[part].bytes)
+                else:
+                    memset(tiles[part].bytes, 0, n * sizeof(float))
+            kernels.join_across(
+                <float*>tiles[0].bytes, sizeof(TileBuffer), n, group, factor.integers,
+                to + done * size,
+            )
+        done += n
+
+
+cdef inline void prefetch_run(const Plane* plane, int64_t position, int64_t n) noexcept nogil:
+    """Short runs end before the processor's own prefetching has started."""
+    cdef const uint8_t* at = plane.data + (position >> 3)
+    cdef const uint8_t* end = at + min(n * plane.format.bits >> 3, 2048)
+    while at <= end:
+        __builtin_prefetch(at, 0, 2)
+        at += 64
+
+
+cdef Rows read_words(
+    const Matrix* matrix, int run_axis, Region region, Rows room, bint must_copy
+) noexcept nogil:
+    """A row of words for each run: in place if they are there to use, else in `room`.
+
+    A row of `room` must hold whole blocks. Missing values in a last word are zero.
+    """
+    cdef const Factor* factor = matrix.factor
+    cdef const Plane* codes = &factor.codes
+    cdef int group = word_values(factor.carrier), size = word_bytes(factor.carrier)
+    cdef bint along_depth = run_axis == DEPTH
+    cdef int64_t run, runs = region.lines if along_depth else divide_up(region.depth, group)
+    cdef int64_t length = region.depth if along_depth else region.lines
+    cdef int64_t apart = codes.strides[LINE if along_depth else DEPTH]
+    cdef int64_t position = (
+        matrix.codes + region.line * codes.strides[LINE] + region.start * codes.strides[DEPTH]
+    )
+    cdef Rows source = Rows(codes.data + (position >> 3), apart >> 3)
+    if group == 1 and is_as_stored(matrix) and codes.strides[run_axis] == codes.format.bits:
+        if not must_copy:
+            return source
+        kernels.copy_rows(source.data, source.stride, runs, length * size, room.data, room.stride)
+        return room
+    for run in range(runs):
+        if along_depth:
+            prefetch_run(codes, position + (run + PREFETCH_RUNS) * apart, length)
+            read_along_depth(
+                matrix, region.line + run, region.start, length, room.data + run * room.stride
+            )
+        else:
+            prefetch_run(codes, position + (run + PREFETCH_RUNS) * group * apart, length)
+            read_across_lines(
+                matrix, region.line, length, region.start + run * group, region.depth - run * group,
+                room.data + run * room.stride,
+            )
+    return room
+
+
+cdef inline bint is_as_stored(const Matrix* matrix) noexcept nogil:
+    return not (
+        matrix.factor.codes.conversion.length
+        or matrix.factor.scales.data
+        or matrix.portion != kWhole
+        or matrix.negated
+    )
+
+
+cdef void read_blocks(
+    const Matrix* matrix, const Plane* plane, int run_axis, Region region, Rows* room
+) noexcept nogil:
+    """The float32 scales or zero points of runs that lie along the blocks: a row for each run.
+
+    Sets the stride of `room`, which must hold a block of values more than these.
+    """
+    cdef const Factor* factor = matrix.factor
+    cdef bint along_depth = run_axis == DEPTH
+    cdef int64_t run, runs = region.lines if along_depth else region.depth
+    cdef int64_t first = region.start if along_depth else region.line
+    cdef int64_t length = region.depth if along_depth else region.lines
+    cdef int64_t n, done, blocks = divide_up(first % factor.block + length, factor.block)
+    cdef int64_t position = block_position(matrix, plane, region.line, region.start)
+    cdef int64_t apart = plane.strides[LINE if along_depth else DEPTH]
+    cdef int64_t stride = plane.strides[run_axis] if blocks > 1 else apart
+    room.stride = blocks * sizeof(float)
+    if apart == blocks * stride:
+        runs, blocks = 1, runs * blocks
+    for run in range(runs):
+        done = 0
+        while done < blocks:
+            n = min(<int64_t>TILE, blocks - done)
+            read_scales(
+                factor, plane, position + run * apart + done * stride, stride, n,
+                <float*>room.data + run * blocks + done,
+            )
+            done += n
+
+
+cdef const void* read_dense(
+    const Matrix* matrix, const Walk* walk, int64_t start, int64_t n, void* room
+) noexcept nogil:
+    """Values of a walk over a factor without scales. A block after them may be read too."""
+    cdef const Plane* codes = &matrix.factor.codes
+    cdef int size = word_bytes(matrix.factor.carrier)
+    cdef TileBuffer tile
+    cdef uint8_t* to
+    cdef int64_t count, done = 0
+    cdef const void* found = locate(walk, start, round_up(n + 16, kBlock))
+    if found and is_as_stored(matrix):
+        return found
+    while done < n:
+        count, to = min(<int64_t>TILE, n - done), <uint8_t*>room + done * size
+        if codes.conversion.length:
+            convert(&codes.conversion, read(walk, start + done, count, tile.bytes), to, count, NULL)
+        else:
+            gather(walk, start + done, count, to)
+        keep_portion(matrix, to, count)
+        done += count
+    return room
+
+
+cdef void transpose(Rows source, int64_t rows, int64_t columns, int size, Rows to) noexcept nogil:
+    kernels.transpose[size == 8](source.data, source.stride, rows, columns, to.data, to.stride)
+
+
+cdef void multiply(void* values, int64_t n, int size, double factor) noexcept nogil:
+    """Whole blocks of floats of this size, in place."""
+    kernels.multiply[size == 8](values, n, factor)

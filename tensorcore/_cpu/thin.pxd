@@ -1,0 +1,18 @@
+from libc.stdint cimport int64_t
+
+from tensorcore._cpu.factors cimport Matrix, Region, Rows
+from tensorcore._cpu.product cimport Product, Scratch
+
+cdef enum:
+    SMALL_VALUES = 4096  # the most of either factor, or of the sums, in one call
+
+
+cdef void measure_thin(const Product* product, const int64_t* lines, int64_t* sizes) noexcept nogil
+cdef void multiply_thin(
+    const Product* product, const Matrix* matrices, const Region* regions, Rows sums,
+    bint accumulate, const Scratch* scratch,
+) noexcept nogil
+cdef void multiply_small(
+    const Product* product, const void* left, const void* right, void* sums, int64_t count,
+    int64_t rows,
+) noexcept nogil

@@ -1,0 +1,283 @@
+"""One tile of a product in which one factor has few lines.
+
+Those lines, the rows, are decoded first. The other factor, the weights, is read once: in registers
+if a kernel has a reader for it, and through a small decoded block if not.
+"""
+
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memset
+
+from tensorcore._cpu.factors cimport (
+    DEPTH, LINE, Factor, Matrix, NibbleTable, Region, Rows, divide_up, kF32, kPairs, kWhole,
+    padded_stride, read_blocks, read_words, round_up, rows_at, word_bytes, word_values,
+)
+from tensorcore._cpu.product cimport DOTS, MAX_SPAN, Product, Scratch
+from tensorcore._cpu.runtime cimport ISA, Isa
+from tensorcore._dtypes.format cimport Format, kFloat, kIeee, kInteger
+
+
+cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
+    enum:
+        kBfloat16Reader
+        kFloat16Reader
+        kFloat8Reader
+        kByteReader
+        kNibbleReader
+        kBytePairReader
+        kNibblePairReader
+
+    struct ThinProduct:
+        const uint8_t* rows
+        int64_t row_count
+        int64_t row_stride
+        const uint8_t* data
+        int64_t position
+        int64_t run_stride
+        int64_t runs
+        int64_t length
+        const Format* format
+        const NibbleTable* table
+        const float* scales
+        const float* zeros
+        int64_t scale_stride
+        int64_t skipped
+        int block_shift
+        uint8_t* sums
+        int64_t sums_stride
+
+    ctypedef void (*ThinKernel)(const ThinProduct* product) noexcept nogil
+    ctypedef void (*SmallKernel)(
+        const void* left, const void* right, void* sums, int64_t count, int64_t rows,
+        int64_t columns, int64_t depth,
+    ) noexcept nogil
+
+    struct ReaderShape:
+        int step
+        int ways
+
+    struct DotKernels:
+        ReaderShape shapes[1]
+        ThinKernel dot[1][1]
+        ThinKernel single_dot[1]
+
+    struct SweepKernels:
+        ThinKernel sweep[1][1]
+        void (*deal)(void* values, int64_t n, int size, int ways, bint undo) noexcept nogil
+        SmallKernel small[1]
+
+    const DotKernels* dot_kernels(Isa isa)
+    const SweepKernels* sweep_kernels(Isa isa)
+
+
+cdef extern from *:
+    int __builtin_ctzll(int64_t x) nogil
+
+
+cdef const DotKernels* dots = dot_kernels(ISA)
+cdef const SweepKernels* sweeps = sweep_kernels(ISA)
+
+cdef enum:
+    NO_READER = -1
+    SMALLEST_BLOCK = 16
+    LONGEST_STEP = 128
+    # The runs, and the values of each, that a kernel gets at once.
+    DOT_RUNS = 24
+    DOT_LENGTH = 1024
+    SWEEP_RUNS = 8
+    DECODED_LENGTH = 512
+    SCALES = DOT_RUNS * MAX_SPAN // SMALLEST_BLOCK + 128
+
+
+# How the weights are read.
+cdef struct Reading:
+    ThinKernel kernel
+    ReaderShape shape
+    bint fused
+    int run_axis
+
+
+cdef int reader_for(const Factor* weights) noexcept nogil:
+    cdef const Format* format = weights.codes.format
+    cdef bint is_byte = format.kind == kInteger and format.bits == 8
+    if weights.carrier == kPairs:
+        if weights.has_table and weights.highest < 128:
+            return kNibblePairReader
+        return kBytePairReader if is_byte else NO_READER
+    if not weights.codes.conversion.length:
+        return weights.carrier
+    if weights.carrier != kF32:
+        return NO_READER
+    if weights.has_table or is_byte:
+        return kByteReader if is_byte else kNibbleReader
+    if format.kind != kFloat or not format.is_signed:
+        return NO_READER
+    if format.bits == 16 and format.specials == kIeee:
+        if format.exponent_bits == 8 and format.bias == 127:
+            return kBfloat16Reader
+        return kFloat16Reader if format.exponent_bits == 5 and format.bias == 15 else NO_READER
+    # A float16's top exponent must mean what the format's does, or be out of its reach.
+    if format.bits == 8 and -100 < format.bias < 100:
+        if format.exponent_bits == 5 if format.specials == kIeee else format.exponent_bits < 5:
+            return kFloat8Reader
+    return NO_READER
+
+
+cdef bint scales_suit(const Factor* weights, int run_axis, ReaderShape shape) noexcept nogil:
+    if weights.blocked_axis != run_axis or weights.block & (weights.block - 1):
+        return False
+    return weights.block >= (SMALLEST_BLOCK if shape.ways > 1 else max(shape.step, SMALLEST_BLOCK))
+
+
+cdef inline ThinKernel kernel_for(const Product* product, int reader, int scaling) noexcept nogil:
+    return dots.dot[reader][scaling] if product.form == DOTS else sweeps.sweep[reader][scaling]
+
+
+cdef Reading plan_reading(const Product* product, const Matrix* matrix) noexcept nogil:
+    cdef const Factor* weights = matrix.factor
+    cdef int reader = reader_for(weights), carrier = product.carrier
+    cdef int scaling = (weights.scales.data != NULL) + (weights.zeros.data != NULL)
+    cdef bint is_single = product.form == DOTS and product.lines[1 - product.few] == 1
+    cdef Reading reading
+    reading.run_axis = DEPTH if product.form == DOTS else LINE
+    reading.fused = (
+        reader != NO_READER
+        and not is_single
+        and matrix.portion == kWhole
+        and not matrix.negated
+        and weights.codes.strides[reading.run_axis] == weights.codes.format.bits
+        and kernel_for(product, reader, scaling) != NULL
+        and (not scaling or scales_suit(weights, reading.run_axis, dots.shapes[reader]))
+        # A sweep would decode nibbles again for each row.
+        and (product.form == DOTS or reader != kNibbleReader or product.lines[product.few] <= 3)
+    )
+    if not reading.fused:
+        reader, scaling = carrier, 0
+    reading.kernel = dots.single_dot[carrier] if is_single else kernel_for(product, reader, scaling)
+    reading.shape = dots.shapes[reader]
+    return reading
+
+
+cdef inline int64_t row_stride(const Product* product) noexcept nogil:
+    cdef int64_t depth = round_up(min(product.span, product.depth), LONGEST_STEP)
+    return padded_stride(depth // word_values(product.carrier), word_bytes(product.carrier))
+
+
+cdef void measure_thin(const Product* product, const int64_t* lines, int64_t* sizes) noexcept nogil:
+    """The bytes of each part of a Scratch, for tiles of this many lines."""
+    sizes[0] = product.lines[product.few] * row_stride(product)
+    sizes[1] = DOT_RUNS * padded_stride(DOT_LENGTH, word_bytes(product.carrier))
+    sizes[2] = 2 * SCALES * sizeof(float) if product.factors[1 - product.few].scales.data else 0
+
+
+cdef Rows read_rows(
+    const Product* product, const Matrix* matrix, Region region, ReaderShape shape, uint8_t* room
+) noexcept nogil:
+    """The few lines, as a kernel with this shape of reader wants them."""
+    cdef int size = word_bytes(product.carrier) // word_values(product.carrier)
+    cdef bint padded = shape.step > dots.shapes[<int>product.carrier].step and product.form == DOTS
+    cdef Rows rows = read_words(
+        matrix, DEPTH, region, Rows(room, row_stride(product)), padded or region.lines > 4
+    )
+    cdef int64_t row, length = round_up(region.depth, shape.step)
+    for row in range(region.lines if padded else 0):
+        memset(rows_at(rows, row, region.depth * size).data, 0, (length - region.depth) * size)
+        if shape.ways > 1:
+            sweeps.deal(rows_at(rows, row, 0).data, length, size, shape.ways, False)
+    return rows
+
+
+cdef void point_at_scales(
+    ThinProduct* call, const Matrix* matrix, int run_axis, Region region, uint8_t* room
+) noexcept nogil:
+    cdef const Factor* weights = matrix.factor
+    cdef Rows scales = Rows(room, 0), zeros = Rows(room + SCALES * sizeof(float), 0)
+    read_blocks(matrix, &weights.scales, run_axis, region, &scales)
+    if weights.zeros.data:
+        read_blocks(matrix, &weights.zeros, run_axis, region, &zeros)
+    call.scales, call.zeros = <float*>scales.data, <float*>zeros.data
+    call.scale_stride = scales.stride // sizeof(float)
+    call.block_shift = __builtin_ctzll(weights.block)
+    call.skipped = (region.start if run_axis == DEPTH else region.line) % weights.block
+
+
+cdef void add_region(
+    const Reading* reading, ThinProduct* call, const Matrix* matrix, Region region,
+    const Scratch* scratch,
+) noexcept nogil:
+    """Runs the kernel on this region of the weights. The call has its rows and sums."""
+    cdef const Factor* weights = matrix.factor
+    cdef bint along_depth = reading.run_axis == DEPTH
+    cdef Rows found
+    call.runs = region.lines if along_depth else region.depth
+    call.length = region.depth if along_depth else region.lines
+    if reading.fused:
+        call.data = weights.codes.data
+        call.run_stride = weights.codes.strides[LINE if along_depth else DEPTH]
+        call.position = (
+            matrix.codes
+            + region.line * weights.codes.strides[LINE]
+            + region.start * weights.codes.strides[DEPTH]
+        )
+        if weights.scales.data:
+            point_at_scales(call, matrix, reading.run_axis, region, scratch.staging)
+    else:
+        found = Rows(scratch.right, padded_stride(call.length, word_bytes(weights.carrier)))
+        found = read_words(matrix, reading.run_axis, region, found, False)
+        call.data, call.position, call.run_stride = found.data, 0, 8 * found.stride
+    reading.kernel(call)
+
+
+cdef void multiply_thin(
+    const Product* product, const Matrix* matrices, const Region* regions, Rows sums,
+    bint accumulate, const Scratch* scratch,
+) noexcept nogil:
+    """The sums have a row for each of the few lines, whichever factor has them."""
+    cdef const Matrix* weights = &matrices[1 - product.few]
+    cdef Region whole = regions[1 - product.few], part = whole
+    cdef Reading reading = plan_reading(product, weights)
+    cdef Rows rows = read_rows(
+        product, &matrices[product.few], regions[product.few], reading.shape, scratch.left
+    )
+    cdef int size = word_bytes(product.carrier), group = word_values(product.carrier)
+    cdef int64_t row, line, start, count = product.lines[product.few]
+    cdef int64_t padded_lines = round_up(whole.lines, reading.shape.step)
+    cdef bint dealt = product.form != DOTS and reading.shape.ways > 1
+    for row in range(count):
+        if not accumulate:
+            memset(rows_at(sums, row, 0).data, 0, padded_lines * size)
+        elif dealt:
+            sweeps.deal(rows_at(sums, row, 0).data, padded_lines, size, reading.shape.ways, False)
+
+    # With several rows, short runs keep the rows or the sums in the first-level cache.
+    cdef int64_t lines = DOT_RUNS, depth = SWEEP_RUNS
+    if product.form == DOTS:
+        depth = MAX_SPAN if count <= 2 else DOT_LENGTH * group
+        depth = depth if reading.fused or product.lines[1 - product.few] == 1 else DECODED_LENGTH
+    else:
+        lines = whole.lines if reading.fused else DECODED_LENGTH
+
+    cdef ThinProduct call
+    call.row_count, call.row_stride, call.sums_stride = count, rows.stride, sums.stride
+    call.format, call.table = weights.factor.codes.format, &weights.factor.table
+    call.block_shift = 0
+    cdef int64_t step, across = divide_up(whole.lines, lines), down = divide_up(whole.depth, depth)
+    for step in range(across * down):
+        if product.form == DOTS:
+            line, start = step // down * lines, step % down * depth
+        else:
+            line, start = step % across * lines, step // across * depth
+        part.line, part.lines = whole.line + line, min(lines, whole.lines - line)
+        part.start, part.depth = whole.start + start, min(depth, whole.depth - start)
+        call.rows, call.sums = rows.data + start * size // group, sums.data + line * size
+        add_region(&reading, &call, weights, part, scratch)
+    for row in range(count if dealt else 0):
+        sweeps.deal(rows_at(sums, row, 0).data, padded_lines, size, reading.shape.ways, True)
+
+
+cdef void multiply_small(
+    const Product* product, const void* left, const void* right, void* sums, int64_t count,
+    int64_t rows,
+) noexcept nogil:
+    """`count` dense products, each with this many rows."""
+    cdef SmallKernel kernel = sweeps.small[<int>product.carrier]
+    kernel(left, right, sums, count, rows, product.lines[1], product.depth)

@@ -1,0 +1,39 @@
+// The product of two packed blocks.
+#pragma once
+
+#include "kernels/carrier.h"
+
+namespace tc {
+
+constexpr int kBlockWords = 512;                 // the greatest depth of a block
+constexpr int kLeftRowWords = kBlockWords + 16;  // the spare words keep rows in different sets
+constexpr int kBlockColumns = 1024;              // the most in a block
+constexpr int kPanelRows = 6;
+
+struct BlockProduct {
+  const void* left;   // rows of kLeftRowWords
+  const void* right;  // panels, each `words` rows of `panel_bytes`
+  i64 rows;
+  i64 columns;
+  i64 words;
+  u8* sums;
+  i64 stride;  // bytes
+  bool accumulate;
+
+  // Quads: what was added to the left values to make them unsigned, and how many steps a 16-bit
+  // sum can take.
+  int offset;
+  int safe_steps;
+};
+
+struct BlockedKernels {
+  int panel_bytes;
+  void (*multiply[kCarrierCount])(const BlockProduct* product);
+  // Writes rows `first` and on of panels that are `words` deep, from rows that cross the panels.
+  void (*fill_panels)(const u8* from, i64 stride, i64 first, i64 rows, i64 bytes, u8* panels,
+                      i64 words);
+};
+
+TC_KERNEL_TABLE(BlockedKernels, blocked_kernels)
+
+}  // namespace tc

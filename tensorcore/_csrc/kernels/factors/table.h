@@ -1,0 +1,45 @@
+// Turning decoded values into the words that a product multiplies.
+#pragma once
+
+#include "kernels/carrier.h"
+
+namespace tc {
+
+// What is kept of a float32 value. The last four are tf32x3's.
+enum Portion { kWhole, kTf32, kBfloat16, kBig, kSmall, kBigAndSmall, kFiniteBig };
+
+// A value becomes the integer `value * scale + offset`.
+struct IntegerMap {
+  float scale;
+  int offset;
+};
+
+// The values of a 4-bit format, as the two bytes of a bfloat16 and as integers.
+struct NibbleTable {
+  u8 low[16];
+  u8 high[16];
+  i8 integers[16];
+};
+
+// Arrays of two are for words of 4 and of 8 bytes. Strides count bytes. All but `transpose` and
+// `copy_rows` work on whole blocks; that one reads exactly its rows, and writes whole vectors.
+struct FactorKernels {
+  void (*keep)(float* values, i64 n, Portion portion);
+  void (*multiply[2])(void* values, i64 n, double factor);
+  // (value - zero) * scale, with one of each per `block` values, `skipped` of the first block being
+  // absent. `zeros` may be null.
+  void (*rescale[2])(void* values, i64 n, const void* scales, const void* zeros, i64 block,
+                     i64 skipped);
+  // From whole bytes in memory; null where tables are slow.
+  void (*decode_nibbles)(const NibbleTable* table, const u8* from, i64 n, float* to);
+  // Into words of `group` integers: neighbours in one run, or one from each of `group` runs.
+  void (*join_along)(const float* from, i64 n, int group, IntegerMap map, void* to);
+  void (*join_across)(const float* from, i64 stride, i64 n, int group, IntegerMap map, void* to);
+  void (*transpose[2])(const u8* from, i64 from_stride, i64 rows, i64 columns, u8* to,
+                       i64 to_stride);
+  void (*copy_rows)(const u8* from, i64 from_stride, i64 rows, i64 bytes, u8* to, i64 to_stride);
+};
+
+TC_KERNEL_TABLE(FactorKernels, factor_kernels)
+
+}  // namespace tc

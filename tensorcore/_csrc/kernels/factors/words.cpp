@@ -1,0 +1,169 @@
+#include "kernels/factors/table.h"
+#include "kernels/packing.h"
+#include "kernels/transform.h"
+#include "shared/precision.h"
+#include "simd/products.h"
+
+namespace tc::TC_ISA {
+namespace {
+
+void keep(float* values, i64 n, Portion portion) {
+  const auto apply = [&](auto function) TC_LAMBDA {
+    for (i64 i = 0; i < n; i += kLanes) store(values + i, function(load<f32v>(values + i)));
+  };
+  switch (portion) {
+    case kWhole:
+      return;
+    case kTf32:
+      return apply([](f32v x) TC_LAMBDA { return round_to_tf32(x); });
+    case kBfloat16:
+      return apply([](f32v x) TC_LAMBDA { return round_to_bfloat16(x); });
+    case kBig:
+      return apply([](f32v x) TC_LAMBDA { return big_part(x); });
+    case kSmall:
+      return apply([](f32v x) TC_LAMBDA { return small_part(x); });
+    case kBigAndSmall:
+      return apply([](f32v x) TC_LAMBDA { return big_part(x) + small_part(x); });
+    case kFiniteBig:
+      return apply([](f32v x) TC_LAMBDA { return has_finite_value(x) ? big_part(x) : f32v{}; });
+  }
+}
+
+template <class V>
+void multiply(void* values, i64 n, double factor) {
+  using T = Scalar<V>;
+  transform<T, V, T>(values, values, n, [&](V x) TC_LAMBDA { return x * T(factor); });
+}
+
+template <class V>
+void rescale(void* data, i64 n, const void* scale_data, const void* zero_data, i64 block,
+             i64 skipped) {
+  using T = Scalar<V>;
+  constexpr int kStep = kLanesOf<V>;
+  T* values = static_cast<T*>(data);
+  const T *scales = static_cast<const T*>(scale_data), *zeros = static_cast<const T*>(zero_data);
+  if (block == 1) {
+    for (i64 i = 0; i < n; i += kStep) {
+      const V zero = zeros ? load<V>(zeros + i) : V{};
+      store(values + i, (load<V>(values + i) - zero) * load<V>(scales + i));
+    }
+    return;
+  }
+  for (i64 i = 0, which = 0, end = block - skipped; i < n; ++which, end += block) {
+    const T scale = scales[which], zero = zeros ? zeros[which] : 0;
+    const i64 stop = min(end, n);
+    for (; i + kStep <= stop; i += kStep) store(values + i, (load<V>(values + i) - zero) * scale);
+#pragma GCC unroll 1
+    for (; i < stop; ++i) values[i] = pinned((values[i] - zero) * scale);
+  }
+}
+
+void decode_nibbles(const NibbleTable* table, const u8* from, i64 n, float* to) {
+  const u8v lows = load_table(table->low), highs = load_table(table->high);
+  // Segment s of result j comes from word j of segment s, and two results share each 32-bit lane.
+  const u8v place = lane_numbers<u8v>() % 16;
+  const u8v alternating = (place & 8) | (place & 1) << 2 | (place & 6) >> 1;
+  for (i64 i = 0; i < n; i += kVectorBytes, from += kVectorBytes / 2) {
+    const u8v codes = lookup(deal_words(unpack_nibbles(from)), alternating);
+    u8v first = lookup(lows, codes), second = lookup(highs, codes);
+    interleave(first, second);
+    store(to + i, u32v(first) << 16);
+    store(to + i + kLanes, u32v(first) & 0xffff0000);
+    store(to + i + 2 * kLanes, u32v(second) << 16);
+    store(to + i + 3 * kLanes, u32v(second) & 0xffff0000);
+  }
+}
+
+template <class Part>
+TC_INLINE i32v integer_bits(const float* from, IntegerMap map) {
+  return (to_int(load<f32v>(from) * map.scale) + map.offset) & i32(Part(-1));
+}
+
+void join_along(const float* from, i64 n, int group, IntegerMap map, void* to) {
+  if (group == 2) {
+    generate<u16>(to, n, [&](i64 i) TC_LAMBDA { return integer_bits<u16>(from + i, map); });
+  } else {
+    generate<u8>(to, n, [&](i64 i) TC_LAMBDA { return integer_bits<u8>(from + i, map); });
+  }
+}
+
+template <class Part>
+TC_INLINE void join_runs(const float* from, i64 stride, i64 n, IntegerMap map, i32* to) {
+  for (i64 i = 0; i < n; i += kLanes) {
+    i32v words = {};
+    for (int part = 0; part < int(4 / sizeof(Part)); ++part) {
+      words |= integer_bits<Part>(from + part * stride / 4 + i, map)
+               << int(8 * sizeof(Part) * part);
+    }
+    store(to + i, words);
+  }
+}
+
+void join_across(const float* from, i64 stride, i64 n, int group, IntegerMap map, void* to) {
+  if (group == 2) return join_runs<u16>(from, stride, n, map, static_cast<i32*>(to));
+  join_runs<u8>(from, stride, n, map, static_cast<i32*>(to));
+}
+
+// Takes one segment from each of a vector's worth of rows.
+template <class V>
+TC_INLINE void transpose_strip(const u8* from, i64 from_stride, u8* to, i64 to_stride) {
+  constexpr int kWords = 16 / sizeof(Scalar<V>);
+  V rows[kWords];
+  for (int i = 0; i < kWords; ++i) {
+    rows[i] = V(load_segments(from + i * from_stride, kWords * from_stride));
+  }
+  if constexpr (kWords == 4) {
+    interleave(rows[0], rows[2]);
+    interleave(rows[1], rows[3]);
+    interleave(rows[2], rows[3]);
+  }
+  interleave(rows[0], rows[1]);
+  for (int i = 0; i < kWords; ++i) store(to + i * to_stride, rows[i]);
+}
+
+template <class V>
+void transpose(const u8* from, i64 from_stride, i64 rows, i64 columns, u8* to, i64 to_stride) {
+  using T = Scalar<V>;
+  constexpr int kSize = sizeof(T), kRows = kLanesOf<V>, kColumns = 16 / kSize;
+  if (rows < kRows || columns < kColumns) {
+    for (i64 row = 0; row < rows; ++row) {
+      for (i64 column = 0; column < columns; ++column) {
+        store(to + column * to_stride + row * kSize,
+              load<T>(from + row * from_stride + column * kSize));
+      }
+    }
+    return;
+  }
+  // The last strip each way overlaps the one before it.
+  for (i64 i = 0; i < rows; i += kRows) {
+    const i64 row = min(i, rows - kRows);
+    for (i64 j = 0; j < columns; j += kColumns) {
+      const i64 column = min(j, columns - kColumns);
+      transpose_strip<V>(from + row * from_stride + column * kSize, from_stride,
+                         to + column * to_stride + row * kSize, to_stride);
+    }
+  }
+}
+
+void copy_rows(const u8* from, i64 from_stride, i64 rows, i64 bytes, u8* to, i64 to_stride) {
+  for (; rows > 0; --rows, from += from_stride, to += to_stride) {
+    i64 i = 0;
+    for (; i + kVectorBytes <= bytes; i += kVectorBytes) store(to + i, pinned(load<u8v>(from + i)));
+    if (i < bytes) store(to + i, load_first(from + i, int(bytes - i) / 4));
+  }
+}
+
+}  // namespace
+
+const FactorKernels factor_kernels = {
+    .keep = keep,
+    .multiply = {multiply<f32v>, multiply<f64v>},
+    .rescale = {rescale<f32v>, rescale<f64v>},
+    .decode_nibbles = kHasByteShuffle ? decode_nibbles : nullptr,
+    .join_along = join_along,
+    .join_across = join_across,
+    .transpose = {transpose<u32v>, transpose<u64v>},
+    .copy_rows = copy_rows,
+};
+
+}  // namespace tc::TC_ISA

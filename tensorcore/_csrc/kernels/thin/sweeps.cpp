@@ -1,0 +1,187 @@
+// Weights that are contiguous across the columns, as in `x @ w`; and batches of small products.
+#include "kernels/thin/readers.h"
+
+namespace tc::TC_ISA {
+namespace {
+
+// Runs read side by side. More would save traffic to the sums, but outnumber the cache's ways.
+constexpr int kRunsAtOnce = 8;
+
+// Adds `kSteps` steps of some runs, from step `step` on, to `kRows` rows of sums.
+template <class R, int kRows, int kSteps, class Read>
+TC_INLINE void sweep_steps(const ThinProduct& product, i64 row, i64 first_run, i64 runs, i64 step,
+                           Read read) {
+  using V = typename R::Vector;
+  using T = Scalar<V>;
+  constexpr int kWidth = kSteps * R::kVectors;
+  V sums[kRows][kWidth] = {};
+#pragma GCC unroll 1
+  for (i64 index = first_run; index < first_run + runs; ++index) {
+    const Run run(product, index);
+    V values[kWidth];
+    TC_UNROLL
+    for (int s = 0; s < kSteps; ++s) read(run, step + s, values + s * R::kVectors);
+    TC_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const V x =
+          splat<V>(load<T>(product.rows + (row + i) * product.row_stride + index * sizeof(T)));
+      TC_UNROLL
+      for (int v = 0; v < kWidth; ++v) {
+        sums[i][v] = R::Arithmetic::multiply_add(x, values[v], sums[i][v]);
+      }
+    }
+  }
+  TC_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    u8* to = product.sums + (row + i) * product.sums_stride + step * R::kVectors * kVectorBytes;
+    TC_UNROLL
+    for (int v = 0; v < kWidth; ++v, to += kVectorBytes) store(to, load<V>(to) + sums[i][v]);
+  }
+}
+
+template <class R, Scaling kScaling, int kRows>
+__attribute__((noinline)) void sweep_rows(const ThinProduct* given, i64 row, i64 first_run) {
+  using V = typename R::Vector;
+  constexpr int kSteps = 8 / kRows / R::kVectors;
+  const ThinProduct product = *given;
+  const Weights<R, kScaling> weights(product);
+  const i64 runs = min<i64>(kRunsAtOnce, product.runs - first_run);
+  const i64 steps = product.length / R::kStep, ahead = kRunsAtOnce * product.run_stride / 8;
+  const auto read = [&](const Run& run, i64 at, V* to) TC_LAMBDA {
+    weights.read(run, run.data + at * R::kBytes, at * R::kStep, to);
+  };
+  i64 step = 0;
+  for (; step + kSteps <= steps; step += kSteps) {
+    sweep_steps<R, kRows, kSteps>(product, row, first_run, runs, step,
+                                  [&](const Run& run, i64 at, V* to) TC_LAMBDA {
+                                    if ((at - step) * R::kBytes % 64 == 0) {
+                                      __builtin_prefetch(run.data + at * R::kBytes + ahead, 0, 2);
+                                    }
+                                    read(run, at, to);
+                                  });
+  }
+  if constexpr (kSteps > 1) {
+    for (; step < steps; ++step)
+      sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, read);
+  }
+  if (const int rest = product.length % R::kStep) {
+    sweep_steps<R, kRows, 1>(
+        product, row, first_run, runs, step, [&](const Run& run, i64 at, V* to) TC_LAMBDA {
+          weights.read_last(run, run.data + at * R::kBytes, at * R::kStep, rest, to);
+        });
+  }
+}
+
+template <class R, Scaling kScaling = kUnscaled>
+void sweep(const ThinProduct* product) {
+  for (i64 run = 0; run < product->runs; run += kRunsAtOnce) {
+    i64 row = 0;
+    if constexpr (R::kVectors <= 2) {
+      for (; row + 4 <= product->row_count; row += 4) sweep_rows<R, kScaling, 4>(product, row, run);
+      for (; row + 2 <= product->row_count; row += 2) sweep_rows<R, kScaling, 2>(product, row, run);
+    }
+    for (; row < product->row_count; ++row) sweep_rows<R, kScaling, 1>(product, row, run);
+  }
+}
+
+template <class T, int kWays, bool kUndo>
+void deal_steps(T* values, i64 n) {
+  constexpr int kCount = kVectorBytes / sizeof(T);
+  for (; n > 0; n -= kWays * kCount, values += kWays * kCount) {
+    T old[kWays * kCount];
+    __builtin_memcpy(old, values, sizeof old);
+    for (int lane = 0; lane < kCount; ++lane) {
+      for (int way = 0; way < kWays; ++way) {
+        const int natural = lane * kWays + way, dealt = way * kCount + lane;
+        values[kUndo ? natural : dealt] = old[kUndo ? dealt : natural];
+      }
+    }
+  }
+}
+
+void deal(void* values, i64 n, int size, int ways, bool undo) {
+  if (size == 2) return deal_steps<u16, 4, false>(static_cast<u16*>(values), n);
+  const auto two = undo ? deal_steps<u32, 2, true> : deal_steps<u32, 2, false>;
+  const auto eight = undo ? deal_steps<u32, 8, true> : deal_steps<u32, 8, false>;
+  (ways == 2 ? two : eight)(static_cast<u32*>(values), n);
+}
+
+template <class A, class T>
+TC_INLINE T small_dot(const T* left, const T* right, i64 depth) {
+  using V = typename A::Vector;
+  V sum = {};
+  i64 k = 0;
+  for (; k + kLanesOf<V> <= depth; k += kLanesOf<V>) {
+    sum = A::multiply_add(load<V>(left + k), load<V>(right + k), sum);
+  }
+  if (const int words = int(depth - k) * sizeof(T) / 4) {
+    sum = A::multiply_add(V(load_first(left + k, words)), V(load_first(right + k, words)), sum);
+  }
+  return add_lanes<T>(sum);
+}
+
+// A row's last vector spills into the next row, so that vector is written first.
+template <class A, int kRows, class T>
+TC_INLINE void small_rows(const T* left, const T* right, T* to, i64 columns, i64 depth) {
+  using V = typename A::Vector;
+  for (i64 column = (columns - 1) & -kLanesOf<V>; column >= 0; column -= kLanesOf<V>) {
+    V sums[kRows] = {};
+#pragma GCC unroll 1
+    for (i64 k = 0; k < depth; ++k) {
+      const V values = load<V>(right + k * columns + column);
+      TC_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        sums[i] = A::multiply_add(splat<V>(left[i * depth + k]), values, sums[i]);
+      }
+    }
+    TC_UNROLL
+    for (int i = 0; i < kRows; ++i) store(to + i * columns + column, sums[i]);
+  }
+}
+
+template <class A>
+void small(const void* left_data, const void* right_data, void* sums, i64 count, i64 rows,
+           i64 columns, i64 depth) {
+  using T = Scalar<typename A::Vector>;
+  const T *left = static_cast<const T*>(left_data), *right = static_cast<const T*>(right_data);
+  T* to = static_cast<T*>(sums);
+  for (; count > 0; --count, right += depth * columns) {
+    i64 rest = rows;
+    if (columns == 1) {
+      for (; rest > 0; --rest, left += depth) *to++ = small_dot<A>(left, right, depth);
+    }
+    for (; rest >= 8; rest -= 8, left += 8 * depth, to += 8 * columns) {
+      small_rows<A, 8>(left, right, to, columns, depth);
+    }
+    for (; rest >= 4; rest -= 4, left += 4 * depth, to += 4 * columns) {
+      small_rows<A, 4>(left, right, to, columns, depth);
+    }
+    for (; rest > 0; --rest, left += depth, to += columns) {
+      small_rows<A, 1>(left, right, to, columns, depth);
+    }
+  }
+}
+
+}  // namespace
+
+const SweepKernels sweep_kernels = {
+    .sweep = {{sweep<WordReader<F32Arithmetic>>},
+              {sweep<WordReader<F64Arithmetic>>},
+              {sweep<WordReader<I32Arithmetic>>},
+              {sweep<WordReader<I64Arithmetic>>},
+              {},
+              {sweep<Bfloat16Reader>},
+#if TC_HAS_HALF
+              {sweep<Float16Reader>},
+              {sweep<Float8Reader>, sweep<Float8Reader, kScaled>},
+              {sweep<ByteReader>, sweep<ByteReader, kScaled>},
+              {sweep<NibbleReader>, sweep<NibbleReader, kScaled>,
+               sweep<NibbleReader, kScaledFromZero>}
+#endif
+    },
+    .deal = deal,
+    .small = {small<F32Arithmetic>, small<F64Arithmetic>, small<I32Arithmetic>,
+              small<I64Arithmetic>},
+};
+
+}  // namespace tc::TC_ISA

@@ -1,0 +1,78 @@
+// Products of a few decoded rows with a large matrix, the weights, which is read where it lies.
+#pragma once
+
+#include "kernels/factors/table.h"
+
+namespace tc {
+
+// How a kernel reads weights. The first five are the carriers' own words.
+enum Reader {
+  kBfloat16Reader = kPairs + 1,
+  kFloat16Reader,
+  kFloat8Reader,
+  kByteReader,
+  kNibbleReader,
+  kBytePairReader,
+  kNibblePairReader,
+  kReaderCount,
+};
+
+enum Scaling { kUnscaled, kScaled, kScaledFromZero, kScalingCount };
+
+// The weights are `runs` runs of `length` contiguous values.
+struct ThinProduct {
+  const u8* rows;
+  i64 row_count;
+  i64 row_stride;  // bytes
+
+  const u8* data;
+  i64 position;  // bits
+  i64 run_stride;
+  i64 runs;
+  i64 length;
+  const Format* format;
+  const NibbleTable* table;
+
+  // Value i of run r has the scale and zero at `r * scale_stride + ((skipped + i) >> block_shift)`.
+  const float* scales;
+  const float* zeros;
+  i64 scale_stride;
+  i64 skipped;
+  int block_shift;
+
+  u8* sums;  // added to
+  i64 sums_stride;
+};
+
+using ThinKernel = void (*)(const ThinProduct* product);
+using SmallKernel = void (*)(const void* left, const void* right, void* sums, i64 count, i64 rows,
+                             i64 columns, i64 depth);
+
+// A reader takes `step` values at once, and deals them to `ways` vectors in turn.
+struct ReaderShape {
+  int step;
+  int ways;
+};
+
+// A missing kernel is null.
+struct DotKernels {
+  ReaderShape shapes[kReaderCount];
+  // Each run is a column of the product. The rows are dealt and padded to whole steps, unless they
+  // meet a carrier's own words.
+  ThinKernel dot[kReaderCount][kScalingCount];
+  ThinKernel single_dot[kReaderCount];  // for one row and one run
+};
+
+struct SweepKernels {
+  // Each run is one step in depth. The sums are dealt and padded to whole blocks.
+  ThinKernel sweep[kReaderCount][kScalingCount];
+  // Deals or collects n values of 2 or 4 bytes in place; n is a whole number of steps.
+  void (*deal)(void* values, i64 n, int size, int ways, bool undo);
+  // `count` products of dense matrices. All three need a block of spare room after them.
+  SmallKernel small[kI64 + 1];
+};
+
+TC_KERNEL_TABLE(DotKernels, dot_kernels)
+TC_KERNEL_TABLE(SweepKernels, sweep_kernels)
+
+}  // namespace tc

@@ -1,0 +1,168 @@
+// The vector words that only matrix products need. The portable forms, last, say what each means.
+#pragma once
+
+#include "simd/vector.h"
+
+namespace tc::TC_ISA {
+
+#if TC_VECTOR_BYTES == 64
+
+constexpr int kRegisters = 32;
+
+TC_INLINE i16v widen_signed_bytes(const u8* from) {
+  return i16v(_mm512_cvtepi8_epi16(load<__m256i>(from)));
+}
+TC_INLINE i32v multiply_pairs(i16v a, i16v b) {
+  return i32v(_mm512_madd_epi16(__m512i(a), __m512i(b)));
+}
+TC_INLINE i16v multiply_byte_pairs(u8v a, i8v b) {
+  return i16v(_mm512_maddubs_epi16(__m512i(a), __m512i(b)));
+}
+TC_INLINE void interleave(u8v& a, u8v& b) {
+  const __m512i x = __m512i(a), y = __m512i(b);
+  a = u8v(_mm512_unpacklo_epi8(x, y)), b = u8v(_mm512_unpackhi_epi8(x, y));
+}
+TC_INLINE void interleave(u32v& a, u32v& b) {
+  const __m512i x = __m512i(a), y = __m512i(b);
+  a = u32v(_mm512_unpacklo_epi32(x, y)), b = u32v(_mm512_unpackhi_epi32(x, y));
+}
+TC_INLINE void interleave(u64v& a, u64v& b) {
+  const __m512i x = __m512i(a), y = __m512i(b);
+  a = u64v(_mm512_unpacklo_epi64(x, y)), b = u64v(_mm512_unpackhi_epi64(x, y));
+}
+TC_INLINE u8v load_segments(const u8* from, i64 stride) {
+  __m512i x = _mm512_castsi128_si512(load<__m128i>(from));
+  x = _mm512_inserti32x4(x, load<__m128i>(from + stride), 1);
+  x = _mm512_inserti32x4(x, load<__m128i>(from + 2 * stride), 2);
+  return u8v(_mm512_inserti32x4(x, load<__m128i>(from + 3 * stride), 3));
+}
+TC_INLINE u8v load_first(const void* from, int words) {
+  return u8v(_mm512_maskz_loadu_epi32(__mmask16((1u << words) - 1), from));
+}
+TC_INLINE u8v deal_words(u8v x) {
+  const i32v order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  return u8v(_mm512_permutexvar_epi32(__m512i(order), __m512i(x)));
+}
+TC_INLINE f32v pick(const float* from, i32v index) {
+  return _mm512_permutexvar_ps(__m512i(index), load<__m512>(from));
+}
+
+#elif TC_VECTOR_BYTES == 32
+
+constexpr int kRegisters = 16;
+
+TC_INLINE i16v widen_signed_bytes(const u8* from) {
+  return i16v(_mm256_cvtepi8_epi16(load<__m128i>(from)));
+}
+TC_INLINE i32v multiply_pairs(i16v a, i16v b) {
+  return i32v(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+}
+TC_INLINE i16v multiply_byte_pairs(u8v a, i8v b) {
+  return i16v(_mm256_maddubs_epi16(__m256i(a), __m256i(b)));
+}
+TC_INLINE void interleave(u8v& a, u8v& b) {
+  const __m256i x = __m256i(a), y = __m256i(b);
+  a = u8v(_mm256_unpacklo_epi8(x, y)), b = u8v(_mm256_unpackhi_epi8(x, y));
+}
+TC_INLINE void interleave(u32v& a, u32v& b) {
+  const __m256i x = __m256i(a), y = __m256i(b);
+  a = u32v(_mm256_unpacklo_epi32(x, y)), b = u32v(_mm256_unpackhi_epi32(x, y));
+}
+TC_INLINE void interleave(u64v& a, u64v& b) {
+  const __m256i x = __m256i(a), y = __m256i(b);
+  a = u64v(_mm256_unpacklo_epi64(x, y)), b = u64v(_mm256_unpackhi_epi64(x, y));
+}
+TC_INLINE u8v load_segments(const u8* from, i64 stride) {
+  return u8v(_mm256_set_m128i(load<__m128i>(from + stride), load<__m128i>(from)));
+}
+TC_INLINE u8v load_first(const void* from, int words) {
+  const i32v wanted = i32v{0, 1, 2, 3, 4, 5, 6, 7} < words;
+  return u8v(_mm256_maskload_ps(static_cast<const float*>(from), __m256i(wanted)));
+}
+TC_INLINE u8v deal_words(u8v x) {
+  return u8v(_mm256_permutevar8x32_epi32(__m256i(x), __m256i(i32v{0, 2, 4, 6, 1, 3, 5, 7})));
+}
+TC_INLINE f32v pick(const float* from, i32v index) {
+  return _mm256_permutevar_ps(_mm256_broadcast_ps(reinterpret_cast<const __m128*>(from)),
+                              __m256i(index));
+}
+
+#else
+
+constexpr int kRegisters = 16;
+
+TC_INLINE i16v widen_signed_bytes(const u8* from) { return load_converted<i16v, i8>(from); }
+
+// Each lane's two products, added. The sum of bytes must fit 16 bits.
+TC_INLINE i32v multiply_pairs(i16v a, i16v b) {
+  const i32v x = i32v(a), y = i32v(b);
+  return (x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16);
+}
+TC_INLINE i16v multiply_byte_pairs(u8v a, i8v b) {
+  return i16v(u16v(a) & 0xff) * (i16v(b) << 8 >> 8) + i16v(u16v(a) >> 8) * (i16v(b) >> 8);
+}
+
+// Within each segment of 16 bytes, alternates the lanes of a and b: a gets the first halves.
+template <class V>
+TC_INLINE void interleave(V& a, V& b) {
+  constexpr int kHalf = kLanesOf<V> / 2;
+  const V x = a, y = b;
+  for (int i = 0; i < kHalf; ++i) {
+    a[2 * i] = x[i], a[2 * i + 1] = y[i];
+    b[2 * i] = x[kHalf + i], b[2 * i + 1] = y[kHalf + i];
+  }
+}
+
+// A vector whose segments lie `stride` bytes apart.
+TC_INLINE u8v load_segments(const u8* from, i64) { return load<u8v>(from); }
+
+// Reads only this many 32-bit words. The other lanes are zero.
+TC_INLINE u8v load_first(const void* from, int words) {
+  u32v x = {};
+  for (int i = 0; i < words; ++i) x[i] = load<u32>(static_cast<const u8*>(from) + 4 * i);
+  return u8v(x);
+}
+
+// Deals the 32-bit words to the segments in turn.
+TC_INLINE u8v deal_words(u8v x) { return x; }
+
+// `from[index]`, for indices below half the number of lanes. May read a whole vector.
+TC_INLINE f32v pick(const float* from, i32v index) {
+  return f32v{from[index[0]], from[index[1]], from[index[2]], from[index[3]]};
+}
+
+#endif
+
+// Keeps a sum in its register. Left alone, GCC regroups integer sums and spills them.
+template <class V>
+TC_INLINE V pinned(V x) {
+#if defined(__x86_64__)
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
+
+template <class V>
+TC_INLINE V lane_numbers() {
+  V numbers = {};
+  for (int lane = 0; lane < kLanesOf<V>; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+// The sum of the lanes, by halving.
+template <class T, int kBytes = kVectorBytes, class V>
+TC_INLINE T add_lanes(V x) {
+  if constexpr (kBytes == 16) {
+    if constexpr (sizeof(T) == 4) x += __builtin_shufflevector(x, x, 2, 3, 2, 3);
+    return x[0] + x[1];
+  } else {
+    typedef T Half __attribute__((vector_size(kBytes / 2)));
+    const union {
+      V whole;
+      Half halves[2];
+    } parts = {x};
+    return add_lanes<T, kBytes / 2>(parts.halves[0] + parts.halves[1]);
+  }
+}
+
+}  // namespace tc::TC_ISA

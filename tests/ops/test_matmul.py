@@ -1,0 +1,231 @@
+"""Products of plain formats against float64 and exact integers."""
+
+import itertools
+
+import numpy as np
+import oracle
+import pytest
+from product_checks import LAYOUTS, SHAPES, assert_within_bound, laid_out, sample
+
+import tensorcore as tc
+
+FP8, FP4 = "float8_e4m3fn", "float4_e2m1fn"
+NARROW_INTEGERS = [d for d in oracle.INTEGERS if d.bits <= 8]
+
+
+def operands(seed, left, right, shapes=SHAPES):
+    """Each shape in both usual orientations of the right side, and in two layouts by chance."""
+    rng = np.random.default_rng(seed)
+    for rows, depth, columns in shapes:
+        a, b = sample(rng, (rows, depth), left), sample(rng, (depth, columns), right)
+        for layouts in [("rows", "rows"), ("rows", "columns"), *rng.choice(LAYOUTS, (2, 2))]:
+            note = f"{left} by {right}, {rows} x {depth} x {columns}, {layouts}"
+            yield a, b, laid_out(a, left, layouts[0]), laid_out(b, right, layouts[1]), note
+
+
+@pytest.mark.parametrize("dtype", oracle.REAL, ids=str)
+def test_float32_by_each_format(dtype):
+    for a, b, x, y, note in operands(dtype.key, "float32", dtype):
+        assert_within_bound(x @ y, a, b, note)
+        assert_within_bound(y.T @ x.T, b.T, a.T, note)
+
+
+@pytest.mark.parametrize("dtype", oracle.FLOATS, ids=str)
+def test_each_float_by_itself(dtype):
+    roundoff = 2.0**-52 if dtype is tc.float64 else 2.0**-24
+    for a, b, x, y, note in operands(dtype.key, dtype, dtype):
+        assert_within_bound(x @ y, a, b, note, roundoff)
+
+
+def test_random_pairs_of_formats():
+    rng = np.random.default_rng(0)
+    narrow = [d for d in oracle.REAL if d.bits <= 16]
+    for seed in range(60):
+        left, right = rng.choice(oracle.FLOATS), rng.choice(narrow)
+        shapes = [tuple(int(2 ** rng.uniform(0, 8)) for _ in range(3))]
+        for a, b, x, y, note in operands(seed, left, right, shapes):
+            assert_within_bound(tc.matmul(x, y, dtype="float32"), a, b, note)
+            assert_within_bound(tc.matmul(y.T, x.T, dtype="float64"), b.T, a.T, note, 2.0**-52)
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        (2, 1, 0, "finite"),
+        (2, 1, 1, "fn"),
+        (3, 4, 2, "finite"),
+        (4, 3, 2, "fnuz"),
+        (5, 6, 15, "ieee"),
+    ],
+)
+def test_registered_floats(definition):
+    exponent_bits, mantissa_bits, bias, specials = definition
+    dtype = tc.register_float(
+        f"product_{exponent_bits}_{mantissa_bits}_{specials}",
+        exponent_bits=exponent_bits,
+        mantissa_bits=mantissa_bits,
+        bias=bias,
+        specials=specials,
+    )
+    for a, b, x, y, note in operands(1, dtype, dtype):
+        assert_within_bound(x @ y, a, b, note)
+
+
+@pytest.mark.parametrize("dtype", [d for d in oracle.REAL if d.bits <= 8], ids=str)
+def test_every_code_is_read_exactly(dtype):
+    codes = np.arange(2 if dtype is tc.bool else 1 << dtype.bits)
+    values = oracle.decode(codes, dtype).astype(np.float64)
+    one = 0 if dtype is not tc.float8_e8m0fnu else 127
+    for rows, place in itertools.product((1, 20), (0, 77, 130)):
+        table = np.full((len(codes), 131), one)
+        table[:, place] = codes
+        x = np.zeros((rows, 131), np.float32)
+        x[:, place] = 1
+        for w in (oracle.from_codes(table, dtype).T, oracle.from_codes(table.T, dtype)):
+            np.testing.assert_array_equal(tc.matmul(x, w).numpy()[-1], values)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [(d, d) for d in NARROW_INTEGERS]
+    + [("int8", "int4"), ("uint8", "int2"), ("int4", "int8"), ("uint4", "uint8"), ("bool", "int8")],
+    ids=str,
+)
+def test_narrow_integers_are_exact(left, right):
+    for a, b, x, y, note in operands(2, left, right):
+        result = x @ y
+        assert result.dtype is tc.int32
+        np.testing.assert_array_equal(result.numpy(), a @ b, note)
+
+
+@pytest.mark.parametrize(
+    "dtype", [*NARROW_INTEGERS, FP4, "float6_e2m3fn", "float6_e3m2fn"], ids=str
+)
+def test_extreme_values_do_not_saturate(dtype):
+    info = tc.iinfo(dtype) if oracle.is_integer(dtype) else tc.finfo(dtype)
+    ends, depth = np.array([info.min, info.max], np.float64), 9000
+    for rows, layout in itertools.product((2, 18), ("rows", "columns")):
+        a = np.resize(ends, rows)[:, None].repeat(depth, 1)
+        b = np.resize(ends, 18)[None].repeat(depth, 0)
+        result = laid_out(a, dtype, "rows") @ laid_out(b, dtype, layout)
+        if oracle.is_integer(dtype):
+            np.testing.assert_array_equal(result.numpy(), a @ b)
+        else:
+            assert_within_bound(result, a, b)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "result"),
+    [
+        ("int16", "int16", "int16"),
+        ("int16", "int8", "int16"),
+        ("uint16", "uint16", "uint16"),
+        ("int32", "int4", "int32"),
+        ("uint32", "int32", "int64"),
+        ("int64", "int64", "int64"),
+        ("uint64", "uint8", "uint64"),
+    ],
+)
+def test_wide_integers_wrap_as_in_numpy(left, right, result):
+    for a, b, x, y, note in operands(3, left, right):
+        assert (x @ y).dtype is tc.dtype(result)
+        np.testing.assert_array_equal((x @ y).numpy(), (a @ b).astype(result), note)
+        np.testing.assert_array_equal(tc.matmul(x, y, dtype="int64").numpy(), a @ b, note)
+
+
+def test_bool_products_are_logical():
+    rng = np.random.default_rng(4)
+    for rows, depth, columns in SHAPES:
+        a, b = rng.random((rows, depth)) < depth**-0.5, rng.random((depth, columns)) < depth**-0.5
+        np.testing.assert_array_equal(tc.matmul(a, b).numpy(), a @ b, strict=True)
+        np.testing.assert_array_equal(tc.matmul(a, b, dtype="int32").numpy(), a.astype(int) @ b)
+
+
+def test_small_integer_dots_do_not_wrap():
+    def square(values, dtype):
+        x = tc.asarray(values, dtype=dtype)
+        results = [x @ x, tc.vecdot(x, x), tc.tensordot(x, x, axes=1)]
+        assert {(r.dtype, r.shape, r.item()) for r in results} == {(tc.int32, (), (x @ x).item())}
+        return (x @ x).item()
+
+    assert square([7] * 4, "int4") == 196
+    assert square([100] * 2, "int8") == 20000
+    assert square([127] * 32, "int8") == 516128
+    assert square([-128] * 64, "int8") == 1048576
+
+
+@pytest.mark.parametrize("rows", [1, 3, 17])
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+def test_a_sum_past_int32_raises(rows, layout):
+    depth = 1 << 17
+    a = np.full((rows, depth), -128, np.int8)
+    b = np.ones((depth, 17), np.int8)
+    b[:, 5] = -128
+    x, y = tc.asarray(a), laid_out(b, "int8", layout)
+    out = tc.zeros((rows, 17), dtype="int32")
+    with pytest.raises(OverflowError, match=r"2147483648 at index \(0, 5\).*dtype=tc\.int64"):
+        tc.matmul(x, y, out=out)
+    assert not out.numpy().any()
+    assert tc.matmul(x, y, dtype=tc.int64)[-1, 4:6].tolist() == [-(2**24), 2**31]
+    assert (x[:, 1:] @ y[1:])[-1, 5].item() == 2**31 - 2**14
+
+
+def test_a_sum_may_pass_int32_on_its_way():
+    x = tc.asarray(np.full(600_000, 127, np.int8))
+    y = tc.asarray(np.repeat(np.array([127, -127], np.int8), 300_000))
+    assert (x @ y).item() == 0
+    with pytest.raises(OverflowError, match="does not fit int8"):
+        tc.matmul(x[:2], x[:2], dtype="int8")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", FP4, "int8"])
+def test_deep_sums(dtype):
+    for a, b, x, y, note in operands(
+        5, dtype, dtype, [(1, 40_001, 1), (3, 17_000, 5), (18, 9001, 17)]
+    ):
+        assert_within_bound(tc.matmul(x, y, dtype="float32"), a, b, note)
+
+
+def test_a_long_float32_sum_keeps_growing():
+    ones = np.broadcast_to(np.float32(1), (1 << 25) + 4)
+    assert tc.vecdot(ones, ones).item() == 2**25 + 4
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16", FP8, "float8_e5m2"])
+def test_nan_and_infinity_reach_only_their_own_sums(dtype):
+    for a, b, _, _, note in operands(6, dtype, dtype):
+        a, b = a.copy(), b.copy()
+        a[0, -1], b[-1, -1], b[0, 0] = 0, np.inf, np.nan
+        b = oracle.round_to(b, dtype)
+        with np.errstate(invalid="ignore"):
+            expected = np.einsum("ik,kj->ij", a, b)
+        for layout in ("rows", "columns"):
+            result = oracle.values_of(laid_out(a, dtype, "padded") @ laid_out(b, dtype, layout))
+            for special in (np.isnan, np.isposinf, np.isneginf):
+                np.testing.assert_array_equal(special(result), special(expected), note)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", FP8, FP4, "complex64"])
+def test_the_same_bits_at_any_thread_count(dtype):
+    rng = np.random.default_rng(7)
+    for left, right in [
+        ((610, 200), (200, 150)),
+        ((1, 700), (700, 1201)),
+        ((1201, 700), (700, 5)),
+        ((1, 200_000), (200_000, 1)),
+        ((20, 20_000), (20_000, 20)),
+        ((3000, 4, 5), (3000, 5, 6)),
+    ]:
+        x = tc.asarray(rng.standard_normal(left, np.float32)).astype(dtype)
+        for layout in ("rows", "columns"):
+            y = laid_out(rng.standard_normal(right, np.float32), dtype, layout)
+            results = {tc.policy(threads=n)(tc.matmul)(x, y).tobytes() for n in (1, 2, 3, 16)}
+            assert len(results) == 1, (left, right, layout)
+
+
+@pytest.mark.parametrize(("left", "right"), [("float32", "float32"), (FP4, FP4), ("int8", "int8")])
+def test_several_tiles_each_way(left, right):
+    for a, b, x, y, note in operands(
+        8, left, right, [(601, 70, 611), (20, 40, 2500), (5, 20, 9000)]
+    ):
+        assert_within_bound(tc.matmul(x, y, dtype="float32"), a, b, note)

@@ -1,0 +1,69 @@
+"""Operands in any format and layout, and what their products must be, from NumPy in 64 bits."""
+
+import numpy as np
+import oracle
+
+import tensorcore as tc
+
+# Rows, depth and columns that between them reach every loop, and each one's ragged edges.
+SHAPES = [
+    (1, 1, 1),
+    (3, 5, 7),
+    (13, 16, 11),
+    (700, 3, 9),
+    (1, 777, 1),
+    (1, 259, 131),
+    (2, 192, 70),
+    (3, 65, 29),
+    (7, 1093, 50),
+    (16, 130, 533),
+    (45, 67, 2),
+    (17, 1, 300),
+    (19, 531, 37),
+    (70, 33, 83),
+]
+LAYOUTS = ("rows", "columns", "padded", "reversed")
+
+
+def sample(rng, shape, dtype):
+    """Values that the format holds: its whole range if narrow, else well inside it."""
+    dtype = tc.dtype(dtype)
+    if dtype is tc.bool:
+        return rng.integers(0, 2, shape)
+    if oracle.is_integer(dtype):
+        info = tc.iinfo(dtype)
+        return rng.integers(info.min, min(info.max, 2**63 - 1), shape, endpoint=True)
+    values = 2 * rng.standard_normal(shape)
+    if not tc.finfo(dtype).signed:
+        values = np.abs(values) + 0.01
+    return oracle.round_to(values, dtype, overflow="saturate")
+
+
+def laid_out(values, dtype, layout):
+    """A tensor of these values whose last two axes have this layout in memory."""
+    if layout == "rows":
+        return tc.asarray(values).astype(dtype)
+    if layout == "columns":
+        return laid_out(np.swapaxes(values, -1, -2).copy(), dtype, "rows").mT
+    if layout == "reversed":
+        spaced = np.repeat(values[..., ::-1, ::-1], 2, axis=-1)
+        return laid_out(spaced, dtype, "rows")[..., ::-1, ::-2]
+    # The padding is NaN where the format has one, so that reading past a row shows.
+    filler = np.nan if values.dtype.kind == "f" else 1
+    margins = [(0, 0)] * (values.ndim - 2) + [(1, 1), (1, 2)]
+    return laid_out(np.pad(values, margins, constant_values=filler), dtype, "rows")[..., 1:-1, 1:-2]
+
+
+def assert_within_bound(result, a, b, note="", roundoff=2.0**-24):
+    """The bound of docs/matmul.md, where `a` and `b` are the exact values of the operands."""
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    exact, info = a @ b, tc.finfo(result.dtype)
+    bound = (min(a.shape[-1], 4096) + 8) * roundoff * (np.abs(a) @ np.abs(b))
+    bound += (np.abs(exact) + bound) * float(info.eps) / 2 + float(info.smallest_subnormal)
+    assert result.shape == exact.shape, note
+    error = np.abs(oracle.values_of(result) - exact)
+    assert (error <= bound).all(), f"{note}: wrong at {np.argwhere(~(error <= bound))[:3].tolist()}"
+
+
+def relative_error(result, exact):
+    return np.linalg.norm(np.asarray(result) - exact) / np.linalg.norm(exact)
