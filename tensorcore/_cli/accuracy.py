@@ -9,6 +9,8 @@ import numpy
 from numpy.typing import NDArray
 
 import tensorcore as tc
+from tensorcore._cpu import blocks
+from tensorcore._ops.block_recipes import lanes_for
 
 Floats = NDArray[numpy.float64]
 
@@ -62,7 +64,9 @@ class Reference:
         self.squares = _sum_of_squares(self.values, self.largest)
         self.nonzero = self.values != 0
 
-    def accuracy_of(self, result: tc.Tensor, fitting: tuple[float, float]) -> Accuracy:
+    def accuracy_of(
+        self, result: tc.Tensor | tc.QuantizedTensor, fitting: tuple[float, float]
+    ) -> Accuracy:
         """`fitting` is the closed range of originals that do not overflow the result's format."""
         errors = widened(result)
         if self.excluded is not None:
@@ -85,8 +89,18 @@ class Reference:
         return found
 
 
-def widened(values: tc.Tensor) -> Floats:
-    return values.astype("float64").reshape(-1).numpy()
+def widened(values: tc.Tensor | tc.QuantizedTensor) -> Floats:
+    """A flat copy."""
+    wide = (
+        values.astype("float64") if isinstance(values, tc.Tensor) else values.dequantize("float64")
+    )
+    return wide.reshape(-1).numpy()
+
+
+def largest_finite(values: tc.Tensor) -> float:
+    """The largest finite magnitude."""
+    threads = tc.current_policy().threads
+    return blocks.largest_finite(values.reshape(-1), lanes_for(values.dtype), threads)
 
 
 def _count(flags: NDArray[numpy.bool]) -> int:

@@ -13,17 +13,18 @@ import numpy
 import tensorcore as tc
 from tensorcore._cli import text
 from tensorcore._cli.comparison import Comparison, Trial
-from tensorcore._cli.numpy_files import numpy_sources
-from tensorcore._cli.sources import Source, matching, shard_sources
+from tensorcore._cli.inputs import open_inputs
+from tensorcore._cli.sources import Source, matching, stored_source
 from tensorcore._cli.targets import Target, parse_target
 from tensorcore._cli.terminal import note, progress, say, table
 from tensorcore._dtypes.limits import is_float, is_integer
-from tensorcore._interop import shards
-from tensorcore._interop.checkpoint import open_checkpoint
+from tensorcore._dtypes.schemes import NAMED
+from tensorcore._interop.safetensors import Layout
 
 DEFAULT_FORMATS = (
     *("float32", "float16", "bfloat16", "float8_e3m4", "float8_e4m3fn", "float8_e5m2", "int8"),
     *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn", "int4"),
+    *(*NAMED, "int8:32:f16", "int4:32:f16"),
 )
 SAMPLE = "a seeded sample of the standard normal distribution"
 
@@ -52,7 +53,7 @@ def _targets(options: Namespace) -> list[Target]:
     names = []
     for name in re.findall(r"[^,;\s]+", ",".join(options.formats or DEFAULT_FORMATS)):
         if name.lower() == "all":
-            names += [f.name for f in tc.dtypes() if is_float(f) or is_integer(f)]
+            names += [f.name for f in tc.dtypes() if is_float(f) or is_integer(f)] + list(NAMED)
         else:
             names.append(name)
     if not names:
@@ -60,23 +61,17 @@ def _targets(options: Namespace) -> list[Target]:
     return list(dict.fromkeys(parse_target(n, options.rounding, options.overflow) for n in names))
 
 
-def _sources(path: Path | None, raw_dtype: tc.DType | None) -> list[Source]:
-    if path is None:
+def _sources(options: Namespace) -> list[Source]:
+    if options.path is None:
         sample = numpy.random.default_rng(0).standard_normal((2048, 1024), numpy.float32)
-        return [Source("sample", "float32", "float", sample.shape, sample.nbytes, lambda: sample)]
-    if not path.is_dir():
-        if (arrays := numpy_sources(path, raw_dtype)) is not None:
-            return arrays
-    elif not shards.files_ending(path, shards.SUFFIX, shards.INDEX_SUFFIX):
-        files = shards.files_ending(path, ".npy", ".npz")
-        if files:
-            return [source for file in files for source in _sources(file, raw_dtype)]
-    return [source for shard in open_checkpoint(path)[0] for source in shard_sources(shard)]
+        return [stored_source("sample", Layout(tc.dtype("float32"), sample.shape), lambda: sample)]
+    files = open_inputs(options.path, options.raw_dtype)[0]
+    return [source for file in files for source in file.sources]
 
 
 def _chosen(options: Namespace) -> tuple[list[Source], list[Source]]:
     """The float tensors that were asked for, and the others."""
-    sources = _sources(options.path, options.raw_dtype and tc.dtype(options.raw_dtype))
+    sources = _sources(options)
     if options.tensor:
         names = matching([source.name for source in sources], options.tensor)
         sources = [source for source in sources if source.name in names]
@@ -145,6 +140,8 @@ def _report(options: Namespace, comparison: Comparison, skipped: Sequence[Source
     )
     say()
     note("* No format of this size or smaller does better.")
+    if not options.formats:
+        note("int4:32:f16 is int4 with a float16 scale for every 32 values.")
     threads = text.counted(tc.current_policy().threads, "thread")
     note(f"G/s is billions of values converted a second ({tc.instruction_set()}, {threads}).")
     if options.overflow == "native" and any(trial.accuracy.lost for trial in comparison.trials):

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from math import isfinite, nan
+from math import isfinite, lcm, nan
 from time import perf_counter
+from typing import Any
 
 import tensorcore as tc
-from tensorcore._cli.accuracy import Accuracy, Reference
-from tensorcore._cli.sources import Source, slab_keys
-from tensorcore._cli.targets import Target
+from tensorcore._cli.accuracy import Accuracy, Reference, largest_finite
+from tensorcore._cli.sources import Key, Source, fits_one_slab, slab_keys
+from tensorcore._cli.targets import Blocks, Cast, Target
+from tensorcore._ops.block_recipes import derived_tensor_scale
+from tensorcore._ops.exporting import native_dtype
 
 
 @dataclass
@@ -33,6 +36,12 @@ class Trial:
     def cost(self) -> tuple[int, float]:
         return self.nbytes, self.accuracy.relative_error
 
+    def timed(self, function: Callable[..., Any], *arguments: object) -> Any:
+        start = perf_counter()
+        result = function(*arguments)
+        self.seconds += perf_counter() - start
+        return result
+
 
 class Comparison:
     def __init__(self, sources: Sequence[Source], targets: Sequence[Target]) -> None:
@@ -40,6 +49,8 @@ class Comparison:
         self.values = sum(source.size for source in sources)
         self.nbytes = sum(source.nbytes for source in sources)
         self.nans = self.infinities = 0
+        blocks = [target.scheme.block for target in targets if isinstance(target, Blocks)]
+        self._unit = lcm(*(block for block in blocks if isinstance(block, int)))
         self.trials = [
             Trial(target, self.values, sum(target.layout(s.shape).nbytes for s in sources))
             for target in targets
@@ -59,16 +70,43 @@ class Comparison:
         return isfinite(error) and not any(s <= size and e <= error for s, e in rivals)
 
     def _measure_tensor(self, source: Source, advance: Callable[[int], None]) -> None:
-        for _, slab in source.slabs(source.read(), slab_keys(source.shape)):
+        values = source.values()
+        encoders = [_encoder(trial, source, values) for trial in self.trials]
+        for key, slab in source.slabs(values, slab_keys(source.shape, self._unit)):
             reference = Reference(slab)
             self.nans += reference.nans
             self.infinities += reference.infinities
             if reference.excluded is not None:
-                finite = tc.asarray(reference.values).reshape(slab.shape)
-                slab = finite.astype(slab.dtype)
-            for trial in self.trials:
-                start = perf_counter()
-                encoded = trial.target.encode(slab)
-                trial.seconds += perf_counter() - start
+                slab = _without_specials(slab)
+            for trial, encode in zip(self.trials, encoders, strict=True):
+                encoded = trial.timed(encode, key, slab)
                 trial.accuracy += reference.accuracy_of(encoded, trial.target.fitting)
             advance(slab.size)
+
+
+def _without_specials(values: tc.Tensor) -> Any:
+    """NaN would take the finite values of its block with it."""
+    return tc.where(tc.isfinite(values), values.astype(native_dtype(values.dtype), copy=False), 0.0)
+
+
+def _encoder(trial: Trial, source: Source, values: Any) -> Callable[[Key, tc.Tensor], Any]:
+    """A function that gives for a slab just what converting the whole tensor would."""
+    target = trial.target
+    if isinstance(target, Cast):
+        return lambda key, slab: target.encode(slab)
+    scheme = target.scheme
+    if not fits_one_slab(source.size):
+        if scheme.block == "tensor" or (
+            scheme.block == "row" and not fits_one_slab(source.shape[-1])
+        ):
+            # A block outgrows a slab, so the tensor is held whole, in its packed form.
+            whole = tc.asarray(values)
+            if not (isfinite(tc.min(whole)) and isfinite(tc.max(whole))):
+                whole = _without_specials(whole)
+            quantized = trial.timed(tc.quantize, whole, scheme)
+            return lambda key, slab: quantized[key]
+        if scheme.tensor_scale is True:
+            slabs = source.slabs(values, slab_keys(source.shape))
+            largest = max(trial.timed(largest_finite, slab) for _, slab in slabs)
+            scheme = scheme.replace(tensor_scale=derived_tensor_scale(scheme, largest))
+    return lambda key, slab: tc.quantize(slab if slab.ndim else slab.reshape(1), scheme)

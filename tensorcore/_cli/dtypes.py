@@ -5,16 +5,21 @@ from argparse import Namespace
 import numpy
 
 import tensorcore as tc
+from tensorcore._cli.targets import SCHEME_PREFIXES, Blocks, parse_target
 from tensorcore._cli.terminal import note, say, table
 from tensorcore._dtypes import spellings
 from tensorcore._dtypes.limits import is_bool, is_complex, is_float, is_integer
+from tensorcore._dtypes.schemes import NAMED
 
 
 def run(options: Namespace) -> None:
     if options.name is None:
         _list_all()
-    else:
-        table(("", ""), _describe(tc.dtype(options.name)), left=(0, 1))
+        return
+    name = spellings.normalise(options.name)
+    target = parse_target(name) if ":" in name or name.startswith(SCHEME_PREFIXES) else None
+    facts = _scheme_facts(target) if isinstance(target, Blocks) else _facts(tc.dtype(options.name))
+    table(("", ""), [(label, str(fact)) for label, fact in facts.items()], left=(0, 1))
 
 
 def _specials(format: tc.DType) -> str:
@@ -38,12 +43,41 @@ def _list_all() -> None:
     rows = [(i.dtype.name, str(i.bits), str(i.min), str(i.max)) for i in integers]
     table(("integer", "bits", "lowest", "largest"), rows)
     say()
+    schemes = [_scheme_facts(Blocks(scheme, name)) for name, scheme in NAMED.items()]
+    columns = ("bits", "element", "block", "scale", "tensor scale")
+    cells = [[str(facts[label]) for label in ("name", *columns)] for facts in schemes]
+    table(("scheme", *columns), cells, left=(0, 2, 4, 5))
+    say()
     others = [format.name for format in formats if is_bool(format) or is_complex(format)]
     note(f"Also: {', '.join(others)}.")
     note("Any format takes lanes, as in int4x32. `tensorcore dtypes NAME` describes one.")
 
 
-def _describe(format: tc.DType) -> list[tuple[str, str]]:
+def _bits_per_value(target: Blocks) -> str:
+    scheme = target.scheme
+    if isinstance(scheme.block, str):
+        return f"just over {scheme.element.bits}"
+    parts = target.layout((scheme.block,)).parts
+    bits = sum(part.bits for role, part in parts.items() if role != "tensor_scale")
+    return f"{bits / scheme.block:.4g}"
+
+
+def _scheme_facts(target: Blocks) -> dict[str, object]:
+    scheme = target.scheme
+    factor = scheme.tensor_scale
+    return {
+        "name": target.name,
+        "bits": _bits_per_value(target),
+        "element": scheme.element,
+        "block": scheme.block,
+        "scale": scheme.scale,
+        "tensor scale": "from data" if factor is True else factor or "none",
+        "zero point": "yes" if scheme.zero_point else "no",
+        "scale rule": scheme.scale_rule,
+    }
+
+
+def _facts(format: tc.DType) -> dict[str, object]:
     scalar = format.scalar
     facts: dict[str, object] = {"name": format.name, "bits": format.bits}
     if format.lanes > 1:
@@ -58,7 +92,7 @@ def _describe(format: tc.DType) -> list[tuple[str, str]]:
     if aliases := [alias for alias, name in spellings.ALIASES.items() if name == scalar.name]:
         others = sorted(set(aliases) - {scalar.name}, key=lambda alias: (len(alias), alias))
         facts["also spelled"] = ", ".join(others[:4])
-    return [(label, str(fact)) for label, fact in facts.items()]
+    return facts
 
 
 def _float_facts(format: tc.DType) -> dict[str, object]:

@@ -21,10 +21,14 @@ class _Parser(argparse.ArgumentParser):
         raise ValueError(f"{message} (see `{self.prog} --help`)")
 
 
-def _path(text: str) -> Path:
+def _expanded(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(os.path.expanduser(text))
+    return os.path.expanduser(text)
+
+
+def _path(text: str) -> Path:
+    return Path(_expanded(text))
 
 
 def _mode(text: str) -> str:
@@ -41,6 +45,14 @@ def _add_rounding(command: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_raw_dtype(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--raw-dtype",
+        metavar="FORMAT",
+        help="what a NumPy file's raw bytes are: numpy.save does not record bfloat16 or float8",
+    )
+
+
 def _add_compare(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "path",
@@ -53,7 +65,7 @@ def _add_compare(command: argparse.ArgumentParser) -> None:
         "--tensor", action="append", metavar="GLOB", help="only these tensors; may be repeated"
     )
     command.add_argument(
-        "--formats", nargs="+", action="extend", metavar="A,B", help="the formats to try, or 'all'"
+        "--formats", nargs="+", action="extend", metavar="A,B", help="formats or schemes, or 'all'"
     )
     _add_rounding(command)
     command.add_argument(
@@ -64,15 +76,37 @@ def _add_compare(command: argparse.ArgumentParser) -> None:
         metavar="MODE",
         help="native (the default: infinity or NaN where the format has one) or saturate",
     )
-    command.add_argument(
-        "--raw-dtype",
-        metavar="FORMAT",
-        help="what a NumPy file's raw bytes are: numpy.save does not record bfloat16 or float8",
-    )
+    _add_raw_dtype(command)
     command.add_argument("--json", action="store_true", help="print one JSON object")
     command.add_argument(
         "--plot", type=_path, metavar="OUT.png", help="draw error against bits per value"
     )
+
+
+def _add_convert(command: argparse.ArgumentParser) -> None:
+    command.add_argument("input", type=_path, metavar="IN", help="a file or a model folder")
+    command.add_argument(
+        "output", type=_expanded, metavar="OUT", help="a .safetensors file or a folder; may be IN"
+    )
+    command.add_argument(
+        "--to",
+        required=True,
+        metavar="FORMAT",
+        help="a format (bf16), a scheme (nvfp4), or a format with scales (int4:32:f16)",
+    )
+    command.add_argument(
+        "--keep", action="append", metavar="GLOB", help="leave these as they are; may be repeated"
+    )
+    command.add_argument("--all", action="store_true", help="convert 1-D float tensors too")
+    _add_rounding(command)
+    command.add_argument(
+        "--overflow",
+        type=_mode,
+        choices=("native", "saturate", "raise"),
+        metavar="MODE",
+        help="saturate, native or raise; without it, no finite value may become NaN or infinity",
+    )
+    _add_raw_dtype(command)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -84,6 +118,7 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
 
     _add_compare(add("compare", "show the size, error and speed of your data in each format"))
+    _add_convert(add("convert", "rewrite a checkpoint in another format, one tensor at a time"))
     add("dtypes", "list the formats and their limits").add_argument(
         "name", nargs="?", metavar="NAME", help="describe this one in full"
     )

@@ -16,7 +16,7 @@ from numpy.lib.format import descr_to_dtype
 from numpy.typing import NDArray
 
 import tensorcore as tc
-from tensorcore._cli.sources import Source, kind_of
+from tensorcore._cli.sources import Source, stored_source
 from tensorcore._interop.input_files import (
     NPY_MAGIC,
     PICKLE_ADVICE,
@@ -26,9 +26,10 @@ from tensorcore._interop.input_files import (
     map_file,
     quoted,
 )
-from tensorcore._interop.safetensors import checked_shape
+from tensorcore._interop.safetensors import Layout, checked_shape
 
 _MAX_HEADER_BYTES = 1 << 16
+_FOREIGN_KINDS = {"O": "pickled", "V": "structured", "S": "text", "U": "text"}
 
 
 class _Header(NamedTuple):
@@ -129,12 +130,10 @@ def _source(
         return numpy.ndarray(header.shape, dtype, contents(), header.offset, order=order)
 
     try:
-        kind = kind_of(tc.dtype(dtype))
+        return stored_source(name, Layout(tc.dtype(dtype), header.shape), read, release)
     except TypeError:
-        kind = {"O": "pickled", "V": "structured", "S": "text", "U": "text"}.get(
-            dtype.kind, dtype.name
-        )
-    return Source(name, dtype.name, kind, header.shape, header.nbytes, read, release)
+        kind = _FOREIGN_KINDS.get(dtype.kind, dtype.name)
+        return Source(name, dtype.name, kind, header.shape, header.nbytes, None, read, release)
 
 
 def _declared(raw: numpy.dtype[Any], format: tc.DType | None) -> numpy.dtype[Any]:

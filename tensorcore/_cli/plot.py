@@ -64,7 +64,7 @@ def _scatter(axes: Axes, trials: list[Trial], best: list[Trial]) -> None:
     bits, errors = zip(*map(_point, trials), strict=True)
     axes.set(xscale="log", yscale="log")
     axes.set(xlim=(min(bits) / 1.12, max(bits) * 1.35), ylim=(min(errors) / 4, max(errors) * 4))
-    ticks = sorted({round(width) for width in bits})
+    ticks = sorted({int(width) for width in bits})
     axes.set_xticks(ticks, [str(tick) for tick in ticks])
     axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axes.minorticks_off()
@@ -73,7 +73,9 @@ def _scatter(axes: Axes, trials: list[Trial], best: list[Trial]) -> None:
     axes.scatter(bits, errors, color=_OTHER, s=22)
     if best:
         label = "no format of this size or smaller does better"
-        axes.plot(*zip(*map(_point, best), strict=True), "o-", color=_BEST, lw=1, label=label)
+        axes.plot(
+            *zip(*sorted(map(_point, best)), strict=True), "o-", color=_BEST, lw=1, label=label
+        )
         axes.legend(loc="lower left", frameon=False)
     _label(axes, trials, best)
 

@@ -1,12 +1,22 @@
-"""The formats that data can be converted to, from the names that people type."""
+"""The formats and schemes that data can be converted to, from the names that people type."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import cached_property
 from math import frexp, inf, ldexp, nextafter
+from typing import Any
 
 import tensorcore as tc
+from tensorcore._dtypes import spellings
 from tensorcore._dtypes.limits import is_float, is_integer
+from tensorcore._dtypes.schemes import NAMED, SCALE_RULES
+from tensorcore._interop import file_format
+from tensorcore._interop.file_format import QuantizedLayout
 from tensorcore._interop.safetensors import Layout
+from tensorcore._ops.block_layout import scales_shape
+from tensorcore._ops.block_recipes import zero_point_format
+
+SCHEME_PREFIXES = ("mx", "nv")
 
 
 @dataclass(frozen=True)
@@ -31,11 +41,18 @@ class Cast:
         highest = _reach(info.max, ldexp(info.eps, frexp(info.max)[1] - 1))
         return -highest if info.signed else 0.0, highest
 
+    @cached_property
+    def _rng(self) -> Any:
+        """Seeded, so that a command gives the same result each time."""
+        return tc.random.default_rng(0)
+
     def layout(self, shape: tuple[int, ...]) -> Layout:
         return Layout(self.dtype, shape)
 
-    def encode(self, values: tc.Tensor) -> tc.Tensor:
-        return values.astype(self.dtype, rounding=self.rounding, overflow=self.overflow)
+    def encode(self, values: tc.Tensor, out: tc.Tensor | None = None) -> tc.Tensor:
+        return values.astype(
+            self.dtype, rounding=self.rounding, overflow=self.overflow, rng=self._rng, out=out
+        )
 
 
 def _reach(largest: float, step: float) -> float:
@@ -43,13 +60,74 @@ def _reach(largest: float, step: float) -> float:
     return nextafter(midpoint, -inf) if largest / step % 2 else midpoint
 
 
-Target = Cast
+@dataclass(frozen=True)
+class Blocks:
+    """A scheme, with blocks along the last axis."""
+
+    scheme: tc.Scheme
+    name: str = field(compare=False)
+
+    # Clipping within a block is the scheme's own way of rounding.
+    fitting = (-inf, inf)
+
+    def layout(self, shape: tuple[int, ...]) -> QuantizedLayout:
+        scheme, shape = self.scheme, shape or (1,)
+        per_block = scales_shape(shape, scheme, len(shape) - 1)
+        parts = {
+            "codes": Layout(scheme.element, shape),
+            "scales": Layout(scheme.scale, per_block),
+            "zero_points": Layout(zero_point_format(scheme.element), per_block),
+            "tensor_scale": file_format.TENSOR_SCALE,
+        }
+        stored = {role: parts[role] for role in file_format.roles(scheme)}
+        return QuantizedLayout(scheme, len(shape) - 1, stored)
 
 
-def parse_target(spelling: str, rounding: str | None, overflow: str | None) -> Target:
-    format = tc.dtype(spelling)
+Target = Cast | Blocks
+
+
+def parse_target(spelling: str, rounding: str | None = None, overflow: str = "native") -> Target:
+    """A format, a named scheme, or either one with options after colons, as in int4:32:f16."""
+    base, *options = map(spellings.normalise, spelling.split(":"))
+    if base in NAMED:
+        scheme = NAMED[base]
+    else:
+        format = _real_format(base)
+        if not options:
+            return Cast(format, rounding or "nearest_even", overflow)
+        base, scheme = format.name, None
+    changes = dict(map(_scheme_option, options))
+    if len(changes) < len(options):
+        raise ValueError(f"{spelling!r} sets one field of its scheme twice")
+    scheme = scheme.replace(**changes) if scheme else tc.Scheme(base, **changes)
+    return Blocks(scheme, ":".join([base, *options]))
+
+
+def _real_format(name: str) -> tc.DType:
+    if name.startswith(SCHEME_PREFIXES):
+        nearest = [known for known in NAMED if name in known] or get_close_matches(name, NAMED)
+        raise ValueError(f"unknown scheme {name[:80]!r}; say {' or '.join(nearest or NAMED)}")
+    format = tc.dtype(name)
     if format.lanes != 1:
         raise ValueError(f"lanes change neither size nor error: say {format.scalar}, not {format}")
     if not (is_float(format) or is_integer(format)):
         raise ValueError(f"{format} is not a float or integer format")
-    return Cast(format, rounding or "nearest_even", overflow or "native")
+    return format
+
+
+def _scheme_option(option: str) -> tuple[str, Any]:
+    if option.isdecimal():
+        return "block", int(option)
+    if option in ("row", "tensor"):
+        return "block", option
+    if option in SCALE_RULES:
+        return "scale_rule", option
+    if option in ("zero_point", "tensor_scale"):
+        return option, True
+    try:
+        return "scale", tc.dtype(option)
+    except ValueError:
+        raise ValueError(
+            f"{option[:80]!r} is not an option of a scheme: give a block length, row, tensor, "
+            f"the scales' format, zero_point, tensor_scale, or one of {', '.join(SCALE_RULES)}"
+        ) from None

@@ -1,13 +1,18 @@
 """Reading a checkpoint: its files, mapped, and the tensors in them."""
 
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_buffer
+from tensorcore._core.views import permuted
+from tensorcore._interop.file_format import QuantizedLayout, from_entries
 from tensorcore._interop.input_files import blaming, map_file, quoted
-from tensorcore._interop.safetensors import read_header
+from tensorcore._interop.safetensors import Layout, read_header
 from tensorcore._interop.shards import Index, find_shards
+from tensorcore._ops.exporting import to_scalar
+from tensorcore._ops.quantized import QuantizedTensor
 
 
 class Shard:
@@ -18,17 +23,44 @@ class Shard:
         with blaming(path):
             self.mapping = map_file(path)
             self.header = read_header(self.mapping)
-            self.layouts, self.metadata = self.header.entries, self.header.metadata
+            self.layouts, self._part_names, self.metadata = from_entries(self.header)
 
     def read(self, cls: type[Array], name: str) -> Any:
-        """A tensor of class `cls` over the file's own bytes."""
+        """A tensor of class `cls`, or a quantized one, over the file's own bytes."""
+        layout = self.layouts[name]
         with blaming(f"{self.path}: tensor {quoted(name)}"):
-            return view_of_buffer(cls, self.mapping, *self.layouts[name], self.header.offsets[name])
+            if isinstance(layout, Layout):
+                return self._view(cls, name, layout)
+            names = self._part_names[name]
+            parts = {
+                role: self._view(cls, names[role], part) for role, part in layout.parts.items()
+            }
+            try:
+                return _assembled(layout, parts)
+            except TypeError as error:
+                raise ValueError(f"its parts do not match its scheme: {error}") from None
+
+    def _view(self, cls: type[Array], entry: str, layout: Layout) -> Array:
+        return view_of_buffer(cls, self.mapping, *layout, self.header.offsets[entry])
 
 
-def open_checkpoint(path: Path) -> tuple[list[Shard], Index | None]:
+def _assembled(layout: QuantizedLayout, parts: dict[str, Array]) -> QuantizedTensor:
+    factor = parts.pop("tensor_scale", None)
+    last = len(layout.shape) - 1
+    if any(part.ndim != last + 1 for part in parts.values()):
+        raise ValueError("its codes and scales differ in their number of axes")
+    order = [*range(layout.axis), last, *range(layout.axis, last)]
+    return QuantizedTensor(
+        **{role: permuted(part, order) for role, part in parts.items()},
+        scheme=layout.scheme,
+        axis=layout.axis,
+        tensor_scale=None if factor is None else to_scalar(factor),
+    )
+
+
+def open_checkpoint(path: str | PathLike[str]) -> tuple[list[Shard], Index | None]:
     """Every header is read and checked, and none of the data."""
-    paths, index = find_shards(path)
+    paths, index = find_shards(Path(path))
     shards = [Shard(shard_path) for shard_path in paths]
     homes: dict[str, Shard] = {}
     for shard in shards:

@@ -51,7 +51,7 @@ def other_kind(start: bytes) -> str | None:
     for magic, kind in _OTHER_KINDS.items():
         if start.startswith(magic):
             return kind
-    if start.decode("latin-1").translate({9: " ", 10: " ", 13: " "}).isprintable():
+    if all(32 <= byte < 127 for byte in b"".join(start.split())):
         return "text, not a file of tensors"
     return None
 

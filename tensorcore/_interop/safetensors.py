@@ -55,12 +55,15 @@ class Header(NamedTuple):
 
 
 def encode_header(
-    entries: Mapping[str, Layout], metadata: Mapping[str, str], alignments: Mapping[str, int]
+    entries: Mapping[str, Layout], metadata: Mapping[str, str]
 ) -> tuple[bytes, dict[str, int]]:
     """The bytes before the data, and where in the file each entry goes."""
     spans, end = {}, 0
-    # The container allows no gaps, so only the order can align each entry: widest first.
-    for name in sorted(entries, key=lambda name: -alignments[name]):
+    # The container allows no gaps, so only the order can align entries: sizes that are
+    # multiples of 8 go first, then those of 4 and 2.
+    for name in sorted(
+        entries, key=lambda name: -min(entries[name].nbytes & -entries[name].nbytes, 8)
+    ):
         spans[name] = (end, end := end + entries[name].nbytes)
     fields: dict[str, object] = {METADATA: dict(metadata)} if metadata else {}
     for name, (format, shape) in entries.items():

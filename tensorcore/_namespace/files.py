@@ -1,3 +1,43 @@
-"""Saving and loading."""
+"""Saving and loading. The work is imported on first use, to keep `import tensorcore` quick."""
 
-__all__: list[str] = []
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from tensorcore._tensor import Tensor
+
+__all__ = ["load", "load_metadata", "save"]
+
+
+def save(
+    path: str | os.PathLike[str],
+    tensors: Mapping[str, object],
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Writes tensors, quantized tensors or other arrays, by name, as a safetensors file.
+
+    The file appears whole or not at all: after any failure, what was at `path` is still there.
+    """
+    from tensorcore._interop import saving
+
+    saving.save(path, tensors, {} if metadata is None else metadata)
+
+
+def load(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The tensors of a safetensors file, or of a model folder or its index, by name.
+
+    They are memory-mapped, so nothing is read until it is used. Writing to one never changes the
+    file. A damaged file raises `ValueError`.
+    """
+    from tensorcore._interop.checkpoint import open_checkpoint
+
+    shards = open_checkpoint(path)[0]
+    return {name: shard.read(Tensor, name) for shard in shards for name in shard.layouts}
+
+
+def load_metadata(path: str | os.PathLike[str]) -> dict[str, str]:
+    """The metadata that a file was saved with. Of a folder's shards, the last to set a key wins."""
+    from tensorcore._interop.checkpoint import open_checkpoint
+
+    shards = open_checkpoint(path)[0]
+    return {key: value for shard in shards for key, value in shard.metadata.items()}

@@ -81,3 +81,10 @@ def test_a_terminal_gets_a_progress_bar_and_stdout_stays_clean():
         os.close(ours)
         assert job.stdout.read().startswith(b"{")
     assert b"Comparing" in shown and b"100%" in shown
+
+
+def test_dtypes_of_schemes(cli):
+    assert all(scheme.name in cli.output("dtypes") for scheme in tc.schemes())
+    assert facts(cli.output("dtypes", "NVFP4"))["bits"] == "4.5"
+    assert facts(cli.output("dtypes", "uint4:64:bf16:zero_point"))["bits"] == "4.5"
+    assert facts(cli.output("dtypes", "int8:row"))["block"] == "row"

@@ -1,0 +1,230 @@
+"""How tensors that safetensors cannot name are kept in it, and described in its metadata.
+
+Files of every version ever written must stay readable. docs/files.md specifies the format.
+"""
+
+import json
+from collections.abc import Mapping
+from math import prod
+from typing import Any, NamedTuple
+
+from tensorcore._dtypes import registry
+from tensorcore._dtypes.custom import restore_float
+from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.schemes import Scheme
+from tensorcore._interop.input_files import blaming, quoted
+from tensorcore._interop.safetensors import (
+    TYPE_NAMES,
+    Header,
+    Layout,
+    checked_shape,
+    field,
+    parse_object,
+)
+
+KEY = "tensorcore"
+VERSION = 1
+
+# float64 holds any tensor scale, so a header can be written before the scale is known.
+TENSOR_SCALE = Layout(registry.dtype("float64"), ())
+
+_BYTE = registry.dtype("uint8")
+_FLOAT_FIELDS = {
+    "exponent_bits": int,
+    "mantissa_bits": int,
+    "bias": int,
+    "specials": str,
+    "signed": bool,
+}
+
+
+class QuantizedLayout(NamedTuple):
+    """A quantized tensor, less its values. In each part, `axis` has been moved to the end."""
+
+    scheme: Scheme
+    axis: int
+    parts: dict[str, Layout]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        *others, length = self.parts["codes"].shape
+        return (*others[: self.axis], length, *others[self.axis :])
+
+    @property
+    def nbytes(self) -> int:
+        """As `QuantizedTensor.nbytes` counts, with a tensor scale in float32."""
+        return sum(4 if role == "tensor_scale" else p.nbytes for role, p in self.parts.items())
+
+
+AnyLayout = Layout | QuantizedLayout
+
+
+class Contents(NamedTuple):
+    """The tensors of one file. `part_names` gives a quantized one's entries, by role."""
+
+    layouts: dict[str, AnyLayout]
+    part_names: dict[str, dict[str, str]]
+    metadata: dict[str, str]
+
+
+def roles(scheme: Scheme) -> list[str]:
+    """The fields of a quantized tensor that are stored."""
+    optional = {"zero_points": scheme.zero_point, "tensor_scale": scheme.tensor_scale is True}
+    return ["codes", "scales", *(role for role, present in optional.items() if present)]
+
+
+def name_parts(layouts: Mapping[str, AnyLayout]) -> dict[str, dict[str, str]]:
+    taken = set(layouts)
+
+    def free(name: str) -> str:
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    return {
+        name: {role: free(f"{name}.{role}") for role in layout.parts}
+        for name, layout in layouts.items()
+        if isinstance(layout, QuantizedLayout)
+    }
+
+
+def to_entries(contents: Contents) -> tuple[dict[str, Layout], dict[str, str]]:
+    """The container's entries and metadata."""
+    entries: dict[str, Layout] = {}
+    packed, quantized = {}, {}
+
+    def add(name: str, layout: Layout, as_bytes: bool) -> None:
+        entries[name] = _as_bytes(layout) if as_bytes else layout
+        if as_bytes:
+            packed[name] = {"dtype": _describe_dtype(layout.dtype), "shape": layout.shape}
+
+    for name, layout in contents.layouts.items():
+        if isinstance(layout, Layout):
+            add(name, layout, not _is_native(layout))
+            continue
+        names = contents.part_names[name]
+        quantized[name] = {"scheme": _describe_scheme(layout.scheme), "axis": layout.axis, **names}
+        for role, part in layout.parts.items():
+            # Narrow parts go as bytes even where they have a name, so that any reader loads them.
+            add(names[role], part, part.dtype.bits <= 8 or not _is_native(part))
+    if not packed and not quantized:
+        return entries, contents.metadata
+    description = {"version": VERSION, "packed": packed, "quantized": quantized}
+    return entries, {**contents.metadata, KEY: json.dumps(description, separators=(",", ":"))}
+
+
+def from_entries(header: Header) -> Contents:
+    metadata = dict(header.metadata)
+    if KEY not in metadata:
+        return Contents(dict(header.entries), {}, metadata)
+    damage = f"the {KEY!r} metadata is damaged"
+    with blaming(damage):
+        description = parse_object(metadata.pop(KEY))
+        version = field(description, "version", int)
+    if version != VERSION:
+        advice = "; it was written by a newer tensorcore, so upgrade" if version > VERSION else ""
+        raise ValueError(
+            f"the file has format version {quoted(version)}, "
+            f"and this release reads version {VERSION}{advice}"
+        )
+    with blaming(damage):
+        entries = _unpacked(header.entries, field(description, "packed", dict))
+        return Contents(*_grouped(entries, field(description, "quantized", dict)), metadata)
+
+
+def _row_bits(layout: Layout) -> int:
+    return prod(layout.shape[-1:]) * layout.dtype.bits * layout.dtype.lanes
+
+
+def _is_native(layout: Layout) -> bool:
+    # The container wants whole bytes per tensor, but its torch reader wants them per row.
+    return layout.dtype in TYPE_NAMES and _row_bits(layout) % 8 == 0
+
+
+def _as_bytes(layout: Layout) -> Layout:
+    if _row_bits(layout) % 8:
+        return Layout(_BYTE, (layout.nbytes,))
+    return Layout(_BYTE, (*layout.shape[:-1], _row_bits(layout) // 8))
+
+
+def _describe_dtype(format: DType) -> object:
+    if format.code < registry.FIRST_REGISTERED_CODE:
+        return format.name
+    definition = {key: getattr(format._definition, key) for key in _FLOAT_FIELDS}
+    return {"name": format.scalar.name, "lanes": format.lanes, **definition}
+
+
+def _parse_dtype(record: object, key: str) -> DType:
+    spec = field(record, key, str, dict)
+    if isinstance(spec, dict):
+        definition = {key: field(spec, key, kind) for key, kind in _FLOAT_FIELDS.items()}
+        scalar = restore_float(field(spec, "name", str), **definition)
+        return scalar.with_lanes(field(spec, "lanes", int))
+    format = registry.dtype(spec[:80])
+    if format.code >= registry.FIRST_REGISTERED_CODE:
+        raise ValueError(f"{quoted(spec)} is not built in, and the file does not define it")
+    return format
+
+
+def _describe_scheme(scheme: Scheme) -> dict[str, object]:
+    return {
+        "element": _describe_dtype(scheme.element),
+        "block": scheme.block,
+        "scale": _describe_dtype(scheme.scale),
+        "zero_point": scheme.zero_point,
+        "tensor_scale": scheme.tensor_scale,
+        "scale_rule": scheme.scale_rule,
+    }
+
+
+def _parse_scheme(record: object) -> Scheme:
+    return Scheme(
+        _parse_dtype(record, "element"),
+        block=field(record, "block", int, str),
+        scale=_parse_dtype(record, "scale"),
+        zero_point=field(record, "zero_point", bool),
+        tensor_scale=field(record, "tensor_scale", bool, float),
+        scale_rule=field(record, "scale_rule", str),
+    )
+
+
+def _unpacked(entries: dict[str, Layout], records: dict[str, Any]) -> dict[str, Layout]:
+    entries = dict(entries)
+    for name, record in records.items():
+        with blaming(f"tensor {quoted(name)}"):
+            if name not in entries:
+                raise ValueError("it is described, but missing from the file")
+            stored = entries[name]
+            shape = checked_shape(field(record, "shape", list))
+            entries[name] = layout = Layout(_parse_dtype(record, "dtype"), shape)
+            if stored.dtype is not _BYTE or stored.nbytes != layout.nbytes:
+                raise ValueError(
+                    f"{layout.dtype} of shape {quoted(shape)} does not match "
+                    f"the {stored.nbytes:,} bytes of {stored.dtype} that are stored"
+                )
+    return entries
+
+
+def _grouped(
+    entries: dict[str, Layout], records: dict[str, Any]
+) -> tuple[dict[str, AnyLayout], dict[str, dict[str, str]]]:
+    plain, part_names = dict(entries), {}
+    by_codes: dict[str, tuple[str, AnyLayout]] = {}
+    for name, record in records.items():
+        with blaming(f"tensor {quoted(name)}"):
+            scheme, axis = _parse_scheme(field(record, "scheme", dict)), field(record, "axis", int)
+            part_names[name] = names = {role: field(record, role, str) for role in roles(scheme)}
+            parts = {}
+            for role, entry in names.items():
+                if entry not in plain:
+                    raise ValueError(f"{quoted(entry)}, its {role}, is missing from the file")
+                parts[role] = plain.pop(entry)
+            ndim = len(parts["codes"].shape)
+            if not 0 <= axis < ndim:
+                raise ValueError(f"its codes have no axis {quoted(axis)}")
+            by_codes[names["codes"]] = name, QuantizedLayout(scheme, axis, parts)
+    if clashes := plain.keys() & records.keys():
+        raise ValueError(f"{quoted(min(clashes))} names both a plain and a quantized tensor")
+    tensors = by_codes | {name: (name, layout) for name, layout in plain.items()}
+    return dict(tensors[entry] for entry in entries if entry in tensors), part_names
