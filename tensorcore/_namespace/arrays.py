@@ -1,7 +1,11 @@
-"""Shape, indexing, sorting and set functions."""
+"""Shape, indexing, sorting and set functions, and the standard's constants."""
 
-from tensorcore._ops.assembly import concat, meshgrid, repeat, roll, stack, tile
+from math import e, inf, nan, pi
+
+from tensorcore._ops.assembly import astype, concat, meshgrid, repeat, roll, stack, tile
+from tensorcore._ops.differences import diff
 from tensorcore._ops.indexing import nonzero, take, take_along_axis
+from tensorcore._ops.inspection import __array_namespace_info__
 from tensorcore._ops.matrices import tril, triu
 from tensorcore._ops.searching import isin, searchsorted
 from tensorcore._ops.sets import unique_all, unique_counts, unique_inverse, unique_values
@@ -20,20 +24,32 @@ from tensorcore._ops.shapes import (
 )
 from tensorcore._ops.sorting import argsort, sort, topk
 
+__array_api_version__ = "2025.12"
+newaxis = None
+
 __all__ = [
+    "__array_api_version__",
+    "__array_namespace_info__",
     "argsort",
+    "astype",
     "broadcast_arrays",
     "broadcast_shapes",
     "broadcast_to",
     "concat",
+    "diff",
+    "e",
     "expand_dims",
     "flip",
+    "inf",
     "isin",
     "matrix_transpose",
     "meshgrid",
     "moveaxis",
+    "nan",
+    "newaxis",
     "nonzero",
     "permute_dims",
+    "pi",
     "repeat",
     "reshape",
     "roll",

@@ -1,7 +1,6 @@
-"""Functions that build a tensor from copies of others. Codes move as they are."""
+"""Functions that build a tensor from copies of others. Within a format, bits never change."""
 
 from collections.abc import Sequence
-from functools import reduce
 from math import prod
 from typing import TypeVar
 
@@ -9,14 +8,18 @@ import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_numpy
+from tensorcore._core.counters import Counters
+from tensorcore._core.device import Device
+from tensorcore._core.device import device as as_device
 from tensorcore._core.views import broadcast_view, normalise_axis
-from tensorcore._dtypes.promotion import promote
+from tensorcore._ops import cast
 from tensorcore._ops.cast import cast_into, copied, reshape
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exporting import to_native
-from tensorcore._ops.importing import operand
+from tensorcore._ops.importing import as_array, operand
 from tensorcore._ops.indexing import integer_array, take
 from tensorcore._ops.shapes import Axes, along, integers
+from tensorcore._ops.type_functions import result_type
 
 _A = TypeVar("_A", bound=Array)
 
@@ -26,6 +29,25 @@ def _operands(arrays: Sequence[_A], name: str) -> list[_A]:
     if not parts:
         raise ValueError(f"{name} needs at least one tensor")
     return parts
+
+
+def astype(
+    x: _A,
+    dtype: object,
+    /,
+    *,
+    copy: bool = True,
+    device: Device | str | None = None,
+    rounding: str | None = None,
+    overflow: str | None = None,
+    rng: Counters | None = None,
+    out: _A | None = None,
+) -> _A:
+    """`x.astype(dtype, ...)`, on `device` if one is given."""
+    x = operand(x)
+    if device is not None:
+        x = as_array(type(x), x, None, as_device(device))
+    return cast.astype(x, dtype, rounding, overflow, rng, copy, out)
 
 
 def concat(arrays: Sequence[_A], /, *, axis: int | None = 0) -> _A:
@@ -42,7 +64,7 @@ def concat(arrays: Sequence[_A], /, *, axis: int | None = 0) -> _A:
         if len(shape) != first.ndim or shape[:axis] != before or shape[axis + 1 :] != after:
             raise ValueError(f"cannot join the shapes {first.shape} and {shape} along axis {axis}")
         lengths.append(shape[axis])
-    format = reduce(promote, [part.dtype for part in parts])
+    format = result_type(*{part.dtype for part in parts})
     out = allocate_shaped(type(first), format, (*before, sum(lengths), *after), first.device)
     start = 0
     for part, length in zip(parts, lengths, strict=True):
