@@ -2,6 +2,7 @@
 
 from math import e, inf, nan, pi
 
+from tensorcore import linalg
 from tensorcore._ops.assembly import astype, concat, meshgrid, repeat, roll, stack, tile
 from tensorcore._ops.differences import diff
 from tensorcore._ops.indexing import nonzero, take, take_along_axis
@@ -42,6 +43,7 @@ __all__ = [
     "flip",
     "inf",
     "isin",
+    "linalg",
     "matrix_transpose",
     "meshgrid",
     "moveaxis",
