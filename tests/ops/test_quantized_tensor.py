@@ -213,3 +213,11 @@ def test_arithmetic_gives_plain_floats(name):
             assert isinstance(result, tc.Tensor) and result.dtype is tc.dtype(expected.dtype)
             np.testing.assert_array_equal(result.numpy(), expected)
     assert_same(-q, -values)
+
+
+def test_products_on_either_side():
+    x, q = normal((3, 64), 1), tc.quantize(normal((5, 64)), "mxfp4")
+    expected = x @ exact_values(q).T
+    for result in (x @ q.T, tc.asarray(x) @ q.T, (q @ x.T).T):
+        assert isinstance(result, tc.Tensor)
+        np.testing.assert_allclose(result.numpy(), expected, atol=1e-4)
