@@ -12,6 +12,9 @@ from tensorcore._core.layer cimport (
 )
 from tensorcore._core.scope cimport Frame, Scope, innermost_frame, new_scope
 
+import copyreg
+from functools import partial
+
 from tensorcore._core import environment
 from tensorcore._core.layer import FIELDS
 
@@ -80,15 +83,18 @@ cdef class Stream(Scope):
 
     def __repr__(self):
         fields = [
-            f", {name}={shown(public_value(<Field><int>number, value))!r}"
-            for number, (name, value) in enumerate(zip(FIELDS, self.layer.values))
-            if value is not None
+            f", {name}={value if isinstance(value, int) else str(value)!r}"
+            for name, value in fields_of(self.layer).items()
         ]
         return f"tensorcore.Stream({str(self.device)!r}{''.join(fields)})"
 
 
-cdef object shown(object value):
-    return value if isinstance(value, int) else str(value)
+cdef dict fields_of(Layer layer):
+    return {
+        name: public_value(<Field><int>number, value)
+        for number, (name, value) in enumerate(zip(FIELDS, layer.values))
+        if value is not None
+    }
 
 
 cpdef Stream current_stream(object device=None):
@@ -165,6 +171,16 @@ def policy(**fields):
         fields["device"] = as_device(fields["device"])
     layer.update(fields)
     return new_scope((layer,))
+
+
+def _reduce_scope(Scope scope):
+    """cloudpickle sends a decorated function's scope with it. The pickle holds public names."""
+    cdef Layer layer = scope.layers[0]
+    return partial(policy if layer.device is None else layer.device.policy, **fields_of(layer)), ()
+
+
+policy.__module__ = "tensorcore"
+copyreg.pickle(Scope, _reduce_scope)
 
 
 def set_default_device(device):

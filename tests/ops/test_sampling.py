@@ -92,7 +92,9 @@ def test_exponentials_and_normals_are_accurate_to_the_last_bits(dtype, bits):
     x, y = default_rng(3).normal(size=(1000, 2, 32), dtype=dtype).numpy().transpose(1, 0, 2)
     exact, near = exact.reshape(-1, 2, 32)[:, 0], near.reshape(-1, 2, 32)[:, 0]
     assert (abs(np.hypot(x, y) / np.sqrt(2 * exact) - 1)[near] < 4 * eps).all()
-    eighth = (word.reshape(-1, 2, 32)[:, 1] % 2 ** (bits - 3) + np.longdouble(0.5)) / 2 ** (bits - 3)
+    eighth = (word.reshape(-1, 2, 32)[:, 1] % 2 ** (bits - 3) + np.longdouble(0.5)) / 2 ** (
+        bits - 3
+    )
     slope = np.minimum(abs(x), abs(y)) / np.maximum(abs(x), abs(y))
     assert np.allclose(slope, np.tan(eighth * np.arctan(np.longdouble(1))), 6 * eps, 2.0**-bits)
 

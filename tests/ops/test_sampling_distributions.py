@@ -92,7 +92,9 @@ class TestEachCode:
     @pytest.mark.parametrize(("low", "high"), [(-2, 2), (0.3, 2.7)])
     def test_truncated_normal(self, rng, dtype, low, high):
         samples, values = rng.truncated_normal(low, high, N, dtype=dtype), finite_values(dtype)
-        assert_nearest(samples, values[(values >= low) & (values <= high)], truncated_cdf(low, high))
+        assert_nearest(
+            samples, values[(values >= low) & (values <= high)], truncated_cdf(low, high)
+        )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
