@@ -3,7 +3,8 @@
 from libc.stdint cimport int64_t
 
 from tensorcore._core.array cimport (
-    Array, Shape, alias, check_writable, count, is_packed, may_overlap, same_elements, same_shape,
+    MAX_DIMS, Array, Shape, alias, check_writable, count, is_packed, may_overlap, same_elements,
+    same_shape,
 )
 from tensorcore._core.buffers cimport numpy_view, view_of_buffer
 from tensorcore._core.counters cimport ROUNDING_NOISE, Counters
@@ -68,14 +69,26 @@ cdef int convert_real(Array out, Array source, const Narrowing* narrowing) excep
     return run_or_raise(&job, out, source.dtype)
 
 
+cdef bint rows_start_on_bytes(Array array) noexcept:
+    cdef int axis, last = array.dims.ndim - 1
+    cdef int64_t starts = array.offset
+    for axis in range(last):
+        starts |= array.strides[axis] if array.dims.sizes[axis] > 1 else 0
+    return starts & 7 == 0 and array.strides[last] == array.dtype.bits
+
+
 cdef bint copy_whole_bytes(Array out, Array source) except -1:
-    """Copies packed codes without unpacking them, where they line up in bytes."""
-    if (out.offset | source.offset) & 7 or not (is_packed(out) and is_packed(source)):
-        return False
+    """Copies packed codes without unpacking them, where long rows line up in bytes."""
     cdef Shape flat
-    flat.ndim, flat.sizes[0] = 1, count(&out.dims)
-    out, source = reshaped(out, &flat), reshaped(source, &flat)
-    head, tail = slice(None, flat.sizes[0] & ~7), slice(flat.sizes[0] & ~7, None)
+    if is_packed(out) and is_packed(source):
+        flat.ndim, flat.sizes[0] = 1, count(&out.dims)
+        out, source = reshaped(out, &flat), reshaped(source, &flat)
+    cdef int64_t whole = out.dims.sizes[out.dims.ndim - 1] & ~7
+    if whole < 32 or out.dims.ndim > MAX_DIMS:
+        return False
+    if not (rows_start_on_bytes(out) and rows_start_on_bytes(source)):
+        return False
+    head, tail = (..., slice(None, whole)), (..., slice(whole, None))
     source_bytes = reinterpreted(subview(source, head), UINT8)
     convert_real(reinterpreted(subview(out, head), UINT8), source_bytes, &PLAIN)
     convert_real(subview(out, tail), subview(source, tail), &PLAIN)

@@ -1,6 +1,7 @@
 """Arrays from Python numbers, nested sequences and other libraries' arrays."""
 
 from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport isnan
 from libc.stdint cimport int64_t, uint64_t
 
@@ -99,6 +100,17 @@ cdef DType default_dtype(int kinds, Device device):
     return setting(device, INT_DTYPE) if kinds & INTEGERS else BOOL
 
 
+cdef inline bint read_fitting_int(object leaf, DType dtype, int64_t* value) except -1:
+    """The usual case of `whole_number`, without Python's arithmetic."""
+    cdef int overflowed
+    if type(leaf) is not int:
+        return False
+    value[0] = PyLong_AsLongLongAndOverflow(leaf, &overflowed)
+    if value[0] < 0:
+        return not overflowed and value[0] >= dtype.format.lowest
+    return <uint64_t>value[0] <= dtype.format.highest
+
+
 cdef object whole_number(
     object leaf, DType dtype, Device device, int64_t position, const Shape* dims
 ):
@@ -147,10 +159,13 @@ cdef Array from_leaves(
         raise ValueError("the nested sequence is ragged: it misstates its length")
     cdef Array array = allocate(cls, wide, dims, CPU)
     cdef void* data = array.storage.data
+    cdef bint whole = wide is INT64 or wide is UINT64
     cdef int64_t i
     for i, leaf in enumerate(leaves):
         if wide is FLOAT64:
             (<double*>data)[i] = real_number(leaf, dtype.real, device)
+        elif whole and read_fitting_int(leaf, dtype, <int64_t*>data + i):
+            continue
         elif wide is INT64:
             (<int64_t*>data)[i] = whole_number(leaf, dtype.scalar, device, i, dims)
         elif wide is UINT64:

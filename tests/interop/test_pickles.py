@@ -2,6 +2,7 @@
 
 import copy
 import copyreg
+import io
 import pickle
 import pickletools
 from pathlib import Path
@@ -143,3 +144,15 @@ def test_the_buffer_protocol_shares_numpys_types(dtype):
 def test_other_formats_have_no_typed_buffer(dtype):
     with pytest.raises(BufferError, match=f"no format for {dtype}"):
         memoryview(tc.zeros(2, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["int4", "bfloat16", "float32", "uint3x2"])
+def test_files_read_and_write_the_packed_bytes(dtype):
+    data = bytes(range(24))
+    x, file = tc.frombuffer(bytearray(24), dtype), io.BytesIO()
+    assert io.BytesIO(data).readinto(x) == file.write(x) == 24
+    assert x.tobytes() == file.getvalue() == data
+    with pytest.raises((BufferError, ValueError), match=r"contiguous|run of bytes"):
+        file.write(x[::2])
+    with pytest.raises(TypeError, match="read-write"):
+        file.readinto(tc.frombuffer(data, dtype))

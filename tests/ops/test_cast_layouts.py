@@ -99,6 +99,17 @@ def test_copies_and_casts_between_random_views(bits):
         assert out.tobytes() == oracle.pack(expected, bits), shape
 
 
+@pytest.mark.parametrize("bits", [1, 3, 4, 11])
+@pytest.mark.parametrize("length", [64, 69])
+def test_copies_of_packed_rows_that_start_on_bytes(bits, length):
+    codes, expected = random_codes((2, 90, 80), bits), random_codes((2, 90, 96), bits, seed=1)
+    source, out = from_codes(codes, of_width(bits)), from_codes(expected, of_width(bits))
+    to = np.s_[:, :, 16 : 16 + length]
+    for key in (np.s_[:, ::-1, 8 : 8 + length], np.s_[1, 3, :length], np.s_[..., 1 : 1 + length]):
+        out[to], expected[to] = source[key], codes[key]
+        assert out.tobytes() == oracle.pack(expected, bits)
+
+
 @pytest.mark.parametrize("bits", [3, 4, 8, 32])
 @pytest.mark.parametrize("size", [9, 301])
 def test_overlapping_copies_read_before_they_write(bits, size):

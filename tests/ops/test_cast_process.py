@@ -2,6 +2,7 @@
 
 import ctypes
 import ctypes.util
+import os
 import platform
 import subprocess
 import sys
@@ -14,9 +15,11 @@ import pytest
 import tensorcore as tc
 
 
-def run(script):
+def run(script, **environment):
     command = [sys.executable, "-c", textwrap.dedent(script)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=120, env=os.environ | environment
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
@@ -51,6 +54,21 @@ def test_ctrl_c_stops_a_long_cast():
                 print(tc.asarray(numpy.ones(2**20)).astype("int4")[-1].item(), end="")
     """
     assert run(script) == "11"
+
+
+def test_seeded_stochastic_casts_ignore_instruction_set_threads_and_layout():
+    script = """
+        import hashlib, numpy, tensorcore as tc
+        values, digest = numpy.random.default_rng(0).normal(size=(301, 277)), hashlib.sha256()
+        for source in ("float32", "float64"):
+            x = tc.asarray(values.astype(source, order="{order}"))
+            for dtype in ("bfloat16", "e4m3fn", "e2m1", "int3", "int64", "float32"):
+                rng = tc.random.default_rng(1)
+                digest.update(x.astype(dtype, rounding="stochastic", rng=rng).tobytes())
+        print(digest.hexdigest())
+    """
+    plain = run(script.format(order="C"), TENSORCORE_ISA="generic", TENSORCORE_NUM_THREADS="1")
+    assert run(script.format(order="F"), TENSORCORE_NUM_THREADS="3") == plain
 
 
 @contextmanager

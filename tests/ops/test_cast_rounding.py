@@ -155,6 +155,13 @@ def test_stochastic_rounding_of_integers(source, dtype, low, step):
     assert abs((result == low).mean() - 0.5) < 0.03
 
 
+def test_one_value_is_rounded_at_random_for_each_element():
+    out = tc.zeros(1 << 14, "e2m1")
+    with tc.policy(rounding="stochastic"):
+        out[...] = 1.125
+    assert abs(oracle.values_of(out).mean() - 1.125) < 0.012
+
+
 def test_float64_is_not_rounded_through_float32():
     assert tc.asarray([1 + 2**-8 + 2**-40], "float64").astype("bfloat16").item() == 1.0078125
     assert tc.asarray([1 + 2**-4 + 2**-40], "float64").astype("e4m3fn").item() == 1.125
