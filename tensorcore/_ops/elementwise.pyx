@@ -23,6 +23,7 @@ from tensorcore._ops.cast cimport (
 from tensorcore._ops.devices cimport allocate, check_same_device
 from tensorcore._ops.importing cimport as_array, operand
 
+from functools import partial
 from inspect import Parameter, Signature
 
 from numpy import generic, ndarray
@@ -298,6 +299,13 @@ cdef Array run(Elementwise op, list operands, DType dtype, Array out):
     return out
 
 
+def call_library(name, library, *views):
+    values = getattr(library, name)(*views)
+    if name == "expm1":  # NumPy's departs from the standard at infinities and NaN
+        return library.where(library.isfinite(views[0]), values, library.exp(views[0]) - 1)
+    return values
+
+
 cdef Array apply_complex(Elementwise op, list operands, DType dtype, object out):
     cdef DType computed = compute_dtype(dtype)
     cdef DType result = dtype.real if op.__name__ == "abs" else dtype.scalar
@@ -312,8 +320,7 @@ cdef Array apply_complex(Elementwise op, list operands, DType dtype, object out)
         )
         for value in operands
     ]
-    name = op.__name__
-    values = delegate(lambda library, *views: getattr(library, name)(*views), *inputs)
+    values = delegate(partial(call_library, op.__name__), *inputs)
     convert_into(split_lanes(target), values, &PLAIN)
     return target
 

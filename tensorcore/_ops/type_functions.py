@@ -71,7 +71,7 @@ def can_cast(from_: object, to: object, /) -> bool:
 
 
 def isdtype(dtype: object, kind: object) -> bool:
-    """Whether a format is the given one, or of a kind such as "real floating"; or any of a tuple."""
+    """Whether a format is the given one, of a kind like "real floating", or any of a tuple."""
     format = as_dtype(dtype)
     if isinstance(kind, tuple):
         return any([isdtype(format, one) for one in kind])

@@ -153,6 +153,11 @@ def test_bools():
     assert tc.logical_and(tc.asarray([0.0, np.nan], dtype="e5m2"), 2).tolist() == [False, True]
 
 
+def test_complex_expm1_at_infinity():
+    z = tc.asarray([complex(np.inf, 0), complex(-np.inf, np.inf), 1e-20j], dtype="complex128")
+    np.testing.assert_allclose(tc.expm1(z).numpy(), [complex(np.inf, 0), -1, 1e-20j])
+
+
 def test_half_precision_complex():
     z = tc.asarray([3 + 4j], dtype="complex32")
     assert (z * z).dtype is tc.complex32 and (z * z).tolist() == [-7 + 24j]
