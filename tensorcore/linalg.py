@@ -58,22 +58,30 @@ __all__ = [
 ]
 
 
-class _Eigen(NamedTuple):
+class EigResult(NamedTuple):
+    """The result of `eig` and `eigh`."""
+
     eigenvalues: Tensor
     eigenvectors: Tensor
 
 
-class _QR(NamedTuple):
+class QRResult(NamedTuple):
+    """The result of `qr`."""
+
     Q: Tensor
     R: Tensor
 
 
-class _SignedLog(NamedTuple):
+class SlogdetResult(NamedTuple):
+    """The result of `slogdet`."""
+
     sign: Tensor
     logabsdet: Tensor
 
 
-class _SVD(NamedTuple):
+class SVDResult(NamedTuple):
+    """The result of `svd`."""
+
     U: Tensor
     S: Tensor
     Vh: Tensor
@@ -101,9 +109,9 @@ def det(x: Tensor, /) -> Tensor:
     return determinant
 
 
-def slogdet(x: Tensor, /) -> _SignedLog:
+def slogdet(x: Tensor, /) -> SlogdetResult:
     """The `sign` of each determinant, and `logabsdet`, the logarithm of its magnitude."""
-    return _SignedLog(*_of_square("slogdet", x))
+    return SlogdetResult(*_of_square("slogdet", x))
 
 
 def inv(x: Tensor, /) -> Tensor:
@@ -112,9 +120,9 @@ def inv(x: Tensor, /) -> Tensor:
     return inverse
 
 
-def eigh(x: Tensor, /) -> _Eigen:
+def eigh(x: Tensor, /) -> EigResult:
     """The ascending `eigenvalues` of each Hermitian matrix, and its `eigenvectors` as columns."""
-    return _Eigen(*_of_square("eigh", x))
+    return EigResult(*_of_square("eigh", x))
 
 
 def eigvalsh(x: Tensor, /) -> Tensor:
@@ -135,9 +143,9 @@ def _general(name: str, x: Tensor) -> Any:
     return _lapack(name, x if is_complex(x.dtype) else working_copy(x, inexact_dtype(x.dtype)))
 
 
-def eig(x: Tensor, /) -> _Eigen:
+def eig(x: Tensor, /) -> EigResult:
     """The `eigenvalues` of each matrix, and its `eigenvectors` as columns. Both are complex."""
-    return _Eigen(*map(_as_complex, _general("eig", x)))
+    return EigResult(*map(_as_complex, _general("eig", x)))
 
 
 def eigvals(x: Tensor, /) -> Tensor:
@@ -145,16 +153,24 @@ def eigvals(x: Tensor, /) -> Tensor:
     return _as_complex(_general("eigvals", x))
 
 
-def qr(x: Tensor, /, *, mode: str = "reduced") -> _QR:
+def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
     """`Q` with orthonormal columns and upper triangular `R`. In mode "complete", `Q` is square."""
     if mode not in ("reduced", "complete"):
         raise ValueError(f"mode is 'reduced' or 'complete', not {mode!r}")
-    return _QR(*_lapack("qr", matrices(x, "qr"), mode=mode))
+    return QRResult(*_lapack("qr", matrices(x, "qr"), mode=mode))
 
 
-def svd(x: Tensor, /, *, full_matrices: bool = True) -> _SVD:
+def _finite(x: Tensor, name: str) -> Tensor:
+    """LAPACK's search for singular vectors may never end once it meets an infinity."""
+    x = matrices(x, name)
+    if not delegate(lambda library, values: library.isfinite(values).all(), x):
+        raise LinAlgError(f"{name} needs finite values, but there is an infinity or a NaN")
+    return x
+
+
+def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
     """The factors `U`, `S` and `Vh` of each matrix, with the singular values `S` descending."""
-    return _SVD(*_lapack("svd", matrices(x, "svd"), full_matrices=full_matrices))
+    return SVDResult(*_lapack("svd", _finite(x, "svd"), full_matrices=full_matrices))
 
 
 def svdvals(x: Tensor, /) -> Tensor:
@@ -178,14 +194,14 @@ def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
 
     The default is the longer side times the epsilon of float32, or of float64 for that format.
     """
-    x = matrices(x, "pinv")
+    x = _finite(x, "pinv")
     inverse: Tensor = _lapack("pinv", x, rtol=_tolerance(x, rtol))
     return inverse
 
 
 def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """The number of singular values above `rtol` times the largest. The default is `pinv`'s."""
-    x = matrices(x, "matrix_rank")
+    x = _finite(x, "matrix_rank")
 
     def count(library: Any, stack: Any) -> Any:
         values = library.linalg.svdvals(stack)
@@ -211,13 +227,13 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
     format = inexact_dtype(x.dtype)
     if n >= 0 and (is_integer(x.dtype) or is_bool(x.dtype)):
         format = as_dtype("uint64" if x.dtype.scalar.name == "uint64" else "int64")
-    square = working_copy(x, format)
+    square: Tensor = working_copy(x, format)
     if n == 0:
         identity = delegate(lambda library, _: library.eye(x.shape[-1], dtype=bool), square)
         return assign(converted(x, format.with_lanes(x.dtype.lanes)), identity)
     if n < 0:
         square, n = inv(square), -n
-    power = copied(square)
+    power: Tensor = copied(square)
     for digit in f"{n:b}"[1:]:
         power = matmul(power, power)
         if digit == "1":
@@ -253,7 +269,8 @@ def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     x1, x2 = operand(x1), operand(x2)
     if x1.ndim != 1 or x2.ndim != 1:
         raise ValueError(f"outer takes two vectors, not the shapes {x1.shape} and {x2.shape}")
-    return x1[:, None] * x2
+    products: Tensor = x1[:, None] * x2
+    return products
 
 
 def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
@@ -266,5 +283,5 @@ def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     format = promote(x1.dtype, x2.dtype).scalar
     working = format if is_integer(format) else compute_dtype(format)
     a, b = (unstack(converted(x, working.with_lanes(x.dtype.lanes)), axis=axis) for x in (x1, x2))
-    parts = [a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    parts: list[Tensor] = [a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))]
     return rounded(stack(parts, axis=axis), format)

@@ -3,6 +3,8 @@
 from operator import index, ne, sub
 from typing import TypeVar
 
+import numpy
+
 from tensorcore._core.array import Array
 from tensorcore._core.views import broadcast_view, normalise_axis
 from tensorcore._dtypes.limits import is_bool
@@ -10,13 +12,15 @@ from tensorcore._ops.assembly import concat
 from tensorcore._ops.cast import copied
 from tensorcore._ops.importing import as_array, operand
 from tensorcore._ops.shapes import along
+from tensorcore._ops.type_functions import result_type
 
 _A = TypeVar("_A", bound=Array)
 
 
 def _edge(x: _A, axis: int, values: object) -> _A:
     if isinstance(values, int | float | complex | list | tuple):
-        values = as_array(type(x), values, x.dtype.scalar, x.device)
+        format = result_type(x.dtype.scalar, *numpy.ravel(numpy.asarray(values, object)))
+        values = as_array(type(x), values, format, x.device)
     edge: _A = operand(values)
     return edge if edge.ndim else broadcast_view(edge, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
 
@@ -26,7 +30,7 @@ def diff(
 ) -> _A:
     """Each element minus the one before it along an axis, `n` times over. Booleans give `!=`.
 
-    `prepend` and `append` first extend the axis. Python numbers there take the tensor's format.
+    `prepend` and `append` first extend the axis. Python numbers there promote as in `+`.
     """
     x, n = operand(x), index(n)
     axis = normalise_axis(axis, x.ndim)

@@ -7,6 +7,7 @@ import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_numpy
+from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import normalise_axis, permuted, split_lanes, subview
 from tensorcore._dtypes.limits import is_bool, is_integer
 from tensorcore._dtypes.registry import dtype
@@ -37,10 +38,12 @@ def index_array(cls: type[Array], source: object) -> Array:
 
 
 def integer_array(cls: type[Array], source: object, name: str) -> Array:
-    array = index_array(cls, source)
-    if is_bool(array.dtype):
-        raise TypeError(f"{name} must be integers, not bool")
-    return array
+    with suppress(IndexError):
+        array = index_array(cls, source)
+        if is_integer(array.dtype):
+            return array
+    found = getattr(source, "dtype", None) or f"{source!r:.80}"
+    raise TypeError(f"{name} must be integers of up to 64 bits, not {found}")
 
 
 def _is_spacer(entry: object) -> bool:
@@ -101,7 +104,7 @@ def _resolve(array: _A, key: object) -> tuple[_A, int, tuple[Array, ...], tuple[
         found = _mask_indices(array, entry, axis) if is_bool(entry.dtype) else (entry,)
         taken = _axes_taken(entry)
         # A 0-d mask picks once or never from a new axis.
-        basic += [ALL] * taken or [None]
+        basic += [ALL] * taken if taken else [None]
         indices += found
         names += range(axis, axis + len(found))
         picked += range(view_axis, view_axis + len(found))
@@ -128,13 +131,37 @@ def place(array: Array, key: object, value: object) -> None:
 def take(x: _A, indices: object, /, *, axis: int | None = None) -> _A:
     """The elements at `indices` along an axis, or of the flattened tensor.
 
-    The shape of `indices` replaces that axis. Only the picked elements are read.
+    The shape of `indices` replaces that axis. Only the picked elements are read, and along an axis
+    of a quantized tensor only they are dequantized.
     """
+    if isinstance(x, Encoded) and axis is not None:
+        values: _A = _take_encoded(x, indices, axis)
+        return values
     x = operand(x)
     if axis is None:
         x, axis = reshape(x, -1), 0
     axis = normalise_axis(axis, x.ndim)
     return gather(x, axis, (integer_array(type(x), indices, "indices"),), (axis,))
+
+
+def _take_encoded(table: Any, indices: object, axis: int) -> Any:
+    axis, scheme = normalise_axis(axis, table.ndim), table.scheme
+    given = integer_array(type(table.codes), indices, "indices")
+    rows = reshape(given, -1)
+    codes = take(table.codes, rows, axis=axis)
+    if axis == table.axis and isinstance(scheme.block, int):
+        # Picked values leave their blocks, so each gets a scale of its own.
+        length, block = table.shape[axis], scheme.block
+        rows = delegate(lambda library, at: at.astype(library.int64) % length // block, rows)
+        scheme = scheme.replace(block=1)
+    shared = scheme.block == "tensor" or (scheme.block == "row" and axis == table.axis)
+    scales, zero_points = (
+        part if part is None or shared else take(part, rows, axis=axis)
+        for part in (table.scales, table.zero_points)
+    )
+    picked = type(table)(codes, scales, scheme, table.axis, zero_points, table.tensor_scale)
+    shape = (*table.shape[:axis], *given.shape, *table.shape[axis + 1 :])
+    return reshape(picked.dequantize(), shape)
 
 
 def take_along_axis(x: _A, indices: object, /, *, axis: int = -1) -> _A:

@@ -36,7 +36,7 @@ def _triangle(x: _A, k: int, upper: bool) -> _A:
         mask = library.lib.stride_tricks.sliding_window_view(kept, columns)[::-1]
         return library.multiply(values, mask[(..., *[None] * (values.ndim - x.ndim))], order="C")
 
-    cleared = codes.from_codes(delegate(clear, codes.to_codes(scalars)), scalars.dtype)
+    cleared: _A = codes.from_codes(delegate(clear, codes.to_codes(scalars)), scalars.dtype)
     return reshape(reinterpreted(reshape(cleared, -1), x.dtype), x.shape)
 
 

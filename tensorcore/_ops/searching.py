@@ -3,6 +3,7 @@ widened in place of the tensor.
 """
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy
@@ -16,7 +17,7 @@ from tensorcore._dtypes.registry import dtype
 from tensorcore._ops import codes
 from tensorcore._ops.cast import converted, reshape
 from tensorcore._ops.delegate import delegate, is_native, with_lanes
-from tensorcore._ops.importing import operand
+from tensorcore._ops.importing import as_array, operand
 from tensorcore._ops.indexing import take
 from tensorcore._ops.sets import runs
 from tensorcore._ops.sorting import require_real, sort
@@ -30,13 +31,17 @@ def _is_literal(source: object) -> bool:
 
 def _literal(source: object, like: _A) -> _A:
     """Python numbers in the format in which they are compared with `like`, whatever the policy."""
-    values, format = numpy.asarray(source), like.dtype.scalar
-    if values.dtype.kind in "iu" and is_integer(format):
-        wide = numpy.uint64 if format is dtype("uint64") else numpy.int64
-        return view_of_numpy(type(like), numpy.asarray(source, wide))
+    cls, format = type(like), like.dtype.scalar
+    values = numpy.asarray(source)
+    if values.dtype.kind not in "bc":
+        # NumPy gives floats or objects for integers that no one 64-bit type holds.
+        whole = all(isinstance(value, Integral) for value in numpy.asarray(source, object).flat)
+        if whole and is_integer(format):
+            return as_array(cls, source, format if format.bits == 64 else dtype("int64"))
     if values.dtype.kind == "O":
-        values = values.astype(numpy.float64)
-    array = view_of_numpy(type(like), values)
+        array = as_array(cls, source, dtype("float64"))
+    else:
+        array = view_of_numpy(cls, values)
     if is_integer(format) or is_bool(format):
         return array
     compute = compute_dtype(format)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from operator import index
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tensorcore._core.array import Array
 from tensorcore._core.views import (
@@ -27,7 +27,8 @@ def along(array: _A, axis: int, entry: int | slice | None) -> _A:
 
 
 def integers(values: int | Sequence[int]) -> tuple[int, ...]:
-    return tuple(map(index, values)) if isinstance(values, Sequence) else (index(values),)
+    many: Any = values if isinstance(values, Sequence) or getattr(values, "ndim", 0) else (values,)
+    return tuple(map(index, many))
 
 
 def reshape(x: _A, /, shape: int | Sequence[int], *, copy: bool | None = None) -> _A:
@@ -39,7 +40,7 @@ def reshape(x: _A, /, shape: int | Sequence[int], *, copy: bool | None = None) -
 def permute_dims(x: _A, /, axes: Sequence[int]) -> _A:
     """A view with the axes in this order."""
     x = operand(x)
-    return permuted(x, axes)
+    return permuted(x, integers(axes))
 
 
 def matrix_transpose(x: _A, /) -> _A:

@@ -20,8 +20,8 @@ from tensorcore._ops.shapes import along, broadcast_shapes, moveaxis
 _A = TypeVar("_A", bound=Array)
 
 
-def matrices(x: object, name: str, square: bool = False) -> Any:
-    array = operand(x)
+def matrices(x: _A, name: str, square: bool = False) -> _A:
+    array: _A = operand(x)
     rows, columns = matrix_shape(array, name)
     if square and rows != columns:
         raise ValueError(f"{name} needs square matrices, but the shape is {array.shape}")

@@ -180,3 +180,34 @@ def test_nonzero(format):
         tensor = random_tensor(rng, format, random_shape(rng, ndim, longest=12))
         expected = numpy.nonzero(numpy.array(tensor.tolist()).reshape(tensor.shape))
         assert [part.tolist() for part in tc.nonzero(tensor)] == [e.tolist() for e in expected]
+
+
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        "mxfp4",
+        "mxint8",
+        "nvfp4",
+        tc.Scheme(element="uint4", block=8, scale="float16", zero_point=True),
+        tc.Scheme(element="int4", block="row", scale="float32"),
+        tc.Scheme(element="int8", block="tensor", scale="float32"),
+    ],
+)
+def test_take_from_a_quantized_table(scheme):
+    rng = numpy.random.default_rng(5)
+    table = tc.quantize(rng.normal(size=(9, 70)) * 2.0 ** rng.integers(-3, 4, (9, 70)), scheme)
+    for source in (table, table.T):
+        for axis in (0, -1, None):
+            length = source.size if axis is None else source.shape[axis]
+            for shape in [(), (0,), (3, 20)]:
+                indices = rng.integers(-length, length, shape)
+                expected = source.dequantize().numpy().take(indices, axis)
+                taken = tc.take(source, indices, axis=axis).numpy()
+                numpy.testing.assert_array_equal(taken, expected, strict=True)
+
+
+def test_take_dequantizes_only_the_picked_rows():
+    row = tc.quantize([[1.0, -6.0] * 16], "mxfp4")
+    codes, scales = (tc.broadcast_to(p, (1 << 50, p.shape[1])) for p in (row.codes, row.scales))
+    table = tc.QuantizedTensor(codes, scales, "mxfp4")
+    assert tc.take(table, [-1], axis=0).tolist() == [[1, -6] * 16]

@@ -174,6 +174,8 @@ def test_cross_and_outer():
         (lambda x: linalg.svd(x[0]), r"two axes or more, but the shape is \(3,\)"),
         (lambda x: linalg.inv(x[:, :2]), "Singular"),
         (lambda x: linalg.solve(x[:, :2], x[0]), r"\(2, 2\) for the shape \(3,\)"),
+        (lambda x: linalg.svd(x + math.inf), "finite"),
+        (lambda x: linalg.matrix_rank(x + math.inf), "finite"),
         (lambda x: linalg.qr(x, mode="raw"), "'raw'"),
         (lambda x: linalg.matrix_norm(x, ord=3), "not 3"),
         (lambda x: linalg.cross(x, x, axis=0), r"length 3 at axis -2 of \(2, 3\)"),

@@ -30,6 +30,7 @@ def calls(rng, shape):
     yield "roll", (int(rng.integers(-9, 9)),), {}
     yield "repeat", (int(rng.integers(4)),), {}
     yield "tile", (random_shape(rng, longest=3),), {}
+    yield "tile", (numpy.array([2, 1]),), {}
     if axes:
         axis = axes[0]
         yield "roll", (tuple(rng.integers(-9, 9, len(axes)).tolist()),), {"axis": axes}

@@ -161,7 +161,7 @@ def test_python_numbers_are_compared_in_the_compute_format():
         assert tc.isin(single, 0.1).tolist() == [True, False, False]
         assert tc.isin(brain, [0.1, 300]).tolist() == [False, False, True]
         assert tc.isin(300, brain).item()
-        assert not tc.isin(huge, [5]).tolist()[0]
+        assert tc.isin(huge, [5, 2**63]).tolist() == [True, False]
         assert tc.searchsorted(brain, 300.5).item() == 3
         assert tc.searchsorted(huge, 2**63 + 1).item() == 1
     assert tc.searchsorted(tc.asarray([-8, 7], dtype="int4"), [100, 6.5]).tolist() == [2, 1]
@@ -178,6 +178,9 @@ def test_python_numbers_are_compared_in_the_compute_format():
         (lambda x: tc.searchsorted(x, x), ValueError, r"\(2, 4\)"),
         (lambda x: tc.searchsorted(x[0], x, side="up"), ValueError, "'up'"),
         (lambda x: tc.searchsorted(x[0], x, sorter=[0]), ValueError, "sorter"),
+        (lambda x: tc.isin(x, 2**70), OverflowError, "int64"),
+        (lambda x: tc.isin(x, [None]), TypeError, "None"),
+        (lambda x: tc.take(x, [0.5]), TypeError, r"integers of up to 64 bits, not \[0.5\]"),
         (lambda x: tc.isin(x, x.astype("uint64")), TypeError, "uint64"),
     ],
 )

@@ -71,6 +71,7 @@ def test_diff_of_other_formats():
     assert tc.diff(tc.asarray([-8, 7, 5], dtype="int4"), prepend=0).tolist() == [-8, -1, -2]
     assert tc.diff(tc.asarray([True, True, False])).tolist() == [False, True]
     assert tc.diff(tc.asarray([[1, 2], [4, 8]], dtype="bfloat16x2")).tolist() == [[3, 6]]
+    assert tc.diff(tc.asarray([1, 3], dtype="int4"), prepend=[0.5]).tolist() == [0.5, 2]
     assert tc.diff(tc.zeros(3), n=10**12).shape == (0,)
 
 
