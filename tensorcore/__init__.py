@@ -1,5 +1,6 @@
 """Every number format at hardware speed, with precision set by scope."""
 
+import typing as _typing
 from importlib.util import find_spec as _find_spec
 
 if _find_spec("tensorcore._tensor") is None:
@@ -9,14 +10,24 @@ if _find_spec("tensorcore._tensor") is None:
         "Python from another folder."
     )
 
-from tensorcore._core.device import Device, device
-from tensorcore._core.policy import Stream, current_stream, policy, set_default_device
-from tensorcore._core.snapshot import Policy, current_policy
-from tensorcore._cpu.runtime import empty_cache, instruction_set, instruction_sets, memory_stats
-from tensorcore._dtypes.custom import register_float
-from tensorcore._dtypes.descriptor import DType
-from tensorcore._dtypes.limits import finfo, iinfo
-from tensorcore._dtypes.registry import dtype, dtypes
+from tensorcore._core.device import Device as Device, device as device
+from tensorcore._core.policy import (
+    Stream as Stream,
+    current_stream as current_stream,
+    policy as policy,
+    set_default_device as set_default_device,
+)
+from tensorcore._core.snapshot import Policy as Policy, current_policy as current_policy
+from tensorcore._cpu.runtime import (
+    empty_cache as empty_cache,
+    instruction_set as instruction_set,
+    instruction_sets as instruction_sets,
+    memory_stats as memory_stats,
+)
+from tensorcore._dtypes.custom import register_float as register_float
+from tensorcore._dtypes.descriptor import DType as DType
+from tensorcore._dtypes.limits import finfo as finfo, iinfo as iinfo
+from tensorcore._dtypes.registry import dtype as dtype, dtypes as dtypes
 from tensorcore._interop import pickles as _pickles
 from tensorcore._namespace.arrays import *
 from tensorcore._namespace.creation import *
@@ -27,9 +38,13 @@ from tensorcore._namespace.files import *
 from tensorcore._namespace.products import *
 from tensorcore._namespace.quantized import *
 from tensorcore._namespace.reductions import *
-from tensorcore._tensor import Tensor
+from tensorcore._tensor import Tensor as Tensor
 
 __version__ = "0.1.0"
 
 # tc.int4, tc.bfloat16 and the other built-in formats.
 globals().update({_format.name: _format for _format in dtypes()})
+
+if _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> DType: ...
