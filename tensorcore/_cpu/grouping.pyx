@@ -12,10 +12,13 @@ from tensorcore._cpu.walk cimport Walk, merge_axes
 
 cdef enum:
     LANES = 32  # the fewest states that are kept side by side, a multiple of any vector
-    SMALL_GROUP = 40  # values; smaller groups are gathered side by side instead
+    # Groups of fewer values are gathered side by side. Packed values cost more to gather.
+    SMALL_GROUP = 80
+    SMALL_PACKED_GROUP = 24
     NARROW_UNIT = 256  # columns
     UNIT_VALUES = 32 * TILE
     ENOUGH_UNITS = 128
+    STREAM_FROM_BITS = 1 << 27  # of a group, which is then unlikely to be in the cache
     PART_ROWS = 64  # a part has a multiple of this, for each copy
 
 
@@ -82,7 +85,9 @@ cdef void plan_grouping(
     for axis in range(source.dims.ndim):
         if not reduced >> axis & 1 and spacing(source, axis) < nearest:
             inner *= source.dims.sizes[axis]
-    cdef bint small = axes[1].size * inner < SMALL_GROUP
+    cdef bint small = axes[1].size * inner < (
+        SMALL_PACKED_GROUP if source.dtype.bits & 7 else SMALL_GROUP
+    )
     for axis in range(source.dims.ndim):
         if not reduced >> axis & 1:
             kind = 2 if small or spacing(source, axis) < nearest else 0
@@ -112,6 +117,13 @@ cdef void cut(Grouping* plan, int64_t widest, bint sequential) noexcept:
     while not sequential and plan.copies < plan.rows and (
         lanes < LANES or (lanes % LANES and lanes < 4 * LANES and 16 * plan.copies <= plan.rows)
     ):
+        plan.copies *= 2
+        lanes *= 2
+    # Memory is read fastest as several streams, so put the rows of a band a page or so apart.
+    cdef bint streams = plan.row_stride == plan.columns * plan.source.bits and (
+        plan.source.bits >= 32 and values >= STREAM_FROM_BITS // plan.source.bits
+    )
+    while streams and not sequential and plan.blocks == 1 and 2 * lanes <= TILE:
         plan.copies *= 2
         lanes *= 2
 

@@ -269,12 +269,14 @@ cdef void spread(double* to, const double* found, int64_t columns, int64_t copie
     """Repeats a group's results for each copy, and on to the end of the last strip."""
     cdef int64_t i, lanes = copies * columns
     cdef double first = found[0]
-    if columns == 1:
+    if columns == 1 and copies <= kStrip:
         for i in range(kStrip):
             to[i] = first
         return
-    for i in range(copies):
-        memcpy(to + i * columns, found, columns * sizeof(double))
+    memcpy(to, found, columns * sizeof(double))
+    while columns < lanes:
+        memcpy(to + columns, to, columns * sizeof(double))
+        columns *= 2
     for i in range(lanes, lanes + kStrip):
         to[i] = first
 

@@ -125,6 +125,15 @@ def test_every_format(dtype):
         check_all(sample(shape, dtype), axis, ORDERS)
 
 
+@pytest.mark.parametrize("shape", [(4_200_011,), (1_400_003, 3)])
+def test_groups_larger_than_the_cache(shape):
+    tensor = sample(shape, "float32")
+    check_choices(tensor, 0)
+    check_softmax(tensor, 0)
+    values = exact(tensor)
+    assert_rounded(tc.sum(tensor, axis=0), values.sum(0), 3 * 2.0**-24 * abs(values).sum(0))
+
+
 def test_random_shapes_and_axes():
     rng = numpy.random.default_rng(4)
     for seed in range(150):

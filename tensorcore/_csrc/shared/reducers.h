@@ -53,6 +53,7 @@ TC_INLINE D lane_by_lane(D x, Function function) {
 template <class D, int kSlotCount>
 struct ReducerBase {
   static constexpr int kSlots = kSlotCount;
+  static constexpr bool kIgnoresRepeats = false;
   using S = State<D, kSlots>;
   ReductionSettings settings;
 
@@ -166,6 +167,7 @@ struct Product : ReducerBase<D, 2> {
 
 template <class D>
 struct Least : ReducerBase<D, 1> {
+  static constexpr bool kIgnoresRepeats = true;
   using S = State<D, 1>;
   TC_INLINE S identity() const {
     const bool greatest_magnitude = this->settings.flip & ~this->settings.keep;
@@ -181,6 +183,7 @@ struct Least : ReducerBase<D, 1> {
 
 template <class D>
 struct IntegerLeast : ReducerBase<D, 1> {
+  static constexpr bool kIgnoresRepeats = true;
   using S = State<D, 1>;
   TC_INLINE S identity() const { return {as_float(splat<Int<D>>(INT64_MAX))}; }
   TC_INLINE S lift(D x, Place<D>) const { return {masked(x, this->settings)}; }
@@ -191,6 +194,7 @@ struct IntegerLeast : ReducerBase<D, 1> {
 // The least value, and its first index.
 template <class D>
 struct IntegerArgLeast : ReducerBase<D, 2> {
+  static constexpr bool kIgnoresRepeats = true;
   using S = State<D, 2>;
   TC_INLINE S identity() const {
     const D last = as_float(splat<Int<D>>(INT64_MAX));

@@ -43,7 +43,7 @@ TC_INLINE Place<f64v> place_of(const Rows& rows, i64 row, i64 column) {
 
 // A band is not read in the order of memory, which the hardware's own prefetching expects.
 TC_INLINE i64 prefetch_distance(const Rows& rows) {
-  return rows.stride > 0 && rows.stride <= 512 ? 4096 : 256;
+  return rows.stride > 0 && rows.stride <= 512 ? 1024 : 256;
 }
 
 // The state in the lanes before column `end`, and the identity in the rest.
@@ -133,13 +133,16 @@ void accumulate_32(const ReductionSettings* settings, const Rows* given, States 
 
   const i64 ahead = prefetch_distance(rows);
   i64 row = 0;
-  for (; row + kBand <= rows.count; row += kBand) {
+  // A short band can repeat its last row, if that changes nothing.
+  constexpr int kShortest = R::kIgnoresRepeats ? 2 : kBand;
+  for (; row + kShortest <= rows.count; row = min(row + kBand, rows.count)) {
     for (i64 strip = 0; strip < rows.columns; strip += 2 * kLanes) {
       Band<V> left, right;
 #pragma GCC unroll 8
       for (int i = 0; i < kBand; ++i) {
-        __builtin_prefetch(reinterpret_cast<const u8*>(at(row + i, strip)) + ahead);
-        loader(at(row + i, strip), left.rows[i], right.rows[i]);
+        const auto* codes = at(i < kShortest ? row + i : min(row + i, rows.count - 1), strip);
+        __builtin_prefetch(reinterpret_cast<const u8*>(codes) + ahead);
+        loader(codes, left.rows[i], right.rows[i]);
       }
       const auto add = [&](Band<V>& band, i64 column) TC_LAMBDA {
         band.places[0] = place_of(rows, row, column);
