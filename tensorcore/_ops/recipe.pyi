@@ -25,6 +25,10 @@ class Recipe:
     @property
     def dtype(self) -> DType: ...
     def reduce(
-        self, source: Array, axis: int | Sequence[int] | None, keepdims: bool, correction: float = 0
+        self,
+        source: Array,
+        axis: int | Sequence[int] | None,
+        keepdims: bool,
+        correction: float = 0.0,
     ) -> Any: ...
     def scan_into(self, source: Array, axis: int, target: Array, out: Array) -> None: ...

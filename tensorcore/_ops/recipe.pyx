@@ -17,7 +17,7 @@ from tensorcore._ops.devices cimport allocate, threads_for
 
 from numpy import unravel_index
 
-from tensorcore._cpu.reduction import METHODS
+from tensorcore._cpu.reduction import METHODS as _METHODS
 
 # Tests turn this off, to compare the fused kernels with the tiled path.
 cdef bint fusing = True
@@ -48,7 +48,7 @@ cdef class Recipe:
         cdef int number
         for number, stage in enumerate(stages):
             to = &self.reduction.stages[number]
-            to.method = METHODS.index(stage.method)
+            to.method = _METHODS.index(stage.method)
             to.settings.keep, to.settings.flip = stage.keep, stage.flip
             to.settings.power, to.settings.root = stage.power, stage.root
             to.settings.centred, to.settings.every = number > 0, stage.every

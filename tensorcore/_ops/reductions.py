@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy
@@ -33,7 +34,17 @@ def _join_variances(slabs: Slabs, correction: float = 0.0) -> Any:
     return squares / (count - correction if count > correction else math.nan)
 
 
-def _join_indices(slabs: Slabs, find: Callable[..., Any], extreme: Callable[..., Any]) -> Any:
+def _join_counts(slabs: Slabs) -> Any:
+    return slabs.each(count_nonzero).sum(0)
+
+
+def _join_extremes(slabs: Slabs, greatest: bool) -> Any:
+    extreme = max if greatest else min
+    return extreme(slabs.each(extreme), axis=0)
+
+
+def _join_indices(slabs: Slabs, greatest: bool) -> Any:
+    find, extreme = (argmax, max) if greatest else (argmin, min)
     indices, values = slabs.indices(find), slabs.each(extreme)
     best = (values == extreme(values, axis=0).numpy()) | numpy.isnan(values)
     return indices.min(0, where=best, initial=indices.max())
@@ -105,45 +116,45 @@ def std(x: object, /, *, axis: Axes = None, correction: float = 0.0, keepdims: b
     return methods.spread("std", array.dtype).reduce(array, axis, keepdims, correction)
 
 
-@in_slabs(lambda slabs: min(slabs.each(min), axis=0))
+@in_slabs(partial(_join_extremes, greatest=False))
 def min(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """The least value along the axes, in the same format; NaN if there is one. -0 is below 0."""
     array = operand(x)
     return methods.extreme("min", array.dtype).reduce(array, axis, keepdims)
 
 
-@in_slabs(lambda slabs: max(slabs.each(max), axis=0))
+@in_slabs(partial(_join_extremes, greatest=True))
 def max(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """The greatest value along the axes, in the same format; NaN if there is one."""
     array = operand(x)
     return methods.extreme("max", array.dtype).reduce(array, axis, keepdims)
 
 
-@in_slabs(lambda slabs: _join_indices(slabs, argmin, min))
+@in_slabs(partial(_join_indices, greatest=False))
 def argmin(x: object, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
     """The first index of the least value, or of a NaN. With no axis, it counts row by row."""
     return _find("argmin", operand(x), axis, keepdims)
 
 
-@in_slabs(lambda slabs: _join_indices(slabs, argmax, max))
+@in_slabs(partial(_join_indices, greatest=True))
 def argmax(x: object, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
     """The first index of the greatest value, or of a NaN. With no axis, it counts row by row."""
     return _find("argmax", operand(x), axis, keepdims)
 
 
-@in_slabs(lambda slabs: slabs.each(any).any(0))
+@in_slabs(lambda slabs: _join_counts(slabs) > 0)
 def any(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """Whether any value along the axes is not zero. NaN is not zero."""
     return _count("any", operand(x), axis, keepdims)
 
 
-@in_slabs(lambda slabs: slabs.each(all).all(0))
+@in_slabs(lambda slabs: _join_counts(slabs) == slabs.counts.sum())
 def all(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """Whether no value along the axes is zero."""
     return _count("all", operand(x), axis, keepdims)
 
 
-@in_slabs(lambda slabs: slabs.each(count_nonzero).sum(0))
+@in_slabs(_join_counts)
 def count_nonzero(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """How many values along the axes are not zero, as int64."""
     return _count("count_nonzero", operand(x), axis, keepdims)

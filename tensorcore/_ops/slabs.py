@@ -90,7 +90,7 @@ def _reduce(
     axis: Any = None,
     keepdims: bool = False,
     **options: object,
-) -> Array:
+) -> Any:
     axes = normalise_axes(axis, source.ndim)
     kept = [index for index in range(source.ndim) if index not in axes]
     shape = [1 if index in axes else length for index, length in enumerate(source.shape)]

@@ -1,7 +1,9 @@
 """Reductions at the ends of the range, their result formats and policy, and their errors."""
 
+import ctypes
 import itertools
 import math
+import mmap
 import subprocess
 import sys
 from fractions import Fraction
@@ -301,6 +303,22 @@ def test_quantized_tensors_in_slabs(monkeypatch, scheme, shape, blocked):
 def test_counts_past_32_bits():
     count = (1 << 32) + 5
     assert tc.sum(broadcast_view(tensor_of([3], "int8"), (count,))).item() == 3 * count
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
+@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16", "float8_e4m3fn", "int8"])
+def test_reads_stay_inside_the_storage(dtype):
+    """The values end where an unreadable page begins."""
+    size = 16 * mmap.PAGESIZE
+    memory = mmap.mmap(-1, size + mmap.PAGESIZE)
+    guard = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(memory)) + size)
+    assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
+    for shape in [(257,), (256,), (3, 97), (8, 33), (9, 24), (100, 3), (2, 1030), (1, 90)]:
+        nbytes = math.prod(shape) * tc.dtype(dtype).bits // 8
+        zeros = tc.frombuffer(memoryview(memory)[size - nbytes : size], dtype=dtype, shape=shape)
+        for tensor, axis in itertools.product((zeros, zeros[::-1], zeros.T), (None, 0, -1)):
+            for function in (tc.sum, tc.max, tc.argmax, tc.var):
+                assert not exact(function(tensor, axis=axis)).any()
 
 
 MEMORY_SCRIPT = """

@@ -68,7 +68,7 @@ def check_choices(tensor, axis):
 
 
 def check_norms(tensor, axis, orders):
-    magnitudes = abs(exact(tensor).astype(numpy.float64))
+    magnitudes = abs(exact(tensor).astype(LONG))
     for order in orders:
         result = vector_norm(tensor, axis=axis, ord=order)
         if math.isinf(order):
@@ -78,7 +78,12 @@ def check_norms(tensor, axis, orders):
         else:
             with numpy.errstate(divide="ignore"):
                 expected = ((magnitudes / 2.0**20) ** order).sum(axis) ** (1 / order) * 2.0**20
-        relative = 3 * 2.0**-24 if order == 1 and result.dtype.bits <= 32 else 1e-11
+        count = magnitudes.size // result.size
+        relative = (count + 1000) * 2.0**-53 / min(1, abs(order or 1))
+        if order == 2:
+            relative = (count + 8) * 2.0**-50
+        elif order == 1 and tensor.dtype.bits <= 32:
+            relative += 3 * 2.0**-24
         assert_rounded(result, expected, relative * expected)
 
 
@@ -87,8 +92,9 @@ def check_softmax(tensor, axis):
     distances = values.max(axis, keepdims=True) - values
     expected = numpy.exp(-distances) / numpy.exp(-distances).sum(axis, keepdims=True)
     result = tc.softmax(tensor, axis=axis)
-    unit = 2.0**-24 if result.dtype.bits <= 32 else 2.0**-53 * (values.size + 1)
-    assert_rounded(result, expected, unit * (distances + 20) * expected)
+    unit = 2.0**-24 if result.dtype.bits <= 32 else 2.0**-53
+    count = 0 if result.dtype.bits <= 32 else values.size // values.max(axis).size
+    assert_rounded(result, expected, unit * (distances + count + 20) * expected)
 
 
 def check_scans(tensor, axis):
@@ -154,7 +160,7 @@ def test_float_products(dtype):
     for shape, axis in LAYOUTS:
         tensor = sample(shape, dtype, make=near_one)
         wide = exact(tensor).astype(LONG)
-        relative = wide.size * 2.0**-52
+        relative = wide.size // wide.prod(axis).size * (2.0**-53 + numpy.finfo(LONG).eps)
         expected = wide.prod(axis)
         assert_rounded(tc.prod(tensor, axis=axis), expected, relative * abs(expected))
         if isinstance(axis, int):

@@ -138,7 +138,15 @@ TC_INLINE V least_in(const Band<V>& band, const ReductionSettings& settings) {
 
 TC_INLINE void reduce_band(const Least<f64v>& reducer, const Band<f32v>& band,
                            State<f64v, 1>* states) {
-  widen_states(least_in(band, reducer.settings), states);
+  // Plain comparisons are right unless they meet a NaN, which a total shows, or end on a zero.
+  const auto at = [&](int row) TC_LAMBDA { return band.rows[row]; };
+  f32v best = reducer.settings.flip ? -tree(at, [](f32v a, f32v b) TC_LAMBDA { return max(a, b); })
+                                    : tree(at, [](f32v a, f32v b) TC_LAMBDA { return min(a, b); });
+  const f32v total = tree_sum(at);
+  if (__builtin_expect(~reducer.settings.keep || any((total != total) | (best == 0)), 0)) {
+    best = least_in(band, reducer.settings);
+  }
+  widen_states(best, states);
 }
 
 TC_INLINE void reduce_band(const IntegerLeast<f64v>& reducer, const Band<i32v>& band,

@@ -63,17 +63,40 @@ void start(const ReductionSettings* settings, States states, i64 columns) {
   }
 }
 
+// What `fold` does for one strip of copies of one column, in the same order but in registers.
+template <class Wide, class One>
+TC_INLINE typename One::S fold_strip(const Wide& wide, const One& one, States states) {
+  const auto halve = [](const auto& reducer, auto* items, int n) TC_LAMBDA {
+#pragma GCC unroll 4
+    for (int gap = n / 2; gap > 0; gap /= 2) {
+#pragma GCC unroll 8
+      for (int i = 0; i < gap; ++i) items[i] = reducer.merge(items[i], items[i + gap]);
+    }
+  };
+  typename Wide::S vectors[kStrip / kHalf];
+  for (int i = 0; i < kStrip / kHalf; ++i) vectors[i] = load_state<Wide>(states, i * kHalf);
+  halve(wide, vectors, kStrip / kHalf);
+  typename One::S lanes[kHalf];
+  for (int lane = 0; lane < kHalf; ++lane) {
+    for (int i = 0; i < One::kSlots; ++i) lanes[lane].slot[i] = vectors[0][i][lane];
+  }
+  halve(one, lanes, kHalf);
+  return lanes[0];
+}
+
 template <template <class> class Kind>
 void fold(const ReductionSettings* settings, States states, i64 copies, i64 columns, States to) {
   using Wide = Kind<f64v>;
   using One = Kind<double>;
   const Wide wide = configured<Wide>(settings);
   const One one = configured<One>(settings);
+  if (copies == kStrip && columns == 1) return store_state(to, 0, fold_strip(wide, one, states));
   for (; copies > 1; copies -= copies / 2) {
     const i64 n = copies / 2 * columns, gap = copies * columns - n;
     i64 i = 0;
-    for (; i + kHalf <= n; i += kHalf)
+    for (; i + kHalf <= n; i += kHalf) {
       merge_into(wide, states, i, load_state<Wide>(states, gap + i));
+    }
 #pragma GCC unroll 1
     for (; i < n; ++i) merge_into(one, states, i, load_state<One>(states, gap + i));
   }
