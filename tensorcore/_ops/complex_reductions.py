@@ -3,16 +3,16 @@
 from typing import Any
 
 from tensorcore._core.array import Array
-from tensorcore._core.views import join_lanes, split_lanes
+from tensorcore._core.views import split_lanes
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._ops.delegate import delegate
+from tensorcore._ops.delegate import delegate, with_lanes
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.methods import write_result
 
 
 def prod(array: Array, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Any:
     wide = delegate(lambda xp, x: xp.prod(x, axes, xp.complex128, keepdims=keepdims), array)
-    return narrowed(_with_lanes(wide, dtype.lanes), dtype)
+    return narrowed(with_lanes(wide, dtype.lanes), dtype)
 
 
 def cumulative_prod(array: Array, axis: int, out: Array) -> None:
@@ -23,14 +23,8 @@ def cumulative_prod(array: Array, axis: int, out: Array) -> None:
 
 def magnitudes(array: Array) -> Array:
     wide = delegate(lambda xp, x: xp.hypot(x.real, x.imag, dtype=xp.float64, order="C"), array)
-    return _with_lanes(wide, array.dtype.lanes)
+    return with_lanes(wide, array.dtype.lanes)
 
 
 def narrowed(wide: Array, dtype: DType) -> Array:
     return write_result(allocate_shaped(type(wide), dtype, wide.shape, wide.device), wide)
-
-
-def _with_lanes(scalars: Array, lanes: int) -> Array:
-    dtype = scalars.dtype.with_lanes(lanes)
-    joined = join_lanes(scalars, dtype)
-    return _with_lanes(narrowed(scalars, scalars.dtype), lanes) if joined is None else joined
