@@ -1,5 +1,6 @@
 """The Array API's questions about formats."""
 
+from collections.abc import Callable
 from functools import reduce
 
 import numpy
@@ -10,7 +11,7 @@ from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.promotion import promote, promote_python
 from tensorcore._dtypes.registry import dtype as as_dtype
 
-_KINDS = {
+_KINDS: dict[str, Callable[[DType], bool]] = {
     "bool": limits.is_bool,
     "signed integer": lambda format: format.code == INT_CODE,
     "unsigned integer": lambda format: format.code == UINT_CODE,
