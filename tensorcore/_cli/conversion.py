@@ -10,7 +10,7 @@ from tensorcore._cli import text
 from tensorcore._cli.accuracy import Accuracy, Reference, largest_finite
 from tensorcore._cli.sources import Source, slab_keys
 from tensorcore._cli.targets import Blocks, Cast, Target
-from tensorcore._interop.input_files import blaming, quoted
+from tensorcore._interop.file_errors import blaming, quoted
 
 
 @dataclass

@@ -17,8 +17,8 @@ from tensorcore._cli.inputs import InputFile, open_inputs
 from tensorcore._cli.sources import Source, matching
 from tensorcore._cli.targets import Blocks, Target, parse_target
 from tensorcore._cli.terminal import note, progress, say, table
+from tensorcore._interop.file_errors import quoted
 from tensorcore._interop.file_format import AnyLayout, QuantizedLayout
-from tensorcore._interop.input_files import quoted
 from tensorcore._interop.output_files import Staging
 from tensorcore._interop.safetensors import Layout
 from tensorcore._interop.saving import write_tensors
@@ -138,6 +138,8 @@ def _report_errors(converter: Converter, converted: Sequence[Source]) -> None:
         rows = [_row(source, converter.accuracies[source.name]) for source in ranked[:_WORST_SHOWN]]
         table(("worst tensors", "rel. err", "max err"), rows)
         say()
+    if total.share(total.zeroed) > 0.5 and not isinstance(converter.target, Blocks):
+        note("Most values became zero. A format with scales, such as nvfp4, would keep them.")
     if total.lost:
         note(f"{text.counted(total.lost, 'finite value')} became NaN or infinity.")
     if clamped := total.overflowed - total.lost:

@@ -8,7 +8,7 @@ import tensorcore as tc
 from tensorcore._cli.numpy_files import numpy_sources
 from tensorcore._cli.sources import Source, stored_source
 from tensorcore._interop.checkpoint import Shard, open_checkpoint
-from tensorcore._interop.input_files import drop_pages
+from tensorcore._interop.mapped_files import drop_pages
 from tensorcore._interop.shards import INDEX_SUFFIX, SUFFIX, Index, files_ending
 
 

@@ -133,7 +133,7 @@ def _run(arguments: Sequence[str] | None) -> None:
         parser.print_help()
     else:
         import_module(f"tensorcore._cli.{options.command}").run(options)
-    sys.stdout.flush()
+    print(end="", flush=True)
 
 
 def _fail(message: str, status: int = BAD_INPUT) -> int:

@@ -17,15 +17,14 @@ from numpy.typing import NDArray
 
 import tensorcore as tc
 from tensorcore._cli.sources import Source, stored_source
-from tensorcore._interop.input_files import (
+from tensorcore._interop.file_errors import (
     NPY_MAGIC,
     PICKLE_ADVICE,
     ZIP_MAGIC,
     blaming,
-    drop_pages,
-    map_file,
     quoted,
 )
+from tensorcore._interop.mapped_files import drop_pages, map_file
 from tensorcore._interop.safetensors import Layout, checked_shape
 
 _MAX_HEADER_BYTES = 1 << 16
@@ -47,7 +46,7 @@ def numpy_sources(path: Path, raw_dtype: tc.DType | None) -> list[Source] | None
     """None if the file is not NumPy's. Its first bytes decide, not its name."""
     with blaming(path):
         mapping = map_file(path)
-        if mapping[:4] in ZIP_MAGIC:
+        if bytes(mapping[:4]) in ZIP_MAGIC:
             with _zip_errors():
                 return _archive_sources(path, raw_dtype)
         if not NPY_MAGIC.startswith(mapping[:6]):
@@ -102,7 +101,8 @@ def _read_header(stream: IO[bytes], file_size: int) -> _Header:
         raise ValueError("the file is truncated inside its .npy header")
     try:
         fields = ast.literal_eval(stream.read(length).decode())
-        dtype = descr_to_dtype("V1" if fields["descr"] in ("<f1", "|f1") else fields["descr"])
+        is_e5m2 = fields["descr"] in ("<f1", "|f1")
+        dtype = numpy.dtype("V1") if is_e5m2 else descr_to_dtype(fields["descr"])
         header = _Header(dtype, checked_shape(fields["shape"]), fields["fortran_order"], offset)
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError):
         raise ValueError("the .npy header is damaged") from None

@@ -16,7 +16,7 @@ def say(line: str = "", style: str = "", wrap: bool = False) -> None:
     with console.capture() as captured:
         console.print(Text(printable(line), style))
     # Written here, since rich would end the process on a closed pipe.
-    sys.stdout.writelines(f"{part.rstrip()}\n" for part in captured.get().splitlines())
+    print(*(part.rstrip() for part in captured.get().splitlines()), sep="\n")
 
 
 def note(sentence: str) -> None:

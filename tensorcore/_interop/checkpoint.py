@@ -7,8 +7,9 @@ from typing import Any
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_buffer
 from tensorcore._core.views import permuted
+from tensorcore._interop.file_errors import blaming, quoted
 from tensorcore._interop.file_format import QuantizedLayout, from_entries
-from tensorcore._interop.input_files import blaming, map_file, quoted
+from tensorcore._interop.mapped_files import map_file
 from tensorcore._interop.safetensors import Layout, read_header
 from tensorcore._interop.shards import Index, find_shards
 from tensorcore._ops.exporting import to_scalar

@@ -12,7 +12,7 @@ from tensorcore._dtypes import registry
 from tensorcore._dtypes.custom import restore_float
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.schemes import Scheme
-from tensorcore._interop.input_files import blaming, quoted
+from tensorcore._interop.file_errors import blaming, quoted
 from tensorcore._interop.safetensors import (
     TYPE_NAMES,
     Header,

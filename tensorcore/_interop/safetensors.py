@@ -1,14 +1,13 @@
 """The safetensors container: a length, that much JSON, then the data."""
 
 import json
-import mmap
 from collections.abc import Mapping
 from math import prod
 from typing import Any, NamedTuple
 
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype
-from tensorcore._interop.input_files import blaming, other_kind, quoted
+from tensorcore._interop.file_errors import blaming, other_kind, quoted
 
 MAX_HEADER_BYTES = 100_000_000
 MAX_DIMS = 32
@@ -79,11 +78,11 @@ def encode_header(
     return header, {name: len(header) + span[0] for name, span in spans.items()}
 
 
-def read_header(file: mmap.mmap) -> Header:
+def read_header(file: memoryview) -> Header:
     """The header, checked against the file's size."""
     start = 8 + _header_length(file)
     with blaming("the header is damaged"):
-        fields = parse_object(file[8:start])
+        fields = parse_object(bytes(file[8:start]))
         metadata = fields.pop(METADATA, None)
         metadata = {} if metadata is None else metadata
         if not isinstance(metadata, dict) or not all(type(v) is str for v in metadata.values()):
@@ -128,12 +127,12 @@ def checked_shape(sizes: list[Any] | tuple[Any, ...]) -> tuple[int, ...]:
     return tuple(sizes)
 
 
-def _header_length(file: mmap.mmap) -> int:
+def _header_length(file: memoryview) -> int:
     length = int.from_bytes(file[:8], "little")
-    opens_object = file[8:72].lstrip().startswith(b"{")
+    opens_object = bytes(file[8:72]).lstrip().startswith(b"{")
     # A true length can begin like another kind of file: 640 is a pickle's first two bytes.
     if not opens_object or length > MAX_HEADER_BYTES:
-        if kind := other_kind(file[:64]):
+        if kind := other_kind(bytes(file[:64])):
             raise ValueError(f"it is {kind}")
         if len(file) <= 8:
             raise ValueError(f"the file is truncated: {len(file)} bytes cannot hold a header")

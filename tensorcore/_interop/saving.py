@@ -11,8 +11,8 @@ from tensorcore._core.array import Array
 from tensorcore._core.device import device
 from tensorcore._core.views import permuted
 from tensorcore._interop import file_format
+from tensorcore._interop.file_errors import quoted
 from tensorcore._interop.file_format import AnyLayout, Contents, QuantizedLayout
-from tensorcore._interop.input_files import quoted
 from tensorcore._interop.output_files import replacing
 from tensorcore._interop.safetensors import METADATA, Layout, encode_header
 from tensorcore._ops.exporting import to_bytes, to_scalar

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensorcore._interop.input_files import PICKLE_ADVICE, blaming, map_file, other_kind, quoted
+from tensorcore._interop.file_errors import PICKLE_ADVICE, blaming, other_kind, quoted
+from tensorcore._interop.mapped_files import map_file
 from tensorcore._interop.safetensors import field, parse_object
 
 SUFFIX = ".safetensors"
@@ -47,7 +48,7 @@ def find_shards(path: Path) -> tuple[list[Path], Index | None]:
 
 
 def _read_index(path: Path) -> Index:
-    text = map_file(path)[:]
+    text = bytes(map_file(path))
     if text.startswith(b"version"):
         raise ValueError(f"it is {other_kind(text[:64])}")
     with blaming("the index is damaged"):

@@ -111,6 +111,12 @@ def test_compare_predicts_convert(cli, name):
     assert with_nan["relative_error"] == pytest.approx(row["relative_error"], rel=1e-3)
 
 
+def test_says_when_a_format_without_scales_wipes_the_data_out(cli):
+    assert "became zero" not in cli.output("convert", IN, OUT, "--to", "fp4")
+    save_file({"w": MODEL["a.weight"] / 100}, IN)
+    assert "became zero" in cli.output("convert", IN, OUT, "--to", "fp4")
+
+
 def test_keep(cli):
     cli.output("convert", IN, OUT, "--to", "nvfp4", "--keep", "b.*", "--keep", "empty")
     cli.output("convert", OUT, OUT, "--to", "mxfp8_e4m3", "--keep", "a.weight")

@@ -207,6 +207,17 @@ def test_a_file_larger_than_memory_is_only_mapped(path):
     path.unlink()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_map_holds_no_descriptor_and_ends_with_its_last_view(path):
+    tc.save(path, {"w": WEIGHTS})
+    descriptors = len(os.listdir("/proc/self/fd"))
+    rows = [tc.load(path)["w"][1].numpy() for _ in range(20)]
+    assert len(os.listdir("/proc/self/fd")) <= descriptors
+    assert Path("/proc/self/maps").read_text().count(str(path)) == 20
+    del rows
+    assert str(path) not in Path("/proc/self/maps").read_text()
+
+
 def test_a_folder_of_shards(tmp_path):
     tc.save(tmp_path / "a.safetensors", {"a": WEIGHTS})
     tc.save(tmp_path / "b.safetensors", {"b": tc.quantize(WEIGHTS, "mxfp4")})

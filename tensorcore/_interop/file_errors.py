@@ -1,13 +1,7 @@
-"""Mapping a file, and telling what it is when it is not what was asked for."""
+"""Messages about a file that is not what was asked for."""
 
-import errno
-import mmap
-import os
-import stat
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
@@ -23,27 +17,6 @@ _OTHER_KINDS: dict[bytes | tuple[bytes, ...], str] = {
     (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed; unpack it first",
     (b"<!DOCTYPE", b"<!doctype", b"<html"): "a web page, perhaps from a failed download",
 }
-
-# Without this, Linux refuses a private map of a file larger than memory. Python names it from 3.13.
-_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
-
-
-def map_file(path: Path) -> mmap.mmap:
-    """The file's bytes, copy-on-write."""
-    status = path.stat()
-    if stat.S_ISDIR(status.st_mode):
-        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
-    if not stat.S_ISREG(status.st_mode):
-        raise ValueError("it is a pipe or a device, which cannot be mapped; save it to a file")
-    if status.st_size == 0:
-        raise ValueError("the file is empty")
-    with path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
-
-
-def drop_pages(mapping: mmap.mmap) -> None:
-    """Gives back the memory of a map that was only read. Its bytes stay readable."""
-    mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def other_kind(start: bytes) -> str | None:
