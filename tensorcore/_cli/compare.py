@@ -1,6 +1,7 @@
 """`tensorcore compare`."""
 
 import json
+import os
 import re
 from argparse import Namespace
 from collections.abc import Sequence
@@ -96,8 +97,11 @@ def _by_kind(sources: Sequence[Source]) -> list[str]:
 def _title(path: Path | None, floats: Sequence[Source]) -> str:
     if path is None:
         return SAMPLE.capitalize()
-    name = text.shortened(str(path), 76) if path.is_dir() else path.name
-    return f"{name}: {floats[0].name}" if len(floats) == 1 and floats[0].name != path.stem else name
+    name = os.path.basename(os.path.abspath(path))
+    if len(floats) > 1 or floats[0].name == path.stem:
+        return text.shortened(name, 80)
+    tensor = text.shortened(floats[0].name, 58)
+    return f"{text.shortened(name, 78 - len(tensor))}: {tensor}"
 
 
 def _row(trial: Trial, unbeaten: bool) -> list[str]:

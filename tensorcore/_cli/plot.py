@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from tensorcore._cli import text
 from tensorcore._cli.comparison import Comparison, Trial
 from tensorcore._interop.output_files import check_destination, replacing
 
@@ -38,7 +37,7 @@ def draw(comparison: Comparison, title: str, path: Path) -> None:
 def _figure(comparison: Comparison, title: str) -> Figure:
     figure = Figure(figsize=(9, 6), layout="tight")
     axes = figure.subplots()
-    axes.set_title(text.shortened(title, 90), loc="left")
+    axes.set_title(title, loc="left")
     axes.set(xlabel="bits per value", ylabel="relative error")
     axes.spines[["top", "right"]].set_visible(False)
     errors = {trial.target.name: trial.accuracy.relative_error for trial in comparison.trials}
@@ -63,20 +62,20 @@ def _point(trial: Trial) -> tuple[float, float]:
 def _scatter(axes: Axes, trials: list[Trial], best: list[Trial]) -> None:
     bits, errors = zip(*map(_point, trials), strict=True)
     axes.set(xscale="log", yscale="log")
-    axes.set(xlim=(min(bits) / 1.12, max(bits) * 1.35), ylim=(min(errors) / 4, max(errors) * 4))
+    axes.set(xlim=(min(bits) / 1.12, max(bits) * 1.35), ylim=(min(errors) / 8, max(errors) * 4))
     ticks = sorted({int(width) for width in bits})
     axes.set_xticks(ticks, [str(tick) for tick in ticks])
     axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axes.minorticks_off()
     axes.grid(color="#e5e7eb")
     axes.set_axisbelow(True)
-    axes.scatter(bits, errors, color=_OTHER, s=22)
+    axes.scatter(bits, errors, color=[_BEST if t in best else _OTHER for t in trials], zorder=4)
     if best:
         label = "no format of this size or smaller does better"
         axes.plot(
             *zip(*sorted(map(_point, best)), strict=True), "o-", color=_BEST, lw=1, label=label
         )
-        axes.legend(loc="lower left", frameon=False)
+        axes.legend(loc="lower left", frameon=False, fontsize=9)
     _label(axes, trials, best)
 
 

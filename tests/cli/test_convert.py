@@ -117,6 +117,27 @@ def test_says_when_a_format_without_scales_wipes_the_data_out(cli):
     assert "became zero" in cli.output("convert", IN, OUT, "--to", "fp4")
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["bf16", "int2", "e8m0fnu", "nvfp4", "mxint8", "int8:tensor"])
+def test_any_stored_format_and_extreme_values(cli, name):
+    wide = tc.register_float("cli_wide", exponent_bits=8, mantissa_bits=3, bias=-100)
+    tensors = {
+        "laned": tc.asarray(np.ones((50, 3)), "float4_e2m1fnx3"),
+        "scales": tc.asarray([[1, np.nan, 2.0**-127]] * 30, "e8m0fnu"),
+        "registered": tc.asarray([[2.0**300, np.inf, 0]], wide),
+        "extremes": np.array([[1.7e308, -1.7e308, 5e-324, np.nan]] * 30),
+        "columns": tc.quantize(MODEL["a.weight"], "mxfp4", axis=0),
+        "complex": np.ones((2, 2), np.complex64),
+    }
+    tc.save(IN, tensors)
+    report = cli.compare(IN, "--formats", name)
+    assert (report["values"], report["nan"], report["infinite"]) == (1038, 60, 1)
+    cli.output("convert", IN, OUT, "--to", name, "--overflow", "saturate")
+    loaded = tc.load(OUT)
+    assert (loaded["laned"].shape, loaded["complex"].dtype) == ((50, 3), tc.complex64)
+    np.testing.assert_allclose(tc.asarray(loaded["laned"], "f64").numpy(), 1, rtol=1e-6)
+
+
 def test_keep(cli):
     cli.output("convert", IN, OUT, "--to", "nvfp4", "--keep", "b.*", "--keep", "empty")
     cli.output("convert", OUT, OUT, "--to", "mxfp8_e4m3", "--keep", "a.weight")
