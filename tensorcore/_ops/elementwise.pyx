@@ -26,7 +26,7 @@ from tensorcore._ops.importing cimport as_array, operand
 from functools import partial
 from inspect import Parameter, Signature
 
-from numpy import generic, ndarray
+from numpy import generic
 
 from tensorcore._core.encoded import Encoded
 from tensorcore._ops.delegate import delegate
@@ -41,7 +41,9 @@ cdef inline bint is_number(object value) except -1:
 
 cdef bint is_operand(object value) except -1:
     """Whether an operator should take this, rather than leave it to the other side."""
-    return isinstance(value, (Array, int, float, complex, list, tuple, ndarray, generic, Encoded))
+    if isinstance(value, (Array, int, float, complex, list, tuple, generic, Encoded)):
+        return True
+    return hasattr(value, "__dlpack__") and not isinstance(value, type)
 
 
 cdef list gather_operands(tuple arguments):

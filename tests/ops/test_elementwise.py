@@ -198,6 +198,12 @@ def test_numpy_functions_and_operators():
         np.cbrt(array, out=t)
 
 
+def test_operators_take_other_libraries_arrays():
+    torch = pytest.importorskip("torch")
+    result = tc.ones(2, dtype="e4m3fn") + torch.ones(2, dtype=torch.bfloat16)
+    assert result.dtype is tc.bfloat16 and result.tolist() == [2, 2]
+
+
 def test_numpy_reductions_accumulate_wide():
     halves = tc.asarray([0.5] * 600, dtype="bf16")
     assert np.sum(halves) == halves.sum() == 300 and np.mean(halves) == 0.5
