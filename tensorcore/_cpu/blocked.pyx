@@ -12,14 +12,13 @@ from tensorcore._cpu.runtime cimport ISA, Isa, kBlock
 
 cdef extern from "kernels/blocked/table.h" namespace "tc" nogil:
     enum:
-        kBlockWords
-        kLeftRowWords
         kBlockColumns
         kPanelRows
 
     struct BlockProduct:
-        const void* left
-        const void* right
+        const uint8_t* left
+        int64_t left_stride
+        const uint8_t* right
         int64_t rows
         int64_t columns
         int64_t words
@@ -46,6 +45,8 @@ cdef const BlockedKernels* kernels = blocked_kernels(ISA)
 
 cdef enum:
     RIGHT_BYTES = 256 << 10  # half of a small second-level cache
+    BLOCK_WORDS = 512  # in depth
+    ROW_WORDS = BLOCK_WORDS + 16  # the spare ones keep rows in different sets of the cache
     STAGED_WORDS = 16
 
 
@@ -59,10 +60,10 @@ cdef void measure_blocked(
 ) noexcept nogil:
     """The bytes of each part of a Scratch, for tiles of this many lines."""
     cdef int size = word_bytes(product.carrier)
-    sizes[0] = (lines[0] + 1) * kLeftRowWords * size
+    sizes[0] = lines[0] * ROW_WORDS * size
     sizes[1] = RIGHT_BYTES
     sizes[2] = max(
-        kernels.panel_bytes * kLeftRowWords,
+        kernels.panel_bytes * ROW_WORDS,
         STAGED_WORDS * padded_stride(max(lines[0], lines[1]), size),
     )
 
@@ -73,12 +74,11 @@ cdef inline Region staged(Region region, int64_t word, int group) noexcept nogil
     return region
 
 
-cdef void pack_left(const Matrix* matrix, Region region, const Scratch* scratch) noexcept nogil:
+cdef Rows pack_left(const Matrix* matrix, Region region, const Scratch* scratch) noexcept nogil:
     cdef int size = word_bytes(matrix.factor.carrier), group = word_values(matrix.factor.carrier)
-    cdef Rows left = Rows(scratch.left, kLeftRowWords * size)
+    cdef Rows left = Rows(scratch.left, ROW_WORDS * size)
     if matrix.factor.run_axis == DEPTH:
-        read_words(matrix, DEPTH, region, left, True)
-        return
+        return read_words(matrix, DEPTH, region, left, False)
     cdef Rows room = Rows(scratch.staging, padded_stride(region.lines, size))
     cdef int64_t word = 0, words = divide_up(region.depth, group)
     while word < words:
@@ -88,6 +88,7 @@ cdef void pack_left(const Matrix* matrix, Region region, const Scratch* scratch)
             rows_at(left, 0, word * size),
         )
         word += STAGED_WORDS
+    return left
 
 
 cdef void pack_right(const Matrix* matrix, Region region, const Scratch* scratch) noexcept nogil:
@@ -97,7 +98,7 @@ cdef void pack_right(const Matrix* matrix, Region region, const Scratch* scratch
     cdef Region part = region
     cdef Rows found, room
     if matrix.factor.run_axis == DEPTH:
-        room = Rows(scratch.staging, kLeftRowWords * size)
+        room = Rows(scratch.staging, ROW_WORDS * size)
         while done < region.lines:
             part.line, part.lines = region.line + done, min(width, region.lines - done)
             transpose(
@@ -124,21 +125,23 @@ cdef void multiply_blocked(
     cdef int size = word_bytes(product.carrier), group = word_values(product.carrier)
     cdef Region left = regions[0], right = regions[1]
     cdef int64_t end = left.start + left.depth, column, columns = right.lines
-    cdef int64_t cuts = divide_up(left.depth, kBlockWords * group)
+    cdef int64_t cuts = divide_up(left.depth, BLOCK_WORDS * group)
     cdef int64_t depth = round_up(divide_up(left.depth, cuts), kBlock)
     cdef int64_t panel = line_multiple(product, 1)
     cdef int64_t width = min(RIGHT_BYTES * group // (depth * size), <int64_t>kBlockColumns)
     width = round_up(divide_up(columns, divide_up(columns, width // panel * panel)), panel)
 
     cdef BlockProduct block
-    block.left, block.right, block.rows = scratch.left, scratch.right, left.lines
+    cdef Rows packed
+    block.right, block.rows = scratch.right, left.lines
     block.stride, block.accumulate = sums.stride, accumulate
     block.offset, block.safe_steps = product.factors[0].integers.offset, product.safe_steps
     while left.start < end:
         right.start = left.start
         right.depth = left.depth = min(depth, end - left.start)
         block.words = divide_up(left.depth, group)
-        pack_left(&matrices[0], left, scratch)
+        packed = pack_left(&matrices[0], left, scratch)
+        block.left, block.left_stride = packed.data, packed.stride
         column = 0
         while column < columns:
             right.line, right.lines = regions[1].line + column, min(width, columns - column)

@@ -273,10 +273,10 @@ cdef void cut_tiles(Schedule* schedule, int shrink, int64_t* sizes) noexcept nog
     cdef int64_t multiples[2]
     cdef int64_t pieces[2]
     if product.form == BLOCKED:
-        most[0] = most[1] = BLOCKED_LINES >> shrink
+        most[0], most[1] = 2 * BLOCKED_LINES >> shrink, BLOCKED_LINES >> shrink
         multiples[0], multiples[1] = line_multiple(product, 0), line_multiple(product, 1)
         # Few rows make packing the columns the main cost, and short tiles leave room for wide ones.
-        most[1] <<= product.lines[0] <= most[0] // 2
+        most[1] <<= product.lines[0] <= most[0] // 4
     else:
         most[few] = multiples[few] = product.lines[few]
         most[1 - few] = DOT_LINES if product.form == DOTS else SWEEP_SUMS // min(most[few], 8)
@@ -286,7 +286,7 @@ cdef void cut_tiles(Schedule* schedule, int shrink, int64_t* sizes) noexcept nog
         cut_side(schedule, side, pieces[side], multiples[side])
     while True:
         schedule.units = count(&product.batch) * schedule.tiles[0] * schedule.tiles[1]
-        side = schedule.lines[1] >= schedule.lines[0] if product.form == BLOCKED else 1 - few
+        side = 2 * schedule.lines[1] >= schedule.lines[0] if product.form == BLOCKED else 1 - few
         if (
             round_up(schedule.units, threads) * 15 <= schedule.units * 16
             or schedule.lines[side] <= 2 * multiples[side]

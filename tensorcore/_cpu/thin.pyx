@@ -35,6 +35,7 @@ cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
         int64_t run_stride
         int64_t runs
         int64_t length
+        int64_t ahead
         const Format* format
         const NibbleTable* table
         const float* scales
@@ -42,6 +43,7 @@ cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
         int64_t scale_stride
         int64_t skipped
         int block_shift
+        const float* column_scales
         uint8_t* sums
         int64_t sums_stride
 
@@ -84,6 +86,7 @@ cdef enum:
     DOT_RUNS = 24
     DOT_LENGTH = 1024
     SWEEP_RUNS = 8
+    PREFETCH_RUNS = 4
     DECODED_LENGTH = 512
     SCALES = DOT_RUNS * MAX_SPAN // SMALLEST_BLOCK + 128
 
@@ -93,6 +96,7 @@ cdef struct Reading:
     ThinKernel kernel
     ReaderShape shape
     bint fused
+    bint by_column  # whether a sweep's scales change from run to run only between blocks
     int run_axis
 
 
@@ -139,6 +143,14 @@ cdef Reading plan_reading(const Product* product, const Matrix* matrix) noexcept
     cdef bint is_single = product.form == DOTS and product.lines[1 - product.few] == 1
     cdef Reading reading
     reading.run_axis = DEPTH if product.form == DOTS else LINE
+    reading.by_column = (
+        product.form != DOTS
+        and scaling == 1
+        and weights.blocked_axis == DEPTH
+        and weights.block % SWEEP_RUNS == 0
+        and reader > kPairs
+    )
+    scaling -= reading.by_column
     reading.fused = (
         reader != NO_READER
         and not is_single
@@ -200,6 +212,19 @@ cdef void point_at_scales(
     call.skipped = (region.start if run_axis == DEPTH else region.line) % weights.block
 
 
+cdef void point_at_column_scales(
+    ThinProduct* call, const Matrix* matrix, ReaderShape shape, Region region, uint8_t* room
+) noexcept nogil:
+    if call.column_scales and region.start % matrix.factor.block:
+        return
+    cdef Rows scales = Rows(room, 0)
+    region.depth = 1
+    read_blocks(matrix, &matrix.factor.scales, DEPTH, region, &scales)
+    if shape.ways > 1:
+        sweeps.deal(room, round_up(region.lines, shape.step), sizeof(float), shape.ways, False)
+    call.column_scales = <float*>room
+
+
 cdef void add_region(
     const Reading* reading, ThinProduct* call, const Matrix* matrix, Region region,
     const Scratch* scratch,
@@ -218,12 +243,15 @@ cdef void add_region(
             + region.line * weights.codes.strides[LINE]
             + region.start * weights.codes.strides[DEPTH]
         )
-        if weights.scales.data:
+        if reading.by_column:
+            point_at_column_scales(call, matrix, reading.shape, region, scratch.staging)
+        elif weights.scales.data:
             point_at_scales(call, matrix, reading.run_axis, region, scratch.staging)
     else:
         found = Rows(scratch.right, padded_stride(call.length, word_bytes(weights.carrier)))
         found = read_words(matrix, reading.run_axis, region, found, False)
         call.data, call.position, call.run_stride = found.data, 0, 8 * found.stride
+    call.ahead = call.run_stride // 8 * (SWEEP_RUNS if not along_depth else PREFETCH_RUNS)
     reading.kernel(call)
 
 
@@ -251,7 +279,7 @@ cdef void multiply_thin(
     # With several rows, short runs keep the rows or the sums in the first-level cache.
     cdef int64_t lines = DOT_RUNS, depth = SWEEP_RUNS
     if product.form == DOTS:
-        depth = MAX_SPAN if count <= 2 else DOT_LENGTH * group
+        depth = DOT_LENGTH * group * (4 if count == 1 else 2 if count == 2 else 1)
         depth = depth if reading.fused or product.lines[1 - product.few] == 1 else DECODED_LENGTH
     else:
         lines = whole.lines if reading.fused else DECODED_LENGTH
@@ -260,6 +288,7 @@ cdef void multiply_thin(
     call.row_count, call.row_stride, call.sums_stride = count, rows.stride, sums.stride
     call.format, call.table = weights.factor.codes.format, &weights.factor.table
     call.block_shift = 0
+    call.column_scales = NULL
     cdef int64_t step, across = divide_up(whole.lines, lines), down = divide_up(whole.depth, depth)
     for step in range(across * down):
         if product.form == DOTS:

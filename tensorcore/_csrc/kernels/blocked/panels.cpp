@@ -9,16 +9,16 @@ constexpr int kPanelVectors = kRegisters / 8;
 constexpr int kPanelBytes = kPanelVectors * kVectorBytes;
 
 template <class Arithmetic, int kRows, class V = typename Arithmetic::Vector>
-TC_INLINE void add_steps(const Scalar<V>* left, const u8* right, i64 steps,
+TC_INLINE void add_steps(const u8* left, i64 left_stride, const u8* right, i64 steps,
                          V (&sums)[kRows][kPanelVectors]) {
 #pragma GCC unroll 4
-  for (i64 step = 0; step < steps; ++step, ++left, right += kPanelBytes) {
+  for (i64 step = 0; step < steps; ++step, left += sizeof(Scalar<V>), right += kPanelBytes) {
     V columns[kPanelVectors];
     TC_UNROLL
     for (int j = 0; j < kPanelVectors; ++j) columns[j] = pinned(load<V>(right + j * kVectorBytes));
     TC_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const V value = splat<V>(left[i * kLeftRowWords]);
+      const V value = splat<V>(load<Scalar<V>>(left + i * left_stride));
       TC_UNROLL
       for (int j = 0; j < kPanelVectors; ++j) {
         sums[i][j] = Arithmetic::multiply_add(value, columns[j], sums[i][j]);
@@ -39,7 +39,7 @@ TC_INLINE void write_sums(const V (&sums)[kRows][kPanelVectors], u8* to, i64 str
   }
 }
 
-using PanelKernel = void (*)(const BlockProduct& product, const void* left, const u8* right,
+using PanelKernel = void (*)(const BlockProduct& product, const u8* left, const u8* right,
                              const i32* excess, u8* to, i64 stride, bool add);
 
 template <int kRows>
@@ -50,19 +50,19 @@ TC_INLINE void prefetch_sums(const u8* to, i64 stride) {
 
 template <class Arithmetic, int kRows>
 struct Panel {
-  static void multiply(const BlockProduct& product, const void* left, const u8* right, const i32*,
+  static void multiply(const BlockProduct& product, const u8* left, const u8* right, const i32*,
                        u8* to, i64 stride, bool add) {
     using V = typename Arithmetic::Vector;
     prefetch_sums<kRows>(to, stride);
     V sums[kRows][kPanelVectors] = {};
-    add_steps<Arithmetic>(static_cast<const Scalar<V>*>(left), right, product.words, sums);
+    add_steps<Arithmetic>(left, product.left_stride, right, product.words, sums);
     write_sums(sums, to, stride, add);
   }
 };
 
 template <int kRows>
 struct Panel<QuadArithmetic, kRows> {
-  static void multiply(const BlockProduct& product, const void* left, const u8* right,
+  static void multiply(const BlockProduct& product, const u8* left, const u8* right,
                        const i32* excess, u8* to, i64 stride, bool add) {
     prefetch_sums<kRows>(to, stride);
     i32v totals[kRows][kPanelVectors];
@@ -73,7 +73,7 @@ struct Panel<QuadArithmetic, kRows> {
       // The totals wait in memory, since the 16-bit sums need every register.
       asm("" : : "r"(totals) : "memory");
       i32v sums[kRows][kPanelVectors] = {};
-      add_steps<QuadArithmetic>(static_cast<const i32*>(left) + done, right + done * kPanelBytes,
+      add_steps<QuadArithmetic>(left + 4 * done, product.left_stride, right + done * kPanelBytes,
                                 min<i64>(product.safe_steps, product.words - done), sums);
       TC_UNROLL
       for (int i = 0; i < kRows; ++i) {
@@ -87,7 +87,7 @@ struct Panel<QuadArithmetic, kRows> {
 
 // What the left values' offset adds to each column's sum.
 void find_excess(const BlockProduct& product, i32* excess) {
-  const u8* right = static_cast<const u8*>(product.right);
+  const u8* right = product.right;
   const i32v offset = i32v(splat<u8v>(u8(product.offset)));
   for (i64 column = 0; column < product.columns; column += kPanelBytes / 4) {
     i32v sums[kPanelVectors] = {};
@@ -101,25 +101,34 @@ void find_excess(const BlockProduct& product, i32* excess) {
   }
 }
 
+TC_INLINE void prefetch_row(const u8* row, i64 bytes) {
+  for (i64 i = 0; i < bytes; i += 64) __builtin_prefetch(row + i, 0, 2);
+}
+
 template <class Arithmetic, bool kHasOffset = false>
 void multiply(const BlockProduct* given) {
   using T = Scalar<typename Arithmetic::Vector>;
   constexpr int kColumns = kPanelBytes / sizeof(T);
-  static constexpr PanelKernel kByPairsOfRows[] = {Panel<Arithmetic, 2>::multiply,
-                                                   Panel<Arithmetic, 4>::multiply,
-                                                   Panel<Arithmetic, kPanelRows>::multiply};
+  static constexpr PanelKernel kByRows[kPanelRows] = {
+      Panel<Arithmetic, 1>::multiply, Panel<Arithmetic, 2>::multiply,
+      Panel<Arithmetic, 3>::multiply, Panel<Arithmetic, 4>::multiply,
+      Panel<Arithmetic, 5>::multiply, Panel<Arithmetic, 6>::multiply};
   const BlockProduct product = *given;
   i32 excess[kBlockColumns];
   if (kHasOffset) find_excess(product, excess);
   for (i64 row = 0; row < product.rows; row += kPanelRows) {
     const int rows = int(min<i64>(kPanelRows, product.rows - row));
-    const PanelKernel kernel = kByPairsOfRows[(rows - 1) / 2];
-    const T* left = static_cast<const T*>(product.left) + row * kLeftRowWords;
-    const u8* right = static_cast<const u8*>(product.right);
+    const PanelKernel kernel = kByRows[rows - 1];
+    const u8* left = product.left + row * product.left_stride;
+    const u8* right = product.right;
     for (i64 column = 0; column < product.columns; column += kColumns) {
       const int columns = int(min<i64>(kColumns, product.columns - column));
+      // The next rows come from far away, so each panel fetches one of them.
+      if (const i64 next = kPanelRows + column / kColumns; next < 2 * kPanelRows) {
+        prefetch_row(left + next * product.left_stride, product.words * sizeof(T));
+      }
       u8* to = product.sums + row * product.stride + column * sizeof(T);
-      if (rows % 2 == 0 && columns == kColumns) {
+      if (columns == kColumns) {
         kernel(product, left, right, excess + column, to, product.stride, product.accumulate);
       } else {
         T edge[kPanelRows][kColumns];

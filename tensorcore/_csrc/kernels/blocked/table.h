@@ -5,14 +5,13 @@
 
 namespace tc {
 
-constexpr int kBlockWords = 512;                 // the greatest depth of a block
-constexpr int kLeftRowWords = kBlockWords + 16;  // the spare words keep rows in different sets
-constexpr int kBlockColumns = 1024;              // the most in a block
+constexpr int kBlockColumns = 1024;  // the most in a block
 constexpr int kPanelRows = 6;
 
 struct BlockProduct {
-  const void* left;   // rows of kLeftRowWords
-  const void* right;  // panels, each `words` rows of `panel_bytes`
+  const u8* left;
+  i64 left_stride;  // bytes
+  const u8* right;  // panels, each `words` rows of `panel_bytes`
   i64 rows;
   i64 columns;
   i64 words;

@@ -139,6 +139,12 @@ void transpose(const u8* from, i64 from_stride, i64 rows, i64 columns, u8* to, i
     const i64 row = min(i, rows - kRows);
     for (i64 j = 0; j < columns; j += kColumns) {
       const i64 column = min(j, columns - kColumns);
+      // One line of the next rows for each that is read here.
+      for (int k = 0; k < kRows / 4; ++k) {
+        __builtin_prefetch(from + (row + kRows + j / kColumns % 4 * (kRows / 4) + k) * from_stride +
+                               column * kSize,
+                           0, 2);
+      }
       transpose_strip<V>(from + row * from_stride + column * kSize, from_stride,
                          to + column * to_stride + row * kSize, to_stride);
     }

@@ -4,105 +4,121 @@
 namespace tc::TC_ISA {
 namespace {
 
+// The sums of some rows with some runs. Each is split into chains, until there are enough to hide
+// the latency of an addition.
+template <class R, Scaling kScaling, int kRows>
+struct Dots {
+  using A = typename R::Arithmetic;
+  using V = typename R::Vector;
+  using Step = typename Weights<R, kScaling>::Step;
+  static constexpr int kRuns = R::kVectors > 2 ? 1 : kRows == 1 ? 4 : R::kVectors == 1 ? 3 : 2;
+  static constexpr int kChains = R::kVectors <= 2 ? 1 : kRows == 4 ? 2 : R::kVectors / 2;
+
+  V sums[kRows][kRuns][kChains] = {};
+
+  // `row(i, v)` gives vector v of row i for this step.
+  template <class Row>
+  TC_INLINE void add(const Step (&steps)[kRuns], Row row) {
+    if constexpr (kScaling != kUnscaled && kRows == 1) {
+      // Scaling a pair of products saves a multiplication.
+      TC_UNROLL
+      for (int v = 0; v < R::kVectors / 2; ++v) {
+        const int next = v + R::kVectors / 2;
+        const V first = row(0, v), second = row(0, next);
+        TC_UNROLL
+        for (int j = 0; j < kRuns; ++j) {
+          const V pair = fma(second, steps[j].codes[next], first * steps[j].codes[v]);
+          sums[0][j][v] = fma(pair, steps[j].scale, sums[0][j][v]);
+        }
+      }
+    } else {
+      TC_UNROLL
+      for (int v = 0; v < R::kVectors; ++v) {
+        TC_UNROLL
+        for (int i = 0; i < kRows; ++i) {
+          const V x = kRuns > 1 ? pinned(row(i, v)) : row(i, v);
+          TC_UNROLL
+          for (int j = 0; j < kRuns; ++j) {
+            V& sum = sums[i][j][v % kChains];
+            sum = A::multiply_add(x, steps[j].scaled(v), sum);
+          }
+        }
+      }
+    }
+  }
+
+  TC_INLINE Scalar<V> total(int i, int j) const {
+    V sum = sums[i][j][0];
+    TC_UNROLL
+    for (int chain = 1; chain < kChains; ++chain) sum += sums[i][j][chain];
+    return add_lanes<Scalar<V>>(sum);
+  }
+};
+
 // Runs and rows past the last repeat it, so that every sum is formed in the same order.
-template <class R, Scaling kScaling, int kRows, int kRuns>
+template <class R, Scaling kScaling, int kRows>
 TC_INLINE void dot_group(const ThinProduct& product, const Weights<R, kScaling>& weights, i64 row,
                          i64 first_run) {
+  using Group = Dots<R, kScaling, kRows>;
   using V = typename R::Vector;
-  using T = Scalar<V>;
+  constexpr int kRuns = Group::kRuns;
   Run runs[kRuns];
   const u8* rows[kRows];
   for (int j = 0; j < kRuns; ++j) runs[j] = Run(product, min(first_run + j, product.runs - 1));
   for (int i = 0; i < kRows; ++i) {
     rows[i] = product.rows + min(row + i, product.row_count - 1) * product.row_stride;
   }
-  const i64 ahead = kRuns * product.run_stride / 8, steps = product.length / R::kStep;
 
-  V sums[kRows][kRuns] = {};
-  const auto add_step = [&](i64 step, auto read_weights, auto read_row) TC_LAMBDA {
-    if constexpr (R::kVectors == 1) {
-      V values[kRuns];
-      TC_UNROLL
-      for (int j = 0; j < kRuns; ++j) read_weights(runs[j], step, values + j);
-      TC_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        const V x = pinned(read_row(rows[i] + step * kVectorBytes));
-        TC_UNROLL
-        for (int j = 0; j < kRuns; ++j) {
-          sums[i][j] = R::Arithmetic::multiply_add(x, values[j], sums[i][j]);
-        }
-      }
-    } else {
-      TC_UNROLL
-      for (int j = 0; j < kRuns; ++j) {
-        V values[R::kVectors];
-        read_weights(runs[j], step, values);
-        TC_UNROLL
-        for (int v = 0; v < R::kVectors; ++v) {
-          TC_UNROLL
-          for (int i = 0; i < kRows; ++i) {
-            const V x = load<V>(rows[i] + (step * R::kVectors + v) * kVectorBytes);
-            sums[i][j] = R::Arithmetic::multiply_add(x, values[v], sums[i][j]);
-          }
-        }
-        // Otherwise GCC keeps the rows' values for the next run, by spilling them.
-        asm("" : : : "memory");
-      }
-    }
-  };
+  Group dots;
+  const i64 steps = product.length / R::kStep;
   for (i64 step = 0; step < steps; ++step) {
-    add_step(
-        step,
-        [&](const Run& run, i64 at, V* to) TC_LAMBDA {
-          __builtin_prefetch(run.data + at * R::kBytes + ahead, 0, 2);
-          weights.read(run, run.data + at * R::kBytes, at * R::kStep, to);
-        },
-        [](const u8* from) TC_LAMBDA { return load<V>(from); });
+    typename Group::Step read[kRuns];
+    TC_UNROLL
+    for (int j = 0; j < kRuns; ++j) {
+      __builtin_prefetch(runs[j].data + step * R::kBytes + product.ahead, 0, 2);
+      read[j] = weights.read(runs[j], step);
+    }
+    dots.add(read, [&](int i, int v) TC_LAMBDA {
+      return load<V>(rows[i] + (step * R::kVectors + v) * kVectorBytes);
+    });
   }
   if (const int rest = product.length % R::kStep) {
-    V last[kRuns][R::kVectors];
-#pragma GCC unroll 1
-    for (int j = 0; j < kRuns; ++j) {
-      const Run run(product, min(first_run + j, product.runs - 1));
-      weights.read_last(run, run.data + steps * R::kBytes, steps * R::kStep, rest, last[j]);
-    }
-    add_step(
-        steps,
-        [&](const Run& run, i64, V* to) TC_LAMBDA {
-          for (int v = 0; v < R::kVectors; ++v) to[v] = last[&run - runs][v];
-        },
-        [&](const u8* from) TC_LAMBDA { return V(load_first(from, (rest * R::kBits + 31) / 32)); });
+    typename Group::Step read[kRuns];
+    for (int j = 0; j < kRuns; ++j) read[j] = weights.read_last(runs[j], steps, rest);
+    dots.add(read, [&](int i, int v) TC_LAMBDA {
+      const u8* from = rows[i] + (steps * R::kVectors + v) * kVectorBytes;
+      return R::kVectors > 1 ? load<V>(from) : V(load_first(from, (rest * R::kBits + 31) / 32));
+    });
   }
 
   TC_UNROLL
   for (int i = 0; i < kRows; ++i) {
-    T* to = reinterpret_cast<T*>(product.sums + (row + i) * product.sums_stride) + first_run;
+    auto* to = reinterpret_cast<Scalar<V>*>(product.sums + (row + i) * product.sums_stride);
     TC_UNROLL
     for (int j = 0; j < kRuns; ++j) {
       if (row + i < product.row_count && first_run + j < product.runs) {
-        to[j] += add_lanes<T>(sums[i][j]);
+        to[first_run + j] += dots.total(i, j) * weights.unit();
       }
     }
   }
 }
 
-template <class R, Scaling kScaling, int kRows, int kRuns>
+template <class R, Scaling kScaling, int kRows>
 __attribute__((noinline)) void dot_rows(const ThinProduct* given, i64 row) {
   const ThinProduct product = *given;
   const Weights<R, kScaling> weights(product);
-  for (i64 run = 0; run < product.runs; run += kRuns) {
-    dot_group<R, kScaling, kRows, kRuns>(product, weights, row, run);
+  for (i64 run = 0; run < product.runs; run += Dots<R, kScaling, kRows>::kRuns) {
+    dot_group<R, kScaling, kRows>(product, weights, row, run);
   }
 }
 
 template <class R, Scaling kScaling = kUnscaled>
 void dot(const ThinProduct* product) {
-  constexpr int kRunsForFour = R::kVectors == 1 ? 3 : 2;
   for (i64 row = 0; row < product->row_count; row += 4) {
     const i64 rest = product->row_count - row;
-    if (rest == 1) return dot_rows<R, kScaling, 1, 4>(product, row);
-    if (rest == 2) return dot_rows<R, kScaling, 2, kRunsForFour>(product, row);
-    dot_rows<R, kScaling, 4, kRunsForFour>(product, row);
+    if (rest == 1) return dot_rows<R, kScaling, 1>(product, row);
+    if (rest == 2) return dot_rows<R, kScaling, 2>(product, row);
+    dot_rows<R, kScaling, 4>(product, row);
   }
 }
 

@@ -16,6 +16,9 @@ struct ReaderBase {
   static constexpr int kStep = kVectors * kLanesOf<Vector> * kGroup;
   static constexpr int kBytes = kStep * kBits / 8;
   static constexpr ReaderShape kShape = {kStep, kWays};
+
+  // The vectors hold the values divided by this power of two.
+  TC_INLINE Scalar<Vector> unit() const { return 1; }
 };
 
 template <class A, int kGroup = 1>
@@ -59,18 +62,19 @@ class Float8Reader : public ReaderBase<F32Arithmetic, 8, 2, 1> {
     nan_ = splat<i16v>(format.specials == kFn     ? fields
                        : format.specials == kFnuz ? i16(0x8000)
                                                   : 1);
-    scale_ = as_float((127 + 15 - format.bias) << 23);
+    unit_ = as_float((127 + 15 - format.bias) << 23);
   }
 
   TC_INLINE void operator()(const u8* from, bool, f32v* to) const {
     const i16v half = widen_signed_bytes(from) * shift_ & kept_;
     widen_halves(u16v(half | ((half & tested_) == nan_)), to[0], to[1]);
-    to[0] *= scale_, to[1] *= scale_;
   }
+
+  TC_INLINE float unit() const { return unit_; }
 
  private:
   i16v shift_, kept_, tested_, nan_;
-  float scale_;
+  float unit_;
 };
 #endif
 
@@ -172,9 +176,13 @@ template <class R, Scaling kScaling>
 class Weights {
  public:
   using V = typename R::Vector;
-  // Room for a step, and the byte after it.
-  struct alignas(kVectorBytes) Tail {
-    u8 bytes[2 * kVectorBytes];
+
+  // The values of one step are `codes * scale * unit()`, with no `scale` if there are no blocks.
+  struct Step {
+    V codes[R::kVectors];
+    V scale;
+
+    TC_INLINE V scaled(int v) const { return kScaling == kUnscaled ? codes[v] : codes[v] * scale; }
   };
 
   TC_INLINE explicit Weights(const ThinProduct& product)
@@ -182,43 +190,55 @@ class Weights {
         product_(product),
         block_of_lane_(lane_numbers<i32v>() * R::kWays >> min(product.block_shift, 31)) {}
 
-  // The step at `from`, which starts at value i of its run.
-  TC_INLINE void read(const Run& run, const u8* from, i64 i, V* to) const {
-    reader_(from, run.mid_byte, to);
-    if constexpr (kScaling != kUnscaled) {
-      const i64 block = run.first_scale + ((product_.skipped + i) >> product_.block_shift);
-      const f32v scale = per_lane(product_.scales + block);
-      const f32v zero = kScaling == kScaledFromZero ? per_lane(product_.zeros + block) : f32v{};
-      TC_UNROLL
-      for (int v = 0; v < R::kVectors; ++v) to[v] = (to[v] - zero) * scale;
-    }
+  TC_INLINE Scalar<V> unit() const { return reader_.unit(); }
+
+  TC_INLINE Step read(const Run& run, i64 step) const {
+    return decode(run, run.data + step * R::kBytes, step);
   }
 
   // The last n values of a run, fewer than a step. The other lanes are finite.
-  TC_INLINE void read_last(const Run& run, const u8* from, i64 i, int n, V* to) const {
+  TC_INLINE Step read_last(const Run& run, i64 step, int n) const {
+    const u8* from = run.data + step * R::kBytes;
     if constexpr (R::kVectors == 1) {
-      to[0] = V(load_first(from, (n * R::kBits + 31) / 32));
+      Step last = {};
+      last.codes[0] = V(load_first(from, (n * R::kBits + 31) / 32));
+      return last;
     } else {
-      Tail tail = {};
-      __builtin_memcpy(tail.bytes, from, (n * R::kBits + 7 + 4 * run.mid_byte) / 8);
-      read(run, tail.bytes, i, to);
-      if constexpr (kScaling != kUnscaled) {
-        TC_UNROLL
-        for (int v = 0; v < R::kVectors; ++v) {
-          const i32v value = lane_numbers<i32v>() * R::kWays + v * (R::kWays == 1 ? kLanes : 1);
-          to[v] = value < n ? to[v] : V{};
-        }
+      u8 bytes[2 * kVectorBytes] = {};
+      __builtin_memcpy(bytes, from, (n * R::kBits + 7 + 4 * run.mid_byte) / 8);
+      Step last = decode(run, bytes, step);
+      if constexpr (kScaling != kUnscaled && R::kWays > 1) {
+        // Lanes past the end have picked up the next run's scales and zeros.
+        const i32v inside = lane_numbers<i32v>() * R::kWays < n;
+        last.scale = inside ? last.scale : V{};
+        for (V& codes : last.codes) codes = inside ? codes : V{};
       }
+      return last;
     }
   }
 
  private:
+  TC_INLINE Step decode(const Run& run, const u8* from, i64 step) const {
+    Step found = {};
+    reader_(from, run.mid_byte, found.codes);
+    if constexpr (kScaling != kUnscaled) {
+      const i64 block =
+          run.first_scale + ((product_.skipped + step * R::kStep) >> product_.block_shift);
+      found.scale = per_lane(product_.scales + block);
+      if constexpr (kScaling == kScaledFromZero) {
+        const f32v zero = per_lane(product_.zeros + block);
+        for (V& codes : found.codes) codes -= zero;
+      }
+    }
+    return found;
+  }
+
   TC_INLINE f32v per_lane(const float* from) const {
     return R::kWays == 1 ? splat<f32v>(*from) : pick(from, block_of_lane_);
   }
 
   R reader_;
-  const ThinProduct& product_;
+  const ThinProduct product_;
   i32v block_of_lane_;
 };
 

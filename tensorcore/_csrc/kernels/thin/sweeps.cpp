@@ -10,7 +10,7 @@ constexpr int kRunsAtOnce = 8;
 // Adds `kSteps` steps of some runs, from step `step` on, to `kRows` rows of sums.
 template <class R, int kRows, int kSteps, class Read>
 TC_INLINE void sweep_steps(const ThinProduct& product, i64 row, i64 first_run, i64 runs, i64 step,
-                           Read read) {
+                           Scalar<typename R::Vector> unit, Read read) {
   using V = typename R::Vector;
   using T = Scalar<V>;
   constexpr int kWidth = kSteps * R::kVectors;
@@ -18,57 +18,60 @@ TC_INLINE void sweep_steps(const ThinProduct& product, i64 row, i64 first_run, i
 #pragma GCC unroll 1
   for (i64 index = first_run; index < first_run + runs; ++index) {
     const Run run(product, index);
-    V values[kWidth];
-    TC_UNROLL
-    for (int s = 0; s < kSteps; ++s) read(run, step + s, values + s * R::kVectors);
+    V x[kRows];
     TC_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const V x =
-          splat<V>(load<T>(product.rows + (row + i) * product.row_stride + index * sizeof(T)));
+      x[i] = splat<V>(load<T>(product.rows + (row + i) * product.row_stride + index * sizeof(T)));
+    }
+    TC_UNROLL
+    for (int s = 0; s < kSteps; ++s) {
+      if (s * R::kBytes % 64 == 0) {
+        __builtin_prefetch(run.data + (step + s) * R::kBytes + product.ahead, 0, 2);
+      }
+      const auto values = read(run, step + s);
       TC_UNROLL
-      for (int v = 0; v < kWidth; ++v) {
-        sums[i][v] = R::Arithmetic::multiply_add(x, values[v], sums[i][v]);
+      for (int v = 0; v < R::kVectors; ++v) {
+        TC_UNROLL
+        for (int i = 0; i < kRows; ++i) {
+          V& sum = sums[i][s * R::kVectors + v];
+          sum = R::Arithmetic::multiply_add(x[i], values.scaled(v), sum);
+        }
       }
     }
   }
   TC_UNROLL
-  for (int i = 0; i < kRows; ++i) {
-    u8* to = product.sums + (row + i) * product.sums_stride + step * R::kVectors * kVectorBytes;
+  for (int v = 0; v < kWidth; ++v) {
+    const i64 at = step * R::kVectors + v;
+    V scale = splat<V>(unit);
+    if (R::kVectors > 1 && product.column_scales)
+      scale *= load<V>(product.column_scales + at * kLanes);
     TC_UNROLL
-    for (int v = 0; v < kWidth; ++v, to += kVectorBytes) store(to, load<V>(to) + sums[i][v]);
+    for (int i = 0; i < kRows; ++i) {
+      u8* to = product.sums + (row + i) * product.sums_stride + at * kVectorBytes;
+      store(to, load<V>(to) + sums[i][v] * scale);
+    }
   }
 }
 
 template <class R, Scaling kScaling, int kRows>
 __attribute__((noinline)) void sweep_rows(const ThinProduct* given, i64 row, i64 first_run) {
-  using V = typename R::Vector;
   constexpr int kSteps = 8 / kRows / R::kVectors;
   const ThinProduct product = *given;
   const Weights<R, kScaling> weights(product);
   const i64 runs = min<i64>(kRunsAtOnce, product.runs - first_run);
-  const i64 steps = product.length / R::kStep, ahead = kRunsAtOnce * product.run_stride / 8;
-  const auto read = [&](const Run& run, i64 at, V* to) TC_LAMBDA {
-    weights.read(run, run.data + at * R::kBytes, at * R::kStep, to);
-  };
+  const i64 steps = product.length / R::kStep;
+  const auto read = [&](const Run& run, i64 at) TC_LAMBDA { return weights.read(run, at); };
   i64 step = 0;
   for (; step + kSteps <= steps; step += kSteps) {
-    sweep_steps<R, kRows, kSteps>(product, row, first_run, runs, step,
-                                  [&](const Run& run, i64 at, V* to) TC_LAMBDA {
-                                    if ((at - step) * R::kBytes % 64 == 0) {
-                                      __builtin_prefetch(run.data + at * R::kBytes + ahead, 0, 2);
-                                    }
-                                    read(run, at, to);
-                                  });
+    sweep_steps<R, kRows, kSteps>(product, row, first_run, runs, step, weights.unit(), read);
   }
-  if constexpr (kSteps > 1) {
-    for (; step < steps; ++step)
-      sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, read);
+  for (; kSteps > 1 && step < steps; ++step) {
+    sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights.unit(), read);
   }
   if (const int rest = product.length % R::kStep) {
-    sweep_steps<R, kRows, 1>(
-        product, row, first_run, runs, step, [&](const Run& run, i64 at, V* to) TC_LAMBDA {
-          weights.read_last(run, run.data + at * R::kBytes, at * R::kStep, rest, to);
-        });
+    sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights.unit(),
+                             [&](const Run& run, i64 at)
+                                 TC_LAMBDA { return weights.read_last(run, at, rest); });
   }
 }
 

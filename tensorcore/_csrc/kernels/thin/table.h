@@ -30,6 +30,7 @@ struct ThinProduct {
   i64 run_stride;
   i64 runs;
   i64 length;
+  i64 ahead;  // bytes from a value to one that is worth prefetching
   const Format* format;
   const NibbleTable* table;
 
@@ -39,6 +40,7 @@ struct ThinProduct {
   i64 scale_stride;
   i64 skipped;
   int block_shift;
+  const float* column_scales;  // for a sweep whose runs share a block: dealt as the sums; or null
 
   u8* sums;  // added to
   i64 sums_stride;
