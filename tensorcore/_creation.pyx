@@ -1,6 +1,8 @@
 """Functions that make a tensor."""
 
-from tensorcore._core.array cimport Array
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+
+from tensorcore._core.array cimport Array, Shape
 from tensorcore._core.buffers cimport view_of_buffer
 from tensorcore._core.device cimport CPU, Device, device as as_device
 from tensorcore._core.layer cimport FLOAT_DTYPE, ROUNDING
@@ -10,7 +12,7 @@ from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kFloat, kStochastic
 from tensorcore._dtypes.registry cimport dtype as as_dtype
 from tensorcore._ops.cast cimport reshape
-from tensorcore._ops.devices cimport allocate_shaped
+from tensorcore._ops.devices cimport allocate, allocate_shaped
 from tensorcore._ops.importing cimport as_array, assign, operand
 
 from operator import index
@@ -68,7 +70,14 @@ cdef Array create(shape, Contents contents, dtype, device, options):
         return filled(shape, 1, format, place)
     if contents == ZEROS and format.format.kind == kFloat and not format.format.has_zero:
         return filled(shape, 0, format, place)
-    return allocate_shaped(Tensor, format, shape, place, contents == ZEROS)
+    # A plain length skips the parser, which is a large part of a small call.
+    cdef Shape line
+    cdef int overflow
+    line.ndim = 1
+    line.sizes[0] = PyLong_AsLongLongAndOverflow(shape, &overflow) if type(shape) is int else -1
+    if line.sizes[0] < 0:
+        return allocate_shaped(Tensor, format, shape, place, contents == ZEROS)
+    return allocate(Tensor, format, &line, place, contents == ZEROS)
 
 
 cdef tuple like(x, dtype, device, options):

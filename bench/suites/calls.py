@@ -1,5 +1,6 @@
 """What a call costs when there is next to nothing to compute, and what the import costs."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -51,10 +52,11 @@ def scope(make_scope: Callable[[], AbstractContextManager[Any]]) -> Contest:
 
 
 def importing() -> Contest:
-    """Each side starts a fresh interpreter."""
+    """Each side starts a fresh interpreter, and finds bytecode as it would once installed."""
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
 
     def python(code: str) -> Call:
-        return partial(subprocess.run, [sys.executable, "-c", code], check=True)
+        return partial(subprocess.run, [sys.executable, "-c", code], env=environment, check=True)
 
     slow = "{'cupy', 'ml_dtypes', 'rich', 'torch'}"
     python(f"import sys, tensorcore; assert not {slow} & set(sys.modules)")()

@@ -11,7 +11,7 @@ from tensorcore._dtypes.registry cimport dtype
 
 from operator import index
 
-from tensorcore._core.environment import MAX_THREADS
+from tensorcore._core import environment
 
 FIELDS = (
     "device",
@@ -39,10 +39,12 @@ cdef list UNSET = [None] * FIELD_COUNT
 
 @cython.final
 @cython.no_gc
+@cython.freelist(8)
 cdef class Layer:
     cdef int update(self, dict fields) except -1:
         """Sets all of these fields, or raises and sets none. None unsets a field."""
-        cdef list checked = UNSET[:]
+        # With one field there is nothing to undo.
+        cdef list checked = self.values if len(fields) == 1 else UNSET[:]
         cdef int number, named = 0
         for name, value in fields.items():
             number = field_numbers.get(name, -1)
@@ -54,8 +56,7 @@ cdef class Layer:
                     "use tc.policy(device=...) or tc.set_default_device"
                 )
             named |= 1 << number
-            if value is not None:
-                checked[number] = checked_value(<Field>number, value)
+            checked[number] = None if value is None else checked_value(<Field>number, value)
         for number in range(<int>FIELD_COUNT):
             if named >> number & 1:
                 self.values[number] = checked[number]
@@ -97,8 +98,8 @@ cdef object checked_value(Field field, object value):
         if isinstance(value, bool) or not hasattr(value, "__index__"):
             raise TypeError(f"threads is an integer, not {value!r}")
         value = index(value)
-        if not 1 <= value <= MAX_THREADS:
-            raise ValueError(f"threads must be 1 to {MAX_THREADS}, not {value}")
+        if not 1 <= value <= environment.MAX_THREADS:
+            raise ValueError(f"threads must be 1 to {environment.MAX_THREADS}, not {value}")
     return value
 
 

@@ -7,6 +7,8 @@ from tensorcore._core.device import Device
 from tensorcore._core.scope import Scope
 from tensorcore._dtypes.descriptor import DType
 
+FIELDS: tuple[str, ...]
+
 @disjoint_base
 class Stream(Scope):
     def __init__(self, device: Device | str | None = None, **fields: object) -> None: ...

@@ -8,16 +8,25 @@ from contextvars import ContextVar
 from tensorcore._core.decorate import run_inside
 
 cdef object open_frames = ContextVar("tensorcore scopes", default=None)
+# Python caches a variable's value but not its absence, so reading an unset one is slow.
+cdef Py_ssize_t live_frames = 0
 
 
 @cython.final
 @cython.no_gc
+@cython.freelist(8)
 cdef class Frame:
-    pass
+    def __cinit__(self):
+        global live_frames
+        live_frames += 1
+
+    def __dealloc__(self):
+        global live_frames
+        live_frames -= 1
 
 
 cdef Frame innermost_frame():
-    return <Frame>get_value(open_frames)
+    return <Frame>get_value(open_frames) if live_frames else None
 
 
 cdef Frame new_frame(Scope scope, Frame outer):
@@ -35,6 +44,7 @@ cdef Frame without(Frame frame, Scope scope):
     return new_frame(frame.scope, without(frame.outer, scope))
 
 
+@cython.freelist(8)
 cdef class Scope:
     """Policy fields that hold inside a `with` block, or in each call of a decorated function.
 

@@ -32,7 +32,7 @@ cdef void shuffle_tile(void* context, int64_t tile, int worker) noexcept nogil:
 
 
 cdef int shuffle_range(const Noise* noise, int64_t* values, int64_t n) except -1:
-    """Writes 0 to n - 1 in random order. Each tile needs those before it, so one thread does all."""
+    """Writes 0 to n - 1 in random order. Each tile needs those before it, so it is serial."""
     cdef Shuffle job
     job.sampling.fill_noise, job.sampling.noise, job.values, job.n = fill_noise, noise[0], values, n
     return run_chunks(shuffle_tile, &job, (n + kSamplerTile - 1) // kSamplerTile, 1)

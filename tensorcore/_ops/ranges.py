@@ -25,7 +25,7 @@ def python_number(name: str, value: object) -> Any:
     """A Python, NumPy or 0-d tensor number as a Python one."""
     if type(value) in (int, float, complex):
         return value
-    if not hasattr(value, "__float__") or getattr(value, "ndim", 0):
+    if not hasattr(value, "__float__") or getattr(value, "ndim", 0) != 0:
         raise TypeError(f"{name} is a number, not {type(value).__name__}")
     if hasattr(value, "dtype"):
         return to_scalar(operand(value))

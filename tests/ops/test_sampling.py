@@ -4,6 +4,7 @@ import copy
 import os
 import pickle
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
@@ -23,6 +24,16 @@ SAMPLERS = {
     "truncated_normal": (0.5, 4),
     "bernoulli": (0.3,),
     "integers": (-2, 3),
+}
+
+# Recorded with AVX2. They hold every other instruction set, and later releases, to the same bits.
+CHECKSUMS = {
+    "uniform": 0x505EDFDA,
+    "normal": 0x95075DA3,
+    "exponential": 0x76548723,
+    "truncated_normal": 0x17D226DF,
+    "bernoulli": 0x62FA86AD,
+    "integers": 0x2C5C8EDA,
 }
 
 
@@ -115,6 +126,10 @@ class TestEachSampler:
             with tc.policy(threads=threads):
                 samples = values_of(draw(default_rng(1), name, size, dtype="float6_e2m3fn"))
             assert_same(samples.ravel(), expected[: samples.size])
+
+    def test_a_seed_fixes_each_value_on_any_instruction_set(self, name):
+        samples = [draw(default_rng(1), name, 200_001, dtype=dtype) for dtype in ("f32", "f64")]
+        assert zlib.crc32(b"".join(part.tobytes() for part in samples)) == CHECKSUMS[name]
 
     def test_calls_and_seeds_differ(self, name):
         rng = default_rng(1)
