@@ -4,10 +4,12 @@ cimport cython
 
 from tensorcore._core.layer cimport Layer, dtype_field, new_layer
 from tensorcore._core.scope cimport new_scope
+from tensorcore._dtypes.registry cimport dtype as as_dtype
 
 import re
 
 cdef dict by_name = {}
+cdef dict dtype_scopes = {}  # a scope never changes, so one serves each device and format
 cdef object PRIVATE = object()
 
 
@@ -38,7 +40,10 @@ cdef class Device:
 
     def with_dtype(self, dtype, function=None):
         """A scope in which `dtype` is the default; or, given a function, its result in one."""
-        scope = scope_for(self, dtype_field(dtype))
+        key = self, as_dtype(dtype)
+        scope = dtype_scopes.get(key)
+        if scope is None:
+            scope = dtype_scopes[key] = scope_for(self, dtype_field(dtype))
         if function is None:
             return scope
         return scope(function)()

@@ -79,7 +79,7 @@ cdef Layer new_layer(object device, str label):
 
 
 cdef object checked_value(Field field, object value):
-    """A field's value as a layer stores it. The caller has already checked a device."""
+    """A field's value as a layer stores it. A device is for the caller to check."""
     cdef DType format
     cdef tuple names = choices[<int>field]
     if names is not None:

@@ -167,9 +167,9 @@ def default_dtype(device=None, bint integer=False):
 def policy(**fields):
     """A scope that sets these fields for every device."""
     cdef Layer layer = new_layer(None, "a scope")
-    if fields.get("device") is not None:
-        fields["device"] = as_device(fields["device"])
     layer.update(fields)
+    if decides(layer, DEVICE):
+        layer.values[<int>DEVICE] = as_device(layer.values[<int>DEVICE])
     return new_scope((layer,))
 
 

@@ -39,7 +39,7 @@ def fill_integer_range(Array out not None, DType wide not None, uint64_t first, 
 def fill_real_range(
     Array out not None, double first, double span, double steps, double scale, end, str to_integer
 ):
-    """Value i is `(first + i * span / steps) * scale`, but the last is `end` if that is given."""
+    """Value i is `first + i * span / steps * scale`, but the last is `end` if that is given."""
     cdef int64_t end_index = -1 if end is None else count(&out.dims) - 1
     cdef RealRange values = RealRange(first, span, steps, scale, end_index, 0)
     if end is not None:

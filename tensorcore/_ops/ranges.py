@@ -88,7 +88,7 @@ def arange(
         fill_integer_range(_part(out, 0), wide[0], start & _WORD, step & _WORD)
     else:
         scale = _scale(start, stop)
-        fill_real_range(_part(out, 0), start / scale, step / scale, 1, scale, None, "toward_zero")
+        fill_real_range(_part(out, 0), start, step / scale, 1, scale, None, "toward_zero")
     return _in_every_lane(out, dtype)
 
 
@@ -120,5 +120,5 @@ def linspace(
         scale = _scale(first, last)
         end = last if endpoint and num > 1 else None
         span = last / scale - first / scale
-        fill_real_range(_part(out, which), first / scale, span, steps, scale, end, "down")
+        fill_real_range(_part(out, which), first, span, steps, scale, end, "down")
     return _in_every_lane(out, dtype)

@@ -106,6 +106,8 @@ def sample(
     out, parameters = _result_for(parameters, size, dtype, device)
     if not generators.fill_samples(counters, distribution, split_lanes(out), *parameters):
         needs = _NEEDS[distribution].format(dtype.scalar)
+        if distribution == "uniform" and dtype.scalar in (_INT64, _UINT64):
+            needs += ", and under 2^53 in size (`integers` has no such limit)"
         raise ValueError(f"{distribution} needs {needs}; it cannot take {_given(arguments)}")
     return out
 

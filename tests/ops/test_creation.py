@@ -152,6 +152,7 @@ def test_linspace_edges():
     assert tc.linspace(3, 9, 1).tolist() == [3]
     assert tc.linspace(1e20, 0.1, 3, dtype="f64").tolist()[-1] == 0.1
     assert tc.linspace(-1e308, 1e308, 3, dtype="f64").tolist() == [-1e308, 0, 1e308]
+    assert tc.linspace(1e-300, 1e300, 2, dtype="f64").tolist() == [1e-300, 1e300]
     assert tc.linspace(-1, 1, 5, dtype="int4").tolist() == [-1, -1, 0, 0, 1]
     assert tc.linspace(1j, 2, 3).tolist() == [1j, 1 + 0.5j, 2]
 

@@ -207,6 +207,7 @@ def test_array_parameters_broadcast():
         ("uniform", (1, 1), None, ValueError, "low=1"),
         ("uniform", (0, INF), None, ValueError, "finite"),
         ("uniform", (NAN, 1), "e2m1fn", ValueError, "nan"),
+        ("uniform", (2**53 + 1, 2**53 + 5), "int64", ValueError, "integers"),
         ("uniform", (0, 1), "bool", TypeError, "bool"),
         ("uniform", (0, np.r_[np.ones(99_999), 0]), None, ValueError, "this high"),
         ("uniform", ([0, 0], 1, 3), None, ValueError, "broadcast"),

@@ -20,10 +20,12 @@ void integers(const void* const*, void* result, i64 n, i64 start, const void* pa
 void reals(const void* const*, void* result, i64 n, i64 start, const void* parameters) {
   const RealRange range = *static_cast<const RealRange*>(parameters);
   const f64v indices = lane_numbers<f64v>() + double(start);
+  const double first = range.first / range.scale;
   generate<double>(result, n, [&](i64 i) TC_LAMBDA {
     const f64v offset = (indices + double(i)) * range.span;
-    return (range.first + (range.steps == 1 ? offset : offset / range.steps)) * range.scale;
+    return (first + (range.steps == 1 ? offset : offset / range.steps)) * range.scale;
   });
+  if (start == 0) store(result, range.first);
   if (range.end_index >= start && range.end_index < start + n) {
     store(static_cast<double*>(result) + (range.end_index - start), range.end);
   }

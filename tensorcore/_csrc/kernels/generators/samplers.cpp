@@ -55,8 +55,12 @@ void uniform(const void* const* inputs, void* result, i64 n, i64 start, const vo
   Tile<double> firsts;
   round_bounds(sampling, low, kUp, n, firsts);
   const Input<> first{firsts.values};
+  // Past 2^53 a double would skip integers.
+  const bool long_integers = sampling.format.kind == kInteger && sampling.format.bits == 64;
+  const double reach = long_integers ? 0x1p53 - 1 : kLargest;
   const auto holds = [&](i64 i) {
-    return (low[i] <= first[i]) & (first[i] < high[i]) & (high[i] - low[i] <= kLargest);
+    return (-reach <= low[i]) & (low[i] <= first[i]) & (first[i] < high[i]) & (high[i] <= reach) &
+           (high[i] - low[i] <= kLargest);
   };
   if (!accepts(sampling, n, holds)) return;
 
