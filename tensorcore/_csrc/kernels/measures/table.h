@@ -1,0 +1,41 @@
+// Each metric, computed directly in float64 or by counting bits.
+#pragma once
+
+#include "kernels/dispatch.h"
+#include "shared/metric_settings.h"
+
+namespace tc {
+
+// Rows are prepared float64, or bits in 64-bit words, padded with zeros. Strides count bytes.
+struct Pairs {
+  const u8* queries;
+  i64 query_stride;
+  i64 query_count;
+  const u8* rows;
+  i64 row_stride;
+  i64 row_count;
+  double* keys;  // a line of `row_count` for each query
+};
+
+// A pair's key has the same bits wherever it lies among the others.
+using KeyKernel = void (*)(const Pairs* pairs, const MetricSettings* settings);
+
+struct MetricKernels {
+  const char* name;  // null after the last
+  Preparation preparation;
+  Geometry geometry;
+  KeyKernel keys;
+  KeyKernel keys_of_bits;  // may be null
+  void (*distances[2])(const double* keys, i64 n, const MetricSettings* settings, void* to);
+};
+
+struct MeasureKernels {
+  const MetricKernels* metrics;
+  void (*prepare)(double* row, i64 width, Preparation preparation);
+  // The first place from `start` on whose key is not above the limit, else n.
+  i64 (*next_within)(const double* keys, i64 start, i64 n, double limit);
+};
+
+TC_KERNEL_TABLE(MeasureKernels, measure_kernels)
+
+}  // namespace tc

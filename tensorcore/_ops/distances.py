@@ -1,0 +1,138 @@
+"""Pairwise distances, and the exact search that `knn` and `FlatIndex` share."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy
+
+from tensorcore._core.array import Array
+from tensorcore._core.views import subview
+from tensorcore._cpu.measures import RowSet
+from tensorcore._cpu.neighbours import find_neighbours
+from tensorcore._cpu.pairwise import fill_distances
+from tensorcore._cpu.screens import Origin
+from tensorcore._dtypes import registry
+from tensorcore._ops.cast import converted
+from tensorcore._ops.exporting import to_native
+from tensorcore._ops.importing import operand
+from tensorcore._ops.measuring import (
+    FLOAT32,
+    FLOAT64,
+    UINT1,
+    Plan,
+    as_matrix,
+    as_rows,
+    check_width,
+    row_set,
+)
+from tensorcore._ops.metric import Metric, as_metric
+from tensorcore._ops.products import matmul
+
+BOOL, INT64 = registry.dtype("bool"), registry.dtype("int64")
+# When k is more than this share of the rows, screening would spare too few of them.
+SCREENED_SHARE = 1 / 12
+
+
+class Found(NamedTuple):
+    distances: Any
+    indices: Any
+    keys: Any  # the float64 values that were ranked, least first; None unless asked for
+
+
+def pairwise_distance(x: object, y: object = None, metric: Metric | str = "l2") -> Any:
+    """The distance from each row of `x` to each row of `y`, or of `x` itself.
+
+    The operands may differ in format, and may be block-scaled. The result is float32, or float64
+    if either operand is.
+    """
+    metric = as_metric(metric)
+    left = as_matrix(x, "x")
+    right = left if y is None else as_matrix(y, "y")
+    check_width(left, "x", right.shape[1], "y")
+    plan, m, n = Plan(metric, (left, right)), left.shape[0], right.shape[0]
+    if plan.name == "inner_product" and plan.may_multiply:
+        return matmul(left, right.T, dtype=plan.result, precision=plan.precision)
+    out = plan.allocate(plan.result, m, n)
+    if m and n:
+        rows = row_set(right)
+        multiplies = plan.result is FLOAT32 and plan.repays_product(min(m, n), max(m, n))
+        origin = plan.find_origin([rows]) if multiplies else None
+        fill_distances(plan.ruler, origin, row_set(left), rows, out)
+    return out
+
+
+def knn(
+    queries: object, rows: object, k: int, metric: Metric | str = "l2", *, mask: object = None
+) -> tuple[Any, Any]:
+    """The distances and the indices of each query's `k` nearest rows, exactly.
+
+    Nearest come first (largest, for inner_product), ties by lower index, NaN last. `mask` is true
+    for the rows that may be returned. To search the same rows again, `FlatIndex` is faster.
+    """
+    parts = (row_set(as_matrix(rows, "rows")),)
+
+    def prepare(plan: Plan, count: int) -> tuple[Origin | None, tuple[RowSet, ...]]:
+        return plan.find_origin(parts) if plan.repays_product(count, len(parts[0])) else None, parts
+
+    return search(as_metric(metric), queries, parts, k, mask, prepare)[:2]
+
+
+def checked_k(k: Any, available: int, has_mask: bool = False) -> int:
+    if isinstance(k, bool) or not hasattr(k, "__index__"):
+        raise TypeError(f"k must be an integer, not {type(k).__name__}")
+    count = operator.index(k)
+    if count < 1:
+        raise ValueError(f"k must be at least 1, not {count}")
+    if count > available:
+        limit = f"the mask allows only {available}" if has_mask else f"there are only {available}"
+        raise ValueError(f"k is {count}, but {limit} rows")
+    return count
+
+
+def _checked_mask(mask: object, rows: int) -> tuple[Array, int]:
+    """A byte for each row, and how many are true. A copy, so that the count stays right."""
+    flags = operand(mask)
+    if flags.dtype is not BOOL and flags.dtype is not UINT1:
+        raise TypeError(f"mask must be bool, not {flags.dtype}")
+    if flags.shape != (rows,):
+        raise ValueError(f"mask must have the shape ({rows},), one per row, not {flags.shape}")
+    own = to_native(converted(flags, BOOL)).copy()
+    return operand(own), int(numpy.count_nonzero(own))
+
+
+def search(
+    metric: Metric,
+    queries: object,
+    parts: tuple[RowSet, ...],
+    k: int,
+    mask: object,
+    prepare: Callable[[Plan, int], tuple[Origin | None, tuple[RowSet, ...]]],
+    with_keys: bool = False,
+) -> Found:
+    """`prepare(plan, number of queries)` gives the origin to screen from, and the parts for it."""
+    given = as_rows(queries, "queries")
+    asked = as_matrix(given[None] if given.ndim == 1 else given, "queries")
+    check_width(asked, "queries", parts[0].rows.shape[1], "rows")
+    allowed = total = sum(map(len, parts))
+    if not total:
+        raise ValueError("there are no rows to search: the index is empty")
+    flags = None
+    if mask is not None:
+        flags, allowed = _checked_mask(mask, total)
+    k, count = checked_k(k, allowed, mask is not None), asked.shape[0]
+
+    plan = Plan(metric, (asked, *(part.rows for part in parts)))
+    found = Found(
+        plan.allocate(plan.result, count, k),
+        plan.allocate(INT64, count, k),
+        plan.allocate(FLOAT64, count, k) if with_keys else None,
+    )
+    if count:
+        origin = None
+        if plan.may_multiply and k <= SCREENED_SHARE * total:
+            origin, parts = prepare(plan, count)
+        find_neighbours(plan.ruler, origin, row_set(asked), parts, flags, *found)
+    if given.ndim == 1:
+        return Found(*(None if result is None else subview(result, 0) for result in found))
+    return found

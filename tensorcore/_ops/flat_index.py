@@ -1,0 +1,128 @@
+"""An index that searches every row, and keeps what makes doing so again fast."""
+
+import threading
+from typing import Any, NamedTuple
+
+from tensorcore._core.array import Array
+from tensorcore._cpu.measures import RowSet
+from tensorcore._cpu.screens import Origin, summarise
+from tensorcore._ops.assembly import concat
+from tensorcore._ops.cast import copied
+from tensorcore._ops.distances import Found, search
+from tensorcore._ops.measuring import Plan, as_matrix, check_width, format_of, row_set
+from tensorcore._ops.metric import Metric, as_metric
+from tensorcore._ops.quantized import QuantizedTensor
+
+EXTRA_SHARE = 0.3  # of the rows' bytes, for their summaries
+SUMMARISED_VALUES = 1 << 15  # fewer are measured directly
+JOINED_BYTES = 1 << 18  # smaller additions are copied together
+
+
+class _Contents(NamedTuple):
+    """Never changed, so that a search needs no lock."""
+
+    parts: tuple[RowSet, ...]
+    origin: Origin | None = None
+    origin_rows: int = 0  # how many there were when it was chosen
+    precision: str = "float32"  # of the summaries
+
+
+class FlatIndex:
+    """Exact nearest neighbours among rows of any format, for repeated searches.
+
+    The index shares `rows`, which may be mapped from a file and must then stay unchanged;
+    `copy=True` copies them. It adds at most 30% to their size. Any number of threads may search
+    and add at once.
+    """
+
+    def __init__(self, rows: object, metric: Metric | str = "l2", *, copy: bool = False) -> None:
+        self._metric, self._adding = as_metric(metric), threading.Lock()
+        first = as_matrix(rows, "rows")
+        self._contents = self._extended(_Contents(()), _own(first) if copy else first)
+
+    @property
+    def metric(self) -> Metric:
+        """What the index measures."""
+        return self._metric
+
+    @property
+    def width(self) -> int:
+        """The number of columns in a row."""
+        return int(self._contents.parts[0].rows.shape[1])
+
+    def __len__(self) -> int:
+        return sum(map(len, self._contents.parts))
+
+    def __repr__(self) -> str:
+        return f"FlatIndex(rows={len(self)}, width={self.width}, metric={self._metric})"
+
+    def add(self, rows: object, *, copy: bool = False) -> None:
+        """Appends rows of the same width, in any format. They take the next indices."""
+        more = as_matrix(rows, "rows")
+        check_width(more, "the new rows", self.width, "the index")
+        if more.shape[0]:
+            with self._adding:
+                self._contents = self._extended(self._contents, _own(more) if copy else more)
+
+    def search(self, queries: object, k: int, mask: object = None) -> tuple[Any, Any]:
+        """The distances and the indices of each query's `k` nearest rows, as `knn` gives them."""
+        return self._ranked(queries, k, mask, with_keys=False)[:2]
+
+    def _ranked(
+        self, queries: object, k: int, mask: object = None, with_keys: bool = True
+    ) -> Found:
+        contents = self._contents
+
+        def prepare(plan: Plan, count: int) -> tuple[Origin | None, tuple[RowSet, ...]]:
+            if plan.precision == contents.precision:
+                return contents.origin, contents.parts
+            # The summaries describe rows that were rounded another way.
+            return contents.origin, tuple(row_set(part.rows) for part in contents.parts)
+
+        return search(self._metric, queries, contents.parts, k, mask, prepare, with_keys)
+
+    def _extended(self, contents: _Contents, rows: Any) -> _Contents:
+        kept = [part for part in contents.parts if len(part)]
+        while kept and _should_join(kept[-1].rows, rows):
+            rows = concat([kept.pop().rows, rows])
+        fresh = [row_set(rows)]
+        total = sum(map(len, kept + fresh))
+        plan = Plan(self._metric, [part.rows for part in kept + fresh])
+        if not plan.may_multiply or total * plan.width < SUMMARISED_VALUES:
+            return _Contents((*kept, *fresh))
+
+        origin, origin_rows = contents.origin, contents.origin_rows
+        # The first rows may be unlike the rest. Starting over at each doubling costs linear time.
+        if origin is None or total >= 2 * origin_rows or plan.precision != contents.precision:
+            kept, fresh = [], [row_set(part.rows) for part in kept] + fresh
+            origin, origin_rows = plan.find_origin(fresh), total
+        for part in fresh:
+            summarise(plan.ruler, origin, part, EXTRA_SHARE * part.rows.nbytes / len(part))
+        return _Contents((*kept, *fresh), origin, origin_rows, plan.precision)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"metric": self._metric, "rows": [part.rows for part in self._contents.parts]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        first, *others = state["rows"]
+        FlatIndex.__init__(self, first, state["metric"])
+        for rows in others:
+            self.add(rows)
+
+
+# Pickles store this path, so it has to be the public one.
+FlatIndex.__module__ = "tensorcore"
+
+
+def _should_join(last: Any, rows: Any) -> bool:
+    """Joining only parts of like size copies each row a few times, however they arrive."""
+    is_alike = format_of(rows) is not None and format_of(last) is format_of(rows)
+    return is_alike and last.nbytes <= 2 * rows.nbytes <= JOINED_BYTES
+
+
+def _own(rows: Any) -> Any:
+    if isinstance(rows, Array):
+        return copied(rows)
+    parts = (rows.codes, rows.scales, rows.zero_points, rows.tensor_scale)
+    codes, scales, zeros, factor = (None if part is None else copied(part) for part in parts)
+    return QuantizedTensor(codes, scales, rows.scheme, rows.axis, zeros, factor)

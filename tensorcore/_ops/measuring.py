@@ -1,0 +1,138 @@
+"""What distances and searches share: their operands, and the plan for one call."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy
+
+from tensorcore._core.array import Array
+from tensorcore._core.encoded import Encoded
+from tensorcore._core.policy import product_precision
+from tensorcore._core.views import reinterpreted
+from tensorcore._cpu import screens
+from tensorcore._cpu.measures import BIT_METRICS, PRODUCT_METRICS, RowSet, Ruler
+from tensorcore._cpu.screens import Origin
+from tensorcore._dtypes import registry
+from tensorcore._dtypes.descriptor import DType
+from tensorcore._ops.cast import copied
+from tensorcore._ops.devices import allocate_shaped, require_backend
+from tensorcore._ops.exporting import to_scalar
+from tensorcore._ops.importing import operand
+from tensorcore._ops.metric import Metric
+
+FLOAT32, FLOAT64 = registry.dtype("float32"), registry.dtype("float64")
+UINT1, UINT8 = registry.dtype("uint1"), registry.dtype("uint8")
+NAMED_POWERS = {1: "l1", 2: "l2", math.inf: "linf"}
+SAMPLE_ROWS = 63
+SAMPLE_VALUES = 1 << 18
+# With fewer queries or multiplications, a product does not repay preparing the rows for it.
+PRODUCT_QUERIES = 4
+PRODUCT_WORK = 1 << 21
+
+
+def as_rows(source: object, role: str) -> Any:
+    """A tensor of real scalars, or a quantized one. Lanes join the last axis."""
+    rows = source if isinstance(source, Encoded) else operand(source)
+    require_backend(rows.device)
+    if isinstance(rows, Array):
+        if "complex" in rows.dtype.name:
+            raise TypeError(f"distances are between real rows, but {role} is {rows.dtype}")
+        if rows.dtype.lanes > 1:
+            try:
+                return reinterpreted(rows, rows.dtype.scalar)
+            except ValueError:
+                return reinterpreted(copied(rows), rows.dtype.scalar)
+    return rows
+
+
+def as_matrix(source: object, role: str) -> Any:
+    rows = as_rows(source, role)
+    if rows.ndim != 2:
+        raise ValueError(f"{role} must be a matrix of rows, but has the shape {rows.shape}")
+    if rows.shape[1] == 0:
+        raise ValueError(f"{role} has the shape {rows.shape}, so there is nothing to measure")
+    return rows
+
+
+def check_width(rows: Any, role: str, width: int, others: str) -> None:
+    if rows.shape[1] != width:
+        raise ValueError(
+            f"the widths differ: {rows.shape[1]} columns in {role}, and {width} in {others}"
+        )
+
+
+def row_set(rows: Any) -> RowSet:
+    factor = None if isinstance(rows, Array) else rows.tensor_scale
+    return RowSet(rows, 1.0 if factor is None else to_scalar(factor))
+
+
+def format_of(rows: Any) -> DType | None:
+    return rows.dtype if isinstance(rows, Array) else None
+
+
+def uses_product(metric: Metric, width: int) -> bool:
+    return metric.fast and _kernel_name(metric) in PRODUCT_METRICS and width <= screens.WIDEST
+
+
+def _kernel_name(metric: Metric) -> str:
+    return NAMED_POWERS.get(metric.p or 0, metric.name)
+
+
+class Plan:
+    """A metric under the current policy, for operands of these formats and this width."""
+
+    def __init__(self, metric: Metric, operands: Sequence[Any]) -> None:
+        first = operands[0]
+        formats = set(map(format_of, operands))
+        self.name, self.width, self.device = _kernel_name(metric), first.shape[1], first.device
+        self.result = FLOAT64 if FLOAT64 in formats else FLOAT32
+        self.counts_bits = formats == {UINT1} and self.name in BIT_METRICS
+        self.may_multiply = uses_product(metric, self.width) and not self.counts_bits
+        self.precision = "float32"
+        if metric.fast and metric.name in PRODUCT_METRICS and self.result is FLOAT32:
+            self.precision = product_precision(self.device, metric.precision, metric.allow_tf32)
+        self._class = type(first if isinstance(first, Array) else first.codes)
+        self.ruler = Ruler(
+            self.name,
+            self.width,
+            metric.p or 0,
+            metric.squared,
+            self.precision,
+            self.counts_bits,
+            self.device,
+            partial(allocate_shaped, Array, UINT8, device=self.device),
+        )
+
+    def allocate(self, dtype: DType, *shape: int) -> Any:
+        return allocate_shaped(self._class, dtype, shape, self.device)
+
+    def repays_product(self, queries: int, rows: int) -> bool:
+        is_large = queries * rows * (self.width + 32) >= PRODUCT_WORK
+        return self.may_multiply and queries >= PRODUCT_QUERIES and is_large
+
+    def find_origin(self, parts: Sequence[RowSet]) -> Origin:
+        """Any origin gives the same neighbours. Medians keep bounds tight despite outliers."""
+        total = sum(map(len, parts))
+        count = max(1, min(total, SAMPLE_ROWS, SAMPLE_VALUES // self.width))
+        positions = numpy.arange(count) * total // count
+        loaded, done = numpy.zeros((count, self.ruler.row_length)), 0
+        for part in parts:
+            inside = positions[(positions >= 0) & (positions < len(part))]
+            self.ruler.load(part, inside.tolist(), operand(loaded[done:]))
+            done, positions = done + len(inside), positions - len(part)
+
+        sample, centre = loaded[:, : self.width], numpy.zeros(self.ruler.row_length)
+        with numpy.errstate(all="ignore"):
+            if self.name in ("cosine", "correlation"):
+                sample = sample / numpy.sqrt(numpy.square(sample).sum(axis=1, keepdims=True))
+            sample = sample[numpy.isfinite(sample).all(axis=1)]
+            if not len(sample):
+                return Origin(self.ruler, operand(centre), 1.0)
+            centre[: self.width] = numpy.sort(sample, axis=0)[len(sample) // 2]
+            spreads = numpy.abs(sample - centre[: self.width]).max(axis=1)
+        spreads = numpy.sort(spreads[spreads > 0])
+        spread = spreads[len(spreads) // 2] if len(spreads) else numpy.abs(centre).max()
+        exponent = min(max(math.frexp(spread)[1], -120), 120)
+        return Origin(self.ruler, operand(centre), math.ldexp(1, -exponent))
