@@ -244,7 +244,6 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
 def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str | None = "fro") -> Tensor:
     """A norm of each matrix. `ord` is "fro", "nuc", or 1, 2 or infinity with either sign."""
     x = matrices(x, "matrix_norm")
-    norm: Tensor
     if ord in ("fro", None):
         norm = vector_norm(x, axis=(-2, -1))
     elif ord == "nuc":
@@ -254,8 +253,8 @@ def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str | None
         norm = vector_norm(sizes, axis=-1, ord=inf if ord in (1, 2, inf) else -inf)
     else:
         raise ValueError(f"ord is 'fro', 'nuc', or 1, 2 or inf with either sign, not {ord!r}")
-    norm = rounded(norm, inexact_dtype(x.dtype))
-    return norm[..., None, None] if keepdims else norm
+    result: Tensor = rounded(norm, inexact_dtype(x.dtype))
+    return result[..., None, None] if keepdims else result
 
 
 def trace(x: Tensor, /, *, offset: int = 0, dtype: object = None) -> Tensor:

@@ -9,8 +9,7 @@ import numpy
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_numpy
 from tensorcore._core.counters import Counters
-from tensorcore._core.device import Device
-from tensorcore._core.device import device as as_device
+from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.views import broadcast_view, normalise_axis
 from tensorcore._ops import cast
 from tensorcore._ops.cast import cast_into, copied, reshape

@@ -1,7 +1,6 @@
 """What the Array API standard lets a program ask about a namespace."""
 
-from tensorcore._core.device import Device
-from tensorcore._core.device import device as as_device
+from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.snapshot import current_policy
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype

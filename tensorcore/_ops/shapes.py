@@ -26,9 +26,9 @@ def along(array: _A, axis: int, entry: int | slice | None) -> _A:
     return subview(array, (ALL,) * axis + (entry,))
 
 
-def integers(values: int | Sequence[int]) -> tuple[int, ...]:
-    many: Any = values if isinstance(values, Sequence) or getattr(values, "ndim", 0) else (values,)
-    return tuple(map(index, many))
+def integers(values: Any) -> tuple[int, ...]:
+    many = isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0
+    return tuple(map(index, values if many else (values,)))
 
 
 def reshape(x: _A, /, shape: int | Sequence[int], *, copy: bool | None = None) -> _A:
