@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tensorcore._core.device import Device
-from tensorcore._core.device import device as as_device
+from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.policy import default_dtype
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_float, is_integer
