@@ -3,8 +3,8 @@
 from libc.stdint cimport int64_t, uint8_t
 
 from tensorcore._cpu.factors cimport (
-    DEPTH, LINE, Matrix, Region, Rows, divide_up, padded_stride, read_words, round_up, rows_at,
-    transpose, word_bytes, word_values,
+    DEPTH, LINE, Factor, Matrix, Region, Rows, Runs, divide_up, padded_stride, read_words, round_up,
+    rows_at, runs_of, transpose, word_bytes, word_values,
 )
 from tensorcore._cpu.product cimport Product, Scratch
 from tensorcore._cpu.runtime cimport ISA, Isa, kBlock
@@ -27,6 +27,8 @@ cdef extern from "kernels/blocked/table.h" namespace "tc" nogil:
         bint accumulate
         int offset
         int safe_steps
+        Runs upcoming
+        int64_t upcoming_bytes
 
     ctypedef void (*BlockKernel)(const BlockProduct* product) noexcept nogil
 
@@ -48,6 +50,9 @@ cdef enum:
     BLOCK_WORDS = 512  # in depth
     ROW_WORDS = BLOCK_WORDS + 16  # the spare ones keep rows in different sets of the cache
     STAGED_WORDS = 16
+    FEW_ROWS = 96  # packing the right factor then takes a good part of the time
+    SHALLOW_WORDS = 128
+    LEFT_ROWS = 48
 
 
 cdef int64_t line_multiple(const Product* product, int factor) noexcept nogil:
@@ -117,37 +122,73 @@ cdef void pack_right(const Matrix* matrix, Region region, const Scratch* scratch
         done += STAGED_WORDS
 
 
+cdef void fetch_meanwhile(BlockProduct* block, const Matrix* matrix, Region region) noexcept nogil:
+    cdef const Factor* factor = matrix.factor
+    cdef int bits = factor.codes.format.bits
+    block.upcoming = runs_of(matrix, factor.run_axis, region)
+    block.upcoming_bytes = block.upcoming.length * bits // 8 + 63
+    if factor.codes.strides[factor.run_axis] != bits or region.depth <= 0:
+        block.upcoming.count = 0
+
+
+cdef inline Region block_of(
+    const Region* whole, int64_t line, int64_t lines, int64_t start, int64_t depth
+) noexcept nogil:
+    """`line` and `start` count from the whole's. A line past its last wraps to the next depth."""
+    if line >= whole.lines:
+        line, start = 0, start + depth
+    return Region(
+        whole.line + line, min(lines, whole.lines - line), whole.start + start,
+        min(depth, whole.depth - start),
+    )
+
+
 cdef void multiply_blocked(
     const Product* product, const Matrix* matrices, const Region* regions, Rows sums,
     bint accumulate, const Scratch* scratch,
 ) noexcept nogil:
-    """The depth is cut by its length alone, so the order of each sum ignores the tile."""
+    """The depth is cut by the whole product's shape, so the order of a sum ignores the tile."""
     cdef int size = word_bytes(product.carrier), group = word_values(product.carrier)
-    cdef Region left = regions[0], right = regions[1]
-    cdef int64_t end = left.start + left.depth, column, columns = right.lines
-    cdef int64_t cuts = divide_up(left.depth, BLOCK_WORDS * group)
-    cdef int64_t depth = round_up(divide_up(left.depth, cuts), kBlock)
+    cdef int64_t rows = regions[0].lines, columns = regions[1].lines, whole = regions[0].depth
+    cdef bint few_rows = product.lines[0] <= FEW_ROWS
+    cdef bint shallow = few_rows and product.factors[1].run_axis == LINE
+    cdef int64_t words = SHALLOW_WORDS if shallow else BLOCK_WORDS
+    cdef int64_t depth = round_up(divide_up(whole, divide_up(whole, words * group)), kBlock)
     cdef int64_t panel = line_multiple(product, 1)
-    cdef int64_t width = min(RIGHT_BYTES * group // (depth * size), <int64_t>kBlockColumns)
+    cdef int64_t width = (RIGHT_BYTES >> few_rows) * group // (depth * size)
+    width = min(width, <int64_t>kBlockColumns)
     width = round_up(divide_up(columns, divide_up(columns, width // panel * panel)), panel)
+    # Rows that meet only one block need not be kept, so a few at a time stay in the cache.
+    cdef int64_t height = LEFT_ROWS if width >= columns and not few_rows else rows
 
     cdef BlockProduct block
+    cdef Region left, right
     cdef Rows packed
-    block.right, block.rows = scratch.right, left.lines
-    block.stride, block.accumulate = sums.stride, accumulate
+    cdef int64_t row, column, start = 0
+    block.right, block.stride = scratch.right, sums.stride
     block.offset, block.safe_steps = product.factors[0].integers.offset, product.safe_steps
-    while left.start < end:
-        right.start = left.start
-        right.depth = left.depth = min(depth, end - left.start)
-        block.words = divide_up(left.depth, group)
-        packed = pack_left(&matrices[0], left, scratch)
-        block.left, block.left_stride = packed.data, packed.stride
+    while start < whole:
         column = 0
         while column < columns:
-            right.line, right.lines = regions[1].line + column, min(width, columns - column)
+            right = block_of(&regions[1], column, width, start, depth)
             pack_right(&matrices[1], right, scratch)
-            block.columns, block.sums = right.lines, sums.data + column * size
-            kernels.multiply[<int>product.carrier](&block)
+            block.columns, block.words = right.lines, divide_up(right.depth, group)
+            row = 0
+            while row < rows:
+                left = block_of(&regions[0], row, height, start, depth)
+                if column == 0:
+                    packed = pack_left(&matrices[0], left, scratch)
+                block.left, block.left_stride, block.rows = packed.data, packed.stride, left.lines
+                block.sums = rows_at(sums, row, column * size).data
+                block.accumulate = accumulate or start > 0
+                row += height
+                block.upcoming.count = 0
+                if row < rows:
+                    left = block_of(&regions[0], row, height, start, depth)
+                    fetch_meanwhile(&block, &matrices[0], left)
+                elif few_rows:
+                    right = block_of(&regions[1], column + width, width, start, depth)
+                    fetch_meanwhile(&block, &matrices[1], right)
+                kernels.multiply[<int>product.carrier](&block)
             column += width
-        left.start += depth
-        block.accumulate = True
+        start += depth

@@ -33,6 +33,30 @@ cdef extern from "kernels/factors/table.h" namespace "tc" nogil:
         uint8_t high[16]
         int8_t integers[16]
 
+    struct Codes:
+        const Format* format
+        const NibbleTable* table
+        int offset
+
+    struct Runs:
+        const uint8_t* data
+        int64_t position
+        int64_t stride
+        int64_t count
+        int64_t length
+
+    enum:
+        kBfloat16Reader
+        kFloat16Reader
+        kFloat8Reader
+        kByteReader
+        kNibbleReader
+        kBytePairReader
+        kNibblePairReader
+        kShortPairReader
+        kByteQuadReader
+        kNibbleQuadReader
+
 
 # A product numbers its batch axes from 0. A line is a row of the left factor, or a column of the
 # right one; the sum runs along the depth.
@@ -40,6 +64,7 @@ cdef enum:
     LINE = MAX_AXES
     DEPTH = MAX_AXES + 1
     NO_AXIS = -1
+    NO_READER = -1
 
 
 # One array of a factor. Positions and strides count bits.
@@ -69,8 +94,9 @@ cdef struct Factor:
 
     Carrier carrier
     IntegerMap integers
-    bint has_table
     NibbleTable table
+    int reader  # that gives the carrier's words along the depth
+    int value_reader  # that gives the values, which for pairs and quads are float32
 
 
 # One matrix of a factor, as one term of the product sees it.
@@ -100,6 +126,7 @@ cdef void start_factor(Factor* factor, Array codes, const int* axes, int batch_a
 cdef void choose_carrier(Factor* factor, Carrier carrier, bint is_large) noexcept nogil
 cdef const Format* format_of(Carrier carrier) noexcept nogil
 
+cdef Runs runs_of(const Matrix* matrix, int run_axis, Region region) noexcept nogil
 cdef Rows read_words(
     const Matrix* matrix, int run_axis, Region region, Rows room, bint must_copy
 ) noexcept nogil
@@ -132,6 +159,10 @@ cdef inline int64_t round_up(int64_t n, int64_t step) noexcept nogil:
 cdef inline int64_t padded_stride(int64_t words, int size) noexcept nogil:
     """Room for whole blocks, and a cache line more, which spreads rows over the cache's sets."""
     return round_up(words, 64) * size + 64
+
+
+cdef inline Codes codes_of(const Factor* factor) noexcept nogil:
+    return Codes(factor.codes.format, &factor.table, factor.integers.offset)
 
 
 cdef inline Rows rows_at(Rows rows, int64_t row, int64_t byte) noexcept nogil:

@@ -12,8 +12,10 @@ from libc.string cimport memcpy, memset
 from tensorcore._core.array cimport Array
 from tensorcore._cpu.conversion cimport TILE, TileBuffer, convert, plan_conversion
 from tensorcore._cpu.runtime cimport ISA, Isa, kBlock
-from tensorcore._cpu.walk cimport Walk, gather, locate, read
-from tensorcore._dtypes.format cimport Format, kFinite, kFloat, kNative, kNearestEven
+from tensorcore._cpu.walk cimport Walk, gather, locate, merge_axes, read
+from tensorcore._dtypes.format cimport (
+    Format, kFinite, kFloat, kIeee, kInteger, kNative, kNearestEven,
+)
 from tensorcore._dtypes.registry cimport FLOAT32, FLOAT64, INT32, INT64
 
 
@@ -32,9 +34,6 @@ cdef extern from "kernels/factors/table.h" namespace "tc" nogil:
         void (*keep)(float* values, int64_t n, Portion portion) noexcept nogil
         Multiply multiply[2]
         Rescale rescale[2]
-        void (*decode_nibbles)(
-            const NibbleTable* table, const uint8_t* source, int64_t n, float* to
-        ) noexcept nogil
         void (*join_along)(
             const float* source, int64_t n, int group, IntegerMap map, void* to
         ) noexcept nogil
@@ -44,7 +43,15 @@ cdef extern from "kernels/factors/table.h" namespace "tc" nogil:
         Move transpose[2]
         Move copy_rows
 
+    ctypedef void (*Decode)(
+        const Codes* codes, const Runs* runs, uint8_t* to, int64_t to_stride
+    ) noexcept nogil
+
+    struct Decoders:
+        Decode by_reader[1]
+
     const FactorKernels* factor_kernels(Isa isa)
+    const Decoders* decoders(Isa isa)
 
 
 cdef extern from *:
@@ -52,6 +59,7 @@ cdef extern from *:
 
 
 cdef const FactorKernels* kernels = factor_kernels(ISA)
+cdef const Decode* decode = &decoders(ISA).by_reader[0]
 
 cdef const Format* formats[4]
 formats[<int>kF32], formats[<int>kF64] = &FLOAT32.format, &FLOAT64.format
@@ -117,14 +125,39 @@ cdef void choose_carrier(Factor* factor, Carrier carrier, bint is_large) noexcep
     plan_plane(&factor.codes, values)
     plan_plane(&factor.scales, values)
     plan_plane(&factor.zeros, values)
-    factor.has_table = (
-        is_large
-        and factor.codes.format.bits == 4
-        and factor.codes.format.fits_32
-        and values == format_of(kF32)
-        and kernels.decode_nibbles != NULL
-        and fill_table(factor)
-    )
+    factor.reader = factor.value_reader = NO_READER
+    if not factor.codes.conversion.length:
+        factor.reader = carrier
+    elif values == format_of(kF32):
+        factor.value_reader = float32_reader(factor, is_large)
+        factor.reader = integer_reader(factor) if word_values(carrier) > 1 else factor.value_reader
+
+
+cdef int float32_reader(Factor* factor, bint is_large) noexcept nogil:
+    cdef const Format* format = factor.codes.format
+    if format.bits == 4 and format.fits_32 and is_large:
+        return kNibbleReader if fill_table(factor) else NO_READER
+    if format.kind != kFloat:
+        return kByteReader if format.kind == kInteger and format.bits == 8 else NO_READER
+    if format.is_signed and format.bits == 16 and format.specials == kIeee:
+        if format.exponent_bits == 8 and format.bias == 127:
+            return kBfloat16Reader
+        return kFloat16Reader if format.exponent_bits == 5 and format.bias == 15 else NO_READER
+    # A float16's top exponent must mean what the format's does, or be out of its reach.
+    if format.is_signed and format.bits == 8 and 0 <= format.bias <= 20:
+        if format.exponent_bits == 5 if format.specials == kIeee else format.exponent_bits < 5:
+            return kFloat8Reader
+    return NO_READER
+
+
+cdef int integer_reader(const Factor* factor) noexcept nogil:
+    cdef bint in_pairs = factor.carrier == kPairs
+    if factor.value_reader == kByteReader:
+        return kBytePairReader if in_pairs else kByteQuadReader
+    if factor.value_reader == kNibbleReader and factor.highest < 128:
+        return kNibblePairReader if in_pairs else kNibbleQuadReader
+    cdef bint is_short = factor.codes.format.kind == kInteger and factor.codes.format.bits == 16
+    return kShortPairReader if in_pairs and is_short else NO_READER
 
 
 cdef inline void plan_plane(Plane* plane, const Format* values) noexcept nogil:
@@ -151,13 +184,13 @@ cdef bint fill_table(Factor* factor) noexcept nogil:
     return True
 
 
-cdef inline bint lies_in_bytes(
+cdef inline bint has_whole_blocks(
     const Plane* plane, int64_t position, int64_t stride, int64_t n
 ) noexcept nogil:
     """Whether a kernel may read this run, and the rest of its last block, from the storage."""
     cdef int bits = plane.format.bits
     cdef int64_t end = position + round_up(n, kBlock) * bits
-    return stride == bits and not position & 7 and end <= plane.end
+    return stride == bits and end + (position & 7) <= plane.end
 
 
 cdef void read_plane(
@@ -170,7 +203,7 @@ cdef void read_plane(
     if not (
         plane.conversion.length
         and not plane.format.bits & 7
-        and lies_in_bytes(plane, position, stride, n)
+        and has_whole_blocks(plane, position, stride, n)
     ):
         walk.data, walk.offset, walk.bits = plane.data, position, plane.format.bits
         walk.dims.ndim, walk.dims.sizes[0], walk.strides[0] = 1, n, stride
@@ -227,6 +260,24 @@ cdef void apply_scales(
     )
 
 
+cdef inline int64_t decode_runs(
+    const Factor* factor, int reader, int axis, Runs runs, Rows to
+) noexcept nogil:
+    """How many of the first runs the reader could decode. The end of the storage may stop it."""
+    cdef const Plane* plane = &factor.codes
+    cdef Codes codes = codes_of(factor)
+    if reader == NO_READER or decode[reader] == NULL:
+        return 0
+    if not has_whole_blocks(plane, runs.position, plane.strides[axis], runs.length):
+        return 0
+    while not has_whole_blocks(
+        plane, runs.position + (runs.count - 1) * runs.stride, plane.strides[axis], runs.length
+    ):
+        runs.count -= 1
+    decode[reader](&codes, &runs, to.data, to.stride)
+    return runs.count
+
+
 cdef void read_run(
     const Matrix* matrix, int axis, int64_t line, int64_t start, int64_t n, void* to
 ) noexcept nogil:
@@ -234,9 +285,8 @@ cdef void read_run(
     cdef const Factor* factor = matrix.factor
     cdef const Plane* codes = &factor.codes
     cdef int64_t position = matrix.codes + line * codes.strides[LINE] + start * codes.strides[DEPTH]
-    if factor.has_table and lies_in_bytes(codes, position, codes.strides[axis], n):
-        kernels.decode_nibbles(&factor.table, codes.data + (position >> 3), n, <float*>to)
-    else:
+    cdef Runs run = Runs(codes.data, position, codes.strides[LINE + DEPTH - axis], 1, n)
+    if not decode_runs(factor, factor.value_reader, axis, run, Rows(<uint8_t*>to, 0)):
         read_plane(codes, position, codes.strides[axis], n, to)
     if factor.scales.data:
         apply_scales(matrix, axis, line, start, n, to)
@@ -294,13 +344,75 @@ cdef void read_across_lines(
         done += n
 
 
-cdef inline void prefetch_run(const Plane* plane, int64_t position, int64_t n) noexcept nogil:
+cdef inline void prefetch_run(const Runs* runs, int64_t run, int bits) noexcept nogil:
     """Short runs end before the processor's own prefetching has started."""
-    cdef const uint8_t* at = plane.data + (position >> 3)
-    cdef const uint8_t* end = at + min(n * plane.format.bits >> 3, 2048)
+    cdef const uint8_t* at = runs.data + (runs.position + run * runs.stride >> 3)
+    cdef const uint8_t* end = at + min(runs.length * bits >> 3, 1024)
     while at <= end:
         __builtin_prefetch(at, 0, 2)
         at += 64
+
+
+cdef Runs runs_of(const Matrix* matrix, int run_axis, Region region) noexcept nogil:
+    cdef const Plane* codes = &matrix.factor.codes
+    cdef int64_t position = (
+        matrix.codes + region.line * codes.strides[LINE] + region.start * codes.strides[DEPTH]
+    )
+    if run_axis == DEPTH:
+        return Runs(codes.data, position, codes.strides[LINE], region.lines, region.depth)
+    return Runs(codes.data, position, codes.strides[DEPTH], region.depth, region.lines)
+
+
+cdef void scale_runs(const Matrix* matrix, int axis, Region region, Rows values) noexcept nogil:
+    """Where runs lie along their blocks, the scales of many are read at once."""
+    cdef const Factor* factor = matrix.factor
+    cdef Runs runs = runs_of(matrix, axis, region)
+    cdef TileBuffer tiles[2]
+    cdef Rows scales = Rows(&tiles[0].bytes[0], 0), zeros = Rows(&tiles[1].bytes[0], 0)
+    cdef int64_t skipped = (region.start if axis == DEPTH else region.line) % factor.block
+    cdef int64_t run, done, at_once = TILE // divide_up(skipped + runs.length, factor.block)
+    cdef Region part
+    cdef uint8_t* row
+    for run in range(runs.count):
+        row = rows_at(values, run, 0).data
+        part = from_run(region, axis, run, min(at_once, runs.count - run))
+        if factor.blocked_axis != axis or not at_once:
+            apply_scales(matrix, axis, part.line, part.start, runs.length, row)
+            continue
+        done = run % at_once
+        if done == 0:
+            read_blocks(matrix, &factor.scales, axis, part, &scales)
+            if factor.zeros.data:
+                read_blocks(matrix, &factor.zeros, axis, part, &zeros)
+        kernels.rescale[0](
+            row, runs.length, rows_at(scales, done, 0).data,
+            <void*>rows_at(zeros, done, 0).data if factor.zeros.data else NULL, factor.block,
+            skipped,
+        )
+
+
+cdef inline Region from_run(Region region, int axis, int64_t first, int64_t runs) noexcept nogil:
+    if axis == DEPTH:
+        return Region(region.line + first, runs, region.start, region.depth)
+    return Region(region.line, region.lines, region.start + first, runs)
+
+
+cdef int64_t read_by_reader(
+    const Matrix* matrix, int axis, Region region, Rows room
+) noexcept nogil:
+    """How many of the first runs a reader has dealt with."""
+    cdef const Factor* factor = matrix.factor
+    cdef Runs runs = runs_of(matrix, axis, region)
+    if axis == LINE and word_values(factor.carrier) > 1:
+        return 0
+    if factor.scales.data and runs.length > TILE:
+        return 0
+    cdef int64_t run, done = decode_runs(factor, factor.reader, axis, runs, room)
+    if factor.scales.data and done:
+        scale_runs(matrix, axis, from_run(region, axis, 0, done), room)
+    for run in range(done if matrix.portion != kWhole or matrix.negated else 0):
+        keep_portion(matrix, rows_at(room, run, 0).data, runs.length)
+    return done
 
 
 cdef Rows read_words(
@@ -311,33 +423,30 @@ cdef Rows read_words(
     A row of `room` must hold whole blocks. Missing values in a last word are zero.
     """
     cdef const Factor* factor = matrix.factor
-    cdef const Plane* codes = &factor.codes
-    cdef int group = word_values(factor.carrier), size = word_bytes(factor.carrier)
-    cdef bint along_depth = run_axis == DEPTH
-    cdef int64_t run, runs = region.lines if along_depth else divide_up(region.depth, group)
-    cdef int64_t length = region.depth if along_depth else region.lines
-    cdef int64_t apart = codes.strides[LINE if along_depth else DEPTH]
-    cdef int64_t position = (
-        matrix.codes + region.line * codes.strides[LINE] + region.start * codes.strides[DEPTH]
-    )
-    cdef Rows source = Rows(codes.data + (position >> 3), apart >> 3)
-    if group == 1 and is_as_stored(matrix) and codes.strides[run_axis] == codes.format.bits:
+    cdef int group = word_values(factor.carrier), bits = factor.codes.format.bits
+    cdef Runs runs = runs_of(matrix, run_axis, region)
+    cdef Rows source = Rows(factor.codes.data + (runs.position >> 3), runs.stride >> 3)
+    if is_as_stored(matrix) and factor.codes.strides[run_axis] == bits:
         if not must_copy:
             return source
-        kernels.copy_rows(source.data, source.stride, runs, length * size, room.data, room.stride)
+        kernels.copy_rows(
+            source.data, source.stride, runs.count, runs.length * bits // 8, room.data, room.stride
+        )
         return room
-    for run in range(runs):
-        if along_depth:
-            prefetch_run(codes, position + (run + PREFETCH_RUNS) * apart, length)
+    cdef int64_t run, done = read_by_reader(matrix, run_axis, region, room)
+    if run_axis == DEPTH:
+        for run in range(done, runs.count):
+            prefetch_run(&runs, run + PREFETCH_RUNS, bits)
             read_along_depth(
-                matrix, region.line + run, region.start, length, room.data + run * room.stride
+                matrix, region.line + run, region.start, runs.length, rows_at(room, run, 0).data
             )
-        else:
-            prefetch_run(codes, position + (run + PREFETCH_RUNS) * group * apart, length)
-            read_across_lines(
-                matrix, region.line, length, region.start + run * group, region.depth - run * group,
-                room.data + run * room.stride,
-            )
+        return room
+    for run in range(done, divide_up(runs.count, group)):
+        prefetch_run(&runs, (run + PREFETCH_RUNS) * group, bits)
+        read_across_lines(
+            matrix, region.line, runs.length, region.start + run * group, runs.count - run * group,
+            rows_at(room, run, 0).data,
+        )
     return room
 
 
@@ -359,47 +468,47 @@ cdef void read_blocks(
     """
     cdef const Factor* factor = matrix.factor
     cdef bint along_depth = run_axis == DEPTH
-    cdef int64_t run, runs = region.lines if along_depth else region.depth
     cdef int64_t first = region.start if along_depth else region.line
     cdef int64_t length = region.depth if along_depth else region.lines
-    cdef int64_t n, done, blocks = divide_up(first % factor.block + length, factor.block)
-    cdef int64_t position = block_position(matrix, plane, region.line, region.start)
-    cdef int64_t apart = plane.strides[LINE if along_depth else DEPTH]
-    cdef int64_t stride = plane.strides[run_axis] if blocks > 1 else apart
-    room.stride = blocks * sizeof(float)
-    if apart == blocks * stride:
-        runs, blocks = 1, runs * blocks
-    for run in range(runs):
-        done = 0
-        while done < blocks:
-            n = min(<int64_t>TILE, blocks - done)
-            read_scales(
-                factor, plane, position + run * apart + done * stride, stride, n,
-                <float*>room.data + run * blocks + done,
-            )
-            done += n
+    cdef Walk walk
+    walk.data, walk.bits, walk.dims.ndim = plane.data, plane.format.bits, 2
+    walk.offset = block_position(matrix, plane, region.line, region.start)
+    walk.dims.sizes[0] = region.lines if along_depth else region.depth
+    walk.dims.sizes[1] = divide_up(first % factor.block + length, factor.block)
+    walk.strides[0] = plane.strides[LINE + DEPTH - run_axis]
+    walk.strides[1] = plane.strides[run_axis]
+    room.stride = walk.dims.sizes[1] * sizeof(float)
+    cdef int64_t n = walk.dims.sizes[0] * walk.dims.sizes[1]
+    merge_axes(&walk)
+    read_walk(plane, &walk, 0, n, room.data, sizeof(float))
+    if plane == &factor.scales and factor.tensor_scale != 1:
+        multiply(room.data, n, sizeof(float), factor.tensor_scale)
+
+
+cdef void read_walk(
+    const Plane* plane, const Walk* walk, int64_t start, int64_t n, uint8_t* to, int size
+) noexcept nogil:
+    if not plane.conversion.length:
+        gather(walk, start, n, to)
+        return
+    cdef TileBuffer tile
+    cdef int64_t count
+    while n > 0:
+        count = min(<int64_t>TILE, n)
+        convert(&plane.conversion, read(walk, start, count, tile.bytes), to, count, NULL)
+        start, n, to = start + count, n - count, to + count * size
 
 
 cdef const void* read_dense(
     const Matrix* matrix, const Walk* walk, int64_t start, int64_t n, void* room
 ) noexcept nogil:
     """Values of a walk over a factor without scales. A block after them may be read too."""
-    cdef const Plane* codes = &matrix.factor.codes
-    cdef int size = word_bytes(matrix.factor.carrier)
-    cdef TileBuffer tile
-    cdef uint8_t* to
-    cdef int64_t count, done = 0
     cdef const void* found = locate(walk, start, round_up(n + 16, kBlock))
     if found and is_as_stored(matrix):
         return found
-    while done < n:
-        count, to = min(<int64_t>TILE, n - done), <uint8_t*>room + done * size
-        if codes.conversion.length:
-            convert(&codes.conversion, read(walk, start + done, count, tile.bytes), to, count, NULL)
-        else:
-            gather(walk, start + done, count, to)
-        keep_portion(matrix, to, count)
-        done += count
+    cdef int size = word_bytes(matrix.factor.carrier)
+    read_walk(&matrix.factor.codes, walk, start, n, <uint8_t*>room, size)
+    keep_portion(matrix, room, n)
     return room
 
 

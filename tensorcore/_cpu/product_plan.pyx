@@ -16,6 +16,7 @@ from tensorcore._cpu.product cimport BLOCKED, DOTS, MAX_SPAN, SMALL, SWEEPS, For
 
 cdef enum:
     THIN_LINES = 16
+    SWEEP_ROWS = 4
     SMALL_RIGHT = 256  # values in the right factor
     SMALL_DEPTH = 32
     SHORTEST_SPAN = 256
@@ -67,7 +68,7 @@ cdef Form choose_form(const Product* product) noexcept nogil:
     if product.lines[product.few] > THIN_LINES:
         return BLOCKED
     if line and (line < depth or not depth):
-        return SWEEPS
+        return BLOCKED if product.few == 0 and product.lines[0] > SWEEP_ROWS else SWEEPS
     # Adding up the lanes of each dot product costs as much as a short depth.
     return BLOCKED if product.depth < 8 * product.lines[product.few] else DOTS
 

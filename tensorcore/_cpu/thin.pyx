@@ -8,24 +8,15 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
 from tensorcore._cpu.factors cimport (
-    DEPTH, LINE, Factor, Matrix, NibbleTable, Region, Rows, divide_up, kF32, kPairs, kWhole,
-    padded_stride, read_blocks, read_words, round_up, rows_at, word_bytes, word_values,
+    DEPTH, LINE, NO_READER, Codes, Factor, Matrix, Region, Rows, Runs, codes_of, divide_up,
+    kNibbleReader, kPairs, kWhole, padded_stride, read_blocks, read_words, round_up, rows_at,
+    runs_of, word_bytes, word_values,
 )
 from tensorcore._cpu.product cimport DOTS, MAX_SPAN, Product, Scratch
 from tensorcore._cpu.runtime cimport ISA, Isa
-from tensorcore._dtypes.format cimport Format, kFloat, kIeee, kInteger
 
 
 cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
-    enum:
-        kBfloat16Reader
-        kFloat16Reader
-        kFloat8Reader
-        kByteReader
-        kNibbleReader
-        kBytePairReader
-        kNibblePairReader
-
     struct ThinProduct:
         const uint8_t* rows
         int64_t row_count
@@ -36,8 +27,7 @@ cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
         int64_t runs
         int64_t length
         int64_t ahead
-        const Format* format
-        const NibbleTable* table
+        Codes codes
         const float* scales
         const float* zeros
         int64_t scale_stride
@@ -79,7 +69,6 @@ cdef const DotKernels* dots = dot_kernels(ISA)
 cdef const SweepKernels* sweeps = sweep_kernels(ISA)
 
 cdef enum:
-    NO_READER = -1
     SMALLEST_BLOCK = 16
     LONGEST_STEP = 128
     # The runs, and the values of each, that a kernel gets at once.
@@ -100,32 +89,6 @@ cdef struct Reading:
     int run_axis
 
 
-cdef int reader_for(const Factor* weights) noexcept nogil:
-    cdef const Format* format = weights.codes.format
-    cdef bint is_byte = format.kind == kInteger and format.bits == 8
-    if weights.carrier == kPairs:
-        if weights.has_table and weights.highest < 128:
-            return kNibblePairReader
-        return kBytePairReader if is_byte else NO_READER
-    if not weights.codes.conversion.length:
-        return weights.carrier
-    if weights.carrier != kF32:
-        return NO_READER
-    if weights.has_table or is_byte:
-        return kByteReader if is_byte else kNibbleReader
-    if format.kind != kFloat or not format.is_signed:
-        return NO_READER
-    if format.bits == 16 and format.specials == kIeee:
-        if format.exponent_bits == 8 and format.bias == 127:
-            return kBfloat16Reader
-        return kFloat16Reader if format.exponent_bits == 5 and format.bias == 15 else NO_READER
-    # A float16's top exponent must mean what the format's does, or be out of its reach.
-    if format.bits == 8 and -100 < format.bias < 100:
-        if format.exponent_bits == 5 if format.specials == kIeee else format.exponent_bits < 5:
-            return kFloat8Reader
-    return NO_READER
-
-
 cdef bint scales_suit(const Factor* weights, int run_axis, ReaderShape shape) noexcept nogil:
     if weights.blocked_axis != run_axis or weights.block & (weights.block - 1):
         return False
@@ -138,7 +101,7 @@ cdef inline ThinKernel kernel_for(const Product* product, int reader, int scalin
 
 cdef Reading plan_reading(const Product* product, const Matrix* matrix) noexcept nogil:
     cdef const Factor* weights = matrix.factor
-    cdef int reader = reader_for(weights), carrier = product.carrier
+    cdef int reader = weights.reader, carrier = product.carrier
     cdef int scaling = (weights.scales.data != NULL) + (weights.zeros.data != NULL)
     cdef bint is_single = product.form == DOTS and product.lines[1 - product.few] == 1
     cdef Reading reading
@@ -160,7 +123,7 @@ cdef Reading plan_reading(const Product* product, const Matrix* matrix) noexcept
         and kernel_for(product, reader, scaling) != NULL
         and (not scaling or scales_suit(weights, reading.run_axis, dots.shapes[reader]))
         # A sweep would decode nibbles again for each row.
-        and (product.form == DOTS or reader != kNibbleReader or product.lines[product.few] <= 3)
+        and (product.form == DOTS or reader != kNibbleReader or product.lines[product.few] <= 4)
     )
     if not reading.fused:
         reader, scaling = carrier, 0
@@ -233,16 +196,10 @@ cdef void add_region(
     cdef const Factor* weights = matrix.factor
     cdef bint along_depth = reading.run_axis == DEPTH
     cdef Rows found
-    call.runs = region.lines if along_depth else region.depth
-    call.length = region.depth if along_depth else region.lines
+    cdef Runs runs = runs_of(matrix, reading.run_axis, region)
+    call.runs, call.length = runs.count, runs.length
     if reading.fused:
-        call.data = weights.codes.data
-        call.run_stride = weights.codes.strides[LINE if along_depth else DEPTH]
-        call.position = (
-            matrix.codes
-            + region.line * weights.codes.strides[LINE]
-            + region.start * weights.codes.strides[DEPTH]
-        )
+        call.data, call.position, call.run_stride = runs.data, runs.position, runs.stride
         if reading.by_column:
             point_at_column_scales(call, matrix, reading.shape, region, scratch.staging)
         elif weights.scales.data:
@@ -286,7 +243,7 @@ cdef void multiply_thin(
 
     cdef ThinProduct call
     call.row_count, call.row_stride, call.sums_stride = count, rows.stride, sums.stride
-    call.format, call.table = weights.factor.codes.format, &weights.factor.table
+    call.codes = codes_of(weights.factor)
     call.block_shift = 0
     call.column_scales = NULL
     cdef int64_t step, across = divide_up(whole.lines, lines), down = divide_up(whole.depth, depth)

@@ -5,6 +5,7 @@
 namespace tc::TC_ISA {
 namespace {
 
+constexpr int kNearRows = 96;  // as many stay in the second-level cache
 constexpr int kPanelVectors = kRegisters / 8;
 constexpr int kPanelBytes = kPanelVectors * kVectorBytes;
 
@@ -116,6 +117,9 @@ void multiply(const BlockProduct* given) {
   const BlockProduct product = *given;
   i32 excess[kBlockColumns];
   if (kHasOffset) find_excess(product, excess);
+  Runs upcoming = product.upcoming;
+  const i64 panels = ((product.rows - 1) / kPanelRows + 1) * ((product.columns - 1) / kColumns + 1);
+  const i64 runs_per_panel = (upcoming.count + panels - 1) / panels;
   for (i64 row = 0; row < product.rows; row += kPanelRows) {
     const int rows = int(min<i64>(kPanelRows, product.rows - row));
     const PanelKernel kernel = kByRows[rows - 1];
@@ -124,8 +128,13 @@ void multiply(const BlockProduct* given) {
     for (i64 column = 0; column < product.columns; column += kColumns) {
       const int columns = int(min<i64>(kColumns, product.columns - column));
       // The next rows come from far away, so each panel fetches one of them.
-      if (const i64 next = kPanelRows + column / kColumns; next < 2 * kPanelRows) {
+      if (const i64 next = kPanelRows + column / kColumns;
+          next < 2 * kPanelRows && product.rows > kNearRows) {
         prefetch_row(left + next * product.left_stride, product.words * sizeof(T));
+      }
+      for (i64 i = 0; i < runs_per_panel && upcoming.count > 0; ++i, --upcoming.count) {
+        prefetch_row(upcoming.data + (upcoming.position >> 3), product.upcoming_bytes);
+        upcoming.position += upcoming.stride;
       }
       u8* to = product.sums + row * product.stride + column * sizeof(T);
       if (columns == kColumns) {

@@ -1,7 +1,7 @@
 // The product of two packed blocks.
 #pragma once
 
-#include "kernels/carrier.h"
+#include "kernels/factors/table.h"
 
 namespace tc {
 
@@ -23,6 +23,10 @@ struct BlockProduct {
   // sum can take.
   int offset;
   int safe_steps;
+
+  // The codes that will be packed next, to be fetched meanwhile.
+  Runs upcoming;
+  i64 upcoming_bytes;  // in each run
 };
 
 struct BlockedKernels {

@@ -21,6 +21,46 @@ struct NibbleTable {
   i8 integers[16];
 };
 
+// What a reader needs to know about the codes.
+struct Codes {
+  const Format* format;
+  const NibbleTable* table;
+  int offset;  // added to the bytes of a quad
+};
+
+// Codes that have a decoder of their own, and what it gives: float32 unless the name says
+// otherwise. The first numbers stand for the carriers' own words.
+enum Reader {
+  kBfloat16Reader = kPairs + 1,
+  kFloat16Reader,
+  kFloat8Reader,
+  kByteReader,
+  kNibbleReader,
+  kBytePairReader,
+  kNibblePairReader,
+  kShortPairReader,
+  kByteQuadReader,
+  kNibbleQuadReader,
+  kReaderCount,
+};
+
+// A reader takes `step` values at once, and deals them to `ways` vectors in turn.
+struct ReaderShape {
+  int step;
+  int ways;
+};
+
+// Evenly spaced runs of contiguous codes. The position and stride count bits.
+struct Runs {
+  const u8* data;
+  i64 position;
+  i64 stride;
+  i64 count;
+  i64 length;
+};
+
+using Decode = void (*)(const Codes* codes, const Runs* runs, u8* to, i64 to_stride);
+
 // Arrays of two are for words of 4 and of 8 bytes. Strides count bytes. All but `transpose` and
 // `copy_rows` work on whole blocks; that one reads exactly its rows, and writes whole vectors.
 struct FactorKernels {
@@ -30,8 +70,6 @@ struct FactorKernels {
   // absent. `zeros` may be null.
   void (*rescale[2])(void* values, i64 n, const void* scales, const void* zeros, i64 block,
                      i64 skipped);
-  // From whole bytes in memory; null where tables are slow.
-  void (*decode_nibbles)(const NibbleTable* table, const u8* from, i64 n, float* to);
   // Into words of `group` integers: neighbours in one run, or one from each of `group` runs.
   void (*join_along)(const float* from, i64 n, int group, IntegerMap map, void* to);
   void (*join_across)(const float* from, i64 stride, i64 n, int group, IntegerMap map, void* to);
@@ -40,6 +78,13 @@ struct FactorKernels {
   void (*copy_rows)(const u8* from, i64 from_stride, i64 rows, i64 bytes, u8* to, i64 to_stride);
 };
 
+// Null where the general conversion is as fast. They work on whole blocks, and may read a byte
+// more.
+struct Decoders {
+  Decode by_reader[kReaderCount];
+};
+
+TC_KERNEL_TABLE(Decoders, decoders)
 TC_KERNEL_TABLE(FactorKernels, factor_kernels)
 
 }  // namespace tc

@@ -1,5 +1,4 @@
 #include "kernels/factors/table.h"
-#include "kernels/packing.h"
 #include "kernels/transform.h"
 #include "shared/precision.h"
 #include "simd/products.h"
@@ -49,28 +48,22 @@ void rescale(void* data, i64 n, const void* scale_data, const void* zero_data, i
     }
     return;
   }
+  if (block % (2 * kStep) == 0 && skipped == 0 && !zeros) {
+    for (i64 i = 0; i < n; ++scales) {
+      const V scale = splat<V>(*scales);
+      for (const i64 stop = min(i + block, n); i < stop; i += 2 * kStep) {
+        store(values + i, load<V>(values + i) * scale);
+        store(values + i + kStep, load<V>(values + i + kStep) * scale);
+      }
+    }
+    return;
+  }
   for (i64 i = 0, which = 0, end = block - skipped; i < n; ++which, end += block) {
     const T scale = scales[which], zero = zeros ? zeros[which] : 0;
     const i64 stop = min(end, n);
     for (; i + kStep <= stop; i += kStep) store(values + i, (load<V>(values + i) - zero) * scale);
 #pragma GCC unroll 1
     for (; i < stop; ++i) values[i] = pinned((values[i] - zero) * scale);
-  }
-}
-
-void decode_nibbles(const NibbleTable* table, const u8* from, i64 n, float* to) {
-  const u8v lows = load_table(table->low), highs = load_table(table->high);
-  // Segment s of result j comes from word j of segment s, and two results share each 32-bit lane.
-  const u8v place = lane_numbers<u8v>() % 16;
-  const u8v alternating = (place & 8) | (place & 1) << 2 | (place & 6) >> 1;
-  for (i64 i = 0; i < n; i += kVectorBytes, from += kVectorBytes / 2) {
-    const u8v codes = lookup(deal_words(unpack_nibbles(from)), alternating);
-    u8v first = lookup(lows, codes), second = lookup(highs, codes);
-    interleave(first, second);
-    store(to + i, u32v(first) << 16);
-    store(to + i + kLanes, u32v(first) & 0xffff0000);
-    store(to + i + 2 * kLanes, u32v(second) << 16);
-    store(to + i + 3 * kLanes, u32v(second) & 0xffff0000);
   }
 }
 
@@ -165,7 +158,6 @@ const FactorKernels factor_kernels = {
     .keep = keep,
     .multiply = {multiply<f32v>, multiply<f64v>},
     .rescale = {rescale<f32v>, rescale<f64v>},
-    .decode_nibbles = kHasByteShuffle ? decode_nibbles : nullptr,
     .join_along = join_along,
     .join_across = join_across,
     .transpose = {transpose<u32v>, transpose<u64v>},

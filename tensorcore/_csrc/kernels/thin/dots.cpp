@@ -1,5 +1,5 @@
 // Weights that are contiguous in depth, as in `x @ w.T`.
-#include "kernels/thin/readers.h"
+#include "kernels/thin/weights.h"
 
 namespace tc::TC_ISA {
 namespace {

@@ -1,5 +1,5 @@
 // Weights that are contiguous across the columns, as in `x @ w`; and batches of small products.
-#include "kernels/thin/readers.h"
+#include "kernels/thin/weights.h"
 
 namespace tc::TC_ISA {
 namespace {

@@ -5,18 +5,6 @@
 
 namespace tc {
 
-// How a kernel reads weights. The first five are the carriers' own words.
-enum Reader {
-  kBfloat16Reader = kPairs + 1,
-  kFloat16Reader,
-  kFloat8Reader,
-  kByteReader,
-  kNibbleReader,
-  kBytePairReader,
-  kNibblePairReader,
-  kReaderCount,
-};
-
 enum Scaling { kUnscaled, kScaled, kScaledFromZero, kScalingCount };
 
 // The weights are `runs` runs of `length` contiguous values.
@@ -31,8 +19,7 @@ struct ThinProduct {
   i64 runs;
   i64 length;
   i64 ahead;  // bytes from a value to one that is worth prefetching
-  const Format* format;
-  const NibbleTable* table;
+  Codes codes;
 
   // Value i of run r has the scale and zero at `r * scale_stride + ((skipped + i) >> block_shift)`.
   const float* scales;
@@ -49,12 +36,6 @@ struct ThinProduct {
 using ThinKernel = void (*)(const ThinProduct* product);
 using SmallKernel = void (*)(const void* left, const void* right, void* sums, i64 count, i64 rows,
                              i64 columns, i64 depth);
-
-// A reader takes `step` values at once, and deals them to `ways` vectors in turn.
-struct ReaderShape {
-  int step;
-  int ways;
-};
 
 // A missing kernel is null.
 struct DotKernels {

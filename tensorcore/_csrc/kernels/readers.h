@@ -1,10 +1,10 @@
-// Decoders that keep weights in registers. Each turns one step of a run into a few vectors.
-// Most skip the shuffles that would put values in order: with `kWays` ways, lane j of vector i gets
-// value j * kWays + i, and the other side of the product is dealt to match.
+// Decoders that keep a factor's values in registers. Each turns one step of a run into a few
+// vectors. Most skip the shuffles that would put values in order: with `kWays` ways, lane j of
+// vector i gets value j * kWays + i, and the other side of the product is dealt to match.
 #pragma once
 
 #include "kernels/multiply_add.h"
-#include "kernels/thin/table.h"
+#include "kernels/factors/table.h"
 
 namespace tc::TC_ISA {
 
@@ -24,7 +24,7 @@ struct ReaderBase {
 template <class A, int kGroup = 1>
 struct WordReader : ReaderBase<A, 8 * sizeof(Scalar<typename A::Vector>) / kGroup, 1, 1, kGroup> {
   using V = typename A::Vector;
-  TC_INLINE explicit WordReader(const ThinProduct&) {}
+  TC_INLINE explicit WordReader(const Codes&) {}
   TC_INLINE void operator()(const u8* from, bool, V* to) const { to[0] = load<V>(from); }
 };
 
@@ -33,7 +33,7 @@ TC_INLINE void split_bfloat16(u32v pairs, f32v& even, f32v& odd) {
 }
 
 struct Bfloat16Reader : ReaderBase<F32Arithmetic, 16, 2, 2> {
-  TC_INLINE explicit Bfloat16Reader(const ThinProduct&) {}
+  TC_INLINE explicit Bfloat16Reader(const Codes&) {}
   TC_INLINE void operator()(const u8* from, bool, f32v* to) const {
     split_bfloat16(load<u32v>(from), to[0], to[1]);
   }
@@ -41,7 +41,7 @@ struct Bfloat16Reader : ReaderBase<F32Arithmetic, 16, 2, 2> {
 
 #if TC_HAS_HALF
 struct Float16Reader : ReaderBase<F32Arithmetic, 16, 2, 1> {
-  TC_INLINE explicit Float16Reader(const ThinProduct&) {}
+  TC_INLINE explicit Float16Reader(const Codes&) {}
   TC_INLINE void operator()(const u8* from, bool, f32v* to) const {
     const u16* halves = reinterpret_cast<const u16*>(from);
     to[0] = widen_halves(halves), to[1] = widen_halves(halves + kLanes);
@@ -52,8 +52,8 @@ struct Float16Reader : ReaderBase<F32Arithmetic, 16, 2, 1> {
 // branch on the format, which a large kernel could not hoist.
 class Float8Reader : public ReaderBase<F32Arithmetic, 8, 2, 1> {
  public:
-  TC_INLINE explicit Float8Reader(const ThinProduct& product) {
-    const Format& format = *product.format;
+  TC_INLINE explicit Float8Reader(const Codes& codes) {
+    const Format& format = *codes.format;
     const int spare = 5 - format.exponent_bits;
     const i16 fields = i16(0x7f00 >> spare);
     shift_ = splat<i16v>(i16(256 >> spare));
@@ -81,8 +81,7 @@ class Float8Reader : public ReaderBase<F32Arithmetic, 8, 2, 1> {
 // int8 and uint8.
 class ByteReader : public ReaderBase<F32Arithmetic, 8, 2, 1> {
  public:
-  TC_INLINE explicit ByteReader(const ThinProduct& product)
-      : kept_(product.format->is_signed ? -1 : 0xff) {}
+  TC_INLINE explicit ByteReader(const Codes& codes) : kept_(codes.format->is_signed ? -1 : 0xff) {}
 
   TC_INLINE void operator()(const u8* from, bool, f32v* to) const {
     const i8* bytes = reinterpret_cast<const i8*>(from);
@@ -95,8 +94,8 @@ class ByteReader : public ReaderBase<F32Arithmetic, 8, 2, 1> {
 
 class BytePairReader : public ReaderBase<PairArithmetic, 8, 2, 1, 2> {
  public:
-  TC_INLINE explicit BytePairReader(const ThinProduct& product)
-      : kept_(product.format->is_signed ? -1 : 0xff) {}
+  TC_INLINE explicit BytePairReader(const Codes& codes)
+      : kept_(codes.format->is_signed ? -1 : 0xff) {}
 
   TC_INLINE void operator()(const u8* from, bool, i32v* to) const {
     to[0] = i32v(widen_signed_bytes(from) & kept_);
@@ -117,8 +116,8 @@ TC_INLINE u8v nibbles(u8v pairs, int which) { return u8v(u16v(pairs) >> 4 * whic
 // Any 4-bit format whose values are all finite.
 class NibbleReader : public ReaderBase<F32Arithmetic, 4, 8, 8> {
  public:
-  TC_INLINE explicit NibbleReader(const ThinProduct& product)
-      : low_(load_table(product.table->low)), high_(load_table(product.table->high)) {}
+  TC_INLINE explicit NibbleReader(const Codes& codes)
+      : low_(load_table(codes.table->low)), high_(load_table(codes.table->high)) {}
 
   TC_INLINE void operator()(const u8* from, bool mid_byte, f32v* to) const {
     // After this shuffle, interleaving returns each byte to its own 32-bit lane.
@@ -140,8 +139,8 @@ class NibbleReader : public ReaderBase<F32Arithmetic, 4, 8, 8> {
 
 class NibblePairReader : public ReaderBase<PairArithmetic, 4, 4, 4, 2> {
  public:
-  TC_INLINE explicit NibblePairReader(const ThinProduct& product)
-      : integers_(load_table(reinterpret_cast<const u8*>(product.table->integers))) {}
+  TC_INLINE explicit NibblePairReader(const Codes& codes)
+      : integers_(load_table(reinterpret_cast<const u8*>(codes.table->integers))) {}
 
   TC_INLINE void operator()(const u8* from, bool mid_byte, i32v* to) const {
     const u8v pairs = load_nibbles(from, mid_byte);
@@ -155,91 +154,6 @@ class NibblePairReader : public ReaderBase<PairArithmetic, 4, 4, 4, 2> {
 
  private:
   u8v integers_;
-};
-
-// One run of the weights.
-struct Run {
-  const u8* data;
-  bool mid_byte;
-  i64 first_scale;
-
-  Run() = default;
-  TC_INLINE Run(const ThinProduct& product, i64 index) {
-    const i64 position = product.position + index * product.run_stride;
-    data = product.data + (position >> 3), mid_byte = position & 7;
-    first_scale = index * product.scale_stride;
-  }
-};
-
-// A reader and the block scales. No block ends inside a step, or else inside a lane's eight codes.
-template <class R, Scaling kScaling>
-class Weights {
- public:
-  using V = typename R::Vector;
-
-  // The values of one step are `codes * scale * unit()`, with no `scale` if there are no blocks.
-  struct Step {
-    V codes[R::kVectors];
-    V scale;
-
-    TC_INLINE V scaled(int v) const { return kScaling == kUnscaled ? codes[v] : codes[v] * scale; }
-  };
-
-  TC_INLINE explicit Weights(const ThinProduct& product)
-      : reader_(product),
-        product_(product),
-        block_of_lane_(lane_numbers<i32v>() * R::kWays >> min(product.block_shift, 31)) {}
-
-  TC_INLINE Scalar<V> unit() const { return reader_.unit(); }
-
-  TC_INLINE Step read(const Run& run, i64 step) const {
-    return decode(run, run.data + step * R::kBytes, step);
-  }
-
-  // The last n values of a run, fewer than a step. The other lanes are finite.
-  TC_INLINE Step read_last(const Run& run, i64 step, int n) const {
-    const u8* from = run.data + step * R::kBytes;
-    if constexpr (R::kVectors == 1) {
-      Step last = {};
-      last.codes[0] = V(load_first(from, (n * R::kBits + 31) / 32));
-      return last;
-    } else {
-      u8 bytes[2 * kVectorBytes] = {};
-      __builtin_memcpy(bytes, from, (n * R::kBits + 7 + 4 * run.mid_byte) / 8);
-      Step last = decode(run, bytes, step);
-      if constexpr (kScaling != kUnscaled && R::kWays > 1) {
-        // Lanes past the end have picked up the next run's scales and zeros.
-        const i32v inside = lane_numbers<i32v>() * R::kWays < n;
-        last.scale = inside ? last.scale : V{};
-        for (V& codes : last.codes) codes = inside ? codes : V{};
-      }
-      return last;
-    }
-  }
-
- private:
-  TC_INLINE Step decode(const Run& run, const u8* from, i64 step) const {
-    Step found = {};
-    reader_(from, run.mid_byte, found.codes);
-    if constexpr (kScaling != kUnscaled) {
-      const i64 block =
-          run.first_scale + ((product_.skipped + step * R::kStep) >> product_.block_shift);
-      found.scale = per_lane(product_.scales + block);
-      if constexpr (kScaling == kScaledFromZero) {
-        const f32v zero = per_lane(product_.zeros + block);
-        for (V& codes : found.codes) codes -= zero;
-      }
-    }
-    return found;
-  }
-
-  TC_INLINE f32v per_lane(const float* from) const {
-    return R::kWays == 1 ? splat<f32v>(*from) : pick(from, block_of_lane_);
-  }
-
-  R reader_;
-  const ThinProduct product_;
-  i32v block_of_lane_;
 };
 
 }  // namespace tc::TC_ISA

@@ -1,0 +1,94 @@
+// The large factor of a thin product, read one step at a time.
+#pragma once
+
+#include "kernels/readers.h"
+#include "kernels/thin/table.h"
+
+namespace tc::TC_ISA {
+
+// One run of the weights.
+struct Run {
+  const u8* data;
+  bool mid_byte;
+  i64 first_scale;
+
+  Run() = default;
+  TC_INLINE Run(const ThinProduct& product, i64 index) {
+    const i64 position = product.position + index * product.run_stride;
+    data = product.data + (position >> 3), mid_byte = position & 7;
+    first_scale = index * product.scale_stride;
+  }
+};
+
+// A reader and the block scales. No block ends inside a step, or else inside a lane's eight codes.
+template <class R, Scaling kScaling>
+class Weights {
+ public:
+  using V = typename R::Vector;
+
+  // The values of one step are `codes * scale * unit()`, with no `scale` if there are no blocks.
+  struct Step {
+    V codes[R::kVectors];
+    V scale;
+
+    TC_INLINE V scaled(int v) const { return kScaling == kUnscaled ? codes[v] : codes[v] * scale; }
+  };
+
+  TC_INLINE explicit Weights(const ThinProduct& product)
+      : reader_(product.codes),
+        product_(product),
+        block_of_lane_(lane_numbers<i32v>() * R::kWays >> min(product.block_shift, 31)) {}
+
+  TC_INLINE Scalar<V> unit() const { return reader_.unit(); }
+
+  TC_INLINE Step read(const Run& run, i64 step) const {
+    return decode(run, run.data + step * R::kBytes, step);
+  }
+
+  // The last n values of a run, fewer than a step. The other lanes are finite.
+  TC_INLINE Step read_last(const Run& run, i64 step, int n) const {
+    const u8* from = run.data + step * R::kBytes;
+    if constexpr (R::kVectors == 1) {
+      Step last = {};
+      last.codes[0] = V(load_first(from, (n * R::kBits + 31) / 32));
+      return last;
+    } else {
+      u8 bytes[2 * kVectorBytes] = {};
+      __builtin_memcpy(bytes, from, (n * R::kBits + 7 + 4 * run.mid_byte) / 8);
+      Step last = decode(run, bytes, step);
+      if constexpr (kScaling != kUnscaled && R::kWays > 1) {
+        // Lanes past the end have picked up the next run's scales and zeros.
+        const i32v inside = lane_numbers<i32v>() * R::kWays < n;
+        last.scale = inside ? last.scale : V{};
+        for (V& codes : last.codes) codes = inside ? codes : V{};
+      }
+      return last;
+    }
+  }
+
+ private:
+  TC_INLINE Step decode(const Run& run, const u8* from, i64 step) const {
+    Step found = {};
+    reader_(from, run.mid_byte, found.codes);
+    if constexpr (kScaling != kUnscaled) {
+      const i64 block =
+          run.first_scale + ((product_.skipped + step * R::kStep) >> product_.block_shift);
+      found.scale = per_lane(product_.scales + block);
+      if constexpr (kScaling == kScaledFromZero) {
+        const f32v zero = per_lane(product_.zeros + block);
+        for (V& codes : found.codes) codes -= zero;
+      }
+    }
+    return found;
+  }
+
+  TC_INLINE f32v per_lane(const float* from) const {
+    return R::kWays == 1 ? splat<f32v>(*from) : pick(from, block_of_lane_);
+  }
+
+  R reader_;
+  const ThinProduct product_;
+  i32v block_of_lane_;
+};
+
+}  // namespace tc::TC_ISA
