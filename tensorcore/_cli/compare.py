@@ -15,6 +15,7 @@ import tensorcore as tc
 from tensorcore._cli import text
 from tensorcore._cli.comparison import Comparison, Trial
 from tensorcore._cli.inputs import open_inputs
+from tensorcore._cli.recall import DEFAULT_QUERIES, NeighbourTest, parse_metric, the_matrix
 from tensorcore._cli.sources import Source, matching, stored_source
 from tensorcore._cli.targets import Target, parse_target
 from tensorcore._cli.terminal import note, progress, say, table
@@ -39,9 +40,13 @@ def run(options: Namespace) -> None:
 
         plot.check_path(options.plot)
     floats, skipped = _chosen(options)
+    neighbours = _neighbour_test(options, floats)
     comparison = Comparison(floats, targets)
     with progress("Comparing", comparison.values) as advance:
         comparison.measure(advance)
+    if neighbours is not None:
+        with progress("Searching", len(targets)) as advance:
+            comparison.search(neighbours, advance)
     if options.plot is not None:
         plot.draw(comparison, _title(options.path, floats), options.plot)
     if options.json:
@@ -84,6 +89,16 @@ def _chosen(options: Namespace) -> tuple[list[Source], list[Source]]:
     return floats, skipped
 
 
+def _neighbour_test(options: Namespace, floats: Sequence[Source]) -> NeighbourTest | None:
+    if options.knn is None:
+        if options.metric is not None or options.queries is not None:
+            raise ValueError("--metric and --queries go with --knn K")
+        return None
+    metric = parse_metric("l2" if options.metric is None else options.metric)
+    queries = options.queries or DEFAULT_QUERIES
+    return NeighbourTest(the_matrix(floats), options.knn, metric, queries)
+
+
 def _by_kind(sources: Sequence[Source]) -> list[str]:
     kinds: dict[str, list[str]] = {}
     for source in sources:
@@ -104,18 +119,24 @@ def _title(path: Path | None, floats: Sequence[Source]) -> str:
     return f"{text.shortened(name, 78 - len(tensor))}: {tensor}"
 
 
-def _row(trial: Trial, unbeaten: bool) -> list[str]:
+def _row(trial: Trial, unbeaten: bool) -> dict[str, str]:
     accuracy, speed = trial.accuracy, trial.values_per_second / 1e9
-    return [
-        f"{'*' if unbeaten else ' '} {trial.target.name}",
-        f"{trial.bits_per_value:.3g}" if trial.values else "-",
-        text.size(trial.nbytes),
-        text.percent(accuracy.relative_error),
-        text.figure(accuracy.largest_error),
-        _share(accuracy.share(accuracy.overflowed)),
-        _share(accuracy.share(accuracy.zeroed)),
-        f"{speed:.{1 if speed >= 1 else 2}f}" if isfinite(speed) else "-",
-    ]
+    cells = {
+        "  format": f"{'*' if unbeaten else ' '} {trial.target.name}",
+        "bits": f"{trial.bits_per_value:.3g}" if trial.values else "-",
+        "size": text.size(trial.nbytes),
+        "rel. err": text.percent(accuracy.relative_error),
+        "max err": text.figure(accuracy.largest_error),
+        "overflow": _share(accuracy.share(accuracy.overflowed)),
+        "zeroed": _share(accuracy.share(accuracy.zeroed)),
+        "G/s": f"{speed:.{1 if speed >= 1 else 2}f}" if isfinite(speed) else "-",
+    }
+    if trial.retrieval is not None:
+        del cells["max err"], cells["G/s"]  # to stay within 80 columns
+        recall, rate = trial.retrieval
+        cells["recall"] = _share(recall)
+        cells["queries/s"] = f"{rate:,.0f}" if rate >= 100 else text.figure(rate)
+    return cells
 
 
 def _share(share: float) -> str:
@@ -136,18 +157,25 @@ def _report(options: Namespace, comparison: Comparison, skipped: Sequence[Source
     )
     say()
     trials = comparison.largest_first()
-    unbeaten = [comparison.is_unbeaten(trial) for trial in trials]
+    unbeaten = [comparison.is_unbeaten(trial, by_recall=True) for trial in trials]
+    rows = list(map(_row, trials, unbeaten))
     table(
-        ("  format", "bits", "size", "rel. err", "max err", "overflow", "zeroed", "G/s"),
-        list(map(_row, trials, unbeaten)),
+        list(rows[0]),
+        [list(row.values()) for row in rows],
         marked=[number for number, flag in enumerate(unbeaten) if flag],
     )
     say()
-    note("* No format of this size or smaller does better.")
+    neighbours = comparison.neighbours
+    better = "does better" if neighbours is None else "has better recall"
+    note(f"* No format of this size or smaller {better}.")
     if not options.formats:
         note("int4:32:f16 is int4 with a float16 scale for every 32 values.")
     threads = text.counted(tc.current_policy().threads, "thread")
-    note(f"G/s is billions of values converted a second ({tc.instruction_set()}, {threads}).")
+    machine = f"{tc.instruction_set()}, {threads}"
+    if neighbours is None:
+        note(f"G/s is billions of values converted a second ({machine}).")
+    else:
+        _explain_search(neighbours, sources[0], machine)
     if options.overflow == "native" and any(trial.accuracy.lost for trial in comparison.trials):
         note("An error of inf: values became NaN or infinity. Try --overflow saturate.")
     if comparison.nans or comparison.infinities:
@@ -157,6 +185,17 @@ def _report(options: Namespace, comparison: Comparison, skipped: Sequence[Source
         )
     for kind in _by_kind(skipped):
         note(f"Skipped {kind}")
+
+
+def _explain_search(neighbours: NeighbourTest, matrix: Source, machine: str) -> None:
+    note(
+        f"Recall is the share of each query's {text.counted(neighbours.k, 'nearest row')} by "
+        f"{neighbours.metric_name} that an exact search in the format still finds. The queries are "
+        f"{neighbours.queries:,} of the {neighbours.rows:,} rows, left as {matrix.format} and "
+        f"searched in one batch ({machine}). None counts as its own neighbour."
+    )
+    if left_out := matrix.shape[0] - neighbours.rows:
+        note(f"The search leaves out {text.counted(left_out, 'row')} with NaN or infinity.")
 
 
 def _as_json(
@@ -171,14 +210,20 @@ def _as_json(
             "overflowed": accuracy.share(accuracy.overflowed),
             "zeroed": accuracy.share(accuracy.zeroed),
             "values_per_second": trial.values_per_second,
+            **({} if trial.retrieval is None else trial.retrieval._asdict()),
         }
         return {
             "name": trial.target.name,
             "bytes": trial.nbytes,
             **{key: figure if isfinite(figure) else None for key, figure in figures.items()},
-            "unbeaten": comparison.is_unbeaten(trial),
+            "unbeaten": comparison.is_unbeaten(trial, by_recall=True),
         }
 
+    search = {}
+    if test := comparison.neighbours:
+        search["knn"] = dict(
+            k=test.k, metric=test.metric_name, queries=test.queries, rows=test.rows
+        )
     return {
         "path": path and str(path),
         "tensors": len(comparison.sources),
@@ -189,5 +234,6 @@ def _as_json(
         "skipped": [{"name": s.name, "dtype": s.format, "kind": s.kind} for s in skipped],
         "instruction_set": tc.instruction_set(),
         "threads": tc.current_policy().threads,
+        **search,
         "formats": [describe(trial) for trial in comparison.trials],
     }

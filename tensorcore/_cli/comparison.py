@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from math import isfinite, lcm, nan
+from math import inf, isfinite, lcm, nan
 from time import perf_counter
 from typing import Any
 
 import tensorcore as tc
 from tensorcore._cli.accuracy import Accuracy, Reference, largest_finite
+from tensorcore._cli.recall import NeighbourTest, Retrieval
 from tensorcore._cli.sources import Key, Source, fits_one_slab, slab_keys
 from tensorcore._cli.targets import Blocks, Cast, Target
 from tensorcore._ops.block_recipes import derived_tensor_scale
@@ -23,6 +24,7 @@ class Trial:
     nbytes: int
     seconds: float = 0.0
     accuracy: Accuracy = field(default_factory=Accuracy)
+    retrieval: Retrieval | None = None
 
     @property
     def bits_per_value(self) -> float:
@@ -32,8 +34,9 @@ class Trial:
     def values_per_second(self) -> float:
         return self.values / self.seconds if self.seconds else nan
 
-    @property
-    def cost(self) -> tuple[int, float]:
+    def cost(self, by_recall: bool) -> tuple[int, float]:
+        if by_recall and self.retrieval is not None:
+            return self.nbytes, 1 - self.retrieval.recall if self.retrieval.recall else inf
         return self.nbytes, self.accuracy.relative_error
 
     def timed(self, function: Callable[..., Any], *arguments: object) -> Any:
@@ -49,6 +52,7 @@ class Comparison:
         self.values = sum(source.size for source in sources)
         self.nbytes = sum(source.nbytes for source in sources)
         self.nans = self.infinities = 0
+        self.neighbours: NeighbourTest | None = None
         blocks = [target.scheme.block for target in targets if isinstance(target, Blocks)]
         self._unit = lcm(*(block for block in blocks if isinstance(block, int)))
         self.trials = [
@@ -60,13 +64,19 @@ class Comparison:
         for source in self.sources:
             self._measure_tensor(source, advance)
 
+    def search(self, neighbours: NeighbourTest, advance: Callable[[int], None]) -> None:
+        self.neighbours = neighbours
+        for trial in self.trials:
+            trial.retrieval = neighbours.measure(trial.target)
+            advance(1)
+
     def largest_first(self) -> list[Trial]:
         return sorted(self.trials, key=lambda trial: (-trial.nbytes, trial.accuracy.relative_error))
 
-    def is_unbeaten(self, trial: Trial) -> bool:
+    def is_unbeaten(self, trial: Trial, by_recall: bool = False) -> bool:
         """Whether every other target is larger, or less accurate, or the same in both."""
-        size, error = trial.cost
-        rivals = (other.cost for other in self.trials if other.cost != trial.cost)
+        size, error = trial.cost(by_recall)
+        rivals = {other.cost(by_recall) for other in self.trials} - {(size, error)}
         return isfinite(error) and not any(s <= size and e <= error for s, e in rivals)
 
     def _measure_tensor(self, source: Source, advance: Callable[[int], None]) -> None:

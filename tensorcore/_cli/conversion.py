@@ -47,7 +47,7 @@ class Converter:
         if self.overflow == "saturate" and tc.any(tc.isinf(values)):
             largest = largest_finite(values)
             values = tc.nan_to_num(values, nan=nan, posinf=largest, neginf=-largest)
-        return tc.quantize(values, target.scheme)
+        return target.encode(values)
 
     def _check(self, accuracy: Accuracy, reference: Reference) -> None:
         name = self.target.name

@@ -35,6 +35,12 @@ def _mode(text: str) -> str:
     return text.strip().lower().replace("-", "_")
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text[:80]!r} is not a whole number of at least 1")
+    return int(text)
+
+
 def _add_rounding(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--rounding",
@@ -77,6 +83,18 @@ def _add_compare(command: argparse.ArgumentParser) -> None:
         help="native (the default: infinity or NaN where the format has one) or saturate",
     )
     _add_raw_dtype(command)
+    command.add_argument(
+        "--knn",
+        type=_count,
+        metavar="K",
+        help="search a matrix's rows in each format: recall of the K nearest, and queries a second",
+    )
+    command.add_argument(
+        "--metric", metavar="NAME", help="for --knn: l2 (the default), cosine, inner_product, ..."
+    )
+    command.add_argument(
+        "--queries", type=_count, metavar="N", help="for --knn: how many rows to ask about (1000)"
+    )
     command.add_argument("--json", action="store_true", help="print one JSON object")
     command.add_argument(
         "--plot", type=_path, metavar="OUT.png", help="draw error against bits per value"

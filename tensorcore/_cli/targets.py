@@ -82,6 +82,9 @@ class Blocks:
         stored = {role: parts[role] for role in file_format.roles(scheme)}
         return QuantizedLayout(scheme, len(shape) - 1, stored)
 
+    def encode(self, values: tc.Tensor) -> tc.QuantizedTensor:
+        return tc.quantize(values, self.scheme)
+
 
 Target = Cast | Blocks
 
