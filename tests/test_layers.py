@@ -92,6 +92,7 @@ def test_import_loads_no_slow_package():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "tensorcore" in loaded
     assert not {"ml_dtypes", "torch", "jax", "cupy", "rich", "scipy", "matplotlib"} & set(loaded)
+    assert not {"dask", "distributed"} & set(loaded)
 
 
 def test_an_unbuilt_checkout_says_how_to_build(tmp_path):

@@ -90,7 +90,7 @@ def checked_k(k: Any, available: int, has_mask: bool = False) -> int:
     return count
 
 
-def _checked_mask(mask: object, rows: int) -> tuple[Array, int]:
+def checked_mask(mask: object, rows: int) -> tuple[Array, int]:
     """A byte for each row, and how many are true. A copy, so that the count stays right."""
     flags = operand(mask)
     if flags.dtype is not BOOL and flags.dtype is not UINT1:
@@ -119,7 +119,7 @@ def search(
         raise ValueError("there are no rows to search: the index is empty")
     flags = None
     if mask is not None:
-        flags, allowed = _checked_mask(mask, total)
+        flags, allowed = checked_mask(mask, total)
     k, count = checked_k(k, allowed, mask is not None), asked.shape[0]
 
     plan = Plan(metric, (asked, *(part.rows for part in parts)))

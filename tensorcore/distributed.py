@@ -1,0 +1,235 @@
+"""Exact nearest neighbours over files of rows that the workers of a Dask cluster keep.
+
+Dask and the file readers are imported on first use, to keep `import tensorcore` quick.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import accumulate, cycle
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy
+
+from tensorcore._core.array import Array
+from tensorcore._core.device import device
+from tensorcore._core.snapshot import current_policy
+from tensorcore._ops.distances import checked_k, checked_mask
+from tensorcore._ops.exporting import to_native
+from tensorcore._ops.importing import as_array
+from tensorcore._ops.measuring import FLOAT64, as_matrix, as_rows, check_width
+from tensorcore._ops.metric import Metric, as_metric
+from tensorcore._tensor import Tensor
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from tensorcore._interop.shard_tasks import Outline
+
+__all__ = ["ShardedIndex"]
+
+# Of one task's queries, and of its results. Queries pass through Dask's scheduler.
+_BATCH_BYTES = 1 << 22
+_NEIGHBOUR_BYTES = 24
+_MERGED_AT_ONCE = 8
+
+
+class _Part(NamedTuple):
+    """A shard that has rows."""
+
+    future: Any
+    outline: Outline
+    first_row: int
+
+
+class ShardedIndex:
+    """A `FlatIndex` whose rows are in files, each opened and kept by a worker of a Dask cluster.
+
+    Rows are numbered through the files in the order given, and `search` answers exactly as one
+    index of them all would. A file is a .npy or a safetensors file that every worker can read;
+    `tensor` names the rows in safetensors files that hold more. `close`, or the end of a `with`
+    block, frees the workers' memory.
+    """
+
+    def __init__(
+        self,
+        dask_client: Client,
+        shard_paths: Iterable[str | os.PathLike[str]],
+        metric: Metric | str = "l2",
+        *,
+        tensor: str | None = None,
+    ) -> None:
+        from pathlib import Path
+
+        from tensorcore._interop import shard_tasks
+
+        self._client, self._metric = _checked_client(dask_client), as_metric(metric)
+        if isinstance(shard_paths, str | bytes | os.PathLike | set | frozenset):
+            kind = type(shard_paths).__name__
+            raise TypeError(f"shard_paths is a list of files in the rows' order, not a {kind}")
+        paths = [Path(path).absolute() for path in shard_paths]
+        if not paths:
+            raise ValueError("there are no shards: shard_paths is empty")
+
+        # Left to itself, Dask gives such short tasks to whichever worker is quickest to start.
+        homes = cycle(sorted(self._client.nthreads()) or [None])
+        shards = [
+            self._submit(shard_tasks.open_shard, path, tensor, self._metric, home=next(homes))
+            for path in paths
+        ]
+        try:
+            outlines = self._gather([self._submit(shard_tasks.outline_shard, s) for s in shards])
+            self._width = _common_width(paths, outlines)
+        except BaseException:
+            _release(shards)
+            raise
+        self._offsets = tuple(accumulate((outline.rows for outline in outlines), initial=0))
+        parts = map(_Part, shards, outlines, self._offsets)
+        self._parts = [part for part in parts if part.outline.rows]
+
+    @property
+    def metric(self) -> Metric:
+        """What the index measures."""
+        return self._metric
+
+    @property
+    def width(self) -> int:
+        """The number of columns in a row."""
+        return self._width
+
+    @property
+    def offsets(self) -> tuple[int, ...]:
+        """The number of each file's first row, and then the number of rows."""
+        return self._offsets
+
+    def __len__(self) -> int:
+        return self._offsets[-1]
+
+    def __repr__(self) -> str:
+        sizes = f"shards={len(self._offsets) - 1}, rows={len(self)}, width={self._width}"
+        return f"ShardedIndex({sizes}, metric={self._metric})"
+
+    def search(self, queries: object, k: int, mask: object = None) -> tuple[Tensor, Tensor]:
+        """The distances and the indices of each query's `k` nearest rows, as `knn` gives them.
+
+        The workers search under the policy in force here. `mask` covers the rows of all the files.
+        """
+        from tensorcore._interop import shard_tasks
+
+        parts = self._parts
+        if not parts:
+            raise ValueError("the index is closed")
+        given = as_rows(queries, "queries")
+        asked = as_matrix(given[None] if given.ndim == 1 else given, "queries")
+        check_width(asked, "queries", self._width, "the shards")
+        flags, allowed = (None, len(self)) if mask is None else checked_mask(mask, len(self))
+        k = checked_k(k, allowed, mask is not None)
+        if any(part.outline.dtype is FLOAT64 for part in parts):
+            # One float64 shard makes the distances of them all float64.
+            is_plain = isinstance(asked, Array)
+            asked = as_array(Tensor, asked, FLOAT64) if is_plain else asked.dequantize(FLOAT64)
+
+        searches = [(part, *self._allowed_rows(part, flags)) for part in parts]
+        answers = []
+        for batch in _batches(asked, k):
+            sent = self._submit(_sent, batch)
+            found = [
+                self._submit(shard_tasks.search_shard, *part, sent, min(k, count), part_mask)
+                for part, part_mask, count in searches
+                if count
+            ]
+            while len(found) > 1:
+                found = [
+                    self._submit(shard_tasks.merge_neighbours, k, *found[i : i + _MERGED_AT_ONCE])
+                    for i in range(0, len(found), _MERGED_AT_ONCE)
+                ]
+            answers += found
+        distances, indices, _ = (
+            as_array(Tensor, numpy.concatenate(field), None, device("cpu"))
+            for field in zip(*self._gather(answers), strict=True)
+        )
+        return (distances[0], indices[0]) if given.ndim == 1 else (distances, indices)
+
+    def close(self) -> None:
+        """Lets the workers drop the shards. The index cannot be searched after this."""
+        parts, self._parts = self._parts, []
+        _release([part.future for part in parts])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _allowed_rows(self, part: _Part, flags: Array | None) -> tuple[Any, int]:
+        """The shard's share of a mask, on its way to the cluster, and how many rows it allows."""
+        if flags is None:
+            return None, part.outline.rows
+        own = to_native(flags)[part.first_row :][: part.outline.rows]
+        count = int(numpy.count_nonzero(own))
+        return self._submit(_sent, own) if 0 < count < len(own) else None, count
+
+    def _submit(
+        self, function: Callable[..., Any], *arguments: Any, home: str | None = None
+    ) -> Any:
+        from tensorcore._interop.shard_tasks import run_under
+
+        return self._client.submit(
+            partial(run_under, current_policy("cpu"), function),
+            *arguments,
+            key=f"{function.__name__.strip('_')}-{os.urandom(16).hex()}",
+            workers=home,
+            allow_other_workers=home is not None,
+        )
+
+    def _gather(self, futures: list[Any]) -> list[Any]:
+        try:
+            return list(self._client.gather(futures))
+        finally:
+            _release(futures)
+
+
+def _checked_client(client: Any) -> Any:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ImportError("ShardedIndex needs Dask: pip install 'dask[distributed]'") from error
+    if not isinstance(client, Client):
+        raise TypeError(f"dask_client must be a distributed.Client, not {type(client).__name__}")
+    if client.asynchronous:
+        raise ValueError("ShardedIndex needs a blocking Client, not one with asynchronous=True")
+    return client
+
+
+def _common_width(paths: list[Any], outlines: list[Outline]) -> int:
+    examples: dict[int, object] = {
+        o.width: path for path, o in zip(paths, outlines, strict=True) if o.rows
+    }
+    if not examples:
+        raise ValueError("there are no rows to search: every shard is empty")
+    if len(examples) > 1:
+        (width, path), (other_width, other), *_ = examples.items()
+        raise ValueError(
+            f"the widths differ: {width} columns in {path}, and {other_width} in {other}"
+        )
+    return next(iter(examples))
+
+
+def _batches(queries: Any, k: int) -> list[Any]:
+    """At least one, so that no queries give results of the right format."""
+    count = queries.shape[0]
+    step = max(1, _BATCH_BYTES // max(queries.nbytes // max(count, 1), k * _NEIGHBOUR_BYTES))
+    return [queries[start : start + step] for start in range(0, max(count, 1), step)]
+
+
+def _sent(value: Any) -> Any:
+    """Dask runs a task again when its worker is lost, but cannot restore what was scattered."""
+    return value
+
+
+def _release(futures: list[Any]) -> None:
+    """Otherwise a traceback that is kept would keep their tasks running, or their results."""
+    for future in futures:
+        future.release()

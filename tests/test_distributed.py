@@ -1,0 +1,294 @@
+"""`ShardedIndex`, on a cluster of worker processes that listens on the loopback address only."""
+
+import gc
+import os
+import pickle
+import signal
+import sys
+import time
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+import tensorcore as tc
+from tensorcore import distributed as sharding
+from tensorcore._interop import shard_tasks
+from tensorcore.distributed import ShardedIndex
+
+distributed = pytest.importorskip("distributed")
+
+RANDOM = np.random.default_rng(0)
+ROWS = RANDOM.standard_normal((3000, 64)).astype(np.float32)
+QUERIES = RANDOM.standard_normal((40, 64)).astype(np.float32)
+
+
+def local_cluster():
+    return distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        silence_logs=100,
+    )
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_cluster() as cluster, distributed.Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Writes NumPy arrays as .npy files, and tensors as safetensors."""
+
+    def save(*shards):
+        paths = []
+        for number, rows in enumerate(shards):
+            if isinstance(rows, np.ndarray):
+                paths.append(tmp_path / f"{number}.npy")
+                np.save(paths[-1], rows)
+            else:
+                paths.append(tmp_path / f"{number}.safetensors")
+                tc.save(paths[-1], {"rows": rows})
+        return paths
+
+    return save
+
+
+def assert_same(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert isinstance(ours, tc.Tensor)
+        np.testing.assert_array_equal(ours.numpy(), theirs.numpy(), strict=True)
+
+
+def held(client):
+    """The files of the shards that each worker keeps."""
+
+    def names(dask_worker):
+        values = list(dask_worker.data.values())
+        return {value.path.name for value in values if isinstance(value, shard_tasks.ShardFile)}
+
+    return client.run(names)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "inner_product", tc.Metric("lp", p=3)])
+def test_the_answer_is_that_of_one_index(client, saved, metric):
+    cuts = [0, 1, 4, 4, 1500, 1510, 1511, 1600, 1700, 1800, 1900, 3000]
+    with ShardedIndex(client, saved(*np.split(ROWS, cuts)), metric) as index:
+        assert (len(index), index.width, index.offsets) == (3000, 64, (0, *cuts, 3000))
+        for queries, k in [(QUERIES, 10), (QUERIES[0], 1), (QUERIES[:2], 3000), (QUERIES[:0], 5)]:
+            assert_same(index.search(queries, k), tc.knn(queries, ROWS, k, metric))
+
+
+def test_neighbours_agree_with_scipy_in_any_batches(client, saved, monkeypatch):
+    monkeypatch.setattr(sharding, "_BATCH_BYTES", 7 * 64 * 4)
+    distances, indices = ShardedIndex(client, saved(*np.split(ROWS, 3))).search(QUERIES, 8)
+    expected = cdist(QUERIES, ROWS)
+    assert indices.tolist() == np.argsort(expected)[:, :8].tolist()
+    np.testing.assert_allclose(distances.numpy(), np.sort(expected)[:, :8], rtol=1e-6)
+
+
+@pytest.mark.parametrize("metric", ["l2", "inner_product"])
+def test_ties_go_to_the_lower_row_and_nan_comes_last(client, saved, metric):
+    rows = np.ones((60, 2), np.float32)
+    rows[[0, 1, 2, 31]] = np.nan
+    _, indices = ShardedIndex(client, saved(*np.split(rows, 20)), metric).search([0, 0], 60)
+    assert indices.tolist() == [*range(3, 31), *range(32, 60), 0, 1, 2, 31]
+
+
+def test_shards_merge_on_more_than_the_rounded_distance(client, saved):
+    paths = saved(np.float32([[4096, 0.5]]), np.float32([[4096, 0.25]]))
+    distances, indices = ShardedIndex(client, paths).search([0, 0], 2)
+    assert (distances.tolist(), indices.tolist()) == ([4096, 4096], [1, 0])
+
+
+@pytest.mark.parametrize("last", [np.float16, np.float64])
+def test_every_kind_of_shard_and_query(client, saved, last):
+    pieces = np.split(ROWS, 6)
+    custom = tc.register_float("sharded_e3m3", exponent_bits=3, mantissa_bits=3)
+    shards = [
+        tc.asarray(pieces[0]).astype("int4").view("int4x32"),
+        tc.quantize(pieces[1], "nvfp4"),
+        tc.asarray(pieces[2]).astype(custom),
+        tc.asarray(pieces[3]).astype("bfloat16"),
+        np.asfortranarray(pieces[4]).astype(">f4"),
+        pieces[5].astype(last),
+    ]
+    whole = tc.FlatIndex(shards[0])
+    for rows in shards[1:]:
+        whole.add(rows)
+    index = ShardedIndex(client, saved(*shards, np.array([])))
+    for queries in (QUERIES, tc.quantize(QUERIES, "mxfp4"), tc.asarray(QUERIES).astype(custom)):
+        assert_same(index.search(queries, 30), whole.search(queries, 30))
+
+
+def test_bits(client, saved):
+    bits = tc.asarray(ROWS[:, :61] > 0).astype("uint1")
+    index = ShardedIndex(client, saved(bits[:1001], bits[1001:]), "hamming")
+    assert_same(index.search(bits[5:9], 50), tc.knn(bits[5:9], bits, 50, "hamming"))
+
+
+def test_a_mask_covers_all_the_files(client, saved):
+    mask = np.zeros(3000, bool)
+    mask[[1000, 1999]] = mask[2000:] = True
+    index = ShardedIndex(client, saved(*np.split(ROWS, 3)))
+    assert_same(index.search(QUERIES, 1002, mask), tc.knn(QUERIES, ROWS, 1002, mask=mask))
+    with pytest.raises(ValueError, match="the mask allows only 1002"):
+        index.search(QUERIES, 1003, mask)
+
+
+def test_each_search_runs_under_its_callers_policy(client, saved):
+    index = ShardedIndex(client, saved(*np.split(ROWS, 2)))
+    exact = tc.knn(QUERIES, ROWS, 20)
+    with tc.policy(precision="bfloat16"):
+        rounded = tc.knn(QUERIES, ROWS, 20)
+        assert_same(index.search(QUERIES, 20), rounded)
+    assert rounded[0].tolist() != exact[0].tolist()
+    assert_same(index.search(QUERIES, 20), exact)
+
+
+def test_only_a_chosen_thread_count_travels():
+    def threads_on_a_worker(snapshot):
+        with tc.policy(threads=7):
+            return shard_tasks.run_under(snapshot, tc.current_policy).threads
+
+    assert threads_on_a_worker(tc.current_policy()) == 7
+    with tc.policy(threads=3):
+        assert threads_on_a_worker(tc.current_policy()) == 3
+
+
+def test_workers_keep_their_shards_until_the_index_is_closed(client, saved, tmp_path):
+    def mapped():
+        maps = client.run(lambda: Path("/proc/self/maps").read_text()).values()
+        return any(str(tmp_path) in text for text in maps)
+
+    gc.collect()
+    wait_until(lambda: not any(held(client).values()))
+    paths = saved(*np.split(ROWS, 4))
+    with ShardedIndex(client, paths) as index:
+        assert set.union(*held(client).values()) == {path.name for path in paths}
+        assert sys.platform != "linux" or mapped()
+        assert_same(index.search(QUERIES, 3), tc.knn(QUERIES, ROWS, 3))
+        with pytest.raises(ValueError) as kept_traceback:
+            index.search(QUERIES, 0)
+    wait_until(lambda: not any(held(client).values()))
+    wait_until(lambda: sys.platform != "linux" or not mapped())
+    assert kept_traceback.tb
+    with pytest.raises(ValueError, match="the index is closed"):
+        index.search(QUERIES, 3)
+
+
+def test_a_shard_moves_as_its_path_and_notices_a_changed_file(saved):
+    shard = shard_tasks.open_shard(*saved(ROWS), None, tc.Metric())
+    moved = pickle.dumps(shard)
+    assert len(moved) < 1000 < ROWS.nbytes <= sys.getsizeof(pickle.loads(moved))
+    arguments = (shard.outline, 0, QUERIES, 3, None)
+    found = shard_tasks.search_shard(pickle.loads(moved), *arguments)
+    assert found.indices.tolist() == tc.knn(QUERIES, ROWS, 3)[1].tolist()
+    saved(ROWS[1:])
+    with pytest.raises(ValueError, match=r"0\.npy has changed since the index was made"):
+        shard_tasks.search_shard(pickle.loads(moved), *arguments)
+
+
+def test_a_tensor_is_chosen_by_name_and_paths_are_the_callers(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tc.save("x.safetensors", {"ids": np.arange(3000), "vectors": ROWS})
+    index = ShardedIndex(client, ["x.safetensors"], tensor="vectors")
+    assert_same(index.search(QUERIES, 3), tc.knn(QUERIES, ROWS, 3))
+    with pytest.raises(ValueError, match=r"\['ids', 'vectors'\]; choose one with tensor="):
+        ShardedIndex(client, ["x.safetensors"])
+    with pytest.raises(ValueError, match="has no tensor 'rows'"):
+        ShardedIndex(client, ["x.safetensors"], tensor="rows")
+
+
+@pytest.mark.parametrize(
+    ("shards", "error", "cause"),
+    [
+        ([], ValueError, "there are no shards"),
+        ([ROWS[:0], ROWS[:0]], ValueError, "every shard is empty"),
+        ([ROWS, ROWS[:, :5]], ValueError, r"64 columns in .*0\.npy, and 5 in .*1\.npy"),
+        ([ROWS, ROWS[0]], ValueError, r"1\.npy must be a matrix"),
+        ([ROWS.astype(complex)], TypeError, r"0\.npy is complex128"),
+        ([ROWS.astype(ml_dtypes.bfloat16)], ValueError, r"0\.npy: .* use tc\.save"),
+        ([np.array([["a"]])], ValueError, r"0\.npy: "),
+        ([np.array([[None]])], ValueError, r"0\.npy: it holds pickled"),
+    ],
+)
+def test_bad_shards(client, saved, shards, error, cause):
+    with pytest.raises(error, match=cause):
+        ShardedIndex(client, saved(*shards))
+
+
+def test_bad_paths_and_arguments(client, saved, tmp_path):
+    (path,) = saved(ROWS)
+    with pytest.raises(FileNotFoundError, match=r"absent\.npy"):
+        ShardedIndex(client, [path, tmp_path / "absent.npy"])
+    for paths in (path, str(path), {path}):
+        with pytest.raises(TypeError, match="a list of files in the rows' order"):
+            ShardedIndex(client, paths)
+    with pytest.raises(TypeError, match=r"must be a distributed\.Client, not LocalCluster"):
+        ShardedIndex(client.cluster, [path])
+    with pytest.raises(ValueError, match="unknown metric"):
+        ShardedIndex(client, [path], "l3")
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(ValueError, match=r"0\.npy: the file is truncated"):
+        ShardedIndex(client, [path])
+
+
+def test_bad_searches(client, saved):
+    index = ShardedIndex(client, saved(ROWS[:2], ROWS[:3]))
+    for arguments, error, cause in [
+        ((QUERIES[:, :5], 1), ValueError, "5 columns in queries, and 64 in the shards"),
+        ((QUERIES[None], 1), ValueError, "queries must be a matrix"),
+        ((QUERIES, 0), ValueError, "k must be at least 1"),
+        ((QUERIES, 6), ValueError, "k is 6, but there are only 5 rows"),
+        ((QUERIES, 2.0), TypeError, "k must be an integer"),
+        ((QUERIES, 1, [True] * 4), ValueError, r"mask must have the shape \(5,\)"),
+    ]:
+        with pytest.raises(error, match=cause):
+            index.search(*arguments)
+
+
+def test_without_dask_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(ImportError, match=r"pip install 'dask\[distributed\]'"):
+        tc.distributed.ShardedIndex(None, ["x.npy"])
+
+
+def test_losing_a_worker_during_a_search_leaves_the_answer_unchanged(client, saved, tmp_path):
+    record = tmp_path / "lost"
+
+    class DieInSecondSearch(distributed.WorkerPlugin):
+        """By then the worker holds shards and a finished result, and is in the middle of a task."""
+
+        def setup(self, worker):
+            self.is_victim, self.searches = worker.address == victim, 0
+
+        def transition(self, key, start, finish, **details):
+            self.searches += finish == "executing" and key.startswith("search_shard")
+            if self.is_victim and self.searches == 2:
+                record.write_text(key)
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    index = ShardedIndex(client, saved(*np.split(ROWS, 12)))
+    shards = held(client)
+    victim = max(shards, key=lambda address: len(shards[address]))
+    client.register_plugin(DieInSecondSearch())
+    found = index.search(QUERIES, 25)
+    assert record.exists()
+    assert victim not in client.nthreads()
+    assert_same(found, tc.knn(QUERIES, ROWS, 25))
+    assert_same(index.search(QUERIES, 25), found)
+    client.wait_for_workers(2)
