@@ -237,27 +237,34 @@ cdef inline void read_scales(
         multiply(to, n, word_bytes(factor.carrier), factor.tensor_scale)
 
 
-cdef void apply_scales(
-    const Matrix* matrix, int axis, int64_t line, int64_t start, int64_t n, void* values
-) noexcept nogil:
+cdef void apply_scales(const Matrix* matrix, int axis, Region region, Rows values) noexcept nogil:
+    """To runs of at most a tile. Neighbours in the same blocks share one reading of the scales."""
     cdef const Factor* factor = matrix.factor
     cdef const Plane* scales = &factor.scales
     cdef const Plane* zeros = &factor.zeros
     cdef TileBuffer tiles[2]
+    cdef Runs runs = runs_of(matrix, axis, region)
     cdef int64_t block = 1, skipped = 0
     if not scales.strides[axis] and not (zeros.data and zeros.strides[axis]):
-        block = n + 1
+        block = runs.length + 1
     elif factor.blocked_axis == axis:
-        block, skipped = factor.block, (line if axis == LINE else start) % factor.block
-    cdef int64_t blocks = divide_up(skipped + n, block)
-    cdef int64_t position = block_position(matrix, scales, line, start)
-    read_scales(factor, scales, position, scales.strides[axis], blocks, tiles[0].bytes)
-    if zeros.data:
-        position = block_position(matrix, zeros, line, start)
-        read_scales(factor, zeros, position, zeros.strides[axis], blocks, tiles[1].bytes)
-    kernels.rescale[factor.carrier == kF64](
-        values, n, tiles[0].bytes, <void*>tiles[1].bytes if zeros.data else NULL, block, skipped
-    )
+        block = factor.block
+        skipped = (region.line if axis == LINE else region.start) % block
+    cdef int64_t run, position, blocks = divide_up(skipped + runs.length, block)
+    cdef int64_t shared = factor.block if factor.blocked_axis == LINE + DEPTH - axis else 1
+    cdef Region one
+    for run in range(runs.count):
+        one = from_run(region, axis, run, 1)
+        if run == 0 or (one.start if axis == LINE else one.line) % shared == 0:
+            position = block_position(matrix, scales, one.line, one.start)
+            read_scales(factor, scales, position, scales.strides[axis], blocks, tiles[0].bytes)
+            if zeros.data:
+                position = block_position(matrix, zeros, one.line, one.start)
+                read_scales(factor, zeros, position, zeros.strides[axis], blocks, tiles[1].bytes)
+        kernels.rescale[factor.carrier == kF64](
+            rows_at(values, run, 0).data, runs.length, tiles[0].bytes,
+            <void*>tiles[1].bytes if zeros.data else NULL, block, skipped,
+        )
 
 
 cdef inline int64_t decode_runs(
@@ -284,12 +291,12 @@ cdef void read_run(
     """At most a tile of values, as float32 if they are to become pairs or quads."""
     cdef const Factor* factor = matrix.factor
     cdef const Plane* codes = &factor.codes
-    cdef int64_t position = matrix.codes + line * codes.strides[LINE] + start * codes.strides[DEPTH]
-    cdef Runs run = Runs(codes.data, position, codes.strides[LINE + DEPTH - axis], 1, n)
+    cdef Region region = Region(line, n, start, 1) if axis == LINE else Region(line, 1, start, n)
+    cdef Runs run = runs_of(matrix, axis, region)
     if not decode_runs(factor, factor.value_reader, axis, run, Rows(<uint8_t*>to, 0)):
-        read_plane(codes, position, codes.strides[axis], n, to)
+        read_plane(codes, run.position, codes.strides[axis], n, to)
     if factor.scales.data:
-        apply_scales(matrix, axis, line, start, n, to)
+        apply_scales(matrix, axis, region, Rows(<uint8_t*>to, 0))
     keep_portion(matrix, to, n)
 
 
@@ -372,20 +379,18 @@ cdef void scale_runs(const Matrix* matrix, int axis, Region region, Rows values)
     cdef int64_t skipped = (region.start if axis == DEPTH else region.line) % factor.block
     cdef int64_t run, done, at_once = TILE // divide_up(skipped + runs.length, factor.block)
     cdef Region part
-    cdef uint8_t* row
+    if factor.blocked_axis != axis or not at_once:
+        apply_scales(matrix, axis, region, values)
+        return
     for run in range(runs.count):
-        row = rows_at(values, run, 0).data
-        part = from_run(region, axis, run, min(at_once, runs.count - run))
-        if factor.blocked_axis != axis or not at_once:
-            apply_scales(matrix, axis, part.line, part.start, runs.length, row)
-            continue
         done = run % at_once
         if done == 0:
+            part = from_run(region, axis, run, min(at_once, runs.count - run))
             read_blocks(matrix, &factor.scales, axis, part, &scales)
             if factor.zeros.data:
                 read_blocks(matrix, &factor.zeros, axis, part, &zeros)
         kernels.rescale[0](
-            row, runs.length, rows_at(scales, done, 0).data,
+            rows_at(values, run, 0).data, runs.length, rows_at(scales, done, 0).data,
             <void*>rows_at(zeros, done, 0).data if factor.zeros.data else NULL, factor.block,
             skipped,
         )

@@ -28,6 +28,7 @@ cdef enum:
     WORK_PER_VALUE = 8  # read or written
     WORK_PER_TILE = 4096
     BLOCKED_LINES = 576
+    SHORT_ROW = 128  # of sums; such rows are left unpadded, to be finished as one run
     DOT_LINES = 1024
     SWEEP_SUMS = 8192
     SCRATCH_BYTES = 40 << 20  # for all threads
@@ -179,10 +180,13 @@ cdef void finish(const Schedule* schedule, Tile* tile, int worker) noexcept nogi
     cdef const Product* product = schedule.product
     cdef int size = product.result.bits // 8
     cdef int64_t row, n = tile.rows if schedule.major else tile.columns
+    cdef int64_t runs = tile.columns if schedule.major else tile.rows
     cdef int exponent = product.factors[0].exponent + product.factors[1].exponent
     cdef uint8_t* values
     cdef Rows flipped
-    for row in range((tile.columns if schedule.major else tile.rows) if product.rescales else 0):
+    if product.form == BLOCKED and product.lines[1] <= SHORT_ROW:
+        runs, n = 1, runs * tile.sums.stride // size
+    for row in range(runs if product.rescales else 0):
         values = rows_at(tile.sums, row, 0).data
         convert(&schedule.to_float, values, values, n, NULL)
         multiply(values, n, size, ldexp(1, exponent))
@@ -298,8 +302,10 @@ cdef void cut_tiles(Schedule* schedule, int shrink, int64_t* sizes) noexcept nog
     schedule.run_unit = run_tile
     schedule.major = few if product.form != BLOCKED else 0
     schedule.stride = padded_stride(round_up(schedule.lines[1 - schedule.major], 128), size)
+    if product.form == BLOCKED and product.lines[1] <= SHORT_ROW:
+        schedule.stride = schedule.lines[1] * size
     (measure_blocked if product.form == BLOCKED else measure_thin)(product, schedule.lines, sizes)
-    sizes[SUMS] = schedule.lines[schedule.major] * schedule.stride
+    sizes[SUMS] = schedule.lines[schedule.major] * schedule.stride + 8 * kBlock
     sizes[TOTALS] = sizes[SUMS] * 8 // size if schedule.spans != 1 else 0
     sizes[FLIPPED] = sizes[SUMS] * 8 // size + 8 * kBlock if schedule.major else 0
 

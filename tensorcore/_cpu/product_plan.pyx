@@ -15,7 +15,8 @@ from tensorcore._cpu.factors cimport (
 from tensorcore._cpu.product cimport BLOCKED, DOTS, MAX_SPAN, SMALL, SWEEPS, Form, Product
 
 cdef enum:
-    THIN_LINES = 16
+    THIN_LINES = 12
+    QUAD_ROWS = 6  # from here, quads win back the cost of packing
     SWEEP_ROWS = 4
     SMALL_RIGHT = 256  # values in the right factor
     SMALL_DEPTH = 32
@@ -67,6 +68,8 @@ cdef Form choose_form(const Product* product) noexcept nogil:
         return SMALL
     if product.lines[product.few] > THIN_LINES:
         return BLOCKED
+    if product.few == 0 and product.lines[0] >= QUAD_ROWS and safe_steps(product):
+        return BLOCKED
     if line and (line < depth or not depth):
         return BLOCKED if product.few == 0 and product.lines[0] > SWEEP_ROWS else SWEEPS
     # Adding up the lanes of each dot product costs as much as a short depth.
@@ -90,16 +93,14 @@ cdef inline int64_t span_within(const Product* product, int bits) noexcept nogil
     return span if span >= SHORTEST_SPAN else 0
 
 
-cdef bint plan_quads(Product* product) noexcept nogil:
-    cdef Factor* left = &product.factors[0]
-    cdef double pair = 2 * (left.highest - left.lowest) * magnitude(&product.factors[1])
-    if left.highest - left.lowest > 255 or not fits(&product.factors[1], 8):
-        return False
-    product.safe_steps = <int>(32767 / pair)
-    if product.safe_steps < FEWEST_SAFE_STEPS:
-        return False
-    left.integers.offset = <int>-left.lowest
-    return True
+cdef int safe_steps(const Product* product) noexcept nogil:
+    """How many quads a 16-bit sum can take; 0 if quads are of no use."""
+    cdef const Factor* left = &product.factors[0]
+    cdef double spread = left.highest - left.lowest
+    if not (left.integral and spread <= 255 and fits(&product.factors[1], 8)):
+        return 0
+    cdef int steps = <int>(32767 / (2 * spread * magnitude(&product.factors[1])))
+    return steps if steps >= FEWEST_SAFE_STEPS else 0
 
 
 cdef Carrier plan_arithmetic(Product* product, Carrier wanted) noexcept nogil:
@@ -121,8 +122,11 @@ cdef Carrier plan_arithmetic(Product* product, Carrier wanted) noexcept nogil:
     span = MAX_SPAN if wanted == kI32 else span_within(product, 31)
     if not span:
         return wanted
-    product.span = span
-    return kQuads if product.form == BLOCKED and plan_quads(product) else kPairs
+    product.span, product.safe_steps = span, safe_steps(product)
+    if product.form != BLOCKED or not product.safe_steps:
+        return kPairs
+    product.factors[0].integers.offset = <int>-product.factors[0].lowest
+    return kQuads
 
 
 cdef void plan_product(Product* product, Carrier wanted) noexcept nogil:

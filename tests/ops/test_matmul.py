@@ -1,6 +1,8 @@
 """Products of plain formats against float64 and exact integers."""
 
+import ctypes
 import itertools
+import mmap
 
 import numpy as np
 import oracle
@@ -229,3 +231,35 @@ def test_several_tiles_each_way(left, right):
         8, left, right, [(601, 70, 611), (20, 40, 2500), (5, 20, 9000)]
     ):
         assert_within_bound(tc.matmul(x, y, dtype="float32"), a, b, note)
+
+
+def at_the_edge(tensor, side):
+    """A copy whose first or last byte is next to a page that cannot be read."""
+    page, size = mmap.PAGESIZE, tensor.nbytes
+    length = -(-size // page) * page
+    memory = mmap.mmap(-1, length + 2 * page)
+    start = page + (length - size) * side
+    memory[start : start + size] = tensor.tobytes()
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    for guard in (address, address + page + length):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(page), 0) == 0
+    return tc.frombuffer(memoryview(memory)[start : start + size], tensor.dtype, shape=tensor.shape)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    ["float64", "float32", "float16", "bfloat16", FP8, FP4, "int16", "int8", "int4", "int3"],
+)
+def test_nothing_outside_an_operand_is_touched(dtype):
+    rng = np.random.default_rng(9)
+    for (rows, depth, columns), side in itertools.product([*SHAPES, (2, 129, 64)], (0, 1)):
+        w = tc.asarray(sample(rng, (depth, columns), dtype)).astype(dtype)
+        for left in (dtype, "float32"):
+            x = tc.asarray(sample(rng, (rows, depth), left)).astype(left)
+            for y, guarded in [(w, at_the_edge(w, side)), (w.T.copy().T, at_the_edge(w.T, side).T)]:
+                expected = x @ y
+                out = at_the_edge(tc.zeros_like(expected), side)
+                assert (
+                    tc.matmul(at_the_edge(x, side), guarded, out=out).tobytes()
+                    == expected.tobytes()
+                )
