@@ -3,9 +3,10 @@
 cimport cython
 
 from tensorcore._core.array cimport Array
+from tensorcore._core.views cimport split_lanes
 from tensorcore._ops.elementwise cimport Elementwise, is_operand
 
-from tensorcore._ops import functions, products
+from tensorcore._ops import functions, products, reductions
 
 cdef Elementwise ADD = functions.add
 cdef Elementwise SUBTRACT = functions.subtract
@@ -89,6 +90,14 @@ cdef class Operators(Array):
     def __imod__(self, other):
         return operate(REMAINDER, self, other, self)
 
+    def __divmod__(self, other):
+        return (self // other, self % other) if is_operand(other) else NotImplemented
+
+    def __rdivmod__(self, other):
+        if not is_operand(other):
+            return NotImplemented
+        return operate(FLOOR_DIVIDE, other, self), operate(REMAINDER, other, self)
+
     def __pow__(self, other):
         return operate(POW, self, other)
 
@@ -169,6 +178,9 @@ cdef class Operators(Array):
 
     def __ge__(self, other):
         return operate(GREATER_EQUAL, self, other)
+
+    def __contains__(self, value):
+        return is_operand(value) and bool(reductions.any(split_lanes(operate(EQUAL, self, value))))
 
     def __neg__(self):
         return functions.negative(self)

@@ -263,3 +263,12 @@ cpdef Array join_lanes(Array array, DType dtype):
     view.dtype = dtype
     view.dims.ndim = last
     return view
+
+
+def memory_order(Array array not None):
+    """The axes from the most widely spaced to the least. Those that do not advance come first."""
+    spacing = [
+        abs(array.strides[axis]) * (array.dims.sizes[axis] > 1) or float("inf")
+        for axis in range(array.dims.ndim)
+    ]
+    return sorted(range(array.dims.ndim), key=spacing.__getitem__, reverse=True)

@@ -1,5 +1,10 @@
 from libc.stdint cimport int64_t, uint8_t
 
+from tensorcore._core.array cimport Array
+from tensorcore._cpu.conversion cimport TILE, TileBuffer
+from tensorcore._cpu.ports cimport Port
+from tensorcore._cpu.runtime cimport kMaxThreads
+from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format
 
 
@@ -92,3 +97,69 @@ cdef extern from "kernels/blocks/table.h" namespace "tc" nogil:
             const BlockRecipe*, const Format* element, const void* values, const Span*, int64_t n,
             const Choices*, void* to, const void* upcoming,
         ) noexcept nogil
+
+
+cdef enum:
+    SPAN = 2 * TILE  # values
+    CHUNK = 16 * SPAN  # values that a thread takes at a time
+    MAX_RULES = 16
+
+
+cdef struct Job:
+    const BlockKernels* kernels
+    Port values
+    Port codes
+    Port scales
+    Port zero_points
+    bint has_zero_points
+
+    int64_t row_length
+    Span row  # the blocks of one
+    bint in_whole_vectors
+    int64_t blocks
+    int64_t group  # blocks
+    int64_t chunk  # blocks
+    int threads
+
+    Measure measure
+    const Format* element  # NULL unless the kernel gives the codes themselves
+    BlockRecipe recipe
+    ScaleRule rules[MAX_RULES]
+    int rule_count
+    int findings[kMaxThreads]
+    Decoding decoding
+
+
+cdef struct Group:
+    int64_t first_block
+    int64_t start
+    int64_t n
+    Span span
+    const void* values  # once loaded, if they fit a span
+    Extremes extremes
+    Choices choices
+
+
+cdef struct Buffers:
+    TileBuffer loaded[2]
+    TileBuffer result[2]
+
+
+cdef void start_job(Job* job, Array values, int64_t block, DType compute, int threads) noexcept
+
+
+cdef inline int64_t first_value(const Job* job, int64_t block) noexcept nogil:
+    return block // job.row.per_row * job.row_length + block % job.row.per_row * job.row.length
+
+
+cdef inline void find_group(const Job* job, int64_t block, Group* group) noexcept nogil:
+    group.first_block, group.span, group.values = block, job.row, NULL
+    group.span.blocks = min(job.group, job.blocks - block)
+    group.span.left_in_row = job.row.per_row - block % job.row.per_row
+    group.start = first_value(job, block)
+    group.n = first_value(job, block + group.span.blocks) - group.start
+
+
+cdef inline Span span_of(const Group* group, int64_t n) noexcept nogil:
+    """For `n` of the group's values: all of them, or a part of its one block."""
+    return group.span if n == group.n else Span(1, n, n, 1, 1)

@@ -18,14 +18,3 @@ def quantize_blocks(
     threads: int,
 ) -> int: ...
 def largest_finite(values: Array, compute: DType, threads: int) -> float: ...
-def dequantize_blocks(
-    values: Array,
-    codes: Array,
-    scales: Array,
-    zero_points: Array | None,
-    block: int,
-    compute: DType,
-    decoding: Mapping[str, object],
-    threads: int,
-) -> None: ...
-def memory_order(array: Array) -> list[int]: ...

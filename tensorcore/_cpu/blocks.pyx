@@ -1,4 +1,4 @@
-"""The loops that quantize and dequantize, with blocks along the last axis.
+"""The loops that quantize, with blocks along the last axis.
 
 Work is done a group at a time: as many blocks as fit a span, or one longer block. A group is swept
 to measure it, again for each scale that is tried, and again to encode it, while it is in the cache.
@@ -7,14 +7,12 @@ Threads share out the groups; or, where blocks are very long, the pieces of each
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
 from tensorcore._core.array cimport Array, count
-from tensorcore._cpu.conversion cimport TILE, TileBuffer
-from tensorcore._cpu.ports cimport Port, address, is_one_run, load, open_input, open_output, store
+from tensorcore._cpu.ports cimport address, is_one_run, load, open_input, open_output, store
 from tensorcore._cpu.runtime cimport ISA, Isa, kMaxThreads, run_chunks
-from tensorcore._cpu.walk cimport finish_streaming, locate
+from tensorcore._cpu.walk cimport finish_streaming
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format, kFnuz, kInteger, kNative, kSaturate
 
@@ -33,55 +31,12 @@ cdef const BlockKernelsByWidth* by_width = block_kernels(ISA)
 NOT_FINITE, BEYOND_FLOAT32 = kNotFinite, kBeyondFloat32
 
 cdef enum:
-    SPAN = 2 * TILE  # values
-    CHUNK = 16 * SPAN  # values that a thread takes at a time
     SHARE_BLOCKS_FROM = 8 * CHUNK
-    MAX_RULES = 16
 
 cdef enum Sweep:
     MEASURE
     ADD_ERRORS
     ENCODE
-
-
-cdef struct Job:
-    const BlockKernels* kernels
-    Port values
-    Port codes
-    Port scales
-    Port zero_points
-    bint has_zero_points
-
-    int64_t row_length
-    Span row  # the blocks of one
-    bint in_whole_vectors
-    int64_t blocks
-    int64_t group  # blocks
-    int64_t chunk  # blocks
-    int threads
-
-    Measure measure
-    const Format* element  # NULL unless the kernel gives the codes themselves
-    BlockRecipe recipe
-    ScaleRule rules[MAX_RULES]
-    int rule_count
-    int findings[kMaxThreads]
-    Decoding decoding
-
-
-cdef struct Group:
-    int64_t first_block
-    int64_t start
-    int64_t n
-    Span span
-    const void* values  # once loaded, if they fit a span
-    Extremes extremes
-    Choices choices
-
-
-cdef struct Buffers:
-    TileBuffer loaded[2]
-    TileBuffer result[2]
 
 
 # What one thread found in its piece of a block.
@@ -113,23 +68,6 @@ cdef void start_job(Job* job, Array values, int64_t block, DType compute, int th
     job.group = max(1, min(SPAN // block, <int64_t>kSpanBlocks))
     job.chunk = max(1, CHUNK // (job.group * block)) * job.group
     job.threads = threads if size > 2 * CHUNK else 1
-
-
-cdef inline int64_t first_value(const Job* job, int64_t block) noexcept nogil:
-    return block // job.row.per_row * job.row_length + block % job.row.per_row * job.row.length
-
-
-cdef void find_group(const Job* job, int64_t block, Group* group) noexcept nogil:
-    group.first_block, group.span, group.values = block, job.row, NULL
-    group.span.blocks = min(job.group, job.blocks - block)
-    group.span.left_in_row = job.row.per_row - block % job.row.per_row
-    group.start = first_value(job, block)
-    group.n = first_value(job, block + group.span.blocks) - group.start
-
-
-cdef inline Span span_of(const Group* group, int64_t n) noexcept nogil:
-    """For `n` of the group's values: all of them, or a part of its one block."""
-    return group.span if n == group.n else Span(1, n, n, 1, 1)
 
 
 cdef void encode(
@@ -356,74 +294,3 @@ def largest_finite(Array values not None, DType compute not None, int threads):
         return first_float(group.extremes.above.bytes, job.values.width)
     finally:
         restore_float_mode(mode)
-
-
-cdef void restore_part(
-    const Job* job, const Group* group, int64_t start, int64_t stop
-) noexcept nogil:
-    cdef Buffers buffers
-    cdef Choices loaded
-    cdef int64_t n, first = group.first_block, blocks = group.span.blocks
-    cdef const void* scales = load(&job.scales, first, blocks, loaded.scales.bytes, True)
-    cdef const void* zero_points = NULL
-    cdef const void* codes
-    cdef void* place = NULL
-    cdef Span span
-    if job.has_zero_points:
-        zero_points = load(&job.zero_points, first, blocks, loaded.zero_points.bytes, True)
-    while start < stop:
-        n = min(stop - start, SPAN)
-        span = span_of(group, n)
-        codes = load(&job.codes, start, n, buffers.loaded, False)
-        if job.in_whole_vectors and not (job.values.conversion.length or job.values.streaming):
-            place = locate(&job.values.walk, start, n)
-        job.kernels.restore(
-            &job.decoding, codes, &span, scales, zero_points, place if place else buffers.result
-        )
-        if place == NULL:
-            store(&job.values, start, n, buffers.result)
-        start += n
-
-
-cdef inline int64_t pieces_per_block(const Job* job) noexcept nogil:
-    return (job.row.length + CHUNK - 1) // CHUNK
-
-
-cdef void dequantize_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
-    """A chunk is some whole blocks, or a piece of one."""
-    cdef const Job* job = <Job*>context
-    cdef Group group
-    cdef int64_t start, pieces = pieces_per_block(job)
-    cdef int64_t block = chunk // pieces * job.chunk, stop = min(block + job.chunk, job.blocks)
-    while block < stop:
-        find_group(job, block, &group)
-        start = group.start + chunk % pieces * CHUNK
-        restore_part(job, &group, start, min(start + CHUNK, group.start + group.n))
-        block += job.group
-    finish_streaming()
-
-
-def dequantize_blocks(
-    Array values not None, Array codes not None, Array scales not None, Array zero_points,
-    int64_t block, DType compute not None, Decoding decoding, int threads,
-):
-    """Fills the first array, which is not empty, from the next three."""
-    cdef Job job
-    start_job(&job, values, block, compute, threads)
-    open_output(&job.values, values, compute, kNative)
-    open_input(&job.codes, codes, compute)
-    open_input(&job.scales, scales, compute)
-    job.has_zero_points, job.decoding = zero_points is not None, decoding
-    if job.has_zero_points:
-        open_input(&job.zero_points, zero_points, compute)
-    cdef int64_t chunks = (job.blocks + job.chunk - 1) // job.chunk * pieces_per_block(&job)
-    run_chunks(dequantize_chunk, &job, chunks, job.threads)
-
-
-def memory_order(Array array not None):
-    """The axes from the most widely spaced to the least. Those that do not advance come first."""
-    spacing = [
-        llabs(array.strides[axis]) * (array.dims.sizes[axis] > 1) or float("inf")
-        for axis in range(array.dims.ndim)
-    ]
-    return sorted(range(array.dims.ndim), key=spacing.__getitem__, reverse=True)

@@ -1,69 +1,21 @@
 """The loop under reductions, scans and softmax: rows of values merge into a row of states."""
 
-from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
 from tensorcore._core.array cimport Array
-from tensorcore._core.counters cimport kNoiseGroup
-from tensorcore._cpu.conversion cimport (
-    TILE, Conversion, TileBuffer, convert, plan_conversion,
-)
+from tensorcore._cpu.conversion cimport TILE
 from tensorcore._cpu.grouping cimport Grouping, Unit, plan_grouping, position_of, unit_at
-from tensorcore._cpu.runtime cimport ISA, Isa, run_briefly, run_chunks
-from tensorcore._cpu.tiles cimport Narrowing, fill_noise
-from tensorcore._cpu.walk cimport gather, locate, read, scatter
-from tensorcore._dtypes.format cimport (
-    Format, kFloat, kIeee, kNative, kNearestEven, kRaise, kTowardZero,
+from tensorcore._cpu.reduction_ports cimport (
+    Misfit, Reader, Writer, open_reader, open_writer, read_run, write_run,
 )
+from tensorcore._cpu.runtime cimport ISA, Isa, run_briefly, run_chunks
+from tensorcore._cpu.tiles cimport Narrowing
+from tensorcore._dtypes.format cimport Format, kFloat, kIeee
 
 
 cdef extern from "kernels/reduction/table.h" namespace "tc" nogil:
-    enum:
-        kBand
-        kStrip
-        kMaxSlots
-        kArgLeast
-        kIntegerArgLeast
-
-    enum Encoding:
-        kLanes64
-        kLanes32
-        kBfloat16
-        kFloat16
-        kSmallFloat
-        kInt8
-        kUint8
-
-    struct States:
-        double* data
-        int64_t pitch
-
-    struct Rows:
-        const uint8_t* values
-        const Format* format
-        int64_t count
-        int64_t stride
-        int64_t columns
-        int64_t tail
-        int64_t first_index
-        int64_t index_stride
-        const double* centres
-        const double* factors
-
-    ctypedef const ReductionSettings* Settings "const tc::ReductionSettings*"
-
-    struct Reducer:
-        int slots
-        void (*start)(Settings, States, int64_t columns) noexcept nogil
-        void (*fold)(Settings, States, int64_t copies, int64_t columns, States to) noexcept nogil
-        void (*finish)(Settings, States, const double* centres, int64_t n, double*) noexcept nogil
-        void (*accumulate[7])(Settings, const Rows*, States) noexcept nogil
-        void (*emit[2])(Settings, const Rows*, States, uint8_t* results) noexcept nogil
-
-    struct ReductionKernels:
-        Reducer methods[1]
-
     const ReductionKernels* reduction_kernels(Isa isa)
 
 
@@ -71,7 +23,8 @@ cdef extern from *:
     int __builtin_ctzll(uint64_t x) nogil
 
 
-cdef const Reducer* methods = &reduction_kernels(ISA).methods[0]
+cdef const ReductionKernels* kernels = reduction_kernels(ISA)
+cdef const Reducer* methods = &kernels.methods[0]
 
 # In the order of the C enum.
 METHODS = (
@@ -84,14 +37,14 @@ cdef enum:
     PITCH = TILE + 72  # a tile with room for a last whole block, and off the same cache sets
     BRIEF = 16 * TILE  # values that are not worth releasing the GIL for
     THREADS_FROM = 64 * TILE
+    LONGEST_LINE = 64 * TILE  # float32 values, which stay in the second-level cache
 
 cdef double ZEROS[PITCH]
 
 
 cdef struct Workspace:
-    TileBuffer tiles[2]
-    double values[8 * PITCH]  # a band of rows
-    double emitted[8 * PITCH]
+    double values[LONGEST_LINE // 2]  # a line, or a band of rows
+    double emitted[LONGEST_LINE // 2]
     double lanes[5 * PITCH]  # the states that a kernel works on
     double totals[5 * PITCH]  # the folded states of a unit's results
     double found[2][PITCH]  # each pass's results for the unit
@@ -107,14 +60,11 @@ cdef struct Job:
     const Format* format
     const uint8_t* end  # of the source's storage
     bint in_place  # whether the layout lets kernels read the source where it is
-    Conversion cast
-    Conversion decode
+    Reader reader
+    Writer writer
     Encoding encoding  # of the carrier
     Encoding stored  # of the source, if a kernel could decode it; else the carrier's
-
-    Conversion check
-    Conversion encode
-    const Narrowing* narrowing
+    bint by_lines  # whether the first pass takes each group as one run
 
     # Where rows are cut into parts: the pass in hand, each part's states, and the results so far.
     int stage
@@ -137,57 +87,6 @@ cdef Encoding encoding_of(const Format* format, const Format* carrier) noexcept 
     if format.bits == 8 and format.is_signed and format.exponent_bits < 5 + ieee:
         return kSmallFloat if format.bias > -100 else kLanes32
     return kLanes32
-
-
-cdef void decode_run(
-    const Job* job, Workspace* space, int64_t start, int64_t n, uint8_t* to
-) noexcept nogil:
-    cdef const void* codes
-    cdef uint8_t* cast = space.tiles[1].bytes
-    cdef int64_t piece
-    if job.cast.length == 0 and job.decode.length == 0:
-        gather(&job.grouping.source, start, n, to)
-        return
-    while n > 0:
-        piece = min(n, TILE)
-        codes = read(&job.grouping.source, start, piece, space.tiles[0].bytes)
-        if job.cast.length:
-            convert(&job.cast, codes, cast if job.decode.length else to, piece, NULL)
-            codes = cast
-        if job.decode.length:
-            convert(&job.decode, codes, to, piece, NULL)
-        start, n, to = start + piece, n - piece, to + piece * (job.reduction.carrier.bits >> 3)
-
-
-cdef void write_run(
-    const Job* job, Workspace* space, int64_t start, int64_t n, const uint8_t* results
-) noexcept nogil:
-    cdef int size = job.reduction.result.bits >> 3
-    cdef uint32_t* noise = NULL
-    cdef int64_t lead = start % kNoiseGroup  # noise is made in whole groups
-    cdef uint8_t* codes = space.tiles[0].bytes
-    cdef void* place
-    cdef int64_t piece, i
-    if job.encode.length == 0:
-        scatter(&job.grouping.out, start, n, results)
-        return
-    while n > 0:
-        piece = min(n, TILE)
-        if job.encode.needs_noise:
-            noise = <uint32_t*>space.tiles[1].bytes
-            fill_noise(&job.narrowing.noise, start - lead, lead + piece, noise)
-            noise += lead
-        if job.check.length:
-            convert(&job.check, results, codes, piece, noise)
-            for i in range(piece):
-                if codes[i] and position_of(&job.grouping.out, start + i) < space.misfit.position:
-                    space.misfit.position = position_of(&job.grouping.out, start + i)
-                    memcpy(space.misfit.value, results + i * size, size)
-        place = locate(&job.grouping.out, start, piece)
-        convert(&job.encode, results, place if place else codes, piece, noise)
-        if place == NULL:
-            scatter(&job.grouping.out, start, piece, codes)
-        start, n, results = start + piece, n - piece, results + piece * size
 
 
 cdef inline void cover(const Grouping* plan, Rows* rows, int64_t row, int64_t n) noexcept nogil:
@@ -227,7 +126,8 @@ cdef void sweep(
     reducer.start(&stage.settings, lanes, rows.columns)
 
     cdef bint fused = job.stored != job.encoding and reducer.accumulate[<int>job.stored] != NULL
-    if job.in_place and (fused or job.decode.length == 0) and not emitting and row < stop:
+    cdef bint as_stored = job.in_place and (fused or job.reader.decode.length == 0)
+    if as_stored and not emitting and row < stop:
         start = (group * plan.rows + row) * plan.columns + unit.column
         n = stop - row
         if not find_in_place(job, &rows, start, n, unit.columns):
@@ -244,12 +144,12 @@ cdef void sweep(
         if whole:
             n = min(stop - row, kBand * plan.copies * max(1, TILE // 2 // rows.columns))
             rows.stride = rows.columns * size
-            decode_run(job, space, start, n * plan.columns, <uint8_t*>space.values)
+            read_run(&job.reader, start, n * plan.columns, space.values)
         else:
             n, rows.stride = min(stop - row, kBand), PITCH * size
             for i in range(n):
-                decode_run(
-                    job, space, start + i * plan.columns, unit.columns,
+                read_run(
+                    &job.reader, start + i * plan.columns, unit.columns,
                     <uint8_t*>space.values + i * rows.stride,
                 )
         cover(plan, &rows, row, n)
@@ -260,8 +160,8 @@ cdef void sweep(
         reducer.emit[<int>job.encoding](&stage.settings, &rows, lanes, <uint8_t*>space.emitted)
         for i in range(1 if whole else n):
             write_run(
-                job, space, start + i * plan.columns, n * plan.columns if whole else unit.columns,
-                <uint8_t*>space.emitted + i * rows.stride,
+                &job.writer, start + i * plan.columns, n * plan.columns if whole else unit.columns,
+                <uint8_t*>space.emitted + i * rows.stride, &space.misfit,
             )
 
 
@@ -281,6 +181,23 @@ cdef void spread(double* to, const double* found, int64_t columns, int64_t copie
         to[i] = first
 
 
+cdef const float* line_of(const Job* job, Workspace* space, int64_t group) noexcept nogil:
+    cdef const Grouping* plan = &job.grouping
+    if plan.row_stride == 32 and job.reader.decode.length == 0:
+        return <float*>(plan.source.data + (position_of(&plan.source, group * plan.rows) >> 3))
+    read_run(&job.reader, group * plan.rows, plan.rows, space.values)
+    return <float*>space.values
+
+
+cdef void softmax_lines(const Job* job, Workspace* space, const Unit* unit) noexcept nogil:
+    cdef int64_t group, n = job.grouping.rows
+    for group in range(unit.group, unit.group + unit.groups):
+        kernels.softmax_line(
+            &job.reduction.stages[0].settings, line_of(job, space, group), n, <float*>space.emitted
+        )
+        write_run(&job.writer, group * n, n, space.emitted, &space.misfit)
+
+
 cdef void reduce_part(
     const Job* job, Workspace* space, int number, const Unit* unit, int64_t part,
     const double* centres, States to,
@@ -289,6 +206,12 @@ cdef void reduce_part(
     cdef const Stage* stage = &job.reduction.stages[number]
     cdef int64_t group, row = part * plan.part_rows, stop = min(row + plan.part_rows, plan.rows)
     for group in range(unit.groups):
+        if job.by_lines and number == 0:
+            methods[stage.method].line(
+                &stage.settings, line_of(job, space, unit.group + group), plan.rows,
+                States(to.data + group, to.pitch),
+            )
+            continue
         if number:
             spread(space.spread[0], centres + group * unit.columns, unit.columns, plan.copies)
         sweep(job, space, stage, False, unit, unit.group + group, row, stop)
@@ -308,8 +231,8 @@ cdef void write_part(
     cdef int64_t group, row = part * plan.part_rows, stop = min(row + plan.part_rows, plan.rows)
     if not job.reduction.per_value:
         write_run(
-            job, space, first_result(plan, unit), unit.groups * unit.columns,
-            <const uint8_t*>(second if passes == 2 else first),
+            &job.writer, first_result(plan, unit), unit.groups * unit.columns,
+            second if passes == 2 else first, &space.misfit,
         )
         return
     cdef const Stage* stage = &job.reduction.stages[passes // 2]
@@ -332,6 +255,9 @@ cdef void run_unit(void* context, int64_t chunk, int worker) noexcept nogil:
     cdef States totals = States(&space.totals[0], PITCH)
     cdef const Stage* stage
     cdef int number
+    if job.by_lines and job.reduction.per_value:
+        softmax_lines(job, space, &unit)
+        return
     for number in range(job.reduction.passes):
         stage = &job.reduction.stages[number]
         reduce_part(job, space, number, &unit, 0, space.found[0], totals)
@@ -393,28 +319,33 @@ cdef void* checked(void* memory) except NULL:
     return memory
 
 
-cdef void plan_formats(Job* job, Array source, Array out) noexcept:
+cdef bint goes_by_lines(const Job* job) noexcept:
+    cdef const Reduction* reduction = job.reduction
+    cdef const Grouping* plan = &job.grouping
+    cdef const Reducer* first = &methods[reduction.stages[0].method]
+    if not (reduction.passes and first.line and job.encoding == kLanes32):
+        return False
+    # A kernel that decodes as it goes saves more than a line does.
+    cdef bint fuses = first.accumulate[<int>kBfloat16] != NULL and not reduction.per_value
+    if fuses and encoding_of(job.format, reduction.carrier) != kLanes32:
+        return False
+    return plan.columns == plan.parts == 1 and kStrip <= plan.rows <= <int64_t>LONGEST_LINE
+
+
+cdef void plan_formats(Job* job, Array source, Array out, const Narrowing* narrowing) noexcept:
     cdef const Reduction* reduction = job.reduction
     cdef const Grouping* plan = &job.grouping
     cdef const Format* cast = reduction.cast if reduction.cast else &source.dtype.format
-    cdef const Format* target = &out.dtype.format
-    cdef const Narrowing* how = job.narrowing
     job.format, job.end = &source.dtype.format, source.storage.data + source.storage.nbytes
-    plan_conversion(&job.cast, job.format, cast, kTowardZero, kNative)
-    plan_conversion(&job.decode, cast, reduction.carrier, kNearestEven, kNative)
+    open_reader(&job.reader, &plan.source, job.format, cast, reduction.carrier)
+    open_writer(&job.writer, &plan.out, reduction.result, &out.dtype.format, narrowing)
     job.stored = job.encoding = kLanes64 if reduction.carrier.bits == 64 else kLanes32
     if job.encoding == kLanes32 and reduction.fused:
         job.stored = encoding_of(job.format, reduction.carrier)
-    job.in_place = job.cast.length == 0 and plan.row_stride != 0 and (
+    job.in_place = job.reader.cast.length == 0 and plan.row_stride != 0 and (
         plan.copies == 1 or plan.row_stride == plan.columns * job.format.bits
     )
-    job.check.length = 0
-    if how.overflow == kRaise:
-        plan_conversion(&job.check, reduction.result, target, how.rounding, kRaise)
-    plan_conversion(
-        &job.encode, reduction.result, target, how.rounding,
-        kNative if how.overflow == kRaise else how.overflow,
-    )
+    job.by_lines = goes_by_lines(job)
 
 
 cdef bint run_reduction(
@@ -427,8 +358,8 @@ cdef bint run_reduction(
     cdef int worker, method = reduction.stages[0].method
     cdef bint ordered = method == kArgLeast or method == kIntegerArgLeast
     plan_grouping(&job.grouping, source, out, reduced, ordered, reduction.passes == 0)
-    job.reduction, job.narrowing = reduction, narrowing
-    plan_formats(&job, source, out)
+    job.reduction = reduction
+    plan_formats(&job, source, out, narrowing)
     reduction.stages[0].settings.index_step = plan.width
 
     cdef int64_t values = plan.groups * max(plan.rows, 1) * plan.columns

@@ -21,8 +21,8 @@ _STANDARD_NAMES = {
 
 def _ours(ufunc: numpy.ufunc) -> Any:
     name = ufunc.__name__
-    if ufunc is numpy.matmul:
-        return products.matmul
+    if ufunc is numpy.matmul or ufunc is numpy.vecdot:
+        return getattr(products, name)
     if ufunc is numpy.conjugate:
         return composites.conj
     if getattr(numpy, name, None) is not ufunc:

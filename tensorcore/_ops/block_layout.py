@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy
 
 from tensorcore._core.array import Array
-from tensorcore._core.views import permuted, subview
-from tensorcore._cpu.blocks import memory_order
+from tensorcore._core.views import memory_order, permuted, subview
 from tensorcore._dtypes.schemes import Scheme
 from tensorcore._ops.cast import copied
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from tensorcore._core.views import split_lanes, split_parts, subview
 from tensorcore._dtypes import limits
+from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops import importing
-from tensorcore._ops.cast import copied
+from tensorcore._ops.cast import cast_into, copied
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.elementwise import Elementwise, where
 from tensorcore._ops.functions import maximum, minimum, negative, positive
@@ -23,8 +24,28 @@ def _deliver(result: Any, out: Any) -> Any:
 
 
 def clip(x: object, /, min: Any = None, max: Any = None, *, out: Any = None) -> Any:
-    """x, kept between the bounds that are given. NaN in any of the three gives NaN."""
+    """x, kept between the bounds that are given. NaN in any of the three gives NaN.
+
+    The result has the format of x, unless x holds integers and a bound is a float.
+    """
     array = importing.operand(x)
+    result = _clipped(array, min, max, out)
+    own = array.dtype.with_lanes(result.dtype.lanes)
+    if (
+        out is not None
+        or result.dtype is own
+        or limits.is_float(result.dtype) > limits.is_float(own)
+    ):
+        return result
+    narrow = allocate_shaped(type(result), own, result.shape, result.device)
+    return cast_into(
+        narrow, result, "nearest_even", "native" if limits.is_float(own) else "saturate"
+    )
+
+
+def _clipped(array: Any, min: Any, max: Any, out: Any) -> Any:
+    if not (limits.is_integer(array.dtype) or limits.is_float(array.dtype)):
+        raise TypeError(f"clip is not defined for {array.dtype}")
     if limits.is_integer(array.dtype):
         # An integer bound that no value can reach is no error.
         info = limits.iinfo(array)
@@ -55,10 +76,11 @@ def nan_to_num(
         return _deliver(copied(array), out)
     info = limits.finfo(array)
     if info.has_infinity:
-        highest = info.max if posinf is None else posinf
-        lowest = info.min if neginf is None else neginf
+        highest = info.max if posinf is None else float(posinf)
+        lowest = info.min if neginf is None else float(neginf)
         array = out = _replace_infinities(array, highest, lowest, out=out)
-    return _replace_nan(array, nan, out=out)
+    # In a format with no zero, 0 would turn back into NaN.
+    return _replace_nan(array, float(nan) or builtins.max(float(nan), info.min), out=out)
 
 
 def _part(array: Any, which: int) -> Any:
@@ -77,8 +99,10 @@ def imag(x: object, /, *, out: Any = None) -> Any:
     array = importing.operand(x)
     if limits.is_complex(array.dtype):
         return _deliver(_part(array, 1), out)
-    zeros = allocate_shaped(type(array), array.dtype, array.shape, array.device)
-    return _deliver(importing.assign(zeros, 0), out)
+    format = array.dtype
+    if limits.is_float(format) and limits.finfo(format).min > 0:
+        format = as_dtype("float32").with_lanes(format.lanes)  # its own has no zero
+    return _deliver(allocate_shaped(type(array), format, array.shape, array.device, True), out)
 
 
 def conj(x: object, /, *, out: Any = None) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 from tensorcore._core.array import Array
 from tensorcore._core.snapshot import current_policy
 from tensorcore._core.views import permuted
-from tensorcore._cpu.blocks import dequantize_blocks
+from tensorcore._cpu.block_decoding import dequantize_blocks
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_float
 from tensorcore._dtypes.schemes import Scheme

@@ -18,4 +18,4 @@ cdef class Elementwise:
     cdef object apply(self, tuple arguments, object out)
 
 
-cdef bint is_operand(object value) except -1
+cpdef bint is_operand(object value) except -1

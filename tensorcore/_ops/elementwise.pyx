@@ -1,8 +1,9 @@
 """Applies an elementwise operation: promotes, broadcasts, picks a kernel and runs the tiles."""
 
 cimport cython
-from libc.math cimport INFINITY
-from libc.stdint cimport int64_t, uint64_t
+from libc.math cimport INFINITY, isinf
+from libc.stdint cimport INT64_MAX, int64_t, uint64_t
+from libc.stdlib cimport llabs
 
 from tensorcore._core.array cimport (
     Array, Shape, check_writable, copy_shape, count, is_packed, may_overlap, same_elements,
@@ -16,7 +17,7 @@ from tensorcore._cpu.tiles cimport Narrowing, TileJob, add_input, start_job
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kBool, kComplex, kFloat, kInteger, kNative, kNearestEven
 from tensorcore._dtypes.promotion cimport compute_dtype, floating, promote, promote_python
-from tensorcore._dtypes.registry cimport BOOL, FLOAT64, INT32, INT64, UINT64
+from tensorcore._dtypes.registry cimport BOOL, COMPLEX128, FLOAT64, INT32, INT64, UINT64
 from tensorcore._ops.cast cimport (
     PLAIN, cast_into, convert_into, converted, copied, resolve_narrowing, run_or_raise,
 )
@@ -29,6 +30,7 @@ from inspect import Parameter, Signature
 from numpy import generic
 
 from tensorcore._core.encoded import Encoded
+from tensorcore._core.views import memory_order
 from tensorcore._ops.delegate import delegate
 
 cdef tuple NEW_LAST_AXIS = (Ellipsis, None)
@@ -39,7 +41,13 @@ cdef inline bint is_number(object value) except -1:
     return isinstance(value, (int, float, complex)) and not isinstance(value, generic)
 
 
-cdef bint is_operand(object value) except -1:
+cdef int number_kind(object number) noexcept:
+    if isinstance(number, int):
+        return kBool if isinstance(number, bool) else kInteger
+    return kFloat if isinstance(number, float) else kComplex
+
+
+cpdef bint is_operand(object value) except -1:
     """Whether an operator should take this, rather than leave it to the other side."""
     if isinstance(value, (Array, int, float, complex, list, tuple, generic, Encoded)):
         return True
@@ -58,7 +66,9 @@ cdef list gather_operands(tuple arguments):
             operands[i] = operand(operands[i])
         has_array = True
     if not has_array:
-        operands[0] = operand(operands[0])
+        kinds = [number_kind(number) for number in operands]
+        i = kinds.index(max(kinds))
+        operands[i] = operand(operands[i])
     return operands
 
 
@@ -71,6 +81,46 @@ cdef DType common_dtype(list operands):
         if not isinstance(value, Array):
             dtype = promote_python(dtype, value)
     return dtype
+
+
+cdef bint is_row_major(Array array) noexcept:
+    """Whether no axis that advances is more widely spaced than one before it."""
+    cdef int64_t spacing, nearest = INT64_MAX
+    cdef int axis
+    for axis in range(array.dims.ndim):
+        spacing = llabs(array.strides[axis])
+        if spacing and array.dims.sizes[axis] > 1:
+            if spacing > nearest:
+                return False
+            nearest = spacing
+    return True
+
+
+cdef list shared_order(list operands, const Shape* dims):
+    """The order in memory of the operands that have this shape, if all are transposed alike."""
+    cdef list order = None
+    for value in operands:
+        if isinstance(value, Array) and same_shape(&(<Array>value).dims, dims):
+            if is_row_major(<Array>value) or (order is not None and order != memory_order(value)):
+                return None
+            order = memory_order(value)
+    return order
+
+
+cdef Array new_output(list operands, Array first, DType dtype, const Shape* dims):
+    """Laid out like its operands, so that nothing is transposed on the way.
+
+    Codes that share bytes stay in row-major order, the only one in which they can be exchanged.
+    """
+    cdef list order = None if dtype.item_bits & 7 else shared_order(operands, dims)
+    cdef Array out = allocate(type(first), dtype, dims, first.storage.device)
+    cdef int64_t stride = dtype.item_bits
+    cdef int axis
+    if order is not None and count(dims):
+        for axis in reversed(order):
+            out.strides[axis] = stride
+            stride *= dims.sizes[axis]
+    return out
 
 
 cdef Array make_output(list operands, DType dtype, object out):
@@ -87,7 +137,7 @@ cdef Array make_output(list operands, DType dtype, object out):
             check_same_device(first, <Array>value)
             broadcast_into(&dims, &(<Array>value).dims)
     if out is None:
-        return allocate(type(first), dtype, &dims, first.storage.device)
+        return new_output(operands, first, dtype, &dims)
     if not isinstance(out, Array):
         raise TypeError(f"out must be a tensor, not {type(out).__name__}")
     given = <Array>out
@@ -134,6 +184,14 @@ cdef Array number_input(object number, DType dtype, DType computed, Array out):
     else:
         (<uint64_t*>array.storage.data)[0] = number
     return array
+
+
+cdef Array number_as(object number, DType dtype, Array out):
+    """A Python number in a scalar format. The policy has a say only in floats under 32 bits."""
+    if dtype.format.kind < kFloat or dtype.real.bits < 32:
+        return as_array(type(out), number, dtype, out.storage.device)
+    cdef DType wide = FLOAT64 if dtype.format.kind == kFloat else COMPLEX128
+    return converted(as_array(type(out), number, wide, out.storage.device), dtype)
 
 
 @cython.final
@@ -240,6 +298,23 @@ cdef object as_bools(object value):
     return converted(array, BOOL.with_lanes(array.dtype.lanes))
 
 
+cdef bint float32_blurs(list operands) except -1:
+    """Whether a threshold would become zero or infinite, or be rounded beside integers."""
+    cdef bint has_floats = False, rounded = False
+    cdef double wide
+    cdef float narrow
+    for value in operands:
+        if isinstance(value, Array):
+            has_floats |= (<Array>value).dtype.format.kind == kFloat
+            continue
+        wide = value
+        narrow = <float>wide
+        if narrow != wide and (narrow == 0 or isinf(narrow)):
+            return True
+        rounded |= narrow != wide
+    return rounded and not has_floats
+
+
 cdef DType computed_in(Elementwise op, list operands, DType dtype):
     """The scalar format that the kernel reads."""
     cdef DType own
@@ -251,7 +326,7 @@ cdef DType computed_in(Elementwise op, list operands, DType dtype):
                     return FLOAT64
                 if own.format.kind == kInteger and own.bits >= 32 and op.kernels.predicate:
                     return FLOAT64
-        return compute_dtype(dtype)
+        return FLOAT64 if op.kernels.predicate and float32_blurs(operands) else compute_dtype(dtype)
     if op.kernels.predicate:
         for value in operands:
             if not isinstance(value, Array) and not in_range(value, dtype):
@@ -314,12 +389,9 @@ cdef Array apply_complex(Elementwise op, list operands, DType dtype, object out)
     result = (BOOL if op.kernels.predicate else result).with_lanes(dtype.lanes)
     cdef Array target = make_output(operands, result, out)
     inputs = [
-        as_array(
-            type(target),
-            as_input(value, target) if isinstance(value, Array) else value,
-            computed,
-            target.storage.device,
-        )
+        as_array(type(target), as_input(value, target), computed)
+        if isinstance(value, Array)
+        else number_as(value, computed, target)
         for value in operands
     ]
     values = delegate(partial(call_library, op.__name__), *inputs)
@@ -347,7 +419,7 @@ def where(condition, x1, x2, /, *, out=None):
         inputs[0] = subview(inputs[0], NEW_LAST_AXIS)
     for value in operands:
         if not isinstance(value, Array):
-            value = as_array(type(target), value, dtype.scalar, target.storage.device)
+            value = number_as(value, dtype.scalar, target)
         elif has_parts and value.dtype.scalar is not dtype.scalar:
             value = converted(value, dtype.with_lanes(value.dtype.lanes))
         inputs.append(split_parts(as_input(value, target)))

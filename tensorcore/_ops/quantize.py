@@ -3,7 +3,7 @@
 from tensorcore._core.array import Array
 from tensorcore._core.policy import policy
 from tensorcore._core.snapshot import current_policy
-from tensorcore._core.views import normalise_axis, permuted, split_lanes
+from tensorcore._core.views import memory_order, normalise_axis, permuted, split_lanes
 from tensorcore._cpu import blocks
 from tensorcore._dtypes import schemes
 from tensorcore._dtypes.descriptor import DType
@@ -56,7 +56,10 @@ def quantize(x: object, /, scheme: str | Scheme, axis: int = -1) -> QuantizedTen
 
 
 def _plain_operand(x: object) -> Array:
-    with policy(rounding="nearest_even", overflow="native"):
+    """Python numbers keep every digit, whatever the policy."""
+    with policy(
+        float_dtype="float64", int_dtype="int64", rounding="nearest_even", overflow="native"
+    ):
         array: Array = operand(x)
     return array
 
@@ -64,7 +67,7 @@ def _plain_operand(x: object) -> Array:
 def _tensor_scale(source: Array, scheme: Scheme, threads: int) -> float:
     if scheme.tensor_scale is not True or source.size == 0:
         return float(scheme.tensor_scale or 1)
-    in_order = permuted(source, blocks.memory_order(source))
+    in_order = permuted(source, memory_order(source))
     largest = blocks.largest_finite(in_order, recipes.lanes_for(source.dtype), threads)
     return recipes.derived_tensor_scale(scheme, largest)
 

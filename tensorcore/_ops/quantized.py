@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy
 
@@ -14,9 +14,11 @@ from tensorcore._dtypes import registry, schemes
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._dtypes.schemes import Scheme
+from tensorcore._ops import indexing, products
 from tensorcore._ops.block_layout import scales_shape
 from tensorcore._ops.cast import reshape
 from tensorcore._ops.dequantize import dequantize
+from tensorcore._ops.elementwise import is_operand
 from tensorcore._ops.exporting import to_scalar
 from tensorcore._ops.importing import operand
 
@@ -30,6 +32,8 @@ def _factor_array(factor: float) -> Any:
 
 def _on_values(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
     def method(self: Encoded, *others: object) -> Any:
+        if not all(map(is_operand, others)):
+            return NotImplemented
         values = self.dequantize()
         return function(*others, values) if reflected else function(values, *others)
 
@@ -215,7 +219,7 @@ class QuantizedTensor(Encoded):
     def __getitem__(self, key: Any) -> Any:
         """A quantized view if the key keeps the blocks in step; else the values, as float32."""
         if not is_basic_index(key):
-            return self.dequantize()[key]
+            return self._picked(key)
         codes = subview(self._codes, key)
         before, entry, after = _split_key(key, self.ndim, self._axis)
         axis = sum(other is None or isinstance(other, slice) for other in before)
@@ -241,6 +245,14 @@ class QuantizedTensor(Encoded):
             return values[(_ALL,) * axis + (within,)][(_ALL,) * axis + (slice(len(wanted)),)]
         return values[(_ALL,) * axis + (low - first,)]
 
+    def _picked(self, key: Any) -> Any:
+        """Rows that an integer array picks, as from an embedding table, are decoded alone."""
+        if not isinstance(key, tuple):
+            rows = indexing.index_array(type(self._codes), key)
+            if is_integer(rows.dtype):
+                return indexing.take(cast(Any, self), rows, axis=0)
+        return self.dequantize()[key]
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -260,17 +272,13 @@ class QuantizedTensor(Encoded):
             f"nbytes={self.nbytes})"
         )
 
-    # Products import this class, so they are imported on use.
     def __matmul__(self, other: object) -> Any:
-        from tensorcore._ops import products
-
-        return products.matmul(self, other)
+        return products.matmul(self, other) if is_operand(other) else NotImplemented
 
     def __rmatmul__(self, other: object) -> Any:
-        from tensorcore._ops import products
+        return products.matmul(other, self) if is_operand(other) else NotImplemented
 
-        return products.matmul(other, self)
-
+    __divmod__, __rdivmod__ = _on_values(divmod), _on_values(divmod, True)
     __add__, __radd__ = _on_values(operator.add), _on_values(operator.add, True)
     __sub__, __rsub__ = _on_values(operator.sub), _on_values(operator.sub, True)
     __mul__, __rmul__ = _on_values(operator.mul), _on_values(operator.mul, True)

@@ -12,18 +12,22 @@ from tensorcore._core.views import normalise_axes, normalise_axis, subview
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_complex, is_float
 from tensorcore._dtypes.registry import dtype as as_dtype
-from tensorcore._ops import complex_reductions, methods
+from tensorcore._ops import complex_reductions, reduction_recipes as recipes
 from tensorcore._ops.cast import converted
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.importing import assign, operand
-from tensorcore._ops.slabs import Slabs, in_slabs
+from tensorcore._ops.quantized_reductions import Slabs, in_slabs, slab_by_slab
 
 Axes = int | Sequence[int] | None
 
 
-def _join_sums(slabs: Slabs, dtype: object = None) -> Any:
-    integral = dtype is not None and not is_float(methods.part_of(as_dtype(dtype)))
-    return slabs.each(sum, dtype=dtype if integral else None).sum(0)
+def _asked(dtype: object) -> DType | None:
+    return None if dtype is None else as_dtype(dtype)
+
+
+def _join_sums(slabs: Slabs) -> Any:
+    integral = not is_float(recipes.part_of(slabs.result))
+    return slabs.each(sum, dtype=slabs.result if integral else None).sum(0)
 
 
 def _join_variances(slabs: Slabs, correction: float = 0.0) -> Any:
@@ -62,25 +66,26 @@ def sum(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool
     """
     array = operand(x)
     if dtype is None:
-        return methods.total("sum", array.dtype, None).reduce(array, axis, keepdims)
+        return recipes.total("sum", array.dtype, None).reduce(array, axis, keepdims)
     asked = as_dtype(dtype)
     if is_complex(asked) and not is_complex(array.dtype):
         return _as_complex(sum, array, asked, axis=axis, keepdims=keepdims)
-    return methods.total("sum", array.dtype, asked).reduce(array, axis, keepdims)
+    return recipes.total("sum", array.dtype, asked).reduce(array, axis, keepdims)
 
 
 @in_slabs(None)
 def prod(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool = False) -> Any:
     """The product along the axes, in the format that `sum` gives."""
-    array, asked = operand(x), None if dtype is None else as_dtype(dtype)
+    array, asked = operand(x), _asked(dtype)
     if is_complex(array.dtype):
-        result = methods.total_result("prod", array.dtype, asked)
+        result = recipes.total_result("prod", array.dtype, asked)
         return complex_reductions.prod(array, normalise_axes(axis, array.ndim), result, keepdims)
     if asked is not None and is_complex(asked):
         return _as_complex(prod, array, asked, axis=axis, keepdims=keepdims)
-    return methods.total("prod", array.dtype, asked).reduce(array, axis, keepdims)
+    return recipes.total("prod", array.dtype, asked).reduce(array, axis, keepdims)
 
 
+@slab_by_slab
 def cumulative_sum(
     x: object, /, *, axis: int | None = None, dtype: object = None, include_initial: bool = False
 ) -> Any:
@@ -88,6 +93,7 @@ def cumulative_sum(
     return _scan(cumulative_sum, 0, operand(x), axis, dtype, include_initial)
 
 
+@slab_by_slab
 def cumulative_prod(
     x: object, /, *, axis: int | None = None, dtype: object = None, include_initial: bool = False
 ) -> Any:
@@ -96,38 +102,61 @@ def cumulative_prod(
 
 
 @in_slabs(lambda slabs: slabs.each(sum).sum(0) / slabs.counts.sum())
-def mean(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
-    """The mean along the axes. Floats under 16 bits give float32, and integers float64."""
+def mean(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool = False) -> Any:
+    """The mean along the axes, accumulated wide and rounded once.
+
+    Floats under 16 bits give float32 and integers float64, unless `dtype` names a float format.
+    """
     array = operand(x)
-    return methods.mean(array.dtype).reduce(array, axis, keepdims)
+    return recipes.mean(array.dtype, _asked(dtype)).reduce(array, axis, keepdims)
 
 
 @in_slabs(_join_variances)
-def var(x: object, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Any:
+def var(
+    x: object,
+    /,
+    *,
+    axis: Axes = None,
+    correction: float = 0.0,
+    dtype: object = None,
+    keepdims: bool = False,
+) -> Any:
     """The variance: the squared deviations from the mean, over their count less `correction`."""
     array = operand(x)
-    return methods.spread("var", array.dtype).reduce(array, axis, keepdims, correction)
+    return recipes.spread("var", array.dtype, _asked(dtype)).reduce(
+        array, axis, keepdims, correction
+    )
 
 
 @in_slabs(lambda slabs, **options: numpy.sqrt(_join_variances(slabs, **options)))
-def std(x: object, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False) -> Any:
+def std(
+    x: object,
+    /,
+    *,
+    axis: Axes = None,
+    correction: float = 0.0,
+    dtype: object = None,
+    keepdims: bool = False,
+) -> Any:
     """The square root of `var`, taken before any rounding to the result's format."""
     array = operand(x)
-    return methods.spread("std", array.dtype).reduce(array, axis, keepdims, correction)
+    return recipes.spread("std", array.dtype, _asked(dtype)).reduce(
+        array, axis, keepdims, correction
+    )
 
 
 @in_slabs(partial(_join_extremes, greatest=False))
 def min(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """The least value along the axes, in the same format; NaN if there is one. -0 is below 0."""
     array = operand(x)
-    return methods.extreme("min", array.dtype).reduce(array, axis, keepdims)
+    return recipes.extreme("min", array.dtype).reduce(array, axis, keepdims)
 
 
 @in_slabs(partial(_join_extremes, greatest=True))
 def max(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """The greatest value along the axes, in the same format; NaN if there is one."""
     array = operand(x)
-    return methods.extreme("max", array.dtype).reduce(array, axis, keepdims)
+    return recipes.extreme("max", array.dtype).reduce(array, axis, keepdims)
 
 
 @in_slabs(partial(_join_indices, greatest=False))
@@ -161,7 +190,9 @@ def count_nonzero(x: object, /, *, axis: Axes = None, keepdims: bool = False) ->
 
 
 @in_slabs(_join_norms)
-def vector_norm(x: object, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Any:
+def vector_norm(
+    x: object, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2, dtype: object = None
+) -> Any:
     """The norm of any order along the axes, in the format that `mean` gives.
 
     Order 0 counts the values that are not zero; inf and -inf give the greatest and least magnitude.
@@ -173,31 +204,32 @@ def vector_norm(x: object, /, *, axis: Axes = None, keepdims: bool = False, ord:
         wide = vector_norm(
             complex_reductions.magnitudes(array), axis=axis, keepdims=keepdims, ord=ord
         )
-        return complex_reductions.narrowed(wide, methods.norm_result(array.dtype))
-    return methods.norm(array.dtype, float(ord)).reduce(array, axis, keepdims)
+        return complex_reductions.narrowed(wide, recipes.norm_result(array.dtype, _asked(dtype)))
+    return recipes.norm(array.dtype, float(ord), _asked(dtype)).reduce(array, axis, keepdims)
 
 
-def softmax(x: object, /, axis: Axes = -1) -> Any:
+@slab_by_slab
+def softmax(x: object, /, axis: Axes = -1, *, dtype: object = None) -> Any:
     """`exp(x)` over its sum along the axes, without overflow, in the format that `mean` gives."""
     array = operand(x)
-    return methods.softmax(array.dtype).reduce(array, axis, True)
+    return recipes.softmax(array.dtype, _asked(dtype)).reduce(array, axis, True)
 
 
 def _find(name: str, array: Array, axis: int | None, keepdims: bool) -> Any:
     axis = None if axis is None else normalise_axis(axis, array.ndim)
-    return methods.extreme(name, array.dtype).reduce(array, axis, keepdims)
+    return recipes.extreme(name, array.dtype).reduce(array, axis, keepdims)
 
 
 def _count(name: str, array: Array, axis: Axes, keepdims: bool) -> Any:
     if is_complex(array.dtype):
-        array = converted(array, methods.BOOL.with_lanes(array.dtype.lanes))
-    return methods.nonzero(name, array.dtype).reduce(array, axis, keepdims)
+        array = converted(array, recipes.BOOL.with_lanes(array.dtype.lanes))
+    return recipes.nonzero(name, array.dtype).reduce(array, axis, keepdims)
 
 
 def _as_complex(function: Callable[..., Any], array: Array, asked: DType, **options: object) -> Any:
     """A total of real values, in a complex format."""
-    result = methods.total_result(function.__name__, array.dtype, asked)
-    return converted(function(array, dtype=methods.part_of(result), **options), result)
+    result = recipes.total_result(function.__name__, array.dtype, asked)
+    return converted(function(array, dtype=recipes.part_of(result), **options), result)
 
 
 def _scan(
@@ -208,12 +240,12 @@ def _scan(
     dtype: object,
     include_initial: bool,
 ) -> Any:
-    name, asked = function.__name__, None if dtype is None else as_dtype(dtype)
+    name, asked = function.__name__, _asked(dtype)
     if axis is None and array.ndim > 1:
         raise ValueError(f"{name} needs an axis for the shape {array.shape}")
     array = array if array.ndim else subview(array, None)
     axis = normalise_axis(0 if axis is None else axis, array.ndim)
-    result = methods.total_result(name, array.dtype, asked)
+    result = recipes.total_result(name, array.dtype, asked)
     if is_complex(result) and not is_complex(array.dtype):
         return _as_complex(function, array, result, axis=axis, include_initial=include_initial)
 
@@ -227,5 +259,5 @@ def _scan(
     if function is cumulative_prod and is_complex(result):
         complex_reductions.cumulative_prod(array, axis, target)
     else:
-        methods.total(name, array.dtype, asked).scan_into(array, axis, target, out)
+        recipes.total(name, array.dtype, asked).scan_into(array, axis, target, out)
     return out

@@ -5,6 +5,7 @@ from functools import reduce
 
 import numpy
 
+from tensorcore._core.encoded import Encoded
 from tensorcore._dtypes import limits
 from tensorcore._dtypes.catalog import INT_CODE, UINT_CODE
 from tensorcore._dtypes.descriptor import DType
@@ -23,6 +24,8 @@ _KINDS: dict[str, Callable[[DType], bool]] = {
 
 
 def _format_of(value: object) -> DType:
+    if isinstance(value, Encoded):
+        return as_dtype("float32")
     return as_dtype(value if isinstance(value, type) else getattr(value, "dtype", value))
 
 

@@ -316,7 +316,11 @@ def test_the_policy_does_not_apply(scheme):
 
 def test_python_numbers_are_not_rounded_by_the_policy():
     with tc.policy(rounding="up", overflow="raise"):
-        assert tc.quantize([6, 2.5 + 1e-12], "mxfp4").dequantize().tolist() == [6, 2]
+        assert tc.quantize([6, 2.5 + 1e-12, 2.5], "mxfp4").dequantize().tolist() == [6, 3, 2]
+    with tc.policy(float_dtype="float8_e4m3fn", int_dtype="int4"):
+        for values in ([1.0, 301.0], [1, 301]):
+            q = tc.quantize(values, tc.Scheme("int16"))
+            assert q.dequantize().tolist()[1] == pytest.approx(301)
 
 
 @pytest.mark.parametrize("axis", [0, 1])

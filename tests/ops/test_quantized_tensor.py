@@ -221,3 +221,18 @@ def test_products_on_either_side():
     for result in (x @ q.T, tc.asarray(x) @ q.T, (q @ x.T).T):
         assert isinstance(result, tc.Tensor)
         np.testing.assert_allclose(result.numpy(), expected, atol=1e-4)
+
+
+def test_picking_rows_decodes_no_others():
+    codes = tc.broadcast_to(tc.full(32, 3, dtype="int4"), (1 << 40, 32))
+    scales = tc.broadcast_to(tc.full(1, 0.5), (1 << 40, 1))
+    table = tc.QuantizedTensor(codes, scales, tc.Scheme("int4"))
+    assert table[[[5], [-1]]].tolist() == [[[1.5] * 32]] * 2
+    assert (table == "text") is False
+
+
+def test_it_promotes_as_float32():
+    q = tc.quantize([1.0, 2.0], "mxfp4")
+    assert tc.result_type(q, tc.bfloat16) is (q + tc.ones(2, dtype="bfloat16")).dtype is tc.float32
+    with pytest.raises(TypeError, match="QuantizedTensor"):
+        q + "text"

@@ -15,7 +15,7 @@ from reduction_samples import HUGE_FLOAT, exact, sample, tensor_of
 
 import tensorcore as tc
 from tensorcore._core.views import broadcast_view
-from tensorcore._ops import slabs
+from tensorcore._ops import quantized_reductions
 from tensorcore._ops.reductions import vector_norm
 
 NAN, INF = math.nan, math.inf
@@ -285,7 +285,7 @@ def test_errors_name_their_cause():
 )
 @pytest.mark.parametrize("scheme", ["mxfp4", "nvfp4"])
 def test_quantized_tensors_in_slabs(monkeypatch, scheme, shape, blocked):
-    monkeypatch.setattr(slabs, "SLAB_VALUES", 500)
+    monkeypatch.setattr(quantized_reductions, "SLAB_VALUES", 500)
     values = sample(shape, "float32").numpy()
     with_nan = numpy.where(values == values.flat[1234], NAN, values)
     calls = [(f, {}) for f in (tc.sum, tc.prod, tc.mean, tc.min, tc.max, tc.argmin, tc.argmax)]
@@ -348,3 +348,40 @@ assert peak() - before < 96 << 20
 @pytest.mark.skipif(sys.platform != "linux", reason="the unit of ru_maxrss varies")
 def test_memory_is_the_result_and_a_little_more():
     subprocess.run([sys.executable, "-c", MEMORY_SCRIPT], check=True)
+
+
+@pytest.mark.parametrize("name", ["mean", "var", "std", "vector_norm"])
+@pytest.mark.parametrize("quantized", [False, True])
+def test_dtype_names_any_float_result(monkeypatch, name, quantized):
+    monkeypatch.setattr(quantized_reductions, "SLAB_VALUES", 40)
+    x = tc.asarray(numpy.random.default_rng(0).normal(1, 1, 200), dtype="bfloat16")
+    x = tc.quantize(x, "nvfp4") if quantized else x
+    values = numpy.asarray(x, "float32").astype("float64")
+    ours, theirs = (tc.linalg, numpy.linalg) if name == "vector_norm" else (tc, numpy)
+    function, wanted = getattr(ours, name), getattr(theirs, name)(values)
+    assert function(x, dtype="float64").item() == pytest.approx(wanted, rel=1e-13)
+    assert function(x, dtype="float16").item() == numpy.float16(wanted)
+    for refused in ("int32", "complex64"):
+        with pytest.raises(TypeError, match=f"{name} gives a real float format"):
+            function(x, dtype=refused)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_scans_and_softmax_take_a_quantized_tensor_in_slabs(monkeypatch, axis):
+    monkeypatch.setattr(quantized_reductions, "SLAB_VALUES", 1000)
+    q = tc.quantize(numpy.random.default_rng(0).normal(0, 1, (9, 11, 70)), "nvfp4")
+    calls = [
+        lambda x: tc.softmax(x, axis),
+        lambda x: tc.cumulative_sum(x, axis=axis, include_initial=True),
+        lambda x: tc.cumulative_prod(x, axis=axis, dtype="float64"),
+    ]
+    wanted = [call(q.dequantize()).numpy() for call in calls]
+    dequantize = tc.QuantizedTensor.dequantize
+
+    def only_slabs(part):
+        assert part.size <= 1000
+        return dequantize(part)
+
+    monkeypatch.setattr(tc.QuantizedTensor, "dequantize", only_slabs)
+    for call, values in zip(calls, wanted, strict=True):
+        numpy.testing.assert_allclose(call(q).numpy(), values, rtol=1e-6)

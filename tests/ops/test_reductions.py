@@ -17,7 +17,7 @@ from reduction_samples import (
 )
 
 import tensorcore as tc
-from tensorcore._ops.recipe import set_fusing
+from tensorcore._ops.reduction_runner import set_fusing
 from tensorcore._ops.reductions import vector_norm
 
 ORDERS = [0, 1, 2, 3, 0.5, 2.5, 20, -1, -7.5, math.inf, -math.inf]

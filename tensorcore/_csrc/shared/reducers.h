@@ -41,15 +41,6 @@ TC_INLINE F least_float(F a, F b) {
   return as_float(as_int(min(a, b)) | as_int(min(b, a)));
 }
 
-template <class D, class Function>
-TC_INLINE D lane_by_lane(D x, Function function) {
-  double lanes[sizeof x / 8];
-  __builtin_memcpy(lanes, &x, sizeof x);
-  for (double& lane : lanes) lane = function(lane);
-  __builtin_memcpy(&x, lanes, sizeof x);
-  return x;
-}
-
 template <class D, int kSlotCount>
 struct ReducerBase {
   static constexpr int kSlots = kSlotCount;
@@ -284,7 +275,7 @@ struct Powers : ReducerBase<D, 1> {
     return (centre != 0) & finite_lanes(centre) ? norm * centre : centre;
   }
   static TC_INLINE D raised(D x, double power) {
-    return lane_by_lane(x, [&](double lane) { return __builtin_pow(lane, power); });
+    return by_lane([&](double lane) { return __builtin_pow(lane, power); }, x);
   }
 };
 
@@ -293,7 +284,7 @@ template <class D>
 struct Exponentials : ReducerBase<D, 1> {
   using S = State<D, 1>;
   TC_INLINE S lift(D x, Place<D> place) const {
-    return {lane_by_lane(x - place.centre, [](double lane) { return __builtin_exp(lane); })};
+    return {by_lane([](double lane) { return __builtin_exp(lane); }, x - place.centre)};
   }
   TC_INLINE D finish(S s, D) const { return 1 / s[0]; }
 };

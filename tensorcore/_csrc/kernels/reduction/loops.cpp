@@ -1,4 +1,5 @@
 #include "kernels/reduction/bands.h"
+#include "kernels/reduction/lines.h"
 #include "kernels/reduction/loaders.h"
 
 namespace tc::TC_ISA {
@@ -254,9 +255,10 @@ void softmax(const ReductionSettings*, const Rows* given, States, u8* results) {
 enum Has { k64 = 1, kFloats = 2, kFusedFloats = 4, kIntegers = 8, kScan = 16, kSoftmax = 32 };
 
 template <template <class> class Kind, int kHas>
-constexpr Reducer reducer() {
+constexpr Reducer reducer(Line line = nullptr) {
   static_assert(Kind<double>::kSlots <= kMaxSlots);
   Reducer entry = {Kind<double>::kSlots, start<Kind>, fold<Kind>, finish<Kind>};
+  entry.line = line;
   if constexpr (kHas & k64) entry.accumulate[kLanes64] = accumulate_64<Kind>;
   if constexpr (kHas & kFloats) entry.accumulate[kLanes32] = accumulate_32<Kind, FloatLoader>;
   if constexpr (kHas & kFusedFloats) {
@@ -282,22 +284,24 @@ constexpr Reducer reducer() {
 }  // namespace
 
 // In the order of Method.
-constexpr ReductionKernels reduction_kernels = {{
-    reducer<Sum, kFloats | kFusedFloats | kScan>(),
-    reducer<MagnitudeSum, kFloats>(),
-    reducer<CompensatedSum, k64 | kScan>(),
-    reducer<IntegerSum, k64 | kIntegers | kScan>(),
-    reducer<Count, k64 | kIntegers>(),
-    reducer<Product, k64 | kFloats | kScan>(),
-    reducer<IntegerProduct, k64 | kScan>(),
-    reducer<Least, k64 | kFloats | kFusedFloats>(),
-    reducer<IntegerLeast, k64 | kIntegers>(),
-    reducer<ArgLeast, k64 | kFloats>(),
-    reducer<IntegerArgLeast, k64 | kIntegers>(),
-    reducer<Squares, kFloats>(),
-    reducer<ScaledSquares, k64>(),
-    reducer<Powers, k64>(),
-    reducer<Exponentials, k64 | kFloats | kSoftmax>(),
-}};
+constexpr ReductionKernels reduction_kernels = {
+    {
+        reducer<Sum, kFloats | kFusedFloats | kScan>(sum_line),
+        reducer<MagnitudeSum, kFloats>(),
+        reducer<CompensatedSum, k64 | kScan>(),
+        reducer<IntegerSum, k64 | kIntegers | kScan>(),
+        reducer<Count, k64 | kIntegers>(),
+        reducer<Product, k64 | kFloats | kScan>(),
+        reducer<IntegerProduct, k64 | kScan>(),
+        reducer<Least, k64 | kFloats | kFusedFloats>(least_line),
+        reducer<IntegerLeast, k64 | kIntegers>(),
+        reducer<ArgLeast, k64 | kFloats>(arg_least_line),
+        reducer<IntegerArgLeast, k64 | kIntegers>(),
+        reducer<Squares, kFloats>(),
+        reducer<ScaledSquares, k64>(),
+        reducer<Powers, k64>(),
+        reducer<Exponentials, k64 | kFloats | kSoftmax>(),
+    },
+    softmax_line};
 
 }  // namespace tc::TC_ISA

@@ -70,6 +70,9 @@ using Accumulate = void (*)(const ReductionSettings*, const Rows*, States);
 // Gives a result for each value, as wide as the value and `stride` apart like the rows.
 using Emit = void (*)(const ReductionSettings*, const Rows*, States, u8* results);
 
+// Gives the state of one whole run of at least kStrip values.
+using Line = void (*)(const ReductionSettings*, const float* values, i64 n, States);
+
 // Entries that no operation needs are null.
 struct Reducer {
   int slots;
@@ -79,10 +82,13 @@ struct Reducer {
   void (*finish)(const ReductionSettings*, States, const double* centres, i64 n, double* results);
   Accumulate accumulate[kEncodingCount];
   Emit emit[2];  // for the first two encodings
+  Line line;
 };
 
 struct ReductionKernels {
   Reducer methods[kMethodCount];
+  // Takes the settings that find the greatest value.
+  void (*softmax_line)(const ReductionSettings*, const float* values, i64 n, float* to);
 };
 
 TC_KERNEL_TABLE(ReductionKernels, reduction_kernels)

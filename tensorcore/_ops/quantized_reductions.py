@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
+from inspect import signature
 from typing import Any, TypeVar, cast
 
 import numpy
@@ -11,15 +12,20 @@ from numpy.typing import NDArray
 from tensorcore._core.array import Array
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import normalise_axes, subview
-from tensorcore._ops.cast import cast_into, converted, reshape
+from tensorcore._dtypes.descriptor import DType
+from tensorcore._ops.cast import converted, reshape
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exporting import to_native
-from tensorcore._ops.importing import operand
-from tensorcore._ops.methods import FLOAT64, write_result
+from tensorcore._ops.importing import assign, operand
+from tensorcore._ops.reduction_recipes import FLOAT64, write_result
 
 SLAB_VALUES = 1 << 20
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def _is_large(x: Any) -> bool:
+    return isinstance(x, Encoded) and cast(Any, x).size > SLAB_VALUES
 
 
 def _cuts(source: Any, axes: Sequence[int]) -> Iterator[tuple[slice, ...]]:
@@ -42,7 +48,8 @@ def _cuts(source: Any, axes: Sequence[int]) -> Iterator[tuple[slice, ...]]:
 class Slabs:
     """A quantized tensor cut along its reduced axes. Figures have the slabs as their first axis."""
 
-    def __init__(self, source: Any, axes: tuple[int, ...], axis: object) -> None:
+    def __init__(self, source: Any, axes: tuple[int, ...], axis: object, result: DType) -> None:
+        self.result = result
         self._source, self._axes, self._axis = source, axes, axis
         self._keys = list(_cuts(source, axes))
         self._shapes = [[span.stop - span.start for span in key] for key in self._keys]
@@ -74,7 +81,7 @@ def in_slabs(join: Callable[..., Any] | None) -> Callable[[_F], _F]:
     def decorate(function: _F) -> _F:
         @wraps(function)
         def reduce(x: Any, /, **options: Any) -> Any:
-            if isinstance(x, Encoded) and cast(Any, x).size > SLAB_VALUES:
+            if _is_large(x):
                 return _reduce(function, join, x, **options)
             return function(x, **options)
 
@@ -97,13 +104,46 @@ def _reduce(
     # An empty stand-in checks the arguments, and shows the result's format.
     like = function(numpy.empty((0, 1), numpy.float32), axis=1, **options)
     out = allocate_shaped(type(like), like.dtype, shape, source.device)
+    how = {name: value for name, value in options.items() if name != "dtype"}
     for key in _cuts(source, kept):
         part = source[key]
-        target = subview(out, tuple(slice(None) if i in axes else s for i, s in enumerate(key)))
+        target = _results_of(out, key, axes)
         if join is None or part.size <= SLAB_VALUES:
-            result = function(part, axis=axis, keepdims=True, **options)
-            cast_into(target, result, "nearest_even", "native")
+            assign(target, function(part, axis=axis, keepdims=True, **options))
         else:
             with numpy.errstate(all="ignore"):
-                write_result(target, operand(join(Slabs(part, axes, axis), **options)))
+                write_result(target, operand(join(Slabs(part, axes, axis, out.dtype), **how)))
     return out if keepdims else reshape(out, [shape[index] for index in kept])
+
+
+def slab_by_slab(function: _F) -> _F:
+    """Lets a scan or softmax, which keeps its `axis`, take a large quantized tensor."""
+
+    @wraps(function)
+    def apply(x: Any, /, *arguments: Any, **options: Any) -> Any:
+        if not _is_large(x):
+            return function(x, *arguments, **options)
+        call = signature(function).bind(x, *arguments, **options)
+        call.apply_defaults()
+        axes = normalise_axes(call.arguments["axis"], x.ndim)
+        return _assemble(lambda part: function(part, *arguments, **options), x, axes)
+
+    return cast(_F, apply)
+
+
+def _assemble(results: Callable[[object], Any], source: Any, axes: tuple[int, ...]) -> Any:
+    keys = list(_cuts(source, [index for index in range(source.ndim) if index not in axes]))
+    if len(keys) == 1:
+        return results(source)
+    out = None
+    for key in keys:
+        part = results(source[key])
+        if out is None:
+            shape = [(part if i in axes else source).shape[i] for i in range(source.ndim)]
+            out = allocate_shaped(type(part), part.dtype, shape, part.device)
+        assign(_results_of(out, key, axes), part)
+    return out
+
+
+def _results_of(out: Array, key: tuple[slice, ...], axes: tuple[int, ...]) -> Array:
+    return subview(out, tuple(slice(None) if i in axes else span for i, span in enumerate(key)))

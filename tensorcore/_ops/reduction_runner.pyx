@@ -7,7 +7,8 @@ from libc.stdint cimport int64_t, uint64_t
 from tensorcore._core.array cimport Array, Shape, alias, copy_shape, count, set_packed_strides
 from tensorcore._core.buffers cimport numpy_view, view_of_buffer
 from tensorcore._core.views cimport normalise_axes, split_lanes, split_parts
-from tensorcore._cpu.reduction cimport Misfit, Reduction, Stage, run_reduction
+from tensorcore._cpu.reduction cimport Reduction, Stage, run_reduction
+from tensorcore._cpu.reduction_ports cimport Misfit
 from tensorcore._cpu.tiles cimport Narrowing
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kComplex, kFloat
@@ -15,9 +16,8 @@ from tensorcore._dtypes.registry cimport numpy_twin
 from tensorcore._ops.cast cimport PLAIN, resolve_narrowing
 from tensorcore._ops.devices cimport allocate, threads_for
 
-from numpy import unravel_index
-
 from tensorcore._cpu.reduction import METHODS as _METHODS
+from tensorcore._ops.cast import misfit_error
 
 # Tests turn this off, to compare the fused kernels with the tiled path.
 cdef bint fusing = True
@@ -30,7 +30,7 @@ def set_fusing(bint enabled):
 
 @cython.final
 cdef class Recipe:
-    """`stages` are `_ops.methods.Stage` records. The formats are as in `Reduction`."""
+    """`stages` are `_ops.reduction_recipes.Stage` records. The formats are as in `Reduction`."""
 
     cdef Reduction reduction
     cdef readonly DType dtype
@@ -122,9 +122,7 @@ cdef class Recipe:
             return 0
         code = view_of_buffer(type(out), misfit.value[:sizeof(misfit.value)], self.result, (), 0)
         value = numpy_view(code, numpy_twin(self.result)).item()
-        where = tuple(map(int, unravel_index(misfit.position // out.dtype.item_bits, out.shape)))
-        place = f" at index {where[0] if len(where) == 1 else where}" if where else ""
-        raise OverflowError(f"{value}{place} does not fit {out.dtype}")
+        raise misfit_error(value, misfit.position // out.dtype.item_bits, out.shape, out.dtype)
 
 
 cdef uint64_t axis_bits(object axes, int ndim) except? 0:

@@ -9,7 +9,7 @@ from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, holds, iinfo, is_bool, is_complex, is_float, is_integer
 from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops.cast import cast_into
-from tensorcore._ops.recipe import Recipe
+from tensorcore._ops.reduction_runner import Recipe
 
 BOOL, INT32, INT64, UINT64 = map(as_dtype, ("bool", "int32", "int64", "uint64"))
 FLOAT32, FLOAT64 = as_dtype("float32"), as_dtype("float64")
@@ -50,6 +50,20 @@ def total_result(name: str, format: DType, asked: DType | None) -> DType:
             return float_result(format)
         unsigned = is_integer(format) and iinfo(format).min == 0
         return (UINT64 if unsigned else INT64).with_lanes(format.lanes)
+    return _checked_result(name, format, asked)
+
+
+def fractional_result(name: str, format: DType, asked: DType | None) -> DType:
+    """The format of a mean, or of anything else that is a float whatever its values are."""
+    if asked is None:
+        return float_result(format)
+    if not is_float(part_of(asked)) or (is_complex(asked) and not is_complex(format)):
+        kind = "complex" if is_complex(format) else "real float"
+        raise TypeError(f"{name} gives a {kind} format here, not {asked}")
+    return _checked_result(name, format, asked)
+
+
+def _checked_result(name: str, format: DType, asked: DType) -> DType:
     if asked.lanes not in (1, format.lanes):
         raise TypeError(f"{name} works lane by lane, so {format} cannot give {asked}")
     if is_complex(format) and not is_complex(asked):
@@ -106,20 +120,23 @@ def total(name: str, format: DType, asked: DType | None) -> Recipe:
 
 
 @cache
-def mean(format: DType) -> Recipe:
+def mean(format: DType, asked: DType | None) -> Recipe:
     # A band of 16-bit integers adds exactly in float32.
-    carrier = _float_carrier(format, FLOAT32)
-    return Recipe([_sum_stage(carrier, average=True)], carrier, FLOAT64, float_result(format))
+    dtype, carrier = (
+        fractional_result("mean", format, asked),
+        _float_carrier(format, asked or FLOAT32),
+    )
+    return Recipe([_sum_stage(carrier, average=True)], carrier, FLOAT64, dtype)
 
 
 @cache
-def spread(name: str, format: DType) -> Recipe:
+def spread(name: str, format: DType, asked: DType | None) -> Recipe:
     """var or std."""
     require_real(name, format)
     carrier = _float_carrier(format, FLOAT32)
     method = "squares" if carrier is FLOAT32 else "scaled_squares"
     stages = [_sum_stage(carrier, average=True), Stage(method, root=name == "std", average=True)]
-    return Recipe(stages, carrier, FLOAT64, float_result(format))
+    return Recipe(stages, carrier, FLOAT64, fractional_result(name, format, asked))
 
 
 @cache
@@ -150,14 +167,14 @@ def nonzero(name: str, format: DType) -> Recipe:
     return Recipe([stage], carrier, INT64, dtype.with_lanes(format.lanes))
 
 
-def norm_result(format: DType) -> DType:
-    return float_result(part_of(format).with_lanes(format.lanes))
+def norm_result(format: DType, asked: DType | None) -> DType:
+    return fractional_result("vector_norm", part_of(format).with_lanes(format.lanes), asked)
 
 
 @lru_cache(256)
-def norm(format: DType, order: float) -> Recipe:
+def norm(format: DType, order: float, asked: DType | None) -> Recipe:
     """Of real values; or of complex ones, if the order is 2."""
-    dtype, carrier = norm_result(format), _float_carrier(format, FLOAT32)
+    dtype, carrier = norm_result(format, asked), _float_carrier(format, asked or FLOAT32)
     narrow = carrier is FLOAT32
     heaviest = Stage("least", keep=_MAGNITUDE, flip=_SIGN * (order > 0))
     if order == 0:
@@ -176,9 +193,9 @@ def norm(format: DType, order: float) -> Recipe:
 
 
 @cache
-def softmax(format: DType) -> Recipe:
+def softmax(format: DType, asked: DType | None) -> Recipe:
     require_real("softmax", format)
-    dtype = float_result(format)
+    dtype = fractional_result("softmax", format, asked)
     carrier = _float_carrier(format, dtype)
     stages = [Stage("least", flip=_SIGN), Stage("exponentials")]
     return Recipe(stages, carrier, carrier, dtype, per_value=True)

@@ -1,0 +1,105 @@
+# How a reduction's values reach its kernels, and how their results reach the output.
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.string cimport memcpy
+
+from tensorcore._core.counters cimport Noise, kNoiseGroup
+from tensorcore._cpu.conversion cimport TILE, Conversion, TileBuffer, convert, plan_conversion
+from tensorcore._cpu.grouping cimport position_of
+from tensorcore._cpu.tiles cimport Narrowing, fill_noise
+from tensorcore._cpu.walk cimport Walk, gather, locate, read, scatter
+from tensorcore._dtypes.format cimport Format, kNative, kNearestEven, kRaise, kTowardZero
+
+
+cdef struct Reader:
+    const Walk* walk
+    Conversion cast
+    Conversion decode
+    int width  # of the kernel's values, in bytes
+
+
+cdef struct Writer:
+    const Walk* walk
+    Conversion check
+    Conversion encode
+    const Noise* noise
+    int width
+
+
+# The first result that does not fit under kRaise.
+cdef struct Misfit:
+    int64_t position  # in the storage, in bits
+    uint8_t value[8]
+
+
+cdef inline void open_reader(
+    Reader* reader, const Walk* walk, const Format* stored, const Format* cast,
+    const Format* carrier,
+) noexcept:
+    reader.walk, reader.width = walk, carrier.bits >> 3
+    plan_conversion(&reader.cast, stored, cast, kTowardZero, kNative)
+    plan_conversion(&reader.decode, cast, carrier, kNearestEven, kNative)
+
+
+cdef inline void open_writer(
+    Writer* writer, const Walk* walk, const Format* result, const Format* stored,
+    const Narrowing* how,
+) noexcept:
+    cdef bint raises = how.overflow == kRaise
+    writer.walk, writer.noise, writer.width = walk, &how.noise, result.bits >> 3
+    writer.check.length = 0
+    if raises:
+        plan_conversion(&writer.check, result, stored, how.rounding, kRaise)
+    plan_conversion(
+        &writer.encode, result, stored, how.rounding, kNative if raises else how.overflow
+    )
+
+
+cdef inline void read_run(const Reader* reader, int64_t start, int64_t n, void* to) noexcept nogil:
+    cdef TileBuffer stored, cast
+    cdef const void* codes
+    cdef int64_t piece
+    if reader.cast.length == 0 and reader.decode.length == 0:
+        gather(reader.walk, start, n, to)
+        return
+    while n > 0:
+        piece = min(n, TILE)
+        codes = read(reader.walk, start, piece, stored.bytes)
+        if reader.cast.length:
+            convert(
+                &reader.cast, codes, <void*>cast.bytes if reader.decode.length else to, piece, NULL
+            )
+            codes = cast.bytes
+        if reader.decode.length:
+            convert(&reader.decode, codes, to, piece, NULL)
+        start, n, to = start + piece, n - piece, <uint8_t*>to + piece * reader.width
+
+
+cdef inline void write_run(
+    const Writer* writer, int64_t start, int64_t n, const void* results, Misfit* misfit
+) noexcept nogil:
+    cdef TileBuffer codes, words
+    cdef uint32_t* noise = NULL
+    cdef int64_t lead = start % kNoiseGroup  # noise is made in whole groups
+    cdef void* place
+    cdef int64_t piece, i
+    if writer.encode.length == 0:
+        scatter(writer.walk, start, n, results)
+        return
+    while n > 0:
+        piece = min(n, TILE)
+        if writer.encode.needs_noise:
+            noise = <uint32_t*>words.bytes
+            fill_noise(writer.noise, start - lead, lead + piece, noise)
+            noise += lead
+        if writer.check.length:
+            convert(&writer.check, results, codes.bytes, piece, noise)
+            for i in range(piece):
+                if codes.bytes[i] and position_of(writer.walk, start + i) < misfit.position:
+                    misfit.position = position_of(writer.walk, start + i)
+                    memcpy(misfit.value, <const uint8_t*>results + i * writer.width, writer.width)
+        place = locate(writer.walk, start, piece)
+        convert(&writer.encode, results, place if place else <void*>codes.bytes, piece, noise)
+        if place == NULL:
+            scatter(writer.walk, start, piece, codes.bytes)
+        start, n, results = start + piece, n - piece, <const uint8_t*>results + piece * writer.width
