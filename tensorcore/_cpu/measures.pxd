@@ -80,6 +80,7 @@ cdef class Ruler:
     cdef object allocate
 
     cdef Array memory(self, int64_t nbytes)
+    cdef int threads_for(self, int64_t queries, int64_t rows) noexcept
 
 
 cdef Matrix matrix_of(const Measure* measure, const Part* part, const Factor* factor) noexcept nogil

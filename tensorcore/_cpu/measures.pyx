@@ -13,7 +13,7 @@ from tensorcore._cpu.factors cimport (
     DEPTH, LINE, Factor, Matrix, Plane, Region, Rows, choose_carrier, format_of, kBfloat16, kF32,
     kF64, kTf32, kWhole, read_words, round_up, start_factor, start_plane,
 )
-from tensorcore._cpu.runtime cimport ISA, Isa, kBlock
+from tensorcore._cpu.runtime cimport ISA, Isa, kBlock, usable_threads
 from tensorcore._dtypes.format cimport kNative, kNearestEven
 from tensorcore._dtypes.registry cimport FLOAT32
 
@@ -35,6 +35,7 @@ cdef enum:
     TILE_BYTES = 20 << 10
     MOST_TILE_ROWS = 256
     LARGEST_WHOLE_P = 16
+    WORK_PER_THREAD = 1 << 17  # values measured
 
 
 cdef list metric_names():
@@ -105,18 +106,25 @@ cdef class Ruler:
     cdef Array memory(self, int64_t nbytes):
         return self.allocate(nbytes)
 
+    cdef int threads_for(self, int64_t queries, int64_t rows) noexcept:
+        cdef double work = <double>queries * rows * (self.measure.row_bytes // 8 + 8)
+        return <int>max(1, min(<double>usable_threads(self.threads), work / WORK_PER_THREAD))
+
     def load(self, RowSet rows not None, positions, Array out not None):
         """Copies these rows, prepared, into rows of `out`, which are `row_length` float64."""
-        cdef int64_t i
-        for i, row in enumerate(positions):
-            load_rows(&self.measure, &rows.part, row, 1, first_byte(out) + i * self.measure.row_bytes)
+        cdef uint8_t* to = first_byte(out)
+        for row in positions:
+            load_rows(&self.measure, &rows.part, row, 1, to)
+            to += self.measure.row_bytes
 
     @property
     def row_length(self):
         return self.measure.row_bytes // 8
 
 
-cdef Matrix matrix_of(const Measure* measure, const Part* part, const Factor* factor) noexcept nogil:
+cdef Matrix matrix_of(
+    const Measure* measure, const Part* part, const Factor* factor
+) noexcept nogil:
     return Matrix(
         factor, factor.codes.offset, factor.scales.offset, factor.zeros.offset,
         measure.portion if part.is_float32 else kWhole, False,

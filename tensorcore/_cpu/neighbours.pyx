@@ -13,7 +13,7 @@ from tensorcore._cpu.factors cimport Rows, divide_up, round_up, rows_at
 from tensorcore._cpu.measures cimport (
     Measure, Part, RowSet, Ruler, carve, find_keys, first_byte, key_of, load_rows, next_within,
 )
-from tensorcore._cpu.runtime cimport kBlock, run_chunks, usable_threads
+from tensorcore._cpu.runtime cimport kBlock, run_chunks
 from tensorcore._cpu.screens cimport (
     CENTRED, CODES, NO_COPY, STORED, Bench, Copy, Estimates, Hit, Origin, Queries, Screen,
     carve_bench, carve_queries, estimate, frame_of, kernels, kMostHits, load_queries, start_screen,
@@ -23,7 +23,6 @@ from tensorcore._cpu.shortlist cimport (
 )
 
 cdef enum:
-    WORK_PER_THREAD = 1 << 17
     GROUP_BYTES = 28 << 20  # for all threads
     DIRECT_BYTES = 192 << 10  # of a group of loaded queries, for the second-level cache
     MOST_QUERIES = 512
@@ -142,7 +141,8 @@ cdef void scan_by_product(
     cdef const Search* search = worker.search
     cdef const Queries* queries = worker.queries
     cdef const uint8_t* mask = search.mask + shelf.row + row if search.mask else NULL
-    cdef Estimates found = estimate(&search.screen, queries, shelf.part, row, n, copy, &worker.bench)
+    cdef const Screen* screen = &search.screen
+    cdef Estimates found = estimate(screen, queries, shelf.part, row, n, copy, &worker.bench)
     cdef int64_t i, j, start
     if mask:
         for j in range(n):
@@ -153,7 +153,7 @@ cdef void scan_by_product(
     cdef double base
     for i in range(queries.count):
         shortlist, worker.query = &worker.lists[i], rows_at(queries.loaded, i, 0)
-        found.products = worker.bench.sums + i * search.screen.sums_stride
+        found.products = worker.bench.sums + i * screen.sums_stride
         base = queries.terms[i].stored_base if copy == STORED else queries.terms[i].base
         start = 0
         while start < n:
@@ -306,8 +306,7 @@ cdef bint plan(Search* search, Ruler ruler, Origin origin) noexcept:
     cdef int64_t m = search.queries.count, n = search.rows, length = measure.row_bytes // 8
     search.capacity = min(2 * search.k + min(32 + n // 128, MOST_SPARE), n + 1)
     cdef int64_t query_bytes = search.capacity * sizeof(Candidate) + 2 * measure.row_bytes
-    cdef double work = <double>m * n * (length + 8)
-    cdef int64_t threads = <int64_t>min(<double>usable_threads(ruler.threads), work / WORK_PER_THREAD)
+    cdef int64_t threads = ruler.threads_for(m, n)
     threads = max(1, min(threads, GROUP_BYTES // query_bytes))
 
     cdef int64_t group = min(GROUP_BYTES // (threads * query_bytes), MOST_QUERIES)
@@ -361,7 +360,7 @@ def find_neighbours(
     cdef int64_t groups = divide_up(queries.part.count, group)
     if by_groups:
         run_chunks(search_group, &search, groups, search.threads)
-    for i in range(0 if by_groups else groups):
+    for _ in range(0 if by_groups else groups):
         run_chunks(start_shared_group, &search, 1, 1)
         run_chunks(scan_shared_block, &search, search.blocks, search.threads)
         run_chunks(merge_lists, &search, worker_at(&search, 0).own.count, search.threads)

@@ -7,10 +7,10 @@ from tensorcore._cpu.factors cimport Rows, divide_up, round_up, rows_at
 from tensorcore._cpu.measures cimport (
     Measure, Part, RowSet, Ruler, find_keys, first_byte, kAngle, key_of, load_rows,
 )
-from tensorcore._cpu.runtime cimport run_chunks, usable_threads
+from tensorcore._cpu.runtime cimport run_chunks
 from tensorcore._cpu.screens cimport (
-    CENTRED, Bench, Estimates, Origin, Queries, Screen, carve_bench, carve_queries, estimate, frame_of,
-    kernels, load_queries, start_screen,
+    CENTRED, Bench, Estimates, Origin, Queries, Screen, carve_bench, carve_queries, estimate,
+    frame_of, kernels, load_queries, start_screen,
 )
 
 cdef enum:
@@ -19,7 +19,6 @@ cdef enum:
     SHARED_VALUES = 1 << 21  # the same, for all threads together
     MOST_LINES = 512
     FEWEST_CUT_LINES = 64  # no group is cut so short that the product changes its form
-    WORK_PER_THREAD = 1 << 17
 
 
 cdef struct Worker:
@@ -120,8 +119,7 @@ def fill_distances(
     cdef Job job
     cdef const Measure* measure = &ruler.measure
     cdef int64_t m = queries.part.count, n = rows.part.count, length = measure.row_bytes // 8
-    cdef double work = <double>m * n * (length + 8)
-    cdef int threads = <int>max(1, min(<double>usable_threads(ruler.threads), work / WORK_PER_THREAD))
+    cdef int threads = ruler.threads_for(m, n)
     cdef int64_t group = DIRECT_BYTES // measure.row_bytes, block = PRODUCT_VALUES // length
     if origin is not None:
         block = min(block, SHARED_VALUES // threads // length)

@@ -14,7 +14,7 @@ from tensorcore._cpu.measures cimport (
     Measure, Part, RowSet, Ruler, carve, first_byte, kLessItsMean, load_rows, matrix_of, read_wide,
 )
 from tensorcore._cpu.product cimport BLOCKED, DOTS, Product
-from tensorcore._cpu.runtime cimport ISA, Isa, kBlock, run_chunks, usable_threads
+from tensorcore._cpu.runtime cimport ISA, Isa, kBlock, run_chunks
 from tensorcore._cpu.thin cimport measure_thin, multiply_thin
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format
@@ -58,7 +58,8 @@ cdef void start_dense(
     factor.codes.strides[<int>LINE] = length * format.bits
     factor.codes.strides[<int>DEPTH] = format.bits
     factor.blocked_axis, factor.block, factor.tensor_scale = NO_AXIS, 1, 1
-    factor.integral, factor.lowest, factor.highest = carrier == kPairs, format.lowest, format.highest
+    factor.integral = carrier == kPairs
+    factor.lowest, factor.highest = format.lowest, format.highest
     choose_carrier(factor, carrier, False)
 
 
@@ -67,7 +68,8 @@ cdef void start_product(Product* product, const Screen* screen, Carrier carrier)
     product.lines[0], product.lines[1] = screen.group, max(screen.block, 2)
     product.depth, product.span = screen.frame.width, kSpan * (4 if carrier == kPairs else 1)
     product.carrier, product.sums = carrier, kI32 if carrier == kPairs else kF32
-    product.form = DOTS if screen.group <= min(<int64_t>THIN_QUERIES, product.depth // 8) else BLOCKED
+    cdef bint is_thin = screen.group <= THIN_QUERIES and 8 * screen.group <= product.depth
+    product.form = DOTS if is_thin else BLOCKED
 
 
 cdef void start_screen(
@@ -273,7 +275,7 @@ def summarise(Ruler ruler not None, Origin origin not None, RowSet rows not None
 
     start_screen(&job.screen, &ruler.measure, &origin.frame, 1, divide_up(CHUNK_VALUES, width + 32))
     cdef int64_t blocks = divide_up(part.count, job.screen.block)
-    cdef int threads = min(<int64_t>usable_threads(ruler.threads), blocks)
+    cdef int threads = ruler.threads_for(1, part.count)
     cdef uint8_t* end = NULL
     cdef Bench bench
     carve_bench(&bench, &job.screen, &end)

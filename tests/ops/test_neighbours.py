@@ -83,7 +83,7 @@ def test_float64_beyond_float32(name, scale, offset):
 
 
 def test_rounding_errors_that_all_point_one_way():
-    """Each row loses nearly half a step in every column, along the query: the bound's worst case."""
+    """Rows lose nearly half a step in every column, along the query: the bound's worst case."""
     rng = numpy.random.default_rng(3)
     codes = rng.integers(-100, 100, (3000, 128)).astype(numpy.float32)
     codes[:, 1::2] = -codes[:, ::2]
