@@ -14,7 +14,6 @@ cdef extern from "kernels/measures/table.h" namespace "tc" nogil:
         bint squared
 
     enum Preparation:
-        kUnprepared
         kLessItsMean
 
     enum Geometry:
@@ -39,6 +38,7 @@ cdef extern from "kernels/measures/table.h" namespace "tc" nogil:
         const char* name
         Preparation preparation
         Geometry geometry
+        void (*prepare)(double* row, int64_t width) noexcept nogil
         KeyKernel keys
         KeyKernel keys_of_bits
         DistanceKernel distances[2]
@@ -50,6 +50,7 @@ cdef struct Part:
     Factor wide  # read as float64
     int64_t count
     bint is_float32
+    bint narrows_safely  # whether `narrow` gives each value to within a few roundings
     uint8_t* codes  # a row of int8 for each row, or NULL
     float* terms  # an array for each RowTerm but the last, or NULL
     int64_t term_stride

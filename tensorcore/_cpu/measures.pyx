@@ -1,8 +1,8 @@
 """Loads rows of any format as a metric wants them, and measures them directly."""
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memset
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy, memset
 
 from tensorcore._core.array cimport Array
 from tensorcore._core.device cimport Device
@@ -14,14 +14,13 @@ from tensorcore._cpu.factors cimport (
     kF64, kTf32, kWhole, read_words, round_up, start_factor, start_plane,
 )
 from tensorcore._cpu.runtime cimport ISA, Isa, kBlock, usable_threads
-from tensorcore._dtypes.format cimport kNative, kNearestEven
+from tensorcore._dtypes.format cimport Format, kFloat, kNative, kNearestEven
 from tensorcore._dtypes.registry cimport FLOAT32
 
 
 cdef extern from "kernels/measures/table.h" namespace "tc" nogil:
     struct MeasureKernels:
         const MetricKernels* metrics
-        void (*prepare)(double* row, int64_t width, Preparation preparation) noexcept nogil
         int64_t (*next_within)(
             const double* keys, int64_t start, int64_t n, double limit
         ) noexcept nogil
@@ -52,6 +51,21 @@ PRODUCT_METRICS = tuple(
 BIT_METRICS = tuple([name for i, name in enumerate(METRICS) if kernels.metrics[i].keys_of_bits])
 
 
+cdef bint scales_narrow_safely(const Factor* factor) noexcept:
+    """Other scales could leave float32's range while the values do not."""
+    cdef const Format* codes = factor.codes.format
+    cdef const Format* zeros = factor.zeros.format if factor.zeros.data else codes
+    cdef bint has_modest_codes = codes.kind != kFloat or (
+        codes.max_exponent <= 16 and codes.bias + codes.mantissa_bits <= 22
+    )
+    return (
+        has_modest_codes
+        and factor.scales.format.fits_32
+        and (zeros.fits_32 if zeros.kind == kFloat else zeros.bits <= 16)
+        and <float>factor.tensor_scale == factor.tensor_scale
+    )
+
+
 @cython.final
 cdef class RowSet:
     """A matrix of real scalars, or a quantized one with the given tensor scale."""
@@ -75,6 +89,7 @@ cdef class RowSet:
         choose_carrier(&self.part.wide, kF64, True)
         self.rows, self.part.count = rows, codes.dims.sizes[0]
         self.part.is_float32 = codes is rows and codes.dtype is FLOAT32
+        self.part.narrows_safely = codes is rows or scales_narrow_safely(factor)
 
     def __len__(self):
         return self.part.count
@@ -98,7 +113,7 @@ cdef class Ruler:
         )
         plan_conversion(&measure.widening, format_of(kF32), format_of(kF64), kNearestEven, kNative)
         measure.counts_bits = counts_bits
-        # The odd cache line spreads rows over the cache's sets.
+        # The odd cache line, which `prepare` may use, also spreads rows over the cache's sets.
         measure.row_bytes = round_up(width, kBlock) * bits // 8 + (0 if counts_bits else 64)
         measure.tile_rows = min(round_up(1 + TILE_BYTES // measure.row_bytes, 4), MOST_TILE_ROWS)
         self.threads, self.allocate = setting(device, THREADS), allocate
@@ -159,16 +174,29 @@ cdef void read_wide(
         memset(to + i * measure.row_bytes + 8 * width, 0, 8 * padding)
 
 
+cdef inline uint8_t pack_bools(const uint8_t* source) noexcept nogil:
+    """Marks each byte that is not zero by its top bit; one product then gathers the marks."""
+    cdef uint64_t word, low = 0x7f7f7f7f7f7f7f7fULL
+    memcpy(&word, source, 8)
+    return (((word & low) + low | word) & ~low) * 0x0002040810204081ULL >> 56
+
+
 cdef void copy_bits(const Plane* plane, int64_t position, int64_t n, uint8_t* to) noexcept nogil:
     """Sets bits in `to`, which starts as zeros."""
     cdef const uint8_t* source = plane.data + (position >> 3)
-    cdef int64_t i, whole = n // 8 if plane.strides[DEPTH] == 1 else 0
-    cdef int shift = position & 7
-    for i in range(whole):
-        to[i] = (source[i] | source[i + (shift != 0)] << 8) >> shift & 0xff
-    position += 8 * whole
+    cdef int bits = plane.format.bits, shift = position & 7, kept = (1 << bits) - 1
+    cdef int64_t i, whole = n // 8 if plane.strides[DEPTH] == bits else 0
+    if bits == 8:
+        for i in range(whole):
+            to[i] = pack_bools(source + 8 * i)
+    elif shift == 0:
+        memcpy(to, source, whole)
+    else:
+        for i in range(whole):
+            to[i] = (source[i] | source[i + 1] << 8) >> shift & 0xff
+    position += 8 * whole * bits
     for i in range(8 * whole, n):
-        to[i >> 3] |= (plane.data[position >> 3] >> (position & 7) & 1) << (i & 7)
+        to[i >> 3] |= (plane.data[position >> 3] >> (position & 7) & kept != 0) << (i & 7)
         position += plane.strides[DEPTH]
 
 
@@ -193,11 +221,8 @@ cdef Rows load_rows(
         return load_bits(measure, &part.narrow.codes, row, n, room)
     read_wide(measure, part, row, n, room)
     cdef int64_t i
-    for i in range(n if measure.metric.preparation != kUnprepared else 0):
-        kernels.prepare(
-            <double*>(room + i * measure.row_bytes), measure.settings.width,
-            measure.metric.preparation,
-        )
+    for i in range(n):
+        measure.metric.prepare(<double*>(room + i * measure.row_bytes), measure.settings.width)
     return Rows(room, measure.row_bytes)
 
 

@@ -29,7 +29,11 @@ cdef enum:
     BLOCK_VALUES = 1 << 18  # in a block of rows, or in a tile, if threads are few
     SHARED_VALUES = 1 << 21  # the same, for all threads together
     FEW_ROW_VALUES = 1 << 22
-    MOST_SPARE = 400  # places in a list, beyond twice k
+    # Places in a list beyond twice k: at most, and for all threads unless each has the least.
+    MOST_SPARE = 400
+    SHARED_SPARE = 3200
+    LEAST_SPARE = 32
+    PACKED_BYTES = 3 << 10  # that a product's scratch and sums take for each query
     # The fewest queries, rows and columns that repay making a copy during the search.
     QUERIES_FOR_CODES = 128
     ROWS_FOR_CODES = 4096
@@ -73,6 +77,7 @@ cdef struct Search:
     int64_t capacity
     Copy copy  # the fastest that has not proved too loose
     int threads
+    bint by_groups  # whether each thread takes whole groups
     uint8_t* workers
     int64_t worker_bytes
     uint8_t* distances
@@ -185,7 +190,7 @@ cdef void review(Worker* worker, Copy copy, int64_t pairs) noexcept nogil:
     cdef Search* search = worker.search
     cdef int64_t queries = worker.queries.count
     # A key costs as much as this many pairs lose by the next copy. Few queries wait on memory.
-    cdef int64_t price = 4 if copy == CENTRED else min(2 + 4 * queries, 48)
+    cdef int64_t price = 4 if copy == CENTRED else min(2 + 4 * queries, 96)
     # Limits are loose at first, so some needless keys are let pass.
     cdef int64_t grace = queries * search.rows // (8 * search.threads)
     worker.pairs += pairs
@@ -288,7 +293,8 @@ cdef int64_t carve_worker(Worker* worker, Search* search, uint8_t* start) noexce
     """Returns the bytes taken, with the Worker's own at the start."""
     cdef const Screen* screen = &search.screen
     cdef uint8_t* memory = <uint8_t*>(<size_t>start + round_up(sizeof(Worker), 64))
-    carve_queries(&worker.own, screen, &memory)
+    if search.by_groups:
+        carve_queries(&worker.own, screen, &memory)
     carve_bench(&worker.bench, screen, &memory)
     worker.masked_biases = <float*>carve(&memory, (screen.block + kBlock) * sizeof(float))
     worker.lists = <Shortlist*>carve(&memory, screen.group * sizeof(Shortlist))
@@ -300,19 +306,32 @@ cdef int64_t carve_worker(Worker* worker, Search* search, uint8_t* start) noexce
     return <size_t>memory - <size_t>start
 
 
-cdef bint plan(Search* search, Ruler ruler, Origin origin) noexcept:
-    """Sets the threads and the screen. Returns whether each thread takes whole groups."""
+cdef int64_t carve_search(Search* search, Worker* leader, uint8_t* start) noexcept:
+    cdef uint8_t* memory = start
+    search.workers = carve(&memory, search.threads * search.worker_bytes)
+    search.shelves = <Shelf*>carve(&memory, search.shelf_count * sizeof(Shelf))
+    if not search.by_groups:
+        carve_queries(&leader.own, &search.screen, &memory)
+    return <size_t>memory - <size_t>start
+
+
+cdef void plan(Search* search, Ruler ruler, Origin origin) noexcept:
+    """Chooses the threads, how they split the work, and sizes that keep their memory bounded."""
     cdef const Measure* measure = &ruler.measure
     cdef int64_t m = search.queries.count, n = search.rows, length = measure.row_bytes // 8
-    search.capacity = min(2 * search.k + min(32 + n // 128, MOST_SPARE), n + 1)
-    cdef int64_t query_bytes = search.capacity * sizeof(Candidate) + 2 * measure.row_bytes
     cdef int64_t threads = ruler.threads_for(m, n)
-    threads = max(1, min(threads, GROUP_BYTES // query_bytes))
+    cdef int64_t spare = LEAST_SPARE + min(n // 128, MOST_SPARE, SHARED_SPARE // threads)
+    search.capacity = min(2 * search.k + spare, n + 1)
+    cdef int64_t list_bytes = search.capacity * sizeof(Candidate) + PACKED_BYTES
+    cdef int64_t query_bytes = 2 * measure.row_bytes
+    cdef int64_t least_bytes = list_bytes + 8 * search.capacity + 3 * query_bytes
+    threads = max(1, min(threads, GROUP_BYTES // least_bytes))
+    cdef bint by_groups = n * length <= FEW_ROW_VALUES and (threads == 1 or m >= 8 * threads)
 
-    cdef int64_t group = min(GROUP_BYTES // (threads * query_bytes), MOST_QUERIES)
+    query_bytes = threads * list_bytes + (threads if by_groups else 1) * query_bytes
+    cdef int64_t group = min(GROUP_BYTES // query_bytes, MOST_QUERIES)
     if origin is None:
         group = min(group, DIRECT_BYTES // measure.row_bytes)
-    cdef bint by_groups = n * length <= FEW_ROW_VALUES and (threads == 1 or m >= 8 * threads)
     cdef int64_t groups = round_up(divide_up(m, max(group, 1)), threads if by_groups else 1)
     group = divide_up(m, groups)
 
@@ -320,8 +339,7 @@ cdef bint plan(Search* search, Ruler ruler, Origin origin) noexcept:
     block = max(1, min(block, n if by_groups else divide_up(n, 2 * threads)))
     block -= block % 96 if block > 96 and block < n else 0
     start_screen(&search.screen, measure, frame_of(origin), group, block)
-    search.threads = threads
-    return by_groups
+    search.threads, search.by_groups = threads, by_groups
 
 
 def find_neighbours(
@@ -340,13 +358,12 @@ def find_neighbours(
     search.keys = <double*>NULL if keys is None else <double*>first_byte(keys)
     search.copy = NO_COPY if origin is None else <Copy><int>COPIES.index(copy)
     search.rows, search.shelf_count = sum(map(len, parts)), len(parts)
-    cdef bint by_groups = plan(&search, ruler, origin)
+    plan(&search, ruler, origin)
 
     cdef Worker sizing
     search.worker_bytes = carve_worker(&sizing, &search, NULL)
-    memory = ruler.memory(search.threads * search.worker_bytes + len(parts) * sizeof(Shelf))
-    search.workers = first_byte(memory)
-    search.shelves = <Shelf*>worker_at(&search, search.threads)
+    memory = ruler.memory(carve_search(&search, &sizing, NULL))
+    carve_search(&search, <Worker*>first_byte(memory), first_byte(memory))
     cdef int64_t i, row = 0, group = search.screen.group
     cdef RowSet part
     for i in range(search.threads):
@@ -358,9 +375,9 @@ def find_neighbours(
         search.blocks += divide_up(part.part.count, search.screen.block)
 
     cdef int64_t groups = divide_up(queries.part.count, group)
-    if by_groups:
+    if search.by_groups:
         run_chunks(search_group, &search, groups, search.threads)
-    for _ in range(0 if by_groups else groups):
+    for _ in range(0 if search.by_groups else groups):
         run_chunks(start_shared_group, &search, 1, 1)
         run_chunks(scan_shared_block, &search, search.blocks, search.threads)
         run_chunks(merge_lists, &search, worker_at(&search, 0).own.count, search.threads)

@@ -17,6 +17,7 @@ cdef enum:
     DIRECT_BYTES = 192 << 10  # of a group of loaded queries, for the second-level cache
     PRODUCT_VALUES = 1 << 18  # in a group or a block, if threads are few
     SHARED_VALUES = 1 << 21  # the same, for all threads together
+    SCRATCH_BYTES = 56 << 20
     MOST_LINES = 512
     FEWEST_CUT_LINES = 64  # no group is cut so short that the product changes its form
 
@@ -121,15 +122,11 @@ def fill_distances(
     cdef int64_t m = queries.part.count, n = rows.part.count, length = measure.row_bytes // 8
     cdef int threads = ruler.threads_for(m, n)
     cdef int64_t group = DIRECT_BYTES // measure.row_bytes, block = PRODUCT_VALUES // length
-    if origin is not None:
-        block = min(block, SHARED_VALUES // threads // length)
-        group = max(block, FEWEST_CUT_LINES)
-    group, block = evenly(m, min(group, MOST_LINES)), evenly(n, min(block, MOST_LINES))
-    if divide_up(m, group) * divide_up(n, block) < 2 * threads:
-        if n >= m:
-            block = evenly(n, min(block, divide_up(n, threads)))
-        elif m > FEWEST_CUT_LINES:
-            group = evenly(m, min(group, max(divide_up(m, threads), FEWEST_CUT_LINES)))
+    group = evenly(m, min(group if origin is None else block, MOST_LINES))
+    cdef int64_t share = min(SHARED_VALUES // threads // length, divide_up(max(m, n), threads))
+    block = evenly(n, min(block, share, MOST_LINES))
+    if group > FEWEST_CUT_LINES:
+        group = evenly(m, min(group, max(share, FEWEST_CUT_LINES)))
     start_screen(&job.screen, measure, frame_of(origin), group, block)
     job.queries, job.rows, job.blocks = &queries.part, &rows.part, divide_up(n, block)
     job.result, job.size = first_byte(out), out.dtype.bits // 8
@@ -138,6 +135,7 @@ def fill_distances(
     cdef uint8_t* start
     cdef int number
     job.worker_bytes = carve_worker(&sizing, &job.screen, NULL)
+    threads = max(1, min(threads, SCRATCH_BYTES // job.worker_bytes))
     memory = ruler.memory(threads * job.worker_bytes)
     job.workers = first_byte(memory)
     for number in range(threads):

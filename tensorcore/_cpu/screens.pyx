@@ -264,7 +264,7 @@ def summarise(Ruler ruler not None, Origin origin not None, RowSet rows not None
     cdef int64_t width = origin.frame.width
     cdef bint has_codes = width + 4 * kCentredSlack <= budget
     cdef int term_count = kCentredSlack if has_codes else kCodeGain
-    if 4 * term_count > budget:
+    if 4 * term_count > budget or not part.narrows_safely:
         return
     part.term_stride = part.count + kBlock
     rows.owned = [ruler.memory(4 * term_count * part.term_stride)]

@@ -17,6 +17,7 @@ from tensorcore._ops.cast import converted
 from tensorcore._ops.exporting import to_native
 from tensorcore._ops.importing import operand
 from tensorcore._ops.measuring import (
+    BOOL,
     FLOAT32,
     FLOAT64,
     UINT1,
@@ -29,7 +30,7 @@ from tensorcore._ops.measuring import (
 from tensorcore._ops.metric import Metric, as_metric
 from tensorcore._ops.products import matmul
 
-BOOL, INT64 = registry.dtype("bool"), registry.dtype("int64")
+INT64 = registry.dtype("int64")
 # When k is more than this share of the rows, screening would spare too few of them.
 SCREENED_SHARE = 1 / 12
 

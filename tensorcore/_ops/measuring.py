@@ -23,7 +23,7 @@ from tensorcore._ops.importing import operand
 from tensorcore._ops.metric import Metric
 
 FLOAT32, FLOAT64 = registry.dtype("float32"), registry.dtype("float64")
-UINT1, UINT8 = registry.dtype("uint1"), registry.dtype("uint8")
+BOOL, INT1, UINT1, UINT8 = map(registry.dtype, ("bool", "int1", "uint1", "uint8"))
 NAMED_POWERS = {1: "l1", 2: "l2", math.inf: "linf"}
 SAMPLE_ROWS = 63
 SAMPLE_VALUES = 1 << 18
@@ -88,7 +88,9 @@ class Plan:
         formats = set(map(format_of, operands))
         self.name, self.width, self.device = _kernel_name(metric), first.shape[1], first.device
         self.result = FLOAT64 if FLOAT64 in formats else FLOAT32
-        self.counts_bits = formats == {UINT1} and self.name in BIT_METRICS
+        self.counts_bits = self.name in BIT_METRICS and (
+            formats <= {UINT1, BOOL} or formats == {INT1}
+        )
         self.may_multiply = uses_product(metric, self.width) and not self.counts_bits
         self.precision = "float32"
         if metric.fast and metric.name in PRODUCT_METRICS and self.result is FLOAT32:

@@ -69,8 +69,11 @@ def test_block_scaled_operands(scheme, axis):
 
 @pytest.mark.parametrize("width", [1, 7, 64, 100, 384])
 @pytest.mark.parametrize("name", ["hamming", "l1", "l2", "inner_product", *oracle.SET_METRICS])
-def test_one_bit_rows_at_any_offset_and_stride(name, width):
-    bits = tc.asarray(numpy.random.default_rng(6).random((41, width)) < 0.4).astype("uint1")
+@pytest.mark.parametrize("dtype", ["uint1", "int1", "bool"])
+def test_one_bit_rows_at_any_offset_and_stride(dtype, name, width):
+    flags = tc.asarray(numpy.random.default_rng(6).random((41, width)) < 0.4)
+    bits = flags if dtype == "bool" else flags.astype("uint1").view(dtype)
+    check(flags, bits, name)
     for x, y in [(bits[:6], bits), (bits[::-3, ::-1], bits[1:]), (bits.T[:3], bits.T)]:
         check(x, y, name)
     if width > 3:

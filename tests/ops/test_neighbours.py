@@ -3,6 +3,8 @@
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -120,6 +122,13 @@ def test_block_scaled_rows(scheme, axis):
     index = tc.FlatIndex(rows, "cosine", copy=axis == 0)
     for count in (1, 20):
         oracle.assert_nearest(index.search(queries[:count], 3), queries[:count], rows, "cosine")
+
+
+def test_scales_beyond_float32():
+    scheme = tc.Scheme("int8", block="row", scale="float64", tensor_scale=True)
+    codes, queries = (normal(600, 100) * 30).astype(numpy.int8), normal(8, 100, 1) * 30
+    rows = tc.QuantizedTensor(codes, numpy.full(600, 1e-60), scheme, tensor_scale=1e60)
+    oracle.assert_nearest(tc.FlatIndex(rows).search(queries, 3), queries, rows, "l2")
 
 
 @pytest.mark.parametrize("width", [1, 2, 9, 513, 2100, 9000, 70_000])
@@ -275,6 +284,22 @@ def test_an_index_adds_at_most_30_percent(dtype, width):
     index = tc.FlatIndex(rows)
     assert tc.memory_stats()["allocated_bytes"] - before <= 0.301 * rows.nbytes
     assert index.search(rows[5], 1)[0].tolist() == [0]
+
+
+def test_scratch_memory_is_bounded():
+    """The peak is the process's, so this needs one of its own."""
+    script = """
+import numpy, tensorcore as tc
+rows = tc.broadcast_to(tc.asarray(numpy.arange(384) % 7, dtype="int4"), (60_000, 384))
+queries = numpy.ones((600, 384), numpy.float32)
+for threads in (2, 64):
+    with tc.policy(threads=threads):
+        tc.knn(queries, rows, 10, mask=numpy.arange(60_000) < 100)
+        tc.pairwise_distance(queries, rows[:2000])
+print(tc.memory_stats()["peak_bytes"])
+"""
+    peak = int(subprocess.check_output([sys.executable, "-c", script]))
+    assert peak <= 600 * 2000 * 4 + (64 << 20)
 
 
 @pytest.mark.parametrize(

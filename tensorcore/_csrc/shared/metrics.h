@@ -16,6 +16,7 @@ struct Defaults {
   static constexpr Geometry kGeometry = kNoGeometry;
   static constexpr bool kCheap = true;  // whether many pairs fit the registers at once
   static constexpr bool kFirstIsMax = false;
+  static constexpr bool kNeedsSquares = false;  // each row's squared length then follows the sums
   // Whether `key_of_bits` exists: the key of 1-bit rows, from the columns that differ and those
   // set in both.
   static constexpr bool kCountsBits = false;
@@ -80,11 +81,11 @@ struct Lp : CountsDifferences {
 };
 
 struct Cosine : Defaults {
-  static constexpr int kSums = 3;
+  static constexpr bool kNeedsSquares = true;
   static constexpr Geometry kGeometry = kAngle;
   template <class F>
   static TC_INLINE void add(F x, F y, F* sums, Settings) {
-    sums[0] = fma(x, y, sums[0]), sums[1] = fma(x, x, sums[1]), sums[2] = fma(y, y, sums[2]);
+    sums[0] = fma(x, y, sums[0]);
   }
   // The root of a square is exact, which puts equal rows at 0.
   static TC_INLINE double key(const double* sums, Settings) {

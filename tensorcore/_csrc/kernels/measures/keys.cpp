@@ -12,6 +12,9 @@ TC_INLINE double largest_lane(f64v x) {
   return largest;
 }
 
+// Where a prepared row keeps its squared length: in the spare line after its blocks.
+TC_INLINE i64 square_at(i64 width) { return (width + kBlock - 1) / kBlock * kBlock * 8; }
+
 template <class Metric>
 struct OfValues {
   static constexpr int kQueries = Metric::kCheap && Metric::kSums == 1 ? 2 : 1;
@@ -34,11 +37,16 @@ struct OfValues {
     TC_UNROLL
     for (int pair = 0; pair < kDown * kAcross; ++pair) {
       const int i = pair / kAcross, j = pair % kAcross;
-      double totals[Metric::kSums];
+      double totals[Metric::kSums + 2];
       TC_UNROLL
       for (int sum = 0; sum < Metric::kSums; ++sum) {
         const f64v lanes = sums[i][j][sum];
         totals[sum] = Metric::kFirstIsMax && !sum ? largest_lane(lanes) : add_lanes<double>(lanes);
+      }
+      if constexpr (Metric::kNeedsSquares) {
+        const i64 at = square_at(settings.width);
+        totals[Metric::kSums] = load<double>(queries + i * pairs.query_stride + at);
+        totals[Metric::kSums + 1] = load<double>(rows + j * pairs.row_stride + at);
       }
       keys[i * pairs.row_count + j] = Metric::key(totals, settings);
     }
@@ -100,12 +108,34 @@ void distances(const double* keys, i64 n, const MetricSettings* given, void* to)
 }
 
 template <class Metric>
+void prepare(double* row, i64 width) {
+  if (Metric::kPreparation == kLessItsMean) subtract_mean(row, width);
+  if (Metric::kPreparation == kSquareRoots) {
+    for (i64 i = 0; i < width; i += kWideLanes) store(row + i, sqrt(load<f64v>(row + i)));
+  }
+  if (Metric::kPreparation == kOverItsSum) {
+    // A row that is no distribution keeps a negative value, which puts it infinitely far.
+    const double sum = row_sum(row, width);
+    for (i64 i = 0; i < width; ++i) row[i] = sum <= 0 ? -1 : row[i] / sum;
+  }
+  if (Metric::kNeedsSquares) {
+    // In the order of a product's sum, so that a row's product with itself has the same bits.
+    f64v sum = {};
+    for (i64 i = 0; i < width; i += kWideLanes) {
+      sum = fma(load<f64v>(row + i), load<f64v>(row + i), sum);
+    }
+    row[square_at(width) / 8] = add_lanes<double>(sum);
+  }
+}
+
+template <class Metric>
 constexpr MetricKernels metric(const char* name) {
   KeyKernel of_bits = nullptr;
   if constexpr (Metric::kCountsBits) of_bits = find_keys<OfBits<Metric>>;
   return {name,
           Metric::kPreparation,
           Metric::kGeometry,
+          prepare<Metric>,
           find_keys<OfValues<Metric>>,
           of_bits,
           {distances<Metric, float>, distances<Metric, double>}};
@@ -131,18 +161,6 @@ constexpr MetricKernels kMetrics[] = {
     {},
 };
 
-void prepare(double* row, i64 width, Preparation preparation) {
-  if (preparation == kLessItsMean) subtract_mean(row, width);
-  if (preparation == kSquareRoots) {
-    for (i64 i = 0; i < width; i += kWideLanes) store(row + i, sqrt(load<f64v>(row + i)));
-  }
-  if (preparation == kOverItsSum) {
-    // A row that is no distribution keeps a negative value, which puts it infinitely far.
-    const double sum = row_sum(row, width);
-    for (i64 i = 0; i < width; ++i) row[i] = sum <= 0 ? -1 : row[i] / sum;
-  }
-}
-
 i64 next_within(const double* keys, i64 start, i64 n, double limit) {
   for (; start + 4 * kWideLanes <= n; start += 4 * kWideLanes) {
     i64v above = load<f64v>(keys + start) > limit;
@@ -155,6 +173,6 @@ i64 next_within(const double* keys, i64 start, i64 n, double limit) {
 
 }  // namespace
 
-const MeasureKernels measure_kernels = {kMetrics, prepare, next_within};
+const MeasureKernels measure_kernels = {kMetrics, next_within};
 
 }  // namespace tc::TC_ISA

@@ -24,6 +24,7 @@ struct MetricKernels {
   const char* name;  // null after the last
   Preparation preparation;
   Geometry geometry;
+  void (*prepare)(double* row, i64 width);  // needs whole blocks, and a cache line after them
   KeyKernel keys;
   KeyKernel keys_of_bits;  // may be null
   void (*distances[2])(const double* keys, i64 n, const MetricSettings* settings, void* to);
@@ -31,7 +32,6 @@ struct MetricKernels {
 
 struct MeasureKernels {
   const MetricKernels* metrics;
-  void (*prepare)(double* row, i64 width, Preparation preparation);
   // The first place from `start` on whose key is not above the limit, else n.
   i64 (*next_within)(const double* keys, i64 start, i64 n, double limit);
 };
