@@ -37,14 +37,14 @@ cdef enum:
     PITCH = TILE + 72  # a tile with room for a last whole block, and off the same cache sets
     BRIEF = 16 * TILE  # values that are not worth releasing the GIL for
     THREADS_FROM = 64 * TILE
-    LONGEST_LINE = 64 * TILE  # float32 values, which stay in the second-level cache
+    LONGEST_LINE = 64 * TILE  # float32 values, which fill a workspace and stay in the cache
 
 cdef double ZEROS[PITCH]
 
 
 cdef struct Workspace:
-    double values[LONGEST_LINE // 2]  # a line, or a band of rows
-    double emitted[LONGEST_LINE // 2]
+    double values[32 * TILE]  # a line, or a band of rows
+    double emitted[32 * TILE]
     double lanes[5 * PITCH]  # the states that a kernel works on
     double totals[5 * PITCH]  # the folded states of a unit's results
     double found[2][PITCH]  # each pass's results for the unit
