@@ -6,10 +6,12 @@ Dask and the file readers are imported on first use, to keep `import tensorcore`
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, cycle
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from weakref import WeakSet
 
 import numpy
 
@@ -35,6 +37,8 @@ _BATCH_BYTES = 1 << 22
 _NEIGHBOUR_BYTES = 24
 _MERGED_AT_ONCE = 8
 
+_Submit = Callable[..., Any]
+
 
 class _Part(NamedTuple):
     """A shard that has rows."""
@@ -42,6 +46,12 @@ class _Part(NamedTuple):
     future: Any
     outline: Outline
     first_row: int
+
+
+class _Search(NamedTuple):
+    part: _Part
+    mask: Any  # a future, or None
+    allowed: int
 
 
 class ShardedIndex:
@@ -75,16 +85,13 @@ class ShardedIndex:
 
         # Left to itself, Dask gives such short tasks to whichever worker is quickest to start.
         homes = cycle(sorted(self._client.nthreads()) or [None])
-        shards = [
-            self._submit(shard_tasks.open_shard, path, tensor, self._metric, home=next(homes))
-            for path in paths
-        ]
-        try:
-            outlines = self._gather([self._submit(shard_tasks.outline_shard, s) for s in shards])
+        with _submitting(self._client) as submit:
+            opener = shard_tasks.open_shard
+            shards = [
+                submit(opener, path, tensor, self._metric, home=next(homes)) for path in paths
+            ]
+            outlines = _results([submit(shard_tasks.outline_shard, shard) for shard in shards])
             self._width = _common_width(paths, outlines)
-        except BaseException:
-            _release(shards)
-            raise
         self._offsets = tuple(accumulate((outline.rows for outline in outlines), initial=0))
         parts = map(_Part, shards, outlines, self._offsets)
         self._parts = [part for part in parts if part.outline.rows]
@@ -116,8 +123,6 @@ class ShardedIndex:
 
         The workers search under the policy in force here. `mask` covers the rows of all the files.
         """
-        from tensorcore._interop import shard_tasks
-
         parts = self._parts
         if not parts:
             raise ValueError("the index is closed")
@@ -131,31 +136,22 @@ class ShardedIndex:
             is_plain = isinstance(asked, Array)
             asked = as_array(Tensor, asked, FLOAT64) if is_plain else asked.dequantize(FLOAT64)
 
-        searches = [(part, *self._allowed_rows(part, flags)) for part in parts]
-        answers = []
-        for batch in _batches(asked, k):
-            sent = self._submit(_sent, batch)
-            found = [
-                self._submit(shard_tasks.search_shard, *part, sent, min(k, count), part_mask)
-                for part, part_mask, count in searches
-                if count
-            ]
-            while len(found) > 1:
-                found = [
-                    self._submit(shard_tasks.merge_neighbours, k, *found[i : i + _MERGED_AT_ONCE])
-                    for i in range(0, len(found), _MERGED_AT_ONCE)
-                ]
-            answers += found
+        with _submitting(self._client) as submit:
+            searches = [_Search(part, *_allowed_rows(submit, part, flags)) for part in parts]
+            answers = _results(
+                [_search(submit, searches, batch, k) for batch in _batches(asked, k)]
+            )
         distances, indices, _ = (
             as_array(Tensor, numpy.concatenate(field), None, device("cpu"))
-            for field in zip(*self._gather(answers), strict=True)
+            for field in zip(*answers, strict=True)
         )
         return (distances[0], indices[0]) if given.ndim == 1 else (distances, indices)
 
     def close(self) -> None:
         """Lets the workers drop the shards. The index cannot be searched after this."""
         parts, self._parts = self._parts, []
-        _release([part.future for part in parts])
+        for part in parts:
+            part.future.release()
 
     def __enter__(self) -> Self:
         return self
@@ -163,32 +159,58 @@ class ShardedIndex:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _allowed_rows(self, part: _Part, flags: Array | None) -> tuple[Any, int]:
-        """The shard's share of a mask, on its way to the cluster, and how many rows it allows."""
-        if flags is None:
-            return None, part.outline.rows
-        own = to_native(flags)[part.first_row :][: part.outline.rows]
-        count = int(numpy.count_nonzero(own))
-        return self._submit(_sent, own) if 0 < count < len(own) else None, count
 
-    def _submit(
-        self, function: Callable[..., Any], *arguments: Any, home: str | None = None
-    ) -> Any:
-        from tensorcore._interop.shard_tasks import run_under
+@contextmanager
+def _submitting(client: Any) -> Iterator[_Submit]:
+    """Gives a function that starts a task under the caller's policy. A failure drops them all."""
+    from tensorcore._interop.shard_tasks import run_under
 
-        return self._client.submit(
-            partial(run_under, current_policy("cpu"), function),
+    snapshot = current_policy("cpu")
+    futures: WeakSet[Any] = WeakSet()
+
+    def submit(function: Callable[..., Any], *arguments: Any, home: str | None = None) -> Any:
+        future = client.submit(
+            partial(run_under, snapshot, function),
             *arguments,
             key=f"{function.__name__.strip('_')}-{os.urandom(16).hex()}",
             workers=home,
             allow_other_workers=home is not None,
         )
+        futures.add(future)
+        return future
 
-    def _gather(self, futures: list[Any]) -> list[Any]:
-        try:
-            return list(self._client.gather(futures))
-        finally:
-            _release(futures)
+    try:
+        yield submit
+    except BaseException:
+        # A traceback that is kept, as in a notebook, would keep them running.
+        for future in list(futures):
+            future.release()
+        raise
+
+
+def _allowed_rows(submit: _Submit, part: _Part, flags: Array | None) -> tuple[Any, int]:
+    """The shard's share of a mask, on its way to the cluster, and how many rows it allows."""
+    if flags is None:
+        return None, part.outline.rows
+    own = to_native(flags)[part.first_row :][: part.outline.rows]
+    count = int(numpy.count_nonzero(own))
+    return submit(_sent, own) if 0 < count < len(own) else None, count
+
+
+def _search(submit: _Submit, searches: list[_Search], queries: Any, k: int) -> Any:
+    """The future of the queries' neighbours in all the shards."""
+    from tensorcore._interop.shard_tasks import merge_neighbours, search_shard
+
+    sent = submit(_sent, queries)
+    found = [
+        submit(search_shard, *part, sent, min(k, allowed), mask)
+        for part, mask, allowed in searches
+        if allowed
+    ]
+    while len(found) > 1:
+        starts = range(0, len(found), _MERGED_AT_ONCE)
+        found = [submit(merge_neighbours, k, *found[i : i + _MERGED_AT_ONCE]) for i in starts]
+    return found[0]
 
 
 def _checked_client(client: Any) -> Any:
@@ -229,7 +251,6 @@ def _sent(value: Any) -> Any:
     return value
 
 
-def _release(futures: list[Any]) -> None:
-    """Otherwise a traceback that is kept would keep their tasks running, or their results."""
-    for future in futures:
-        future.release()
+def _results(futures: list[Any]) -> list[Any]:
+    """`Client.gather` would log a traceback for each future that an interrupt abandons."""
+    return [future.result() for future in futures]

@@ -6,6 +6,7 @@ import pickle
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import ml_dtypes
@@ -190,6 +191,23 @@ def test_workers_keep_their_shards_until_the_index_is_closed(client, saved, tmp_
         index.search(QUERIES, 3)
 
 
+def test_an_interrupt_leaves_no_task_behind(client, saved, monkeypatch):
+    def interrupted(queries, k):
+        yield queries
+        raise KeyboardInterrupt
+
+    def tasks():
+        return client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+
+    index = ShardedIndex(client, saved(*np.split(ROWS, 2)))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept_traceback:
+        patch.setattr(sharding, "_batches", interrupted)
+        index.search(QUERIES, 3, np.arange(3000) % 2 == 0)
+    assert_same(index.search(QUERIES, 3), tc.knn(QUERIES, ROWS, 3))
+    wait_until(lambda: all(key.startswith("open_shard") for key in tasks()))
+    assert kept_traceback.tb
+
+
 def test_a_shard_moves_as_its_path_and_notices_a_changed_file(saved):
     shard = shard_tasks.open_shard(*saved(ROWS), None, tc.Metric())
     moved = pickle.dumps(shard)
@@ -200,6 +218,19 @@ def test_a_shard_moves_as_its_path_and_notices_a_changed_file(saved):
     saved(ROWS[1:])
     with pytest.raises(ValueError, match=r"0\.npy has changed since the index was made"):
         shard_tasks.search_shard(pickle.loads(moved), *arguments)
+
+
+def test_a_spilled_shard_is_opened_again(client, saved):
+    def spill(dask_worker):
+        while dask_worker.data.fast:
+            dask_worker.data.evict()
+        return dask_worker.data.spilled_total
+
+    index = ShardedIndex(client, saved(*np.split(ROWS, 2)))
+    spilled = client.run(spill).values()
+    assert sum(size.memory for size in spilled) >= ROWS.nbytes
+    assert sum(size.disk for size in spilled) < ROWS.nbytes / 20
+    assert_same(index.search(QUERIES, 3), tc.knn(QUERIES, ROWS, 3))
 
 
 def test_a_tensor_is_chosen_by_name_and_paths_are_the_callers(client, tmp_path, monkeypatch):
@@ -271,24 +302,24 @@ def test_losing_a_worker_during_a_search_leaves_the_answer_unchanged(client, sav
     record = tmp_path / "lost"
 
     class DieInSecondSearch(distributed.WorkerPlugin):
-        """By then the worker holds shards and a finished result, and is in the middle of a task."""
+        """Kills the first worker to begin a second search task. It has shards and a result."""
 
         def setup(self, worker):
-            self.is_victim, self.searches = worker.address == victim, 0
+            self.address, self.searches = worker.address, 0
 
         def transition(self, key, start, finish, **details):
             self.searches += finish == "executing" and key.startswith("search_shard")
-            if self.is_victim and self.searches == 2:
-                record.write_text(key)
-                os.kill(os.getpid(), signal.SIGKILL)
+            if self.searches == 2:
+                with suppress(FileExistsError):
+                    with record.open("x") as file:
+                        file.write(self.address)
+                    os.kill(os.getpid(), signal.SIGKILL)
 
     index = ShardedIndex(client, saved(*np.split(ROWS, 12)))
-    shards = held(client)
-    victim = max(shards, key=lambda address: len(shards[address]))
     client.register_plugin(DieInSecondSearch())
+    before = set(client.nthreads())
     found = index.search(QUERIES, 25)
-    assert record.exists()
-    assert victim not in client.nthreads()
+    assert before - set(client.nthreads()) == {record.read_text()}
     assert_same(found, tc.knn(QUERIES, ROWS, 25))
     assert_same(index.search(QUERIES, 25), found)
     client.wait_for_workers(2)
