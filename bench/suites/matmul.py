@@ -22,7 +22,13 @@ SCHEMES = {
     "nvfp4": tc.scheme("nvfp4"),
     "int4 blocks": tc.Scheme("int4", block=32, scale="float16"),
 }
-NUMKONG_PACKED = {"float32": "f32", "bfloat16": "bf16", "float16": "f16", FP8: "e4m3", "int8": "i8"}
+NUMKONG_PACKED = {
+    "float32": "f32",
+    "bfloat16": "bf16",
+    "float16": "f16",
+    FP8: "e4m3",
+    "int8": "int8",
+}
 
 # Rows, depth and columns.
 Shape = tuple[int, int, int]

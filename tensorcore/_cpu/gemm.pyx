@@ -12,12 +12,14 @@ from tensorcore._core.array cimport Allocator, count
 from tensorcore._cpu.blocked cimport line_multiple, measure_blocked, multiply_blocked
 from tensorcore._cpu.conversion cimport Conversion, convert, plan_conversion
 from tensorcore._cpu.factors cimport (
-    DEPTH, LINE, Factor, Matrix, Region, Rows, divide_up, format_of, kF32, kF64, kI32, kI64,
-    multiply, padded_stride, read_dense, round_up, rows_at, transpose, word_bytes,
+    DEPTH, LINE, NO_READER, Factor, Matrix, Region, Rows, divide_up, format_of, kF32, kF64, kI32,
+    kI64, multiply, padded_stride, read_dense, round_up, rows_at, transpose, word_bytes,
 )
-from tensorcore._cpu.product cimport BLOCKED, DOTS, SMALL, Product, Scratch, Tile
+from tensorcore._cpu.product cimport BLOCKED, DOTS, PAIRED, SMALL, Product, Scratch, Tile
 from tensorcore._cpu.runtime cimport Task, kBlock, run_briefly, run_chunks, usable_threads
-from tensorcore._cpu.thin cimport SMALL_VALUES, measure_thin, multiply_small, multiply_thin
+from tensorcore._cpu.thin cimport (
+    PAIRED_LINES, SMALL_VALUES, measure_thin, multiply_paired, multiply_small, multiply_thin,
+)
 from tensorcore._cpu.walk cimport Walk, merge_axes
 from tensorcore._dtypes.format cimport kNative, kNearestEven
 
@@ -27,7 +29,9 @@ cdef enum:
     WORK_PER_CHUNK = 1 << 19
     WORK_PER_VALUE = 8  # read or written
     WORK_PER_TILE = 4096
-    BLOCKED_LINES = 576
+    BLOCKED_ROWS = 1152
+    BLOCKED_COLUMNS = 768
+    NARROW_COLUMNS = 256
     SHORT_ROW = 128  # of sums; such rows are left unpadded, to be finished as one run
     DOT_LINES = 1024
     SWEEP_SUMS = 8192
@@ -118,6 +122,8 @@ cdef void sum_span(
         matrices[1] = matrix_of(product, 1, item, term)
         if product.form == BLOCKED:
             multiply_blocked(product, matrices, regions, sums, term > 0, &scratch)
+        elif product.form == PAIRED:
+            multiply_paired(product, matrices, regions[1], sums, term > 0, &scratch)
         else:
             multiply_thin(product, matrices, regions, sums, term > 0, &scratch)
 
@@ -269,6 +275,11 @@ cdef void cut_side(Schedule* schedule, int side, int64_t pieces, int64_t multipl
     schedule.tiles[side] = divide_up(lines, schedule.lines[side])
 
 
+cdef inline bint has_cheap_rows(const Product* product) noexcept nogil:
+    cdef const Factor* left = &product.factors[0]
+    return left.run_axis == DEPTH and left.reader != NO_READER and not left.scales.data
+
+
 cdef void cut_tiles(Schedule* schedule, int shrink, int64_t* sizes) noexcept nogil:
     """The largest tiles, over 2^shrink, that keep every thread busy to the end."""
     cdef const Product* product = schedule.product
@@ -277,13 +288,16 @@ cdef void cut_tiles(Schedule* schedule, int shrink, int64_t* sizes) noexcept nog
     cdef int64_t multiples[2]
     cdef int64_t pieces[2]
     if product.form == BLOCKED:
-        most[0], most[1] = 2 * BLOCKED_LINES >> shrink, BLOCKED_LINES >> shrink
+        # Each tile decodes its rows again. Where that is cheap, narrow tiles share out the work
+        # more evenly.
+        most[0], most[1] = BLOCKED_ROWS >> shrink, BLOCKED_COLUMNS >> shrink
+        if product.lines[0] > most[0] // 4 and has_cheap_rows(product):
+            most[1] = NARROW_COLUMNS
         multiples[0], multiples[1] = line_multiple(product, 0), line_multiple(product, 1)
-        # Few rows make packing the columns the main cost, and short tiles leave room for wide ones.
-        most[1] <<= product.lines[0] <= most[0] // 4
     else:
         most[few] = multiples[few] = product.lines[few]
         most[1 - few] = DOT_LINES if product.form == DOTS else SWEEP_SUMS // min(most[few], 8)
+        most[1 - few] = PAIRED_LINES if product.form == PAIRED else most[1 - few]
         multiples[1 - few] = 12 if product.form == DOTS else 128
     for side in range(2):
         pieces[side] = divide_up(product.lines[side], most[side])
@@ -364,7 +378,7 @@ cdef int run_product(Product* product, int threads, const Allocator* allocator) 
     cdef int64_t tiles = schedule.units, own = schedule.threads * schedule.offsets[PARTS]
     cdef int64_t shared = 0
     if schedule.spans > 1 and tiles < schedule.threads:
-        shared = tiles * schedule.spans * (schedule.offsets[TOTALS] - schedule.offsets[SUMS])
+        shared = tiles * schedule.spans * schedule.lines[schedule.major] * schedule.stride
         shared = shared if shared <= PARTIAL_BYTES else 0
     schedule.memory = <uint8_t*>allocator.acquire(own + shared, False)
     if schedule.memory == NULL:

@@ -15,6 +15,7 @@ cdef enum Form:
     BLOCKED  # both factors are packed
     DOTS  # a few lines meet a factor that lies along the depth
     SWEEPS  # a few lines meet a factor that lies across its lines
+    PAIRED  # dot products that lie side by side: both factors have the columns as their lines
     SMALL  # many matrices are decoded at once
 
 

@@ -12,7 +12,9 @@ from tensorcore._cpu.factors cimport (
     DEPTH, LINE, Carrier, Factor, choose_carrier, format_of, kF32, kF64, kI32, kI64, kPairs, kQuads,
     kWhole, word_values,
 )
-from tensorcore._cpu.product cimport BLOCKED, DOTS, MAX_SPAN, SMALL, SWEEPS, Form, Product
+from tensorcore._cpu.product cimport (
+    BLOCKED, DOTS, MAX_SPAN, PAIRED, SMALL, SWEEPS, Form, Product,
+)
 
 cdef enum:
     THIN_LINES = 12
@@ -53,6 +55,22 @@ cdef void join_batches(Product* product) noexcept nogil:
             strides[LINE] = strides[axis if product.lines[side] == 1 else LINE]
             product.lines[side] *= product.batch.sizes[axis]
         product.batch.ndim = axis
+
+
+cdef bint pair_up(Product* product) noexcept nogil:
+    """Makes lines of the last batch axis, if dot products lie closer along it than in depth."""
+    cdef int side, axis = product.batch.ndim - 1
+    cdef Factor* factor
+    if axis < 0 or product.lines[0] * product.lines[1] > 1 or product.batch.sizes[axis] < 8:
+        return False
+    for side in range(2):
+        factor = &product.factors[side]
+        if factor.scales.data or factor.codes.strides[axis] != factor.codes.format.bits:
+            return False
+    for side in range(2):
+        product.factors[side].codes.strides[LINE] = product.factors[side].codes.strides[axis]
+    product.lines[1], product.batch.ndim = product.batch.sizes[axis], axis
+    return True
 
 
 cdef Form choose_form(const Product* product) noexcept nogil:
@@ -110,8 +128,8 @@ cdef Carrier plan_arithmetic(Product* product, Carrier wanted) noexcept nogil:
     product.span = MAX_SPAN
     if wanted == kF64 or not (are_pairs and is_plain):
         return wanted
-    if product.form == SMALL:
-        return kI32 if wanted == kI64 and span_within(product, 31) else wanted
+    if product.form == SMALL or product.form == PAIRED:
+        return kI32 if wanted == kI64 and span_within(product, 31) == MAX_SPAN else wanted
     if product.form == SWEEPS:
         # Pairs would need two runs interleaved. Small sums are exact in float32, and as fast.
         span = span_within(product, 24)
@@ -136,7 +154,7 @@ cdef void plan_product(Product* product, Carrier wanted) noexcept nogil:
     """
     join_batches(product)
     product.few = product.lines[1] < product.lines[0]
-    product.form = choose_form(product)
+    product.form = PAIRED if pair_up(product) else choose_form(product)
     product.peak = magnitude(&product.factors[0]) * magnitude(&product.factors[1])
     product.carrier = plan_arithmetic(product, wanted)
     product.sums = kI32 if word_values(product.carrier) > 1 else product.carrier

@@ -56,6 +56,7 @@ cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
         ThinKernel sweep[1][1]
         void (*deal)(void* values, int64_t n, int size, int ways, bint undo) noexcept nogil
         SmallKernel small[1]
+        ThinKernel paired[1]
 
     const DotKernels* dot_kernels(Isa isa)
     const SweepKernels* sweep_kernels(Isa isa)
@@ -75,8 +76,10 @@ cdef enum:
     DOT_RUNS = 24
     DOT_LENGTH = 1024
     SWEEP_RUNS = 8
-    PREFETCH_RUNS = 4
     DECODED_LENGTH = 512
+    PREFETCH_RUNS = 4
+    LONG_RUN_BYTES = 8192
+    NEAR_BYTES = 384
     SCALES = DOT_RUNS * MAX_SPAN // SMALLEST_BLOCK + 128
 
 
@@ -208,7 +211,10 @@ cdef void add_region(
         found = Rows(scratch.right, padded_stride(call.length, word_bytes(weights.carrier)))
         found = read_words(matrix, reading.run_axis, region, found, False)
         call.data, call.position, call.run_stride = found.data, 0, 8 * found.stride
-    call.ahead = call.run_stride // 8 * (SWEEP_RUNS if not along_depth else PREFETCH_RUNS)
+    # On long runs at the speed of memory, fetching the next ones only adds streams that compete.
+    call.ahead = call.run_stride // 8 * (PREFETCH_RUNS if along_depth else SWEEP_RUNS)
+    if call.row_count <= 2 and call.length * weights.codes.format.bits >= 8 * LONG_RUN_BYTES:
+        call.ahead = NEAR_BYTES
     reading.kernel(call)
 
 
@@ -237,6 +243,7 @@ cdef void multiply_thin(
     cdef int64_t lines = DOT_RUNS, depth = SWEEP_RUNS
     if product.form == DOTS:
         depth = DOT_LENGTH * group * (4 if count == 1 else 2 if count == 2 else 1)
+        depth = MAX_SPAN if count == 1 and reading.shape.ways <= 2 else depth
         depth = depth if reading.fused or product.lines[1 - product.few] == 1 else DECODED_LENGTH
     else:
         lines = whole.lines if reading.fused else DECODED_LENGTH
@@ -258,6 +265,30 @@ cdef void multiply_thin(
         add_region(&reading, &call, weights, part, scratch)
     for row in range(count if dealt else 0):
         sweeps.deal(rows_at(sums, row, 0).data, padded_lines, size, reading.shape.ways, True)
+
+
+cdef void multiply_paired(
+    const Product* product, const Matrix* matrices, Region whole, Rows sums, bint accumulate,
+    const Scratch* scratch,
+) noexcept nogil:
+    """One row of sums, where each line of the left factor meets only its own of the right."""
+    cdef int size = word_bytes(product.carrier)
+    cdef int64_t stride = padded_stride(PAIRED_LINES, size), step
+    cdef Region part = whole
+    cdef Rows left, right
+    cdef ThinProduct call
+    if not accumulate:
+        memset(sums.data, 0, round_up(whole.lines, LONGEST_STEP) * size)
+    call.sums, call.length = sums.data, whole.lines
+    for step in range(divide_up(whole.depth, SWEEP_RUNS)):
+        part.start = whole.start + step * SWEEP_RUNS
+        call.runs = part.depth = min(<int64_t>SWEEP_RUNS, whole.depth - step * SWEEP_RUNS)
+        left = Rows(scratch.right, stride)
+        right = read_words(&matrices[1], LINE, part, rows_at(left, SWEEP_RUNS, 0), False)
+        left = read_words(&matrices[0], LINE, part, left, False)
+        call.rows, call.row_stride = left.data, left.stride
+        call.data, call.run_stride = right.data, 8 * right.stride
+        sweeps.paired[<int>product.carrier](&call)
 
 
 cdef void multiply_small(

@@ -152,6 +152,8 @@ def test_complex(dtype, tolerance):
             assert relative_error(tc.matmul(x, y), x.astype(complex) @ y) < tolerance
         for x, y in [(a, b[:, 0]), (a.real, b[:, 0]), (a, b[:, 0].real)]:
             assert relative_error(tc.vecdot(x, y), np.vecdot(x.astype(complex), y)) < 4 * tolerance
+        expected = np.vecdot(a.astype(complex), a[::-1], axis=0)
+        assert relative_error(tc.vecdot(a, a[::-1], axis=0), expected) < 4 * tolerance
     assert tc.matmul([2.0], [3.0], dtype=dtype).item() == 6
 
 
@@ -176,6 +178,8 @@ def test_lanes_multiply_lane_by_lane():
         ((30, 700), (30, 700), -1),
         ((700, 30), (700, 30), 0),
         ((700, 30), (700, 1), -2),
+        ((2, 11, 2500), (11, 2500), -2),
+        ((9000, 9), (9000, 9), 0),
         ((40,), (3, 50, 40), -1),
         ((5, 1, 40), (6, 40), -1),
         ((4, 300, 5), (300, 5), -2),

@@ -87,6 +87,28 @@ void sweep(const ThinProduct* product) {
   }
 }
 
+template <class A>
+void paired(const ThinProduct* given) {
+  using V = typename A::Vector;
+  const ThinProduct product = *given;
+  const i64 bytes = product.length * sizeof(Scalar<V>);
+  const auto add_runs = [&](i64 at, auto read) TC_LAMBDA {
+    V sum = {};
+    for (i64 run = 0; run < product.runs; ++run) {
+      sum = A::multiply_add(read(product.rows + run * product.row_stride + at),
+                            read(product.data + run * (product.run_stride >> 3) + at), sum);
+    }
+    store(product.sums + at, load<V>(product.sums + at) + sum);
+  };
+  i64 at = 0;
+  for (; at + kVectorBytes <= bytes; at += kVectorBytes) {
+    add_runs(at, [](const u8* from) TC_LAMBDA { return load<V>(from); });
+  }
+  if (const int words = int(bytes - at) / 4) {
+    add_runs(at, [&](const u8* from) TC_LAMBDA { return V(load_first(from, words)); });
+  }
+}
+
 template <class T, int kWays, bool kUndo>
 void deal_steps(T* values, i64 n) {
   constexpr int kCount = kVectorBytes / sizeof(T);
@@ -185,6 +207,8 @@ const SweepKernels sweep_kernels = {
     .deal = deal,
     .small = {small<F32Arithmetic>, small<F64Arithmetic>, small<I32Arithmetic>,
               small<I64Arithmetic>},
+    .paired = {paired<F32Arithmetic>, paired<F64Arithmetic>, paired<I32Arithmetic>,
+               paired<I64Arithmetic>},
 };
 
 }  // namespace tc::TC_ISA

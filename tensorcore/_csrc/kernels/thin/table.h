@@ -53,6 +53,8 @@ struct SweepKernels {
   void (*deal)(void* values, i64 n, int size, int ways, bool undo);
   // `count` products of dense matrices. All three need a block of spare room after them.
   SmallKernel small[kI64 + 1];
+  // Multiplies each run by its own row, value by value, and adds up the runs.
+  ThinKernel paired[kI64 + 1];
 };
 
 TC_KERNEL_TABLE(DotKernels, dot_kernels)
