@@ -53,7 +53,8 @@ cdef struct Shelf:
 cdef struct Worker:
     Search* search
     Queries own
-    const Queries* queries  # its own, or the first worker's
+    Worker* leader  # itself, or the first worker if all share a group
+    const Queries* queries  # the leader's
     Rows query  # the one being judged
     Bench bench
     float* masked_biases
@@ -61,8 +62,9 @@ cdef struct Worker:
     Shortlist* lists
     Candidate* items
     int64_t* limits
-    Copy copy  # the one that `pairs` and the judge's `needless` have been counted for
-    int64_t pairs
+    Copy copy  # the one that the judge's `needless` has been counted for
+    int64_t pairs  # scanned for this group
+    bint starts_over
 
 
 cdef struct Search:
@@ -78,6 +80,7 @@ cdef struct Search:
     Copy copy  # the fastest that has not proved too loose
     int threads
     bint by_groups  # whether each thread takes whole groups
+    int64_t shared_group  # if not
     uint8_t* workers
     int64_t worker_bytes
     uint8_t* distances
@@ -140,6 +143,24 @@ cdef inline Candidate candidate_of(const Hit* hit, int64_t first) noexcept nogil
     )
 
 
+cdef bint must_start_over(Worker* worker) noexcept nogil:
+    """Gives up a copy once the keys that it fails to spare cost more than the next copy would.
+
+    Early on, scanning again is cheaper than judging the rows that it has let into the lists.
+    """
+    cdef Search* search = worker.search
+    cdef int64_t queries = worker.queries.count
+    # A key costs as much as this many pairs lose by the next copy. Few queries wait on memory.
+    cdef int64_t price = 4 if worker.copy == CENTRED else min(2 + 4 * queries, 96)
+    # Limits are loose at first, so some needless keys are let pass.
+    cdef int64_t early = queries * search.rows // (8 * (1 if search.by_groups else search.threads))
+    if worker.judge.needless * price > worker.pairs + early and search.copy <= worker.copy:
+        search.copy = <Copy>(worker.copy + 1)
+        if worker.pairs <= early:
+            worker.leader.starts_over = True
+    return worker.leader.starts_over
+
+
 cdef void scan_by_product(
     Worker* worker, const Shelf* shelf, int64_t row, int64_t n, Copy copy
 ) noexcept nogil:
@@ -169,6 +190,8 @@ cdef void scan_by_product(
             ):
                 if not mask or mask[hits[j].place]:
                     offer(shortlist, &worker.judge, candidate_of(&hits[j], shelf.row + row))
+        if worker.judge.needless > 0 and must_start_over(worker):
+            return
 
 
 cdef Copy copy_for(const Search* search, const Part* part) noexcept nogil:
@@ -185,20 +208,9 @@ cdef Copy copy_for(const Search* search, const Part* part) noexcept nogil:
     return NO_COPY if copy == CENTRED and group < QUERIES_FOR_CENTRED else copy
 
 
-cdef void review(Worker* worker, Copy copy, int64_t pairs) noexcept nogil:
-    """Gives up a copy once the keys that it fails to spare cost more than the next copy would."""
-    cdef Search* search = worker.search
-    cdef int64_t queries = worker.queries.count
-    # A key costs as much as this many pairs lose by the next copy. Few queries wait on memory.
-    cdef int64_t price = 4 if copy == CENTRED else min(2 + 4 * queries, 96)
-    # Limits are loose at first, so some needless keys are let pass.
-    cdef int64_t grace = queries * search.rows // (8 * search.threads)
-    worker.pairs += pairs
-    if worker.judge.needless * price > worker.pairs + grace and search.copy <= copy:
-        search.copy = <Copy>(copy + 1)
-
-
 cdef void scan_block(Worker* worker, int64_t block) noexcept nogil:
+    if worker.leader.starts_over:
+        return
     cdef const Search* search = worker.search
     cdef const Shelf* shelf = shelf_of(search, block, True)
     cdef int64_t row = (block - shelf.block) * search.screen.block
@@ -211,19 +223,22 @@ cdef void scan_block(Worker* worker, int64_t block) noexcept nogil:
     cdef Copy copy = copy_for(search, shelf.part)
     cdef int64_t tile = search.screen.measure.tile_rows
     if copy != worker.copy:
-        worker.copy, worker.pairs, worker.judge.needless = copy, 0, 0
+        # What the lists hold from a looser copy is not this one's fault.
+        worker.judge.needless = -worker.queries.count * search.capacity if worker.pairs else 0
+        worker.copy = copy
+    worker.pairs += worker.queries.count * (end - row)
     if copy == NO_COPY:
         while row < end:
             scan_directly(worker, shelf, row, min(tile, end - row))
             row += tile
     elif row < end:
         scan_by_product(worker, shelf, row, end - row, copy)
-        review(worker, copy, worker.queries.count * (end - row))
 
 
 cdef void start_lists(Worker* worker, Worker* leader) noexcept nogil:
     cdef int64_t i
-    worker.queries = &leader.own
+    worker.leader, worker.queries, worker.starts_over = leader, &leader.own, False
+    worker.copy, worker.pairs = NO_COPY, 0
     for i in range(leader.own.count):
         start_shortlist(
             &worker.lists[i], &worker.judge, worker.items + i * worker.judge.capacity,
@@ -231,8 +246,9 @@ cdef void start_lists(Worker* worker, Worker* leader) noexcept nogil:
         )
 
 
-cdef void start_group(Worker* worker, int64_t first) noexcept nogil:
+cdef void start_group(Worker* worker, int64_t group) noexcept nogil:
     cdef const Search* search = worker.search
+    cdef int64_t first = group * search.screen.group
     cdef int64_t count = min(search.screen.group, search.queries.count - first)
     load_queries(&search.screen, &worker.own, search.queries, first, count)
     start_lists(worker, worker)
@@ -255,9 +271,11 @@ cdef void search_group(void* context, int64_t group, int number) noexcept nogil:
     cdef const Search* search = <Search*>context
     cdef Worker* worker = worker_at(search, number)
     cdef int64_t i
-    start_group(worker, group * search.screen.group)
-    for i in range(search.blocks):
-        scan_block(worker, i)
+    worker.starts_over = True
+    while worker.starts_over:
+        start_group(worker, group)
+        for i in range(search.blocks):
+            scan_block(worker, i)
     for i in range(worker.own.count):
         worker.query = rows_at(worker.own.loaded, i, 0)
         write_answer(worker, &worker.lists[i], i)
@@ -266,7 +284,7 @@ cdef void search_group(void* context, int64_t group, int number) noexcept nogil:
 cdef void start_shared_group(void* context, int64_t chunk, int number) noexcept nogil:
     cdef const Search* search = <Search*>context
     cdef Worker* leader = worker_at(search, 0)
-    start_group(leader, 0 if leader.own.first < 0 else leader.own.first + leader.own.count)
+    start_group(leader, search.shared_group)
     for number in range(1, search.threads):
         start_lists(worker_at(search, number), leader)
 
@@ -289,6 +307,16 @@ cdef void merge_lists(void* context, int64_t query, int number) noexcept nogil:
     write_answer(worker, merged, query)
 
 
+cdef int search_together(Search* search, int64_t group) except -1:
+    cdef Worker* leader = worker_at(search, 0)
+    search.shared_group, leader.starts_over = group, True
+    while leader.starts_over:
+        run_chunks(start_shared_group, search, 1, 1)
+        run_chunks(scan_shared_block, search, search.blocks, search.threads)
+    run_chunks(merge_lists, search, leader.own.count, search.threads)
+    return PyErr_CheckSignals()
+
+
 cdef int64_t carve_worker(Worker* worker, Search* search, uint8_t* start) noexcept:
     """Returns the bytes taken, with the Worker's own at the start."""
     cdef const Screen* screen = &search.screen
@@ -302,7 +330,7 @@ cdef int64_t carve_worker(Worker* worker, Search* search, uint8_t* start) noexce
     worker.items = <Candidate*>carve(&memory, screen.group * search.capacity * sizeof(Candidate))
     cdef int64_t* uppers = <int64_t*>carve(&memory, search.capacity * sizeof(int64_t))
     worker.judge = Judge(search.k, search.capacity, uppers, exact_key, worker, 0)
-    worker.search, worker.copy, worker.pairs = search, NO_COPY, 0
+    worker.search = search
     return <size_t>memory - <size_t>start
 
 
@@ -377,9 +405,7 @@ def find_neighbours(
     cdef int64_t groups = divide_up(queries.part.count, group)
     if search.by_groups:
         run_chunks(search_group, &search, groups, search.threads)
-    for _ in range(0 if search.by_groups else groups):
-        run_chunks(start_shared_group, &search, 1, 1)
-        run_chunks(scan_shared_block, &search, search.blocks, search.threads)
-        run_chunks(merge_lists, &search, worker_at(&search, 0).own.count, search.threads)
-        PyErr_CheckSignals()
+    else:
+        for i in range(groups):
+            search_together(&search, i)
     return COPIES[<int>copy_for(&search, search.shelves[0].part)]

@@ -33,7 +33,7 @@ cdef struct Judge:
     int64_t* uppers  # room for as many
     double (*key)(void* context, int64_t row) noexcept nogil
     void* context
-    int64_t needless  # keys computed beyond k at a time: the price of loose bounds
+    int64_t needless  # the cost of loose bounds, counted in keys computed
 
 
 cdef void start_shortlist(

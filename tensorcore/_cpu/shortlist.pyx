@@ -9,6 +9,7 @@ from libcpp.algorithm cimport make_heap, nth_element, pop_heap, push_heap, sort
 
 cdef enum:
     LEAST_GROWTH = 12
+    ROWS_PER_KEY = 6  # keeping this many through one thinning costs as much as a key
 
 
 cdef void start_shortlist(
@@ -85,6 +86,7 @@ cdef inline bint precedes(const Candidate* a, const Candidate* b) noexcept nogil
 
 cdef void thin_out(Shortlist* shortlist, Judge* judge) noexcept nogil:
     prune(shortlist, judge)
+    judge.needless += max(shortlist.count - judge.k, 0) // ROWS_PER_KEY
     if 4 * (shortlist.count - judge.k) >= 3 * (judge.capacity - judge.k):
         resolve(shortlist, judge)
     shortlist.full = min(2 * max(shortlist.count, judge.k) + LEAST_GROWTH, judge.capacity)

@@ -15,7 +15,7 @@ from tensorcore._cpu.screens import Origin
 from tensorcore._dtypes import registry
 from tensorcore._ops.cast import converted
 from tensorcore._ops.exporting import to_native
-from tensorcore._ops.importing import operand
+from tensorcore._ops.importing import as_array, operand
 from tensorcore._ops.measuring import (
     BOOL,
     FLOAT32,
@@ -32,7 +32,7 @@ from tensorcore._ops.products import matmul
 
 INT64 = registry.dtype("int64")
 # When k is more than this share of the rows, screening would spare too few of them.
-SCREENED_SHARE = 1 / 12
+SCREENED_SHARE = 1 / 20
 
 
 class Found(NamedTuple):
@@ -99,7 +99,7 @@ def checked_mask(mask: object, rows: int) -> tuple[Array, int]:
     if flags.shape != (rows,):
         raise ValueError(f"mask must have the shape ({rows},), one per row, not {flags.shape}")
     own = to_native(converted(flags, BOOL)).copy()
-    return operand(own), int(numpy.count_nonzero(own))
+    return as_array(Array, own, device=flags.device), int(numpy.count_nonzero(own))
 
 
 def search(

@@ -15,7 +15,7 @@ from tensorcore._ops.quantized import QuantizedTensor
 
 EXTRA_SHARE = 0.3  # of the rows' bytes, for their summaries
 SUMMARISED_VALUES = 1 << 15  # fewer are measured directly
-JOINED_BYTES = 1 << 18  # smaller additions are copied together
+JOINED_BYTES = 1 << 22  # smaller additions are copied together
 
 
 class _Contents(NamedTuple):

@@ -19,7 +19,7 @@ from tensorcore._dtypes.descriptor import DType
 from tensorcore._ops.cast import copied
 from tensorcore._ops.devices import allocate_shaped, require_backend
 from tensorcore._ops.exporting import to_scalar
-from tensorcore._ops.importing import operand
+from tensorcore._ops.importing import as_array, operand
 from tensorcore._ops.metric import Metric
 
 FLOAT32, FLOAT64 = registry.dtype("float32"), registry.dtype("float64")
@@ -110,6 +110,9 @@ class Plan:
     def allocate(self, dtype: DType, *shape: int) -> Any:
         return allocate_shaped(self._class, dtype, shape, self.device)
 
+    def _shared(self, values: object) -> Array:
+        return as_array(Array, values, device=self.device, copy=False)
+
     def repays_product(self, queries: int, rows: int) -> bool:
         is_large = queries * rows * (self.width + 32) >= PRODUCT_WORK
         return self.may_multiply and queries >= PRODUCT_QUERIES and is_large
@@ -122,7 +125,7 @@ class Plan:
         loaded, done = numpy.zeros((count, self.ruler.row_length)), 0
         for part in parts:
             inside = positions[(positions >= 0) & (positions < len(part))]
-            self.ruler.load(part, inside.tolist(), operand(loaded[done:]))
+            self.ruler.load(part, inside.tolist(), self._shared(loaded[done:]))
             done, positions = done + len(inside), positions - len(part)
 
         sample, centre = loaded[:, : self.width], numpy.zeros(self.ruler.row_length)
@@ -131,10 +134,10 @@ class Plan:
                 sample = sample / numpy.sqrt(numpy.square(sample).sum(axis=1, keepdims=True))
             sample = sample[numpy.isfinite(sample).all(axis=1)]
             if not len(sample):
-                return Origin(self.ruler, operand(centre), 1.0)
+                return Origin(self.ruler, self._shared(centre), 1.0)
             centre[: self.width] = numpy.sort(sample, axis=0)[len(sample) // 2]
             spreads = numpy.abs(sample - centre[: self.width]).max(axis=1)
         spreads = numpy.sort(spreads[spreads > 0])
         spread = spreads[len(spreads) // 2] if len(spreads) else numpy.abs(centre).max()
         exponent = min(max(math.frexp(spread)[1], -120), 120)
-        return Origin(self.ruler, operand(centre), math.ldexp(1, -exponent))
+        return Origin(self.ruler, self._shared(centre), math.ldexp(1, -exponent))

@@ -14,6 +14,7 @@ import pytest
 from oracle import REAL
 
 import tensorcore as tc
+from tensorcore._ops import distances
 
 
 def normal(rows, width, seed=0):
@@ -82,6 +83,24 @@ def test_float64_beyond_float32(name, scale, offset):
     assert direct[0].dtype is tc.float64
     assert same(tc.FlatIndex(rows[9:], name).search(rows[:30], 5), direct)
     assert same(tc.knn(rows[:30], rows[9:], 5, name), direct)
+
+
+@pytest.mark.parametrize(
+    ("change", "last_copy"),
+    [
+        (lambda x: x * 1e20 + 1e22, "codes"),
+        (lambda x: numpy.where(numpy.arange(128) < 2, numpy.sign(x) * 100, x), "stored"),
+        (lambda x: numpy.where(numpy.arange(128) < 2, numpy.sign(x) * 100, x) + 1e5, "centred"),
+        (lambda x: x * 0, "none"),
+    ],
+)
+def test_search_falls_back_only_as_far_as_it_must(change, last_copy, monkeypatch):
+    rows, copies, find = change(normal(30_000, 128)), [], distances.find_neighbours
+    monkeypatch.setattr(distances, "find_neighbours", lambda *given: copies.append(find(*given)))
+    with tc.policy(threads=1):
+        found = tc.FlatIndex(rows).search(rows[:20], 3)
+    assert copies == [last_copy]
+    oracle.assert_nearest(found, rows[:20], rows, "l2")
 
 
 def test_rounding_errors_that_all_point_one_way():
@@ -183,9 +202,9 @@ def test_case_26_at_any_batch_size():
     rows, query = numpy.zeros((3, 128), numpy.float32), numpy.zeros((1, 128), numpy.float32)
     rows[:, 0], query[0, 0] = [8195, 8193, 8192], 8192
     for count in (1, 1100):
-        distances, indices = tc.knn(query.repeat(count, 0), rows, 3, "sqeuclidean")
+        values, indices = tc.knn(query.repeat(count, 0), rows, 3, "sqeuclidean")
         assert indices.tolist() == [[2, 1, 0]] * count
-        assert distances.tolist() == [[0, 1, 9]] * count
+        assert values.tolist() == [[0, 1, 9]] * count
 
 
 @pytest.mark.parametrize("metric", oracle.METRICS, ids=repr)
@@ -231,16 +250,17 @@ def test_pickle_and_mapped_rows(tmp_path):
 def test_one_query_as_a_vector_and_none():
     rows = normal(30, 4)
     assert tc.knn(rows[4], rows, 1)[1].tolist() == [4]
+    assert tc.knn(tc.quantize(rows[4], "mxint8"), rows, 1)[1].tolist() == [4]
     assert tc.knn(rows[:0], rows, 3)[1].shape == (0, 3)
 
 
 def test_keys_are_the_ranked_values():
     rows = normal(600, 128)
-    distances, indices, keys = tc.FlatIndex(rows, "inner_product")._ranked(rows[:3], 4)
+    values, indices, keys = tc.FlatIndex(rows, "inner_product")._ranked(rows[:3], 4)
     table = oracle.distances(rows[:3], rows, "inner_product")
     expected = numpy.take_along_axis(table, indices.numpy(), axis=1)
     numpy.testing.assert_allclose(-keys.numpy(), expected, rtol=1e-14)
-    assert same([distances], [(-keys).astype("float32")])
+    assert same([values], [(-keys).astype("float32")])
 
 
 def test_precision_follows_the_policy_of_each_search():
