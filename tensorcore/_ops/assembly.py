@@ -10,12 +10,14 @@ from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_numpy
 from tensorcore._core.counters import Counters
 from tensorcore._core.device import Device, device as as_device
+from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import broadcast_view, normalise_axis
+from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops import cast
 from tensorcore._ops.cast import cast_into, copied, reshape
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exporting import to_native
-from tensorcore._ops.importing import as_array, operand
+from tensorcore._ops.importing import as_array, dequantized_for, operand
 from tensorcore._ops.indexing import integer_array, take
 from tensorcore._ops.shapes import Axes, along, integers
 from tensorcore._ops.type_functions import result_type
@@ -43,6 +45,8 @@ def astype(
     out: _A | None = None,
 ) -> _A:
     """`x.astype(dtype, ...)`, on `device` if one is given."""
+    if isinstance(x, Encoded):
+        x, copy = dequantized_for(x, as_dtype(dtype), rounding, overflow), False
     x = operand(x)
     if device is not None:
         x = as_array(type(x), x, None, as_device(device))

@@ -59,7 +59,9 @@ cdef int run_or_raise(TileJob* job, Array out, DType result) except -1:
 def misfit_error(value, position, shape, dtype):
     index = tuple(map(int, unravel_index(position, shape)))
     place = f" at index {index[0] if len(index) == 1 else index}" if index else ""
-    return OverflowError(f"{value}{place} does not fit {dtype}")
+    error = OverflowError(f"{value}{place} does not fit {dtype}")
+    error.misfit = value, index
+    return error
 
 
 cdef int convert_real(Array out, Array source, const Narrowing* narrowing) except -1:

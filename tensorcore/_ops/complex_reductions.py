@@ -5,9 +5,8 @@ from typing import Any
 from tensorcore._core.array import Array
 from tensorcore._core.views import split_lanes
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._ops.delegate import delegate, with_lanes
+from tensorcore._ops.delegate import delegate, with_lanes, write_result
 from tensorcore._ops.devices import allocate_shaped
-from tensorcore._ops.reduction_recipes import write_result
 
 
 def prod(array: Array, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 from tensorcore._core.views import split_lanes, split_parts, subview
 from tensorcore._dtypes import limits
+from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops import importing
 from tensorcore._ops.cast import cast_into, copied
@@ -23,29 +24,30 @@ def _deliver(result: Any, out: Any) -> Any:
     return where(True, result, result, out=out)
 
 
+def _as_bound(bound: Any, format: DType) -> Any:
+    """An array bound in the format of x. Rounding it first changes no result, as it keeps order."""
+    if bound is None or type(bound) in (bool, int, float):
+        return bound
+    array = importing.operand(bound)
+    own = format.with_lanes(array.dtype.lanes)
+    if array.dtype is own or (limits.is_float(array.dtype) and not limits.is_float(own)):
+        return array
+    is_unbounded = (
+        limits.is_float(own) and limits.finfo(own).has_infinity and limits.finfo(own).min < 0
+    )
+    narrow = allocate_shaped(type(array), own, array.shape, array.device)
+    return cast_into(narrow, array, "nearest_even", "native" if is_unbounded else "saturate")
+
+
 def clip(x: object, /, min: Any = None, max: Any = None, *, out: Any = None) -> Any:
     """x, kept between the bounds that are given. NaN in any of the three gives NaN.
 
     The result has the format of x, unless x holds integers and a bound is a float.
     """
     array = importing.operand(x)
-    result = _clipped(array, min, max, out)
-    own = array.dtype.with_lanes(result.dtype.lanes)
-    if (
-        out is not None
-        or result.dtype is own
-        or limits.is_float(result.dtype) > limits.is_float(own)
-    ):
-        return result
-    narrow = allocate_shaped(type(result), own, result.shape, result.device)
-    return cast_into(
-        narrow, result, "nearest_even", "native" if limits.is_float(own) else "saturate"
-    )
-
-
-def _clipped(array: Any, min: Any, max: Any, out: Any) -> Any:
     if not (limits.is_integer(array.dtype) or limits.is_float(array.dtype)):
         raise TypeError(f"clip is not defined for {array.dtype}")
+    min, max = _as_bound(min, array.dtype), _as_bound(max, array.dtype)
     if limits.is_integer(array.dtype):
         # An integer bound that no value can reach is no error.
         info = limits.iinfo(array)

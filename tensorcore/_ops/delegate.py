@@ -9,7 +9,8 @@ from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_numpy
 from tensorcore._core.views import join_lanes
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._ops.cast import copied
+from tensorcore._dtypes.limits import finfo, is_complex, is_float
+from tensorcore._ops.cast import cast_into, copied
 from tensorcore._ops.exporting import native_dtype, to_native
 
 _A = TypeVar("_A", bound=Array)
@@ -37,3 +38,10 @@ def with_lanes(array: _A, lanes: int) -> _A:
     laned = array.dtype.with_lanes(lanes)
     joined = join_lanes(array, laned)
     return with_lanes(copied(array), lanes) if joined is None else joined
+
+
+def write_result(out: Array, wide: Array) -> Array:
+    """Narrows a result as a kernel's is narrowed: by the policy only for floats under 32 bits."""
+    if (is_float(out.dtype) or is_complex(out.dtype)) and finfo(out.dtype).bits < 32:
+        return cast_into(out, wide)
+    return cast_into(out, wide, "nearest_even", "native")

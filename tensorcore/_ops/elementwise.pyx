@@ -19,7 +19,7 @@ from tensorcore._dtypes.format cimport kBool, kComplex, kFloat, kInteger, kNativ
 from tensorcore._dtypes.promotion cimport compute_dtype, floating, promote, promote_python
 from tensorcore._dtypes.registry cimport BOOL, COMPLEX128, FLOAT64, INT32, INT64, UINT64
 from tensorcore._ops.cast cimport (
-    PLAIN, cast_into, convert_into, converted, copied, resolve_narrowing, run_or_raise,
+    PLAIN, cast_into, converted, copied, resolve_narrowing, run_or_raise,
 )
 from tensorcore._ops.devices cimport allocate, check_same_device
 from tensorcore._ops.importing cimport as_array, operand
@@ -31,7 +31,7 @@ from numpy import generic
 
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import memory_order
-from tensorcore._ops.delegate import delegate
+from tensorcore._ops.delegate import delegate, write_result
 
 cdef tuple NEW_LAST_AXIS = (Ellipsis, None)
 
@@ -253,9 +253,16 @@ cdef class Elementwise:
         if self.kernels.predicate:
             result = BOOL if dtype.lanes == 1 else BOOL.with_lanes(dtype.lanes)
         target = make_output(operands, result, out)
-        if target.dtype is result or target.dtype.format.kind == result.format.kind == kFloat:
+        if takes_directly(target.dtype, result):
             return run(self, operands, dtype, target)
         return cast_into(target, self.apply(arguments, None), None, native_if_integer(target))
+
+
+cdef bint takes_directly(DType out, DType result) noexcept:
+    """Whether computed values may go to `out` without first wrapping to the result's format."""
+    if out.format.kind != result.format.kind:
+        return False
+    return out.format.kind == kFloat or out.bits <= result.bits
 
 
 cdef Array apply_if_small(Elementwise op, tuple arguments):
@@ -378,8 +385,9 @@ cdef Array run(Elementwise op, list operands, DType dtype, Array out):
 
 def call_library(name, library, *views):
     values = getattr(library, name)(*views)
-    if name == "expm1":  # NumPy's departs from the standard at infinities and NaN
-        return library.where(library.isfinite(views[0]), values, library.exp(views[0]) - 1)
+    if name == "expm1":  # NumPy's departs from the standard at zero, infinities and NaN
+        ordinary = library.isfinite(views[0]) & (views[0] != 0)
+        return library.where(ordinary, values, library.exp(views[0]) - 1)
     return values
 
 
@@ -395,7 +403,7 @@ cdef Array apply_complex(Elementwise op, list operands, DType dtype, object out)
         for value in operands
     ]
     values = delegate(partial(call_library, op.__name__), *inputs)
-    convert_into(split_lanes(target), values, &PLAIN)
+    write_result(split_lanes(target), values)
     return target
 
 

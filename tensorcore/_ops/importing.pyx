@@ -13,13 +13,14 @@ from tensorcore._core.device cimport CPU, Device
 from tensorcore._core.layer cimport FLOAT_DTYPE, INT_DTYPE, OVERFLOW, ROUNDING
 from tensorcore._core.policy cimport chosen_device, setting
 from tensorcore._core.views cimport join_lanes, split_lanes, subview
+from tensorcore._cpu.tiles cimport Narrowing
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport (
-    kBool, kDown, kInteger, kNearestAway, kRaise, kTowardZero, kUp,
+    kBool, kDown, kFloat, kInteger, kNative, kNearestAway, kNearestEven, kRaise, kTowardZero, kUp,
 )
 from tensorcore._dtypes.promotion cimport promote
 from tensorcore._dtypes.registry cimport BOOL, COMPLEX64, COMPLEX128, FLOAT64, INT64, UINT64
-from tensorcore._ops.cast cimport PLAIN, cast_into, convert_into, copied
+from tensorcore._ops.cast cimport PLAIN, cast_into, convert_into, copied, resolve_narrowing
 from tensorcore._ops.devices cimport allocate, require_backend
 
 from collections.abc import Sequence
@@ -258,12 +259,22 @@ cdef tuple from_foreign(type cls, object source):
     return array, array.dtype, exported.dtype.isnative
 
 
+def dequantized_for(source, DType dtype, rounding=None, overflow=None):
+    """The values to cast to `dtype`; already in it, if dequantizing rounds as the cast would."""
+    if dtype is None:
+        return source.dequantize()
+    cdef Narrowing how = resolve_narrowing(source.device, 0, rounding, overflow, None)
+    if dtype.format.kind == kFloat and how.rounding == kNearestEven and how.overflow == kNative:
+        return source.dequantize(dtype.scalar)
+    return source.dequantize("float64" if dtype.real is FLOAT64 else "float32")
+
+
 cdef tuple gather_values(type cls, object source, DType dtype, Device device):
     """The values as an array, the format that they would have, and whether they are shared."""
     if isinstance(source, Array):
         return source, (<Array>source).dtype, True
     if isinstance(source, Encoded):
-        array = source.dequantize("float64" if dtype and dtype.real is FLOAT64 else "float32")
+        array = dequantized_for(source, dtype)
         return array, array.dtype, False
     if is_sequence(source) or kind_of(source) != ARRAYS:
         return from_python(cls, source, dtype, device)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from inspect import signature
 from typing import Any, TypeVar, cast
@@ -13,11 +14,12 @@ from tensorcore._core.array import Array
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import normalise_axes, subview
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._ops.cast import converted, reshape
+from tensorcore._ops.cast import converted, misfit_error, reshape
+from tensorcore._ops.delegate import write_result
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exporting import to_native
 from tensorcore._ops.importing import assign, operand
-from tensorcore._ops.reduction_recipes import FLOAT64, write_result
+from tensorcore._ops.reduction_recipes import FLOAT64
 
 SLAB_VALUES = 1 << 20
 
@@ -105,15 +107,15 @@ def _reduce(
     like = function(numpy.empty((0, 1), numpy.float32), axis=1, **options)
     out = allocate_shaped(type(like), like.dtype, shape, source.device)
     how = {name: value for name, value in options.items() if name != "dtype"}
+    whole = out if keepdims else reshape(out, [shape[index] for index in kept])
     for key in _cuts(source, kept):
-        part = source[key]
-        target = _results_of(out, key, axes)
-        if join is None or part.size <= SLAB_VALUES:
-            assign(target, function(part, axis=axis, keepdims=True, **options))
-        else:
-            with numpy.errstate(all="ignore"):
+        part, target = source[key], _results_of(out, key, axes)
+        with _placing_misfits(key, out.shape, whole), numpy.errstate(all="ignore"):
+            if join is None or part.size <= SLAB_VALUES:
+                assign(target, function(part, axis=axis, keepdims=True, **options))
+            else:
                 write_result(target, operand(join(Slabs(part, axes, axis, out.dtype), **how)))
-    return out if keepdims else reshape(out, [shape[index] for index in kept])
+    return whole
 
 
 def slab_by_slab(function: _F) -> _F:
@@ -135,15 +137,27 @@ def _assemble(results: Callable[[object], Any], source: Any, axes: tuple[int, ..
     keys = list(_cuts(source, [index for index in range(source.ndim) if index not in axes]))
     if len(keys) == 1:
         return results(source)
-    out = None
-    for key in keys:
-        part = results(source[key])
-        if out is None:
-            shape = [(part if i in axes else source).shape[i] for i in range(source.ndim)]
-            out = allocate_shaped(type(part), part.dtype, shape, part.device)
-        assign(_results_of(out, key, axes), part)
+    first = results(source[keys[0]])
+    shape = [(first if i in axes else source).shape[i] for i in range(source.ndim)]
+    out = allocate_shaped(type(first), first.dtype, shape, first.device)
+    assign(_results_of(out, keys[0], axes), first)
+    for key in keys[1:]:
+        with _placing_misfits(key, out.shape, out):
+            assign(_results_of(out, key, axes), results(source[key]))
     return out
 
 
 def _results_of(out: Array, key: tuple[slice, ...], axes: tuple[int, ...]) -> Array:
     return subview(out, tuple(slice(None) if i in axes else span for i, span in enumerate(key)))
+
+
+@contextmanager
+def _placing_misfits(key: tuple[slice, ...], shape: Sequence[int], out: Array) -> Iterator[None]:
+    """Makes an OverflowError count its index in the whole result, not in one slab of it."""
+    try:
+        yield
+    except OverflowError as error:
+        value, within = vars(error)["misfit"]
+        index = [i + span.start for i, span in zip(within, key, strict=False)]
+        position = int(numpy.ravel_multi_index(index, shape))
+        raise misfit_error(value, position, out.shape, out.dtype) from None

@@ -4,11 +4,9 @@ import math
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from tensorcore._core.array import Array
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, holds, iinfo, is_bool, is_complex, is_float, is_integer
 from tensorcore._dtypes.registry import dtype as as_dtype
-from tensorcore._ops.cast import cast_into
 from tensorcore._ops.reduction_runner import Recipe
 
 BOOL, INT32, INT64, UINT64 = map(as_dtype, ("bool", "int32", "int64", "uint64"))
@@ -69,13 +67,6 @@ def _checked_result(name: str, format: DType, asked: DType) -> DType:
     if is_complex(format) and not is_complex(asked):
         raise TypeError(f"{name} of {format} as {asked} would drop the imaginary part")
     return asked.with_lanes(format.lanes)
-
-
-def write_result(out: Array, wide: Array) -> Array:
-    """Narrows a result as a recipe would: by the policy only for floats under 32 bits."""
-    if is_float(part_of(out.dtype)) and part_of(out.dtype).bits < 32:
-        return cast_into(out, wide)
-    return cast_into(out, wide, "nearest_even", "native")
 
 
 def require_real(name: str, format: DType) -> None:

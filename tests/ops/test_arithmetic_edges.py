@@ -50,6 +50,8 @@ def test_clip_keeps_the_format_of_x():
     small = tc.asarray([-8, 0, 5], dtype="int4")
     integers = tc.clip(small, tc.asarray([-100, 2, 100]))
     assert integers.dtype is tc.int4 and integers.tolist() == [-8, 2, 7]
+    assert tc.clip(tc.asarray([3], dtype="uint64"), tc.asarray([-1]), tc.asarray([2])).item() == 2
+    assert tc.clip(tc.asarray([3], dtype="float8_e4m3fn"), max=tc.asarray([1e9])).item() == 3
     assert tc.clip(small, 0.5).tolist() == [0.5, 0.5, 5]
     for refused in ([True], [1j]):
         with pytest.raises(TypeError, match="clip is not defined"):
@@ -98,3 +100,24 @@ def test_a_result_is_transposed_like_its_inputs(order):
 def test_a_packed_result_stays_in_row_major_order():
     t = tc.asarray([[1, 2], [3, 4]], dtype="int4").T
     assert (t + 1).view("uint8").tolist() == [[0x42], [0x53]]
+
+
+def test_an_integer_result_wraps_before_it_reaches_out():
+    seven = tc.asarray([7], dtype="int4")
+    assert tc.add(seven, seven, out=tc.zeros(1, dtype="int32")).item() == -2
+    assert tc.add(seven, seven, out=tc.zeros(1, dtype="uint4")).item() == 14
+    assert tc.add(seven, tc.asarray([300]), out=seven).item() == 3
+
+
+def test_the_policy_narrows_complex32():
+    with tc.policy(overflow="saturate"):
+        assert (tc.asarray([60000 + 1j], dtype="complex32") * 2).item() == 65504 + 2j
+
+
+@pytest.mark.parametrize("name", ["float64", "float32", "bfloat16", "float4_e2m1fn"])
+def test_the_sign_of_negative_zero_is_zero(name):
+    assert not tc.signbit(tc.sign(tc.asarray(-0.0, dtype=name)))
+
+
+def test_complex_expm1_of_negative_zero():
+    assert repr(tc.expm1(tc.asarray(complex(-0.0, 0.0))).item()) == "0j"

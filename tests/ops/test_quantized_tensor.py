@@ -236,3 +236,15 @@ def test_it_promotes_as_float32():
     assert tc.result_type(q, tc.bfloat16) is (q + tc.ones(2, dtype="bfloat16")).dtype is tc.float32
     with pytest.raises(TypeError, match="QuantizedTensor"):
         q + "text"
+
+
+@pytest.mark.parametrize("cast", [tc.astype, lambda q, name: tc.asarray(q, dtype=name)])
+def test_a_cast_rounds_once_and_by_the_policy(cast):
+    codes, scales = tc.asarray([257], dtype="int16"), tc.ones(1)
+    q = tc.QuantizedTensor(codes, scales, tc.Scheme("int16", tensor_scale=1 + 2**-30))
+    assert cast(q, "bfloat16").item() == 258  # through float32 it would be a tie, and give 256
+    assert cast(q, "float64").item() == 257 * (1 + 2**-30)
+    with tc.policy(rounding="down"):
+        assert cast(q, "bfloat16").item() == 256
+    with tc.policy(overflow="raise"), pytest.raises(OverflowError):
+        cast(q, "float4_e2m1fn")

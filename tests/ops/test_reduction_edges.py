@@ -385,3 +385,14 @@ def test_scans_and_softmax_take_a_quantized_tensor_in_slabs(monkeypatch, axis):
     monkeypatch.setattr(tc.QuantizedTensor, "dequantize", only_slabs)
     for call, values in zip(calls, wanted, strict=True):
         numpy.testing.assert_allclose(call(q).numpy(), values, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "place"), [(tc.sum, "at index 15 "), (tc.cumulative_sum, r"at index \(15, 1\) ")]
+)
+def test_a_misfit_in_a_slab_is_placed_in_the_whole(monkeypatch, function, place):
+    monkeypatch.setattr(quantized_reductions, "SLAB_VALUES", 100)
+    values = numpy.ones((20, 32), "float32")
+    values[15] = 32768
+    with tc.policy(overflow="raise"), pytest.raises(OverflowError, match=place):
+        function(tc.quantize(values, "mxfp4"), axis=1, dtype="float16")

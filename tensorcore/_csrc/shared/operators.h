@@ -68,8 +68,9 @@ struct Abs : Op<1, kNumbers | kFused> {
   }
 };
 
+// Adding zero turns -0 into 0, and keeps NaN.
 struct Sign : Op<1, kNumbers> {
-  TC_UNARY { return x > 0 ? splat<V>(1) : x < 0 ? splat<V>(Scalar<V>(-1)) : x; }
+  TC_UNARY { return x > 0 ? splat<V>(1) : x < 0 ? splat<V>(Scalar<V>(-1)) : x + 0; }
 };
 
 struct ReplaceInfinities : Op<3, kFloats> {

@@ -61,7 +61,10 @@ TC_INLINE float least_of(const float* values, i64 n, const ReductionSettings set
   for (int v = 1; v < kVectors; ++v) best[0] = least(best[0], best[v]);
 #pragma GCC unroll 4
   for (int gap = kLanes / 2; gap > 0; gap /= 2) {
-    best[0] = least(best[0], __builtin_shuffle(best[0], lane_numbers() ^ gap));
+    f32v swapped;
+#pragma GCC unroll 16
+    for (int lane = 0; lane < kLanes; ++lane) swapped[lane] = best[0][lane ^ gap];
+    best[0] = least(best[0], swapped);
   }
   return best[0][0];
 }
