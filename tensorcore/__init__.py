@@ -1,5 +1,6 @@
 """Every number format at hardware speed, with precision set by scope."""
 
+import sys as _sys
 import typing as _typing
 from importlib.util import find_spec as _find_spec
 
@@ -36,6 +37,7 @@ from tensorcore._namespace.elementwise import *
 from tensorcore._namespace.exchange import *
 from tensorcore._namespace.files import *
 from tensorcore._namespace.products import *
+from tensorcore._namespace.publishing import publish as _publish
 from tensorcore._namespace.quantized import *
 from tensorcore._namespace.reductions import *
 from tensorcore._tensor import Tensor as Tensor
@@ -44,6 +46,9 @@ __version__ = "0.1.0"
 
 # tc.int4, tc.bfloat16 and the other built-in formats.
 globals().update({_format.name: _format for _format in dtypes()})
+
+for _module in (__name__, "tensorcore.linalg", "tensorcore.random"):
+    _publish(_sys.modules[_module])
 
 if _typing.TYPE_CHECKING:
 

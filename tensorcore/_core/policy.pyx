@@ -179,7 +179,6 @@ def _reduce_scope(Scope scope):
     return partial(policy if layer.device is None else layer.device.policy, **fields_of(layer)), ()
 
 
-policy.__module__ = "tensorcore"
 copyreg.pickle(Scope, _reduce_scope)
 
 

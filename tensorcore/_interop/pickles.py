@@ -1,6 +1,6 @@
 """How our objects pickle.
 
-A pickle stores the name of this module and of a `restore_` function, and no other private name.
+A pickle stores public names, and of private ones only this module's and its `restore_` functions'.
 So none of them may be moved or renamed, and each must keep taking the arguments it takes now.
 """
 
@@ -16,11 +16,22 @@ from tensorcore._core.layer import FIELDS
 from tensorcore._core.snapshot import Policy
 from tensorcore._dtypes import custom, registry
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.limits import FloatInfo, IntInfo, finfo, iinfo
 from tensorcore._dtypes.schemes import Scheme
 from tensorcore._ops.cast import copied
 from tensorcore._ops.exporting import to_bytes
 from tensorcore._ops.importing import get_tensor_class
 from tensorcore._ops.quantized import QuantizedTensor
+from tensorcore._ops.sets import UniqueAll, UniqueCounts, UniqueInverse
+from tensorcore._ops.sorting import TopK
+
+# The named tuples that functions return, and that have no public name.
+_RESULTS: dict[str, Any] = {
+    "topk": TopK,
+    "unique_all": UniqueAll,
+    "unique_counts": UniqueCounts,
+    "unique_inverse": UniqueInverse,
+}
 
 
 def restore_dtype(name: str, lanes: int, definition: tuple[Any, ...] | None) -> DType:
@@ -55,6 +66,10 @@ def restore_quantized(parts: dict[str, Any]) -> QuantizedTensor:
     return QuantizedTensor(**parts)
 
 
+def restore_result(function: str, parts: dict[str, Any]) -> Any:
+    return _RESULTS[function](**parts)
+
+
 def reduce_tensor(array: Array, protocol: int) -> tuple[Any, ...]:
     view = to_bytes(array)
     data = PickleBuffer(view) if protocol >= 5 else view.tobytes()
@@ -80,6 +95,15 @@ def _reduce_policy(policy: Policy) -> tuple[Any, ...]:
     return restore_policy, (policy._subject, values, dict(policy._sources))
 
 
+def _reduce_result(result: Any) -> tuple[Any, ...]:
+    (function,) = (name for name, cls in _RESULTS.items() if cls is type(result))
+    return restore_result, (function, result._asdict())
+
+
+for _cls in _RESULTS.values():
+    copyreg.pickle(_cls, _reduce_result)
+copyreg.pickle(FloatInfo, lambda info: (finfo, (info.dtype,)))
+copyreg.pickle(IntInfo, lambda info: (iinfo, (info.dtype,)))
 copyreg.pickle(DType, _reduce_dtype)
 copyreg.pickle(Device, lambda place: (restore_device, (str(place),)))
 copyreg.pickle(Policy, _reduce_policy)

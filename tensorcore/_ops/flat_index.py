@@ -110,10 +110,6 @@ class FlatIndex:
             self.add(rows)
 
 
-# Pickles store this path, so it has to be the public one.
-FlatIndex.__module__ = "tensorcore"
-
-
 def _should_join(last: Any, rows: Any) -> bool:
     """Joining only parts of like size copies each row a few times, however they arrive."""
     is_alike = format_of(rows) is not None and format_of(last) is format_of(rows)

@@ -82,10 +82,6 @@ class Metric:
         Metric.__init__(self, **state)
 
 
-# Pickles store this path, so it has to be the public one.
-Metric.__module__ = "tensorcore"
-
-
 def as_metric(metric: object) -> Metric:
     return metric if isinstance(metric, Metric) else Metric(metric)  # type: ignore[arg-type]
 
