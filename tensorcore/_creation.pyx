@@ -18,6 +18,7 @@ from tensorcore._ops.importing cimport as_array, assign, operand
 from operator import index
 
 from tensorcore._core.options import merge_options
+from tensorcore._dtypes.registry import stored_dtype
 from tensorcore._ops import ranges
 from tensorcore._tensor import Tensor as tensor_class
 
@@ -48,7 +49,7 @@ def asarray(obj, /, dtype=None, *, device=None, copy=None, options=None):
 
 def frombuffer(buffer, dtype=None, *, shape=None, offset=0):
     """A tensor that shares packed bytes, from byte `offset` on. With no shape it takes them all."""
-    dtype = setting(CPU, FLOAT_DTYPE) if dtype is None else as_dtype(dtype)
+    dtype = setting(CPU, FLOAT_DTYPE) if dtype is None else stored_dtype(dtype)
     return view_of_buffer(Tensor, buffer, dtype, shape, offset)
 
 

@@ -6,13 +6,13 @@ from cpython.buffer cimport PyBUF_FORMAT, PyObject_GetBuffer
 from tensorcore._core.device cimport device as as_device
 from tensorcore._core.views cimport is_basic_index, permuted, reinterpreted, subview
 from tensorcore._dtypes.format cimport kInteger
-from tensorcore._dtypes.registry cimport dtype as as_dtype
 from tensorcore._operators cimport Operators
 from tensorcore._ops.cast cimport copied, reshape
 from tensorcore._ops.importing cimport as_array, assign
 
 import sys
 
+from tensorcore._dtypes.registry import stored_dtype
 from tensorcore._interop import dlpack, pickles, ufuncs
 from tensorcore._ops import cast, composites, exporting, importing, indexing, reductions
 
@@ -34,7 +34,7 @@ cdef class Tensor(Operators):
 
     def view(self, dtype):
         """The same bits in another format. If the widths differ, the last axis rescales."""
-        return reinterpreted(self, as_dtype(dtype))
+        return reinterpreted(self, stored_dtype(dtype))
 
     def reshape(self, *shape, copy=None):
         """The elements in another shape: a view where strides allow. One length may be -1."""
@@ -185,6 +185,13 @@ cdef class Tensor(Operators):
 
     def __iter__(self):
         return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value):
+        matches = self == value
+        return matches is not False and any(reductions.any(matches).numpy().flat)
+
+    def __bytes__(self):
+        return self.tobytes()
 
     def __bool__(self):
         if self.size * self.dtype.lanes != 1:

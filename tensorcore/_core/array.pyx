@@ -161,6 +161,8 @@ cdef int parse_shape(object spec, Shape* dims, bint allow_unknown=False) except 
         sizes = (spec,)
     elif isinstance(spec, str) or not hasattr(spec, "__len__"):
         raise TypeError(f"a shape is an integer or a sequence of integers, not {spec!r}")
+    elif len(spec) > MAX_DIMS:
+        raise ValueError(f"a tensor has at most {MAX_DIMS} dimensions, not {len(spec)}")
     else:
         sizes = tuple(spec)
     check_ndim(len(sizes))

@@ -24,9 +24,13 @@ cdef uint64_t fresh_key() except? 0:
 cdef uint64_t key_for(object seed) except? 0:
     """A seed of up to 64 bits is the key. Anything longer is hashed."""
     many = hasattr(seed, "__len__") and getattr(seed, "ndim", 1) != 0 and not isinstance(seed, str)
-    numbers = [index(number) for number in seed] if many else [index(seed)]
+    rule = "a seed is a non-negative integer or a sequence of them"
+    try:
+        numbers = [index(number) for number in seed] if many else [index(seed)]
+    except TypeError:
+        raise TypeError(f"{rule}, not {seed!r:.80}") from None
     if min(numbers, default=-1) < 0:
-        raise ValueError(f"a seed is a non-negative integer or a sequence of them, not {seed!r}")
+        raise ValueError(f"{rule}, not {seed!r:.80}")
     if len(numbers) == 1 and numbers[0] >> 64 == 0:
         return numbers[0]
     from hashlib import blake2b

@@ -48,6 +48,17 @@ cdef class Device:
             return scope
         return scope(function)()
 
+    def __eq__(self, other):
+        if not isinstance(other, str):
+            return self is other or NotImplemented
+        try:
+            return self is device(other)
+        except ValueError:
+            return False
+
+    def __hash__(self):
+        return hash(str(self))
+
     def __str__(self):
         return f"cuda:{self.index}" if self.type == "cuda" else self.type
 

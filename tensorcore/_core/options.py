@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
+
+import numpy
 
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.policy import default_dtype
@@ -73,9 +76,6 @@ class CreationOptions:
         return CreationOptions, (self.device, self.dtype, self.kind)
 
 
-# Pickles store this path, so it has to be the public one.
-CreationOptions.__module__ = "tensorcore"
-
 OptionsLike = CreationOptions | Device | DType | str | tuple[Device | str | None, object] | None
 
 
@@ -86,9 +86,9 @@ def _as_options(options: object) -> CreationOptions:
         return CreationOptions(*options)
     if isinstance(options, Device):
         return CreationOptions(options)
-    if isinstance(options, str) and options.strip().lower().startswith(("cpu", "cuda")):
+    if isinstance(options, str) and re.match(r"(cpu|cuda(_host)?)\b", options.strip().lower()):
         return CreationOptions(options)
-    if isinstance(options, DType | str):
+    if isinstance(options, DType | str | type | numpy.dtype):
         return CreationOptions(dtype=options)
     raise TypeError(
         "options is a CreationOptions, a device, a format or a (device, format) pair, "

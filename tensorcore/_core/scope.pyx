@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.contextvars cimport PyContextVar_Set, get_value
+from cpython.ref cimport Py_REFCNT
 
 from contextvars import ContextVar
 
@@ -23,6 +24,12 @@ cdef class Frame:
     def __dealloc__(self):
         global live_frames
         live_frames -= 1
+        # Tasks that each start the next inside a scope make a chain too long to free by recursion.
+        cdef Frame next = self.outer
+        self.outer = None
+        while next is not None and Py_REFCNT(next) == 1:
+            after, next.outer = next.outer, None
+            next, after = after, None
 
 
 cdef Frame innermost_frame():

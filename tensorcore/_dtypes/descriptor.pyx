@@ -1,4 +1,4 @@
-"""The dtype object. Each is made once, lives for ever, and is compared by identity."""
+"""The dtype object. Each is made once, lives for ever, and equals its own spellings."""
 
 cimport cython
 from libc.stdint cimport uint64_t
@@ -55,6 +55,15 @@ cdef class DType:
         laned = describe(f"{self.scalar.name}x{lanes}", self.code, self.format, lanes)
         laned.scalar, laned.real, laned._definition = self.scalar, self.real, self._definition
         return by_key.setdefault(laned.key, laned)
+
+    def __eq__(self, other):
+        if type(other) is DType:
+            return self is other
+        from tensorcore._dtypes.registry import stands_for  # it imports this module
+        return stands_for(other, self) or NotImplemented
+
+    def __hash__(self):
+        return hash(self.name)
 
     def __str__(self):
         return self.name

@@ -57,15 +57,20 @@ cdef DType find_scalar(str name):
     return built_in.get(name) or scalars.get(name)
 
 
-cdef DType from_spelling(str spelling):
+cdef DType find_spelling(str spelling):
     name = spellings.normalise(spelling)
     cdef DType found = find_scalar(name)
     if found is not None:
         return found
     laned = spellings.split_lanes(name)
     found = find_scalar(laned[0]) if laned else None
+    return None if found is None else found.with_lanes(laned[1])
+
+
+cdef DType from_spelling(str spelling):
+    cdef DType found = find_spelling(spelling)
     if found is not None:
-        return found.with_lanes(laned[1])
+        return found
     known = {key: value.name for key, value in (built_in | scalars).items()}
     raise spellings.unknown_name(spelling, known)
 
@@ -91,6 +96,24 @@ cpdef object numpy_twin(DType dtype):
                 twin = getattr(ml_dtypes, dtype.name, None)
         numpy_twins[dtype] = twin and numpy.dtype(twin)
     return numpy_twins[dtype]
+
+
+def stands_for(spec, DType format):
+    """Whether `dtype(spec)` is this format."""
+    try:
+        return (find_spelling(str(spec)) if isinstance(spec, str) else dtype(spec)) is format
+    except (TypeError, ValueError):
+        return False
+
+
+def stored_dtype(spec):
+    """`dtype`, for reading raw bytes: there the byte order matters."""
+    if isinstance(spec, numpy.dtype) and not spec.isnative:
+        raise ValueError(
+            f"tensors are little-endian, and {spec.str!r} is not; "
+            "read the bytes with NumPy, and pass its array to tc.asarray"
+        )
+    return dtype(spec)
 
 
 def find(str name):

@@ -26,6 +26,13 @@ AMBIGUOUS = {
     },
 }
 
+# Names that people take for formats, and what to use instead.
+_OTHER_THINGS = {
+    r"(mx(fp|int)|nvfp)[0-9].*": "a block-scaled scheme, not a dtype: use tc.quantize",
+    r"tf32(x3)?": "a precision of float32 products, not a dtype: use precision=",
+    r"[<>=|][a-z][0-9]+|f2|c8|c16": "NumPy's code: pass numpy.dtype of it, or the format's name",
+}
+
 
 def _aliases() -> dict[str, str]:
     aliases = {
@@ -79,6 +86,9 @@ def unknown_name(spelling: str, known: dict[str, str]) -> ValueError:
     stem = (split_lanes(name) or (name,))[0]
     if stem in AMBIGUOUS:
         return ValueError(f"the dtype name {spelling!r} is ambiguous: say {AMBIGUOUS[stem]}")
+    for pattern, meaning in _OTHER_THINGS.items():
+        if re.fullmatch(pattern, name):
+            return ValueError(f"{spelling[:80]!r} is {meaning}")
     nearest = dict.fromkeys(known[match] for match in get_close_matches(stem[:80], known, n=4))
     hint = f"nearest: {', '.join(nearest)}" if nearest else "`tensorcore dtypes` lists them"
     return ValueError(f"unknown dtype {spelling[:80]!r}; {hint}")

@@ -7,7 +7,7 @@ from typing import Any
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_buffer
 from tensorcore._core.views import permuted
-from tensorcore._interop.file_errors import blaming, quoted
+from tensorcore._interop.file_errors import blaming, checked_path, quoted
 from tensorcore._interop.file_format import QuantizedLayout, from_entries
 from tensorcore._interop.mapped_files import map_file
 from tensorcore._interop.safetensors import Layout, read_header
@@ -61,7 +61,7 @@ def _assembled(layout: QuantizedLayout, parts: dict[str, Array]) -> QuantizedTen
 
 def open_checkpoint(path: str | PathLike[str]) -> tuple[list[Shard], Index | None]:
     """Every header is read and checked, and none of the data."""
-    paths, index = find_shards(Path(path))
+    paths, index = find_shards(checked_path(path))
     shards = [Shard(shard_path) for shard_path in paths]
     homes: dict[str, Shard] = {}
     for shard in shards:

@@ -1,7 +1,10 @@
 """Messages about a file that is not what was asked for."""
 
+import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
@@ -17,6 +20,14 @@ _OTHER_KINDS: dict[bytes | tuple[bytes, ...], str] = {
     (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed; unpack it first",
     (b"<!DOCTYPE", b"<!doctype", b"<html"): "a web page, perhaps from a failed download",
 }
+
+
+def checked_path(path: str | os.PathLike[str]) -> Path:
+    """`Path` alone would take an empty name for the working folder."""
+    name = os.fsdecode(path)
+    if not name:
+        raise FileNotFoundError(errno.ENOENT, "The path is empty", name)
+    return Path(name)
 
 
 def other_kind(start: bytes) -> str | None:

@@ -67,7 +67,11 @@ def encode_header(
     fields: dict[str, object] = {METADATA: dict(metadata)} if metadata else {}
     for name, (format, shape) in entries.items():
         fields[name] = {"dtype": TYPE_NAMES[format], "shape": shape, "data_offsets": spans[name]}
-    text = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
+    try:
+        text = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
+    except UnicodeEncodeError as error:
+        nearby = error.object[max(error.start - 30, 0) : error.end + 30]
+        raise ValueError(f"a name or the metadata is not valid Unicode: {quoted(nearby)}") from None
     text += b" " * (-(8 + len(text)) % 64)
     if len(text) > MAX_HEADER_BYTES:
         raise ValueError(

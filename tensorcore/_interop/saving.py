@@ -1,8 +1,7 @@
 """Writing a safetensors file, one tensor at a time."""
 
+import os
 from collections.abc import Callable, Mapping
-from os import PathLike
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy
@@ -11,19 +10,19 @@ from tensorcore._core.array import Array
 from tensorcore._core.device import device
 from tensorcore._core.views import permuted
 from tensorcore._interop import file_format
-from tensorcore._interop.file_errors import quoted
+from tensorcore._interop.file_errors import blaming, checked_path, quoted
 from tensorcore._interop.file_format import AnyLayout, Contents, QuantizedLayout
 from tensorcore._interop.output_files import replacing
 from tensorcore._interop.safetensors import METADATA, Layout, encode_header
 from tensorcore._ops.exporting import to_bytes, to_scalar
-from tensorcore._ops.importing import as_array, operand
+from tensorcore._ops.importing import as_array, get_tensor_class
 from tensorcore._ops.quantized import QuantizedTensor
 
 Storable = Array | QuantizedTensor
 
 
 def save(
-    path: str | PathLike[str], tensors: Mapping[str, object], metadata: Mapping[str, str]
+    path: str | os.PathLike[str], tensors: Mapping[str, object], metadata: Mapping[str, str]
 ) -> None:
     for role, mapping in (("tensors", tensors), ("metadata", metadata)):
         if not isinstance(mapping, Mapping):
@@ -31,9 +30,12 @@ def save(
     for text in (*tensors, *metadata, *metadata.values()):
         if not isinstance(text, str):
             raise TypeError(f"names and metadata must be strings, not {quoted(text)}")
+    destination = checked_path(path)
+    if os.fsdecode(path).endswith(os.sep):
+        raise ValueError(f"{os.fsdecode(path)} names a folder; name a file in it")
     values = {name: _storable(name, value) for name, value in tensors.items()}
     layouts = {name: layout_of(value) for name, value in values.items()}
-    with replacing(Path(path)) as file:
+    with replacing(destination) as file:
         write_tensors(file, layouts, metadata, values.__getitem__)
 
 
@@ -69,7 +71,7 @@ def write_tensors(
             arrays = {contents.part_names[name][role]: a for role, a in _parts(value).items()}
         for entry, array in arrays.items():
             file.seek(offsets[entry])
-            file.write(to_bytes(as_array(type(array), array, None, device("cpu"))))
+            file.write(to_bytes(_on_host(array)))
 
     for name in layouts:
         write(name, produce(name))
@@ -78,9 +80,14 @@ def write_tensors(
 
 def _storable(name: str, value: object) -> Any:
     try:
-        return value if isinstance(value, QuantizedTensor) else operand(value)
+        with blaming(f"cannot save {quoted(name)}"):
+            return value if isinstance(value, QuantizedTensor) else _on_host(value)
     except TypeError as error:
         raise TypeError(f"cannot save {quoted(name)}: {error}") from None
+
+
+def _on_host(value: object) -> Array:
+    return as_array(get_tensor_class(), value, None, device("cpu"))
 
 
 def _parts(value: QuantizedTensor) -> dict[str, Array]:
@@ -90,6 +97,6 @@ def _parts(value: QuantizedTensor) -> dict[str, Array]:
         part = getattr(value, role)
         is_factor = role == "tensor_scale"
         parts[role] = (
-            operand(numpy.float64(to_scalar(part))) if is_factor else permuted(part, order)
+            _on_host(numpy.float64(to_scalar(part))) if is_factor else permuted(part, order)
         )
     return parts

@@ -38,7 +38,7 @@ cdef Narrowing resolve_narrowing(
     narrowing.rounding = <Rounding><int>argument_or_setting(rounding, device, ROUNDING)
     narrowing.overflow = <Overflow><int>argument_or_setting(overflow, device, OVERFLOW)
     if rng is not None and not isinstance(rng, Counters):
-        raise TypeError(f"rng comes from tc.random.default_rng; it is not a {type(rng).__name__}")
+        raise TypeError(f"rng must come from tc.random.default_rng, and {rng!r:.80} does not")
     if narrowing.rounding == kStochastic:
         counters = <Counters>rng if rng is not None else current_stream(device)._counters
         narrowing.noise = counters.reserve(ROUNDING_NOISE, values)

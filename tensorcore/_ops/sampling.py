@@ -27,7 +27,7 @@ Size = int | Sequence[int] | None
 _FLOAT64, _INT64, _UINT64 = map(as_dtype, ("float64", "int64", "uint64"))
 _PYTHON_VALUES = (int, float, list, tuple, range)
 _NEEDS = {
-    "uniform": "finite bounds, with a value of {} in [low, high)",
+    "uniform": "bounds a finite distance apart, with a value of {} in [low, high)",
     "normal": "a finite loc, and a finite scale that is not negative",
     "exponential": "a finite scale that is not negative",
     "truncated_normal": "low < high, with a value of {} in [low, high]",

@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import gc
 import multiprocessing
 import pickle
@@ -301,3 +302,19 @@ def test_short_lived_threads_and_streams_leave_nothing_behind():
     assert run(10_000) - before < 1000
     assert len(ids) < 10_000, "no id was reused, so this shows nothing"
     assert not dirty and not streams
+
+
+def test_a_device_equals_its_names():
+    assert [tc.device("cuda:0") == name for name in ("cuda", "cuda:0", "cuda:1", "?", 0)] == [
+        *(True, True, False, False, False)
+    ]
+    assert tc.zeros(1).device in {"cpu"}
+
+
+def test_a_long_line_of_inherited_scopes_can_be_freed():
+    """As when each task starts the next one inside a scope."""
+    scope, context = tc.policy(threads=1), contextvars.copy_context()
+    for _ in range(500_000):
+        context.run(scope.__enter__)
+    del context
+    assert "a scope" not in tc.current_policy().explain()

@@ -200,3 +200,26 @@ def test_every_view_of_read_only_memory_is_read_only():
             view[...] = 1
     assert not x.numpy().flags.writeable
     x.copy()[...] = 1
+
+
+def test_big_endian_bytes_are_not_misread():
+    with pytest.raises(ValueError, match="little-endian"):
+        tc.frombuffer(np.ones(2, ">f4").tobytes(), np.dtype(">f4"))
+    with pytest.raises(ValueError, match="little-endian"):
+        tc.zeros(4, "uint8").view(np.dtype(">i4"))
+
+
+def test_in_looks_at_every_value():
+    x = tc.asarray([[1, -2, 3], [4, 5, -6]], "int4")
+    assert [value in x for value in (5, -6, 0, 5.0, 0.5, 100)] == [1, 1, 0, 1, 0, 0]
+    assert (5 in x[1, 1], 5 in x[:0], 5 in x.reshape(-1).view("int4x2")) == (True, False, True)
+
+
+def test_bytes_gives_the_packed_values():
+    assert bytes(tc.asarray(3, "uint8")) == b"\x03"
+    assert bytes(tc.asarray([1, -2], "int4")) == b"\xe1"
+
+
+def test_a_long_sequence_is_refused_as_a_shape_before_it_is_read():
+    with pytest.raises(ValueError, match="at most 32 dimensions, not 1000000000000"):
+        tc.zeros(range(10**12))

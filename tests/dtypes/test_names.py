@@ -133,3 +133,26 @@ def test_limits_of_tensors_lanes_and_complex_formats():
     for function, name in [(tc.finfo, "int4"), (tc.iinfo, "float32"), (tc.iinfo, "bool")]:
         with pytest.raises(ValueError, match=name):
             function(name)
+
+
+def test_a_dtype_equals_its_spellings():
+    for spec in ("bfloat16", "BF16", tc.zeros(1, "bf16").numpy().dtype, tc.bfloat16):
+        assert (tc.bfloat16 == spec, tc.bfloat16 != spec) == (True, False)
+    for other in ("float16", "bf16x2", "bf16x0", "fp8", "", None, 4, list, tc.float16):
+        assert (tc.bfloat16 == other, tc.bfloat16 != other) == (False, True)
+    assert tc.dtype("int4x2") == "int4x2"
+    assert tc.int4 in {"int4", "int8"}
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("MXFP4", "tc.quantize"), ("nvfp4", "tc.quantize"), ("tf32", "precision"), ("<f4", "NumPy")],
+)
+def test_a_name_of_something_else_is_explained(name, advice):
+    with pytest.raises(ValueError, match=advice):
+        tc.dtype(name)
+
+
+def test_a_scheme_keeps_its_name():
+    with pytest.raises(ValueError, match="built-in scheme"):
+        tc.register_float("NVFP4", exponent_bits=2, mantissa_bits=1)

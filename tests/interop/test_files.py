@@ -233,7 +233,7 @@ def test_a_folder_of_shards(tmp_path):
         ({"w": WEIGHTS}, {"step": 3}, TypeError, "strings, not 3"),
         ({"__metadata__": WEIGHTS}, None, ValueError, "reserves"),
         ({"w": WEIGHTS}, {"tensorcore": "x"}, ValueError, "reserved"),
-        ({"\ud800": WEIGHTS}, None, ValueError, "surrogates"),
+        ({"\ud800": WEIGHTS}, None, ValueError, "not valid Unicode"),
     ],
 )
 def test_a_refused_save_leaves_the_old_file(path, tensors, metadata, error, cause):
@@ -282,3 +282,24 @@ def test_version_1_files_still_open():
         "nvfp4": (tc.scheme("nvfp4"), 0, [5376.0, -448.0]),
         "affine": (affine, 0, [[10.0, -2.0], [11.0, 0.0], [13.0, 4.0]]),
     }
+
+
+def test_a_path_that_names_no_file_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tc.save(b"a.safetensors", {"x": [1]})
+    with pytest.raises(FileNotFoundError, match="path is empty"):
+        tc.load("")
+    with pytest.raises(ValueError, match="names a folder"):
+        tc.save("new/", {"x": [1]})
+    with pytest.raises(ValueError, match=r"not valid Unicode.*bad"):
+        tc.save("b", {"bad\udcff": [1]})
+    with pytest.raises(ValueError, match=r"cannot save 'x'.*ragged"):
+        tc.save("b", {"x": [[1], [1, 2]]})
+    assert [path.name for path in tmp_path.iterdir()] == ["a.safetensors"]
+
+
+def test_saving_ignores_the_default_device(tmp_path):
+    q = tc.quantize(tc.ones(16), "nvfp4")
+    with tc.policy(device="cuda"):
+        tc.save(tmp_path / "a", {"x": np.arange(2), "q": q})
+    assert tc.load(tmp_path / "a")["x"].tolist() == [0, 1]
