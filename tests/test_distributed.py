@@ -6,7 +6,7 @@ import pickle
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import ml_dtypes
@@ -26,8 +26,9 @@ ROWS = RANDOM.standard_normal((3000, 64)).astype(np.float32)
 QUERIES = RANDOM.standard_normal((40, 64)).astype(np.float32)
 
 
-def local_cluster():
-    return distributed.LocalCluster(
+@contextmanager
+def local_client():
+    cluster = distributed.LocalCluster(
         n_workers=2,
         threads_per_worker=1,
         host="127.0.0.1",
@@ -35,11 +36,13 @@ def local_cluster():
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=100,
     )
+    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+        yield client
 
 
 @pytest.fixture(scope="module")
 def client():
-    with local_cluster() as cluster, distributed.Client(cluster, set_as_default=False) as client:
+    with local_client() as client:
         yield client
 
 
@@ -298,7 +301,7 @@ def test_without_dask_the_error_says_what_to_install(monkeypatch):
         tc.distributed.ShardedIndex(None, ["x.npy"])
 
 
-def test_losing_a_worker_during_a_search_leaves_the_answer_unchanged(client, saved, tmp_path):
+def test_losing_a_worker_during_a_search_leaves_the_answer_unchanged(saved, tmp_path):
     record = tmp_path / "lost"
 
     class DieInSecondSearch(distributed.WorkerPlugin):
@@ -306,6 +309,8 @@ def test_losing_a_worker_during_a_search_leaves_the_answer_unchanged(client, sav
 
         def setup(self, worker):
             self.address, self.searches = worker.address, 0
+            # The survivor may be about to fetch from the lost worker, and would try for 30 s.
+            worker.rpc.timeout = 3
 
         def transition(self, key, start, finish, **details):
             self.searches += finish == "executing" and key.startswith("search_shard")
@@ -315,11 +320,11 @@ def test_losing_a_worker_during_a_search_leaves_the_answer_unchanged(client, sav
                         file.write(self.address)
                     os.kill(os.getpid(), signal.SIGKILL)
 
-    index = ShardedIndex(client, saved(*np.split(ROWS, 12)))
-    client.register_plugin(DieInSecondSearch())
-    before = set(client.nthreads())
-    found = index.search(QUERIES, 25)
-    assert before - set(client.nthreads()) == {record.read_text()}
-    assert_same(found, tc.knn(QUERIES, ROWS, 25))
-    assert_same(index.search(QUERIES, 25), found)
-    client.wait_for_workers(2)
+    with local_client() as client:
+        index = ShardedIndex(client, saved(*np.split(ROWS, 12)))
+        client.register_plugin(DieInSecondSearch())
+        before = set(client.nthreads())
+        found = index.search(QUERIES, 25)
+        assert before - set(client.nthreads()) == {record.read_text()}
+        assert_same(found, tc.knn(QUERIES, ROWS, 25))
+        assert_same(index.search(QUERIES, 25), found)
