@@ -20,7 +20,7 @@ def cumulative_prod(array: Array, axis: int, out: Array) -> None:
     )
 
 
-def magnitudes(array: Array) -> Array:
+def magnitudes(array: Array) -> Any:
     wide = delegate(lambda xp, x: xp.hypot(x.real, x.imag, dtype=xp.float64, order="C"), array)
     return with_lanes(wide, array.dtype.lanes)
 
