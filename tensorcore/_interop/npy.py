@@ -60,9 +60,10 @@ def read_header(stream: IO[bytes], file_size: int) -> Header:
         fields = ast.literal_eval(stream.read(length).decode())
         is_e5m2 = fields["descr"] in ("<f1", "|f1")
         dtype = numpy.dtype("V1") if is_e5m2 else descr_to_dtype(fields["descr"])
-        header = Header(dtype, checked_shape(fields["shape"]), fields["fortran_order"], offset)
+        shape, fortran_order = tuple(fields["shape"]), fields["fortran_order"]
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError):
         raise ValueError("the .npy header is damaged") from None
+    header = Header(dtype, checked_shape(shape), fortran_order, offset)
     if not dtype.hasobject and offset + header.nbytes > file_size:
         raise ValueError(
             f"the file is truncated: its shape {quoted(header.shape)} needs more than "

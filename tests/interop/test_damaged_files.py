@@ -1,6 +1,7 @@
 """A damaged file raises ValueError, with its cause."""
 
 import copy
+import io
 import json
 import random
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import tensorcore as tc
+from tensorcore._interop import npy
 
 
 @pytest.fixture
@@ -154,3 +156,10 @@ def test_no_changed_byte_raises_anything_else(path):
         except (ValueError, KeyError):  # KeyError: the byte was in the name
             refused += 1
     assert refused > len(whole) / 2
+
+
+def test_a_sound_npy_of_too_many_axes_is_not_called_damaged():
+    file = io.BytesIO()
+    np.save(file, np.ones((1,) * 33))
+    with pytest.raises(ValueError, match="33 dimensions"):
+        npy.header_of_file(file.getbuffer())

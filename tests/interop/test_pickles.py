@@ -156,3 +156,13 @@ def test_files_read_and_write_the_packed_bytes(dtype):
         file.write(x[::2])
     with pytest.raises(TypeError, match="read-write"):
         file.readinto(tc.frombuffer(data, dtype))
+
+
+def test_results_and_functions_of_earlier_versions_load():
+    loaded = pickle.loads((FIXTURES / "0.1.0-results.pickle").read_bytes())
+    assert loaded["functions"] == [tc.sum, tc.add, tc.random.normal, tc.linalg.det, tc.Tensor]
+    assert loaded["limits"] == [tc.finfo("bfloat16"), tc.iinfo("int4")]
+    assert loaded["topk"].indices.tolist() == [1]
+    assert loaded["unique_counts"].counts.tolist() == [2, 1]
+    assert loaded["metric"] == tc.Metric("lp", p=3)
+    assert loaded["index"].search([[4.0]], 1)[1].tolist() == [[1]]
