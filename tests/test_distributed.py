@@ -46,6 +46,16 @@ def client():
         yield client
 
 
+@pytest.fixture(autouse=True)
+def time_limit():
+    """Dask waits for workers for ever."""
+    previous = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the cluster has stalled"))
+    signal.alarm(120)
+    yield
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, previous)
+
+
 @pytest.fixture
 def saved(tmp_path):
     """Writes NumPy arrays as .npy files, and tensors as safetensors."""
@@ -81,9 +91,7 @@ def held(client):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + 60
     while not condition():
-        assert time.monotonic() < deadline
         time.sleep(0.01)
 
 
