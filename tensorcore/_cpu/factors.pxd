@@ -56,6 +56,9 @@ cdef extern from "kernels/factors/table.h" namespace "tc" nogil:
         kShortPairReader
         kByteQuadReader
         kNibbleQuadReader
+        kPackedFloatReader
+        kPackedIntegerReader
+        kPackedSlack
 
 
 # A product numbers its batch axes from 0. A line is a row of the left factor, or a column of the

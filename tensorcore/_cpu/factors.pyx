@@ -135,18 +135,20 @@ cdef void choose_carrier(Factor* factor, Carrier carrier, bint is_large) noexcep
 
 cdef int float32_reader(Factor* factor, bint is_large) noexcept nogil:
     cdef const Format* format = factor.codes.format
-    if format.bits == 4 and format.fits_32 and is_large:
-        return kNibbleReader if fill_table(factor) else NO_READER
+    if format.bits == 4 and format.fits_32 and is_large and fill_table(factor):
+        return kNibbleReader
+    if format.kind == kInteger and format.bits <= 8:
+        return kByteReader if format.bits == 8 else kPackedIntegerReader
     if format.kind != kFloat:
-        return kByteReader if format.kind == kInteger and format.bits == 8 else NO_READER
+        return NO_READER
     if format.is_signed and format.bits == 16 and format.specials == kIeee:
         if format.exponent_bits == 8 and format.bias == 127:
             return kBfloat16Reader
         return kFloat16Reader if format.exponent_bits == 5 and format.bias == 15 else NO_READER
     # A float16's top exponent must mean what the format's does, or be out of its reach.
-    if format.is_signed and format.bits == 8 and 0 <= format.bias <= 20:
+    if format.is_signed and format.bits <= 8 and 0 <= format.bias <= 20:
         if format.exponent_bits == 5 if format.specials == kIeee else format.exponent_bits < 5:
-            return kFloat8Reader
+            return kFloat8Reader if format.bits == 8 else kPackedFloatReader
     return NO_READER
 
 
@@ -190,7 +192,7 @@ cdef inline bint has_whole_blocks(
     """Whether a kernel may read this run, and the rest of its last block, from the storage."""
     cdef int bits = plane.format.bits
     cdef int64_t end = position + round_up(n, kBlock) * bits
-    return stride == bits and end + (position & 7) <= plane.end
+    return stride == bits and end + (8 * kPackedSlack if bits < 8 else 0) <= plane.end
 
 
 cdef void read_plane(

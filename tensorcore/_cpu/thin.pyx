@@ -244,7 +244,8 @@ cdef void multiply_thin(
     if product.form == DOTS:
         depth = DOT_LENGTH * group * (4 if count == 1 else 2 if count == 2 else 1)
         depth = MAX_SPAN if count == 1 and reading.shape.ways <= 2 else depth
-        depth = depth if reading.fused or product.lines[1 - product.few] == 1 else DECODED_LENGTH
+        if not reading.fused and product.lines[1 - product.few] > 1:
+            lines, depth = DOT_RUNS // 2, DECODED_LENGTH
     else:
         lines = whole.lines if reading.fused else DECODED_LENGTH
 

@@ -55,6 +55,9 @@ def test_random_pairs_of_formats():
     [
         (2, 1, 0, "finite"),
         (2, 1, 1, "fn"),
+        (3, 1, 3, "fnuz"),
+        (5, 1, 15, "ieee"),
+        (4, 2, 7, "fn"),
         (3, 4, 2, "finite"),
         (4, 3, 2, "fnuz"),
         (5, 6, 15, "ieee"),
@@ -71,6 +74,7 @@ def test_registered_floats(definition):
     )
     for a, b, x, y, note in operands(1, dtype, dtype):
         assert_within_bound(x @ y, a, b, note)
+    test_every_code_is_read_exactly(dtype)
 
 
 @pytest.mark.parametrize("dtype", [d for d in oracle.REAL if d.bits <= 8], ids=str)
@@ -248,7 +252,19 @@ def at_the_edge(tensor, side):
 
 @pytest.mark.parametrize(
     "dtype",
-    ["float64", "float32", "float16", "bfloat16", FP8, FP4, "int16", "int8", "int4", "int3"],
+    [
+        "float64",
+        "float32",
+        "float16",
+        "bfloat16",
+        FP8,
+        FP4,
+        "int16",
+        "int8",
+        "int4",
+        "int3",
+        "float6_e3m2fn",
+    ],
 )
 def test_nothing_outside_an_operand_is_touched(dtype):
     rng = np.random.default_rng(9)

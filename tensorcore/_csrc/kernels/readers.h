@@ -55,7 +55,7 @@ class Float8Reader : public ReaderBase<F32Arithmetic, 8, 2, 1> {
   TC_INLINE explicit Float8Reader(const Codes& codes) {
     const Format& format = *codes.format;
     const int spare = 5 - format.exponent_bits;
-    const i16 fields = i16(0x7f00 >> spare);
+    const i16 fields = i16(0x7fff >> (16 - format.bits) << (16 - format.bits) >> spare);
     shift_ = splat<i16v>(i16(256 >> spare));
     kept_ = splat<i16v>(fields | i16(0x8000));
     tested_ = format.specials == kFn ? splat<i16v>(fields) : kept_;
@@ -66,7 +66,12 @@ class Float8Reader : public ReaderBase<F32Arithmetic, 8, 2, 1> {
   }
 
   TC_INLINE void operator()(const u8* from, bool, f32v* to) const {
-    const i16v half = widen_signed_bytes(from) * shift_ & kept_;
+    from_fields(widen_signed_bytes(from) * shift_, to);
+  }
+
+  // From codes whose exponent is in place, with copies of the sign above it.
+  TC_INLINE void from_fields(i16v shifted, f32v* to) const {
+    const i16v half = shifted & kept_;
     widen_halves(u16v(half | ((half & tested_) == nan_)), to[0], to[1]);
   }
 

@@ -100,10 +100,56 @@ void nibble_integers(const Codes* codes, const Runs* runs, u8* to, i64 to_stride
       });
 }
 
+// Codes of any width under 8 bits, from any bit: each lane of V picks the two bytes that hold its
+// code, and shifts the code to its top. `finish(codes, to)` stores their values.
+template <class V, class Finish>
+TC_INLINE void decode_packed(int bits, const Runs* given, u8* to, i64 to_stride, Finish finish) {
+  using T = Scalar<V>;
+  constexpr int kCount = kLanesOf<V>, kWidth = 8 * sizeof(T);
+  const Runs runs = *given;
+  const i64 ahead = kRunsAhead * runs.stride / 8;
+  // A segment of 16-bit lanes loads its own eight codes; one of 32-bit lanes sees all.
+  const V lanes = lane_numbers<V>() & T(sizeof(T) == 2 ? 7 : 15);
+  constexpr u8 kPowers[16] = {128, 64, 32, 16, 8, 4, 2, 1};
+  for (i64 run = 0; run < runs.count; ++run, to += to_stride) {
+    const i64 position = runs.position + run * runs.stride;
+    const u8* from = runs.data + (position >> 3);
+    const V starts = lanes * T(bits) + T(position & 7);
+    const u8v bytes = u8v((starts >> 3) * 0x101 + 0x100);
+    const V factors = (V(lookup(load_table(kPowers), u8v(starts & 7))) & 0xff)
+                      << (kWidth - 7 - bits);
+#pragma GCC unroll 2
+    for (i64 i = 0; i < runs.length; i += kCount, from += kCount / 8 * bits) {
+      __builtin_prefetch(from + ahead);
+      const u8v window = sizeof(T) == 2 ? load_segments(from, bits) : load_table(from);
+      finish(V(lookup(window, bytes)) * factors, to + 4 * i);
+    }
+  }
+}
+
+void packed_floats(const Codes* codes, const Runs* runs, u8* to, i64 to_stride) {
+  const Float8Reader reader(*codes);
+  const int spare = 5 - codes->format->exponent_bits;
+  decode_packed<i16v>(codes->format->bits, runs, to, to_stride, [&](i16v top, u8* at) TC_LAMBDA {
+    f32v values[2];
+    reader.from_fields(top >> spare, values);
+    for (int v = 0; v < 2; ++v) store(at + v * kVectorBytes, values[v] * reader.unit());
+  });
+}
+
+void packed_integers(const Codes* codes, const Runs* runs, u8* to, i64 to_stride) {
+  const int bits = codes->format->bits;
+  const i32 kept = codes->format->is_signed ? -1 : (1 << bits) - 1;
+  decode_packed<i32v>(bits, runs, to, to_stride, [&](i32v top, u8* at) TC_LAMBDA {
+    store(at, to_float(top >> (32 - bits) & kept));
+  });
+}
+
 constexpr Decode float16 = by_reader<Float16Reader>, float8 = by_reader<Float8Reader>;
 constexpr Decode nibble_pairs = nibble_integers<2>, nibble_quads = nibble_integers<1>;
 #else
-constexpr Decode float16 = nullptr, float8 = nullptr;
+constexpr Decode float16 = nullptr, float8 = nullptr, packed_floats = nullptr,
+                 packed_integers = nullptr;
 constexpr Decode nibble_floats = nullptr, nibble_pairs = nullptr, nibble_quads = nullptr;
 #endif
 
@@ -111,6 +157,7 @@ constexpr Decode nibble_floats = nullptr, nibble_pairs = nullptr, nibble_quads =
 
 const Decoders decoders = {{nullptr, nullptr, nullptr, nullptr, nullptr, bfloat16, float16, float8,
                             by_reader<ByteReader>, nibble_floats, by_reader<BytePairReader>,
-                            nibble_pairs, short_pairs, byte_quads, nibble_quads}};
+                            nibble_pairs, short_pairs, byte_quads, nibble_quads, packed_floats,
+                            packed_integers}};
 
 }  // namespace tc::TC_ISA

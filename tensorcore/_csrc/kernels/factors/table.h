@@ -41,8 +41,12 @@ enum Reader {
   kShortPairReader,
   kByteQuadReader,
   kNibbleQuadReader,
+  kPackedFloatReader,  // these two are for under 8 bits, and may read kPackedSlack bytes more
+  kPackedIntegerReader,
   kReaderCount,
 };
+
+constexpr int kPackedSlack = 16;
 
 // A reader takes `step` values at once, and deals them to `ways` vectors in turn.
 struct ReaderShape {
