@@ -91,7 +91,7 @@ def without_index(count: int) -> Contest:
 
 
 def worst_case(count: int) -> Contest:
-    """Two columns, far apart in sign and the same in size, leave int8 no steps for the others."""
+    """Two large columns of random sign leave int8 no steps for the ones that rank the rows."""
     from tensorcore._cpu.neighbours import find_neighbours
     from tensorcore._ops.measuring import Plan, row_set
 

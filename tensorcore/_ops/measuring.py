@@ -34,7 +34,7 @@ PRODUCT_WORK = 1 << 21
 
 def as_rows(source: object, role: str) -> Any:
     """A tensor of real scalars, or a quantized one. Lanes join the last axis."""
-    rows = source if isinstance(source, Encoded) else operand(source)
+    rows: Any = source if isinstance(source, Encoded) else operand(source)
     require_backend(rows.device)
     if isinstance(rows, Array):
         if "complex" in rows.dtype.name:
