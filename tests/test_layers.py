@@ -18,7 +18,7 @@ LAYERS = [
     "_ops",
     "_interop",
     "_operators _tensor",
-    "_creation _random random linalg distributed",
+    "_creation _linalg _random random linalg distributed",
     "_namespace",
     "__init__",
     "_cli __main__",

@@ -48,8 +48,9 @@ def test_results_pickle_by_paths_that_stay():
     assert private_paths([tc.FlatIndex(x), tc.policy(threads=1), x.sum]) == []
 
 
-def test_random_shows_only_what_it_exports():
-    assert sorted(name for name in dir(tc.random) if name[0] != "_") == sorted(tc.random.__all__)
+def test_submodules_show_only_what_they_export():
+    for module in (tc.random, tc.linalg):
+        assert sorted(name for name in dir(module) if name[0] != "_") == sorted(module.__all__)
 
 
 def test_classes_show_their_public_paths():

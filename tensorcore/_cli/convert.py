@@ -27,6 +27,8 @@ _WORST_SHOWN = 5
 
 
 def run(options: Namespace) -> None:
+    if str(options.output) == "-":
+        raise ValueError("convert cannot write to standard output; name a file")
     overflow = "saturate" if options.overflow == "saturate" else "native"
     target = parse_target(options.to, options.rounding, overflow)
     if isinstance(target, Blocks) and options.rounding not in (None, "nearest_even"):

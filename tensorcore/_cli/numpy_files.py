@@ -1,5 +1,6 @@
 """The arrays in .npy and .npz files. No pickle is ever opened."""
 
+import errno
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -41,6 +42,10 @@ def _zip_errors() -> Iterator[None]:
         yield
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(f"the zip archive is truncated or damaged ({error})") from None
+    except OSError as error:  # a damaged directory can send a seek before the file's start
+        if error.errno != errno.EINVAL:
+            raise
+        raise ValueError("the zip archive is damaged (an offset is out of range)") from None
     except RuntimeError as error:  # encrypted, or compressed by an unknown method
         raise ValueError(f"the zip archive cannot be read ({error})") from None
 

@@ -20,14 +20,15 @@ from tensorcore._ops.cast import reshape
 from tensorcore._ops.dequantize import dequantize
 from tensorcore._ops.elementwise import is_operand
 from tensorcore._ops.exporting import to_scalar
-from tensorcore._ops.importing import operand
+from tensorcore._ops.importing import as_array, operand
 
 
-def _factor_array(factor: float) -> Any:
+def _factor_array(factor: float, codes: Array) -> Any:
     """A tensor scale as a 0-d tensor: float32 if that holds it, else float64."""
     with numpy.errstate(all="ignore"):
         narrow = numpy.float32(factor)
-    return operand(narrow if float(narrow) == factor else numpy.float64(factor))
+    value = narrow if float(narrow) == factor else numpy.float64(factor)
+    return as_array(type(codes), value, None, codes.device)
 
 
 def _on_values(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
@@ -112,10 +113,14 @@ class QuantizedTensor(Encoded):
         if given is None:
             if declared is True:
                 raise ValueError("the scheme has tensor_scale=True, but tensor_scale is missing")
-            return _factor_array(declared) if declared else None
+            return _factor_array(declared, self._codes) if declared else None
         if declared is False:
             raise ValueError("the scheme has tensor_scale=False, but a tensor_scale was given")
-        factor = _factor_array(float(given)) if isinstance(given, int | float) else operand(given)
+        factor = (
+            _factor_array(float(given), self._codes)
+            if isinstance(given, int | float)
+            else operand(given)
+        )
         if factor.dtype.lanes != 1 or not is_float(factor.dtype):
             raise TypeError(f"tensor_scale must be a real float, not {factor.dtype}")
         if factor.size != 1:

@@ -307,3 +307,8 @@ def test_one_tensor_is_held_at_a_time(cli, monkeypatch):
     monkeypatch.setattr(Converter, "convert", watched)
     cli.output("convert", IN, OUT, "--to", "f64")
     assert len(held) == 8 and max(held) - held[0] < 256 * 256
+
+
+def test_a_dash_is_not_taken_for_a_file_name(cli):
+    np.save("a.npy", np.ones((2, 2)))
+    assert "standard output" in cli.refusal("convert", "a.npy", "-", "--to", "bf16")

@@ -185,3 +185,11 @@ def test_paths_that_are_not_files(cli):
     assert "empty" in cli.refusal("compare", "")
     os.mkfifo("pipe")
     assert "pipe or a device" in cli.refusal("compare", "pipe")
+
+
+def test_an_archive_whose_members_lie_before_its_start(cli, tmp_path):
+    np.savez("a.npz", a=np.ones(4))
+    contents = bytearray((tmp_path / "a.npz").read_bytes())
+    contents[-4] = 0x7F  # in the directory's offset, against which the members' are corrected
+    (tmp_path / "a.npz").write_bytes(contents)
+    assert "damaged" in cli.refusal("compare", "a.npz")

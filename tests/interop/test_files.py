@@ -303,3 +303,10 @@ def test_saving_ignores_the_default_device(tmp_path):
     with tc.policy(device="cuda"):
         tc.save(tmp_path / "a", {"x": np.arange(2), "q": q})
     assert tc.load(tmp_path / "a")["x"].tolist() == [0, 1]
+
+
+def test_loading_ignores_the_default_device(path):
+    tc.save(path, {name: tc.quantize([[6.0] * 32], name) for name in ("mxint8", "nvfp4")})
+    with tc.policy(device="cuda"):
+        loaded = tc.load(path)
+    assert {str(q.tensor_scale.device) for q in loaded.values()} == {"cpu"}
