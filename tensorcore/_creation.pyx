@@ -19,7 +19,7 @@ from operator import index
 
 from tensorcore._core.options import merge_options
 from tensorcore._dtypes.registry import stored_dtype
-from tensorcore._ops import ranges
+from tensorcore._ops.creation import ranges
 from tensorcore._tensor import Tensor as tensor_class
 
 cdef type Tensor = tensor_class

@@ -10,17 +10,23 @@ from tensorcore._core.views import normalise_axis
 from tensorcore._dtypes.limits import finfo, is_bool, is_complex, is_integer
 from tensorcore._dtypes.promotion import compute_dtype, promote
 from tensorcore._dtypes.registry import dtype as as_dtype
-from tensorcore._ops import reductions
-from tensorcore._ops.assembly import stack
+from tensorcore._ops.arranging.assembly import stack
+from tensorcore._ops.arranging.matrices import diagonal
+from tensorcore._ops.arranging.shapes import unstack
 from tensorcore._ops.cast import converted, copied
 from tensorcore._ops.delegate import delegate
 from tensorcore._ops.exporting import native_dtype, to_native
 from tensorcore._ops.importing import assign, operand
-from tensorcore._ops.matrices import diagonal
-from tensorcore._ops.products import matmul
-from tensorcore._ops.reductions import vector_norm
-from tensorcore._ops.shapes import unstack
-from tensorcore._ops.stacks import inexact_dtype, matrices, on_matrices, rounded, working_copy
+from tensorcore._ops.linear.products import matmul
+from tensorcore._ops.linear.stacks import (
+    inexact_dtype,
+    matrices,
+    on_matrices,
+    rounded,
+    working_copy,
+)
+from tensorcore._ops.reducing import reductions
+from tensorcore._ops.reducing.reductions import vector_norm
 from tensorcore._tensor import Tensor
 
 

@@ -4,9 +4,11 @@ cimport cython
 
 from tensorcore._core.array cimport Array
 from tensorcore._core.views cimport split_lanes
-from tensorcore._ops.elementwise cimport Elementwise, is_operand
+from tensorcore._ops.arithmetic.elementwise cimport Elementwise, is_operand
 
-from tensorcore._ops import functions, products, reductions
+from tensorcore._ops.arithmetic import functions
+from tensorcore._ops.linear import products
+from tensorcore._ops.reducing import reductions
 
 cdef Elementwise ADD = functions.add
 cdef Elementwise SUBTRACT = functions.subtract

@@ -13,8 +13,8 @@ from tensorcore._core.views import normalise_axis
 from tensorcore._creation import asarray
 from tensorcore._dtypes import registry
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._ops import sampling
-from tensorcore._ops.sampling import Size
+from tensorcore._ops.creation import sampling
+from tensorcore._ops.creation.sampling import Size
 from tensorcore._tensor import Tensor
 
 _Place = Device | str | None

@@ -18,11 +18,11 @@ import numpy
 from tensorcore._core.array import Array
 from tensorcore._core.device import device
 from tensorcore._core.snapshot import current_policy
-from tensorcore._ops.distances import checked_k, checked_mask
 from tensorcore._ops.exporting import to_native
 from tensorcore._ops.importing import as_array
-from tensorcore._ops.measuring import FLOAT64, as_matrix, as_rows, check_width
-from tensorcore._ops.metric import Metric, as_metric
+from tensorcore._ops.search.distances import checked_k, checked_mask
+from tensorcore._ops.search.measuring import FLOAT64, as_matrix, as_rows, check_width
+from tensorcore._ops.search.metric import Metric, as_metric
 from tensorcore._tensor import Tensor
 
 if TYPE_CHECKING:

@@ -31,11 +31,11 @@ from tensorcore._linalg import (
     svdvals,
     trace,
 )
-from tensorcore._ops.matrices import diagonal
-from tensorcore._ops.products import matmul, vecdot
-from tensorcore._ops.reductions import vector_norm
-from tensorcore._ops.shapes import matrix_transpose
-from tensorcore._ops.tensordot import tensordot
+from tensorcore._ops.arranging.matrices import diagonal
+from tensorcore._ops.arranging.shapes import matrix_transpose
+from tensorcore._ops.linear.products import matmul, vecdot
+from tensorcore._ops.linear.tensordot import tensordot
+from tensorcore._ops.reducing.reductions import vector_norm
 
 __all__ = [
     "EigResult",

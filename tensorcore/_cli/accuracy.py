@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import tensorcore as tc
 from tensorcore._cpu import blocks
-from tensorcore._ops.block_recipes import lanes_for
+from tensorcore._ops.blocks.block_recipes import lanes_for
 
 Floats = NDArray[numpy.float64]
 

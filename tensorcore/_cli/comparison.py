@@ -11,7 +11,7 @@ from tensorcore._cli.accuracy import Accuracy, Reference, largest_finite
 from tensorcore._cli.recall import NeighbourTest, Retrieval
 from tensorcore._cli.sources import Key, Source, fits_one_slab, slab_keys
 from tensorcore._cli.targets import Blocks, Cast, Target
-from tensorcore._ops.block_recipes import derived_tensor_scale
+from tensorcore._ops.blocks.block_recipes import derived_tensor_scale
 from tensorcore._ops.exporting import native_dtype
 
 

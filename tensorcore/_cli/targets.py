@@ -13,8 +13,8 @@ from tensorcore._dtypes.schemes import NAMED, SCALE_RULES
 from tensorcore._interop import file_format
 from tensorcore._interop.file_format import QuantizedLayout
 from tensorcore._interop.safetensors import Layout
-from tensorcore._ops.block_layout import scales_shape
-from tensorcore._ops.block_recipes import zero_point_format
+from tensorcore._ops.blocks.block_layout import scales_shape
+from tensorcore._ops.blocks.block_recipes import zero_point_format
 
 SCHEME_PREFIXES = ("mx", "nv")
 

@@ -12,8 +12,8 @@ from tensorcore._interop.file_format import QuantizedLayout, from_entries
 from tensorcore._interop.mapped_files import map_file
 from tensorcore._interop.safetensors import Layout, read_header
 from tensorcore._interop.shards import Index, find_shards
+from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.exporting import to_scalar
-from tensorcore._ops.quantized import QuantizedTensor
 
 
 class Shard:

@@ -18,12 +18,12 @@ from tensorcore._dtypes import custom, registry
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import FloatInfo, IntInfo, finfo, iinfo
 from tensorcore._dtypes.schemes import Scheme
+from tensorcore._ops.arranging.sets import UniqueAll, UniqueCounts, UniqueInverse
+from tensorcore._ops.arranging.sorting import TopK
+from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.cast import copied
 from tensorcore._ops.exporting import to_bytes
 from tensorcore._ops.importing import get_tensor_class
-from tensorcore._ops.quantized import QuantizedTensor
-from tensorcore._ops.sets import UniqueAll, UniqueCounts, UniqueInverse
-from tensorcore._ops.sorting import TopK
 
 # The named tuples that functions return, and that have no public name.
 _RESULTS: dict[str, Any] = {

@@ -17,10 +17,10 @@ from tensorcore._interop.checkpoint import Shard
 from tensorcore._interop.file_errors import blaming, quoted
 from tensorcore._interop.mapped_files import map_file
 from tensorcore._ops.exporting import to_native
-from tensorcore._ops.flat_index import FlatIndex
 from tensorcore._ops.importing import as_array, get_tensor_class
-from tensorcore._ops.measuring import as_matrix, format_of
-from tensorcore._ops.metric import Metric
+from tensorcore._ops.search.flat_index import FlatIndex
+from tensorcore._ops.search.measuring import as_matrix, format_of
+from tensorcore._ops.search.metric import Metric
 
 # Such a thread count describes the caller's machine, and says nothing of a worker's.
 _MACHINE_DEFAULTS = ("built in", "TENSORCORE_NUM_THREADS", "OMP_NUM_THREADS")

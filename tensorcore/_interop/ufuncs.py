@@ -5,8 +5,9 @@ from typing import Any
 import numpy
 
 from tensorcore._core.array import Array
-from tensorcore._ops import composites, functions, products
+from tensorcore._ops.arithmetic import composites, functions
 from tensorcore._ops.exporting import to_native
+from tensorcore._ops.linear import products
 
 # Where NumPy's name for a ufunc is not the standard's.
 _STANDARD_NAMES = {

@@ -3,14 +3,13 @@
 from math import e, inf, nan, pi
 
 from tensorcore import linalg
-from tensorcore._ops.assembly import astype, concat, meshgrid, repeat, roll, stack, tile
-from tensorcore._ops.differences import diff
-from tensorcore._ops.indexing import nonzero, take, take_along_axis
-from tensorcore._ops.inspection import __array_namespace_info__
-from tensorcore._ops.matrices import tril, triu
-from tensorcore._ops.searching import isin, searchsorted
-from tensorcore._ops.sets import unique_all, unique_counts, unique_inverse, unique_values
-from tensorcore._ops.shapes import (
+from tensorcore._ops.arranging.assembly import astype, concat, meshgrid, repeat, roll, stack, tile
+from tensorcore._ops.arranging.differences import diff
+from tensorcore._ops.arranging.indexing import nonzero, take, take_along_axis
+from tensorcore._ops.arranging.matrices import tril, triu
+from tensorcore._ops.arranging.searching import isin, searchsorted
+from tensorcore._ops.arranging.sets import unique_all, unique_counts, unique_inverse, unique_values
+from tensorcore._ops.arranging.shapes import (
     broadcast_arrays,
     broadcast_shapes,
     broadcast_to,
@@ -23,7 +22,8 @@ from tensorcore._ops.shapes import (
     squeeze,
     unstack,
 )
-from tensorcore._ops.sorting import argsort, sort, topk
+from tensorcore._ops.arranging.sorting import argsort, sort, topk
+from tensorcore._ops.inspection import __array_namespace_info__
 
 __array_api_version__ = "2025.12"
 newaxis = None

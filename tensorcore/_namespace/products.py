@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from tensorcore._ops.products import matmul, vecdot
-from tensorcore._ops.tensordot import tensordot
+from tensorcore._ops.linear.products import matmul, vecdot
+from tensorcore._ops.linear.tensordot import tensordot
 
 __all__ = ["matmul", "tensordot", "vecdot"]

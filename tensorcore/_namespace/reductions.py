@@ -1,6 +1,6 @@
 """Reductions and scans."""
 
-from tensorcore._ops.reductions import (
+from tensorcore._ops.reducing.reductions import (
     all,
     any,
     argmax,

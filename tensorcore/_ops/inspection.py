@@ -4,8 +4,8 @@ from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.snapshot import current_policy
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype
+from tensorcore._ops.arithmetic.type_functions import isdtype
 from tensorcore._ops.devices import require_backend
-from tensorcore._ops.type_functions import isdtype
 
 STANDARD_DTYPES = (
     "bool",

@@ -14,7 +14,7 @@ import pytest
 from oracle import REAL
 
 import tensorcore as tc
-from tensorcore._ops import distances
+from tensorcore._ops.search import distances
 
 
 def normal(rows, width, seed=0):

@@ -15,8 +15,8 @@ from reduction_samples import HUGE_FLOAT, exact, sample, tensor_of
 
 import tensorcore as tc
 from tensorcore._core.views import broadcast_view
-from tensorcore._ops import quantized_reductions
-from tensorcore._ops.reductions import vector_norm
+from tensorcore._ops.reducing import quantized_reductions
+from tensorcore._ops.reducing.reductions import vector_norm
 
 NAN, INF = math.nan, math.inf
 WIDE_FORMATS = ["bfloat16", "float32", "float64"]
@@ -324,7 +324,7 @@ def test_reads_stay_inside_the_storage(dtype):
 MEMORY_SCRIPT = """
 import resource
 import tensorcore as tc
-from tensorcore._ops.reductions import vector_norm
+from tensorcore._ops.reducing.reductions import vector_norm
 
 def peak():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

@@ -17,8 +17,8 @@ from reduction_samples import (
 )
 
 import tensorcore as tc
-from tensorcore._ops.reduction_runner import set_fusing
-from tensorcore._ops.reductions import vector_norm
+from tensorcore._ops.reducing.reduction_runner import set_fusing
+from tensorcore._ops.reducing.reductions import vector_norm
 
 ORDERS = [0, 1, 2, 3, 0.5, 2.5, 20, -1, -7.5, math.inf, -math.inf]
 # Extended precision where the platform has it, so that the oracle is better than float64.

@@ -11,10 +11,10 @@ from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import normalise_axis, permuted, split_lanes, subview
 from tensorcore._dtypes.limits import is_bool, is_integer
 from tensorcore._dtypes.registry import dtype
+from tensorcore._ops.arranging.picking import gather, scatter
 from tensorcore._ops.cast import converted, reshape
 from tensorcore._ops.delegate import delegate, with_lanes
 from tensorcore._ops.importing import operand
-from tensorcore._ops.picking import gather, scatter
 
 _A = TypeVar("_A", bound=Array)
 

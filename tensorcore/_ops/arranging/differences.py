@@ -8,11 +8,11 @@ import numpy
 from tensorcore._core.array import Array
 from tensorcore._core.views import broadcast_view, normalise_axis
 from tensorcore._dtypes.limits import is_bool
-from tensorcore._ops.assembly import concat
+from tensorcore._ops.arithmetic.type_functions import result_type
+from tensorcore._ops.arranging.assembly import concat
+from tensorcore._ops.arranging.shapes import along
 from tensorcore._ops.cast import copied
 from tensorcore._ops.importing import as_array, operand
-from tensorcore._ops.shapes import along
-from tensorcore._ops.type_functions import result_type
 
 _A = TypeVar("_A", bound=Array)
 

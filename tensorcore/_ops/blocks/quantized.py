@@ -14,13 +14,14 @@ from tensorcore._dtypes import registry, schemes
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._dtypes.schemes import Scheme
-from tensorcore._ops import indexing, products
-from tensorcore._ops.block_layout import scales_shape
+from tensorcore._ops.arithmetic.elementwise import is_operand
+from tensorcore._ops.arranging import indexing
+from tensorcore._ops.blocks.block_layout import scales_shape
+from tensorcore._ops.blocks.dequantize import dequantize
 from tensorcore._ops.cast import reshape
-from tensorcore._ops.dequantize import dequantize
-from tensorcore._ops.elementwise import is_operand
 from tensorcore._ops.exporting import to_scalar
 from tensorcore._ops.importing import as_array, operand
+from tensorcore._ops.linear import products
 
 
 def _factor_array(factor: float, codes: Array) -> Any:

@@ -9,10 +9,10 @@ import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.views import normalise_axes, permuted
+from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.cast import reshape
 from tensorcore._ops.importing import operand
-from tensorcore._ops.products import matmul
-from tensorcore._ops.quantized import QuantizedTensor
+from tensorcore._ops.linear.products import matmul
 
 Axes = int | Sequence[int]
 

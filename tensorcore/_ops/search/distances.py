@@ -16,7 +16,8 @@ from tensorcore._dtypes import registry
 from tensorcore._ops.cast import converted
 from tensorcore._ops.exporting import to_native
 from tensorcore._ops.importing import as_array, operand
-from tensorcore._ops.measuring import (
+from tensorcore._ops.linear.products import matmul
+from tensorcore._ops.search.measuring import (
     BOOL,
     FLOAT32,
     FLOAT64,
@@ -27,8 +28,7 @@ from tensorcore._ops.measuring import (
     check_width,
     row_set,
 )
-from tensorcore._ops.metric import Metric, as_metric
-from tensorcore._ops.products import matmul
+from tensorcore._ops.search.metric import Metric, as_metric
 
 INT64 = registry.dtype("int64")
 # When k is more than this share of the rows, screening would spare too few of them.

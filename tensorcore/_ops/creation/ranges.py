@@ -11,9 +11,9 @@ from tensorcore._core.views import split_parts, subview
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import iinfo, is_bool, is_complex, is_integer
 from tensorcore._dtypes.registry import dtype as as_dtype
+from tensorcore._ops.creation.generators import fill_integer_range, fill_real_range
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exporting import to_scalar
-from tensorcore._ops.generators import fill_integer_range, fill_real_range
 from tensorcore._ops.importing import assign, operand
 
 _A = TypeVar("_A", bound=Array)

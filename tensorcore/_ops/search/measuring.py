@@ -20,7 +20,7 @@ from tensorcore._ops.cast import copied
 from tensorcore._ops.devices import allocate_shaped, require_backend
 from tensorcore._ops.exporting import to_scalar
 from tensorcore._ops.importing import as_array, operand
-from tensorcore._ops.metric import Metric
+from tensorcore._ops.search.metric import Metric
 
 FLOAT32, FLOAT64 = registry.dtype("float32"), registry.dtype("float64")
 BOOL, INT1, UINT1, UINT8 = map(registry.dtype, ("bool", "int1", "uint1", "uint8"))

@@ -19,7 +19,7 @@ from tensorcore._ops.delegate import write_result
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exporting import to_native
 from tensorcore._ops.importing import assign, operand
-from tensorcore._ops.reduction_recipes import FLOAT64
+from tensorcore._ops.reducing.reduction_recipes import FLOAT64
 
 SLAB_VALUES = 1 << 20
 

@@ -9,8 +9,8 @@ from tensorcore._dtypes import schemes
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, is_complex
 from tensorcore._dtypes.schemes import Scheme
-from tensorcore._ops import block_recipes as recipes
-from tensorcore._ops.block_layout import (
+from tensorcore._ops.blocks import block_recipes as recipes
+from tensorcore._ops.blocks.block_layout import (
     Parts,
     block_length,
     restored,
@@ -18,9 +18,9 @@ from tensorcore._ops.block_layout import (
     slabs,
     working_order,
 )
+from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.importing import operand
-from tensorcore._ops.quantized import QuantizedTensor
 
 
 def quantize(x: object, /, scheme: str | Scheme, axis: int = -1) -> QuantizedTensor:

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 from tensorcore._core.array import Array
 from tensorcore._cpu.measures import RowSet
 from tensorcore._cpu.screens import Origin, summarise
-from tensorcore._ops.assembly import concat
+from tensorcore._ops.arranging.assembly import concat
+from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.cast import copied
-from tensorcore._ops.distances import Found, search
-from tensorcore._ops.measuring import Plan, as_matrix, check_width, format_of, row_set
-from tensorcore._ops.metric import Metric, as_metric
-from tensorcore._ops.quantized import QuantizedTensor
+from tensorcore._ops.search.distances import Found, search
+from tensorcore._ops.search.measuring import Plan, as_matrix, check_width, format_of, row_set
+from tensorcore._ops.search.metric import Metric, as_metric
 
 EXTRA_SHARE = 0.3  # of the rows' bytes, for their summaries
 SUMMARISED_VALUES = 1 << 15  # fewer are measured directly

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, holds, iinfo, is_bool, is_complex, is_float, is_integer
 from tensorcore._dtypes.registry import dtype as as_dtype
-from tensorcore._ops.reduction_runner import Recipe
+from tensorcore._ops.reducing.reduction_runner import Recipe
 
 BOOL, INT32, INT64, UINT64 = map(as_dtype, ("bool", "int32", "int64", "uint64"))
 FLOAT32, FLOAT64 = as_dtype("float32"), as_dtype("float64")

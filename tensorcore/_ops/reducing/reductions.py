@@ -12,11 +12,11 @@ from tensorcore._core.views import normalise_axes, normalise_axis, subview
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_complex, is_float
 from tensorcore._dtypes.registry import dtype as as_dtype
-from tensorcore._ops import complex_reductions, reduction_recipes as recipes
 from tensorcore._ops.cast import converted
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.importing import assign, operand
-from tensorcore._ops.quantized_reductions import Slabs, in_slabs, slab_by_slab
+from tensorcore._ops.reducing import complex_reductions, reduction_recipes as recipes
+from tensorcore._ops.reducing.quantized_reductions import Slabs, in_slabs, slab_by_slab
 
 Axes = int | Sequence[int] | None
 

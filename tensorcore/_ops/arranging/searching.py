@@ -14,13 +14,13 @@ from tensorcore._core.views import split_lanes
 from tensorcore._dtypes.limits import is_bool, is_complex, is_integer
 from tensorcore._dtypes.promotion import compute_dtype, promote
 from tensorcore._dtypes.registry import dtype
-from tensorcore._ops import codes
+from tensorcore._ops.arranging import codes
+from tensorcore._ops.arranging.indexing import take
+from tensorcore._ops.arranging.sets import runs
+from tensorcore._ops.arranging.sorting import require_real, sort
 from tensorcore._ops.cast import converted, reshape
 from tensorcore._ops.delegate import delegate, is_native, with_lanes
 from tensorcore._ops.importing import as_array, operand
-from tensorcore._ops.indexing import take
-from tensorcore._ops.sets import runs
-from tensorcore._ops.sorting import require_real, sort
 
 _A = TypeVar("_A", bound=Array)
 

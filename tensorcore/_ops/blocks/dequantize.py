@@ -9,8 +9,8 @@ from tensorcore._cpu.block_decoding import dequantize_blocks
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_float
 from tensorcore._dtypes.schemes import Scheme
-from tensorcore._ops.block_layout import Parts, block_length, restored, slabs, working_order
-from tensorcore._ops.block_recipes import decoding
+from tensorcore._ops.blocks.block_layout import Parts, block_length, restored, slabs, working_order
+from tensorcore._ops.blocks.block_recipes import decoding
 from tensorcore._ops.devices import allocate_shaped
 
 

@@ -6,12 +6,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from tensorcore._core.array import Array
 from tensorcore._core.views import subview
 from tensorcore._dtypes.limits import is_complex
-from tensorcore._ops import codes
+from tensorcore._ops.arranging import codes
+from tensorcore._ops.arranging.indexing import take
+from tensorcore._ops.arranging.sorting import argsort, sort
 from tensorcore._ops.cast import reshape
 from tensorcore._ops.delegate import delegate, is_native
 from tensorcore._ops.importing import operand
-from tensorcore._ops.indexing import take
-from tensorcore._ops.sorting import argsort, sort
 
 _A = TypeVar("_A", bound=Array)
 

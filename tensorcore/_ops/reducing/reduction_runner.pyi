@@ -3,7 +3,7 @@ from typing import Any, final
 
 from tensorcore._core.array import Array
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._ops.reduction_recipes import Stage
+from tensorcore._ops.reducing.reduction_recipes import Stage
 
 def set_fusing(enabled: bool) -> None: ...
 

@@ -7,11 +7,11 @@ import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.views import reinterpreted, split_lanes, split_parts
-from tensorcore._ops import codes
+from tensorcore._ops.arranging import codes
+from tensorcore._ops.arranging.indexing import select
 from tensorcore._ops.cast import copied, reshape
 from tensorcore._ops.delegate import delegate
 from tensorcore._ops.importing import operand
-from tensorcore._ops.indexing import select
 
 _A = TypeVar("_A", bound=Array)
 

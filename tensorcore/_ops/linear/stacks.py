@@ -9,13 +9,13 @@ from tensorcore._core.views import split_lanes
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, is_complex, is_float
 from tensorcore._dtypes.promotion import floating, promote
+from tensorcore._ops.arranging.matrices import matrix_shape
+from tensorcore._ops.arranging.shapes import along, broadcast_shapes, moveaxis
 from tensorcore._ops.cast import cast_into, converted
 from tensorcore._ops.delegate import delegate, with_lanes
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exporting import native_dtype
 from tensorcore._ops.importing import operand
-from tensorcore._ops.matrices import matrix_shape
-from tensorcore._ops.shapes import along, broadcast_shapes, moveaxis
 
 _A = TypeVar("_A", bound=Array)
 

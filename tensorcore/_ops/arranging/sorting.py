@@ -9,10 +9,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from tensorcore._core.array import Array
 from tensorcore._core.views import normalise_axis, permuted, split_lanes
 from tensorcore._dtypes.limits import is_complex
-from tensorcore._ops import codes
+from tensorcore._ops.arranging import codes
+from tensorcore._ops.arranging.indexing import take_along_axis
 from tensorcore._ops.delegate import delegate, with_lanes
 from tensorcore._ops.importing import operand
-from tensorcore._ops.indexing import take_along_axis
 
 _A = TypeVar("_A", bound=Array)
 

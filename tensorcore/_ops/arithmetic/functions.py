@@ -1,6 +1,6 @@
 """A row for each elementwise kernel. Every name here without an underscore is public."""
 
-from tensorcore._ops.elementwise import Elementwise as _Op
+from tensorcore._ops.arithmetic.elementwise import Elementwise as _Op
 
 _REAL = "integer float"
 _NUMERIC = "integer float complex"

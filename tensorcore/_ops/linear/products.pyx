@@ -2,7 +2,7 @@
 
 from tensorcore._core.views cimport normalise_axis
 from tensorcore._cpu.factors cimport DEPTH, LINE, NO_AXIS
-from tensorcore._ops.contraction cimport Operand, contract, new_operand
+from tensorcore._ops.linear.contraction cimport Operand, contract, new_operand
 
 
 cdef int set_axes(Operand x, int batch_axes, int line, int depth) except -1:

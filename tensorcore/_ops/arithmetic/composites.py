@@ -8,10 +8,10 @@ from tensorcore._dtypes import limits
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops import importing
+from tensorcore._ops.arithmetic.elementwise import Elementwise, where
+from tensorcore._ops.arithmetic.functions import maximum, minimum, negative, positive
 from tensorcore._ops.cast import cast_into, copied
 from tensorcore._ops.devices import allocate_shaped
-from tensorcore._ops.elementwise import Elementwise, where
-from tensorcore._ops.functions import maximum, minimum, negative, positive
 
 _clip = Elementwise("clip", "", "integer float")
 _replace_nan = Elementwise("replace_nan", "", "float")

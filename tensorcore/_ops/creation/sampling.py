@@ -15,8 +15,8 @@ from tensorcore._core.views import broadcast_view, split_lanes, subview
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, iinfo, is_bool, is_complex, is_float, is_integer
 from tensorcore._dtypes.registry import dtype as as_dtype
-from tensorcore._ops import generators
 from tensorcore._ops.cast import cast_into, converted
+from tensorcore._ops.creation import generators
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exporting import to_scalar
 from tensorcore._ops.importing import as_array

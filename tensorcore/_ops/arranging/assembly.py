@@ -14,13 +14,13 @@ from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import broadcast_view, normalise_axis
 from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops import cast
+from tensorcore._ops.arithmetic.type_functions import result_type
+from tensorcore._ops.arranging.indexing import integer_array, take
+from tensorcore._ops.arranging.shapes import Axes, along, integers
 from tensorcore._ops.cast import cast_into, copied, reshape
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exporting import to_native
 from tensorcore._ops.importing import as_array, dequantized_for, operand
-from tensorcore._ops.indexing import integer_array, take
-from tensorcore._ops.shapes import Axes, along, integers
-from tensorcore._ops.type_functions import result_type
 
 _A = TypeVar("_A", bound=Array)
 

@@ -1,0 +1,1 @@
+"""Moving, picking and ordering values, which never changes them."""

@@ -1,0 +1,1 @@
+"""Values made from their index: ranges and samples."""

@@ -1,0 +1,1 @@
+"""Products, and what the factorizations share."""
