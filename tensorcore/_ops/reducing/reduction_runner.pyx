@@ -30,7 +30,7 @@ def set_fusing(bint enabled):
 
 @cython.final
 cdef class Recipe:
-    """`stages` are `_ops.reducing.reduction_recipes.Stage` records. The formats are as in `Reduction`."""
+    """`stages` are `reduction_recipes.Stage` records. The formats are as in `Reduction`."""
 
     cdef Reduction reduction
     cdef readonly DType dtype
