@@ -1,7 +1,7 @@
 """Every number format at hardware speed, with precision set by scope."""
 
-import sys as _sys
 import typing as _typing
+from importlib import import_module as _import_module
 from importlib.util import find_spec as _find_spec
 
 if _find_spec("tensorcore._tensor") is None:
@@ -30,6 +30,7 @@ from tensorcore._dtypes.descriptor import DType as DType
 from tensorcore._dtypes.limits import finfo as finfo, iinfo as iinfo
 from tensorcore._dtypes.registry import dtype as dtype, dtypes as dtypes
 from tensorcore._interop import pickles as _pickles
+from tensorcore._interop.publishing import publish as _publish
 from tensorcore._namespace.arrays import *
 from tensorcore._namespace.creation import *
 from tensorcore._namespace.distances import *
@@ -37,7 +38,6 @@ from tensorcore._namespace.elementwise import *
 from tensorcore._namespace.exchange import *
 from tensorcore._namespace.files import *
 from tensorcore._namespace.products import *
-from tensorcore._namespace.publishing import publish as _publish
 from tensorcore._namespace.quantized import *
 from tensorcore._namespace.reductions import *
 from tensorcore._tensor import Tensor as Tensor
@@ -47,9 +47,22 @@ __version__ = "0.1.0"
 # tc.int4, tc.bfloat16 and the other built-in formats.
 globals().update({_format.name: _format for _format in dtypes()})
 
-for _module in (__name__, "tensorcore.linalg", "tensorcore.random"):
-    _publish(_sys.modules[_module])
+_publish(__name__)
+
+# Imported on first use, which keeps `import tensorcore` quick.
+_SUBMODULES = ("distributed", "linalg", "random")
 
 if _typing.TYPE_CHECKING:
+    from tensorcore import distributed as distributed, linalg as linalg, random as random
 
     def __getattr__(name: str) -> DType: ...
+
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _SUBMODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _import_module(f"{__name__}.{name}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_SUBMODULES})

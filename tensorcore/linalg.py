@@ -6,6 +6,7 @@ Narrower floats and integers give float32, and integers of 32 bits or more give 
 
 from numpy.linalg import LinAlgError
 
+from tensorcore._interop.publishing import publish as _publish
 from tensorcore._linalg import (
     EigResult,
     QRResult,
@@ -69,3 +70,5 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+_publish(__name__)

@@ -4,6 +4,7 @@ The samplers are methods of a `Generator`, and also functions here, which draw f
 stream's generator. Their parameters may be arrays, which broadcast to `size`.
 """
 
+from tensorcore._interop.publishing import publish as _publish
 from tensorcore._random import (
     Generator,
     bernoulli,
@@ -33,3 +34,5 @@ __all__ = [
     "truncated_normal",
     "uniform",
 ]
+
+_publish(__name__)

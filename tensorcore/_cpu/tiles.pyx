@@ -47,6 +47,7 @@ cdef struct Pass:
     TileJob* job
     int64_t size
     int64_t chunk
+    int64_t span  # values taken at a time: a tile, or the chunk if no buffer is needed
     bint streaming
     int tabled  # the one input that varies, if `table` gives the output's codes from it; else 0
     uint8_t table[256]
@@ -224,12 +225,27 @@ cdef int run_pass(TileJob* job, int threads, int64_t* misfits) except -1:
     work.streaming = work.size * job.walks[0].bits >= <int64_t>STREAM_FROM_BYTES * 8
     cdef int cost = 1 if work.tabled else job.cost + job.conversions[0].length // 2
     work.chunk = max(CHUNK // TILE // cost, 1) * TILE
+    buffered = work.tabled or work.streaming or misfits != NULL or needs_buffers(job)
+    work.span = TILE if buffered else work.chunk
     if work.size <= work.chunk:
         run_briefly(run_chunk, &work)
         return 0
     if work.size < THREADS_FROM // cost:
         threads = 1
     return run_chunks(run_chunk, &work, (work.size + work.chunk - 1) // work.chunk, threads)
+
+
+cdef bint needs_buffers(const TileJob* job) noexcept nogil:
+    """False if one loop can run from the inputs' memory straight to the output's."""
+    cdef const Walk* walk
+    cdef int operand, loops = (job.kernel != NULL) + job.conversions[0].length
+    for operand in range(job.operands):
+        walk = &job.walks[operand]
+        if walk.dims.ndim > 1 or walk.strides[0] != walk.bits or walk.bits & 7:
+            return True
+        if operand and job.conversions[operand].length:
+            return True
+    return loops > 1 or job.ordered or job.conversions[0].needs_noise
 
 
 cdef int tabled_input(const TileJob* job, bint checking) noexcept nogil:
@@ -312,7 +328,8 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
     cdef int64_t n, first = chunk * work.chunk, start = first
     cdef int64_t stop = min(start + work.chunk, work.size)
     while start < stop:
-        n = min(stop - start, TILE)
+        n = min(stop - start, work.span)
+        n -= n % TILE if n > TILE else 0
         place = NULL if work.misfits else locate(out, start, n)
         to = space.codes.bytes if place == NULL or work.streaming else place
         if work.tabled:

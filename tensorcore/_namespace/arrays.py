@@ -2,7 +2,6 @@
 
 from math import e, inf, nan, pi
 
-from tensorcore import linalg
 from tensorcore._ops.arranging.assembly import astype, concat, meshgrid, repeat, roll, stack, tile
 from tensorcore._ops.arranging.differences import diff
 from tensorcore._ops.arranging.indexing import nonzero, take, take_along_axis
@@ -43,7 +42,6 @@ __all__ = [
     "flip",
     "inf",
     "isin",
-    "linalg",
     "matrix_transpose",
     "meshgrid",
     "moveaxis",

@@ -1,6 +1,5 @@
-"""Creation and sampling."""
+"""Creation."""
 
-from tensorcore import random
 from tensorcore._core.options import CreationOptions
 from tensorcore._creation import (
     arange,
@@ -31,7 +30,6 @@ __all__ = [
     "linspace",
     "ones",
     "ones_like",
-    "random",
     "zeros",
     "zeros_like",
 ]

@@ -2,14 +2,16 @@
 
 from cpython.object cimport Py_TPFLAGS_HEAPTYPE, PyTypeObject
 
+import sys
 from inspect import ismethod
 
 cdef list type_names = []  # a compiled class only points to its name
 
 
-def publish(module):
+def publish(module_name):
     """Makes the module the home of each function and class that it exports from a private one."""
-    exported = getattr(module, "__all__", None) or dir(module)
+    module = sys.modules[module_name]
+    exported = getattr(module, "__all__", None) or list(vars(module))
     for name in exported:
         member = getattr(module, name)
         is_private = getattr(member, "__module__", "").startswith("tensorcore._")
