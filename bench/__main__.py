@@ -25,6 +25,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of: {', '.join(names)}")
     parser.add_argument("--rows", default="", metavar="GLOB", help="only rows whose names hold it")
+    parser.add_argument("--targets", action="store_true", help="only rows that have a target")
     parser.add_argument("--rounds", type=int, default=harness.ROUNDS)
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(names):
@@ -34,7 +35,9 @@ def main() -> None:
     print("| Work | Ours | Best peer | Ratio | Target | Ratio, no cache |\n" + "|---" * 6 + "|")
     for suite in arguments.suites or names:
         for row in importlib.import_module(f"bench.suites.{suite}").rows():
-            if not fnmatch(row.name, f"*{arguments.rows}*"):
+            if not fnmatch(row.name, f"*{arguments.rows}*") or (
+                arguments.targets and row.target is None
+            ):
                 continue
             contest = row.setup()
             seconds = harness.measure(contest, arguments.rounds)

@@ -110,3 +110,22 @@ def test_another_librarys_float_mode_changes_nothing(size):
         actual, after = results(), mode()
     assert after == 0xC040
     assert actual == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_casts_and_arithmetic_need_little_beside_their_result():
+    script = """
+        import tensorcore as tc
+
+        def peak():
+            return int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) * 1024
+
+        narrow = tc.ones((1 << 13, 1 << 13), dtype="float6_e2m3fn")  # 256 MiB as float32
+        out = narrow.astype("int4")
+        before = peak()
+        narrow.astype("int4", out=out, rounding="stochastic", overflow="raise")
+        narrow[::-1].astype("int4", out=out)
+        tc.add(narrow, narrow[0].copy(), out=narrow)
+        print(peak() - before)
+    """
+    assert int(run(script)) < 8 << 20

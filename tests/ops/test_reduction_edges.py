@@ -322,12 +322,11 @@ def test_reads_stay_inside_the_storage(dtype):
 
 
 MEMORY_SCRIPT = """
-import resource
 import tensorcore as tc
 from tensorcore._ops.reducing.reductions import vector_norm
 
-def peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+def peak():  # not ru_maxrss, which starts at the parent's
+    return int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) * 1024
 
 narrow = tc.ones((1 << 13, 1 << 13), dtype="float4_e2m1fn")
 scales = tc.ones((1 << 13, 1 << 8), dtype="float8_e8m0fnu")
@@ -345,7 +344,7 @@ assert peak() - before < 96 << 20
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the unit of ru_maxrss varies")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_is_the_result_and_a_little_more():
     subprocess.run([sys.executable, "-c", MEMORY_SCRIPT], check=True)
 
