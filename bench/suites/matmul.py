@@ -44,6 +44,8 @@ TARGETS = {
     "int8": (1, 1),
     **dict.fromkeys(SCHEMES, (0.9, 2)),
 }
+# Widths that no peer multiplies. They meet float32 rows, and should not be slower than float32.
+ODD_WIDTHS = ("float6_e3m2fn", "int3")
 SWEEP_SHAPES = [
     *((rows, 4096, 4096) for rows in (1, 2, 8, 16, 17, 64, 200)),
     (1, 8191, 16383),
@@ -95,12 +97,14 @@ def libraries(x: NDArray[Any], w: NDArray[Any]) -> dict[str, Call]:
 
 def contest(name: str, shape: Shape, transposed: bool = True, all_peers: bool = False) -> Contest:
     rows, depth, columns = shape
-    stored = "float32" if name in SCHEMES else name
+    stored = "float32" if name in SCHEMES or name in ODD_WIDTHS else name
     x = sample((rows, depth), stored, start=1000)
     w = sample((columns, depth) if transposed else (depth, columns), stored)
     weights: Any = peers.to_tensorcore(w)
     if name in SCHEMES:
         weights = tc.quantize(weights, SCHEMES[name], axis=int(transposed))
+    elif name in ODD_WIDTHS:
+        weights = peers.to_tensorcore(w.clip(-4, 3)).astype(name)
     wide = peers.to_float32(weights)
     ours = partial(tc.matmul, peers.to_tensorcore(x), weights.T if transposed else weights)
     calls = {"NumPy": partial(numpy.matmul, peers.to_float32(x), wide.T if transposed else wide)}
@@ -138,6 +142,8 @@ def rows() -> Iterator[Row]:
         for shape, target in zip((SQUARE, ONE_ROW), targets, strict=True):
             setup = partial(contest, name, shape, all_peers=True)
             yield Row(f"x @ w.T, {name}, {sizes(shape)}", target, setup)
+    for name in ODD_WIDTHS:
+        yield Row(f"x @ w.T, {name}, {sizes(ONE_ROW)}", 1, partial(contest, name, ONE_ROW))
     for shape in SWEEP_SHAPES:
         for name in SWEEP_FORMATS:
             yield Row(

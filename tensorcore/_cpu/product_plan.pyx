@@ -15,6 +15,7 @@ from tensorcore._cpu.factors cimport (
 from tensorcore._cpu.product cimport (
     BLOCKED, DOTS, MAX_SPAN, PAIRED, SMALL, SWEEPS, Form, Product,
 )
+from tensorcore._dtypes.format cimport Format, kFloat
 
 cdef enum:
     THIN_LINES = 12
@@ -121,6 +122,18 @@ cdef int safe_steps(const Product* product) noexcept nogil:
     return steps if steps >= FEWEST_SAFE_STEPS else 0
 
 
+cdef bint reads_floats_faster(const Product* product) noexcept nogil:
+    """Of float weights, only those of 4 bits become pairs in registers."""
+    cdef const Format* format = product.factors[1 - product.few].codes.format
+    return (
+        product.form == DOTS
+        and product.lines[1 - product.few] > 1
+        and format.kind == kFloat
+        and format.bits != 4
+        and format.bits <= 8
+    )
+
+
 cdef Carrier plan_arithmetic(Product* product, Carrier wanted) noexcept nogil:
     cdef bint are_pairs = fits(&product.factors[0], 16) and fits(&product.factors[1], 16)
     cdef bint is_plain = product.term_count == 1 and product.terms[0].portions[0] == kWhole
@@ -137,6 +150,8 @@ cdef Carrier plan_arithmetic(Product* product, Carrier wanted) noexcept nogil:
             return wanted
         product.span = span
         return kF32
+    if wanted == kF32 and reads_floats_faster(product):
+        return wanted
     span = MAX_SPAN if wanted == kI32 else span_within(product, 31)
     if not span:
         return wanted

@@ -5,18 +5,27 @@ if a kernel has a reader for it, and through a small decoded block if not.
 """
 
 from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from tensorcore._cpu.factors cimport (
     DEPTH, LINE, NO_READER, Codes, Factor, Matrix, Region, Rows, Runs, codes_of, divide_up,
-    kNibbleReader, kPairs, kWhole, padded_stride, read_blocks, read_words, round_up, rows_at,
-    runs_of, word_bytes, word_values,
+    kF32, kNibbleReader, kPackedFloatReader, kPackedIntegerReader, kPairs, kWhole, padded_stride,
+    read_blocks, read_words, round_up, rows_at, runs_of, word_bytes, word_values,
 )
 from tensorcore._cpu.product cimport DOTS, MAX_SPAN, Product, Scratch
 from tensorcore._cpu.runtime cimport ISA, Isa
+from tensorcore._dtypes.format cimport Format, kFinite, kFloat, kIeee, kInteger
 
 
 cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
+    enum:
+        kIntegerCodes
+        kPairCodes
+        kFiniteCodes
+        kSpecialCodes
+        kHalvedCodes
+        kTailBytes
+
     struct ThinProduct:
         const uint8_t* rows
         int64_t row_count
@@ -28,6 +37,8 @@ cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
         int64_t length
         int64_t ahead
         Codes codes
+        const uint8_t* tail
+        const uint8_t* padded_tail
         const float* scales
         const float* zeros
         int64_t scale_stride
@@ -80,6 +91,7 @@ cdef enum:
     PREFETCH_RUNS = 4
     LONG_RUN_BYTES = 8192
     NEAR_BYTES = 384
+    LARGEST_BIAS = 31  # it is applied to the sums, which must stay in range until then
     SCALES = DOT_RUNS * MAX_SPAN // SMALLEST_BLOCK + 128
 
 
@@ -88,6 +100,7 @@ cdef struct Reading:
     ThinKernel kernel
     ReaderShape shape
     bint fused
+    bint reads_tail
     bint by_column  # whether a sweep's scales change from run to run only between blocks
     int run_axis
 
@@ -102,9 +115,25 @@ cdef inline ThinKernel kernel_for(const Product* product, int reader, int scalin
     return dots.dot[reader][scaling] if product.form == DOTS else sweeps.sweep[reader][scaling]
 
 
+cdef int choose_reader(const Factor* weights) noexcept nogil:
+    """The format's own reader if the thin kernels have it, or else one for any width."""
+    cdef const Format* format = weights.codes.format
+    if weights.reader not in (NO_READER, kPackedFloatReader, kPackedIntegerReader):
+        return weights.reader
+    if format.kind == kInteger and format.bits < 8 and weights.carrier in (kF32, kPairs):
+        return kIntegerCodes if weights.carrier == kF32 else kPairCodes
+    if format.kind != kFloat or format.bits > 8 or weights.carrier != kF32:
+        return NO_READER
+    if format.exponent_bits > 5 or not format.has_zero or not 0 <= format.bias <= LARGEST_BIAS:
+        return NO_READER
+    if format.exponent_bits == 5 and format.specials != kIeee:
+        return kHalvedCodes
+    return kFiniteCodes if format.specials == kFinite else kSpecialCodes
+
+
 cdef Reading plan_reading(const Product* product, const Matrix* matrix) noexcept nogil:
     cdef const Factor* weights = matrix.factor
-    cdef int reader = weights.reader, carrier = product.carrier
+    cdef int reader = choose_reader(weights), carrier = product.carrier
     cdef int scaling = (weights.scales.data != NULL) + (weights.zeros.data != NULL)
     cdef bint is_single = product.form == DOTS and product.lines[1 - product.few] == 1
     cdef Reading reading
@@ -131,7 +160,7 @@ cdef Reading plan_reading(const Product* product, const Matrix* matrix) noexcept
     if not reading.fused:
         reader, scaling = carrier, 0
     reading.kernel = dots.single_dot[carrier] if is_single else kernel_for(product, reader, scaling)
-    reading.shape = dots.shapes[reader]
+    reading.shape, reading.reads_tail = dots.shapes[reader], reader >= kIntegerCodes
     return reading
 
 
@@ -189,6 +218,13 @@ cdef void point_at_column_scales(
     if shape.ways > 1:
         sweeps.deal(room, round_up(region.lines, shape.step), sizeof(float), shape.ways, False)
     call.column_scales = <float*>room
+
+
+cdef void copy_tail(ThinProduct* call, const Factor* weights, uint8_t* room) noexcept nogil:
+    cdef int64_t size = weights.codes.end // 8, kept = min(size, <int64_t>kTailBytes)
+    call.tail, call.padded_tail = weights.codes.data + size - kept, room
+    memset(room, 0, 2 * kTailBytes)
+    memcpy(room, call.tail, kept)
 
 
 cdef void add_region(
@@ -252,6 +288,9 @@ cdef void multiply_thin(
     cdef ThinProduct call
     call.row_count, call.row_stride, call.sums_stride = count, rows.stride, sums.stride
     call.codes = codes_of(weights.factor)
+    cdef uint8_t tail[2 * kTailBytes]
+    if reading.reads_tail:
+        copy_tail(&call, weights.factor, tail)
     call.block_shift = 0
     call.column_scales = NULL
     cdef int64_t step, across = divide_up(whole.lines, lines), down = divide_up(whole.depth, depth)

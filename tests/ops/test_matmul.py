@@ -91,6 +91,42 @@ def test_every_code_is_read_exactly(dtype):
             np.testing.assert_array_equal(tc.matmul(x, w).numpy()[-1], values)
 
 
+@pytest.mark.parametrize("specials", ["ieee", "fn", "fnuz", "finite"])
+def test_one_row_reads_every_code_of_every_small_float(specials):
+    """Runs of 37 codes start at every bit of a byte, and end beside the next run's first code."""
+    for exponent_bits, mantissa_bits, signed in itertools.product(range(1, 7), range(8), (1, 0)):
+        if exponent_bits + mantissa_bits + signed > 8 or (specials == "fnuz" and not signed):
+            continue
+        if mantissa_bits == 0 and (specials == "ieee" or exponent_bits == 1):
+            continue
+        dtype = tc.register_float(
+            f"row_{exponent_bits}_{mantissa_bits}_{signed}_{specials}",
+            exponent_bits=exponent_bits,
+            mantissa_bits=mantissa_bits,
+            specials=specials,
+            signed=bool(signed),
+        )
+        codes = np.arange(1 << dtype.bits)
+        for place in (0, 21, 36):
+            table = np.ones((len(codes), 37), int)
+            table[:, place] = codes
+            x = np.eye(1, 37, place, np.float32)
+            for w in (oracle.from_codes(table, dtype).T, oracle.from_codes(table.T, dtype)):
+                result = tc.matmul(x, w).numpy()[0]
+                np.testing.assert_array_equal(result, oracle.decode(codes, dtype), str(dtype))
+
+
+@pytest.mark.parametrize("element", ["int3", "uint5", "float8_e3m4", "float8_e5m2fnuz"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_few_rows_by_scaled_codes_of_any_width(element, axis):
+    rng = np.random.default_rng(10)
+    scheme = tc.Scheme(element, block=32, scale="float32", zero_point=element == "uint5")
+    w = tc.quantize(rng.standard_normal((67, 171), np.float32), scheme, axis=axis)
+    for rows, y in itertools.product((1, 2, 4), (w, w.T)):
+        x = rng.standard_normal((rows, y.shape[0]), np.float32)
+        assert_within_bound(tc.matmul(x, y), x, y.dequantize().numpy())
+
+
 @pytest.mark.parametrize(
     ("left", "right"),
     [(d, d) for d in NARROW_INTEGERS]
@@ -211,7 +247,9 @@ def test_nan_and_infinity_reach_only_their_own_sums(dtype):
                 np.testing.assert_array_equal(special(result), special(expected), note)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", FP8, FP4, "complex64"])
+@pytest.mark.parametrize(
+    "dtype", ["float32", "float64", "bfloat16", FP8, FP4, "float6_e2m3fn", "complex64"]
+)
 def test_the_same_bits_at_any_thread_count(dtype):
     rng = np.random.default_rng(7)
     for left, right in [
@@ -263,7 +301,10 @@ def at_the_edge(tensor, side):
         "int8",
         "int4",
         "int3",
+        "int1",
+        "uint7",
         "float6_e3m2fn",
+        "float8_e5m2fnuz",
     ],
 )
 def test_nothing_outside_an_operand_is_touched(dtype):

@@ -75,7 +75,7 @@ TC_INLINE void dot_group(const ThinProduct& product, const Weights<R, kScaling>&
     typename Group::Step read[kRuns];
     TC_UNROLL
     for (int j = 0; j < kRuns; ++j) {
-      __builtin_prefetch(runs[j].data + step * R::kBytes + product.ahead, 0, 2);
+      __builtin_prefetch(weights.address(runs[j], step) + product.ahead, 0, 2);
       read[j] = weights.read(runs[j], step);
     }
     dots.add(read, [&](int i, int v) TC_LAMBDA {
@@ -154,13 +154,33 @@ using PairReader = WordReader<PairArithmetic, 2>;
 
 }  // namespace
 
+static_assert(kIntegerCodes == kNibblePairReader + 6, "the tables skip five readers");
+
 // The other readers need half-precision conversion or byte shuffles to beat decoding a tile.
 const DotKernels dot_kernels = {
-    .shapes = {F32Reader::kShape, F64Reader::kShape, I32Reader::kShape, I64Reader::kShape,
-               PairReader::kShape, Bfloat16Reader::kShape,
+    .shapes = {F32Reader::kShape,
+               F64Reader::kShape,
+               I32Reader::kShape,
+               I64Reader::kShape,
+               PairReader::kShape,
+               Bfloat16Reader::kShape,
 #if TC_HAS_HALF
-               Float16Reader::kShape, Float8Reader::kShape, ByteReader::kShape,
-               NibbleReader::kShape, BytePairReader::kShape, NibblePairReader::kShape
+               Float16Reader::kShape,
+               Float8Reader::kShape,
+               ByteReader::kShape,
+               NibbleReader::kShape,
+               BytePairReader::kShape,
+               NibblePairReader::kShape,
+               {},
+               {},
+               {},
+               {},
+               {},
+               IntegerCodes::kShape,
+               PairCodes::kShape,
+               FiniteCodes::kShape,
+               SpecialCodes::kShape,
+               HalvedCodes::kShape
 #endif
     },
     .dot = {{dot<F32Reader>},
@@ -175,7 +195,17 @@ const DotKernels dot_kernels = {
             {dot<ByteReader>, dot<ByteReader, kScaled>},
             {dot<NibbleReader>, dot<NibbleReader, kScaled>, dot<NibbleReader, kScaledFromZero>},
             {dot<BytePairReader>},
-            {dot<NibblePairReader>}
+            {dot<NibblePairReader>},
+            {},
+            {},
+            {},
+            {},
+            {},
+            {dot<IntegerCodes>, dot<IntegerCodes, kScaled>, dot<IntegerCodes, kScaledFromZero>},
+            {dot<PairCodes>},
+            {dot<FiniteCodes>, dot<FiniteCodes, kScaled>},
+            {dot<SpecialCodes>, dot<SpecialCodes, kScaled>},
+            {dot<HalvedCodes>, dot<HalvedCodes, kScaled>}
 #endif
     },
     .single_dot = {single_dot<F32Reader>, single_dot<F64Reader>, single_dot<I32Reader>,

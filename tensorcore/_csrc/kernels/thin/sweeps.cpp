@@ -8,9 +8,9 @@ namespace {
 constexpr int kRunsAtOnce = 8;
 
 // Adds `kSteps` steps of some runs, from step `step` on, to `kRows` rows of sums.
-template <class R, int kRows, int kSteps, class Read>
+template <class R, int kRows, int kSteps, class W, class Read>
 TC_INLINE void sweep_steps(const ThinProduct& product, i64 row, i64 first_run, i64 runs, i64 step,
-                           Scalar<typename R::Vector> unit, Read read) {
+                           const W& weights, Read read) {
   using V = typename R::Vector;
   using T = Scalar<V>;
   constexpr int kWidth = kSteps * R::kVectors;
@@ -25,8 +25,8 @@ TC_INLINE void sweep_steps(const ThinProduct& product, i64 row, i64 first_run, i
     }
     TC_UNROLL
     for (int s = 0; s < kSteps; ++s) {
-      if (s * R::kBytes % 64 == 0) {
-        __builtin_prefetch(run.data + (step + s) * R::kBytes + product.ahead, 0, 2);
+      if (kReadsAnyWidth<R> ? s * R::kStep % 64 == 0 : s * R::kBytes % 64 == 0) {
+        __builtin_prefetch(weights.address(run, step + s) + product.ahead, 0, 2);
       }
       const auto values = read(run, step + s);
       TC_UNROLL
@@ -42,7 +42,7 @@ TC_INLINE void sweep_steps(const ThinProduct& product, i64 row, i64 first_run, i
   TC_UNROLL
   for (int v = 0; v < kWidth; ++v) {
     const i64 at = step * R::kVectors + v;
-    V scale = splat<V>(unit);
+    V scale = splat<V>(weights.unit());
     if (R::kVectors > 1 && product.column_scales)
       scale *= load<V>(product.column_scales + at * kLanes);
     TC_UNROLL
@@ -63,13 +63,13 @@ __attribute__((noinline)) void sweep_rows(const ThinProduct* given, i64 row, i64
   const auto read = [&](const Run& run, i64 at) TC_LAMBDA { return weights.read(run, at); };
   i64 step = 0;
   for (; step + kSteps <= steps; step += kSteps) {
-    sweep_steps<R, kRows, kSteps>(product, row, first_run, runs, step, weights.unit(), read);
+    sweep_steps<R, kRows, kSteps>(product, row, first_run, runs, step, weights, read);
   }
   for (; kSteps > 1 && step < steps; ++step) {
-    sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights.unit(), read);
+    sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights, read);
   }
   if (const int rest = product.length % R::kStep) {
-    sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights.unit(),
+    sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights,
                              [&](const Run& run, i64 at)
                                  TC_LAMBDA { return weights.read_last(run, at, rest); });
   }
@@ -201,7 +201,19 @@ const SweepKernels sweep_kernels = {
               {sweep<Float8Reader>, sweep<Float8Reader, kScaled>},
               {sweep<ByteReader>, sweep<ByteReader, kScaled>},
               {sweep<NibbleReader>, sweep<NibbleReader, kScaled>,
-               sweep<NibbleReader, kScaledFromZero>}
+               sweep<NibbleReader, kScaledFromZero>},
+              {},
+              {},
+              {},
+              {},
+              {},
+              {},
+              {},
+              {sweep<IntegerCodes>, sweep<IntegerCodes, kScaled>},
+              {},
+              {sweep<FiniteCodes>, sweep<FiniteCodes, kScaled>},
+              {sweep<SpecialCodes>},
+              {sweep<HalvedCodes>}
 #endif
     },
     .deal = deal,

@@ -7,6 +7,18 @@ namespace tc {
 
 enum Scaling { kUnscaled, kScaled, kScaledFromZero, kScalingCount };
 
+// The readers of code_readers.h, for formats that have none of their own.
+enum ThinReader {
+  kIntegerCodes = kReaderCount,
+  kPairCodes,
+  kFiniteCodes,
+  kSpecialCodes,
+  kHalvedCodes,
+  kThinReaderCount,
+};
+
+constexpr int kTailBytes = 80;
+
 // The weights are `runs` runs of `length` contiguous values.
 struct ThinProduct {
   const u8* rows;
@@ -20,6 +32,9 @@ struct ThinProduct {
   i64 length;
   i64 ahead;  // bytes from a value to one that is worth prefetching
   Codes codes;
+  // The last kTailBytes of the storage, and a copy of them that has as many again to spare.
+  const u8* tail;
+  const u8* padded_tail;
 
   // Value i of run r has the scale and zero at `r * scale_stride + ((skipped + i) >> block_shift)`.
   const float* scales;
@@ -39,16 +54,16 @@ using SmallKernel = void (*)(const void* left, const void* right, void* sums, i6
 
 // A missing kernel is null.
 struct DotKernels {
-  ReaderShape shapes[kReaderCount];
+  ReaderShape shapes[kThinReaderCount];
   // Each run is a column of the product. The rows are dealt and padded to whole steps, unless they
   // meet a carrier's own words.
-  ThinKernel dot[kReaderCount][kScalingCount];
-  ThinKernel single_dot[kReaderCount];  // for one row and one run
+  ThinKernel dot[kThinReaderCount][kScalingCount];
+  ThinKernel single_dot[kThinReaderCount];  // for one row and one run
 };
 
 struct SweepKernels {
   // Each run is one step in depth. The sums are dealt and padded to whole blocks.
-  ThinKernel sweep[kReaderCount][kScalingCount];
+  ThinKernel sweep[kThinReaderCount][kScalingCount];
   // Deals or collects n values of 2 or 4 bytes in place; n is a whole number of steps.
   void (*deal)(void* values, i64 n, int size, int ways, bool undo);
   // `count` products of dense matrices. All three need a block of spare room after them.

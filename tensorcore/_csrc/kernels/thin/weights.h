@@ -1,21 +1,20 @@
 // The large factor of a thin product, read one step at a time.
 #pragma once
 
-#include "kernels/readers.h"
-#include "kernels/thin/table.h"
+#include "kernels/thin/code_readers.h"
 
 namespace tc::TC_ISA {
 
 // One run of the weights.
 struct Run {
   const u8* data;
-  bool mid_byte;
+  int first_bit;
   i64 first_scale;
 
   Run() = default;
   TC_INLINE Run(const ThinProduct& product, i64 index) {
     const i64 position = product.position + index * product.run_stride;
-    data = product.data + (position >> 3), mid_byte = position & 7;
+    data = product.data + (position >> 3), first_bit = position & 7;
     first_scale = index * product.scale_stride;
   }
 };
@@ -37,24 +36,39 @@ class Weights {
   TC_INLINE explicit Weights(const ThinProduct& product)
       : reader_(product.codes),
         product_(product),
+        step_bytes_(R::kStep / 8 * product.codes.format->bits),
         block_of_lane_(lane_numbers<i32v>() * R::kWays >> min(product.block_shift, 31)) {}
 
   TC_INLINE Scalar<V> unit() const { return reader_.unit(); }
 
+  TC_INLINE const u8* address(const Run& run, i64 step) const {
+    return run.data + step * (kReadsAnyWidth<R> ? step_bytes_ : R::kBytes);
+  }
+
   TC_INLINE Step read(const Run& run, i64 step) const {
-    return decode(run, run.data + step * R::kBytes, step);
+    const u8* from = address(run, step);
+    if (kReadsAnyWidth<R> && __builtin_expect(from >= product_.tail, 0)) {
+      from = product_.padded_tail + (from - product_.tail);
+    }
+    return decode(run, from, step);
   }
 
   // The last n values of a run, fewer than a step. The other lanes are finite.
   TC_INLINE Step read_last(const Run& run, i64 step, int n) const {
-    const u8* from = run.data + step * R::kBytes;
-    if constexpr (R::kVectors == 1) {
+    const u8* from = address(run, step);
+    if constexpr (kReadsAnyWidth<R>) {
+      Step last = read(run, step);
+      for (int v = 0; v < R::kVectors; ++v) {
+        last.codes[v] = lane_numbers<i32v>() + v * kLanes < n ? last.codes[v] : V{};
+      }
+      return last;
+    } else if constexpr (R::kVectors == 1) {
       Step last = {};
       last.codes[0] = V(load_first(from, (n * R::kBits + 31) / 32));
       return last;
     } else {
       u8 bytes[2 * kVectorBytes] = {};
-      __builtin_memcpy(bytes, from, (n * R::kBits + 7 + 4 * run.mid_byte) / 8);
+      __builtin_memcpy(bytes, from, (n * R::kBits + 7 + run.first_bit) / 8);
       Step last = decode(run, bytes, step);
       if constexpr (kScaling != kUnscaled && R::kWays > 1) {
         // Lanes past the end have picked up the next run's scales and zeros.
@@ -69,7 +83,7 @@ class Weights {
  private:
   TC_INLINE Step decode(const Run& run, const u8* from, i64 step) const {
     Step found = {};
-    reader_(from, run.mid_byte, found.codes);
+    reader_(from, run.first_bit, found.codes);
     if constexpr (kScaling != kUnscaled) {
       const i64 block =
           run.first_scale + ((product_.skipped + step * R::kStep) >> product_.block_shift);
@@ -88,6 +102,7 @@ class Weights {
 
   R reader_;
   const ThinProduct product_;
+  i64 step_bytes_;
   i32v block_of_lane_;
 };
 
