@@ -115,11 +115,14 @@ cdef inline ThinKernel kernel_for(const Product* product, int reader, int scalin
     return dots.dot[reader][scaling] if product.form == DOTS else sweeps.sweep[reader][scaling]
 
 
-cdef int choose_reader(const Factor* weights) noexcept nogil:
+cdef int choose_reader(const Product* product, const Factor* weights) noexcept nogil:
     """The format's own reader if the thin kernels have it, or else one for any width."""
     cdef const Format* format = weights.codes.format
     if weights.reader not in (NO_READER, kPackedFloatReader, kPackedIntegerReader):
         return weights.reader
+    # With more rows, a decoded block is used often enough to pay for itself.
+    if weights.carrier == kF32 and product.lines[product.few] > (4 if product.form == DOTS else 2):
+        return NO_READER
     if format.kind == kInteger and format.bits < 8 and weights.carrier in (kF32, kPairs):
         return kIntegerCodes if weights.carrier == kF32 else kPairCodes
     if format.kind != kFloat or format.bits > 8 or weights.carrier != kF32:
@@ -133,7 +136,7 @@ cdef int choose_reader(const Factor* weights) noexcept nogil:
 
 cdef Reading plan_reading(const Product* product, const Matrix* matrix) noexcept nogil:
     cdef const Factor* weights = matrix.factor
-    cdef int reader = choose_reader(weights), carrier = product.carrier
+    cdef int reader = choose_reader(product, weights), carrier = product.carrier
     cdef int scaling = (weights.scales.data != NULL) + (weights.zeros.data != NULL)
     cdef bint is_single = product.form == DOTS and product.lines[1 - product.few] == 1
     cdef Reading reading

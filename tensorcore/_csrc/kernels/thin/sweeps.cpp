@@ -79,8 +79,10 @@ template <class R, Scaling kScaling = kUnscaled>
 void sweep(const ThinProduct* product) {
   for (i64 run = 0; run < product->runs; run += kRunsAtOnce) {
     i64 row = 0;
-    if constexpr (R::kVectors <= 2) {
+    if constexpr (R::kVectors <= 2 && !kReadsAnyWidth<R>) {
       for (; row + 4 <= product->row_count; row += 4) sweep_rows<R, kScaling, 4>(product, row, run);
+    }
+    if constexpr (R::kVectors <= 2) {
       for (; row + 2 <= product->row_count; row += 2) sweep_rows<R, kScaling, 2>(product, row, run);
     }
     for (; row < product->row_count; ++row) sweep_rows<R, kScaling, 1>(product, row, run);
