@@ -36,7 +36,6 @@ import tensorcore as tc
         (array.array("h", [1, -2]), "int16"),
         (memoryview(b"ab"), "uint8"),
     ],
-    ids=repr,
 )
 def test_sources_and_their_formats(source, dtype):
     x, expected = tc.asarray(source), np.asarray(source)
