@@ -56,6 +56,7 @@ def importing() -> Contest:
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
 
     def python(code: str) -> Call:
+        code += "; import os; os._exit(0)"  # shutting down is no part of importing
         return partial(subprocess.run, [sys.executable, "-c", code], env=environment, check=True)
 
     slow = "{'cupy', 'ml_dtypes', 'rich', 'torch'}"

@@ -26,6 +26,7 @@ cdef tuple PRIVATE_ARGUMENTS = (PRIVATE,)
 
 @cython.final
 @cython.no_gc
+@cython.freelist(16)
 cdef class Storage:
     def __dealloc__(self):
         if self.allocator != NULL:
@@ -36,6 +37,7 @@ cdef class Storage:
 
 
 @cython.no_gc
+@cython.freelist(16)
 cdef class Array:
     def __cinit__(self, token=None):
         if token is not PRIVATE:
