@@ -3,7 +3,7 @@
 from cpython.object cimport Py_TPFLAGS_HEAPTYPE, PyTypeObject
 
 import sys
-from inspect import ismethod
+from inspect import ismethod, isroutine
 
 cdef list type_names = []  # a compiled class only points to its name
 
@@ -17,6 +17,9 @@ def publish(module_name):
         is_private = getattr(member, "__module__", "").startswith("tensorcore._")
         if not is_private or ismethod(member) or getattr(member, "__name__", None) != name:
             continue
+        for method in vars(member).values() if isinstance(member, type) else ():
+            if getattr(method, "__module__", None) == member.__module__ and isroutine(method):
+                method.__module__ = module.__name__
         if isinstance(member, type) and not member.__flags__ & Py_TPFLAGS_HEAPTYPE:
             path = f"{module.__name__}.{name}".encode()
             type_names.append(path)

@@ -31,11 +31,6 @@ from tensorcore._core.encoded import Encoded
 from tensorcore._ops.cast import misfit_error
 
 
-cdef extern from "Python.h":
-    int Py_EnterRecursiveCall(const char* where) except -1
-    void Py_LeaveRecursiveCall()
-
-
 cdef type tensor_class = Array
 cdef object import_dlpack = None
 
@@ -179,14 +174,25 @@ cdef Array from_leaves(
     return array
 
 
+cdef bint is_other_sequence(object source) except -1:
+    return isinstance(source, Sequence) and not (
+        PyObject_CheckBuffer(source) or isinstance(source, str)
+    )
+
+
+cdef int check_nesting(object source, int depth) except -1:
+    """Refuses a sequence that holds itself, which Python's recursion limit may catch too late."""
+    check_ndim(depth)
+    for item in source:
+        if kind_of(item) == ARRAYS and type(item) is not range and is_other_sequence(item):
+            check_nesting(item, depth + 1)
+    return 0
+
+
 cdef Array from_parts(type cls, object source, DType dtype, Device device):
     """A sequence that holds arrays: each item is converted alone, so none is rounded twice."""
-    cdef list parts
-    Py_EnterRecursiveCall(" while reading a nested sequence")
-    try:
-        parts = [as_array(cls, item, dtype, device) for item in source]
-    finally:
-        Py_LeaveRecursiveCall()
+    check_nesting(source, 1)
+    cdef list parts = [as_array(cls, item, dtype, device) for item in source]
     cdef set formats = {item.dtype for item in parts}
     if len(formats) > 1:
         # Promotion is not associative, so the order is fixed.
@@ -278,9 +284,9 @@ cdef tuple gather_values(type cls, object source, DType dtype, Device device):
         return array, array.dtype, False
     if is_sequence(source) or kind_of(source) != ARRAYS:
         return from_python(cls, source, dtype, device)
-    if PyObject_CheckBuffer(source) or isinstance(source, str) or not isinstance(source, Sequence):
-        return from_foreign(cls, source)
-    return from_python(cls, list(source), dtype, device)
+    if is_other_sequence(source):
+        return from_python(cls, list(source), dtype, device)
+    return from_foreign(cls, source)
 
 
 cpdef Array wide_values(type cls, object source, DType dtype, Device device):

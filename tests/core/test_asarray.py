@@ -111,7 +111,7 @@ def test_what_holds_no_numbers(source):
 def test_a_list_that_holds_itself():
     for items in ([], [np.zeros(1)]):
         items.append(items)
-        with pytest.raises((ValueError, RecursionError), match=r"at most 32|recursion"):
+        with pytest.raises(ValueError, match="at most 32"):
             tc.asarray(items)
 
 
