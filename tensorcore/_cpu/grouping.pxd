@@ -36,13 +36,3 @@ cdef void plan_grouping(
     Grouping* plan, Array source, Array out, uint64_t reduced, bint ordered, bint sequential
 ) noexcept
 cdef Unit unit_at(const Grouping* plan, int64_t index) noexcept nogil
-
-
-cdef inline int64_t position_of(const Walk* walk, int64_t index) noexcept nogil:
-    """The bit at which a value starts."""
-    cdef int64_t position = walk.offset
-    cdef int axis
-    for axis in range(walk.dims.ndim - 1, 0, -1):
-        position += index % walk.dims.sizes[axis] * walk.strides[axis]
-        index //= walk.dims.sizes[axis]
-    return position + index * walk.strides[0]

@@ -10,7 +10,7 @@ from tensorcore._core.array cimport Array, count, is_packed
 from tensorcore._cpu.conversion cimport TILE, TileBuffer, container_bytes
 from tensorcore._cpu.runtime cimport ISA, Isa, TileKernel, run_chunks
 from tensorcore._cpu.tiles cimport Narrowing, TileJob, add_input, run_job, start_job
-from tensorcore._cpu.walk cimport Walk, gather, merge_axes, read, scatter, start_walk
+from tensorcore._cpu.walk cimport Walk, gather, merge_axes, position_of, read, scatter, start_walk
 from tensorcore._dtypes.format cimport kNative, kNearestEven
 
 
@@ -116,15 +116,6 @@ cdef int move_picks(
     # Where an index repeats, the last value must win, so writes stay in order.
     threads = 1 if writing or chunks < 3 else threads
     return run_chunks(move_byte_rows if as_bytes else move_tiles, &move, chunks, threads)
-
-
-cdef int64_t position_of(const Walk* walk, int64_t index) noexcept nogil:
-    cdef int64_t position = walk.offset
-    cdef int axis
-    for axis in range(walk.dims.ndim - 1, 0, -1):
-        position += index % walk.dims.sizes[axis] * walk.strides[axis]
-        index //= walk.dims.sizes[axis]
-    return position + index * walk.strides[0]
 
 
 cdef void move_items(const Move* move, int64_t start, int64_t stop, uint8_t* dense) noexcept nogil:

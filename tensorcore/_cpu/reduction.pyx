@@ -6,12 +6,13 @@ from libc.string cimport memcpy
 
 from tensorcore._core.array cimport Array
 from tensorcore._cpu.conversion cimport TILE
-from tensorcore._cpu.grouping cimport Grouping, Unit, plan_grouping, position_of, unit_at
+from tensorcore._cpu.grouping cimport Grouping, Unit, plan_grouping, unit_at
 from tensorcore._cpu.reduction_ports cimport (
     Misfit, Reader, Writer, open_reader, open_writer, read_run, write_run,
 )
 from tensorcore._cpu.runtime cimport ISA, Isa, run_briefly, run_chunks
 from tensorcore._cpu.tiles cimport Narrowing
+from tensorcore._cpu.walk cimport position_of
 from tensorcore._dtypes.format cimport Format, kFloat, kIeee
 
 

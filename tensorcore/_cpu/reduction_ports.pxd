@@ -5,9 +5,8 @@ from libc.string cimport memcpy
 
 from tensorcore._core.counters cimport Noise, kNoiseGroup
 from tensorcore._cpu.conversion cimport TILE, Conversion, TileBuffer, convert, plan_conversion
-from tensorcore._cpu.grouping cimport position_of
 from tensorcore._cpu.tiles cimport Narrowing, fill_noise
-from tensorcore._cpu.walk cimport Walk, gather, locate, read, scatter
+from tensorcore._cpu.walk cimport Walk, gather, locate, position_of, read, scatter
 from tensorcore._dtypes.format cimport Format, kNative, kNearestEven, kRaise, kTowardZero
 
 

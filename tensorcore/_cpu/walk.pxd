@@ -20,3 +20,13 @@ cdef const void* read(const Walk* walk, int64_t start, int64_t n, void* tile) no
 cdef void scatter(const Walk* walk, int64_t start, int64_t n, const void* tile) noexcept nogil
 cdef void stream(void* to, const void* tile, int64_t nbytes) noexcept nogil
 cdef void finish_streaming() noexcept nogil
+
+
+cdef inline int64_t position_of(const Walk* walk, int64_t index) noexcept nogil:
+    """The bit at which a value starts."""
+    cdef int64_t position = walk.offset
+    cdef int axis
+    for axis in range(walk.dims.ndim - 1, 0, -1):
+        position += index % walk.dims.sizes[axis] * walk.strides[axis]
+        index //= walk.dims.sizes[axis]
+    return position + index * walk.strides[0]
