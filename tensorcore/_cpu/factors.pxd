@@ -1,6 +1,6 @@
 from libc.stdint cimport int8_t, int64_t, uint8_t
 
-from tensorcore._core.array cimport MAX_AXES, Array
+from tensorcore._core.array cimport MAX_AXES
 from tensorcore._cpu.conversion cimport Conversion
 from tensorcore._cpu.walk cimport Walk
 from tensorcore._dtypes.format cimport Format
@@ -124,11 +124,7 @@ cdef struct Rows:
     int64_t stride  # bytes
 
 
-cdef void start_plane(Plane* plane, Array array, const int* axes, int batch_axes) noexcept
-cdef void start_factor(Factor* factor, Array codes, const int* axes, int batch_axes) noexcept
-cdef void choose_carrier(Factor* factor, Carrier carrier, bint is_large) noexcept nogil
 cdef const Format* format_of(Carrier carrier) noexcept nogil
-
 cdef Runs runs_of(const Matrix* matrix, int run_axis, Region region) noexcept nogil
 cdef Rows read_words(
     const Matrix* matrix, int run_axis, Region region, Rows room, bint must_copy

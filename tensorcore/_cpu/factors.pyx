@@ -4,18 +4,13 @@ Reading goes run by run: codes are converted, block scales applied, and the prec
 kept. Pairs and quads pass through float32, which holds them exactly.
 """
 
-from libc.math cimport ldexp
-from libc.stdint cimport int8_t, int64_t, uint8_t, uint32_t
-from libc.stdlib cimport llabs
-from libc.string cimport memcpy, memset
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memset
 
-from tensorcore._core.array cimport Array
-from tensorcore._cpu.conversion cimport TILE, TileBuffer, convert, plan_conversion
+from tensorcore._cpu.conversion cimport TILE, TileBuffer, convert
 from tensorcore._cpu.runtime cimport ISA, Isa, kBlock
 from tensorcore._cpu.walk cimport Walk, gather, locate, merge_axes, read
-from tensorcore._dtypes.format cimport (
-    Format, kFinite, kFloat, kIeee, kInteger, kNative, kNearestEven,
-)
+from tensorcore._dtypes.format cimport Format
 from tensorcore._dtypes.registry cimport FLOAT32, FLOAT64, INT32, INT64
 
 
@@ -66,124 +61,12 @@ formats[<int>kF32], formats[<int>kF64] = &FLOAT32.format, &FLOAT64.format
 formats[<int>kI32], formats[<int>kI64] = &INT32.format, &INT64.format
 
 cdef enum:
-    # Two exponents within this leave integer sums, once scaled, in float32's normal range.
-    EXPONENT_LIMIT = 30
     PREFETCH_RUNS = 4
 
 
 cdef const Format* format_of(Carrier carrier) noexcept nogil:
     """For one of the four types of sums."""
     return formats[<int>carrier]
-
-
-cdef inline int64_t stride_of(Array array, int axis) noexcept:
-    return array.strides[axis] if axis != NO_AXIS and array.dims.sizes[axis] > 1 else 0
-
-
-cdef void start_plane(Plane* plane, Array array, const int* axes, int batch_axes) noexcept:
-    """`axes` gives the array's axis for each of the product's."""
-    cdef int axis
-    plane.data, plane.end, plane.offset = array.storage.data, 8 * array.storage.nbytes, array.offset
-    plane.format = &array.dtype.real.format
-    for axis in range(batch_axes):
-        plane.strides[axis] = stride_of(array, axes[axis])
-    plane.strides[LINE] = stride_of(array, axes[LINE])
-    plane.strides[DEPTH] = stride_of(array, axes[DEPTH])
-
-
-cdef void start_factor(Factor* factor, Array codes, const int* axes, int batch_axes) noexcept:
-    """A factor without scales. Of complex codes it has the real parts."""
-    start_plane(&factor.codes, codes, axes, batch_axes)
-    factor.scales.data = factor.zeros.data = NULL
-    factor.blocked_axis, factor.block, factor.tensor_scale = NO_AXIS, 1, 1
-    factor.integers.offset = 0
-    find_range(factor, factor.codes.format)
-
-
-cdef void find_range(Factor* factor, const Format* format) noexcept nogil:
-    factor.integral, factor.exponent = format.kind != kFloat, 0
-    if factor.integral:
-        factor.lowest, factor.highest = format.lowest, format.highest
-        return
-    cdef int64_t one = <int64_t>1 << format.mantissa_bits
-    cdef int binade = format.max_code >> format.mantissa_bits
-    factor.exponent = 1 - format.bias - format.mantissa_bits
-    factor.integral = format.specials == kFinite and abs(factor.exponent) <= EXPONENT_LIMIT
-    factor.highest = ldexp(one + format.max_code % one, binade - 1) if binade else format.max_code
-    factor.lowest = -factor.highest if format.is_signed else 0
-
-
-cdef void choose_carrier(Factor* factor, Carrier carrier, bint is_large) noexcept nogil:
-    """Makes the factor ready to read. `is_large` says whether a table would pay."""
-    cdef const Format* values = format_of(kF32 if word_values(carrier) > 1 else carrier)
-    cdef int64_t line = llabs(factor.codes.strides[LINE])
-    cdef int64_t depth = llabs(factor.codes.strides[DEPTH])
-    factor.run_axis = LINE if line and (line < depth or not depth) else DEPTH
-    factor.carrier, factor.integers.scale = carrier, 1
-    if word_values(carrier) > 1:
-        factor.integers.scale = ldexp(1, -factor.exponent)
-    plan_plane(&factor.codes, values)
-    plan_plane(&factor.scales, values)
-    plan_plane(&factor.zeros, values)
-    factor.reader = factor.value_reader = NO_READER
-    if not factor.codes.conversion.length:
-        factor.reader = carrier
-    elif values == format_of(kF32):
-        factor.value_reader = float32_reader(factor, is_large)
-        factor.reader = integer_reader(factor) if word_values(carrier) > 1 else factor.value_reader
-
-
-cdef int float32_reader(Factor* factor, bint is_large) noexcept nogil:
-    cdef const Format* format = factor.codes.format
-    if format.bits == 4 and format.fits_32 and is_large and fill_table(factor):
-        return kNibbleReader
-    if format.kind == kInteger and format.bits <= 8:
-        return kByteReader if format.bits == 8 else kPackedIntegerReader
-    if format.kind != kFloat:
-        return NO_READER
-    if format.is_signed and format.bits == 16 and format.specials == kIeee:
-        if format.exponent_bits == 8 and format.bias == 127:
-            return kBfloat16Reader
-        return kFloat16Reader if format.exponent_bits == 5 and format.bias == 15 else NO_READER
-    # A float16's top exponent must mean what the format's does, or be out of its reach.
-    if format.is_signed and format.bits <= 8 and 0 <= format.bias <= 20:
-        if format.exponent_bits == 5 if format.specials == kIeee else format.exponent_bits < 5:
-            return kFloat8Reader if format.bits == 8 else kPackedFloatReader
-    return NO_READER
-
-
-cdef int integer_reader(const Factor* factor) noexcept nogil:
-    cdef bint in_pairs = factor.carrier == kPairs
-    if factor.value_reader == kByteReader:
-        return kBytePairReader if in_pairs else kByteQuadReader
-    if factor.value_reader == kNibbleReader and factor.highest < 128:
-        return kNibblePairReader if in_pairs else kNibbleQuadReader
-    cdef bint is_short = factor.codes.format.kind == kInteger and factor.codes.format.bits == 16
-    return kShortPairReader if in_pairs and is_short else NO_READER
-
-
-cdef inline void plan_plane(Plane* plane, const Format* values) noexcept nogil:
-    if plane.data:
-        plan_conversion(&plane.conversion, plane.format, values, kNearestEven, kNative)
-
-
-cdef bint fill_table(Factor* factor) noexcept nogil:
-    """False if a value is not a finite bfloat16."""
-    cdef uint8_t codes[kBlock]
-    cdef float values[kBlock]
-    cdef uint32_t bits
-    cdef int code
-    for code in range(kBlock):
-        codes[code] = code & 15
-    convert(&factor.codes.conversion, codes, values, kBlock, NULL)
-    for code in range(16):
-        memcpy(&bits, &values[code], 4)
-        if bits & 0xffff or values[code] - values[code] != 0:
-            return False
-        factor.table.low[code], factor.table.high[code] = bits >> 16 & 0xff, bits >> 24
-        if word_values(factor.carrier) > 1:
-            factor.table.integers[code] = <int8_t><int>(values[code] * factor.integers.scale)
-    return True
 
 
 cdef inline bint has_whole_blocks(

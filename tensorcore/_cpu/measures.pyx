@@ -9,9 +9,10 @@ from tensorcore._core.device cimport Device
 from tensorcore._core.layer cimport THREADS
 from tensorcore._core.policy cimport setting
 from tensorcore._cpu.conversion cimport TILE, TileBuffer, convert, plan_conversion
+from tensorcore._cpu.factor_plan cimport choose_carrier, start_factor, start_plane
 from tensorcore._cpu.factors cimport (
-    DEPTH, LINE, Factor, Matrix, Plane, Region, Rows, choose_carrier, format_of, kBfloat16, kF32,
-    kF64, kTf32, kWhole, read_words, round_up, start_factor, start_plane,
+    DEPTH, LINE, Factor, Matrix, Plane, Region, Rows, format_of, kBfloat16, kF32, kF64, kTf32,
+    kWhole, read_words, round_up,
 )
 from tensorcore._cpu.runtime cimport ISA, Isa, kBlock, usable_threads
 from tensorcore._dtypes.format cimport Format, kFloat, kNative, kNearestEven

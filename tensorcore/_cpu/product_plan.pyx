@@ -8,9 +8,10 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport llabs
 
 from tensorcore._core.array cimport count
+from tensorcore._cpu.factor_plan cimport choose_carrier
 from tensorcore._cpu.factors cimport (
-    DEPTH, LINE, Carrier, Factor, choose_carrier, format_of, kF32, kF64, kI32, kI64, kPairs, kQuads,
-    kWhole, word_values,
+    DEPTH, LINE, Carrier, Factor, format_of, kF32, kF64, kI32, kI64, kPairs, kQuads, kWhole,
+    word_values,
 )
 from tensorcore._cpu.product cimport (
     BLOCKED, DOTS, MAX_SPAN, PAIRED, SMALL, SWEEPS, Form, Product,

@@ -6,9 +6,10 @@ from libc.string cimport memcpy, memset
 
 from tensorcore._core.array cimport Array
 from tensorcore._cpu.blocked cimport measure_blocked, multiply_blocked
+from tensorcore._cpu.factor_plan cimport choose_carrier
 from tensorcore._cpu.factors cimport (
-    DEPTH, LINE, NO_AXIS, Carrier, Factor, Matrix, Region, Rows, choose_carrier, divide_up, kF32,
-    kI32, kPairs, kWhole, padded_stride, round_up,
+    DEPTH, LINE, NO_AXIS, Carrier, Factor, Matrix, Region, Rows, divide_up, kF32, kI32, kPairs,
+    kWhole, padded_stride, round_up,
 )
 from tensorcore._cpu.measures cimport (
     Measure, Part, RowSet, Ruler, carve, first_byte, kLessItsMean, load_rows, matrix_of, read_wide,

@@ -10,9 +10,10 @@ from tensorcore._core.device cimport Device
 from tensorcore._core.layer cimport ALLOCATOR, DIRECT
 from tensorcore._core.policy cimport setting
 from tensorcore._core.views cimport split_lanes
+from tensorcore._cpu.factor_plan cimport start_factor, start_plane
 from tensorcore._cpu.factors cimport (
     DEPTH, LINE, NO_AXIS, Carrier, Factor, Portion, kBfloat16, kBig, kBigAndSmall, kF32, kF64,
-    kFiniteBig, kI32, kI64, kSmall, kTf32, kWhole, start_factor, start_plane,
+    kFiniteBig, kI32, kI64, kSmall, kTf32, kWhole,
 )
 from tensorcore._cpu.gemm cimport run_product
 from tensorcore._cpu.product cimport Product, Term
