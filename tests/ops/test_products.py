@@ -157,6 +157,27 @@ def test_complex(dtype, tolerance):
     assert tc.matmul([2.0], [3.0], dtype=dtype).item() == 6
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("rows", [(), (1,), (3,), (16,)])
+def test_few_complex_rows_by_a_large_matrix(dtype, rows):
+    a = (whole((*rows, 131, 2)) @ [1, 1j]).astype(dtype)
+    b = (whole((131, 150, 2), 1) @ [1, 1j]).astype(dtype)
+    for weights in (b, np.asfortranarray(b), b[:, ::2], b[::-1, 3:], np.asfortranarray(b)[:, ::-1]):
+        for x, y in [(a, weights), (weights.T, a.T)]:
+            result = tc.matmul(x, y)
+            assert result.dtype is tc.dtype(dtype)
+            np.testing.assert_array_equal(result.numpy(), x @ y, strict=True)
+    with pytest.raises(ValueError, match="131 and 130"):
+        tc.matmul(a, b[1:])
+
+
+def test_few_complex_rows_obey_the_precision():
+    fine, ones = np.full(128, 1 + 2**-12 + 1j, "complex64"), np.ones((128, 128), "complex64")
+    for weights in (ones, ones.T):
+        assert (tc.matmul(fine, weights, precision="tf32").numpy() == 128 + 128j).all()
+        assert (tc.matmul(fine, weights).numpy() == 128 + 2**-5 + 128j).all()
+
+
 def test_lanes_multiply_lane_by_lane():
     a, b = whole((2, 20, 30, 4)), whole((30, 5, 4), 1)
     x, y = tc.asarray(a, dtype="int4x4"), tc.asarray(b, dtype="int8x4")

@@ -2,7 +2,12 @@
 
 from tensorcore._core.views cimport normalise_axis
 from tensorcore._cpu.factors cimport DEPTH, LINE, NO_AXIS
+from tensorcore._dtypes.format cimport kComplex
 from tensorcore._ops.linear.contraction cimport Operand, contract, new_operand
+
+from functools import partial
+
+from tensorcore._ops.linear.thin_complex import thin_complex_product
 
 
 cdef int set_axes(Operand x, int batch_axes, int line, int depth) except -1:
@@ -35,6 +40,12 @@ def matmul(a, b, /, *, dtype=None, precision=None, allow_tf32=None, out=None):
             f"matmul needs an axis on each side, but the shapes are {left.codes.shape} and "
             f"{right.codes.shape}; multiply by a scalar with *"
         )
+    if left.codes.dtype.format.kind == kComplex and left.codes.dtype is right.codes.dtype:
+        if dtype is None and out is None:
+            multiply = partial(matmul, precision=precision, allow_tf32=allow_tf32)
+            result = thin_complex_product(left.codes, right.codes, multiply)
+            if result is not None:
+                return result
     set_axes(left, batch_axes, m - 2 if m > 1 else NO_AXIS, m - 1)
     set_axes(right, batch_axes, n - 1 if n > 1 else NO_AXIS, max(n - 2, 0))
     return contract(left, right, batch_axes, dtype, precision, allow_tf32, out)
