@@ -1,6 +1,7 @@
 """Every number format at hardware speed, with precision set by scope."""
 
 import typing as _typing
+from functools import cache as _cache
 from importlib import import_module as _import_module
 from importlib.util import find_spec as _find_spec
 
@@ -29,17 +30,14 @@ from tensorcore._dtypes.custom import register_float as register_float
 from tensorcore._dtypes.descriptor import DType as DType
 from tensorcore._dtypes.limits import finfo as finfo, iinfo as iinfo
 from tensorcore._dtypes.registry import dtype as dtype, dtypes as dtypes
+from tensorcore._dtypes.schemes import Scheme as Scheme, scheme as scheme, schemes as schemes
 from tensorcore._interop import pickles as _pickles
 from tensorcore._interop.publishing import publish as _publish
-from tensorcore._namespace.arrays import *
 from tensorcore._namespace.creation import *
-from tensorcore._namespace.distances import *
 from tensorcore._namespace.elementwise import *
 from tensorcore._namespace.exchange import *
 from tensorcore._namespace.files import *
-from tensorcore._namespace.products import *
-from tensorcore._namespace.quantized import *
-from tensorcore._namespace.reductions import *
+from tensorcore._ops.blocks.quantized import QuantizedTensor as QuantizedTensor
 from tensorcore._tensor import Tensor as Tensor
 
 __version__ = "0.1.0"
@@ -47,22 +45,43 @@ __version__ = "0.1.0"
 # tc.int4, tc.bfloat16 and the other built-in formats.
 globals().update({_format.name: _format for _format in dtypes()})
 
-_publish(__name__)
+_publish(__name__, globals().copy())
 
-# Imported on first use, which keeps `import tensorcore` quick.
+# Imported on first use, which keeps `import tensorcore` quick. A name is sought in this order.
 _SUBMODULES = ("distributed", "linalg", "random")
+_TOPICS = ("reductions", "products", "quantized", "arrays", "distances")
 
 if _typing.TYPE_CHECKING:
     from tensorcore import distributed as distributed, linalg as linalg, random as random
+    from tensorcore._namespace.arrays import *
+    from tensorcore._namespace.distances import *
+    from tensorcore._namespace.products import *
+    from tensorcore._namespace.quantized import *
+    from tensorcore._namespace.reductions import *
 
     def __getattr__(name: str) -> DType: ...
 
 else:
 
+    @_cache
+    def _load(topic: str) -> None:
+        module = _import_module(f"{__name__}._namespace.{topic}")
+        members = {name: getattr(module, name) for name in module.__all__}
+        _publish(__name__, members)  # before another thread can find one
+        for name, member in members.items():
+            globals().setdefault(name, member)
+
     def __getattr__(name: str) -> object:
-        if name not in _SUBMODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return _import_module(f"{__name__}.{name}")
+        if name in _SUBMODULES:
+            return _import_module(f"{__name__}.{name}")
+        # `import *` asks for `__all__` and then takes the globals, which by then are complete.
+        for topic in _TOPICS:
+            _load(topic)
+            if name in globals():
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
+        for topic in _TOPICS:
+            _load(topic)
         return sorted({*globals(), *_SUBMODULES})

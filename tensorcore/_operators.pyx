@@ -6,9 +6,11 @@ from tensorcore._core.array cimport Array
 from tensorcore._core.views cimport split_lanes
 from tensorcore._ops.arithmetic.elementwise cimport Elementwise, is_operand
 
+from tensorcore._core.deferred import Deferred
 from tensorcore._ops.arithmetic import functions
-from tensorcore._ops.linear import products
-from tensorcore._ops.reducing import reductions
+
+cdef object products = Deferred("tensorcore._ops.linear.products")
+cdef object reductions = Deferred("tensorcore._ops.reducing.reductions")
 
 cdef Elementwise ADD = functions.add
 cdef Elementwise SUBTRACT = functions.subtract

@@ -12,12 +12,14 @@ from tensorcore._ops.importing cimport as_array, assign
 
 import sys
 
+from tensorcore._core.deferred import Deferred
 from tensorcore._dtypes.registry import stored_dtype
 from tensorcore._interop import dlpack, pickles, ufuncs
 from tensorcore._ops import cast, exporting, importing
 from tensorcore._ops.arithmetic import composites
-from tensorcore._ops.arranging import indexing
-from tensorcore._ops.reducing import reductions
+
+cdef object indexing = Deferred("tensorcore._ops.arranging.indexing")
+cdef object reductions = Deferred("tensorcore._ops.reducing.reductions")
 
 cdef tuple API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 

@@ -45,6 +45,7 @@ def sources(*suffixes):
 
 
 def imported_layers(text):
+    yield from re.findall(r'Deferred\("tensorcore\.(\w+)', text)
     for origin, names, module in IMPORT.findall(text):
         assert not origin.startswith("."), "imports are absolute"
         package, *inner = (origin or module).split(".")

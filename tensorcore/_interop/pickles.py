@@ -18,20 +18,10 @@ from tensorcore._dtypes import custom, registry
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import FloatInfo, IntInfo, finfo, iinfo
 from tensorcore._dtypes.schemes import Scheme
-from tensorcore._ops.arranging.sets import UniqueAll, UniqueCounts, UniqueInverse
-from tensorcore._ops.arranging.sorting import TopK
 from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.cast import copied
 from tensorcore._ops.exporting import to_bytes
 from tensorcore._ops.importing import get_tensor_class
-
-# The named tuples that functions return, and that have no public name.
-_RESULTS: dict[str, Any] = {
-    "topk": TopK,
-    "unique_all": UniqueAll,
-    "unique_counts": UniqueCounts,
-    "unique_inverse": UniqueInverse,
-}
 
 
 def restore_dtype(name: str, lanes: int, definition: tuple[Any, ...] | None) -> DType:
@@ -67,7 +57,9 @@ def restore_quantized(parts: dict[str, Any]) -> QuantizedTensor:
 
 
 def restore_result(function: str, parts: dict[str, Any]) -> Any:
-    return _RESULTS[function](**parts)
+    from tensorcore._interop.result_pickles import RESULTS
+
+    return RESULTS[function](**parts)
 
 
 def reduce_tensor(array: Array, protocol: int) -> tuple[Any, ...]:
@@ -95,13 +87,6 @@ def _reduce_policy(policy: Policy) -> tuple[Any, ...]:
     return restore_policy, (policy._subject, values, dict(policy._sources))
 
 
-def _reduce_result(result: Any) -> tuple[Any, ...]:
-    (function,) = (name for name, cls in _RESULTS.items() if cls is type(result))
-    return restore_result, (function, result._asdict())
-
-
-for _cls in _RESULTS.values():
-    copyreg.pickle(_cls, _reduce_result)
 copyreg.pickle(FloatInfo, lambda info: (finfo, (info.dtype,)))
 copyreg.pickle(IntInfo, lambda info: (iinfo, (info.dtype,)))
 copyreg.pickle(DType, _reduce_dtype)

@@ -8,14 +8,19 @@ from inspect import ismethod, isroutine
 cdef list type_names = []  # a compiled class only points to its name
 
 
-def publish(module_name):
-    """Makes the module the home of each function and class that it exports from a private one."""
+def publish(module_name, members=None):
+    """Makes the module the home of each function and class that it exports from further down.
+
+    `members` are those, by name. By default they are the module's `__all__`.
+    """
     module = sys.modules[module_name]
-    exported = getattr(module, "__all__", None) or list(vars(module))
-    for name in exported:
-        member = getattr(module, name)
-        is_private = getattr(member, "__module__", "").startswith("tensorcore._")
-        if not is_private or ismethod(member) or getattr(member, "__name__", None) != name:
+    if members is None:
+        members = {name: getattr(module, name) for name in module.__all__}
+    further_down = ("tensorcore._", f"{module_name}.")
+    for name, member in members.items():
+        if getattr(member, "__name__", None) != name or ismethod(member):
+            continue
+        if not getattr(member, "__module__", "").startswith(further_down):
             continue
         for method in vars(member).values() if isinstance(member, type) else ():
             if getattr(method, "__module__", None) == member.__module__ and isroutine(method):

@@ -7,7 +7,6 @@ import numpy
 from tensorcore._core.array import Array
 from tensorcore._ops.arithmetic import composites, functions
 from tensorcore._ops.exporting import to_native
-from tensorcore._ops.linear import products
 
 # Where NumPy's name for a ufunc is not the standard's.
 _STANDARD_NAMES = {
@@ -23,6 +22,8 @@ _STANDARD_NAMES = {
 def _ours(ufunc: numpy.ufunc) -> Any:
     name = ufunc.__name__
     if ufunc is numpy.matmul or ufunc is numpy.vecdot:
+        from tensorcore._ops.linear import products
+
         return getattr(products, name)
     if ufunc is numpy.conjugate:
         return composites.conj

@@ -2,6 +2,7 @@
 
 from math import e, inf, nan, pi
 
+from tensorcore._interop import result_pickles  # noqa: F401
 from tensorcore._ops.arranging.assembly import astype, concat, meshgrid, repeat, roll, stack, tile
 from tensorcore._ops.arranging.differences import diff
 from tensorcore._ops.arranging.indexing import nonzero, take, take_along_axis

@@ -1,7 +1,5 @@
-"""Block-scaled formats."""
+"""Quantizing. Its classes are imported eagerly, since a file or a pickle can bring one."""
 
-from tensorcore._dtypes.schemes import Scheme, scheme, schemes
 from tensorcore._ops.blocks.quantize import quantize
-from tensorcore._ops.blocks.quantized import QuantizedTensor
 
-__all__ = ["QuantizedTensor", "Scheme", "quantize", "scheme", "schemes"]
+__all__ = ["quantize"]

@@ -1,0 +1,50 @@
+"""Most of the package loads on first use. Each test starts an interpreter in which none has."""
+
+import pickle
+import subprocess
+import sys
+
+import tensorcore as tc
+
+
+def fresh(script, given=b""):
+    command = [sys.executable, "-c", f"import pickle, sys, tensorcore as tc\n{script}"]
+    return subprocess.check_output(command, input=given)
+
+
+def test_arithmetic_loads_no_reductions_sorting_or_search():
+    loaded = fresh("tc.ones(3) + tc.exp(tc.zeros(3)); print(*sys.modules)").decode()
+    assert "_ops.arithmetic" in loaded
+    assert not [part for part in ("reducing", "sorting", "search") if part in loaded]
+
+
+def test_dir_and_import_star_show_every_name():
+    names = {name for name in dir(tc) if name[0] != "_"}
+    assert {"sum", "knn", "quantize", "matmul", "sort", "pi", "linalg"} <= names
+    assert names <= set(fresh("print(*dir(tc))").decode().split())
+    starred = fresh("from tensorcore import *\nprint(*globals())").decode().split()
+    assert names - set(tc._SUBMODULES) <= set(starred)
+
+
+def test_pickles_load_and_dump_before_their_topic_does():
+    x = tc.ones((2, 32))
+    for value in (tc.topk(x, 1), (tc.quantize(x, "mxfp4"), tc.QuantizedTensor), tc.knn):
+        echo = "sys.stdout.buffer.write(pickle.dumps(pickle.load(sys.stdin.buffer), 2))"
+        assert fresh(echo, pickle.dumps(value, 2)) == pickle.dumps(value, 2)
+
+
+def test_a_function_of_two_namespaces_has_one_home():
+    assert fresh("tc.linalg; print(tc.matmul.__module__)").split() == [b"tensorcore"]
+
+
+def test_threads_can_all_be_first():
+    fresh("""
+from concurrent.futures import ThreadPoolExecutor
+sys.setswitchinterval(1e-6)
+x = tc.ones((2, 2))
+def use(name):
+    assert getattr(tc, name).__module__ == "tensorcore"
+    assert (x @ x)[[0]].sum() == 4
+names = ["knn", "sum", "sort", "matmul", "quantize", "FlatIndex"] * 2
+list(ThreadPoolExecutor(len(names)).map(use, names))
+""")
