@@ -229,6 +229,30 @@ def test_add_in_pieces_of_any_size_and_format():
     assert same(index.search(queries, 30, mask), tc.knn(queries, rows, 30, mask=mask))
 
 
+@pytest.mark.parametrize(
+    ("scheme", "axis", "most_parts"),
+    [
+        (tc.scheme("mxfp4"), 1, 9),
+        (tc.Scheme("uint4", block=48, zero_point=True), 1, 9),
+        (tc.Scheme("uint8", block="tensor", zero_point=True), 1, 9),
+        (tc.scheme("nvfp4").replace(tensor_scale=0.01), 1, 9),
+        (tc.scheme("nvfp4"), 1, 100),
+        (tc.Scheme("int8", block=2), 0, 100),
+    ],
+)
+def test_quantized_rows_added_a_few_at_a_time(scheme, axis, most_parts):
+    queries, rows = normal(5, 128, 1), normal(300, 128)
+    pieces = [tc.quantize(rows[row : row + 3], scheme, axis=axis) for row in range(0, 300, 3)]
+    index = tc.FlatIndex(pieces[0])
+    for piece in pieces[1:]:
+        index.add(piece)
+    assert len(index) == 300 and len(index.__getstate__()["rows"]) <= most_parts
+    distances = numpy.hstack([tc.pairwise_distance(queries, piece).numpy() for piece in pieces])
+    found, indices = index.search(queries, 20)
+    assert indices.tolist() == distances.argsort(kind="stable")[:, :20].tolist()
+    numpy.testing.assert_allclose(found.numpy(), numpy.sort(distances)[:, :20], rtol=1e-5)
+
+
 def test_copy_frees_the_callers_rows():
     rows = normal(50, 4)
     index, queries = tc.FlatIndex(rows, copy=True), rows[7:8].copy()

@@ -4,11 +4,14 @@ import threading
 from typing import Any, NamedTuple
 
 from tensorcore._core.array import Array
+from tensorcore._core.views import broadcast_view
 from tensorcore._cpu.measures import RowSet
 from tensorcore._cpu.screens import Origin, summarise
+from tensorcore._dtypes.schemes import Scheme
 from tensorcore._ops.arranging.assembly import concat
 from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.cast import copied
+from tensorcore._ops.exporting import to_scalar
 from tensorcore._ops.search.distances import Found, search
 from tensorcore._ops.search.measuring import Plan, as_matrix, check_width, format_of, row_set
 from tensorcore._ops.search.metric import Metric, as_metric
@@ -22,6 +25,9 @@ class _Contents(NamedTuple):
     """Never changed, so that a search needs no lock."""
 
     parts: tuple[RowSet, ...]
+    # With these two, an addition need not look at every part.
+    size: int = 0
+    examples: tuple[Any, ...] = ()  # the first rows that came in each format
     origin: Origin | None = None
     origin_rows: int = 0  # how many there were when it was chosen
     precision: str = "float32"  # of the summaries
@@ -51,7 +57,7 @@ class FlatIndex:
         return int(self._contents.parts[0].rows.shape[1])
 
     def __len__(self) -> int:
-        return sum(map(len, self._contents.parts))
+        return self._contents.size
 
     def __repr__(self) -> str:
         return f"FlatIndex(rows={len(self)}, width={self.width}, metric={self._metric})"
@@ -82,14 +88,16 @@ class FlatIndex:
         return search(self._metric, queries, contents.parts, k, mask, prepare, with_keys)
 
     def _extended(self, contents: _Contents, rows: Any) -> _Contents:
-        kept = [part for part in contents.parts if len(part)]
+        total, examples = contents.size + rows.shape[0], contents.examples if contents.size else ()
+        if not any(format_of(example) is format_of(rows) for example in examples):
+            examples += (rows,)
+        kept = list(contents.parts) if contents.size else []
         while kept and _should_join(kept[-1].rows, rows):
-            rows = concat([kept.pop().rows, rows])
+            rows = _joined(kept.pop().rows, rows)
         fresh = [row_set(rows)]
-        total = sum(map(len, kept + fresh))
-        plan = Plan(self._metric, [part.rows for part in kept + fresh])
+        plan = Plan(self._metric, examples)
         if not plan.may_multiply or total * plan.width < SUMMARISED_VALUES:
-            return _Contents((*kept, *fresh))
+            return _Contents((*kept, *fresh), total, examples)
 
         origin, origin_rows = contents.origin, contents.origin_rows
         # The first rows may be unlike the rest. Starting over at each doubling costs linear time.
@@ -98,7 +106,7 @@ class FlatIndex:
             origin, origin_rows = plan.find_origin(fresh), total
         for part in fresh:
             summarise(plan.ruler, origin, part, EXTRA_SHARE * part.rows.nbytes / len(part))
-        return _Contents((*kept, *fresh), origin, origin_rows, plan.precision)
+        return _Contents((*kept, *fresh), total, examples, origin, origin_rows, plan.precision)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"metric": self._metric, "rows": [part.rows for part in self._contents.parts]}
@@ -112,8 +120,35 @@ class FlatIndex:
 
 def _should_join(last: Any, rows: Any) -> bool:
     """Joining only parts of like size copies each row a few times, however they arrive."""
-    is_alike = format_of(rows) is not None and format_of(last) is format_of(rows)
-    return is_alike and last.nbytes <= 2 * rows.nbytes <= JOINED_BYTES
+    return last.nbytes <= 2 * rows.nbytes <= JOINED_BYTES and _encoding(last) == _encoding(rows)
+
+
+def _encoding(rows: Any) -> object:
+    """Equal for rows that can be stored as one, with no change in their values."""
+    if isinstance(rows, Array):
+        return (rows.dtype,)
+    if rows.axis == 0:
+        return object()
+    zeros = None if rows.zero_points is None else rows.zero_points.dtype
+    factor = None if rows.tensor_scale is None else to_scalar(rows.tensor_scale)
+    return _by_row(rows.scheme), zeros, factor
+
+
+def _by_row(scheme: Scheme) -> Scheme:
+    return scheme.replace(block="row") if scheme.block == "tensor" else scheme
+
+
+def _joined(first: Any, second: Any) -> Any:
+    if isinstance(first, Array):
+        return concat([first, second])
+
+    def field(name: str) -> Any:
+        parts = [(getattr(rows, name), len(rows)) for rows in (first, second)]
+        return concat([broadcast_view(part, (count, part.shape[1])) for part, count in parts])
+
+    zeros = None if first.zero_points is None else field("zero_points")
+    scheme = _by_row(first.scheme)
+    return QuantizedTensor(field("codes"), field("scales"), scheme, 1, zeros, first.tensor_scale)
 
 
 def _own(rows: Any) -> Any:
