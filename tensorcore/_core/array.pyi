@@ -1,4 +1,4 @@
-from typing import final
+from typing import Any, final
 
 from typing_extensions import disjoint_base
 
@@ -22,3 +22,5 @@ class Array:
     def nbytes(self) -> int: ...
     @property
     def device(self) -> Device: ...
+
+def placement(array: Array) -> tuple[int, int, tuple[int, ...], Any]: ...

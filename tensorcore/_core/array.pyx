@@ -69,6 +69,12 @@ cdef class Array:
         return self.storage.device
 
 
+def placement(Array array not None):
+    """The storage's address, the offset and strides in bits, and what keeps the memory alive."""
+    strides = tuple([array.strides[axis] for axis in range(array.dims.ndim)])
+    return <uint64_t>array.storage.data, array.offset, strides, array.storage.owner
+
+
 cdef inline Array blank(type cls):
     return <Array>call_new(cls, PRIVATE_ARGUMENTS)
 

@@ -1,4 +1,4 @@
-from typing import final
+from typing import Any, final
 
 from tensorcore._dtypes.catalog import FloatDefinition
 
@@ -24,3 +24,5 @@ class DType:
     @staticmethod
     def from_key(key: int) -> DType: ...
     def with_lanes(self, lanes: int) -> DType: ...
+
+def format_fields(dtype: DType) -> dict[str, Any]: ...

@@ -72,6 +72,11 @@ cdef class DType:
         return f"tensorcore.dtype({self.name!r})"
 
 
+def format_fields(DType dtype not None):
+    """The C++ record of a format, by field name."""
+    return dtype.format
+
+
 cdef DType describe(str name, int code, Format format, int lanes):
     cdef DType dtype = DType(PRIVATE)
     dtype.name, dtype.code, dtype.bits, dtype.lanes = name, code, format.bits, lanes

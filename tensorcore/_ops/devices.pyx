@@ -26,7 +26,12 @@ cpdef Array allocate_shaped(type cls, DType dtype, object shape, Device device, 
     return allocate(cls, dtype, &dims, device, zeroed)
 
 
-cdef int check_same_device(Array a, Array b) except -1:
+cpdef bint on_gpu(Device device) noexcept:
+    """False for pinned memory too, on which the CPU computes."""
+    return device is not CPU and device.type == "cuda"
+
+
+cpdef int check_same_device(Array a, Array b) except -1:
     if a.storage.device is not b.storage.device:
         raise ValueError(f"one tensor is on {a.device} and another on {b.device}")
     return 0

@@ -5,4 +5,5 @@ from tensorcore._dtypes.descriptor cimport DType
 cpdef Array as_array(type cls, object source, DType dtype=*, Device device=*, object copy=*)
 cpdef Array wide_values(type cls, object source, DType dtype, Device device)
 cpdef Array assign(Array out, object source)
-cpdef Array operand(object source)
+cpdef Array operand(object source, Device device=*)
+cpdef Device device_among(object sources)

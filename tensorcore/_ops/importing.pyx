@@ -21,7 +21,7 @@ from tensorcore._dtypes.format cimport (
 from tensorcore._dtypes.promotion cimport promote
 from tensorcore._dtypes.registry cimport BOOL, COMPLEX64, COMPLEX128, FLOAT64, INT64, UINT64
 from tensorcore._ops.cast cimport PLAIN, cast_into, convert_into, copied, resolve_narrowing
-from tensorcore._ops.devices cimport allocate, require_backend
+from tensorcore._ops.devices cimport allocate, check_same_device, require_backend
 
 from collections.abc import Sequence
 
@@ -360,10 +360,30 @@ def set_dlpack_importer(function):
     import_dlpack = function
 
 
-cpdef Array operand(object source):
-    """A function's array argument: a tensor, a quantized one as floats, or what `asarray` takes."""
+cpdef Array operand(object source, Device device=None):
+    """A function's array argument: a tensor, a quantized one as floats, or what `asarray` takes.
+
+    A tensor stays where it is. Anything else goes to `device`, or else to the policy's.
+    """
     if isinstance(source, Array):
         return <Array>source
     if isinstance(source, Encoded):
         return source.dequantize()
-    return as_array(tensor_class, source)
+    return as_array(tensor_class, source, None, device)
+
+
+cpdef Device device_among(object sources):
+    """The device of the first tensor among a function's arguments; None if there is none."""
+    for source in sources:
+        if isinstance(source, (Array, Encoded)):
+            return source.device
+    return None
+
+
+def operands(*sources):
+    """Several array arguments, on one device."""
+    cdef Device device = device_among(sources)
+    arrays = [operand(source, device) for source in sources]
+    for array in arrays:
+        check_same_device(arrays[0], array)
+    return arrays

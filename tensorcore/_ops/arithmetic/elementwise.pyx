@@ -22,7 +22,7 @@ from tensorcore._ops.cast cimport (
     PLAIN, cast_into, converted, copied, resolve_narrowing, run_or_raise,
 )
 from tensorcore._ops.devices cimport allocate, check_same_device
-from tensorcore._ops.importing cimport as_array, operand
+from tensorcore._ops.importing cimport as_array, device_among, operand
 
 from functools import partial
 from inspect import Parameter, Signature
@@ -63,7 +63,7 @@ cdef list gather_operands(tuple arguments):
         if not isinstance(operands[i], Array):
             if is_number(operands[i]):
                 continue
-            operands[i] = operand(operands[i])
+            operands[i] = operand(operands[i], device_among(arguments))
         has_array = True
     if not has_array:
         kinds = [number_kind(number) for number in operands]
