@@ -35,4 +35,17 @@ struct BlockRecipe {
   bool reciprocal;
 };
 
+// A value is (code - zero point) x (block scale x `inner`) x `outer`.
+struct Decoding {
+  double inner;
+  double outer;
+  bool to_odd;  // rounds so that narrowing the result rounds once in all
+};
+
+enum Measure { kMagnitude, kFiniteMagnitude, kRange };
+
+// What a block's largest magnitude may show.
+constexpr int kNotFinite = 1;
+constexpr int kBeyondFloat32 = 2;  // so near the ends of float32 that arithmetic needs float64
+
 }  // namespace tc

@@ -12,8 +12,14 @@ TC_INLINE F binade(F x) {
   return as_float(as_int(x) & Ieee<F>::kInfinity);
 }
 
+// Maps float bits to integers in the same order, with NaNs at the ends; and back.
+template <class I>
+TC_INLINE I ordered(I bits) {
+  return bits ^ ((bits >> (Ieee<I>::kBits - 1)) & Ieee<I>::kMagnitude);
+}
+
 template <class F>
-TC_INLINE F clamp(F x, Scalar<F> lowest, Scalar<F> highest) {
+TC_INLINE F within(F x, Scalar<F> lowest, Scalar<F> highest) {
   return min(max(x, splat<F>(lowest)), splat<F>(highest));
 }
 
@@ -22,7 +28,7 @@ template <class F>
 TC_INLINE F nearest_element(F x, const Grid& grid) {
   using S = Scalar<F>;
   constexpr S kShift = S(u64(3) << (Ieee<F>::kMantissa - 1));
-  x = clamp(x, S(grid.lowest), S(grid.highest));
+  x = within(x, S(grid.lowest), S(grid.highest));
   const F magic = max(binade(x) * S(grid.eps * kShift), splat<F>(S(grid.finest * kShift)));
   return (x + magic) - magic;
 }
@@ -117,7 +123,7 @@ class ScaleChooser {
     // Where the block may hold zeros, zero must be one of the codes.
     const F code = nearest_element(point, grid);
     if (!has_integers()) return code;
-    const F far = clamp(rint(point), S(recipe_.lowest_zero_point), S(recipe_.highest_zero_point));
+    const F far = within(rint(point), S(recipe_.lowest_zero_point), S(recipe_.highest_zero_point));
     return min(above, below) >= 0 ? code : far;
   }
 
@@ -158,5 +164,42 @@ class BlockScaler {
   bool has_integers_;
   F most_steps_{};
 };
+
+template <class F>
+TC_INLINE Int<F> findings_of(F magnitude) {
+  using I = Int<F>;
+  I found{};
+  if constexpr (sizeof(Scalar<F>) == 4) {
+    const auto beyond = (magnitude > 0x1p80f) | ((magnitude < 0x1p-80f) & (magnitude > 0));
+    found = beyond ? splat<I>(kBeyondFloat32) : found;
+  }
+  return as_int(magnitude) < Ieee<F>::kInfinity ? found : splat<I>(kNotFinite);
+}
+
+// How far from `x` it would come back, where a `BlockScaler` has made it `scaled`.
+template <class F>
+TC_INLINE F element_error(F x, F scaled, const BlockRecipe& recipe, Scalar<F> scale,
+                          Scalar<F> zero_point) {
+  const F code = nearest_element(scaled, recipe.element);
+  return (code - zero_point) * scale * Scalar<F>(recipe.tensor_scale) - x;
+}
+
+// What a block's errors are multiplied by, since the square of a float64 may leave its range.
+template <class S>
+TC_INLINE S error_unit(S above, S below) {
+  if constexpr (sizeof(S) == 8) {
+    return 1 / max(0x1p-1000, binade(ScaleChooser<S>::largest(above, below)));
+  } else {
+    return 1;
+  }
+}
+
+// In float32: truncates, and sets the last bit if anything was lost. That must not underflow.
+template <class F>
+TC_INLINE F multiply_to_odd(F a, float b) {
+  const F nearest = a * b, lost = fma_exact(a, splat<F>(b), -nearest);
+  const Int<F> bits = as_int(nearest), inward = (bits ^ as_int(lost)) >> 31;
+  return fabs(lost) > 0 ? as_float((bits + inward) | 1) : nearest;
+}
 
 }  // namespace tc::TC_ISA

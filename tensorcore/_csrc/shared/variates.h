@@ -6,6 +6,12 @@
 
 #include "shared/integer_codec.h"
 
+#ifdef __CUDACC__
+#define TC_UNROLL_SERIES _Pragma("unroll")
+#else
+#define TC_UNROLL_SERIES _Pragma("GCC unroll 16")
+#endif
+
 namespace tc::TC_ISA {
 
 constexpr double kLn2 = 0.693147180559945309417;
@@ -42,7 +48,7 @@ TC_INLINE Float<U> standard_exponential(U word) {
   // ln m = 2 atanh s. `rest` matters only where u is next to 1, and there m is u.
   const F s = ((m - 1) + rest) / (m + 1), square = s * s;
   F series = splat<F>(Real(2) / (2 * kTerms - 1));
-#pragma GCC unroll 16
+  TC_UNROLL_SERIES
   for (int k = kTerms - 2; k >= 0; --k) series = series * square + Real(2) / (2 * k + 1);
   return halvings * Real(kLn2) - s * series;
 }
@@ -52,12 +58,12 @@ template <class F>
 TC_INLINE F alternating_series(F square, int first) {
   constexpr int kTerms = Ieee<F>::kBits == 32 ? 5 : 9;
   double coefficients[kTerms] = {1};
-#pragma GCC unroll 16
+  TC_UNROLL_SERIES
   for (int k = 1; k < kTerms; ++k) {
     coefficients[k] = -coefficients[k - 1] / ((2 * k + first - 1) * (2 * k + first));
   }
   F sum = splat<F>(Scalar<F>(coefficients[kTerms - 1]));
-#pragma GCC unroll 16
+  TC_UNROLL_SERIES
   for (int k = kTerms - 2; k >= 0; --k) sum = sum * square + Scalar<F>(coefficients[k]);
   return sum;
 }

@@ -52,12 +52,6 @@ TC_INLINE void for_each_block_unrolled(const Span& span, Visit visit) {
   }
 }
 
-// Maps float bits to integers in the same order, with NaNs at the ends; and back.
-template <class I>
-TC_INLINE I ordered(I bits) {
-  return bits ^ ((bits >> (Ieee<I>::kBits - 1)) & Ieee<I>::kMagnitude);
-}
-
 // The largest lane of each of as many vectors as there are lanes.
 template <int kCount>
 TC_INLINE i32v fold(const i32v* vectors) {
@@ -146,12 +140,7 @@ int choose(const BlockRecipe* recipe, const ScaleRule* rule, const Extremes* ext
     store(entries<F>(choices->zero_points) + block, choice.zero_point);
     store(entries<F>(choices->factors) + block, choice.factor);
 
-    const F magnitude = chooser.largest(above, below);
-    I found{};
-    if constexpr (sizeof(Scalar<F>) == 4) {
-      found = ((magnitude > 0x1p80f) | ((magnitude < 0x1p-80f) & (magnitude > 0))) & kBeyondFloat32;
-    }
-    found = as_int(magnitude) < Ieee<F>::kInfinity ? found : splat<I>(kNotFinite);
+    const I found = findings_of(chooser.largest(above, below));
     findings |= found & (lane_numbers<I>() < Scalar<I>(blocks - block));
   }
   return any((findings & kNotFinite) != 0) * kNotFinite |
@@ -213,18 +202,12 @@ void add_errors(const BlockRecipe* given, const void* values, const Span* span,
       const auto scaler = scaler_of(kind, F{}, recipe, choices, block);
       const S scale = entries<F>(choices->scales)[block];
       const S zero_point = entries<F>(choices->zero_points)[block];
-      // The square of a float64 may leave its range.
-      S unit = 1;
-      if constexpr (sizeof(S) == 8) {
-        unit /=
-            max(0x1p-1000, binade(ScaleChooser<S>::largest(entries<F>(extremes->above)[block],
-                                                           entries<F>(extremes->below)[block])));
-      }
+      const S unit =
+          error_unit(entries<F>(extremes->above)[block], entries<F>(extremes->below)[block]);
       SquareSum sum;
       for (i64 i = 0; i < n; i += kLanesOf<F>) {
         const F x = load<F>(static_cast<const S*>(values) + start + i);
-        const F code = nearest_element(scaler(x), recipe.element);
-        const F error = ((code - zero_point) * scale * S(recipe.tensor_scale) - x) * unit;
+        const F error = element_error(x, scaler(x), recipe, scale, zero_point) * unit;
         sum.add(i + kLanesOf<F> <= n ? error : lanes < Scalar<Int<F>>(n - i) ? error : F{});
       }
       errors[block] += sum.total();
@@ -283,19 +266,6 @@ void encode_bytes(const BlockRecipe* recipe, const Format* element, const void* 
     scale_then<f32v>(*recipe, values, *span, choices, to, upcoming, NearestEncoder<f32v>(codec));
   }
   transform<i32, i32v, u8>(to, to, n, [](i32v code) TC_LAMBDA { return code; });
-}
-
-// Truncates, and sets the last bit if anything was lost. What is lost must not underflow.
-TC_INLINE f32v multiply_to_odd(f32v a, float b) {
-  const f32v nearest = a * b;
-  f32v lost;
-  if constexpr (kHasFma) {
-    lost = fma(a, splat<f32v>(b), -nearest);
-  } else {
-    for (int lane = 0; lane < kLanes; ++lane) lost[lane] = double(a[lane]) * b - nearest[lane];
-  }
-  const i32v bits = as_int(nearest), inward = (bits ^ as_int(lost)) >> 31;
-  return fabs(lost) > 0 ? as_float((bits + inward) | 1) : nearest;
 }
 
 template <class F>

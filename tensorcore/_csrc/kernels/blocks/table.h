@@ -36,19 +36,6 @@ struct Choices {
   PerBlock factors;
 };
 
-// A value is (code - zero point) x (block scale x `inner`) x `outer`.
-struct Decoding {
-  double inner;
-  double outer;
-  bool to_odd;  // rounds so that narrowing the result rounds once in all
-};
-
-enum Measure { kMagnitude, kFiniteMagnitude, kRange };
-
-// What `choose` may find in a block.
-constexpr int kNotFinite = 1;
-constexpr int kBeyondFloat32 = 2;  // so near the ends of float32 that arithmetic needs float64
-
 struct BlockKernels {
   void (*start)(Measure measure, i64 blocks, Extremes* extremes);
   // Widens `extremes` to cover the values.

@@ -4,8 +4,7 @@
 #include "kernels/generators/table.h"
 #include "kernels/transform.h"
 // The shared templates come after the vector words that they use.
-#include "shared/philox.h"
-#include "shared/variates.h"
+#include "shared/distributions.h"
 
 namespace tc::TC_ISA {
 
@@ -17,16 +16,6 @@ struct alignas(64) Tile {
   TC_INLINE V at(i64 i) const {
     return load_lanes<V, T>(values, i);
   }
-};
-
-// A call reserves one word for each value. Whatever more a value needs comes from the same counter
-// with these added to its high half, so no value's draws depend on another tile's.
-enum Plane : u64 {
-  kLowWords = 1 << 8,
-  kSpareWords = 1 << 9,
-  kNextVariate = 1 << 10,
-  kFurtherOut = 1 << 16,
-  kNextAttempt = u64(1) << 32,
 };
 
 class Draws {
@@ -48,15 +37,6 @@ class Draws {
     in_plane(kLowWords).words(low);
     generate<u64>(to.values, whole_blocks(),
                   [&](i64 i) TC_LAMBDA { return high.at<u64v>(i) << 32 | low.at<u64v>(i); });
-  }
-
-  // More bits for the rare value that needs them, without making a whole tile.
-  u64 spare_word(i64 i, u64 attempt) const {
-    const u64 index = noise_.first * 4 + start_ + i;
-    const u64 domain = noise_.domain + kSpareWords + attempt * kNextAttempt;
-    u32 counter[1][4] = {{u32(index), u32(index >> 32), u32(domain), u32(domain >> 32)}};
-    philox(counter, noise_.key);
-    return u64(counter[0][0]) << 32 | counter[0][1];
   }
 
   template <class F>
@@ -96,25 +76,23 @@ class Draws {
  private:
   i64 whole_blocks() const { return (n_ + kBlock - 1) / kBlock * kBlock; }
 
-  // Fills the first `width` values of each block. An exponential has no memory, so one that is
-  // known to be past a point is that point plus a fresh one: the tail has no end and no gaps.
+  // Fills the first `width` values of each block.
   template <class F, class Word>
   void to_exponentials(const Tile<Word>& bits, int width, Tile<Scalar<F>>& to) const {
-    constexpr int kTailBits = 16, kShift = Ieee<F>::kBits - kTailBits;
     Int<F> any_far{};
     for (i64 block = 0; block < n_; block += kBlock) {
 #pragma GCC unroll 2
       for (i64 i = block; i < block + width; i += kLanesOf<F>) {
         const Uint<F> word = bits.template at<Uint<F>>(i);
         store(to.values + i, standard_exponential(word));
-        any_far |= word >> kShift == 0;
+        any_far |= is_in_tail(word);
       }
     }
     if (!any(any_far)) return;
     Tile<Scalar<F>> fresh;
     in_plane(kFurtherOut).exponentials<F>(fresh);
     for (i64 i = 0; i < whole_blocks(); ++i) {
-      if (bits.values[i] >> kShift == 0) to.values[i] = kTailBits * kLn2 + fresh.values[i];
+      if (is_in_tail(bits.values[i])) to.values[i] = tail_value(fresh.values[i]);
     }
   }
 

@@ -1,5 +1,6 @@
 #include "kernels/generators/table.h"
 #include "kernels/transform.h"
+#include "shared/ranges.h"
 
 namespace tc::TC_ISA {
 namespace {
@@ -20,10 +21,9 @@ void integers(const void* const*, void* result, i64 n, i64 start, const void* pa
 void reals(const void* const*, void* result, i64 n, i64 start, const void* parameters) {
   const RealRange range = *static_cast<const RealRange*>(parameters);
   const f64v indices = lane_numbers<f64v>() + double(start);
-  const double first = range.first / range.scale;
+  const double origin = range.first / range.scale;
   generate<double>(result, n, [&](i64 i) TC_LAMBDA {
-    const f64v offset = (indices + double(i)) * range.span;
-    return (first + (range.steps == 1 ? offset : offset / range.steps)) * range.scale;
+    return range_value(indices + double(i), origin, range.span, range.steps, range.scale);
   });
   if (start == 0) store(result, range.first);
   if (range.end_index >= start && range.end_index < start + n) {

@@ -12,8 +12,8 @@ struct IntegerRange {
   u64 step;
 };
 
-// Value i is first + i * span / steps * scale. Dividing late keeps exact values exact, and the
-// scale is a power of two that keeps the sum from overflowing on the way.
+// Value i is first + i * span / steps * scale. The scale is a power of two that keeps the sum from
+// overflowing on the way.
 struct RealRange {
   double first;
   double span;
