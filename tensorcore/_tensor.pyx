@@ -225,3 +225,4 @@ cdef class Tensor(Operators):
 
 
 importing.set_tensor_class(Tensor)
+importing.set_foreign_arrays(Deferred("tensorcore._interop.foreign_arrays"))

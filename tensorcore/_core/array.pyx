@@ -33,6 +33,8 @@ cdef class Storage:
             self.allocator.release(self.data, self.nbytes)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
+        if self.device.type == "cuda":
+            raise BufferError(f"the host cannot read memory on {self.device}")
         PyBuffer_FillInfo(view, self, self.data, self.nbytes, self.readonly, flags)
 
 

@@ -5,6 +5,7 @@ import numpy
 from numpy.typing import NDArray
 
 from tensorcore._core.array import Array
+from tensorcore._core.device import Device
 from tensorcore._dtypes.descriptor import DType
 
 _A = TypeVar("_A", bound=Array)
@@ -13,6 +14,18 @@ _A = TypeVar("_A", bound=Array)
 class HeldBuffer: ...
 
 def view_of_numpy(cls: type[_A], source: NDArray[Any]) -> _A: ...
+def packed_bits(dtype: DType, shape: int | Sequence[int]) -> int: ...
+def view_of_address(
+    cls: type[_A],
+    first: int,
+    dtype: DType,
+    shape: int | Sequence[int],
+    bit_strides: Sequence[int] | None,
+    device: Device,
+    owner: object,
+    readonly: bool = False,
+) -> _A: ...
+def starts_a_run(array: Array) -> bool: ...
 def numpy_view(array: Array, numpy_dtype: numpy.dtype[Any]) -> NDArray[Any]: ...
 def view_of_buffer(
     cls: type[_A], buffer: object, dtype: DType, shape: int | Sequence[int] | None, offset: int

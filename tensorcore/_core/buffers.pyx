@@ -2,13 +2,13 @@
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from tensorcore._core.array cimport (
     MAX_AXES, Array, Shape, borrow_storage, check_ndim, checked_bits, count, is_packed,
     parse_shape, wrap_memory, wrap_storage,
 )
-from tensorcore._core.device cimport CPU
+from tensorcore._core.device cimport CPU, Device
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.registry cimport from_numpy_dtype
 
@@ -50,8 +50,44 @@ cpdef Array view_of_numpy(type cls, object source):
     return wrap_memory(cls, held.view.buf, dtype, &dims, strides, CPU, held.view.readonly, held)
 
 
+def packed_bits(DType dtype not None, shape):
+    """The size of a new array, once its shape is checked."""
+    cdef Shape dims
+    parse_shape(shape, &dims)
+    return checked_bits(&dims, dtype)
+
+
+def view_of_address(
+    type cls, uint64_t first, DType dtype not None, shape, bit_strides, Device device not None,
+    owner, bint readonly=False,
+):
+    """An array over memory that `owner` keeps alive, on any device. No strides mean packed."""
+    cdef Shape dims
+    cdef int64_t strides[MAX_AXES]
+    parse_shape(shape, &dims)
+    if bit_strides is None:
+        nbytes = (checked_bits(&dims, dtype) + 7) // 8
+        storage = borrow_storage(<void*>first, nbytes, device, readonly, owner)
+        return wrap_storage(cls, storage, dtype, &dims)
+    for axis in range(dims.ndim):
+        strides[axis] = bit_strides[axis]
+    return wrap_memory(cls, <void*>first, dtype, &dims, strides, device, readonly, owner)
+
+
+def starts_a_run(Array array not None):
+    """Whether the elements are packed, from a byte boundary on."""
+    return count(&array.dims) == 0 or (array.offset % 8 == 0 and is_packed(array))
+
+
+cdef int check_on_host(Array array) except -1:
+    if array.storage.device is not CPU and array.storage.device.type == "cuda":
+        raise BufferError(f"the host cannot read memory on {array.storage.device}")
+    return 0
+
+
 cpdef object numpy_view(Array array, object numpy_dtype):
     """Shares an array whose elements are whole bytes."""
+    check_on_host(array)
     if count(&array.dims) == 0:
         return empty(array.shape, numpy_dtype)
     strides = [array.strides[axis] // 8 for axis in range(array.dims.ndim)]
@@ -85,6 +121,7 @@ cpdef Array view_of_buffer(type cls, object buffer, DType dtype, object shape, o
 def packed_bytes(Array array not None):
     """A memoryview of exactly the packed elements, with any spare bits zero; else None."""
     cdef int64_t bits = count(&array.dims) * array.dtype.item_bits, first = array.offset // 8
+    check_on_host(array)
     if bits == 0:
         return memoryview(b"")
     if array.offset % 8 or not is_packed(array):

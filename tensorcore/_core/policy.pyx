@@ -7,8 +7,8 @@ from cpython.ref cimport PyObject
 from tensorcore._core.counters cimport Counters
 from tensorcore._core.device cimport CPU, Device, device as as_device
 from tensorcore._core.layer cimport (
-    ALLOW_TF32, DEVICE, FIELD_COUNT, FLOAT_DTYPE, INT_DTYPE, PRECISION, Field, Layer,
-    checked_value, new_layer, public_value,
+    ALLOCATOR, ALLOW_TF32, DEVICE, DIRECT, FIELD_COUNT, FLOAT_DTYPE, INT_DTYPE, PRECISION, Field,
+    Layer, checked_value, new_layer, public_value,
 )
 from tensorcore._core.scope cimport Frame, Scope, innermost_frame, new_scope
 
@@ -50,6 +50,14 @@ if environment.TF32_BY_DEFAULT:
 
 # Until then no thread's default stream sets a field, and looking it up is wasted.
 cdef bint any_stream_changed = False
+cdef str DEFAULT_STREAM = "the thread's default stream"
+cdef object real_streams = None
+
+
+def set_real_streams(module):
+    """Names the module that does the work of a stream on CUDA."""
+    global real_streams
+    real_streams = module
 
 
 cdef class Stream(Scope):
@@ -80,6 +88,40 @@ cdef class Stream(Scope):
 
     def synchronize(self):
         """Waits for the stream's work. On the CPU that is done when its call returns."""
+        if self.device.type == "cuda":
+            real_streams.synchronize(self)
+
+    def wait(self, other, /):
+        """Makes this stream's later work follow all that another has been given so far.
+
+        Between streams on GPUs it returns at once. The other may be torch's or CuPy's.
+        """
+        if not isinstance(other, Stream):
+            other = Stream.from_external(other, self.device if self.device.type == "cuda" else None)
+        if self.device.type == "cuda" and other.device.type == "cuda":
+            real_streams.wait(self, other)
+        else:
+            other.synchronize()
+
+    @staticmethod
+    def from_external(stream, /, device=None):
+        """The stream over another library's, which has `__cuda_stream__`.
+
+        One real stream gives one object, and so has one policy, for as long as anyone holds it.
+        `device` is the GPU that it belongs to, by default CUDA's current one.
+        """
+        if isinstance(stream, Stream):
+            return stream
+        return real_streams.from_external(stream, None if device is None else as_device(device))
+
+    def __cuda_stream__(self):
+        if self.device.type != "cuda":
+            raise TypeError(f"a stream on {self.device} is no CUDA stream")
+        return 0, real_streams.handle_of(self)
+
+    @property
+    def _is_default(self):
+        return self.layer.label is DEFAULT_STREAM
 
     def __repr__(self):
         fields = [
@@ -97,19 +139,26 @@ cdef dict fields_of(Layer layer):
     }
 
 
-cpdef Stream current_stream(object device=None):
-    """The innermost entered stream of a device, or else this thread's default stream there."""
-    cdef Device place = chosen_device(device)
+cpdef Stream entered_stream(Device place):
     cdef Frame frame = innermost_frame()
     while frame is not None:
         if isinstance(frame.scope, Stream) and (<Stream>frame.scope).device is place:
             return <Stream>frame.scope
         frame = frame.outer
+    return None
+
+
+cpdef Stream current_stream(object device=None):
+    """The innermost entered stream of a device, or else this thread's default stream there."""
+    cdef Device place = chosen_device(device)
+    cdef Stream stream = entered_stream(place)
+    if stream is not None:
+        return stream
     cdef dict own = <dict>PyThreadState_GetDict()
-    cdef Stream stream = own.get(place)
+    stream = own.get(place)
     if stream is None:
         own[place] = stream = Stream(place)
-        stream.layer.label = "the thread's default stream"
+        stream.layer.label = DEFAULT_STREAM
     return stream
 
 
@@ -162,6 +211,10 @@ def default_device(device=None):
 
 def default_dtype(device=None, bint integer=False):
     return setting(chosen_device(device), INT_DTYPE if integer else FLOAT_DTYPE)
+
+
+def allocates_directly(Device device not None):
+    return <int>setting(device, ALLOCATOR) == DIRECT
 
 
 def policy(**fields):

@@ -17,7 +17,7 @@ from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._ops.cast cimport copied
 from tensorcore._ops.devices cimport require_backend
 
-from tensorcore._ops.importing import get_tensor_class, set_dlpack_importer
+from tensorcore._ops.importing import get_tensor_class
 
 
 cdef extern from "Python.h":
@@ -316,6 +316,3 @@ def from_dlpack(x, /, *, device=None, copy=None):
     if copy is not None and not copy and not shared:
         raise BufferError("copy=False, but the producer's values are padded, or were copied")
     return copied(array) if copy and (shared or array.readonly) else array
-
-
-set_dlpack_importer(borrow)

@@ -1,4 +1,4 @@
-"""Cold functions, which the device's own array library computes: NumPy, on the CPU."""
+"""Cold functions, which the device's own array library computes: NumPy, or CuPy on a GPU."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -7,25 +7,51 @@ import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_numpy
-from tensorcore._core.views import join_lanes
+from tensorcore._core.views import join_lanes, split_lanes
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, is_complex, is_float
-from tensorcore._ops.cast import cast_into, copied
+from tensorcore._ops.cast import cast_into, converted, copied
+from tensorcore._ops.devices import check_same_device, on_gpu
 from tensorcore._ops.exporting import native_dtype, to_native
+from tensorcore._ops.transfers import moved
 
 _A = TypeVar("_A", bound=Array)
 
 
-def delegate(function: Callable[..., Any], first: _A, *others: Array) -> Any:
+def delegate(
+    function: Callable[..., Any], first: _A, *others: Array, in_place: bool = False
+) -> Any:
     """Calls `function(library, *views)`, and wraps the array or tuple of arrays that it returns.
 
     A view shares its array if the library has the format, and is an exact wider copy if not.
+    `in_place` says that the function writes to the first. CuPy's own kernels take float32's
+    subnormals for zero, so widen an array first where they matter.
     """
+    for other in others:
+        check_same_device(first, other)
+    if on_gpu(first.device):
+        return _delegate_on_gpu(function, (first, *others), in_place)
+
+    def wrapped(part: object) -> _A:
+        return moved(view_of_numpy(type(first), numpy.asarray(part)), first.device)
+
     with numpy.errstate(all="ignore"):
         result = function(numpy, to_native(first), *map(to_native, others))
-    if isinstance(result, tuple):
-        return tuple(view_of_numpy(type(first), numpy.asarray(part)) for part in result)
-    return view_of_numpy(type(first), numpy.asarray(result))
+    return tuple(map(wrapped, result)) if isinstance(result, tuple) else wrapped(result)
+
+
+def _delegate_on_gpu(
+    function: Callable[..., Any], arrays: tuple[Array, ...], in_place: bool
+) -> Any:
+    from tensorcore._cuda import delegation
+
+    def prepared(array: Array) -> Array:
+        array = split_lanes(array)
+        if is_native(array.dtype) and delegation.is_aligned(array):
+            return array
+        return converted(array, native_dtype(array.dtype))
+
+    return delegation.call(function, [prepared(array) for array in arrays], in_place)
 
 
 def is_native(format: DType) -> bool:

@@ -1,21 +1,29 @@
-"""Where operations meet a device: its memory and its threads. Only the CPU has a back end."""
+"""Where operations meet a device: its memory and its threads."""
 
-from tensorcore._core.array cimport Array, Shape, new_array, parse_shape
+from tensorcore._core.array cimport Array, Shape, new_array, parse_shape, shape_tuple
 from tensorcore._core.device cimport CPU, Device
 from tensorcore._core.layer cimport ALLOCATOR, DIRECT, THREADS
 from tensorcore._core.policy cimport setting
 from tensorcore._cpu.runtime cimport CACHED_MEMORY, DIRECT_MEMORY
 from tensorcore._dtypes.descriptor cimport DType
 
+from tensorcore._core.deferred import Deferred
+from tensorcore._core.policy import set_real_streams
+
+cdef object cuda_memory = Deferred("tensorcore._cuda.memory")
+
+set_real_streams(Deferred("tensorcore._cuda.stream_methods"))
+
 
 cpdef int require_backend(Device device) except -1:
     if device is not CPU:
-        raise RuntimeError(f"cannot put a tensor on {device}: this build has no CUDA back end")
+        cuda_memory.require(device)
     return 0
 
 
 cdef Array allocate(type cls, DType dtype, const Shape* dims, Device device, bint zeroed=False):
-    require_backend(device)
+    if device is not CPU:
+        return cuda_memory.new_array(cls, dtype, shape_tuple(dims), device, zeroed)
     cdef bint direct = <int>setting(device, ALLOCATOR) == DIRECT
     return new_array(cls, dtype, dims, device, &DIRECT_MEMORY if direct else &CACHED_MEMORY, zeroed)
 

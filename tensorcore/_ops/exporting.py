@@ -13,6 +13,8 @@ from tensorcore._dtypes import limits
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype, numpy_twin
 from tensorcore._ops.cast import converted, copied
+from tensorcore._ops.devices import on_gpu
+from tensorcore._ops.transfers import on_host
 
 
 @cache
@@ -27,13 +29,17 @@ def native_dtype(format: DType) -> DType:
 
 def to_native(array: Array) -> NDArray[Any]:
     """The values in `native_dtype`, shared if they have it. Lanes become a last axis."""
-    array = split_lanes(array)
+    array = split_lanes(on_host(array))
     native = native_dtype(array.dtype)
     array = array if native is array.dtype else converted(array, native)
     return numpy_view(array, numpy.dtype(native.name))
 
 
 def to_numpy(array: Array, copy: bool | None = None) -> NDArray[Any]:
+    if on_gpu(array.device):
+        if copy is not None and not copy:
+            raise ValueError(f"copy=False, but NumPy cannot share memory on {array.device}")
+        array, copy = on_host(array), None
     array = split_lanes(array)
     twin = numpy_twin(array.dtype)
     if twin is not None and array.dtype.bits % 8 == 0:
@@ -57,12 +63,15 @@ def to_scalar(array: Array) -> Any:
 
 def to_bytes(array: Array) -> memoryview:
     """The packed elements, shared if they are exactly these bytes."""
+    array = on_host(array)
     view = packed_bytes(array)
     return view if view is not None else to_bytes(copied(array))
 
 
 def to_buffer(array: Array, with_format: bool = True) -> NDArray[Any] | memoryview:
     """What the buffer protocol exports: NumPy's own types, or bytes if no format is wanted."""
+    if on_gpu(array.device):
+        raise BufferError(f"the buffer protocol cannot share memory on {array.device}")
     array = split_lanes(array)
     if native_dtype(array.dtype) is array.dtype or array.dtype.name == "float16":
         return to_numpy(array)
@@ -98,4 +107,5 @@ def to_text(array: Array) -> str:
     threshold = 0 if abridged else None
     body = numpy.array2string(values, separator=", ", prefix=prefix, threshold=threshold)
     shape = f", shape={array.shape}" if abridged or (array.size == 0 and array.ndim > 1) else ""
-    return f"{prefix}{body}{shape}, dtype={array.dtype})"
+    place = "" if array.device.type == "cpu" else f", device='{array.device}'"
+    return f"{prefix}{body}{shape}, dtype={array.dtype}{place})"

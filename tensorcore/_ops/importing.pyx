@@ -29,10 +29,12 @@ import numpy
 
 from tensorcore._core.encoded import Encoded
 from tensorcore._ops.cast import misfit_error
+from tensorcore._ops.transfers import moved
 
 
 cdef type tensor_class = Array
-cdef object import_dlpack = None
+cdef object foreign_arrays = None
+cdef tuple HOST_TYPES = (int, float, list, tuple, numpy.ndarray, numpy.generic)
 
 # What a nested sequence holds, as bits.
 cdef enum:
@@ -249,13 +251,23 @@ cdef object exported_to_numpy(object source):
         return None
 
 
+cdef Device gpu_of_foreign(object source):
+    """The GPU that another library's array is on; None for anything else."""
+    if isinstance(source, HOST_TYPES):
+        return None
+    return foreign_arrays.gpu_of(source)
+
+
 cdef tuple from_foreign(type cls, object source):
     cdef Array array
+    if gpu_of_foreign(source) is not None:
+        array, shared = foreign_arrays.borrow(cls, source)
+        return array, array.dtype, shared
     if hasattr(source, "mask") and isinstance(source, numpy.ma.MaskedArray):
         raise TypeError("a tensor has no mask; pass the masked array's .filled(value)")
     exported = exported_to_numpy(source)
     if exported is None:
-        array, shared = import_dlpack(cls, source)
+        array, shared = foreign_arrays.borrow(cls, source)
         return array, array.dtype, shared
     if exported.dtype.kind in "OSU" and exported is not source:
         raise TypeError(f"cannot make a tensor from {type(source).__name__}")
@@ -289,9 +301,20 @@ cdef tuple gather_values(type cls, object source, DType dtype, Device device):
     return from_foreign(cls, source)
 
 
+cdef Device device_of(object source):
+    """Where a tensor is, or an array that counts as one because it is on a GPU; else None."""
+    if isinstance(source, Array):
+        return (<Array>source).storage.device
+    if isinstance(source, HOST_TYPES):
+        return None
+    return source.device if isinstance(source, Encoded) else gpu_of_foreign(source)
+
+
 cpdef Array wide_values(type cls, object source, DType dtype, Device device):
     """Any source as an array that one cast takes to `dtype`, with no copy if it is an array."""
     cdef Array array = gather_values(cls, source, dtype, device)[0]
+    if array.storage.device is not device and device_of(source) is None:
+        array = moved(array, device)
     if (
         dtype.lanes == 1
         or array.dtype.lanes != 1
@@ -318,13 +341,17 @@ cpdef Array as_array(
     type cls, object source, DType dtype=None, Device device=None, object copy=None
 ):
     if device is None:
-        device = source.device if isinstance(source, Array) else chosen_device(None)
+        device = device_of(source) or chosen_device(None)
     require_backend(device)
     cdef Array array, joined
     cdef DType natural
     cdef bint shared
     array, natural, shared = gather_values(cls, source, dtype, device)
     dtype = dtype or natural
+    if array.storage.device is not device:
+        if copy is not None and not copy:
+            raise ValueError(f"copy=False, but going from {array.device} to {device} needs a copy")
+        array, shared = moved(array, device), False
     cdef bint regroups = dtype.lanes != array.dtype.lanes
     if regroups:
         array = split_lanes(array)
@@ -354,29 +381,33 @@ def get_tensor_class():
     return tensor_class
 
 
-def set_dlpack_importer(function):
-    """`function(cls, source)` gives an array, and whether it shares the source's memory."""
-    global import_dlpack
-    import_dlpack = function
+def set_foreign_arrays(module):
+    """Names the module that has `gpu_of(source)` and `borrow(cls, source)`.
+
+    The latter gives an array, and whether it shares the source's memory.
+    """
+    global foreign_arrays
+    foreign_arrays = module
 
 
 cpdef Array operand(object source, Device device=None):
     """A function's array argument: a tensor, a quantized one as floats, or what `asarray` takes.
 
-    A tensor stays where it is. Anything else goes to `device`, or else to the policy's.
+    A tensor, or any array on a GPU, stays there. The rest goes to `device`, or else the policy's.
     """
     if isinstance(source, Array):
         return <Array>source
     if isinstance(source, Encoded):
         return source.dequantize()
-    return as_array(tensor_class, source, None, device)
+    return as_array(tensor_class, source, None, device_of(source) or device)
 
 
 cpdef Device device_among(object sources):
     """The device of the first tensor among a function's arguments; None if there is none."""
     for source in sources:
-        if isinstance(source, (Array, Encoded)):
-            return source.device
+        device = device_of(source)
+        if device is not None:
+            return device
     return None
 
 

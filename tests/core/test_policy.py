@@ -92,7 +92,7 @@ def test_the_default_device():
     tc.set_default_device("cuda:1")
     assert in_thread(tc.current_policy).float_dtype is tc.bfloat16
     assert tc.Stream().device is tc.current_stream().device is GPU1
-    with pytest.raises(RuntimeError, match="cuda:1"):
+    with pytest.raises(RuntimeError, match="cuda:99"), tc.policy(device="cuda:99"):
         tc.zeros(1)
     assert tc.zeros(1, device="cpu").dtype is tc.float32
     with tc.policy(device="cpu"):

@@ -128,7 +128,7 @@ def test_arange_of_floats():
         (lambda: tc.linspace(0, float("inf"), 2), ValueError, "finite"),
         (lambda: tc.linspace(0, 1j, 2, dtype="f32"), TypeError, "complex"),
         (lambda: tc.eye(-1), ValueError, "negative"),
-        (lambda: tc.ones(2, device="cuda"), RuntimeError, "cuda:0"),
+        (lambda: tc.ones(2, device="cuda:99"), RuntimeError, "cuda:99"),
         (lambda: tc.ones(2, options=3), TypeError, "options"),
     ],
 )

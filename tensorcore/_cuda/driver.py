@@ -1,0 +1,182 @@
+"""A GPU: its streams, its memory, and launching on it."""
+
+from collections.abc import Sequence
+from os import PathLike, fspath
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from tensorcore._core.device import Device
+from tensorcore._core.policy import Stream, entered_stream
+from tensorcore._cuda import library
+from tensorcore._cuda.streams import LEGACY, Block as Block, Ledger, Queue, lock
+
+_gpus: dict[Device, "Gpu"] = {}
+
+
+class Handle:
+    """A stream that is known only by its number."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.number
+
+
+class Using:
+    """Makes a GPU and a queue current, and orders the work inside by the blocks that it touches."""
+
+    __slots__ = ("device", "queue", "reads", "writes")
+
+    def __init__(
+        self, device: Any, queue: Queue, reads: Sequence[Block], writes: Sequence[Block]
+    ) -> None:
+        self.device, self.queue, self.reads, self.writes = device, queue, reads, writes
+
+    def __enter__(self) -> Any:
+        self.queue.wait_for_blocks(self.reads, self.writes)
+        self.device.__enter__()
+        return self.queue.native.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self.queue.native.__exit__(*error)
+        self.device.__exit__(*error)
+        self.queue.note_blocks(self.reads, self.writes)
+
+
+class Gpu:
+    def __init__(self, cupy: Any, device: Device) -> None:
+        self.cupy, self.device = cupy, device
+        self.native = cupy.cuda.Device(device.index)
+        self.architecture: str = f"sm_{self.native.compute_capability}"
+        self.multiprocessors: int = self.native.attributes["MultiProcessorCount"]
+        self.ledger = Ledger()
+        # By its own handle, since CuPy may be set to read the null stream as the per-thread one.
+        legacy = cupy.cuda.Stream.from_external(Handle(LEGACY))
+        self.default_queue = Queue(cupy, self.native, legacy, alone=True)
+        self.queues: WeakKeyDictionary[Stream, Queue] = WeakKeyDictionary()
+        self.by_handle: WeakValueDictionary[int, Queue] = WeakValueDictionary()
+        self.by_handle[LEGACY] = self.default_queue
+
+    def current_queue(self) -> Queue:
+        stream = entered_stream(self.device)
+        return self.default_queue if stream is None else self.queue_of(stream)
+
+    def queue_of(self, stream: Stream) -> Queue:
+        """Every thread's default stream is CUDA's legacy one, as in torch and CuPy."""
+        if stream._is_default:
+            return self.default_queue
+        queue = self.queues.get(stream)
+        if queue is not None:
+            return queue
+        with lock, self.native:
+            if stream not in self.queues:
+                self.attach(stream, self.cupy.cuda.Stream(non_blocking=True))
+            return self.queues[stream]
+
+    def attach(self, stream: Stream, native: Any) -> None:
+        queue = self.by_handle.get(native.ptr or LEGACY)
+        if queue is None:
+            self.default_queue.expect_others()
+            queue = self.by_handle[native.ptr] = Queue(self.cupy, self.native, native)
+        self.queues[stream] = queue
+
+    def using(self, reads: Sequence[Block] = (), writes: Sequence[Block] = ()) -> Using:
+        """For library calls. Entering gives the current stream as CuPy's."""
+        return Using(self.native, self.current_queue(), reads, writes)
+
+    def load(self, cubin: str | PathLike[str], name: str) -> Any:
+        with self.native:
+            return self.cupy.RawModule(path=fspath(cubin)).get_function(name)
+
+    def launch(
+        self,
+        function: Any,
+        blocks: tuple[int, ...],
+        threads: int,
+        arguments: tuple[Any, ...],
+        reads: Sequence[Block],
+        writes: Sequence[Block],
+    ) -> None:
+        """Each argument is a NumPy scalar or a structured array of one element, passed by value."""
+        if all(blocks):  # CuPy would launch one block in place of none
+            with self.using(reads, writes):
+                function(blocks, (threads,), arguments)
+
+    def allocate(self, nbytes: int, direct: bool) -> Block:
+        self.release_retired()
+        try:
+            return self._allocate(nbytes, direct)
+        except MemoryError:
+            self.empty_cache()
+        return self._allocate(nbytes, direct)
+
+    def _allocate(self, nbytes: int, direct: bool) -> Block:
+        queue = self.current_queue()
+        with self.native, queue.native:
+            pointer = self.allocator(direct)(nbytes)
+        block = Block(self.ledger, pointer, pointer.ptr, nbytes, queue)
+        # The queue may still be working on this memory for its last owner.
+        queue.note_blocks((), (block,))
+        return block
+
+    def allocator(self, direct: bool) -> Any:
+        return self._allocate_directly if direct else self.cupy.get_default_memory_pool().malloc
+
+    def _allocate_directly(self, nbytes: int) -> Any:
+        cuda = self.cupy.cuda
+        try:
+            return cuda.MemoryPointer(cuda.Memory(nbytes), 0)
+        except cuda.runtime.CUDARuntimeError as error:
+            if error.status != library.OUT_OF_MEMORY:
+                raise
+            raise MemoryError(str(error)) from None
+
+    def release_retired(self, wait: bool = False) -> None:
+        """Lets go of retired memory, oldest first, as far as the work on it is over."""
+        retired = self.ledger.retired
+        while retired:
+            try:
+                entry = _, marks, lent_to = retired.popleft()
+            except IndexError:  # another thread took the last
+                return
+            while lent_to:
+                queue = self.by_handle.get(lent_to.pop())
+                if queue is None:  # a borrower's stream, which may no longer exist
+                    self.native.synchronize()
+                else:
+                    marks.append(queue.mark())
+            for mark in marks:
+                if wait:
+                    mark.event().synchronize()
+                elif not mark.has_passed():
+                    retired.appendleft(entry)
+                    return
+
+    def empty_cache(self) -> None:
+        self.release_retired(wait=True)
+        with self.native:
+            self.cupy.get_default_memory_pool().free_all_blocks()
+
+
+def gpu(device: Device) -> Gpu:
+    """Raises RuntimeError, with what is missing, if the device cannot be used."""
+    found = _gpus.get(device)
+    if found is not None and library.is_running():
+        return found
+    cupy, count = require_library(device)
+    if device.index >= count:
+        there = "is only cuda:0" if count == 1 else f"are only cuda:0 to cuda:{count - 1}"
+        raise RuntimeError(f"cannot use {device}: there {there}")
+    return _gpus.setdefault(device, Gpu(cupy, device))
+
+
+def require_library(device: Device) -> tuple[Any, int]:
+    try:
+        return library.start()
+    except library.Unavailable as error:
+        raise RuntimeError(f"cannot use {device}: {error}") from error.__cause__
+
+
+def started_gpus() -> dict[Device, Gpu]:
+    return dict(_gpus) if library.is_running() else {}

@@ -1,0 +1,79 @@
+"""Finding CuPy and a driver, or saying which is missing."""
+
+import os
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+OLDEST_CUPY = (14, 2)
+INSTALL = (
+    "`pip install 'tensorcore[cuda13]'` (cupy-cuda13x), "
+    "or 'tensorcore[cuda12]' (cupy-cuda12x) for a driver older than 580"
+)
+OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, for which CuPy has no public name
+
+_started = False
+_forked = False
+
+
+class Unavailable(RuntimeError):
+    """Something that CUDA needs is missing."""
+
+
+def import_cupy() -> Any:
+    try:
+        cupy = import_module("cupy")
+    except ImportError as error:
+        raise Unavailable(f"CuPy cannot be imported; run {INSTALL}") from error
+    if tuple(map(int, cupy.__version__.split(".")[:2])) < OLDEST_CUPY:
+        raise Unavailable(f"CuPy {cupy.__version__} is older than 14.2; run {INSTALL}")
+    try:
+        import_module("cuda.bindings.nvrtc")
+    except ImportError as error:
+        raise Unavailable(f"NVRTC's bindings (cuda-bindings) are missing; run {INSTALL}") from error
+    return cupy
+
+
+@cache
+def _start() -> tuple[Any, int]:
+    global _started
+    cupy = import_cupy()
+    runtime = cupy.cuda.runtime
+    try:
+        count = runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        raise Unavailable(
+            f"no NVIDIA driver with a GPU answers ({error}); the driver must be as new as "
+            f"CuPy's CUDA, so use {INSTALL}"
+        ) from None
+    _started = True
+    return cupy, count
+
+
+def start() -> tuple[Any, int]:
+    """CuPy, and the number of GPUs."""
+    if _forked:
+        raise Unavailable(
+            "this process was forked after its parent started CUDA, which does not survive that; "
+            "use multiprocessing's 'spawn' or 'forkserver' method"
+        )
+    return _start()
+
+
+def is_running() -> bool:
+    return _started and not _forked
+
+
+def device_count() -> int:
+    try:
+        return start()[1]
+    except Unavailable:
+        return 0
+
+
+def _after_fork() -> None:
+    global _forked
+    _forked = _started
+
+
+os.register_at_fork(after_in_child=_after_fork)
