@@ -31,12 +31,13 @@ class Contest:
     work: float | None = None  # values or operations per call; None reports the time of a call
     also_uncached: bool = False  # for large results: time it with the allocator's cache off too
     idle_seconds: float = IDLE_SECONDS
+    turn_seconds: float = TURN_SECONDS
 
 
-def best_turn(call: Call) -> float:
+def best_turn(call: Call, seconds: float = TURN_SECONDS) -> float:
     """The least seconds per call, over batches long enough to time."""
     best, batch = float("inf"), 1
-    deadline = time.perf_counter() + TURN_SECONDS
+    deadline = time.perf_counter() + seconds
     for turn in range(1 << 30):
         start = time.perf_counter()
         for _ in range(batch):
@@ -63,5 +64,5 @@ def measure(contest: Contest, rounds: int = ROUNDS) -> dict[str, float]:
             # More turns cannot make a winner of a peer that is this far behind.
             if name not in contest.peers or best[name] <= 3 * leader:
                 time.sleep(contest.idle_seconds)
-                best[name] = min(best[name], best_turn(call))
+                best[name] = min(best[name], best_turn(call, contest.turn_seconds))
     return best

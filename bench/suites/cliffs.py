@@ -1,0 +1,105 @@
+"""Awkward layouts, sizes and formats. None may take over 1.5 times NumPy's time in float32.
+
+A row is an expression, which both libraries evaluate on views of the same values.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy
+
+import tensorcore as tc
+from bench.harness import Contest, Row
+
+TARGET = 0.67
+F32, BF16, FP8, FP6, INT4 = "float32", "bfloat16", "float8_e4m3fn", "float6_e3m2fn", "int4"
+
+# Views of a 1021 x 1031 matrix, and work on two such views, `a` and `b`.
+SQUARE = (1021, 1031)
+VIEWS = ["[:, ::2]", "[:, ::3]", "[:, ::-1]", "[::2]", "[:, 1:-1]", ".T", "[:, :3]", "[:, :20]"]
+ON_VIEWS = ["a + b", "a.copy()", "a.sum()", "a.sum(0)", "a.sum(1)", "a.max(1)"]
+
+# An expression, and the shapes of `a` and `b`.
+SHAPED: list[tuple[str, tuple[int, ...], tuple[int, ...]]] = [
+    ("a + b.T", SQUARE, SQUARE[::-1]),
+    ("a + b.T", (1024, 1024), (1024, 1024)),
+    ("a + b.T", (200, 200), (200, 200)),
+    ("a + b.T", (250_000, 4), (4, 250_000)),
+    ("a + b.T", (4, 250_000), (250_000, 4)),
+    ("a + b", SQUARE, (1031,)),
+    ("a + b", SQUARE, (1021, 1)),
+    ("a + b", (1021, 1), (1031,)),
+    ("a + b", (350_000, 3), (3,)),
+    ("a + b", (350_000, 3), (350_000, 1)),
+    ("a + b", (100, 100, 100), (100, 1, 100)),
+    ("a + b", (200, 200), (200,)),
+    ("a * 2", SQUARE, ()),
+    ("a > b", SQUARE, (1031,)),
+    ("xp.where(a > 0, a, b)", SQUARE, SQUARE),
+    ("xp.permute_dims(a, (2, 0, 1)).copy()", (600, 600, 3), ()),
+    ("xp.permute_dims(a, (1, 2, 0)).copy()", (3, 600, 600), ()),
+    ("xp.concat([a, b], axis=1)", (100_000, 5), (100_000, 5)),
+    ("xp.add(a[::2], b[::2], out=a[::2])", (1 << 20,), (1 << 20,)),
+]
+REDUCTIONS = [
+    "a.sum({})",
+    "a.max({})",
+    "a.argmax({})",
+    "a.var({})",
+    "xp.cumulative_sum(a, axis={})",
+]
+REDUCED = [(1021, 1031), (350_000, 3), (65_000, 16), (25_000, 40), (10_000, 100), (3, 350_000)]
+SIZES = [8, 300, 4000, 16_385, 65_000, 66_000, 140_000]
+BY_SIZE = ["a + b", "a * 2", "xp.exp(a)", "a.copy()", "a.sum()", "a.max()"]
+MIXED = [(F32, BF16), (BF16, "float16"), (BF16, FP8), (FP8, INT4), (F32, "int8"), (FP6, FP6)]
+
+
+def operands(shape: tuple[int, ...], format: str, view: str, seed: int) -> tuple[Any, Any]:
+    values = numpy.random.default_rng(seed).standard_normal(shape, dtype=numpy.float32)
+    ours = tc.asarray(values).astype(format)
+    theirs = ours.astype(F32).numpy().copy()
+    return eval(f"x{view}", {"x": ours}), eval(f"x{view}", {"x": theirs})
+
+
+def contest(
+    expression: str, shapes: list[tuple[int, ...]], formats: tuple[str, str], view: str = ""
+) -> Contest:
+    a, b = (operands(shapes[seed], formats[seed], view, seed) for seed in range(2))
+    ours = eval(f"lambda: {expression}", {"xp": tc, "a": a[0], "b": b[0]})
+    theirs = eval(f"lambda: {expression}", {"xp": numpy, "a": a[1], "b": b[1]})
+    result, expected = ours(), theirs()
+    tolerance = 0.3 if tc.dtype(formats[0]).bits <= 8 else 0.02
+    close = numpy.isclose(result.astype("float64").numpy(), expected, tolerance, 0.1)
+    assert close.mean() > 0.99 or result.dtype is tc.int4  # which wraps
+    return Contest(ours, {"NumPy": theirs}, idle_seconds=0.001, turn_seconds=0.005)
+
+
+def row(expression: str, shapes: list[tuple[int, ...]], *formats: str, view: str = "") -> Row:
+    used = shapes if " b" in expression else shapes[:1]
+    sizes = " and ".join(dict.fromkeys(" x ".join(map(str, shape)) for shape in used))
+    name = f"`{expression}`, {' and '.join(dict.fromkeys(formats))}, {sizes}"
+    pair = (formats[0], formats[-1])
+    setup = partial(contest, expression, [shapes[0], shapes[-1]], pair, view)
+    return Row(f"{name}, viewed as `{view}`" if view else name, TARGET, setup)
+
+
+def rows() -> Iterator[Row]:
+    for format in (F32, BF16, INT4):
+        for view in VIEWS:
+            for expression in ON_VIEWS:
+                yield row(expression, [SQUARE], format, view=view)
+        for expression, *shapes in SHAPED:
+            yield row(expression, shapes, format)
+    for format in (F32, BF16):
+        for shape in REDUCED:
+            for expression in REDUCTIONS:
+                for axis in (0, 1):
+                    yield row(expression.format(axis), [shape], format)
+    for format in (F32, BF16):
+        for size in SIZES:
+            for expression in BY_SIZE:
+                yield row(expression, [(size,)], format)
+    for formats in MIXED:
+        for size in (16_385, 1 << 20):
+            yield row("a + b", [(size,)], *formats)
