@@ -53,19 +53,20 @@ def is_complex(format: DType) -> bool:
     return format.scalar.name in catalog.COMPLEX
 
 
-def _scalar_of(spec: object) -> DType:
-    # An array stands for its dtype. NumPy's scalar types have the attribute too, unbound.
-    return dtype(spec if isinstance(spec, type) else getattr(spec, "dtype", spec)).scalar
+def dtype_of(spec: object) -> DType:
+    """`dtype`, where an array stands for its own."""
+    # NumPy's scalar types have the attribute too, unbound.
+    return dtype(spec if isinstance(spec, type) else getattr(spec, "dtype", spec))
 
 
 def finfo(type: object, /) -> FloatInfo:
     """The limits of a float format, or of a tensor's. A complex format gives those of its parts."""
-    return _float_info(_scalar_of(type))
+    return _float_info(dtype_of(type).scalar)
 
 
 def iinfo(type: object, /) -> IntInfo:
     """The limits of an integer format, or of a tensor's."""
-    format = _scalar_of(type)
+    format = dtype_of(type).scalar
     if not is_integer(format):
         raise ValueError(f"iinfo takes an integer format, not {format}")
     lowest = -(1 << format.bits - 1) if format.code == catalog.INT_CODE else 0

@@ -24,9 +24,7 @@ _KINDS: dict[str, Callable[[DType], bool]] = {
 
 
 def _format_of(value: object) -> DType:
-    if isinstance(value, Encoded):
-        return as_dtype("float32")
-    return as_dtype(value if isinstance(value, type) else getattr(value, "dtype", value))
+    return as_dtype("float32") if isinstance(value, Encoded) else limits.dtype_of(value)
 
 
 def _is_exact(format: DType) -> bool:
