@@ -192,3 +192,8 @@ def test_metric_is_a_frozen_value():
 def test_bad_metrics(name, keywords):
     with pytest.raises(ValueError):
         tc.Metric(name, **keywords)
+
+
+def test_a_precision_that_cannot_apply_warns():
+    with pytest.warns(UserWarning, match="no effect"):
+        tc.Metric(fast=False, precision="bfloat16")

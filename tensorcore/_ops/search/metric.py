@@ -1,6 +1,7 @@
 """What is measured between two rows, and how."""
 
 import math
+import warnings
 from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Real
 from typing import Any
@@ -66,6 +67,9 @@ class Metric:
         ):
             if is_given and name not in users:
                 raise ValueError(f"{name} cannot use {keyword}, which is for {', '.join(users)}")
+        if not self.fast and self.precision not in (None, "float32"):
+            message = f"precision={self.precision!r} has no effect: fast=False forms no product"
+            warnings.warn(message, stacklevel=3)
 
     def _keywords(self) -> dict[str, Any]:
         values = ((field, getattr(self, field.name)) for field in fields(self)[1:])
