@@ -8,6 +8,8 @@ from tensorcore._dtypes.registry cimport dtype as as_dtype
 
 import re
 
+from tensorcore._core.layer import DEVICE_FIELDS
+
 cdef dict by_name = {}
 cdef dict dtype_scopes = {}  # a scope never changes, so one serves each device and format
 cdef object PRIVATE = object()
@@ -32,7 +34,7 @@ cdef class Device:
 
     def reset_policy(self):
         """Unsets all of this device's defaults."""
-        self.defaults = new_layer(self, "the device's default")
+        self.defaults.update(dict.fromkeys(DEVICE_FIELDS))
 
     def dtype_global(self, dtype):
         """Sets this device's `float_dtype`, or its `int_dtype` if given an integer format."""
@@ -43,7 +45,7 @@ cdef class Device:
         key = self, as_dtype(dtype)
         scope = dtype_scopes.get(key)
         if scope is None:
-            scope = dtype_scopes[key] = scope_for(self, dtype_field(dtype))
+            scope = dtype_scopes.setdefault(key, scope_for(self, dtype_field(dtype)))
         if function is None:
             return scope
         return scope(function)()
@@ -86,7 +88,7 @@ cpdef Device device(object name):
         raise ValueError(f"unknown device {name[:80]!r}; use cpu, cuda, cuda:N or cuda_host")
     found = Device(PRIVATE)
     found.type, found.index = match[1] or "cuda", int(match[2] or 0)
-    found.reset_policy()
+    found.defaults = new_layer(found, "the device's default")
     return by_name.setdefault(str(found), found)
 
 

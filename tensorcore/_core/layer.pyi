@@ -1,5 +1,6 @@
 from typing import final
 
+DEVICE_FIELDS: tuple[str, ...]
 FIELDS: tuple[str, ...]
 CHOICES: dict[str, tuple[str, ...]]
 

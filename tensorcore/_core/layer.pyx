@@ -24,6 +24,8 @@ FIELDS = (
     "allocator",
     "threads",
 )
+# Those that a device or a stream may set.
+DEVICE_FIELDS = FIELDS[1:]
 # Each in the order of its C enum.
 CHOICES = {
     "rounding": ("nearest_even", "nearest_away", "toward_zero", "up", "down", "stochastic"),
@@ -79,7 +81,10 @@ cdef Layer new_layer(object device, str label):
 
 
 cdef object checked_value(Field field, object value):
-    """A field's value as a layer stores it. A device is for the caller to check."""
+    """A field's value as a layer stores it. A device is for the caller to check.
+
+    Each is an object that lives for ever, so threads read a shared layer with no lock.
+    """
     cdef DType format
     cdef tuple names = choices[<int>field]
     if names is not None:

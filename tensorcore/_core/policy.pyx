@@ -16,7 +16,7 @@ import copyreg
 from functools import partial
 
 from tensorcore._core import environment
-from tensorcore._core.layer import FIELDS
+from tensorcore._core.layer import DEVICE_FIELDS, FIELDS
 
 
 cdef extern from "Python.h":
@@ -84,7 +84,7 @@ cdef class Stream(Scope):
 
     def reset_policy(self):
         """Unsets all of this stream's fields."""
-        self.layer.values = [None] * FIELD_COUNT
+        self.layer.update(dict.fromkeys(DEVICE_FIELDS))
 
     def synchronize(self):
         """Waits for the stream's work. On the CPU that is done when its call returns."""

@@ -2,14 +2,19 @@
 
 cimport cython
 from cpython.contextvars cimport PyContextVar_Set, get_value
-from cpython.ref cimport Py_REFCNT
 
 from contextvars import ContextVar
 
 from tensorcore._core.decorate import run_inside
 
+
+cdef extern from *:
+    const bint FREE_THREADED "CYTHON_COMPILING_IN_CPYTHON_FREETHREADING"
+
+
 cdef object open_frames = ContextVar("tensorcore scopes", default=None)
 # Python caches a variable's value but not its absence, so reading an unset one is slow.
+# Only the GIL makes this count safe to keep.
 cdef Py_ssize_t live_frames = 0
 
 
@@ -19,21 +24,23 @@ cdef Py_ssize_t live_frames = 0
 cdef class Frame:
     def __cinit__(self):
         global live_frames
-        live_frames += 1
+        if not FREE_THREADED:
+            live_frames += 1
 
     def __dealloc__(self):
         global live_frames
-        live_frames -= 1
+        if not FREE_THREADED:
+            live_frames -= 1
         # Tasks that each start the next inside a scope make a chain too long to free by recursion.
-        cdef Frame next = self.outer
-        self.outer = None
-        while next is not None and Py_REFCNT(next) == 1:
-            after, next.outer = next.outer, None
-            next, after = after, None
+        # Python bounds the depth at which it frees tuples, so one takes the rest of the chain.
+        if self.outer is not None:
+            rest = (self.outer,)
+            self.outer = None
+            del rest
 
 
 cdef Frame innermost_frame():
-    return <Frame>get_value(open_frames) if live_frames else None
+    return <Frame>get_value(open_frames) if FREE_THREADED or live_frames else None
 
 
 cdef Frame new_frame(Scope scope, Frame outer):

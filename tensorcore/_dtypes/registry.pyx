@@ -37,7 +37,7 @@ COMPLEX64, COMPLEX128 = scalars["complex64"], scalars["complex128"]
 
 def dtypes():
     """Every scalar format, built in or registered."""
-    return tuple(scalars.values())
+    return tuple(scalars.copy().values())  # another thread may be registering
 
 
 cpdef DType dtype(object spec):

@@ -224,3 +224,15 @@ def test_the_cache_keeps_to_its_limit():
 def test_an_impossible_size_raises():
     with pytest.raises(MemoryError, match="cannot allocate"):
         tc.empty(1 << 56, dtype="uint8")
+
+
+def test_a_long_chain_of_scopes_is_freed_on_a_small_stack():
+    run("""
+        import contextvars, threading
+
+        scope, contexts = tc.policy(threads=1), [contextvars.copy_context()]
+        for _ in range(300_000):
+            contexts[0].run(scope.__enter__)
+        threading.stack_size(2 << 20)
+        threading.Thread(target=contexts.clear).start()
+    """)
