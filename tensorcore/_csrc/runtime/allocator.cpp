@@ -10,6 +10,10 @@
 #include <atomic>
 #include <mutex>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace tc {
 namespace {
 
@@ -17,6 +21,17 @@ constexpr i64 kAlignment = 64;
 constexpr i64 kLarge = 128 << 10;  // from here malloc would map and unmap each block
 constexpr i64 kHugePage = 2 << 20;
 constexpr int kSlots = 64;
+
+// AddressSanitizer knows nothing of our padding and cache, and would miss a stray access there.
+#ifdef __SANITIZE_ADDRESS__
+constexpr i64 kGuardBytes = 64 << 10;
+void forbid(void* start, i64 bytes) { ASAN_POISON_MEMORY_REGION(start, bytes); }
+void permit(void* start, i64 bytes) { ASAN_UNPOISON_MEMORY_REGION(start, bytes); }
+#else
+constexpr i64 kGuardBytes = 0;
+void forbid(void*, i64) {}
+void permit(void*, i64) {}
+#endif
 
 struct Block {
   void* start;
@@ -42,6 +57,7 @@ i64 size_class(i64 bytes) {
 
 void* map_pages(i64 bytes) {
   const i64 spare = bytes >= kHugePage ? kHugePage : 0;
+  bytes += kGuardBytes;
   void* mapped =
       mmap(nullptr, bytes + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (mapped == MAP_FAILED) return nullptr;
@@ -56,6 +72,11 @@ void* map_pages(i64 bytes) {
   return start;
 }
 
+void unmap_pages(void* start, i64 bytes) {
+  permit(start, bytes + kGuardBytes);
+  munmap(start, bytes + kGuardBytes);
+}
+
 Block remove_from_cache(int slot) {
   const Block block = cache[slot];
   std::copy(cache + slot + 1, cache + cache_size--, cache + slot);
@@ -65,7 +86,7 @@ Block remove_from_cache(int slot) {
 
 void evict_oldest() {
   const Block block = remove_from_cache(0);
-  munmap(block.start, block.bytes);
+  unmap_pages(block.start, block.bytes);
 }
 
 void* take_cached(i64 bytes) {
@@ -83,12 +104,18 @@ void* take_cached(i64 bytes) {
 void* allocate_large(i64 bytes, bool zeroed, bool cached) {
   const i64 size = size_class(bytes);
   // Fresh pages are zero already, and a big block of zeros is often left mostly untouched.
-  if (cached && !(zeroed && size > 2 * kHugePage)) {
-    if (void* block = take_cached(size)) return zeroed ? memset(block, 0, bytes) : block;
+  void* block = cached && !(zeroed && size > 2 * kHugePage) ? take_cached(size) : nullptr;
+  if (block) {
+    permit(block, bytes);
+    return zeroed ? memset(block, 0, bytes) : block;
   }
-  if (void* block = map_pages(size)) return block;
-  empty_cache();
-  return map_pages(size);
+  block = map_pages(size);
+  if (!block) {
+    empty_cache();
+    block = map_pages(size);
+  }
+  if (block) forbid(static_cast<u8*>(block) + bytes, size + kGuardBytes - bytes);
+  return block;
 }
 
 // The byte before the block holds its distance from what malloc gave; aligned_alloc is much slower.
@@ -97,6 +124,8 @@ void* allocate_small(i64 bytes, bool zeroed) {
   if (!raw) return nullptr;
   const int distance = kAlignment - reinterpret_cast<uintptr_t>(raw) % kAlignment;
   raw[distance - 1] = u8(distance);
+  forbid(raw, distance);
+  forbid(raw + distance + bytes, kAlignment - distance);
   return zeroed ? memset(raw + distance, 0, bytes) : raw + distance;
 }
 
@@ -116,13 +145,15 @@ void release(void* block, i64 bytes, bool cached) {
   allocated_bytes -= bytes;
   if (bytes < kLarge) {
     u8* start = static_cast<u8*>(block);
+    permit(start - 1, 1);
     return free(start - start[-1]);
   }
   const i64 size = size_class(bytes);
   if (!cached || size > cache_limit) {
-    munmap(block, size);
+    unmap_pages(block, size);
     return;
   }
+  forbid(block, bytes);
   std::lock_guard<std::mutex> lock(mutex);
   while (cache_size == kSlots || cached_bytes + size > cache_limit) evict_oldest();
   cache[cache_size++] = {block, size};
