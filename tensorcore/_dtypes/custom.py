@@ -1,7 +1,9 @@
 """The float formats that users define."""
 
+import os
 import re
 import threading
+from functools import cache
 from itertools import chain, count
 from operator import index
 
@@ -16,6 +18,12 @@ from tensorcore._dtypes.schemes import NAMED
 MAX_EXPONENT = 500
 
 _registering = threading.RLock()
+# A child forked while another thread held the lock would wait for it for ever.
+os.register_at_fork(
+    before=_registering.acquire,
+    after_in_parent=_registering.release,
+    after_in_child=_registering.release,
+)
 
 
 def register_float(
@@ -50,6 +58,12 @@ def restore_float(
     """A stored format. If its name now means something else, it gets a numbered one."""
     definition = _checked_definition(exponent_bits, mantissa_bits, bias, specials, signed)
     _check_characters(name)
+    return _restored(name, definition)
+
+
+# Finding a free name can take thousands of steps, and a file may ask for each of its tensors.
+@cache
+def _restored(name: str, definition: FloatDefinition) -> DType:
     names = chain([name], (f"{name[:56]}_{number}" for number in count(2)))
     formats = (_find_or_add(name, definition) for name in names if not _reads_as_built_in(name))
     return next(format for format in formats if format._definition == definition)

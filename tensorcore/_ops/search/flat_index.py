@@ -1,5 +1,6 @@
 """An index that searches every row, and keeps what makes doing so again fast."""
 
+import os
 import threading
 from typing import Any, NamedTuple
 
@@ -42,7 +43,9 @@ class FlatIndex:
     """
 
     def __init__(self, rows: object, metric: Metric | str = "l2", *, copy: bool = False) -> None:
-        self._metric, self._adding = as_metric(metric), threading.Lock()
+        self._metric = as_metric(metric)
+        # One for each process, since a fork may copy a lock that another thread holds.
+        self._adding: dict[int, threading.Lock] = {}
         first = as_matrix(rows, "rows")
         self._contents = self._extended(_Contents(()), _own(first) if copy else first)
 
@@ -67,7 +70,7 @@ class FlatIndex:
         more = as_matrix(rows, "rows")
         check_width(more, "the new rows", self.width, "the index")
         if more.shape[0]:
-            with self._adding:
+            with self._adding.setdefault(os.getpid(), threading.Lock()):
                 self._contents = self._extended(self._contents, _own(more) if copy else more)
 
     def search(self, queries: object, k: int, mask: object = None) -> tuple[Any, Any]:
@@ -112,6 +115,8 @@ class FlatIndex:
         return {"metric": self._metric, "rows": [part.rows for part in self._contents.parts]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if not {"metric", "rows"} <= set(state):
+            raise ValueError("damaged pickle of an index: it lacks its metric or its rows")
         first, *others = state["rows"]
         FlatIndex.__init__(self, first, state["metric"])
         for rows in others:
