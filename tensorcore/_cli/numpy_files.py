@@ -63,12 +63,20 @@ def _archive_sources(path: Path, raw_dtype: tc.DType | None) -> list[Source]:
     for member in archive.infolist():
         name, _, suffix = member.filename.rpartition(".")
         if suffix.lower() == "npy" and not name.startswith("__MACOSX/"):
-            with blaming(f"array {quoted(name)}"), archive.open(member) as stream:
-                header = npy.read_header(stream, member.file_size)
+            with blaming(f"array {quoted(name)}"):
+                header = _member_header(archive, member)
                 sources.append(_source(name, header, raw_dtype, partial(contents, member)))
     if not sources:
         raise ValueError("the zip archive holds no .npy arrays")
     return sources
+
+
+def _member_header(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> npy.Header:
+    # zipfile unpacks bzip2 and LZMA with no bound, so a few bytes of those could fill the memory.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("it is compressed by a method other than NumPy's, which is deflate")
+    with archive.open(member) as stream:
+        return npy.read_header(stream, member.file_size)
 
 
 def _source(

@@ -85,7 +85,7 @@ def unknown_name(spelling: str, known: dict[str, str]) -> ValueError:
     name = normalise(spelling)
     stem = (split_lanes(name) or (name,))[0]
     if stem in AMBIGUOUS:
-        return ValueError(f"the dtype name {spelling!r} is ambiguous: say {AMBIGUOUS[stem]}")
+        return ValueError(f"the dtype name {spelling[:80]!r} is ambiguous: say {AMBIGUOUS[stem]}")
     for pattern, meaning in _OTHER_THINGS.items():
         if re.fullmatch(pattern, name):
             return ValueError(f"{spelling[:80]!r} is {meaning}")

@@ -46,10 +46,13 @@ def blaming(subject: object) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"{subject}: {error}") from None
+        raise ValueError(f"{subject}: {_shortened(str(error), 600)}") from None
 
 
 def quoted(value: object) -> str:
     """A value from a file, short enough for a message."""
-    text = repr(value)
-    return text if len(text) <= 120 else f"{text[:117]}..."
+    return _shortened(repr(value), 120)
+
+
+def _shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."

@@ -13,6 +13,7 @@ from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_buffer
 from tensorcore._core.device import Device, device
 from tensorcore._core.layer import FIELDS
+from tensorcore._core.policy import snapshot_scope
 from tensorcore._core.snapshot import Policy
 from tensorcore._dtypes import custom, registry
 from tensorcore._dtypes.descriptor import DType
@@ -34,7 +35,12 @@ def restore_device(name: str) -> Device:
 
 
 def restore_policy(subject: Device, values: dict[str, Any], sources: dict[str, str]) -> Policy:
-    return Policy(**values, _subject=subject, _sources=tuple(sources.items()))
+    try:
+        snapshot_scope(subject, values)  # checks each value
+        labels = tuple((name, sources[name]) for name in FIELDS)
+        return Policy(**values, _subject=subject, _sources=labels)
+    except (TypeError, ValueError, LookupError) as error:
+        raise ValueError(f"damaged pickle of a policy: {error}") from None
 
 
 def restore_tensor(dtype: DType, shape: tuple[int, ...], data: Any) -> Array:
@@ -59,6 +65,8 @@ def restore_quantized(parts: dict[str, Any]) -> QuantizedTensor:
 def restore_result(function: str, parts: dict[str, Any]) -> Any:
     from tensorcore._interop.result_pickles import RESULTS
 
+    if function not in RESULTS:
+        raise ValueError(f"damaged pickle: {function!r:.80} is no function with a named result")
     return RESULTS[function](**parts)
 
 

@@ -1,5 +1,6 @@
 """Which files make up a checkpoint: one, those that an index lists, or those in a folder."""
 
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from tensorcore._interop.safetensors import field, parse_object
 SUFFIX = ".safetensors"
 INDEX_SUFFIX = ".safetensors.index.json"
 PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+_MAX_NAME_BYTES = 255
 
 
 class Index(NamedTuple):
@@ -55,10 +57,16 @@ def _read_index(path: Path) -> Index:
         fields = parse_object(text)
         weight_map = field(fields, "weight_map", dict)
         for shard in weight_map.values():
-            if not isinstance(shard, str) or shard in ("", "..") or Path(shard).name != shard:
+            if not _is_file_name(shard):
                 raise ValueError(f"{quoted(shard)} is not the name of a file beside it")
     metadata = fields.get("metadata")
     return Index(path, weight_map, metadata if isinstance(metadata, dict) else {})
+
+
+def _is_file_name(name: object) -> bool:
+    if not isinstance(name, str) or name in ("", "..") or Path(name).name != name:
+        return False
+    return "\0" not in name and len(os.fsencode(name)) <= _MAX_NAME_BYTES
 
 
 def _instead(folder: Path) -> str:

@@ -193,3 +193,10 @@ def test_an_archive_whose_members_lie_before_its_start(cli, tmp_path):
     contents[-4] = 0x7F  # in the directory's offset, against which the members' are corrected
     (tmp_path / "a.npz").write_bytes(contents)
     assert "damaged" in cli.refusal("compare", "a.npz")
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_archives_that_would_unpack_without_a_bound_are_refused(cli, method):
+    with zipfile.ZipFile("a.npz", "w", method) as archive, archive.open("a.npy", "w") as member:
+        np.save(member, VALUES)
+    assert "other than NumPy's" in cli.refusal("compare", "a.npz")

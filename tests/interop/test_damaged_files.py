@@ -163,3 +163,21 @@ def test_a_sound_npy_of_too_many_axes_is_not_called_damaged():
     np.save(file, np.ones((1,) * 33))
     with pytest.raises(ValueError, match="33 dimensions"):
         npy.header_of_file(file.getbuffer())
+
+
+@pytest.mark.parametrize("shard", ["w" * 256, "é" * 128, "w\0"])
+def test_an_index_that_lists_an_impossible_name(tmp_path, shard):
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"w": shard}}))
+    with pytest.raises(ValueError, match="not the name of a file"):
+        tc.load(index)
+
+
+def test_a_long_value_makes_no_long_message(path):
+    tc.save(path, {"q": tc.quantize(tc.zeros(32), "mxfp4")})
+    contents = path.read_bytes()
+    end = 8 + int.from_bytes(contents[:8], "little")
+    write(path, contents[8:end].replace(b"floor", b"floor" * 9999), contents[end:])
+    with pytest.raises(ValueError, match="scale_rule must be") as refusal:
+        tc.load(path)
+    assert len(str(refusal.value)) < 1000

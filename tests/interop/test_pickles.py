@@ -166,3 +166,18 @@ def test_results_and_functions_of_earlier_versions_load():
     assert loaded["unique_counts"].counts.tolist() == [2, 1]
     assert loaded["metric"] == tc.Metric("lp", p=3)
     assert loaded["index"].search([[4.0]], 1)[1].tolist() == [[1]]
+
+
+@pytest.mark.parametrize("change", [{"threads": 2**31}, {"overflow": "block"}, {"device": True}])
+def test_a_policy_is_checked_as_it_loads(change):
+    restore, (subject, values, sources) = copyreg.dispatch_table[tc.Policy](tc.current_policy())
+    for arguments in (subject, values | change, sources), (subject, values, change):
+        with pytest.raises(ValueError, match="damaged pickle of a policy"):
+            restore(*arguments)
+
+
+def test_state_with_a_wrong_key_is_called_damaged():
+    with pytest.raises(ValueError, match="damaged pickle"):
+        pickles.restore_result("top", {})
+    with pytest.raises(ValueError, match="damaged pickle"):
+        tc.FlatIndex.__new__(tc.FlatIndex).__setstate__({"metric": "l2"})
