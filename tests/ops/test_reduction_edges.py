@@ -15,11 +15,16 @@ from reduction_samples import HUGE_FLOAT, exact, sample, tensor_of
 
 import tensorcore as tc
 from tensorcore._core.views import broadcast_view
-from tensorcore._ops.reducing import quantized_reductions
+from tensorcore._ops.reducing import slabs
 from tensorcore._ops.reducing.reductions import vector_norm
 
 NAN, INF = math.nan, math.inf
 WIDE_FORMATS = ["bfloat16", "float32", "float64"]
+
+
+def limit_slabs(monkeypatch, values):
+    monkeypatch.setattr(slabs, "SLAB_VALUES", values)
+    monkeypatch.setattr(slabs, "GPU_SLAB_VALUES", values)
 
 
 def test_narrow_sums_do_not_stall():
@@ -285,7 +290,7 @@ def test_errors_name_their_cause():
 )
 @pytest.mark.parametrize("scheme", ["mxfp4", "nvfp4"])
 def test_quantized_tensors_in_slabs(monkeypatch, scheme, shape, blocked):
-    monkeypatch.setattr(quantized_reductions, "SLAB_VALUES", 500)
+    limit_slabs(monkeypatch, 500)
     values = sample(shape, "float32").numpy()
     with_nan = numpy.where(values == values.flat[1234], NAN, values)
     calls = [(f, {}) for f in (tc.sum, tc.prod, tc.mean, tc.min, tc.max, tc.argmin, tc.argmax)]
@@ -298,6 +303,32 @@ def test_quantized_tensors_in_slabs(monkeypatch, scheme, shape, blocked):
             expected = function(quantized.dequantize(), axis=axis, keepdims=keepdims, **options)
             assert result.dtype is expected.dtype
             assert_allclose(exact(result), exact(expected), rtol=1e-6, atol=1e-5, strict=True)
+
+
+def test_a_quantized_product_leaves_the_range_and_returns(monkeypatch):
+    limit_slabs(monkeypatch, 2500)
+    factors = numpy.repeat(numpy.float32([2.0**100, -1.5, 2.0**-100, 1]), [3200, 32, 3200, 32])
+    quantized = tc.quantize(factors, "mxfp4")
+    assert tc.prod(quantized, dtype="float64").item() == 1.5**32
+    assert (tc.prod(quantized[:3200]).item(), tc.prod(quantized[3200:]).item()) == (INF, 0)
+    assert tc.prod(quantized[3200:3232], dtype="int8").item() == 1
+
+
+@pytest.mark.parametrize("dtype", ["complex32", "complex128", "complex64x2"])
+def test_complex_tensors_in_slabs(monkeypatch, dtype):
+    limit_slabs(monkeypatch, 100)
+    dtype = tc.dtype(dtype)
+    values = 1j ** numpy.random.default_rng(0).integers(4, size=(3, 40, 2))
+    values[0], values[1, 30], values[2, 5] = 0, 0, 3 + 4j
+    values = values[..., 0 if dtype.lanes == 1 else slice(None)]
+    tensor = tc.asarray(values, dtype=dtype)
+    for axis in (0, 1, (0, 1)):
+        for name in ("prod", "any", "all", "count_nonzero"):
+            result = getattr(tc, name)(tensor, axis=axis).tolist()
+            assert_array_equal(result, getattr(numpy, name)(values, axis=axis))
+        for order in (0, 1, INF):
+            expected = numpy.linalg.vector_norm(values, axis=axis, ord=order)
+            assert_array_equal(exact(vector_norm(tensor, axis=axis, ord=order)), expected)
 
 
 def test_counts_past_32_bits():
@@ -331,7 +362,10 @@ def peak():  # not ru_maxrss, which starts at the parent's
 narrow = tc.ones((1 << 13, 1 << 13), dtype="float4_e2m1fn")
 scales = tc.ones((1 << 13, 1 << 8), dtype="float8_e8m0fnu")
 quantized = tc.QuantizedTensor(narrow, scales, "mxfp4")
+waves = tc.ones(1 << 26, dtype="complex32")
 before = peak()
+assert tc.prod(quantized[:2048]).item() == tc.prod(waves[: 1 << 24]).item() == 1
+assert tc.all(waves).item() and vector_norm(waves[: 1 << 23], ord=float("inf")).item() == 1
 assert tc.mean(quantized).item() == tc.max(quantized, axis=1)[-1].item() == 1
 for function in (tc.sum, tc.std, tc.argmax, tc.all, vector_norm):
     for axis in (None, 0, 1):
@@ -352,7 +386,7 @@ def test_memory_is_the_result_and_a_little_more():
 @pytest.mark.parametrize("name", ["mean", "var", "std", "vector_norm"])
 @pytest.mark.parametrize("quantized", [False, True])
 def test_dtype_names_any_float_result(monkeypatch, name, quantized):
-    monkeypatch.setattr(quantized_reductions, "SLAB_VALUES", 40)
+    limit_slabs(monkeypatch, 40)
     x = tc.asarray(numpy.random.default_rng(0).normal(1, 1, 200), dtype="bfloat16")
     x = tc.quantize(x, "nvfp4") if quantized else x
     values = numpy.asarray(x, "float32").astype("float64")
@@ -367,7 +401,7 @@ def test_dtype_names_any_float_result(monkeypatch, name, quantized):
 
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_scans_and_softmax_take_a_quantized_tensor_in_slabs(monkeypatch, axis):
-    monkeypatch.setattr(quantized_reductions, "SLAB_VALUES", 1000)
+    limit_slabs(monkeypatch, 1000)
     q = tc.quantize(numpy.random.default_rng(0).normal(0, 1, (9, 11, 70)), "nvfp4")
     calls = [
         lambda x: tc.softmax(x, axis),
@@ -390,7 +424,7 @@ def test_scans_and_softmax_take_a_quantized_tensor_in_slabs(monkeypatch, axis):
     ("function", "place"), [(tc.sum, "at index 15 "), (tc.cumulative_sum, r"at index \(15, 1\) ")]
 )
 def test_a_misfit_in_a_slab_is_placed_in_the_whole(monkeypatch, function, place):
-    monkeypatch.setattr(quantized_reductions, "SLAB_VALUES", 100)
+    limit_slabs(monkeypatch, 100)
     values = numpy.ones((20, 32), "float32")
     values[15] = 32768
     with tc.policy(overflow="raise"), pytest.raises(OverflowError, match=place):

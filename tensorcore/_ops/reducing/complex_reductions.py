@@ -5,24 +5,30 @@ from typing import Any
 from tensorcore._core.array import Array
 from tensorcore._core.views import split_lanes
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.registry import dtype as as_dtype
+from tensorcore._ops.cast import converted
 from tensorcore._ops.delegate import delegate, with_lanes, write_result
 from tensorcore._ops.devices import allocate_shaped
 
 
+def _widened(array: Array) -> Array:
+    """CuPy's own cast would flush float32's subnormals to zero."""
+    wide = as_dtype("complex128").with_lanes(array.dtype.lanes)
+    return array if array.dtype is wide else converted(array, wide)
+
+
 def prod(array: Array, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Any:
-    wide = delegate(lambda xp, x: xp.prod(x, axes, xp.complex128, keepdims=keepdims), array)
+    wide = delegate(lambda xp, x: xp.prod(x, axes, keepdims=keepdims), _widened(array))
     return narrowed(with_lanes(wide, dtype.lanes), dtype)
 
 
 def cumulative_prod(array: Array, axis: int, out: Array) -> None:
-    write_result(
-        split_lanes(out), delegate(lambda xp, x: xp.cumprod(x, axis, xp.complex128), array)
-    )
+    write_result(split_lanes(out), delegate(lambda xp, x: xp.cumprod(x, axis), _widened(array)))
 
 
 def magnitudes(array: Array) -> Any:
-    wide = delegate(lambda xp, x: xp.hypot(x.real, x.imag, dtype=xp.float64, order="C"), array)
-    return with_lanes(wide, array.dtype.lanes)
+    found = delegate(lambda xp, x: xp.hypot(x.real, x.imag), _widened(array))
+    return with_lanes(found, array.dtype.lanes)
 
 
 def narrowed(wide: Array, dtype: DType) -> Array:

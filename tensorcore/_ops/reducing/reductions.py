@@ -5,18 +5,20 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy
-
 from tensorcore._core.array import Array
 from tensorcore._core.views import normalise_axes, normalise_axis, subview
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_complex, is_float
 from tensorcore._dtypes.registry import dtype as as_dtype
+from tensorcore._ops.arithmetic.elementwise import where
+from tensorcore._ops.arithmetic.functions import sqrt
 from tensorcore._ops.cast import converted
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.importing import assign, operand
 from tensorcore._ops.reducing import complex_reductions, reduction_recipes as recipes
-from tensorcore._ops.reducing.quantized_reductions import Slabs, in_slabs, slab_by_slab
+from tensorcore._ops.reducing.long_products import product_of_parts
+from tensorcore._ops.reducing.reduction_recipes import FLOAT64
+from tensorcore._ops.reducing.slabs import Slabs, in_slabs, slab_by_slab
 
 Axes = int | Sequence[int] | None
 
@@ -25,21 +27,33 @@ def _asked(dtype: object) -> DType | None:
     return None if dtype is None else as_dtype(dtype)
 
 
+def _always(**_: object) -> bool:
+    return True
+
+
 def _join_sums(slabs: Slabs) -> Any:
     integral = not is_float(recipes.part_of(slabs.result))
-    return slabs.each(sum, dtype=slabs.result if integral else None).sum(0)
+    return sum(slabs.each(sum, dtype=slabs.result if integral else FLOAT64), axis=0)
+
+
+def _join_products(slabs: Slabs) -> Any:
+    if slabs.is_complex:
+        return prod(slabs.each(prod, dtype="complex128"), axis=0)
+    if is_float(recipes.part_of(slabs.result)):
+        return product_of_parts(slabs, slabs.axes)
+    return prod(slabs.each(prod, dtype=slabs.result), axis=0)
 
 
 def _join_variances(slabs: Slabs, correction: float = 0.0) -> Any:
-    means, count = slabs.each(mean), slabs.counts.sum()
-    means -= means[0]
-    between = (means - (means * slabs.counts).sum(0) / count) ** 2
-    squares = ((slabs.each(var) + between) * slabs.counts).sum(0)
-    return squares / (count - correction if count > correction else math.nan)
+    means, counts = slabs.each(mean, dtype=FLOAT64), slabs.counts()
+    means = means - means[0]
+    between = means - sum(means * counts, axis=0) / slabs.count
+    squares = sum((slabs.each(var, dtype=FLOAT64) + between * between) * counts, axis=0)
+    return squares / (float(slabs.count - correction) if slabs.count > correction else math.nan)
 
 
 def _join_counts(slabs: Slabs) -> Any:
-    return slabs.each(count_nonzero).sum(0)
+    return sum(slabs.each(count_nonzero), axis=0)
 
 
 def _join_extremes(slabs: Slabs, greatest: bool) -> Any:
@@ -49,13 +63,13 @@ def _join_extremes(slabs: Slabs, greatest: bool) -> Any:
 
 def _join_indices(slabs: Slabs, greatest: bool) -> Any:
     find, extreme = (argmax, max) if greatest else (argmin, min)
-    indices, values = slabs.indices(find), slabs.each(extreme)
-    best = (values == extreme(values, axis=0).numpy()) | numpy.isnan(values)
-    return indices.min(0, where=best, initial=indices.max())
+    values = slabs.each(extreme)
+    best = (values == extreme(values, axis=0)) | (values != values)
+    return min(where(best, slabs.indices(find), slabs.count), axis=0)
 
 
 def _join_norms(slabs: Slabs, ord: float = 2) -> Any:
-    return vector_norm(slabs.each(vector_norm, ord=ord), axis=0, ord=ord or 1)
+    return vector_norm(slabs.each(vector_norm, ord=ord, dtype=FLOAT64), axis=0, ord=ord or 1)
 
 
 @in_slabs(_join_sums)
@@ -73,7 +87,7 @@ def sum(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool
     return recipes.total("sum", array.dtype, asked).reduce(array, axis, keepdims)
 
 
-@in_slabs(None)
+@in_slabs(_join_products, _always)
 def prod(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool = False) -> Any:
     """The product along the axes, in the format that `sum` gives."""
     array, asked = operand(x), _asked(dtype)
@@ -101,7 +115,7 @@ def cumulative_prod(
     return _scan(cumulative_prod, 1, operand(x), axis, dtype, include_initial)
 
 
-@in_slabs(lambda slabs: slabs.each(sum).sum(0) / slabs.counts.sum())
+@in_slabs(lambda slabs: _join_sums(slabs) / slabs.count)
 def mean(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool = False) -> Any:
     """The mean along the axes, accumulated wide and rounded once.
 
@@ -128,7 +142,7 @@ def var(
     )
 
 
-@in_slabs(lambda slabs, **options: numpy.sqrt(_join_variances(slabs, **options)))
+@in_slabs(lambda slabs, **options: sqrt(_join_variances(slabs, **options)))
 def std(
     x: object,
     /,
@@ -171,25 +185,25 @@ def argmax(x: object, /, *, axis: int | None = None, keepdims: bool = False) -> 
     return _find("argmax", operand(x), axis, keepdims)
 
 
-@in_slabs(lambda slabs: _join_counts(slabs) > 0)
+@in_slabs(lambda slabs: _join_counts(slabs) > 0, _always)
 def any(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """Whether any value along the axes is not zero. NaN is not zero."""
     return _count("any", operand(x), axis, keepdims)
 
 
-@in_slabs(lambda slabs: _join_counts(slabs) == slabs.counts.sum())
+@in_slabs(lambda slabs: _join_counts(slabs) == slabs.count, _always)
 def all(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """Whether no value along the axes is zero."""
     return _count("all", operand(x), axis, keepdims)
 
 
-@in_slabs(_join_counts)
+@in_slabs(_join_counts, _always)
 def count_nonzero(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """How many values along the axes are not zero, as int64."""
     return _count("count_nonzero", operand(x), axis, keepdims)
 
 
-@in_slabs(_join_norms)
+@in_slabs(_join_norms, lambda ord=2, **_: ord != 2)
 def vector_norm(
     x: object, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2, dtype: object = None
 ) -> Any:

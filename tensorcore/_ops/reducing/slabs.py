@@ -1,4 +1,4 @@
-"""Reduces a quantized tensor a slab at a time, so that its values never all exist at once."""
+"""Reduces a quantized or complex tensor a slab at a time, so that it is never copied whole."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,37 +8,45 @@ from inspect import signature
 from typing import Any, TypeVar, cast
 
 import numpy
-from numpy.typing import NDArray
 
 from tensorcore._core.array import Array
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import normalise_axes, subview
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._ops.cast import converted, misfit_error, reshape
+from tensorcore._dtypes.limits import is_complex
+from tensorcore._ops.arranging.assembly import stack
+from tensorcore._ops.cast import misfit_error, reshape
 from tensorcore._ops.delegate import write_result
-from tensorcore._ops.devices import allocate_shaped
-from tensorcore._ops.exporting import to_native
-from tensorcore._ops.importing import assign, operand
-from tensorcore._ops.reducing.reduction_recipes import FLOAT64
+from tensorcore._ops.devices import allocate_shaped, on_gpu
+from tensorcore._ops.importing import assign, get_tensor_class, operand
+from tensorcore._ops.reducing.reduction_recipes import FLOAT32
 
 SLAB_VALUES = 1 << 20
+GPU_SLAB_VALUES = 1 << 23
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-def _is_large(x: Any) -> bool:
-    return isinstance(x, Encoded) and cast(Any, x).size > SLAB_VALUES
+def _slab_size(source: Any) -> int:
+    """In elements. On a GPU a slab must outlast the calls that launch its kernels."""
+    values = GPU_SLAB_VALUES if on_gpu(source.device) else SLAB_VALUES
+    return values if isinstance(source, Encoded) else max(values // 4 // source.dtype.lanes, 1)
+
+
+def _is_large(source: Any) -> bool:
+    return bool(source.size > _slab_size(source))
 
 
 def _cuts(source: Any, axes: Sequence[int]) -> Iterator[tuple[slice, ...]]:
     """Keys that halve the axes, between blocks, until each slab is small or cannot be cut."""
-    block = source.scheme.block if isinstance(source.scheme.block, int) else 1
+    steps, most = [1] * source.ndim, _slab_size(source)
+    if isinstance(cast(object, source), Encoded) and isinstance(source.scheme.block, int):
+        steps[source.axis] = source.scheme.block
     pending = [[range(length) for length in source.shape]]
     while pending:
         spans = pending.pop()
-        steps = {axis: block if axis == source.axis else 1 for axis in axes}
         long_axes = [axis for axis in axes if len(spans[axis]) > steps[axis]]
-        if not long_axes or math.prod(map(len, spans)) <= SLAB_VALUES:
+        if not long_axes or math.prod(map(len, spans)) <= most:
             yield tuple(slice(span.start, span.stop) for span in spans)
             continue
         axis = min(long_axes)
@@ -48,34 +56,44 @@ def _cuts(source: Any, axes: Sequence[int]) -> Iterator[tuple[slice, ...]]:
 
 
 class Slabs:
-    """A quantized tensor cut along its reduced axes. Figures have the slabs as their first axis."""
+    """A tensor cut along its reduced axes. Figures have the slabs as their first axis."""
 
     def __init__(self, source: Any, axes: tuple[int, ...], axis: object, result: DType) -> None:
-        self.result = result
-        self._source, self._axes, self._axis = source, axes, axis
-        self._keys = list(_cuts(source, axes))
-        self._shapes = [[span.stop - span.start for span in key] for key in self._keys]
-        counts = [math.prod(shape[axis] for axis in axes) for shape in self._shapes]
-        self.counts = numpy.reshape(counts, (-1,) + (1,) * source.ndim)
+        self.axes, self.result = axes, result
+        self.count = math.prod(source.shape[axis] for axis in axes)
+        self.is_complex = isinstance(source, Array)
+        self._source, self._axis, self._keys = source, axis, list(_cuts(source, axes))
 
-    def each(self, function: Callable[..., Array], **options: object) -> NDArray[Any]:
-        """A reduction of each slab, in float64."""
-        slabs = (converted(self._source[key].dequantize(), FLOAT64) for key in self._keys)
-        found = (function(slab, axis=self._axis, keepdims=True, **options) for slab in slabs)
-        return numpy.stack([to_native(result) for result in found])
+    def __iter__(self) -> Iterator[Array]:
+        return (operand(self._source[key]) for key in self._keys)
 
-    def indices(self, function: Callable[..., Array]) -> NDArray[Any]:
+    def counts(self) -> Any:
+        """How many values of a result each slab holds, in float64."""
+        counts = [math.prod(key[at].stop - key[at].start for at in self.axes) for key in self._keys]
+        shape = (-1,) + (1,) * self._source.ndim
+        return operand(numpy.array(counts, numpy.float64).reshape(shape), self._source.device)
+
+    def each(self, function: Callable[..., Array], **options: object) -> Any:
+        """A reduction of each slab."""
+        return stack([function(slab, axis=self._axis, keepdims=True, **options) for slab in self])
+
+    def indices(self, function: Callable[..., Any]) -> Any:
         """What argmin or argmax finds in each slab, as an index into the whole."""
-        found = self.each(function)
-        for local, key, shape in zip(found, self._keys, self._shapes, strict=True):
-            within = numpy.unravel_index(local, [shape[axis] for axis in self._axes])
-            place = [i + key[axis].start for i, axis in zip(within, self._axes, strict=True)]
-            local[...] = numpy.ravel_multi_index(place, [self._source.shape[a] for a in self._axes])
-        return found
+        found = []
+        for slab, key in zip(self, self._keys, strict=True):
+            local, index, step = function(slab, axis=self._axis, keepdims=True), cast(Any, 0), 1
+            for axis in reversed(self.axes):
+                index = index + (local % slab.shape[axis] + key[axis].start) * step
+                local, step = local // slab.shape[axis], step * self._source.shape[axis]
+            found.append(index)
+        return stack(found)
 
 
-def in_slabs(join: Callable[..., Any] | None) -> Callable[[_F], _F]:
-    """Lets a reduction take a large quantized tensor.
+def in_slabs(
+    join: Callable[..., Any], copies_complex: Callable[..., bool] | None = None
+) -> Callable[[_F], _F]:
+    """Lets a reduction take a large quantized tensor; and a complex one, if `copies_complex` says
+    that it would with these options.
 
     The kept axes are cut first. If that is not enough, `join(slabs, **options)` gives the results.
     """
@@ -83,7 +101,13 @@ def in_slabs(join: Callable[..., Any] | None) -> Callable[[_F], _F]:
     def decorate(function: _F) -> _F:
         @wraps(function)
         def reduce(x: Any, /, **options: Any) -> Any:
-            if _is_large(x):
+            copies = isinstance(x, Encoded) or (
+                copies_complex
+                and isinstance(x, Array)
+                and is_complex(x.dtype)
+                and copies_complex(**options)
+            )
+            if copies and _is_large(x):
                 return _reduce(function, join, x, **options)
             return function(x, **options)
 
@@ -94,7 +118,7 @@ def in_slabs(join: Callable[..., Any] | None) -> Callable[[_F], _F]:
 
 def _reduce(
     function: Callable[..., Any],
-    join: Callable[..., Any] | None,
+    join: Callable[..., Any],
     source: Any,
     axis: Any = None,
     keepdims: bool = False,
@@ -104,17 +128,19 @@ def _reduce(
     kept = [index for index in range(source.ndim) if index not in axes]
     shape = [1 if index in axes else length for index, length in enumerate(source.shape)]
     # An empty stand-in checks the arguments, and shows the result's format.
-    like = function(numpy.empty((0, 1), numpy.float32), axis=1, **options)
+    format = source.dtype if isinstance(source, Array) else FLOAT32
+    empty = allocate_shaped(get_tensor_class(), format, (0, 1), source.device)
+    like = function(empty, axis=1, **options)
     out = allocate_shaped(type(like), like.dtype, shape, source.device)
     how = {name: value for name, value in options.items() if name != "dtype"}
     whole = out if keepdims else reshape(out, [shape[index] for index in kept])
     for key in _cuts(source, kept):
         part, target = source[key], _results_of(out, key, axes)
-        with _placing_misfits(key, out.shape, whole), numpy.errstate(all="ignore"):
-            if join is None or part.size <= SLAB_VALUES:
-                assign(target, function(part, axis=axis, keepdims=True, **options))
+        with _placing_misfits(key, out.shape, whole):
+            if axes and _is_large(part):
+                write_result(target, join(Slabs(part, axes, axis, out.dtype), **how))
             else:
-                write_result(target, operand(join(Slabs(part, axes, axis, out.dtype), **how)))
+                assign(target, function(part, axis=axis, keepdims=True, **options))
     return whole
 
 
@@ -123,7 +149,7 @@ def slab_by_slab(function: _F) -> _F:
 
     @wraps(function)
     def apply(x: Any, /, *arguments: Any, **options: Any) -> Any:
-        if not _is_large(x):
+        if not (isinstance(x, Encoded) and _is_large(x)):
             return function(x, *arguments, **options)
         call = signature(function).bind(x, *arguments, **options)
         call.apply_defaults()
