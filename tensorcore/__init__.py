@@ -21,10 +21,8 @@ from tensorcore._core.policy import (
 )
 from tensorcore._core.snapshot import Policy as Policy, current_policy as current_policy
 from tensorcore._cpu.runtime import (
-    empty_cache as empty_cache,
     instruction_set as instruction_set,
     instruction_sets as instruction_sets,
-    memory_stats as memory_stats,
 )
 from tensorcore._dtypes.custom import register_float as register_float
 from tensorcore._dtypes.descriptor import DType as DType
@@ -38,6 +36,7 @@ from tensorcore._namespace.elementwise import *
 from tensorcore._namespace.exchange import *
 from tensorcore._namespace.files import *
 from tensorcore._ops.blocks.quantized import QuantizedTensor as QuantizedTensor
+from tensorcore._ops.memory_use import empty_cache as empty_cache, memory_stats as memory_stats
 from tensorcore._tensor import Tensor as Tensor
 
 __version__ = "0.1.0"

@@ -16,7 +16,7 @@ from tensorcore._ops.arranging.shapes import unstack
 from tensorcore._ops.cast import converted, copied
 from tensorcore._ops.delegate import delegate
 from tensorcore._ops.exporting import native_dtype, to_native
-from tensorcore._ops.importing import assign, operand
+from tensorcore._ops.importing import assign, operand, operands
 from tensorcore._ops.linear.products import matmul
 from tensorcore._ops.linear.stacks import (
     inexact_dtype,
@@ -59,9 +59,9 @@ class SVDResult(NamedTuple):
     Vh: Tensor
 
 
-def _lapack(name: str, *operands: Tensor, **options: object) -> Any:
+def _lapack(name: str, *arrays: Tensor, **options: object) -> Any:
     return on_matrices(
-        lambda library, *views: getattr(library.linalg, name)(*views, **options), *operands
+        lambda library, *views: getattr(library.linalg, name)(*views, **options), *arrays
     )
 
 
@@ -157,7 +157,7 @@ def _tolerance(x: Tensor, rtol: float | Tensor | None) -> Any:
         return max(x.shape[-2:]) * finfo(native_dtype(inexact_dtype(x.dtype))).eps
     if isinstance(rtol, int | float):
         return rtol
-    given = operand(rtol)
+    given = operand(rtol, x.device)
     return to_native(given)[..., None] if x.dtype.lanes > given.dtype.lanes else to_native(given)
 
 
@@ -186,7 +186,8 @@ def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
 
 def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The `x` with `x1 @ x == x2`. `x2` is one vector, or a stack of matrices."""
-    x1, x2 = matrices(x1, "solve", square=True), operand(x2)
+    x1, x2 = operands(x1, x2)
+    x1 = matrices(x1, "solve", square=True)
     if x2.ndim == 0 or x2.shape[-min(x2.ndim, 2)] != x1.shape[-1]:
         raise ValueError(f"cannot solve matrices of shape {x1.shape} for the shape {x2.shape}")
     solution: Tensor = _lapack("solve", x1, x2[:, None] if x2.ndim == 1 else x2)
@@ -237,7 +238,7 @@ def trace(x: Tensor, /, *, offset: int = 0, dtype: object = None) -> Tensor:
 
 def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The matrix of products of two vectors' elements, as `*` gives them."""
-    x1, x2 = operand(x1), operand(x2)
+    x1, x2 = operands(x1, x2)
     if x1.ndim != 1 or x2.ndim != 1:
         raise ValueError(f"outer takes two vectors, not the shapes {x1.shape} and {x2.shape}")
     products: Tensor = x1[:, None] * x2
@@ -246,7 +247,7 @@ def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
 
 def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
     """The cross products of vectors of length 3 along an axis, in the promoted format."""
-    x1, x2 = operand(x1), operand(x2)
+    x1, x2 = operands(x1, x2)
     ndim = max(x1.ndim, x2.ndim)
     axis = normalise_axis(axis, ndim) - ndim
     if any(x.ndim < -axis or x.shape[axis] != 3 for x in (x1, x2)):

@@ -8,16 +8,17 @@ from tensorcore._core.views cimport is_basic_index, permuted, reinterpreted, sub
 from tensorcore._dtypes.format cimport kInteger
 from tensorcore._operators cimport Operators
 from tensorcore._ops.cast cimport copied, reshape
-from tensorcore._ops.importing cimport as_array, assign
+from tensorcore._ops.importing cimport assign
 
 import sys
 
 from tensorcore._core.deferred import Deferred
 from tensorcore._dtypes.registry import stored_dtype
 from tensorcore._interop import dlpack, pickles, ufuncs
-from tensorcore._ops import cast, exporting, importing
+from tensorcore._ops import cast, exporting, importing, transfers
 from tensorcore._ops.arithmetic import composites
 
+cdef object foreign_arrays = Deferred("tensorcore._interop.foreign_arrays")
 cdef object indexing = Deferred("tensorcore._ops.arranging.indexing")
 cdef object reductions = Deferred("tensorcore._ops.reducing.reductions")
 
@@ -50,10 +51,11 @@ cdef class Tensor(Operators):
         return copied(self)
 
     def to_device(self, device, /, *, stream=None):
-        """The tensor on that device; itself if it is there."""
-        if stream is not None:
-            raise ValueError("a copy on the CPU takes no stream")
-        return as_array(Tensor, self, None, as_device(device))
+        """The tensor on that device; itself if it is there.
+
+        A copy to or from a GPU runs on `stream`, by default the current one.
+        """
+        return transfers.to_device(self, as_device(device), stream)
 
     @property
     def T(self):
@@ -80,7 +82,8 @@ cdef class Tensor(Operators):
     def numpy(self):
         """The values in the NumPy or ml_dtypes type of the same name, shared if of whole bytes.
 
-        A format with no such type is widened exactly. Lanes become a last axis.
+        A format with no such type is widened exactly. Lanes become a last axis. From a GPU they
+        are copied.
         """
         return exporting.to_numpy(self)
 
@@ -162,6 +165,10 @@ cdef class Tensor(Operators):
     def __dlpack_device__(self):
         return dlpack.device_of(self)
 
+    @property
+    def __cuda_array_interface__(self):
+        return foreign_arrays.cuda_interface(self, self.readonly)
+
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyObject_GetBuffer(exporting.to_buffer(self, flags & PyBUF_FORMAT != 0), view, flags)
 
@@ -225,4 +232,4 @@ cdef class Tensor(Operators):
 
 
 importing.set_tensor_class(Tensor)
-importing.set_foreign_arrays(Deferred("tensorcore._interop.foreign_arrays"))
+importing.set_foreign_arrays(foreign_arrays)

@@ -6,14 +6,14 @@ from importlib.metadata import version
 
 import tensorcore as tc
 from tensorcore._cli.terminal import say, table
+from tensorcore._cuda import library
 
 
-def _usable(device: str) -> bool:
+def _gpus() -> list[tuple[str, str]]:
     try:
-        tc.empty(1, device=device)
-    except (RuntimeError, ImportError):
-        return False
-    return True
+        return [(f"cuda:{index}", text) for index, text in enumerate(library.describe_gpus())]
+    except library.Unavailable as error:
+        return [("cuda", f"none: {error}")]
 
 
 def run(options: Namespace) -> None:
@@ -25,7 +25,8 @@ def run(options: Namespace) -> None:
         ("libraries", ", ".join(f"{name} {version(name)}" for name in ("numpy", "ml_dtypes"))),
         ("instruction set", f"{tc.instruction_set()} (this processor runs {available})"),
         ("threads", str(policy.threads)),
-        ("devices", ", ".join(filter(_usable, ("cpu", "cuda")))),
+        ("devices", ", ".join(map(str, tc.__array_namespace_info__().devices()))),
+        *_gpus(),
     ]
     table(("", ""), rows, left=(0, 1))
     say()

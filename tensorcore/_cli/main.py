@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from tensorcore import __version__
+from tensorcore import __version__, policy
 from tensorcore._cli.text import printable
 
 BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
@@ -150,7 +150,9 @@ def _run(arguments: Sequence[str] | None) -> None:
     if options.command is None:
         parser.print_help()
     else:
-        import_module(f"tensorcore._cli.{options.command}").run(options)
+        # Files are read and written on the CPU. `info` reports the policy as it finds it.
+        with policy(device=None if options.command == "info" else "cpu"):
+            import_module(f"tensorcore._cli.{options.command}").run(options)
     print(end="", flush=True)
 
 

@@ -97,7 +97,7 @@ cdef class Stream(Scope):
         Between streams on GPUs it returns at once. The other may be torch's or CuPy's.
         """
         if not isinstance(other, Stream):
-            other = Stream.from_external(other, self.device if self.device.type == "cuda" else None)
+            other = real_streams.wrap(other, self.device if self.device.type == "cuda" else None)
         if self.device.type == "cuda" and other.device.type == "cuda":
             real_streams.wait(self, other)
         else:
@@ -107,7 +107,7 @@ cdef class Stream(Scope):
     def from_external(stream, /, device=None):
         """The stream over another library's, which has `__cuda_stream__`.
 
-        One real stream gives one object, and so has one policy, for as long as anyone holds it.
+        One real stream gives one object, and so has one policy; both last as long as the process.
         `device` is the GPU that it belongs to, by default CUDA's current one.
         """
         if isinstance(stream, Stream):

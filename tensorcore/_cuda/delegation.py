@@ -9,11 +9,20 @@ from tensorcore._core.array import Array, placement
 from tensorcore._core.buffers import view_of_address
 from tensorcore._core.policy import allocates_directly
 from tensorcore._cuda.driver import Gpu, gpu
+from tensorcore._cuda.linear_algebra import LinearAlgebra
 from tensorcore._cuda.memory import address_of, block_of
 from tensorcore._cuda.streams import Block
 from tensorcore._dtypes.registry import dtype
 
 _A = TypeVar("_A", bound=Array)
+
+
+class _Library:
+    def __init__(self, cupy: Any) -> None:
+        self._cupy, self.linalg = cupy, LinearAlgebra(cupy)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cupy, name)
 
 
 def is_aligned(array: Array) -> bool:
@@ -51,5 +60,5 @@ def call(function: Callable[..., Any], arrays: Sequence[_A], in_place: bool) -> 
     with place.using(blocks, written), allocator:
         views = [_cupy_view(place, array) for array in arrays]
         viewed = {id(view.data.mem): block for view, block in zip(views, blocks, strict=True)}
-        result = function(place.cupy, *views)
+        result = function(_Library(place.cupy), *views)
         return tuple(map(adopted, result)) if isinstance(result, tuple) else adopted(result)

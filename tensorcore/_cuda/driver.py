@@ -81,6 +81,14 @@ class Gpu:
             queue = self.by_handle[native.ptr] = Queue(self.cupy, self.native, native)
         self.queues[stream] = queue
 
+    def queue_by_handle(self, handle: int) -> Queue:
+        """For use at once: nothing keeps a stream alive that we know only by its handle."""
+        queue = self.by_handle.get(handle)
+        if queue is not None:
+            return queue
+        self.default_queue.expect_others()
+        return Queue(self.cupy, self.native, self.cupy.cuda.Stream.from_external(Handle(handle)))
+
     def using(self, reads: Sequence[Block] = (), writes: Sequence[Block] = ()) -> Using:
         """For library calls. Entering gives the current stream as CuPy's."""
         return Using(self.native, self.current_queue(), reads, writes)

@@ -34,6 +34,10 @@ def import_cupy() -> Any:
     return cupy
 
 
+def import_cupyx() -> Any:
+    return import_module("cupyx")
+
+
 @cache
 def _start() -> tuple[Any, int]:
     global _started
@@ -69,6 +73,14 @@ def device_count() -> int:
         return start()[1]
     except Unavailable:
         return 0
+
+
+def describe_gpus() -> list[str]:
+    cupy, count = start()
+    return [
+        f"{facts['name'].decode()}, {facts['totalGlobalMem'] / 2**30:.0f} GiB"
+        for facts in map(cupy.cuda.runtime.getDeviceProperties, range(count))
+    ]
 
 
 def _after_fork() -> None:

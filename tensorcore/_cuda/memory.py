@@ -10,8 +10,8 @@ from tensorcore._core.array import Array, placement
 from tensorcore._core.buffers import packed_bits, starts_a_run, view_of_address, view_of_buffer
 from tensorcore._core.device import Device
 from tensorcore._core.policy import allocates_directly
-from tensorcore._cuda.driver import Gpu, gpu, require_library
-from tensorcore._cuda.library import OUT_OF_MEMORY
+from tensorcore._cuda.driver import Gpu, gpu, require_library, started_gpus
+from tensorcore._cuda.library import OUT_OF_MEMORY, is_running, start
 from tensorcore._cuda.streams import Block, Ledger
 from tensorcore._dtypes.descriptor import DType
 
@@ -85,6 +85,24 @@ def _pinned_memory(cupy: Any, nbytes: int, direct: bool) -> Any:
         if error.status != OUT_OF_MEMORY:
             raise
         raise MemoryError(str(error)) from None
+
+
+def memory_stats(device: Device) -> dict[str, int]:
+    if device.type != "cuda":
+        return {"allocated_bytes": pinned_ledger.allocated, "peak_bytes": pinned_ledger.peak}
+    place = gpu(device)
+    place.release_retired()
+    with place.native:
+        cached = place.cupy.get_default_memory_pool().free_bytes()
+    ledger = place.ledger
+    return {"allocated_bytes": ledger.allocated, "peak_bytes": ledger.peak, "cached_bytes": cached}
+
+
+def empty_cache() -> None:
+    for place in started_gpus().values():
+        place.empty_cache()
+    if is_running():
+        start()[0].get_default_pinned_memory_pool().free_all_blocks()
 
 
 def copy_bytes(out: Array, source: Array) -> None:

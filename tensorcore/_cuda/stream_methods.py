@@ -4,8 +4,10 @@ from typing import Any
 
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.policy import Stream
-from tensorcore._cuda.driver import gpu, require_library, started_gpus
+from tensorcore._cuda.driver import Handle, gpu, require_library, started_gpus
 from tensorcore._cuda.streams import LEGACY, PER_THREAD, lock
+
+_external: set[Stream] = set()
 
 
 def synchronize(stream: Stream) -> None:
@@ -27,6 +29,13 @@ def handle_of(stream: Stream) -> int:
 
 
 def from_external(source: Any, device: Device | None) -> Stream:
+    """Kept for good, with its source, so that its policy lasts and its handle is never reused."""
+    stream = wrap(source, device)
+    _external.add(stream)
+    return stream
+
+
+def wrap(source: Any, device: Device | None) -> Stream:
     if not hasattr(source, "__cuda_stream__"):
         raise TypeError(f"expected a stream with __cuda_stream__, not {type(source).__name__}")
     if device is None:
@@ -45,3 +54,12 @@ def from_external(source: Any, device: Device | None) -> Stream:
         stream = Stream(device)
         place.attach(stream, native)
         return stream
+
+
+def for_copy(source: Any, device: Device) -> Stream:
+    """The standard lets `to_device` take a stream's handle, as DLPack does."""
+    if type(source) is not int:
+        return wrap(source, device)
+    if source < LEGACY:
+        raise ValueError(f"a CUDA stream's handle is 1 or more, not {source}")
+    return wrap(Handle(source), device)

@@ -6,6 +6,7 @@ from typing import Any
 
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_buffer
+from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.views import permuted
 from tensorcore._interop.file_errors import blaming, checked_path, quoted
 from tensorcore._interop.file_format import QuantizedLayout, from_entries
@@ -14,6 +15,7 @@ from tensorcore._interop.safetensors import Layout, read_header
 from tensorcore._interop.shards import Index, find_shards
 from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.exporting import to_scalar
+from tensorcore._ops.transfers import moved
 
 
 class Shard:
@@ -26,15 +28,17 @@ class Shard:
             self.header = read_header(self.mapping)
             self.layouts, self._part_names, self.metadata = from_entries(self.header)
 
-    def read(self, cls: type[Array], name: str) -> Any:
-        """A tensor of class `cls`, or a quantized one, over the file's own bytes."""
+    def read(self, cls: type[Array], name: str, device: Device | str = "cpu") -> Any:
+        """A tensor of class `cls`, or a quantized one. On the CPU it is the file's own bytes."""
+        place = as_device(device)
         layout = self.layouts[name]
         with blaming(f"{self.path}: tensor {quoted(name)}"):
             if isinstance(layout, Layout):
-                return self._view(cls, name, layout)
+                return moved(self._view(cls, name, layout), place)
             names = self._part_names[name]
             parts = {
-                role: self._view(cls, names[role], part) for role, part in layout.parts.items()
+                role: moved(self._view(cls, names[role], part), place)
+                for role, part in layout.parts.items()
             }
             try:
                 return _assembled(layout, parts)

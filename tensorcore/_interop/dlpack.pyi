@@ -5,6 +5,7 @@ from tensorcore._core.device import Device
 
 _A = TypeVar("_A", bound=Array)
 
+GPU_KINDS: tuple[int, ...]
 DEVICE_NAMES: dict[int, str]
 
 @final
@@ -19,7 +20,7 @@ def export(
     copy: bool | None,
 ) -> object: ...
 def borrow(
-    cls: type[_A], source: object, to_host: bool = False, copy: bool | None = None
+    cls: type[_A], source: object, target: Device | None = None, copy: bool | None = None
 ) -> tuple[_A, bool]: ...
 def from_dlpack(
     x: object, /, *, device: Device | str | None = None, copy: bool | None = None

@@ -12,12 +12,16 @@ from tensorcore._core.array cimport (
     MAX_AXES, MAX_DIMS, Array, Shape, alias, check_ndim, checked_bits, count, parse_shape,
     wrap_memory,
 )
-from tensorcore._core.device cimport CPU, device as as_device
+from tensorcore._core.device cimport CPU, Device, device as as_device
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._ops.cast cimport copied
-from tensorcore._ops.devices cimport require_backend
+from tensorcore._ops.devices cimport on_gpu, require_backend
 
+from tensorcore._core.deferred import Deferred
 from tensorcore._ops.importing import get_tensor_class
+from tensorcore._ops.transfers import moved
+
+cdef object cuda_exchange = Deferred("tensorcore._cuda.exchange")
 
 
 cdef extern from "Python.h":
@@ -70,10 +74,14 @@ cdef enum:
     COPIED = 2
     PADDED = 4
     HOST = 1
+    CUDA = 2
     PINNED_HOST = 3
+    CUDA_MANAGED = 13
+    LEGACY_STREAM = 1
     OPAQUE_HANDLE = 3
     LAST_CODE = 18  # ours above it mean nothing to others
 
+GPU_KINDS = (CUDA, CUDA_MANAGED)
 DEVICE_NAMES = {
     2: "CUDA", 4: "OpenCL", 7: "Vulkan", 8: "Metal", 9: "VPI", 10: "ROCm", 11: "ROCm host",
     12: "extension", 13: "CUDA managed", 14: "oneAPI", 15: "WebGPU", 16: "Hexagon", 17: "MAIA",
@@ -125,7 +133,9 @@ cdef void describe(Array array, Export* export, Description* tensor) noexcept:
     cdef int64_t packed = 1, size
     cdef int axis
     tensor.data = NULL if empty else array.storage.data + array.offset // 8
-    tensor.device_type, tensor.ndim = HOST, array.dims.ndim
+    # Pinned memory goes as the host's, as torch's does: consumers refuse a capsule that says more.
+    tensor.device_type = CUDA if on_gpu(array.storage.device) else HOST
+    tensor.device_id, tensor.ndim = array.storage.device.index, array.dims.ndim
     tensor.code, tensor.bits, tensor.lanes = array.dtype.code, array.dtype.bits, array.dtype.lanes
     tensor.shape, tensor.strides = export.shape, export.strides
     for axis in reversed(range(array.dims.ndim)):
@@ -155,13 +165,26 @@ cdef object new_capsule(Array array, bint versioned, uint64_t flags):
 
 
 def device_of(Array array not None):
-    return HOST, 0
+    cdef Device device = array.storage.device
+    return HOST if device is CPU else CUDA if on_gpu(device) else PINNED_HOST, device.index
+
+
+cdef int order_stream(Array array, object stream) except -1:
+    if not on_gpu(array.storage.device):
+        if stream is not None and stream != -1:
+            raise ValueError(f"a tensor on the CPU takes stream=None, not {stream!r}")
+    elif stream is not None and (type(stream) is not int or stream == 0 or stream < -1):
+        raise ValueError(f"stream is None, -1 or a CUDA stream's handle (never 0), not {stream!r}")
+    elif stream == -1:
+        cuda_exchange.lend_unordered(array)
+    else:
+        cuda_exchange.lend(array, stream or LEGACY_STREAM)
+    return 0
 
 
 def export(Array array not None, stream, max_version, dl_device, copy):
-    if stream is not None and stream != -1:
-        raise ValueError(f"a tensor on the CPU takes stream=None, not {stream!r}")
-    if dl_device is not None and tuple(dl_device) != device_of(array):
+    wanted = device_of(array) if dl_device is None else tuple(dl_device)
+    if wanted != device_of(array) and wanted != (HOST, 0):
         raise BufferError(f"cannot export to {device_name(dl_device[0])}, number {dl_device[1]}")
     if array.dtype.code > LAST_CODE:
         raise BufferError(
@@ -169,12 +192,17 @@ def export(Array array not None, stream, max_version, dl_device, copy):
         )
     check_ndim(array.dims.ndim)
     cdef bint versioned = max_version is not None and max_version[0] >= MAJOR
-    obstacle = obstacle_to_sharing(array, versioned)
+    cdef bint downloads = wanted == (HOST, 0) and on_gpu(array.storage.device)
+    obstacle = f"is on {array.device}" if downloads else obstacle_to_sharing(array, versioned)
     if obstacle and copy is not None and not copy:
         raise BufferError(f"copy=False, but this tensor {obstacle}")
+    if downloads:
+        return new_capsule(moved(array, CPU), versioned, COPIED)
     if obstacle or copy:
-        return new_capsule(copied(array), versioned, COPIED)
-    return new_capsule(array, versioned, READ_ONLY if array.readonly else 0)
+        array = copied(array)
+    order_stream(array, stream)
+    flags = COPIED if obstacle or copy else READ_ONLY if array.readonly else 0
+    return new_capsule(array, versioned, flags)
 
 
 @cython.final
@@ -191,7 +219,7 @@ cdef class Loan:
 
 
 cdef int check_device(object kind) except -1:
-    if kind != HOST and kind != PINNED_HOST:
+    if kind != HOST and kind != PINNED_HOST and kind not in GPU_KINDS:
         raise BufferError(
             f"cannot read {device_name(kind)}; from_dlpack(x, device='cpu') asks for a copy"
         )
@@ -238,8 +266,11 @@ cdef int read_layout(
     return 0
 
 
-cdef tuple consume(type cls, object capsule):
-    """The array, and whether it shares the producer's own memory. A refused capsule is unused."""
+cdef tuple consume(type cls, object capsule, Device host=CPU, object stream=LEGACY_STREAM):
+    """The array, and whether it shares the producer's own memory. A refused capsule is unused.
+
+    Host memory counts as `host`'s. On a GPU, the values are ready on `stream`.
+    """
     cdef Managed* managed
     cdef const Description* tensor
     cdef bint versioned = PyCapsule_IsValid(capsule, "dltensor_versioned")
@@ -268,7 +299,14 @@ cdef tuple consume(type cls, object capsule):
 
     cdef Loan loan = Loan()
     cdef uint8_t* first = <uint8_t*>tensor.data + tensor.byte_offset
-    cdef Array array = wrap_memory(cls, first, dtype, &dims, strides, CPU, flags & READ_ONLY, loan)
+    cdef Device device = host
+    cdef object owner = loan
+    if tensor.device_type in GPU_KINDS:
+        address = <uint64_t>first if count(&dims) else 0
+        device, owner = cuda_exchange.adopt(loan, address, tensor.device_id, stream)
+    cdef Array array = wrap_memory(
+        cls, first, dtype, &dims, strides, device, flags & READ_ONLY, owner
+    )
     if versioned:
         PyCapsule_SetName(capsule, "used_dltensor_versioned")
     else:
@@ -278,8 +316,20 @@ cdef tuple consume(type cls, object capsule):
     return (copied(array), False) if padded else (array, not flags & COPIED)
 
 
-def borrow(type cls, source, to_host=False, copy=None):
-    """An array from a producer or a bare capsule, and whether the two share memory."""
+cdef object capsule_of(source, dict request):
+    try:
+        return source.__dlpack__(**request)
+    except TypeError:  # a producer from before the other keywords
+        if "stream" in request:
+            return source.__dlpack__(stream=request["stream"])
+        return source.__dlpack__()
+
+
+def borrow(type cls, source, Device target=None, copy=None):
+    """An array from a producer or a bare capsule, and whether the two share memory.
+
+    If the `target` device is the CPU, a producer elsewhere is asked for a copy.
+    """
     if PyCapsule_CheckExact(source):
         return consume(cls, source)
     if not hasattr(source, "__dlpack__"):
@@ -290,16 +340,18 @@ def borrow(type cls, source, to_host=False, copy=None):
     request = {"max_version": (MAJOR, MINOR)}
     if copy is not None and not copy:
         request["copy"] = False
-    kind = source.__dlpack_device__()[0] if hasattr(source, "__dlpack_device__") else HOST
-    if to_host and kind != HOST and kind != PINNED_HOST:
+    kind, index = source.__dlpack_device__() if hasattr(source, "__dlpack_device__") else (HOST, 0)
+    if target is CPU and kind != HOST and kind != PINNED_HOST:
         request["dl_device"] = (HOST, 0)
+    elif kind in GPU_KINDS:
+        with cuda_exchange.asking_on(index) as stream:
+            request["stream"] = stream.ptr
+            capsule = capsule_of(source, request)
+        return consume(cls, capsule, CPU, request["stream"])
     else:
         check_device(kind)
-    try:
-        capsule = source.__dlpack__(**request)
-    except TypeError:  # a producer from before these keywords
-        capsule = source.__dlpack__()
-    return consume(cls, capsule)
+    stays_pinned = kind == PINNED_HOST and target is not None and target.type == "cuda_host"
+    return consume(cls, capsule_of(source, request), target if stays_pinned else CPU)
 
 
 def from_dlpack(x, /, *, device=None, copy=None):
@@ -307,12 +359,18 @@ def from_dlpack(x, /, *, device=None, copy=None):
 
     `copy=True` always copies; `copy=False` raises `BufferError` where sharing is impossible.
     """
-    if device is not None:
-        require_backend(as_device(device))
-    if isinstance(x, Array):
-        return copied(x) if copy else alias(x)
+    cdef Device target = None if device is None else as_device(device)
+    if target is not None:
+        require_backend(target)
     cdef Array array
-    array, shared = borrow(get_tensor_class(), x, device is not None, copy)
+    if isinstance(x, Array):
+        array, shared = alias(x), True
+    else:
+        array, shared = borrow(get_tensor_class(), x, target, copy)
+    if target is not None and target is not array.storage.device:
+        if copy is not None and not copy:
+            raise BufferError(f"copy=False, but going from {array.device} to {target} needs a copy")
+        return moved(array, target)
     if copy is not None and not copy and not shared:
         raise BufferError("copy=False, but the producer's values are padded, or were copied")
     return copied(array) if copy and (shared or array.readonly) else array

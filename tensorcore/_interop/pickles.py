@@ -23,6 +23,7 @@ from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.cast import copied
 from tensorcore._ops.exporting import to_bytes
 from tensorcore._ops.importing import get_tensor_class
+from tensorcore._ops.transfers import moved
 
 
 def restore_dtype(name: str, lanes: int, definition: tuple[Any, ...] | None) -> DType:
@@ -43,7 +44,7 @@ def restore_policy(subject: Device, values: dict[str, Any], sources: dict[str, s
         raise ValueError(f"damaged pickle of a policy: {error}") from None
 
 
-def restore_tensor(dtype: DType, shape: tuple[int, ...], data: Any) -> Array:
+def restore_tensor(dtype: DType, shape: tuple[int, ...], data: Any, place: str = "cpu") -> Array:
     """Shares `data`, unless it is `bytes`: what was pickled in band comes back writable."""
     try:
         array = view_of_buffer(get_tensor_class(), data, registry.dtype(dtype), tuple(shape), 0)
@@ -51,6 +52,8 @@ def restore_tensor(dtype: DType, shape: tuple[int, ...], data: Any) -> Array:
             raise ValueError(f"the shape {shape} of {dtype} takes only {array.nbytes} of its bytes")
     except (TypeError, ValueError, BufferError) as error:
         raise ValueError(f"damaged pickle of a tensor: {error}") from None
+    if place != "cpu":
+        return moved(array, device(place))
     return copied(array) if isinstance(data, bytes) else array
 
 
@@ -73,7 +76,8 @@ def restore_result(function: str, parts: dict[str, Any]) -> Any:
 def reduce_tensor(array: Array, protocol: int) -> tuple[Any, ...]:
     view = to_bytes(array)
     data = PickleBuffer(view) if protocol >= 5 else view.tobytes()
-    return restore_tensor, (array.dtype, array.shape, data)
+    place = () if array.device.type == "cpu" else (str(array.device),)
+    return restore_tensor, (array.dtype, array.shape, data, *place)
 
 
 def _reduce_scheme(scheme: Scheme) -> tuple[Any, ...]:

@@ -81,7 +81,7 @@ def write_tensors(
 def _storable(name: str, value: object) -> Any:
     try:
         with blaming(f"cannot save {quoted(name)}"):
-            return value if isinstance(value, QuantizedTensor) else _on_host(value)
+            return value if isinstance(value, Storable) else _on_host(value)
     except TypeError as error:
         raise TypeError(f"cannot save {quoted(name)}: {error}") from None
 

@@ -6,6 +6,7 @@ import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._ops.arithmetic import composites, functions
+from tensorcore._ops.devices import on_gpu
 from tensorcore._ops.exporting import to_native
 
 # Where NumPy's name for a ufunc is not the standard's.
@@ -43,7 +44,14 @@ def apply(ufunc: numpy.ufunc, method: str, inputs: tuple[Any, ...], options: dic
         raise TypeError(f"this use of numpy.{ufunc.__name__} cannot write into a tensor")
 
     def exported(value: Any) -> Any:
-        return to_native(value) if isinstance(value, Array) else value
+        if not isinstance(value, Array):
+            return value
+        if on_gpu(value.device):
+            raise TypeError(
+                f"this use of numpy.{ufunc.__name__} runs on the host, and the tensor is on "
+                f"{value.device}; pass its .numpy()"
+            )
+        return to_native(value)
 
     options = {name: exported(value) for name, value in options.items()}
     return getattr(ufunc, method)(*map(exported, inputs), **options)

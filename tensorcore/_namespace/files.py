@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from tensorcore._core.device import Device
 from tensorcore._tensor import Tensor
 
 __all__ = ["load", "load_metadata", "save"]
@@ -23,16 +24,16 @@ def save(
     saving.save(path, tensors, {} if metadata is None else metadata)
 
 
-def load(path: str | os.PathLike[str]) -> dict[str, Any]:
+def load(path: str | os.PathLike[str], *, device: Device | str = "cpu") -> dict[str, Any]:
     """The tensors of a safetensors file, or of a model folder or its index, by name.
 
     They are memory-mapped, so nothing is read until it is used. Writing to one never changes the
-    file. A damaged file raises `ValueError`.
+    file. On another `device` they are copies. A damaged file raises `ValueError`.
     """
     from tensorcore._interop.checkpoint import open_checkpoint
 
     shards = open_checkpoint(path)[0]
-    return {name: shard.read(Tensor, name) for shard in shards for name in shard.layouts}
+    return {name: shard.read(Tensor, name, device) for shard in shards for name in shard.layouts}
 
 
 def load_metadata(path: str | os.PathLike[str]) -> dict[str, str]:

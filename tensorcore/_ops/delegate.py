@@ -10,12 +10,16 @@ from tensorcore._core.buffers import view_of_numpy
 from tensorcore._core.views import join_lanes, split_lanes
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, is_complex, is_float
+from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.cast import cast_into, converted, copied
 from tensorcore._ops.devices import check_same_device, on_gpu
 from tensorcore._ops.exporting import native_dtype, to_native
 from tensorcore._ops.transfers import moved
 
 _A = TypeVar("_A", bound=Array)
+
+_WIDER = {dtype("float32"): dtype("float64"), dtype("complex64"): dtype("complex128")}
+_NARROWER = {wide: narrow for narrow, wide in _WIDER.items()}
 
 
 def delegate(
@@ -38,6 +42,21 @@ def delegate(
     with numpy.errstate(all="ignore"):
         result = function(numpy, to_native(first), *map(to_native, others))
     return tuple(map(wrapped, result)) if isinstance(result, tuple) else wrapped(result)
+
+
+def delegate_arithmetic(function: Callable[..., Any], first: _A, *others: Array) -> Any:
+    """`delegate`, for floats of one format. A GPU works in 64 bits, where it keeps subnormals."""
+    if not on_gpu(first.device) or first.dtype.scalar not in _WIDER:
+        return delegate(function, first, *others)
+
+    def changed(array: Array, formats: dict[DType, DType]) -> Array:
+        format = formats.get(array.dtype.scalar)
+        return array if format is None else converted(array, format.with_lanes(array.dtype.lanes))
+
+    result = delegate(function, *(changed(array, _WIDER) for array in (first, *others)))
+    if isinstance(result, tuple):
+        return tuple(changed(part, _NARROWER) for part in result)
+    return changed(result, _NARROWER)
 
 
 def _delegate_on_gpu(

@@ -27,6 +27,10 @@ def native_dtype(format: DType) -> DType:
     return dtype("complex64") if limits.is_complex(format) and format.bits < 64 else format
 
 
+def is_numpy_type(format: DType) -> bool:
+    return native_dtype(format) is format or format.name == "float16"
+
+
 def to_native(array: Array) -> NDArray[Any]:
     """The values in `native_dtype`, shared if they have it. Lanes become a last axis."""
     array = split_lanes(on_host(array))
@@ -73,7 +77,7 @@ def to_buffer(array: Array, with_format: bool = True) -> NDArray[Any] | memoryvi
     if on_gpu(array.device):
         raise BufferError(f"the buffer protocol cannot share memory on {array.device}")
     array = split_lanes(array)
-    if native_dtype(array.dtype) is array.dtype or array.dtype.name == "float16":
+    if is_numpy_type(array.dtype):
         return to_numpy(array)
     # NumPy would read any stand-in format as the values.
     if with_format:

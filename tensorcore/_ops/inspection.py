@@ -27,7 +27,10 @@ class __array_namespace_info__:
 
     def devices(self) -> tuple[Device, ...]:
         """The devices that can hold a tensor."""
-        return (as_device("cpu"),)
+        from tensorcore._cuda.library import device_count
+
+        gpus = [f"cuda:{index}" for index in range(device_count())]
+        return tuple(map(as_device, ["cpu", *gpus, "cuda_host"] if gpus else ["cpu"]))
 
     def default_dtypes(self, *, device: Device | str | None = None) -> dict[str, DType]:
         """The formats that Python numbers and indices get now."""

@@ -6,6 +6,7 @@ from tensorcore._core.array import Array
 from tensorcore._core.buffers import packed_bytes, starts_a_run
 from tensorcore._core.deferred import Deferred
 from tensorcore._core.device import Device, device as as_device
+from tensorcore._core.policy import Stream
 from tensorcore._ops.cast import copied
 from tensorcore._ops.devices import allocate_shaped, on_gpu
 
@@ -13,6 +14,7 @@ _A = TypeVar("_A", bound=Array)
 
 _CPU = as_device("cpu")
 _cuda_memory = Deferred("tensorcore._cuda.memory")
+_stream_methods = Deferred("tensorcore._cuda.stream_methods")
 
 
 def moved(array: _A, device: Device) -> _A:
@@ -22,6 +24,19 @@ def moved(array: _A, device: Device) -> _A:
     out = allocate_shaped(type(array), array.dtype, array.shape, device)
     _cuda_memory.copy_bytes(out, array if _can_go_as_bytes(array, device) else copied(array))
     return out
+
+
+def to_device(array: _A, device: Device, stream: object) -> _A:
+    if stream is None:
+        return moved(array, device)
+    gpus = [place for place in (device, array.device) if on_gpu(place)]
+    if not gpus:
+        raise ValueError("a copy on the CPU takes no stream")
+    chosen = stream if isinstance(stream, Stream) else _stream_methods.for_copy(stream, gpus[0])
+    if chosen.device not in gpus:
+        raise ValueError(f"a stream on {chosen.device} cannot copy from {array.device} to {device}")
+    with chosen:
+        return moved(array, device)
 
 
 def on_host(array: _A) -> _A:

@@ -92,7 +92,7 @@ def test_inspection():
     info, reference = tc.__array_namespace_info__(), strict.__array_namespace_info__()
     assert info.capabilities().keys() == reference.capabilities().keys()
     assert tc.zeros((1,) * info.capabilities()["max dimensions"]).ndim == 32
-    assert info.devices() == (info.default_device(),) == (tc.device("cpu"),)
+    assert info.devices()[0] is tc.device("cpu") and info.default_device() in info.devices()
     for kind in (None, "bool", "numeric", ("signed integer", "complex floating")):
         assert info.dtypes(kind=kind) == {
             name: tc.dtype(name) for name in reference.dtypes(kind=kind)

@@ -12,7 +12,7 @@ from tensorcore._dtypes.promotion import floating, promote
 from tensorcore._ops.arranging.matrices import matrix_shape
 from tensorcore._ops.arranging.shapes import along, broadcast_shapes, moveaxis
 from tensorcore._ops.cast import cast_into, converted
-from tensorcore._ops.delegate import delegate, with_lanes
+from tensorcore._ops.delegate import delegate_arithmetic, with_lanes
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exporting import native_dtype
 from tensorcore._ops.importing import operand
@@ -67,5 +67,5 @@ def on_matrices(function: Callable[..., Any], *operands: Array) -> Any:
         array = rounded(array, format)
         return array if lanes == 1 else with_lanes(moveaxis(array, depth, -1), lanes)
 
-    result = delegate(function, *map(prepared, operands))
+    result = delegate_arithmetic(function, *map(prepared, operands))
     return tuple(map(finished, result)) if isinstance(result, tuple) else finished(result)

@@ -13,7 +13,7 @@ from tensorcore._cuda import library
 from . import arrays, model, runtime
 from .model import Violation, current_stream, log, resolve
 
-__all__ = ["Violation", "cupy", "current_stream", "install", "log", "model", "resolve"]
+__all__ = ["Violation", "cupy", "cupyx", "current_stream", "install", "log", "model", "resolve"]
 
 cupy = arrays.Forwarded(
     "",
@@ -25,9 +25,11 @@ cupy = arrays.Forwarded(
     linalg=arrays.Forwarded("linalg"),
     ndarray=arrays.ndarray,
 )
+cupyx = SimpleNamespace(errstate=arrays.errstate)
 
 
 def install(load_kernel):
     """`load_kernel(path)` gives an object with `run(blocks, threads, arguments, resolve)`."""
     runtime.load_kernel = load_kernel
     library.import_cupy = lambda: cupy
+    library.import_cupyx = lambda: cupyx

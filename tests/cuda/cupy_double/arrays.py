@@ -6,6 +6,7 @@ subnormals to zero.
 """
 
 import operator
+from contextlib import contextmanager
 from functools import partial, reduce
 
 import numpy
@@ -150,7 +151,22 @@ def _call(path, function, /, *arguments, **options):
     signature_of(path).bind(*arguments, **options)
     if isinstance(real(path), real("ufunc")) and options.keys() - {"out", "dtype", "casting"}:
         raise TypeError(f"CuPy's {path} does not take {options}")
+    if path == "linalg.solve" and arguments[0].shape[:-1] != arguments[1].shape[:-1]:
+        raise ValueError("CuPy's solve does not broadcast")
+    if path == "linalg.pinv":
+        options = {"rtol": options["rcond"]}
+    if path.startswith("linalg.") and getattr(model.current, "linalg_errors", None) != "raise":
+        raise Violation(f"CuPy's {path} would ignore a failure")
     return _run(path, function, arguments, options)
+
+
+@contextmanager
+def errstate(*, linalg=None):
+    model.current.linalg_errors = linalg
+    try:
+        yield
+    finally:
+        model.current.linalg_errors = None
 
 
 def asarray(a, dtype=None):
