@@ -1,13 +1,16 @@
 """Builds each .pyx as an extension, and each kernel once per instruction set.
 
 The kernels in `_csrc/kernels/NAME/` are linked into `_cpu/NAME.pyx`. `_csrc/runtime/` holds state,
-so it is linked into one extension only.
+so it is linked into one extension only. TENSORCORE_BUILD_ISAS, as in "generic,avx2", names the sets
+to compile in place of all.
 """
 
 import os
 import platform
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
@@ -18,11 +21,34 @@ CSRC = PACKAGE / "_csrc"
 HEADERS = [str(path) for path in sorted(CSRC.rglob("*.h"))]
 JOBS = os.cpu_count() or 1
 
-# Name: bytes in a vector, and compiler flags.
-INSTRUCTION_SETS = {"generic": (16, "")}
-if platform.machine() == "x86_64":
-    INSTRUCTION_SETS["avx2"] = (32, "-mavx2 -mfma -mf16c -mbmi2 -mpopcnt")
-    INSTRUCTION_SETS["avx512"] = (64, "-march=skylake-avx512 -mprefer-vector-width=512")
+
+class InstructionSet(NamedTuple):
+    """An extension has its base's vector layer, and compiles only the kernels that gain by it."""
+
+    vector_bytes: int
+    flags: str
+    base: str | None = None
+    kernels: Sequence[str] = ("*",)
+
+
+AVX2 = "-mavx2 -mfma -mf16c -mbmi2 -mpopcnt"
+AVX512 = "-march=skylake-avx512 -mprefer-vector-width=512"
+AVX512_VNNI = f"{AVX512} -mavx512vnni -DTC_VNNI"
+BYTE_DOT_KERNELS = ["blocked/panels.cpp"]
+SETS_BY_MACHINE = {
+    "x86_64": {
+        "avx2": InstructionSet(32, AVX2),
+        "avx2_vnni": InstructionSet(32, f"{AVX2} -mavxvnni -DTC_VNNI", "avx2", BYTE_DOT_KERNELS),
+        "avx512": InstructionSet(64, AVX512),
+        "avx512_vnni": InstructionSet(64, AVX512_VNNI, "avx512", BYTE_DOT_KERNELS),
+        "avx512_bf16": InstructionSet(
+            64, f"{AVX512_VNNI} -mavx512bf16 -DTC_BF16", "avx512", ["blocked/panels.cpp"]
+        ),
+    },
+    # GCC's first scheduling pass hoists so many loads that a panel's sums spill.
+    "aarch64": {"neon": InstructionSet(16, "-march=armv8.2-a+dotprod -fno-schedule-insns")},
+}
+INSTRUCTION_SETS = {"generic": InstructionSet(16, "")} | SETS_BY_MACHINE.get(platform.machine(), {})
 
 FLAGS = ["-std=c++17", "-g0", "-ffp-contract=off", "-fvisibility=hidden"]
 KERNEL_FLAGS = [
@@ -35,7 +61,29 @@ KERNEL_FLAGS = [
     "-fwrapv",
     # GCC 12 reports the undefined vectors inside its own intrinsics.
     "-Wno-uninitialized",
+    # Clang suspects `&` between masks, which are bools when a template is given scalars.
+    "-Wno-bitwise-conditional-parentheses",
+    "-Wno-bitwise-instead-of-logical",
 ]
+
+
+def chosen_sets() -> list[str]:
+    names = os.environ.get("TENSORCORE_BUILD_ISAS", "").replace(",", " ").split()
+    if unknown := [name for name in names if name not in INSTRUCTION_SETS]:
+        known = ", ".join(INSTRUCTION_SETS)
+        raise SystemExit(f"TENSORCORE_BUILD_ISAS names {unknown[0]!r}; the sets here are {known}")
+    wanted = {*names, *(INSTRUCTION_SETS[name].base for name in names)}
+    return [name for name in INSTRUCTION_SETS if name in wanted or not names]
+
+
+def kernel_flags(name: str, isa: InstructionSet) -> list[str]:
+    return [
+        f"-DTC_ISA={name}",
+        f"-DTC_ISA_HEADER=<simd/{isa.base or name}.h>",
+        f"-DTC_VECTOR_BYTES={isa.vector_bytes}",
+        *KERNEL_FLAGS,
+        *isa.flags.split(),
+    ]
 
 
 def kernel_sources(source: Path) -> list[Path]:
@@ -59,12 +107,21 @@ def extension(source: Path) -> Extension:
 
 class BuildWithKernels(build_ext):
     def build_extensions(self) -> None:
+        sets = chosen_sets()
+        record = self.record_sets(sets)
         jobs = []
         for module in self.extensions:
             kernels = kernel_sources(Path(*module.name.split(".")))
             if kernels or len(module.sources) > 1:
-                module.depends += HEADERS
-            jobs += [(module, source, isa) for source in kernels for isa in INSTRUCTION_SETS]
+                module.depends += [*HEADERS, record]
+            if len(module.sources) > 1:
+                module.define_macros.append(("TC_BUILT_SETS", f'"{" ".join(sets)}"'))
+            jobs += [
+                (module, source, isa)
+                for source in kernels
+                for isa in sets
+                if any(map(source.match, INSTRUCTION_SETS[isa].kernels))
+            ]
         with ThreadPoolExecutor(JOBS) as pool:
             objects = pool.map(lambda job: self.compile_kernel(*job[1:]), jobs)
             for (module, _, _), path in zip(jobs, objects, strict=True):
@@ -72,27 +129,29 @@ class BuildWithKernels(build_ext):
         self.parallel = JOBS
         super().build_extensions()
 
+    def record_sets(self, sets: list[str]) -> str:
+        """A file that changes when the choice of sets does, so that the modules are linked anew."""
+        record, text = Path(self.build_temp, "instruction_sets"), " ".join(sets)
+        if not record.exists() or record.read_text() != text:
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.write_text(text)
+        return str(record)
+
     def compile_kernel(self, source: Path, isa: str) -> str:
         folder = os.path.join(self.build_temp, isa)
         (path,) = self.compiler.object_filenames([str(source)], output_dir=folder)
         changed = max(map(os.path.getmtime, [source, __file__, *HEADERS]))
         if self.force or not os.path.exists(path) or os.path.getmtime(path) < changed:
-            vector_bytes, flags = INSTRUCTION_SETS[isa]
             self.compiler.compile(
                 [str(source)],
                 output_dir=folder,
                 include_dirs=[str(CSRC)],
-                macros=[
-                    ("TC_ISA", isa),
-                    ("TC_ISA_HEADER", f"<simd/{isa}.h>"),
-                    ("TC_VECTOR_BYTES", str(vector_bytes)),
-                ],
-                extra_postargs=[*KERNEL_FLAGS, *flags.split()],
+                extra_postargs=kernel_flags(isa, INSTRUCTION_SETS[isa]),
             )
         return path
 
 
-if __name__ == "__main__":
+def main() -> None:
     setup(
         ext_modules=cythonize(
             [extension(source) for source in sorted(PACKAGE.rglob("*.pyx"))],
@@ -102,3 +161,7 @@ if __name__ == "__main__":
         ),
         cmdclass={"build_ext": BuildWithKernels},
     )
+
+
+if __name__ == "__main__":
+    main()

@@ -3,11 +3,12 @@
 from libc.stdint cimport int64_t, uint8_t
 
 from tensorcore._cpu.factors cimport (
-    DEPTH, LINE, Factor, Matrix, Region, Rows, Runs, divide_up, padded_stride, read_words, round_up,
-    rows_at, runs_of, transpose, word_bytes, word_values,
+    DEPTH, LINE, Factor, Matrix, Region, Rows, Runs, divide_up, kBfloat16, kF32, padded_stride,
+    read_words, round_up, rows_at, runs_of, transpose, word_bytes, word_values,
 )
 from tensorcore._cpu.product cimport Product, Scratch
 from tensorcore._cpu.runtime cimport ISA, Isa, kBlock
+from tensorcore._dtypes.format cimport Format, kFloat
 
 
 cdef extern from "kernels/blocked/table.h" namespace "tc" nogil:
@@ -34,11 +35,21 @@ cdef extern from "kernels/blocked/table.h" namespace "tc" nogil:
 
     struct BlockedKernels:
         int panel_bytes
+        bint has_byte_dot
+        int least_left_byte
         BlockKernel multiply[1]
         void (*fill_panels)(
             const uint8_t* source, int64_t stride, int64_t first, int64_t rows, int64_t nbytes,
             uint8_t* panels, int64_t words,
         ) noexcept nogil
+        bint (*pair_rows)(
+            const uint8_t* source, int64_t stride, int64_t rows, int64_t words, uint8_t* to,
+            int64_t to_stride,
+        ) noexcept nogil
+        bint (*pair_panels)(
+            const uint8_t* source, int64_t columns, int64_t words, uint8_t* to
+        ) noexcept nogil
+        BlockKernel multiply_bfloat16
 
     const BlockedKernels* blocked_kernels(Isa isa)
 
@@ -53,6 +64,35 @@ cdef enum:
     FEW_ROWS = 96  # packing the right factor then takes a good part of the time
     SHALLOW_WORDS = 128
     LEFT_ROWS = 48
+    PAIRED_ROW_BYTES = BLOCK_WORDS * 2 + 64
+
+
+cdef bint has_byte_dot() noexcept nogil:
+    """Whether quads take bytes of any size."""
+    return kernels.has_byte_dot
+
+
+cdef int quad_offset(const Factor* left) noexcept nogil:
+    """What to add to the left factor's integers, so that they fit the bytes of a quad."""
+    if left.lowest < kernels.least_left_byte:
+        return kernels.least_left_byte - <int>left.lowest
+    return min(0, kernels.least_left_byte + 255 - <int>left.highest)
+
+
+cdef bint tries_bfloat16(const Product* product) noexcept nogil:
+    """Whether float32 blocks are likely to fit pairs of bfloat16. Their values then decide."""
+    cdef const Format* format
+    cdef int side
+    if kernels.multiply_bfloat16 == NULL or product.carrier != kF32:
+        return False
+    for side in range(2):
+        format = product.factors[side].codes.format
+        if (
+            (format.mantissa_bits + 1 if format.kind == kFloat else format.bits) > 8
+            and product.terms[0].portions[side] != kBfloat16
+        ):
+            return False
+    return True
 
 
 cdef int64_t line_multiple(const Product* product, int factor) noexcept nogil:
@@ -67,6 +107,10 @@ cdef void measure_blocked(
     cdef int size = word_bytes(product.carrier)
     sizes[0] = lines[0] * ROW_WORDS * size
     sizes[1] = RIGHT_BYTES
+    if tries_bfloat16(product):
+        # Each block's pairs lie after it.
+        sizes[0] += lines[0] * PAIRED_ROW_BYTES
+        sizes[1] += RIGHT_BYTES // 2
     sizes[2] = max(
         kernels.panel_bytes * ROW_WORDS,
         STAGED_WORDS * padded_stride(max(lines[0], lines[1]), size),
@@ -143,6 +187,14 @@ cdef inline Region block_of(
     )
 
 
+cdef inline void multiply_bfloat16(
+    BlockProduct block, const uint8_t* left, const uint8_t* right
+) noexcept nogil:
+    block.left, block.left_stride, block.right = left, PAIRED_ROW_BYTES, right
+    block.words = divide_up(block.words, 2)
+    kernels.multiply_bfloat16(&block)
+
+
 cdef void multiply_blocked(
     const Product* product, const Matrix* matrices, const Region* regions, Rows sums,
     bint accumulate, const Scratch* scratch,
@@ -163,8 +215,11 @@ cdef void multiply_blocked(
 
     cdef BlockProduct block
     cdef Region left, right
-    cdef Rows packed
+    cdef Rows packed = Rows(NULL, 0)
     cdef int64_t row, column, start = 0
+    cdef bint may_pair = tries_bfloat16(product), left_is_paired = False, right_is_paired
+    cdef uint8_t* left_pairs = scratch.left + rows * ROW_WORDS * size
+    cdef uint8_t* right_pairs = scratch.right + <int64_t>RIGHT_BYTES
     block.right, block.stride = scratch.right, sums.stride
     block.offset, block.safe_steps = product.factors[0].integers.offset, product.safe_steps
     while start < whole:
@@ -173,11 +228,18 @@ cdef void multiply_blocked(
             right = block_of(&regions[1], column, width, start, depth)
             pack_right(&matrices[1], right, scratch)
             block.columns, block.words = right.lines, divide_up(right.depth, group)
+            right_is_paired = may_pair and kernels.pair_panels(
+                block.right, block.columns, block.words, right_pairs
+            )
             row = 0
             while row < rows:
                 left = block_of(&regions[0], row, height, start, depth)
                 if column == 0:
                     packed = pack_left(&matrices[0], left, scratch)
+                    left_is_paired = right_is_paired and kernels.pair_rows(
+                        packed.data, packed.stride, left.lines, block.words, left_pairs,
+                        PAIRED_ROW_BYTES,
+                    )
                 block.left, block.left_stride, block.rows = packed.data, packed.stride, left.lines
                 block.sums = rows_at(sums, row, column * size).data
                 block.accumulate = accumulate or start > 0
@@ -189,6 +251,9 @@ cdef void multiply_blocked(
                 elif few_rows:
                     right = block_of(&regions[1], column + width, width, start, depth)
                     fetch_meanwhile(&block, &matrices[1], right)
-                kernels.multiply[<int>product.carrier](&block)
+                if left_is_paired and right_is_paired:
+                    multiply_bfloat16(block, left_pairs, right_pairs)
+                else:
+                    kernels.multiply[<int>product.carrier](&block)
             column += width
         start += depth

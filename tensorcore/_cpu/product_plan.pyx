@@ -8,6 +8,7 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport llabs
 
 from tensorcore._core.array cimport count
+from tensorcore._cpu.blocked cimport has_byte_dot, quad_offset
 from tensorcore._cpu.factor_plan cimport choose_carrier
 from tensorcore._cpu.factors cimport (
     DEPTH, LINE, Carrier, Factor, format_of, kF32, kF64, kI32, kI64, kPairs, kQuads, kWhole,
@@ -114,11 +115,13 @@ cdef inline int64_t span_within(const Product* product, int bits) noexcept nogil
 
 
 cdef int safe_steps(const Product* product) noexcept nogil:
-    """How many quads a 16-bit sum can take; 0 if quads are of no use."""
+    """How many quads a sum can take before it is widened; 0 if quads are of no use."""
     cdef const Factor* left = &product.factors[0]
     cdef double spread = left.highest - left.lowest
     if not (left.integral and spread <= 255 and fits(&product.factors[1], 8)):
         return 0
+    if has_byte_dot():
+        return MAX_SPAN
     cdef int steps = <int>(32767 / (2 * spread * magnitude(&product.factors[1])))
     return steps if steps >= FEWEST_SAFE_STEPS else 0
 
@@ -159,7 +162,7 @@ cdef Carrier plan_arithmetic(Product* product, Carrier wanted) noexcept nogil:
     product.span, product.safe_steps = span, safe_steps(product)
     if product.form != BLOCKED or not product.safe_steps:
         return kPairs
-    product.factors[0].integers.offset = <int>-product.factors[0].lowest
+    product.factors[0].integers.offset = quad_offset(&product.factors[0])
     return kQuads
 
 

@@ -21,6 +21,7 @@ cdef extern from "Python.h":
 
 
 cdef extern from "runtime/processor.h" namespace "tc" nogil:
+    const char* BUILT_SETS "TC_BUILT_SETS"
     bint processor_has(Isa isa)
     uint64_t enter_default_float_mode()
     void restore_float_mode(uint64_t saved)
@@ -49,14 +50,17 @@ cdef extern from "runtime/allocator.h" namespace "tc" nogil:
 
 
 # In the order of the C enum, which is slowest first.
-INSTRUCTION_SETS = ("generic", "avx2", "avx512")
+INSTRUCTION_SETS = ("generic", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "neon")
 # A set is chosen unasked only once it has passed the tests on real hardware.
 PROVEN = ("generic", "avx2")
 
 
 def instruction_sets():
-    """The instruction sets that this processor can run."""
-    return tuple([name for isa, name in enumerate(INSTRUCTION_SETS) if processor_has(<Isa>isa)])
+    """The instruction sets of this build that this processor can run."""
+    built = BUILT_SETS.decode().split()
+    return tuple(
+        [name for isa, name in enumerate(INSTRUCTION_SETS) if name in built and processor_has(isa)]
+    )
 
 
 def instruction_set():
@@ -67,8 +71,10 @@ def instruction_set():
 cdef Isa choose_isa() except *:
     available = instruction_sets()
     name = os.environ.get("TENSORCORE_ISA", "").strip().lower()
+    if not available:
+        raise ImportError(f"this processor runs none of the sets built: {BUILT_SETS.decode()}")
     if not name:
-        name = [candidate for candidate in available if candidate in PROVEN].pop()
+        name = [available[0], *[candidate for candidate in available if candidate in PROVEN]].pop()
     if name not in available:
         raise ImportError(f"TENSORCORE_ISA is {name!r}; this processor runs {', '.join(available)}")
     return <Isa><int>INSTRUCTION_SETS.index(name)

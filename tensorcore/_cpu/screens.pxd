@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int8_t, int16_t, int64_t, uint8_t
+from libc.stdint cimport int8_t, int64_t, uint8_t
 
 from tensorcore._core.array cimport Array
 from tensorcore._cpu.factors cimport Factor, Rows
@@ -38,6 +38,7 @@ cdef extern from "kernels/screens/table.h" namespace "tc" nogil:
         const float* biases
         const float* gains
         const float* slacks
+        const float* lengths
         int64_t n
         bint are_integers
 
@@ -51,7 +52,11 @@ cdef extern from "kernels/screens/table.h" namespace "tc" nogil:
             const Frame* frame, double* row, float* z, int8_t* codes, float* terms
         ) noexcept nogil
         void (*encode_query)(
-            const Frame* frame, const double* query, float* a, int16_t* codes, QueryTerms* terms
+            const Frame* frame, const double* query, float* a, void* codes, int bits,
+            QueryTerms* terms,
+        ) noexcept nogil
+        void (*measure_codes)(
+            const int8_t* codes, int64_t width, int64_t n, const float* gains, float* lengths
         ) noexcept nogil
         int (*sift)(
             const Estimates* estimates, const QueryTerms* query, double base, double limit,
@@ -86,7 +91,7 @@ cdef struct Screen:
     int64_t padded_width
     int64_t sums_stride
     Product floats  # its factors are dense float32
-    Product integers  # int16 by int8
+    Product integers  # int16 by int8, or in quads int8 by int8
 
 
 # A group of queries, in each form.
@@ -96,7 +101,7 @@ cdef struct Queries:
     uint8_t* room
     Rows loaded
     float* floats
-    int16_t* codes
+    uint8_t* codes
     QueryTerms* terms
 
 
@@ -106,6 +111,7 @@ cdef struct Bench:
     uint8_t* copies  # of a block of rows
     float* z
     float* terms
+    float* lengths
     uint8_t* sums
     Scratch scratch
 

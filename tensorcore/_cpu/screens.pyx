@@ -1,15 +1,15 @@
 """Estimates a block of keys by one matrix product, and builds the copies that an index keeps."""
 
 cimport cython
-from libc.stdint cimport INT64_MAX, int8_t, int16_t, int64_t, uint8_t
+from libc.stdint cimport INT64_MAX, int8_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from tensorcore._core.array cimport Array
-from tensorcore._cpu.blocked cimport measure_blocked, multiply_blocked
+from tensorcore._cpu.blocked cimport has_byte_dot, measure_blocked, multiply_blocked, quad_offset
 from tensorcore._cpu.factor_plan cimport choose_carrier
 from tensorcore._cpu.factors cimport (
     DEPTH, LINE, NO_AXIS, Carrier, Factor, Matrix, Region, Rows, divide_up, kF32, kI32, kPairs,
-    kWhole, padded_stride, round_up,
+    kQuads, kWhole, padded_stride, round_up,
 )
 from tensorcore._cpu.measures cimport (
     Measure, Part, RowSet, Ruler, carve, first_byte, kLessItsMean, load_rows, matrix_of, read_wide,
@@ -30,8 +30,8 @@ kernels = screen_kernels(ISA)
 WIDEST = kWidestScreen
 
 cdef const Format* FLOATS = &FLOAT32.format
-cdef const Format* QUERY_CODES = &(<DType>dtype("int16")).format
-cdef const Format* ROW_CODES = &(<DType>dtype("int8")).format
+cdef const Format* SHORTS = &(<DType>dtype("int16")).format
+cdef const Format* BYTES = &(<DType>dtype("int8")).format
 
 cdef enum:
     THIN_QUERIES = 16
@@ -59,7 +59,7 @@ cdef void start_dense(
     factor.codes.strides[<int>LINE] = length * format.bits
     factor.codes.strides[<int>DEPTH] = format.bits
     factor.blocked_axis, factor.block, factor.tensor_scale = NO_AXIS, 1, 1
-    factor.integral = carrier == kPairs
+    factor.integral = carrier != kF32
     factor.lowest, factor.highest = format.lowest, format.highest
     choose_carrier(factor, carrier, False)
 
@@ -67,8 +67,8 @@ cdef void start_dense(
 cdef void start_product(Product* product, const Screen* screen, Carrier carrier) noexcept nogil:
     memset(product, 0, sizeof(Product))
     product.lines[0], product.lines[1] = screen.group, max(screen.block, 2)
-    product.depth, product.span = screen.frame.width, kSpan * (4 if carrier == kPairs else 1)
-    product.carrier, product.sums = carrier, kI32 if carrier == kPairs else kF32
+    product.depth, product.span = screen.frame.width, kSpan * (1 if carrier == kF32 else 4)
+    product.carrier, product.sums = carrier, kF32 if carrier == kF32 else kI32
     cdef bint is_thin = screen.group <= THIN_QUERIES and 8 * screen.group <= product.depth
     product.form = DOTS if is_thin else BLOCKED
 
@@ -85,16 +85,21 @@ cdef void start_screen(
     start_product(&screen.floats, screen, kF32)
     start_dense(&screen.floats.factors[0], FLOATS, screen.padded_width, kF32)
     start_dense(&screen.floats.factors[1], FLOATS, frame.width, kF32)
-    start_product(&screen.integers, screen, kPairs)
-    start_dense(&screen.integers.factors[0], QUERY_CODES, screen.padded_width, kPairs)
-    start_dense(&screen.integers.factors[1], ROW_CODES, frame.width, kPairs)
+    # Byte codes halve the multiplying but double the doubt, and few queries wait on memory anyway.
+    cdef Carrier carrier = kQuads if has_byte_dot() and screen.floats.form == BLOCKED else kPairs
+    cdef Factor* queries = &screen.integers.factors[0]
+    start_product(&screen.integers, screen, carrier)
+    start_dense(queries, BYTES if carrier == kQuads else SHORTS, screen.padded_width, carrier)
+    start_dense(&screen.integers.factors[1], BYTES, frame.width, carrier)
+    if carrier == kQuads:
+        queries.integers.offset = quad_offset(queries)
 
 
 cdef void carve_queries(Queries* queries, const Screen* screen, uint8_t** memory) noexcept nogil:
     queries.first = -1
     queries.room = carve(memory, screen.group * screen.measure.row_bytes)
     queries.floats = <float*>carve(memory, screen.group * screen.padded_width * 4)
-    queries.codes = <int16_t*>carve(memory, screen.group * screen.padded_width * 2)
+    queries.codes = carve(memory, screen.group * screen.padded_width * 2)
     queries.terms = <QueryTerms*>carve(memory, screen.group * sizeof(QueryTerms))
 
 
@@ -122,6 +127,7 @@ cdef void carve_bench(Bench* bench, const Screen* screen, uint8_t** memory) noex
     bench.copies = carve(memory, (screen.block * screen.frame.width + 2 * kBlock) * 4)
     bench.z = <float*>carve(memory, screen.padded_width * 4)
     bench.terms = <float*>carve(memory, kRowTerms * (screen.block + kBlock) * 4)
+    bench.lengths = <float*>carve(memory, (screen.block + kBlock) * 4)
     memset(sizes, 0, sizeof(sizes))
     measure_scratch(&screen.floats, sizes)
     measure_scratch(&screen.integers, sizes)
@@ -138,11 +144,14 @@ cdef void load_queries(
         return
     queries.first, queries.count = first, count
     queries.loaded = load_rows(screen.measure, part, first, count, queries.room)
-    for i in range(count if screen.frame else 0):
+    if not screen.frame:
+        return
+    cdef int bits = screen.integers.factors[0].codes.format.bits
+    for i in range(count):
         kernels.encode_query(
             screen.frame, <double*>(queries.room + i * queries.loaded.stride),
-            queries.floats + i * screen.padded_width, queries.codes + i * screen.padded_width,
-            &queries.terms[i],
+            queries.floats + i * screen.padded_width,
+            queries.codes + i * screen.padded_width * bits // 8, bits, &queries.terms[i],
         )
 
 
@@ -226,13 +235,18 @@ cdef Estimates estimate(
         matrices[1] = matrix_at(&factors[1], &product.factors[1], rows.copies)
     multiply(product, matrices, regions, Rows(bench.sums, screen.sums_stride), bench)
 
-    cdef Estimates found = Estimates(bench.sums, rows.terms, NULL, NULL, n, copy == CODES)
+    cdef Estimates found = Estimates(bench.sums, rows.terms, NULL, NULL, NULL, n, copy == CODES)
     cdef int64_t gain = kCodeGain if copy == CODES else kStoredGain
     if copy == CENTRED:
         found.slacks = rows.terms + kCentredSlack * rows.term_stride
     else:
         found.gains = rows.terms + gain * rows.term_stride
         found.slacks = found.gains + rows.term_stride
+    if product.carrier == kQuads:
+        kernels.measure_codes(
+            <int8_t*>rows.copies, screen.frame.width, n, found.gains, bench.lengths
+        )
+        found.lengths = bench.lengths
     return found
 
 

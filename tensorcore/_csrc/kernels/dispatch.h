@@ -5,7 +5,8 @@
 
 namespace tc {
 
-enum Isa { kGeneric, kAvx2, kAvx512, kIsaCount };
+// An extension, such as kAvx2Vnni, comes straight after the set that it extends.
+enum Isa { kGeneric, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, kAvx512Bf16, kNeon, kIsaCount };
 
 // Kernels work on whole blocks: given n values, they read and write up to the next multiple.
 constexpr int kBlock = 64;
@@ -19,18 +20,24 @@ using TileKernel = void (*)(const void* const* inputs, void* result, i64 n, i64 
 
 // Declares the constant `name` of each set, and `name(isa)`, which picks one. A table must need no
 // code to initialise it, since that code would run on processors that lack its set.
+//
+// The symbols are weak, so the address of one that was not compiled is null. That is how an
+// extension comes to use its base's table.
 // clang-format off
-#if defined(__x86_64__)
-#define TC_KERNEL_TABLE(Table, name)                                                        \
-  namespace generic { extern const Table name; }                                            \
-  namespace avx2 { extern const Table name; }                                               \
-  namespace avx512 { extern const Table name; }                                             \
-  static inline const Table* name(Isa isa) {                                                \
-    return isa == kAvx512 ? &avx512::name : isa == kAvx2 ? &avx2::name : &generic::name;    \
+#define TC_KERNEL_TABLE(Table, name)                                                      \
+  namespace generic { extern const Table name __attribute__((weak)); }                    \
+  namespace avx2 { extern const Table name __attribute__((weak)); }                       \
+  namespace avx2_vnni { extern const Table name __attribute__((weak)); }                  \
+  namespace avx512 { extern const Table name __attribute__((weak)); }                     \
+  namespace avx512_vnni { extern const Table name __attribute__((weak)); }                \
+  namespace avx512_bf16 { extern const Table name __attribute__((weak)); }                \
+  namespace neon { extern const Table name __attribute__((weak)); }                       \
+  static inline const Table* name(Isa isa) {                                              \
+    const Table* const tables[kIsaCount] = {                                              \
+        &generic::name, &avx2::name, &avx2_vnni::name, &avx512::name, &avx512_vnni::name, \
+        &avx512_bf16::name, &neon::name};                                                 \
+    int set = isa;                                                                        \
+    while (set > 0 && !tables[set]) --set;                                                \
+    return tables[set];                                                                   \
   }
-#else
-#define TC_KERNEL_TABLE(Table, name)                                                        \
-  namespace generic { extern const Table name; }                                            \
-  static inline const Table* name(Isa) { return &generic::name; }
-#endif
 // clang-format on

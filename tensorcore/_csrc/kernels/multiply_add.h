@@ -23,17 +23,21 @@ struct IntegerArithmetic {
 struct PairArithmetic {
   using Vector = i32v;
   static TC_INLINE i32v multiply_add(i32v a, i32v b, i32v sum) {
-    return pinned(sum + multiply_pairs(i16v(a), i16v(b)));
+    return pinned(dot_pairs(i16v(a), i16v(b), sum));
   }
 };
 
-// `a` is unsigned. Each lane holds two 16-bit sums, which must be widened before they overflow.
+// The bytes of `a` start at kLeastLeftByte. Without a byte dot each lane holds two 16-bit sums,
+// which must be widened before they overflow.
 struct QuadArithmetic {
   using Vector = i32v;
   static TC_INLINE i32v multiply_add(i32v a, i32v b, i32v sum) {
+    if constexpr (kHasByteDot) return pinned(dot_quads(u8v(a), i8v(b), sum));
     return pinned(i32v(i16v(sum) + multiply_byte_pairs(u8v(a), i8v(b))));
   }
-  static TC_INLINE i32v widened(i32v sum) { return multiply_pairs(i16v(sum), splat<i16v>(1)); }
+  static TC_INLINE i32v widened(i32v sum) {
+    return kHasByteDot ? sum : multiply_pairs(i16v(sum), splat<i16v>(1));
+  }
 };
 
 using F32Arithmetic = FloatArithmetic<f32v>;

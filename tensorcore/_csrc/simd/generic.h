@@ -89,7 +89,7 @@ TC_INLINE void multiply_wide(u32v a, u32 b, u32v& high, u32v& low) {
   low = a * b;
 }
 
-// A table of 16 bytes, and its entry for each index: 0 to 15, or from 128 up for zero.
+// A table of 16 bytes, and its entry for the low four bits of each index; zero from 128 up.
 constexpr bool kHasByteShuffle = false;
 TC_INLINE u8v load_table(const u8* from) { return load<u8v>(from); }
 TC_INLINE u8v lookup(u8v table, u8v index) {

@@ -47,6 +47,23 @@ TC_INLINE f32v pick(const float* from, i32v index) {
   return _mm512_permutexvar_ps(__m512i(index), load<__m512>(from));
 }
 
+#if TC_VNNI
+TC_INLINE i32v dot_pairs(i16v a, i16v b, i32v sum) {
+  return i32v(_mm512_dpwssd_epi32(__m512i(sum), __m512i(a), __m512i(b)));
+}
+TC_INLINE i32v dot_quads(u8v a, i8v b, i32v sum) {
+  return i32v(_mm512_dpbusd_epi32(__m512i(sum), __m512i(a), __m512i(b)));
+}
+#endif
+
+#if TC_BF16
+// Each lane holds two bfloat16. Their products join the sum by two fused multiply-adds, that of the
+// high halves first. Subnormal inputs and sums count as zero.
+TC_INLINE f32v dot_bfloat16(u32v a, u32v b, f32v sum) {
+  return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b));
+}
+#endif
+
 #elif TC_VECTOR_BYTES == 32
 
 constexpr int kRegisters = 16;
@@ -87,30 +104,61 @@ TC_INLINE f32v pick(const float* from, i32v index) {
                               __m256i(index));
 }
 
+#if TC_VNNI
+TC_INLINE i32v dot_pairs(i16v a, i16v b, i32v sum) {
+  return i32v(_mm256_dpwssd_avx_epi32(__m256i(sum), __m256i(a), __m256i(b)));
+}
+TC_INLINE i32v dot_quads(u8v a, i8v b, i32v sum) {
+  return i32v(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(a), __m256i(b)));
+}
+#endif
+
 #else
 
+#if TC_NEON
+constexpr int kRegisters = 32;
+
+TC_INLINE i16v widen_signed_bytes(const u8* from) { return vmovl_s8(load<int8x8_t>(from)); }
+// A panel uses each vector several times, and so shares these shuffles.
+TC_INLINE i32v dot_pairs(i16v a, i16v b, i32v sum) {
+  const i16v x = __builtin_shufflevector(a, a, 0, 2, 4, 6, 1, 3, 5, 7);
+  const i16v y = __builtin_shufflevector(b, b, 0, 2, 4, 6, 1, 3, 5, 7);
+  return vmlal_high_s16(vmlal_s16(sum, vget_low_s16(x), vget_low_s16(y)), x, y);
+}
+TC_INLINE i32v multiply_pairs(i16v a, i16v b) {
+  return vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
+}
+TC_INLINE i32v dot_quads(u8v a, i8v b, i32v sum) { return vdotq_s32(sum, int8x16_t(a), b); }
+#else
 constexpr int kRegisters = 16;
 
 TC_INLINE i16v widen_signed_bytes(const u8* from) { return load_converted<i16v, i8>(from); }
 
-// Each lane's two products, added. The sum of bytes must fit 16 bits.
+// Each lane's two products, added.
 TC_INLINE i32v multiply_pairs(i16v a, i16v b) {
   const i32v x = i32v(a), y = i32v(b);
   return (x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16);
 }
+#endif
+
+// The same for bytes, whose sum must fit 16 bits.
 TC_INLINE i16v multiply_byte_pairs(u8v a, i8v b) {
   return i16v(u16v(a) & 0xff) * (i16v(b) << 8 >> 8) + i16v(u16v(a) >> 8) * (i16v(b) >> 8);
 }
 
 // Within each segment of 16 bytes, alternates the lanes of a and b: a gets the first halves.
-template <class V>
-TC_INLINE void interleave(V& a, V& b) {
-  constexpr int kHalf = kLanesOf<V> / 2;
-  const V x = a, y = b;
-  for (int i = 0; i < kHalf; ++i) {
-    a[2 * i] = x[i], a[2 * i + 1] = y[i];
-    b[2 * i] = x[kHalf + i], b[2 * i + 1] = y[kHalf + i];
-  }
+TC_INLINE void interleave(u8v& a, u8v& b) {
+  const u8v x = a, y = b;
+  a = __builtin_shufflevector(x, y, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  b = __builtin_shufflevector(x, y, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+}
+TC_INLINE void interleave(u32v& a, u32v& b) {
+  const u32v x = a, y = b;
+  a = __builtin_shufflevector(x, y, 0, 4, 1, 5), b = __builtin_shufflevector(x, y, 2, 6, 3, 7);
+}
+TC_INLINE void interleave(u64v& a, u64v& b) {
+  const u64v x = a, y = b;
+  a = __builtin_shufflevector(x, y, 0, 2), b = __builtin_shufflevector(x, y, 1, 3);
 }
 
 // A vector whose segments lie `stride` bytes apart.
@@ -133,10 +181,31 @@ TC_INLINE f32v pick(const float* from, i32v index) {
 
 #endif
 
+// `dot_pairs` and `dot_quads` add each lane's two or four products to its sum, which wraps. The
+// bytes of `a` stand for the 256 values from kLeastLeftByte up: x86 has them unsigned, NEON signed.
+#if TC_NEON
+constexpr bool kHasByteDot = true;
+constexpr int kLeastLeftByte = -128;
+#elif TC_VNNI
+constexpr bool kHasByteDot = true;
+constexpr int kLeastLeftByte = 0;
+#else
+constexpr bool kHasByteDot = false;
+constexpr int kLeastLeftByte = 0;
+
+TC_INLINE i32v dot_pairs(i16v a, i16v b, i32v sum) { return sum + multiply_pairs(a, b); }
+TC_INLINE i32v dot_quads(u8v a, i8v b, i32v sum) {
+  sum = dot_pairs(i16v(u16v(a) & 0xff), i16v(b) << 8 >> 8, sum);
+  return dot_pairs(i16v(u16v(a) >> 8), i16v(b) >> 8, sum);
+}
+#endif
+
 // Keeps a sum in its register. Left alone, GCC regroups integer sums and spills them.
 template <class V>
 TC_INLINE V pinned(V x) {
-#if defined(__x86_64__)
+#if defined(__aarch64__)
+  asm("" : "+w"(x));
+#elif TC_VECTOR_BYTES < 64 || defined(__AVX512F__)  // an emulation has no register that wide
   asm("" : "+v"(x));
 #endif
   return x;

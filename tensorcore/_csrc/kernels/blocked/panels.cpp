@@ -1,13 +1,12 @@
 // A few left rows stay in the first-level cache while the right panels stream past from the second.
+#include "kernels/blocked/bfloat16_pairs.h"
+#include "kernels/blocked/panel_shape.h"
 #include "kernels/blocked/table.h"
-#include "kernels/multiply_add.h"
 
 namespace tc::TC_ISA {
 namespace {
 
 constexpr int kNearRows = 96;  // as many stay in the second-level cache
-constexpr int kPanelVectors = kRegisters / 8;
-constexpr int kPanelBytes = kPanelVectors * kVectorBytes;
 
 template <class Arithmetic, int kRows, class V = typename Arithmetic::Vector>
 TC_INLINE void add_steps(const u8* left, i64 left_stride, const u8* right, i64 steps,
@@ -67,8 +66,14 @@ struct Panel<QuadArithmetic, kRows> {
                        const i32* excess, u8* to, i64 stride, bool add) {
     prefetch_sums<kRows>(to, stride);
     i32v totals[kRows][kPanelVectors];
+    TC_UNROLL
     for (auto& row : totals) {
+      TC_UNROLL
       for (int j = 0; j < kPanelVectors; ++j) row[j] = -load<i32v>(excess + j * kLanes);
+    }
+    if constexpr (kHasByteDot) {
+      add_steps<QuadArithmetic>(left, product.left_stride, right, product.words, totals);
+      return write_sums(totals, to, stride, add);
     }
     for (i64 done = 0; done < product.words; done += product.safe_steps) {
       // The totals wait in memory, since the 16-bit sums need every register.
@@ -88,6 +93,10 @@ struct Panel<QuadArithmetic, kRows> {
 
 // What the left values' offset adds to each column's sum.
 void find_excess(const BlockProduct& product, i32* excess) {
+  if (product.offset == 0) {
+    __builtin_memset(excess, 0, kBlockColumns * sizeof(i32));
+    return;
+  }
   const u8* right = product.right;
   const i32v offset = i32v(splat<u8v>(u8(product.offset)));
   for (i64 column = 0; column < product.columns; column += kPanelBytes / 4) {
@@ -177,9 +186,16 @@ void fill_panels(const u8* from, i64 stride, i64 first, i64 rows, i64 bytes, u8*
 
 const BlockedKernels blocked_kernels = {
     .panel_bytes = kPanelBytes,
+    .has_byte_dot = kHasByteDot,
+    .least_left_byte = kLeastLeftByte,
     .multiply = {multiply<F32Arithmetic>, multiply<F64Arithmetic>, multiply<I32Arithmetic>,
                  multiply<I64Arithmetic>, multiply<PairArithmetic>, multiply<QuadArithmetic, true>},
     .fill_panels = fill_panels,
+#if TC_BF16
+    .pair_rows = pair_rows,
+    .pair_panels = pair_panels,
+    .multiply_bfloat16 = multiply<Bfloat16Arithmetic>,
+#endif
 };
 
 }  // namespace tc::TC_ISA

@@ -19,8 +19,8 @@ struct BlockProduct {
   i64 stride;  // bytes
   bool accumulate;
 
-  // Quads: what was added to the left values to make them unsigned, and how many steps a 16-bit
-  // sum can take.
+  // Quads: what was added to the left values to make them fit their bytes, and how many steps a
+  // 16-bit sum can take.
   int offset;
   int safe_steps;
 
@@ -31,10 +31,18 @@ struct BlockProduct {
 
 struct BlockedKernels {
   int panel_bytes;
+  bool has_byte_dot;    // if so, quads go straight into 32-bit sums, and need no `safe_steps`
+  int least_left_byte;  // of a quad: 0 or -128
   void (*multiply[kCarrierCount])(const BlockProduct* product);
   // Writes rows `first` and on of panels that are `words` deep, from rows that cross the panels.
   void (*fill_panels)(const u8* from, i64 stride, i64 first, i64 rows, i64 bytes, u8* panels,
                       i64 words);
+
+  // Null without a bfloat16 dot instruction. The first two turn float32 words into half as many
+  // pairs, and return false unless the third will then give the very sums that float32 would.
+  bool (*pair_rows)(const u8* from, i64 stride, i64 rows, i64 words, u8* to, i64 to_stride);
+  bool (*pair_panels)(const u8* from, i64 columns, i64 words, u8* to);
+  void (*multiply_bfloat16)(const BlockProduct* product);
 };
 
 TC_KERNEL_TABLE(BlockedKernels, blocked_kernels)

@@ -89,7 +89,7 @@ void encode_row(const Frame* given, double* row, float* z, i8* codes, float* ter
   terms[kCodeSlack] = lost + (root_width / 2 / kQueryCodeLength + 2 * kRounding) * (length + lost);
 }
 
-void encode_query(const Frame* given, const double* query, float* a, i16* codes,
+void encode_query(const Frame* given, const double* query, float* a, void* codes, int bits,
                   QueryTerms* terms) {
   const Frame frame = *given;
   const double square = row_dot(query, query, frame.width), unit = frame.unit;
@@ -116,7 +116,6 @@ void encode_query(const Frame* given, const double* query, float* a, i16* codes,
   const double length = max<double>(sqrt(a_square), kShortest);
   const double wide_error = (frame.width + 8) * 0x1p-50;
   terms->reach = length * (1 + kRounding) + mean_error / kRounding;
-  terms->code_step = length / kQueryCodeLength;
   terms->margin = terms->weight * (wide_error * length * (length + sqrt(centre_square) * unit) +
                                    frame.width * 0x1p-38 * (1 + length)) +
                   (frame.geometry == kAngle ? wide_error : 0);
@@ -124,20 +123,44 @@ void encode_query(const Frame* given, const double* query, float* a, i16* codes,
     terms->base = terms->stored_base = kWideNaN;
     __builtin_memset(a, 0, frame.width * sizeof(float));
   }
+  if (bits == 8) {
+    const double lost = round_to_codes(a, frame.width, static_cast<i8*>(codes), terms->code_step);
+    // The squares of what a very short query loses may have underflowed.
+    terms->code_loss = lost * (1 + 0x1p-7) + sqrt(double(frame.width)) * 0x1p-70;
+    return;
+  }
+  terms->code_step = length / kQueryCodeLength, terms->code_loss = 0;
   const float inverse = kQueryCodeLength / length;
   for (i64 i = 0; i < frame.width; i += 2 * kLanes) {
     const i32v first = as_int(load<f32v>(a + i) * inverse + kRounder);
     const i32v second = as_int(load<f32v>(a + i + kLanes) * inverse + kRounder);
-    store(codes + i, narrow(first & 0xffff, second & 0xffff));
+    store(static_cast<i16*>(codes) + i, narrow(first & 0xffff, second & 0xffff));
   }
 }
 
-template <bool kAreIntegers, bool kHasGains>
+void measure_codes(const i8* codes, i64 width, i64 n, const float* gains, float* lengths) {
+  constexpr int kStep = kLanesOf<i16v>;
+  const i64 whole = width / kStep * kStep;
+  const i16v kept = lane_numbers<i16v>() < i16(width - whole);
+  for (i64 row = 0; row < n; ++row) {
+    const u8* from = reinterpret_cast<const u8*>(codes + row * width);
+    const i16v last = widen_signed_bytes(from + whole) & kept;
+    i32v squares = multiply_pairs(last, last);
+    for (i64 i = 0; i < whole; i += kStep) {
+      const i16v values = widen_signed_bytes(from + i);
+      squares += multiply_pairs(values, values);
+    }
+    lengths[row] = sqrt(float(add_lanes<i32>(squares))) * gains[row];
+  }
+}
+
+template <bool kAreIntegers, bool kHasGains, bool kHasLengths = false>
 TC_INLINE int sift_as(const Estimates rows, const QueryTerms& query, double base, double limit,
                       i64* start, Hit* hits) {
   const double score = (limit + query.margin - base) / query.weight;
   const float bar = float(score + fabs(score) * kRounding);
   const f32v step = splat<f32v>(query.code_step), reach = splat<f32v>(query.reach);
+  const f32v loss = splat<f32v>(query.code_loss);
   const auto bound = [&](i64 i, f32v& estimate, f32v& doubt) TC_LAMBDA {
     const float* at = static_cast<const float*>(rows.products) + i;
     const f32v product = kAreIntegers ? to_float(load<i32v>(at)) * step : load<f32v>(at);
@@ -145,6 +168,7 @@ TC_INLINE int sift_as(const Estimates rows, const QueryTerms& query, double base
     estimate = kHasGains ? fma(-product, load<f32v>(rows.gains + i), bias) : bias - product;
     // An infinite bias, which marks a row to skip, must stay infinite.
     doubt = fma(reach, load<f32v>(rows.slacks + i), min(bias, splat<f32v>(0x1p90f)) * kRounding);
+    if (kHasLengths) doubt = fma(loss, load<f32v>(rows.lengths + i), doubt);
   };
   int count = 0;
   i64 i = *start;
@@ -167,6 +191,7 @@ TC_INLINE int sift_as(const Estimates rows, const QueryTerms& query, double base
 
 int sift(const Estimates* rows, const QueryTerms* query, double base, double limit, i64* start,
          Hit* hits) {
+  if (rows->lengths) return sift_as<true, true, true>(*rows, *query, base, limit, start, hits);
   if (rows->are_integers) return sift_as<true, true>(*rows, *query, base, limit, start, hits);
   if (rows->gains) return sift_as<false, true>(*rows, *query, base, limit, start, hits);
   return sift_as<false, false>(*rows, *query, base, limit, start, hits);
@@ -200,6 +225,6 @@ bool finish(const Frame* frame, const Estimates* given, const QueryTerms* query,
 
 }  // namespace
 
-const ScreenKernels screen_kernels = {encode_row, encode_query, sift, finish};
+const ScreenKernels screen_kernels = {encode_row, encode_query, measure_codes, sift, finish};
 
 }  // namespace tc::TC_ISA

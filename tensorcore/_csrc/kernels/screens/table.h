@@ -31,6 +31,7 @@ struct QueryTerms {
   double margin;  // for float64 rounding and for underflow, in units of the key
   float reach;
   float code_step;
+  float code_loss;  // the length of what int8 codes lost; the slacks allow for int16 ones
 };
 
 // One query's products with n rows. A vector may be read past each array.
@@ -39,6 +40,7 @@ struct Estimates {
   const float* biases;
   const float* gains;  // may be null, for ones
   const float* slacks;
+  const float* lengths;  // of the rows' codes times their gains, if the query's are int8; or null
   i64 n;
   bool are_integers;
 };
@@ -53,9 +55,11 @@ struct Hit {
 struct ScreenKernels {
   // Spoils `row`. `codes` may be null.
   void (*encode_row)(const Frame* frame, double* row, float* z, i8* codes, float* terms);
-  // From a prepared query.
-  void (*encode_query)(const Frame* frame, const double* query, float* a, i16* codes,
+  // From a prepared query. The codes are int8 or int16.
+  void (*encode_query)(const Frame* frame, const double* query, float* a, void* codes, int bits,
                        QueryTerms* terms);
+  // Gives the `lengths` of n rows.
+  void (*measure_codes)(const i8* codes, i64 width, i64 n, const float* gains, float* lengths);
   // Finds rows from `*start` on whose key may not be above the limit, and moves `*start` on.
   int (*sift)(const Estimates* estimates, const QueryTerms* query, double base, double limit,
               i64* start, Hit* hits);

@@ -1,0 +1,86 @@
+"""What the sets with byte and bfloat16 dot instructions could get wrong. Every set must pass."""
+
+import distance_oracle
+import numpy as np
+import pytest
+from product_checks import laid_out, sample
+
+import tensorcore as tc
+
+LAYOUTS = ("rows", "columns")
+
+
+def float32_sums(a, b, left="bfloat16", right="bfloat16", layout="rows"):
+    x, y = laid_out(a, left, "rows"), laid_out(b, right, layout)
+    return tc.matmul(x, y, dtype="float32").numpy()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("small", "other"),
+    [
+        (2.0**-133, 2.0**100),  # a subnormal operand
+        (2.0**-70, 2.0**-70),  # subnormal products
+    ],
+)
+def test_bfloat16_subnormals_are_kept(small, other, layout):
+    a, b = np.full((20, 71), small), np.full((71, 90), other)
+    for x, y in [(a, b), (b.T, a.T)]:
+        assert (float32_sums(x, y, layout=layout) == 71 * small * other).all()
+
+
+@pytest.mark.parametrize("exponent", [-55, -56, -57, -58])
+def test_bfloat16_sums_may_cancel_to_their_last_bit(exponent):
+    """(1 + e)^2 - (1 + 2e) leaves e^2, which is subnormal once the operands are under 2^-56."""
+    a, b = np.zeros((20, 40)), np.zeros((40, 30))
+    a[:, 6], b[6], a[:, 7], b[7] = 1 + 2**-7, 1 + 2**-7, -1, 1 + 2**-6
+    sums = float32_sums(a * 2.0**exponent, b * 2.0**exponent)
+    assert (sums == 2.0 ** (2 * exponent - 14)).all()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(13, 37, 70), (50, 1025, 333), (130, 95, 1100)])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2"])
+def test_narrow_floats_give_the_bits_of_float32_operands(dtype, shape, layout):
+    """Blocks choose their instructions by their values, and threads choose the blocks."""
+    rng, (rows, depth, columns) = np.random.default_rng(0), shape
+    a, b = sample(rng, (rows, depth), "bfloat16"), sample(rng, (depth, columns), dtype)
+    for planted in (1, 2.0**-130, np.inf):
+        a[-1, -1] = b[0, -1] = planted
+        x, y = laid_out(a, "bfloat16", "rows"), laid_out(b, dtype, layout)
+        wide = x.astype("float32") @ laid_out(np.asarray(y.astype("float64")), "float32", layout)
+        for threads in (1, 3):
+            with tc.policy(threads=threads):
+                np.testing.assert_array_equal(tc.matmul(x, y, dtype="float32"), wide)
+
+
+def test_scales_with_more_bits_than_bfloat16_are_not_rounded():
+    scheme = tc.Scheme("float8_e4m3fn", block=32, scale="float32")
+    w = tc.quantize(np.random.default_rng(1).standard_normal((64, 64), np.float32), scheme)
+    one = tc.eye(64, dtype="bfloat16")
+    for sums in (tc.matmul(one, w, dtype="float32"), tc.matmul(w, one, dtype="float32")):
+        np.testing.assert_array_equal(sums, w.dequantize())
+
+
+@pytest.mark.parametrize("left", ["int8", "uint8", "uint7", "int4"])
+@pytest.mark.parametrize("right", ["int8", "uint7", "uint8"])
+def test_every_pair_of_bytes(left, right):
+    a, b = (np.arange(tc.iinfo(name).min, tc.iinfo(name).max + 1) for name in (left, right))
+    a, b = a[:, None].repeat(67, 1), b[None].repeat(67, 0)
+    for layout in LAYOUTS:
+        result = laid_out(a, left, layout) @ laid_out(b, right, layout)
+        np.testing.assert_array_equal(result.numpy(), a @ b)
+
+
+def test_a_search_allows_for_what_byte_queries_lose():
+    """All that tells the rows apart lies in columns that round to zero in an int8 query."""
+    rng = np.random.default_rng(2)
+    rows = np.repeat(rng.choice([-127.0, 127.0], (3000, 1)), 128, axis=1)
+    rows[:, 0] = np.where(rows[:, 1] > 0, 0, 100) + rng.integers(20, size=3000)
+    rows[:1600] = 0  # the centre
+    queries = np.full((20, 128), 0.49)
+    queries[:, 0] = 127
+    rows, queries = rows.astype(np.float32), queries.astype(np.float32)
+    found = tc.FlatIndex(rows, "inner_product").search(queries, 5)
+    distance_oracle.assert_nearest(found, queries, rows, "inner_product")
+    assert (rows[found[1].numpy(), 1] > 0).all()
