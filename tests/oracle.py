@@ -45,7 +45,8 @@ def unpack(data, bits, count):
 def from_codes(codes, dtype):
     """A writable tensor with these bit patterns."""
     codes, dtype = np.asarray(codes, np.uint64), tc.dtype(dtype)
-    return tc.frombuffer(bytearray(pack(codes, dtype.bits)), dtype, shape=codes.shape)
+    tensor = tc.frombuffer(bytearray(pack(codes, dtype.bits)), dtype, shape=codes.shape)
+    return tensor.to_device(tc.current_policy().device)
 
 
 def codes_of(tensor):

@@ -12,6 +12,10 @@ cdef Narrowing resolve_narrowing(
     Device device, int64_t values, object rounding, object overflow, object rng
 ) except *
 cdef int run_or_raise(TileJob* job, Array out, DType result) except -1
+cdef object gpu_narrowing(const Narrowing* narrowing)
+cdef int run_on_gpu(
+    Array out, DType result, list inputs, object functor, const Narrowing* narrowing
+) except -1
 cdef int convert_into(Array out, Array source, const Narrowing* narrowing) except -1
 cdef int check_out(object out, DType dtype, Array like) except -1
 

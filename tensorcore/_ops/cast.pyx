@@ -23,7 +23,7 @@ from tensorcore._dtypes.format cimport (
 from tensorcore._dtypes.registry cimport (
     BOOL, FLOAT64, INT64, UINT8, UINT16, UINT64, dtype as as_dtype, numpy_twin,
 )
-from tensorcore._ops.devices cimport allocate, check_same_device, threads_for
+from tensorcore._ops.devices cimport allocate, check_same_device, on_gpu, threads_for
 
 from numpy import unravel_index
 
@@ -49,11 +49,30 @@ cdef int run_or_raise(TileJob* job, Array out, DType result) except -1:
     """Runs a job that was started with `out` and `result`."""
     if run_job(job, threads_for(out.storage.device)):
         return 0
+    return raise_misfit(job.misfit_index, job.misfit[:sizeof(job.misfit)], result, out)
+
+
+cdef object gpu_narrowing(const Narrowing* narrowing):
+    from tensorcore._cuda import records
+    noise = records.Noise(narrowing.noise.key, narrowing.noise.first, narrowing.noise.domain)
+    rounding = records.Rounding(narrowing.rounding)
+    return records.Narrowing(rounding, records.Overflow(narrowing.overflow), noise)
+
+
+cdef int run_on_gpu(
+    Array out, DType result, list inputs, object functor, const Narrowing* narrowing
+) except -1:
+    """A tile job's twin. Each input is an array, and the format in which the functor sees it."""
+    from tensorcore._cuda.maps import PASS_THROUGH, run_map
+    misfit = run_map(out, result, inputs, functor or PASS_THROUGH, gpu_narrowing(narrowing))
+    return 0 if misfit is None else raise_misfit(misfit.position, misfit.code, result, out)
+
+
+cdef int raise_misfit(int64_t position, bytes code, DType result, Array out) except -1:
     cdef DType wide = FLOAT64 if result.format.kind == kFloat else INT64
     wide = result if result is UINT64 else wide
-    code = view_of_buffer(type(out), job.misfit[:sizeof(job.misfit)], result, (), 0)
-    value = numpy_view(converted(code, wide), numpy_twin(wide)).item()
-    raise misfit_error(value, job.misfit_index, out.shape, out.dtype)
+    value = converted(view_of_buffer(type(out), code, result, (), 0), wide)
+    raise misfit_error(numpy_view(value, numpy_twin(wide)).item(), position, out.shape, out.dtype)
 
 
 def misfit_error(value, position, shape, dtype):
@@ -65,6 +84,8 @@ def misfit_error(value, position, shape, dtype):
 
 
 cdef int convert_real(Array out, Array source, const Narrowing* narrowing) except -1:
+    if on_gpu(out.storage.device):
+        return run_on_gpu(out, source.dtype, [(source, source.dtype)], None, narrowing)
     cdef TileJob job
     start_job(&job, out, source.dtype, narrowing)
     add_input(&job, source, source.dtype)

@@ -3,6 +3,7 @@
 import builtins
 from typing import Any
 
+from tensorcore._core.device import Device
 from tensorcore._core.views import split_lanes, split_parts, subview
 from tensorcore._dtypes import limits
 from tensorcore._dtypes.descriptor import DType
@@ -24,11 +25,11 @@ def _deliver(result: Any, out: Any) -> Any:
     return where(True, result, result, out=out)
 
 
-def _as_bound(bound: Any, format: DType) -> Any:
+def _as_bound(bound: Any, format: DType, device: Device) -> Any:
     """An array bound in the format of x. Rounding it first changes no result, as it keeps order."""
     if bound is None or type(bound) in (bool, int, float):
         return bound
-    array = importing.operand(bound)
+    array = importing.operand(bound, device)
     own = format.with_lanes(array.dtype.lanes)
     if array.dtype is own or (limits.is_float(array.dtype) and not limits.is_float(own)):
         return array
@@ -44,10 +45,10 @@ def clip(x: object, /, min: Any = None, max: Any = None, *, out: Any = None) -> 
 
     The result has the format of x, unless x holds integers and a bound is a float.
     """
-    array = importing.operand(x)
+    array = importing.operand(x, importing.device_among((min, max, out)))
     if not (limits.is_integer(array.dtype) or limits.is_float(array.dtype)):
         raise TypeError(f"clip is not defined for {array.dtype}")
-    min, max = _as_bound(min, array.dtype), _as_bound(max, array.dtype)
+    min, max = (_as_bound(bound, array.dtype, array.device) for bound in (min, max))
     if limits.is_integer(array.dtype):
         # An integer bound that no value can reach is no error.
         info = limits.iinfo(array)

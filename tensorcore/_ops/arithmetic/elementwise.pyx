@@ -19,9 +19,9 @@ from tensorcore._dtypes.format cimport kBool, kComplex, kFloat, kInteger, kNativ
 from tensorcore._dtypes.promotion cimport compute_dtype, floating, promote, promote_python
 from tensorcore._dtypes.registry cimport BOOL, COMPLEX128, FLOAT64, INT32, INT64, UINT64
 from tensorcore._ops.cast cimport (
-    PLAIN, cast_into, converted, copied, resolve_narrowing, run_or_raise,
+    PLAIN, cast_into, converted, copied, resolve_narrowing, run_on_gpu, run_or_raise,
 )
-from tensorcore._ops.devices cimport allocate, check_same_device
+from tensorcore._ops.devices cimport allocate, check_same_device, on_gpu
 from tensorcore._ops.importing cimport as_array, device_among, operand
 
 from functools import partial
@@ -31,7 +31,7 @@ from numpy import generic
 
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import memory_order
-from tensorcore._ops.delegate import delegate, write_result
+from tensorcore._ops.delegate import delegate_arithmetic, write_result
 
 cdef tuple NEW_LAST_AXIS = (Ellipsis, None)
 
@@ -54,8 +54,8 @@ cpdef bint is_operand(object value) except -1:
     return hasattr(value, "__dlpack__") and not isinstance(value, type)
 
 
-cdef list gather_operands(tuple arguments):
-    """Arrays, and Python numbers as they are; but at least one array."""
+cdef list gather_operands(tuple arguments, object beside):
+    """Arrays, and Python numbers as they are; but at least one array. `beside` may be a tensor."""
     cdef list operands = list(arguments)
     cdef bint has_array = False
     cdef int i
@@ -63,12 +63,12 @@ cdef list gather_operands(tuple arguments):
         if not isinstance(operands[i], Array):
             if is_number(operands[i]):
                 continue
-            operands[i] = operand(operands[i], device_among(arguments))
+            operands[i] = operand(operands[i], device_among((*arguments, beside)))
         has_array = True
     if not has_array:
         kinds = [number_kind(number) for number in operands]
         i = kinds.index(max(kinds))
-        operands[i] = operand(operands[i])
+        operands[i] = operand(operands[i], device_among((beside,)))
     return operands
 
 
@@ -166,7 +166,7 @@ cdef inline bint in_range(object integer, DType dtype) except -1:
 
 
 cdef Array number_input(object number, DType dtype, DType computed, Array out):
-    """A Python number, in 64 bits. `dtype` is the operation's format."""
+    """A Python number, in 64 bits on the CPU. `dtype` is the operation's format."""
     cdef Shape scalar
     cdef DType wide = FLOAT64
     scalar.ndim = 0
@@ -176,7 +176,7 @@ cdef Array number_input(object number, DType dtype, DType computed, Array out):
             as_array(type(out), number, dtype.scalar, out.storage.device)  # raises
     elif dtype.format.kind == kInteger and not in_range(number, dtype):
         number = INFINITY if number > 0 else -INFINITY
-    cdef Array array = allocate(type(out), wide, &scalar, out.storage.device)
+    cdef Array array = allocate(type(out), wide, &scalar, CPU)
     if wide is FLOAT64:
         (<double*>array.storage.data)[0] = number
     elif wide is INT64:
@@ -231,7 +231,7 @@ cdef class Elementwise:
         cdef Array target = None if out is not None else apply_if_small(self, arguments)
         if target is not None:
             return target
-        cdef list operands = gather_operands(arguments)
+        cdef list operands = gather_operands(arguments, out)
         if self.makes_bools:
             operands = [as_bools(value) for value in operands]
         cdef DType dtype = common_dtype(operands)
@@ -365,22 +365,39 @@ cdef Array run(Elementwise op, list operands, DType dtype, Array out):
         ):
             computed = out.dtype.scalar
 
-    cdef TileJob job
-    cdef Array array, scalars = split_lanes(out)
-    cdef DType result = BOOL if op.kernels.predicate else computed
     cdef int i
+    for i in range(len(operands)):
+        if isinstance(operands[i], Array):
+            operands[i] = as_input(<Array>operands[i], out)
+        else:
+            operands[i] = number_input(operands[i], dtype, computed, out)
+    cdef Array scalars = split_lanes(out)
+    if on_gpu(out.storage.device):
+        launch(op, operands, dtype, computed, scalars, &narrowing)
+        return out
+    cdef TileJob job
+    cdef DType result = BOOL if op.kernels.predicate else computed
     start_job(&job, scalars, result, &narrowing)
     job.kernel = kernel_for(op.kernels, computed)
     job.parameters, job.cost = &dtype.format, op.kernels.cost
-    for i in range(len(operands)):
-        if isinstance(operands[i], Array):
-            array = as_input(<Array>operands[i], out)
-        else:
-            array = number_input(operands[i], dtype, computed, out)
-        operands[i] = array  # the job holds no reference
-        add_input(&job, array, computed)
+    for array in operands:
+        add_input(&job, <Array>array, computed)
     run_or_raise(&job, scalars, result)
     return out
+
+
+cdef int launch(
+    Elementwise op, list inputs, DType dtype, DType computed, Array out, const Narrowing* narrowing
+) except -1:
+    from tensorcore._cuda import elementwise
+    name = op.kernels.name.decode()
+    if computed.format.kind == kFloat and computed.bits == 16:
+        if elementwise.run_in_halves(name, out, inputs):
+            return 0
+    lanes = elementwise.lane_format(computed)
+    functor = elementwise.functor_for(name, lanes, dtype)
+    result = BOOL if op.kernels.predicate else lanes
+    return run_on_gpu(out, result, [(array, lanes) for array in inputs], functor, narrowing)
 
 
 def call_library(name, library, *views):
@@ -397,20 +414,21 @@ cdef Array apply_complex(Elementwise op, list operands, DType dtype, object out)
     result = (BOOL if op.kernels.predicate else result).with_lanes(dtype.lanes)
     cdef Array target = make_output(operands, result, out)
     inputs = [
-        as_array(type(target), as_input(value, target), computed)
+        as_array(type(target), as_input(value, target), computed, target.storage.device)
         if isinstance(value, Array)
         else number_as(value, computed, target)
         for value in operands
     ]
-    values = delegate(partial(call_library, op.__name__), *inputs)
+    values = delegate_arithmetic(partial(call_library, op.__name__), *inputs)
     write_result(split_lanes(target), values)
     return target
 
 
 def where(condition, x1, x2, /, *, out=None):
     """Elements of `x1` where `condition` is true, and of `x2` elsewhere."""
-    cdef Array mask = as_bools(operand(condition))
-    cdef list operands = gather_operands((x1, x2))
+    device = device_among((condition, x1, x2, out))
+    cdef Array mask = as_bools(operand(condition, device))
+    cdef list operands = gather_operands((x1, x2), mask)
     cdef DType dtype = common_dtype(operands)
     if mask.dtype.lanes != 1:
         dtype = dtype.with_lanes(promote(dtype, mask.dtype).lanes)
@@ -431,6 +449,11 @@ def where(condition, x1, x2, /, *, out=None):
         elif has_parts and value.dtype.scalar is not dtype.scalar:
             value = converted(value, dtype.with_lanes(value.dtype.lanes))
         inputs.append(split_parts(as_input(value, target)))
+    if on_gpu(target.storage.device):
+        from tensorcore._cuda.maps import WHERE
+        seen = list(zip(inputs, (BOOL, dtype.real, dtype.real)))
+        run_on_gpu(scalars, dtype.real, seen, WHERE, &PLAIN)
+        return target
     start_job(&job, scalars, dtype.real, &PLAIN)
     job.kernel = where_kernel(dtype.real)
     add_input(&job, inputs[0], BOOL)

@@ -1,0 +1,96 @@
+"""Kernels to cubins, by NVRTC, kept on disk.
+
+CuPy's own compiler is no use here: it flushes subnormals to zero, and needs a driver.
+"""
+
+import os
+import tempfile
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from tensorcore._cuda.records import Kernel, source_text
+
+KERNELS = Path(__file__).parent / "kernels"
+CSRC = Path(__file__).parents[1] / "_csrc"
+
+# As on the CPU, an FMA is always written out.
+_OPTIONS = [
+    "--std=c++17",
+    "--device-as-default-execution-space",
+    "--fmad=false",
+    "--ftz=false",
+    "--ptxas-options=--verbose",
+    "-DTC_ISA=cuda",
+]
+
+
+def _call(name: str, *arguments: object) -> list[Any]:
+    from cuda.bindings import nvrtc
+
+    status, *results = getattr(nvrtc, name)(*arguments)
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise RuntimeError(f"{name} failed with {status.name}")
+    return results
+
+
+def _fetch(what: str, program: object) -> bytearray:
+    (size,) = _call(f"nvrtcGet{what}Size", program)
+    contents = bytearray(size)
+    _call(f"nvrtcGet{what}", program, contents)
+    return contents
+
+
+def compile_cubin(kernel: Kernel, architecture: str) -> tuple[bytes, str]:
+    """The machine code, and the compiler's log."""
+    folders = [f"-I{folder}" for folder in (KERNELS / "gpu", KERNELS, CSRC)]
+    options = [os.fsencode(option) for option in (f"-arch={architecture}", *_OPTIONS, *folders)]
+    (program,) = _call("nvrtcCreateProgram", source_text(kernel).encode(), b"kernel.cu", 0, [], [])
+    try:
+        try:
+            _call("nvrtcCompileProgram", program, len(options), options)
+        except RuntimeError as error:
+            log = _log(program)
+            raise RuntimeError(f"cannot compile {kernel} for {architecture}:\n{log}") from error
+        return bytes(_fetch("CUBIN", program)), _log(program)
+    finally:
+        _call("nvrtcDestroyProgram", program)
+
+
+def _log(program: object) -> str:
+    return _fetch("ProgramLog", program).rstrip(b"\0").decode(errors="replace")
+
+
+@cache
+def _toolchain_digest() -> bytes:
+    """Of all that decides a cubin, besides its own macros and architecture."""
+    digest = sha256(repr((_call("nvrtcVersion"), _OPTIONS)).encode())
+    for path in sorted([*KERNELS.rglob("*.h"), *KERNELS.glob("*.cu"), *CSRC.glob("shared/*.h")]):
+        digest.update(sha256(path.read_bytes()).digest())
+    return digest.digest()
+
+
+def _cache_folder() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("TENSORCORE_CACHE_DIR") or caches / "tensorcore").expanduser()
+
+
+def cubin_path(kernel: Kernel, architecture: str) -> str:
+    """The kernel's file, compiled now if no process has done so before."""
+    digest = sha256(_toolchain_digest() + source_text(kernel).encode()).hexdigest()[:32]
+    path = _cache_folder() / f"{kernel.name}-{architecture}-{digest}.cubin"
+    try:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Renamed into place, so that no other process can load half of it.
+            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+                draft = Path(scratch, path.name)
+                draft.write_bytes(compile_cubin(kernel, architecture)[0])
+                draft.replace(path)
+    except OSError as error:
+        raise OSError(
+            f"cannot keep compiled kernels in {path.parent} ({error.strerror}); "
+            "set TENSORCORE_CACHE_DIR to a folder that can be written"
+        ) from error
+    return str(path)

@@ -1,0 +1,40 @@
+// The only inline PTX. Each function has a twin in tests/cuda/host/ptx.h.
+#pragma once
+
+#include "shared/lanes.h"
+
+namespace tc::cuda {
+
+TC_INLINE float from_float16(u16 code) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(code));
+  return x;
+}
+
+// These round to nearest even, keep subnormals, and overflow to infinity.
+TC_INLINE u16 to_float16(float x) {
+  u16 code;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(code) : "f"(x));
+  return code;
+}
+
+TC_INLINE u16 to_bfloat16(float x) {
+  u16 code;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(code) : "f"(x));
+  return code;
+}
+
+// a * b + c in each half of the words.
+TC_INLINE u32 fma_float16x2(u32 a, u32 b, u32 c) {
+  u32 sum;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(c));
+  return sum;
+}
+
+TC_INLINE u32 fma_bfloat16x2(u32 a, u32 b, u32 c) {
+  u32 sum;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(c));
+  return sum;
+}
+
+}  // namespace tc::cuda

@@ -1,0 +1,57 @@
+"""Chooses the device that the tests run on."""
+
+import platform
+from functools import cache
+
+import pytest
+
+import tensorcore as tc
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        choices=["cpu", "emulated", "cuda"],
+        default="cpu",
+        help="the default device. `emulated` is cuda, with its kernels run on the host",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    device = config.getoption("--device")
+    marks = {"cpu": [], "cuda": ["cpu_only"], "emulated": ["cpu_only", "large"]}[device]
+    left_out = {item for item in items if any(map(item.get_closest_marker, marks))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+@cache
+def emulate_cuda():
+    import cupy_double
+    import host_kernels
+
+    from tensorcore._cuda import compiler
+
+    cupy_double.install(host_kernels.load_kernel)
+    compiler.cubin_path = host_kernels.stand_in_path
+
+
+@pytest.fixture(scope="session")
+def gpu(request):
+    """The cuda device: a real one under --device=cuda, and else an emulated one."""
+    if request.config.getoption("--device") != "cuda":
+        if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+            pytest.skip("the host runs CUDA kernels only on x86-64 Linux")
+        pytest.importorskip("cupy", reason="the `nvrtc` extra is not installed")
+        emulate_cuda()
+    return tc.device("cuda")
+
+
+@pytest.fixture(autouse=True)
+def default_device(request):
+    if request.config.getoption("--device") == "cpu" or request.path.parent.name == "cuda":
+        yield
+        return
+    tc.set_default_device(request.getfixturevalue("gpu"))
+    yield
+    tc.set_default_device(None)

@@ -1,0 +1,56 @@
+// The twin of the GPU's inline PTX, in the host's own arithmetic.
+#pragma once
+
+#include "shared/lanes.h"
+
+namespace tc::cuda {
+
+// Rounds to nearest even in a format with this many fraction bits and this least normal exponent.
+TC_COMMON double round_to_precision(double x, int fraction_bits, int least_exponent) {
+  if (!__builtin_isfinite(x) || x == 0) return x;
+  const int last_place = max(__builtin_ilogb(x), least_exponent) - fraction_bits;
+  return __builtin_ldexp(__builtin_rint(__builtin_ldexp(x, -last_place)), last_place);
+}
+
+TC_COMMON float from_float16(u16 code) { return float(bit_cast<_Float16>(code)); }
+
+TC_COMMON u16 narrow_to_float16(double x) {
+  return x != x ? 0x7fff : bit_cast<u16>(_Float16(round_to_precision(x, 10, -14)));
+}
+
+TC_COMMON u16 narrow_to_bfloat16(double x) {
+  return x != x ? 0x7fff : as_uint(float(round_to_precision(x, 7, -126))) >> 16;
+}
+
+TC_COMMON u16 to_float16(float x) { return narrow_to_float16(x); }
+TC_COMMON u16 to_bfloat16(float x) { return narrow_to_bfloat16(x); }
+
+// The product is exact, and the sum is rounded to odd, so that narrowing it rounds once.
+TC_COMMON double fma_to_odd(double a, double b, double c) {
+  const double product = a * b, sum = product + c, part = sum - product;
+  const double error = (product - (sum - part)) + (c - part);
+  if (!__builtin_isfinite(sum) || error == 0 || as_int(sum) & 1) return sum;
+  return __builtin_nextafter(sum, error * __builtin_inf());
+}
+
+TC_COMMON u32 fma_float16x2(u32 a, u32 b, u32 c) {
+  u32 sums = 0;
+  for (int shift = 0; shift < 32; shift += 16) {
+    const double sum = fma_to_odd(from_float16(u16(a >> shift)), from_float16(u16(b >> shift)),
+                                  from_float16(u16(c >> shift)));
+    sums |= u32(narrow_to_float16(sum)) << shift;
+  }
+  return sums;
+}
+
+TC_COMMON u32 fma_bfloat16x2(u32 a, u32 b, u32 c) {
+  u32 sums = 0;
+  for (int shift = 0; shift < 32; shift += 16) {
+    const double sum = fma_to_odd(as_float(a >> shift << 16), as_float(b >> shift << 16),
+                                  as_float(c >> shift << 16));
+    sums |= u32(narrow_to_bfloat16(sum)) << shift;
+  }
+  return sums;
+}
+
+}  // namespace tc::cuda
