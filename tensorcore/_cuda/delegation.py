@@ -52,7 +52,7 @@ def call(function: Callable[..., Any], arrays: Sequence[_A], in_place: bool) -> 
         block = viewed.get(id(part.data.mem))
         if block is None:
             block = Block(place.ledger, part, part.data.ptr, part.nbytes, place.current_queue())
-            written.append(block)
+            written.append(viewed.setdefault(id(part.data.mem), block))
         strides = [8 * step for step in part.strides]
         format = dtype(part.dtype)
         return view_of_address(cls, part.data.ptr, format, part.shape, strides, device, block)

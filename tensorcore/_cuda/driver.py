@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from os import PathLike, fspath
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary, finalize
 
 from tensorcore._core.device import Device
 from tensorcore._core.policy import Stream, entered_stream
@@ -57,6 +57,7 @@ class Gpu:
         self.queues: WeakKeyDictionary[Stream, Queue] = WeakKeyDictionary()
         self.by_handle: WeakValueDictionary[int, Queue] = WeakValueDictionary()
         self.by_handle[LEGACY] = self.default_queue
+        self._dropped: list[Queue] = []
 
     def current_queue(self) -> Queue:
         stream = entered_stream(self.device)
@@ -71,8 +72,17 @@ class Gpu:
             return queue
         with lock, self.native:
             if stream not in self.queues:
-                self.attach(stream, self.cupy.cuda.Stream(non_blocking=True))
+                self.attach(stream, self._idle_stream())
+                finalize(stream, self._dropped.append, self.queues[stream])
             return self.queues[stream]
+
+    def _idle_stream(self) -> Any:
+        """Streams are used again, since what CuPy's pool keeps for one serves no other."""
+        for queue in tuple(self._dropped):
+            if queue.native.done:
+                self._dropped.remove(queue)
+                return queue.native
+        return self.cupy.cuda.Stream(non_blocking=True)
 
     def attach(self, stream: Stream, native: Any) -> None:
         queue = self.by_handle.get(native.ptr or LEGACY)
@@ -86,7 +96,6 @@ class Gpu:
         queue = self.by_handle.get(handle)
         if queue is not None:
             return queue
-        self.default_queue.expect_others()
         return Queue(self.cupy, self.native, self.cupy.cuda.Stream.from_external(Handle(handle)))
 
     def using(self, reads: Sequence[Block] = (), writes: Sequence[Block] = ()) -> Using:

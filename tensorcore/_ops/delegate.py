@@ -44,7 +44,7 @@ def delegate(
     return tuple(map(wrapped, result)) if isinstance(result, tuple) else wrapped(result)
 
 
-def delegate_arithmetic(function: Callable[..., Any], first: _A, *others: Array) -> Any:
+def delegate_arithmetic(function: Callable[..., Any], first: Array, *others: Array) -> Any:
     """`delegate`, for floats of one format. A GPU works in 64 bits, where it keeps subnormals."""
     if not on_gpu(first.device) or first.dtype.scalar not in _WIDER:
         return delegate(function, first, *others)
@@ -53,7 +53,7 @@ def delegate_arithmetic(function: Callable[..., Any], first: _A, *others: Array)
         format = formats.get(array.dtype.scalar)
         return array if format is None else converted(array, format.with_lanes(array.dtype.lanes))
 
-    result = delegate(function, *(changed(array, _WIDER) for array in (first, *others)))
+    result: Any = delegate(function, *[changed(array, _WIDER) for array in [first, *others]])
     if isinstance(result, tuple):
         return tuple(changed(part, _NARROWER) for part in result)
     return changed(result, _NARROWER)

@@ -47,9 +47,10 @@ def test_results_and_writes_in_place_are_ordered(gpu):
         view.sort()
         return view * 2
 
-    with tc.Stream(gpu, allocator="direct"):
+    streams = [tc.Stream(gpu, allocator="direct") for _ in range(3)]
+    with streams[0]:
         doubled = delegate(sort, x, in_place=True)
-    with tc.Stream(gpu):
+    with streams[1]:
         assert x.tolist() == [1, 2, 3]
-    with tc.Stream(gpu):
+    with streams[2]:
         assert doubled.tolist() == [2, 4, 6]

@@ -68,7 +68,7 @@ def test_borrowed_memory_is_neither_read_nor_returned_early(record, place, take)
 def test_an_array_on_a_gpu_counts_as_a_tensor_there(gpu, record):
     producers = [GpuProducer([1, 2]) for _ in range(5)]
     assert tc.add(producers[0], np.array([1, 1], np.uint8)).device is gpu
-    with pytest.raises(ValueError, match="cpu and another on cuda:0|cuda:0 and another on cpu"):
+    with pytest.raises(ValueError, match=r"on cpu .* on cuda:0|on cuda:0 .* on cpu"):
         tc.add(tc.ones(2), producers[1])
     assert tc.asarray(producers[2], device="cpu").numpy().tolist() == [1, 2]
     assert tc.from_dlpack(producers[3], device="cuda:1").device == "cuda:1"

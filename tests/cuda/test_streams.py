@@ -96,7 +96,7 @@ def test_memory_of_one_stream_is_freed_at_once(gpu, record):
 def test_the_double_catches_a_missing_wait(gpu, record, monkeypatch):
     x = tc.zeros(8, device=gpu)
     monkeypatch.setattr(streams.Queue, "wait", lambda queue, mark: None)
-    with tc.Stream(gpu), pytest.raises(Violation, match="a read on .* may overtake a write"):
+    with tc.Stream(gpu), pytest.raises(Violation, match=r"a read on .* may overtake a write"):
         x.tolist()
 
 
@@ -176,10 +176,22 @@ def test_what_cannot_be_wrapped(gpu):
         tc.Stream("cpu").__cuda_stream__()
 
 
+def test_a_dropped_stream_is_used_again_once_it_is_idle(gpu, record):
+    def handle_of_a_busy_stream():
+        with tc.Stream(gpu) as stream:
+            tc.zeros(8, device=gpu)
+        return stream.__cuda_stream__()
+
+    first = handle_of_a_busy_stream()
+    assert handle_of_a_busy_stream() != first
+    driver.gpu(gpu).native.synchronize()
+    assert handle_of_a_busy_stream() == first
+
+
 def test_a_tensor_forgets_streams_that_have_finished(gpu):
     x = numbers(gpu)
-    for _ in range(40):
-        with tc.Stream(gpu):
+    for stream in [tc.Stream(gpu) for _ in range(40)]:
+        with stream:
             x.tolist()
     assert len(block_of(x).uses) <= 9
 

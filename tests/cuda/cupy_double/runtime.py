@@ -83,6 +83,10 @@ class Stream:
     def __exit__(self, *args):
         assert current.streams[current.device].pop() is self
 
+    @property
+    def done(self):
+        return model.has_passed(model.line_of(self.ptr).clock)
+
     def record(self, event=None):
         event, line = event or Event(), model.line_of(self.ptr)
         if event._device != line.device:
