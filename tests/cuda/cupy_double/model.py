@@ -49,12 +49,12 @@ class Line:
     def __repr__(self):
         return f"stream {self.handle} of cuda:{self.device}"
 
-    def enqueue(self, what):
+    def enqueue(self, what, takes_time=True):
         with lock:
             raise_late_violations()
             if self.device != current.device:
                 raise Violation(f"{what} on {self} while cuda:{current.device} is current")
-            self.clock[self] += 1
+            self.clock[self] += takes_time
             log.append((what, self))
 
     def follows(self, line, time):

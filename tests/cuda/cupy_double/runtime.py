@@ -92,7 +92,7 @@ class Stream:
         if event._device != line.device:
             raise Violation(f"an event of cuda:{event._device} is recorded on {line}")
         with model.lock:
-            line.enqueue("record")
+            line.enqueue("record", takes_time=False)
             event._clock = dict(line.clock)
         return event
 
