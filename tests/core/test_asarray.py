@@ -186,6 +186,7 @@ def test_numpy_and_back(dtype):
 @pytest.mark.parametrize(
     "dtype", ["bool", "int16", "bfloat16", "float8_e5m2", "complex32", "complex128"]
 )
+@pytest.mark.cpu_only
 def test_whole_bytes_are_shared_both_ways(dtype):
     base = np.zeros((4, 6), dtype)
     for view in (base, base.T, base[::-1, 1::2], base[2, 3, ...]):
@@ -227,6 +228,7 @@ def test_copy_false_refuses_every_copy():
         np.asarray(tc.zeros(2, "int4"), copy=False)
 
 
+@pytest.mark.cpu_only
 def test_shared_memory_lives_as_long_as_its_last_user():
     source = np.arange(4.0)
     alive = weakref.ref(source)
@@ -272,6 +274,7 @@ def test_python_scalars():
         list(x[0, 0])
 
 
+@pytest.mark.cpu_only
 def test_repr():
     assert repr(tc.asarray(1.5, "e2m1")) == "Tensor(1.5, dtype=float4_e2m1fn)"
     assert (
@@ -282,6 +285,7 @@ def test_repr():
     assert repr(tc.asarray([[1, 2]], "int4x2")) == "Tensor([[1, 2]], dtype=int4x2)"
 
 
+@pytest.mark.cpu_only
 def test_repr_of_a_huge_tensor_reads_only_its_corners():
     huge = tc.asarray(np.broadcast_to(np.arange(9).astype(ml_dtypes.bfloat16), (2**40, 9)))
     lines = repr(huge).splitlines()

@@ -193,6 +193,7 @@ def test_frombuffer_checks_sizes(arguments, cause):
         tc.frombuffer(bytes(6), "float32", **arguments)
 
 
+@pytest.mark.cpu_only
 def test_every_view_of_read_only_memory_is_read_only():
     x = tc.frombuffer(bytes(8), "uint8")
     for view in (x, x[1:], x.T, x.reshape(2, 4), x.view("int4"), tc.asarray(x.numpy())):

@@ -110,7 +110,7 @@ def test_only_large_uploads_make_the_host_wait(gpu, record):
 def test_the_cpu_computes_on_pinned_memory(gpu):
     x = tc.asarray([[4.0, 1.0], [2.0, 3.0]], device="cuda_host")
     x.numpy()[0, 0] = 5
-    functions = [tc.exp, tc.sum, tc.argsort, tc.linalg.inv, lambda x: x @ x, lambda x: x + [1, 0]]
+    functions = [tc.exp, tc.sum, tc.argsort, tc.linalg.inv, lambda x: x @ x, lambda x: tc.add(x, [1, 0])]
     functions += [lambda x: tc.quantize(x, "nvfp4").dequantize(), lambda x: tc.knn(x, x, 1)[1]]
     for function in functions:
         result = function(x)

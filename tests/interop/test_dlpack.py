@@ -45,6 +45,7 @@ def test_formats_with_no_code_stay_inside(dtype):
     assert tc.from_dlpack(x).tolist() == [1, 2]
 
 
+@pytest.mark.cpu_only
 def test_the_capsule_matches_the_consumers_version():
     x = tc.zeros(2)
     assert x.__dlpack_device__() == (1, 0)
@@ -100,6 +101,7 @@ def test_numpy_shares_both_ways(dtype):
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (3, 0), (1,) * 32])
+@pytest.mark.cpu_only
 def test_edge_shapes(shape):
     assert tc.from_dlpack(np.zeros(shape)).shape == np.from_dlpack(tc.zeros(shape)).shape == shape
 
@@ -173,8 +175,8 @@ def test_a_refused_capsule_stays_the_producers(producer, cause):
 
 def test_another_device_is_asked_for_a_copy_only_on_request():
     producer = Producer([5], (1,), flags=COPIED)
-    producer.__dlpack_device__ = lambda: (2, 0)
-    with pytest.raises(BufferError, match="CUDA"):
+    producer.__dlpack_device__ = lambda: (8, 0)
+    with pytest.raises(BufferError, match="Metal"):
         tc.from_dlpack(producer)
     assert tc.from_dlpack(producer, device="cpu").tolist() == [5]
     assert producer.request["dl_device"] == (1, 0)
@@ -213,6 +215,7 @@ def test_an_import_is_returned_once_by_its_last_user(legacy):
 
 @pytest.mark.parametrize("version", [None, (1, 0)])
 @pytest.mark.parametrize("ending", ["unused", "python thread", "native thread"])
+@pytest.mark.cpu_only
 def test_an_export_lives_until_it_is_deleted(version, ending):
     source = np.arange(3)
     alive = weakref.ref(source)
