@@ -21,23 +21,20 @@ _serials = count()
 class Mark:
     """A point in a queue's work."""
 
-    __slots__ = ("_event", "_queue", "waiters")
+    __slots__ = ("_event", "queue", "waiters")
 
     def __init__(self, queue: "Queue") -> None:
-        self._queue: Queue | None = queue
+        self.queue: Queue | None = queue  # None once it is recorded
         self._event: Any = None
         self.waiters: set[int] = set()
 
     def event(self) -> Any:
         """The first call records it, after all that the queue has been given by then."""
         with lock:
-            if self._queue is not None:
-                self._event = self._queue.record()
-                self._queue = None
+            if self.queue is not None:
+                self._event = self.queue.record()
+                self.queue = None
         return self._event
-
-    def is_open(self) -> bool:
-        return self._queue is not None
 
     def has_passed(self) -> bool:
         return bool(self.event().done)
@@ -70,13 +67,16 @@ class Queue:
     def mark(self) -> Mark:
         """The point after all that the queue has been given."""
         with lock:
-            if self._shared is None:
-                mark = Mark(self)
-                mark.event()
-                return mark
-            if not self._shared.is_open():
-                self._shared = Mark(self)
-            return self._shared
+            return self._mark()
+
+    def _mark(self) -> Mark:
+        if self._shared is None:
+            mark = Mark(self)
+            mark.event()
+            return mark
+        if self._shared.queue is None:
+            self._shared = Mark(self)
+        return self._shared
 
     def wait(self, mark: Mark) -> None:
         if self.serial not in mark.waiters:
@@ -90,25 +90,27 @@ class Queue:
 
     def wait_for_blocks(self, reads: Iterable["Block"], writes: Iterable["Block"]) -> None:
         """A read follows other queues' writes, and a write follows their reads too."""
-        for marks in (*(block.writes for block in reads), *(block.uses for block in writes)):
+        for block in reads:
+            self._wait_for_others(block.writes)
+        for block in writes:
+            self._wait_for_others(block.uses)
+
+    def _wait_for_others(self, marks: dict[int, Mark]) -> None:
+        if len(marks) > (self.serial in marks):
             for serial, mark in tuple(marks.items()):
                 if serial != self.serial:
                     self.wait(mark)
 
     def note_blocks(self, reads: Iterable["Block"], writes: Iterable["Block"]) -> None:
+        serial = self.serial
         with lock:
-            mark = self.mark()
-            for block in reads:
-                self._note(block.uses, mark)
+            mark = self._mark()
+            for block in (*reads, *writes):
+                if serial not in block.uses and len(block.uses) >= _MANY_MARKS:
+                    block.forget_what_has_passed()
+                block.uses[serial] = mark
             for block in writes:
-                self._note(block.uses, mark)
-                self._note(block.writes, mark)
-
-    def _note(self, marks: dict[int, Mark], mark: Mark) -> None:
-        if len(marks) >= _MANY_MARKS and self.serial not in marks:
-            for serial in [serial for serial, old in marks.items() if old.has_passed()]:
-                del marks[serial]
-        marks[self.serial] = mark
+                block.writes[serial] = mark
 
 
 class Ledger:
@@ -119,10 +121,6 @@ class Ledger:
         self.peak = 0
         # Each is memory, the marks that it waits for, and the streams that it was lent to.
         self.retired: deque[tuple[Any, list[Mark], set[int]]] = deque()
-
-    def add(self, nbytes: int) -> None:
-        self.allocated += nbytes
-        self.peak = max(self.peak, self.allocated)
 
 
 class Block:
@@ -139,15 +137,22 @@ class Block:
         self, ledger: Ledger, memory: Any, address: int, nbytes: int, home: Queue | None
     ) -> None:
         self.ledger, self.memory, self.address, self.nbytes = ledger, memory, address, nbytes
-        self.home = None if home is None else home.serial
+        self.home = -1 if home is None else home.serial
         self.uses: dict[int, Mark] = {}
         self.writes: dict[int, Mark] = {}
         self.lent_to: set[int] = set()
-        ledger.add(nbytes)
+        ledger.allocated += nbytes
+        if ledger.allocated > ledger.peak:
+            ledger.peak = ledger.allocated
+
+    def forget_what_has_passed(self) -> None:
+        for marks in (self.uses, self.writes):
+            for serial in [serial for serial, mark in marks.items() if mark.has_passed()]:
+                del marks[serial]
 
     def __del__(self) -> None:
         # No lock and no CUDA call: this runs on any thread, in a forked child, and at exit.
         self.ledger.allocated -= self.nbytes
-        marks = [mark for serial, mark in self.uses.items() if serial != self.home]
-        if marks or self.lent_to:
-            self.ledger.retired.append((self.memory, marks, self.lent_to))
+        self.uses.pop(self.home, None)
+        if self.uses or self.lent_to:
+            self.ledger.retired.append((self.memory, [*self.uses.values()], self.lent_to))
