@@ -25,8 +25,8 @@ COMMON = (
     "g++ -std=c++17 -fPIC -pipe -DTC_ISA=cuda -ffp-contract=off -fno-math-errno -fwrapv "
     "-fno-strict-aliasing -fno-exceptions -fno-threadsafe-statics -Wno-narrowing"
 ).split()
-# -Og keeps each access as wide as it is written.
-CHECKED = "-Og -fsanitize=thread --param=tsan-instrument-func-entry-exit=0".split()
+# -Og keeps each access as wide as it is written, and -fno-inline leaves TC_COMMON to the machine.
+CHECKED = "-Og -fno-inline -fsanitize=thread --param=tsan-instrument-func-entry-exit=0".split()
 
 # Tests set these: whether constants are compiled in, as on a GPU; and whether threads run in
 # reverse, which by default changes from launch to launch.

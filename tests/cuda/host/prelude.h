@@ -10,7 +10,7 @@
 
 // Compiled once, into the machine, which makes each kernel quick to compile.
 #ifndef TC_COMMON
-#define TC_COMMON extern inline __attribute__((gnu_inline, noinline))
+#define TC_COMMON extern inline __attribute__((gnu_inline))
 #endif
 
 // A constant, as the launch supplies it.
