@@ -55,6 +55,15 @@ def laid_out(values, dtype, layout):
     return laid_out(np.pad(values, margins, constant_values=filler), dtype, "rows")[..., 1:-1, 1:-2]
 
 
+def moved(q, device):
+    """A quantized tensor with the same fields on another device."""
+    codes, scales, points, factor = (
+        None if part is None else part.to_device(device)
+        for part in (q.codes, q.scales, q.zero_points, q.tensor_scale)
+    )
+    return tc.QuantizedTensor(codes, scales, q.scheme, q.axis, points, factor)
+
+
 def assert_within_bound(result, a, b, note="", roundoff=2.0**-24):
     """The bound of docs/matmul.md, where `a` and `b` are the exact values of the operands."""
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)

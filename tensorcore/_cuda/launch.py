@@ -32,6 +32,22 @@ _RECORDS = {"Noise": struct.Struct("3Q"), "Parameters": struct.Struct("8Q")}
 _VIEW = struct.Struct(f"Q{2 + 2 * MAX_AXES}q")
 # Pointers to these take only arrays of that width. Any other pointer is to bytes or packed codes.
 _POINTEE_BITS = {"float": 32, "double": 64, "int": 32, "i32": 32, "i64": 64, "u64": 64}
+# The records of factors.h, which arrive packed: their bytes, and how many planes they start with.
+PLANE_BYTES = 8 * (2 + MAX_AXES)
+_PACKED = {
+    "Extent": (8 * (4 + MAX_AXES), 0),
+    "Window": (64, 0),
+    "Factor": (4 * PLANE_BYTES, 4),
+    "Sink": (3 * PLANE_BYTES + 40, 3),
+}
+_PACKED_TYPES = {name: numpy.dtype(f"V{size}") for name, (size, _) in _PACKED.items()}
+
+
+class Record(NamedTuple):
+    """A packed struct, and the memory that it points at."""
+
+    data: bytes
+    blocks: Sequence[Any] = ()
 
 
 class Parameter(NamedTuple):
@@ -39,6 +55,13 @@ class Parameter(NamedTuple):
     type: str  # of a pointer, what it points at
     is_pointer: bool
     is_written: bool
+
+    @property
+    def address_offsets(self) -> Sequence[int]:
+        """The bytes of the argument at which it holds an address on the device."""
+        if self.is_pointer or self.type in ("Input", "Output"):
+            return (0,)
+        return range(0, _PACKED.get(self.type, (0, 0))[1] * PLANE_BYTES, PLANE_BYTES)
 
 
 class Signature(NamedTuple):
@@ -55,7 +78,7 @@ def signature_of(name: str) -> Signature:
         *words, own_name = re.findall(r"\w+", declaration)
         kind = next(word for word in words if word != "const")
         is_pointer = "*" in declaration
-        is_written = words[0] != "const" if is_pointer else kind == "Output"
+        is_written = words[0] != "const" if is_pointer else kind in ("Output", "Sink")
         parameters.append(Parameter(own_name, kind, is_pointer, is_written))
     return Signature(int(limit) if limit.isdigit() else None, parameters)
 
@@ -122,6 +145,10 @@ def launch(
     packed, reads, writes = [], [], []
     for parameter, value in zip(parameters, arguments, strict=True):
         try:
+            if type(value) is Record:
+                packed.append(numpy.frombuffer(value.data, _PACKED_TYPES[parameter.type], 1))
+                (writes if parameter.is_written else reads).extend(value.blocks)
+                continue
             argument, block = _pack(parameter, value, device)
         except (TypeError, ValueError, OverflowError, struct.error) as error:
             raise TypeError(f"bad {parameter.name} for {kernel.name}: {error}") from error

@@ -1,6 +1,7 @@
 cimport cython
 
 from tensorcore._core.array cimport Array
+from tensorcore._core.device cimport Device
 from tensorcore._cpu.factors cimport DEPTH
 
 
@@ -14,7 +15,7 @@ cdef class Operand:
     cdef bint conjugated
 
 
-cdef Operand new_operand(object source)
+cdef Operand new_operand(object source, Device device)
 cdef Array contract(
     Operand a, Operand b, int batch_axes, object dtype, object precision, object allow_tf32,
     object out,

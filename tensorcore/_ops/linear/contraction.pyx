@@ -1,15 +1,16 @@
 """What every product shares once its axes are known: formats, precision, overflow and `out`."""
 
 cimport cython
+from libc.math cimport NAN
 from libc.stdint cimport int64_t
 
 from tensorcore._core.array cimport (
     Array, Shape, alias, check_writable, count, may_overlap, same_shape, shape_tuple,
 )
 from tensorcore._core.device cimport Device
-from tensorcore._core.layer cimport ALLOCATOR, DIRECT
+from tensorcore._core.layer cimport ALLOCATOR, DIRECT, PRECISION
 from tensorcore._core.policy cimport setting
-from tensorcore._core.views cimport split_lanes
+from tensorcore._core.views cimport split_lanes, split_parts
 from tensorcore._cpu.factor_plan cimport start_factor, start_plane
 from tensorcore._cpu.factors cimport (
     DEPTH, LINE, NO_AXIS, Carrier, Factor, Portion, kBfloat16, kBig, kBigAndSmall, kF32, kF64,
@@ -24,9 +25,9 @@ from tensorcore._cpu.tiles cimport Narrowing
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format, kBool, kComplex, kFloat, kInteger, kRaise
 from tensorcore._dtypes.promotion cimport promote
-from tensorcore._dtypes.registry cimport BOOL, FLOAT32, INT32, dtype as as_dtype
+from tensorcore._dtypes.registry cimport BOOL, FLOAT32, FLOAT64, INT32, INT64, dtype as as_dtype
 from tensorcore._ops.cast cimport PLAIN, convert_into, resolve_narrowing
-from tensorcore._ops.devices cimport allocate, check_same_device, threads_for
+from tensorcore._ops.devices cimport allocate, check_same_device, on_gpu, threads_for
 from tensorcore._ops.importing cimport operand
 
 from numpy import unravel_index
@@ -36,6 +37,8 @@ from tensorcore._core.policy import product_precision
 from tensorcore._ops.exporting import to_scalar
 
 cdef int64_t ENDLESS_BLOCK = <int64_t>1 << 62
+cdef dict SUM_FORMATS = {kF32: FLOAT32, kF64: FLOAT64, kI32: INT32, kI64: INT64}
+cdef object gpu_contract = None  # imported on first use
 
 
 @cython.final
@@ -44,12 +47,13 @@ cdef class Operand:
     pass
 
 
-cdef Operand new_operand(object source):
+cdef Operand new_operand(object source, Device device):
+    """What is not a tensor goes to `device`, or else to the policy's."""
     cdef Operand made = Operand.__new__(Operand)
     if not isinstance(source, Array) and isinstance(source, Encoded):
         made.codes, made.quantized = source.codes, source
     else:
-        made.codes = operand(source)
+        made.codes = operand(source, device)
     return made
 
 
@@ -115,6 +119,16 @@ cdef Carrier accumulation(const Product* product, Operand a, Operand b, DType re
     return kF64
 
 
+cdef double tensor_scale_of(Operand x) except? -1:
+    """Reading one on a GPU would wait, so there it is only 1 if float32 holds it, else NaN."""
+    cdef Array given = x.quantized.tensor_scale
+    if not on_gpu(given.storage.device):
+        return to_scalar(given)
+    check_same_device(x.codes, given)
+    declared = x.quantized.scheme.tensor_scale
+    return declared if declared is not True else 1 if given.dtype.format.fits_32 else NAN
+
+
 cdef int describe(Factor* factor, Operand x, int batch_axes) except -1:
     start_factor(factor, split_lanes(x.codes), x.axes, batch_axes)
     if x.quantized is None:
@@ -126,7 +140,7 @@ cdef int describe(Factor* factor, Operand x, int batch_axes) except -1:
     if zeros is not None:
         start_plane(&factor.zeros, zeros, x.axes, batch_axes)
     if x.quantized.tensor_scale is not None:
-        factor.tensor_scale = to_scalar(x.quantized.tensor_scale)
+        factor.tensor_scale = tensor_scale_of(x)
     factor.block = x.quantized.scheme.block if scales.dims.sizes[blocked] > 1 else ENDLESS_BLOCK
     for axis in (*range(batch_axes), LINE, DEPTH):
         if x.axes[axis] == blocked:
@@ -168,6 +182,13 @@ cdef inline bint is_float32(Operand x) noexcept:
     return x.quantized is None and x.codes.dtype.real is FLOAT32
 
 
+cdef bint demands_precision(Device device, object precision, object allow_tf32) except -1:
+    """False where TF32 is only permitted, so that the inputs need not be rounded."""
+    if precision is not None or allow_tf32 is not None:
+        return precision is not None
+    return setting(device, PRECISION) is not None
+
+
 cdef void add_term(Product* product, Term term, Portion left, Portion right) noexcept:
     term.portions[0], term.portions[1] = left, right
     product.terms[product.term_count] = term
@@ -201,23 +222,69 @@ cdef int set_terms(Product* product, Operand a, Operand b, int part, str precisi
     return 0
 
 
-cdef int run(Product* product, Carrier wanted, Array out, Narrowing how, Array result) except -1:
-    """Fills `out`, a view of real scalars in `result`."""
+cdef tuple run_on_cpu(Product* product, Carrier wanted, Array out, Narrowing how):
+    """Fills `out`, which has real scalars. Gives the index and the value of a misfit, or None."""
     cdef Store store
     cdef Device device = out.storage.device
     plan_product(product, wanted)
     start_store(&store, product, out, &how)
     cdef bint direct = <int>setting(device, ALLOCATOR) == DIRECT
     run_product(product, threads_for(device), &DIRECT_MEMORY if direct else &CACHED_MEMORY)
-    if store.misfit_index < 0:
+    return None if store.misfit_index < 0 else (store.misfit_index, store.misfit)
+
+
+cdef tuple gpu_operand(Operand x, int batch_axes):
+    cdef int axis
+    axes = [x.axes[axis] for axis in range(batch_axes)]
+    return split_parts(split_lanes(x.codes)), x.quantized, [*axes, x.axes[LINE], x.axes[DEPTH]]
+
+
+cdef tuple run_on_gpu(
+    Product* product, Operand a, Operand b, Carrier wanted, str mode, Array out, Narrowing how
+):
+    global gpu_contract
+    if gpu_contract is None:
+        from tensorcore._cuda.linear.products import contract as gpu_contract
+    cdef int batch_axes = product.batch.ndim
+    cdef Term* terms = product.terms
+    cdef int columns = out.dims.ndim - 1 if b.axes[LINE] != NO_AXIS else NO_AXIS
+    cdef int rows = out.dims.ndim - 1 - (columns >= 0) if a.axes[LINE] != NO_AXIS else NO_AXIS
+    return gpu_contract(
+        out,
+        [*range(batch_axes), rows, columns],
+        gpu_operand(a, batch_axes),
+        gpu_operand(b, batch_axes),
+        [
+            (terms[i].offsets[0], terms[i].offsets[1], terms[i].negated)
+            for i in range(product.term_count)
+        ],
+        SUM_FORMATS[wanted],
+        mode,
+        (how.rounding, how.overflow, (how.noise.key, how.noise.first, how.noise.domain)),
+    )
+
+
+cdef int fill_part(
+    Product* product, Operand a, Operand b, int part, int batch_axes, Carrier wanted, str mode,
+    Array result, Narrowing how,
+) except -1:
+    """Writes the real (0) or imaginary (1) parts of `result`."""
+    cdef Array out = real_view(result, part, batch_axes)
+    if on_gpu(out.storage.device):
+        set_terms(product, a, b, part, "float32")
+        misfit = run_on_gpu(product, a, b, wanted, mode, out, how)
+    else:
+        set_terms(product, a, b, part, mode)
+        misfit = run_on_cpu(product, wanted, out, how)
+    if misfit is None:
         return 0
-    index = [int(position) for position in unravel_index(store.misfit_index, out.shape)]
+    index = [int(position) for position in unravel_index(misfit[0], out.shape)]
     place = f" at index {index[0] if len(index) == 1 else tuple(index)}" if index else ""
     place = place if out is result else ""
     if out.dtype.format.kind == kFloat:
-        raise OverflowError(f"{store.misfit}{place} does not fit {out.dtype}")
+        raise OverflowError(f"{misfit[1]}{place} does not fit {out.dtype}")
     raise OverflowError(
-        f"the sum {int(store.misfit)}{place} does not fit {out.dtype}; pass dtype=tc.int64"
+        f"the sum {int(misfit[1])}{place} does not fit {out.dtype}; pass dtype=tc.int64"
     )
 
 
@@ -313,16 +380,16 @@ cdef Array contract(
     cdef Narrowing how = narrowing_for(&product, a, b, format, &dims)
     if wanted != kF32 or not (is_float32(a) or is_float32(b)):
         mode = "float32"
+    elif mode == "tf32" and not demands_precision(device, precision, allow_tf32):
+        mode = "allow_tf32"
     cdef Array result = out
     if out is None or how.overflow == kRaise or reads(a, out) or reads(b, out):
         result = allocate(type(a.codes), format, &dims, device)
-    set_terms(&product, a, b, 0, mode)
-    run(&product, wanted, real_view(result, 0, batch_axes), how, result)
+    fill_part(&product, a, b, 0, batch_axes, wanted, mode, result, how)
     if format.format.kind == kComplex:
         start_product(&product, a, b, batch_axes, format.lanes)
-        set_terms(&product, a, b, 1, mode)
         how = narrowing_for(&product, a, b, format, &dims)
-        run(&product, wanted, real_view(result, 1, batch_axes), how, result)
+        fill_part(&product, a, b, 1, batch_axes, wanted, mode, result, how)
     if out is None or result is out:
         return result
     convert_into(out, result, &PLAIN)

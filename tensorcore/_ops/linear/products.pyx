@@ -1,8 +1,10 @@
 """Matrix and vector products: which axis of each argument plays which part."""
 
+from tensorcore._core.device cimport Device
 from tensorcore._core.views cimport normalise_axis
 from tensorcore._cpu.factors cimport DEPTH, LINE, NO_AXIS
 from tensorcore._dtypes.format cimport kComplex
+from tensorcore._ops.importing cimport device_among
 from tensorcore._ops.linear.contraction cimport Operand, contract, new_operand
 
 from functools import partial
@@ -33,7 +35,8 @@ def matmul(a, b, /, *, dtype=None, precision=None, allow_tf32=None, out=None):
     `precision` says how products with a float32 argument are formed: "float32", "tf32x3", "tf32"
     or "bfloat16". `allow_tf32` permits "tf32" on CUDA. None means the policy's.
     """
-    cdef Operand left = new_operand(a), right = new_operand(b)
+    cdef Device device = device_among((a, b, out))
+    cdef Operand left = new_operand(a, device), right = new_operand(b, device)
     cdef int m = left.codes.dims.ndim, n = right.codes.dims.ndim, batch_axes = max(m, n, 2) - 2
     if m == 0 or n == 0:
         raise ValueError(
@@ -56,7 +59,8 @@ def vecdot(a, b, /, *, axis=-1, dtype=None, precision=None, allow_tf32=None, out
 
     Formats and the other keywords are as for `matmul`.
     """
-    cdef Operand left = new_operand(a), right = new_operand(b)
+    cdef Device device = device_among((a, b, out))
+    cdef Operand left = new_operand(a, device), right = new_operand(b, device)
     cdef int m = left.codes.dims.ndim, n = right.codes.dims.ndim, batch_axes = max(m, n) - 1
     set_axes(left, batch_axes, NO_AXIS, normalise_axis(axis, m))
     set_axes(right, batch_axes, NO_AXIS, normalise_axis(axis, n))

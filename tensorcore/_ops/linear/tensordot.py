@@ -11,7 +11,7 @@ from tensorcore._core.array import Array
 from tensorcore._core.views import normalise_axes, permuted
 from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.cast import reshape
-from tensorcore._ops.importing import operand
+from tensorcore._ops.importing import device_among, operand
 from tensorcore._ops.linear.products import matmul
 
 Axes = int | Sequence[int]
@@ -33,7 +33,8 @@ def tensordot(
     `axes` may also be a pair: the axes of `a`, and those of `b` that match them. The result has the
     other axes of `a`, then those of `b`. Formats and the other keywords are as for `matmul`.
     """
-    left, right = (x if isinstance(x, QuantizedTensor) else operand(x) for x in (a, b))
+    device = device_among((a, b, out))
+    left, right = (x if isinstance(x, QuantizedTensor) else operand(x, device) for x in (a, b))
     left_axes, right_axes = _summed_axes(axes, left.ndim, right.ndim)
     if [left.shape[axis] for axis in left_axes] != [right.shape[axis] for axis in right_axes]:
         raise ValueError(

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from tensorcore._cuda import library
 
-from . import arrays, model, runtime
+from . import arrays, cublas, model, runtime
 from .model import Violation, current_stream, log, resolve
 
 __all__ = ["Violation", "cupy", "cupyx", "current_stream", "install", "log", "model", "resolve"]
@@ -19,7 +19,7 @@ cupy = arrays.Forwarded(
     "",
     RawModule=runtime.RawModule,
     asarray=arrays.asarray,
-    cuda=SimpleNamespace(**runtime.CUDA),
+    cuda=SimpleNamespace(**runtime.CUDA, cublas=cublas.MEMBERS),
     get_default_memory_pool=runtime.get_default_memory_pool,
     get_default_pinned_memory_pool=runtime.get_default_pinned_memory_pool,
     linalg=arrays.Forwarded("linalg"),

@@ -6,7 +6,7 @@
 // A kernel's own zeroed data is taken to be its shared memory.
 #define __shared__ static
 #define __align__(bytes) __attribute__((aligned(bytes)))
-#define TC_KERNEL(max_threads) extern "C" void
+#define TC_KERNEL(...) extern "C" void
 
 // Compiled once, into the machine, which makes each kernel quick to compile.
 #ifndef TC_COMMON

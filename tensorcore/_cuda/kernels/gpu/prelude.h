@@ -1,7 +1,8 @@
 // Comes before every kernel. This folder holds all that only a GPU's compiler can read.
 #pragma once
 
-#define TC_KERNEL(max_threads) extern "C" __global__ void __launch_bounds__(max_threads)
+// The most threads in a block; then, if registers are short, the blocks wanted on a multiprocessor.
+#define TC_KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 // A function of access.h or convert.h. Inlining lets a kernel's formats fold its branches away.
 #define TC_COMMON __forceinline__
 

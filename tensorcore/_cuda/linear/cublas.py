@@ -1,0 +1,110 @@
+"""The one way into cuBLAS. Each call names its own arithmetic, so threads can differ."""
+
+import threading
+import weakref
+from typing import Any, NamedTuple
+
+import numpy
+
+from tensorcore._cuda.driver import Block, Gpu
+from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.registry import dtype
+
+# Of cublasComputeType_t. Unlike the plain type, the pedantic one is not turned into TF32 or an
+# emulation by the environment.
+FLOAT32_SUMS, STRICT_FLOAT32, FLOAT64, INT32, TF32 = 68, 69, 70, 72, 77
+# Sizes and leading dimensions are C ints.
+LARGEST_SIZE = 2**31 - 1
+
+# Of cudaDataType.
+_TYPES = {
+    dtype("float32"): 0,
+    dtype("float64"): 1,
+    dtype("float16"): 2,
+    dtype("int8"): 3,
+    dtype("int32"): 10,
+    dtype("bfloat16"): 14,
+}
+# CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, which CuPy does not name. Without it, the parts
+# of a long sum may be added up in the 16 bits of the result.
+_MATH_MODE = 16
+# Alpha and beta are read from the host, in the type of the sums.
+_FLOATS = numpy.array([-1, 0, 1], numpy.float32)
+_NUMBERS = {
+    compute: (numbers.ctypes.data + numbers.itemsize, numbers.itemsize, numbers)
+    for compute, numbers in {
+        FLOAT32_SUMS: _FLOATS,
+        STRICT_FLOAT32: _FLOATS,
+        TF32: _FLOATS,
+        FLOAT64: _FLOATS.astype(numpy.float64),
+        INT32: _FLOATS.astype(numpy.int32),
+    }.items()
+}
+
+
+class Matrices(NamedTuple):
+    """Evenly spaced row-major matrices. Distances count elements."""
+
+    dtype: DType
+    block: Block
+    address: int
+    leading: int  # from one row to the next
+    spacing: int  # from one matrix to the next
+    transposed: bool = False  # whether what is meant is the transpose of what is stored
+
+
+class _Handle:
+    """Not CuPy's own handle, whose modes other code may set."""
+
+    def __init__(self, cublas: Any) -> None:
+        self.number = cublas.create()
+        weakref.finalize(self, cublas.destroy, self.number).atexit = False
+        cublas.setMathMode(self.number, _MATH_MODE)
+
+
+class _Handles(threading.local):
+    def __init__(self) -> None:
+        self.by_gpu: dict[Gpu, _Handle] = {}
+
+
+_handles = _Handles()
+
+
+def gemm(
+    gpu: Gpu,
+    compute: int,
+    out: Matrices,
+    a: Matrices,
+    b: Matrices,
+    sizes: tuple[int, int, int, int],
+    alpha: int = 1,
+    beta: int = 0,
+) -> None:
+    """`out = alpha * a @ b.T + beta * out`, where alpha and beta are -1, 0 or 1.
+
+    `sizes` holds the number of matrices, then the rows, the columns and the depth.
+    """
+    count, rows, columns, depth = sizes
+    cublas = gpu.cupy.cuda.cublas
+    zero, step, _ = _NUMBERS[compute]
+    # cuBLAS is column-major, so it is asked for the transpose, `b @ a.T`.
+    operations = (
+        cublas.CUBLAS_OP_N if b.transposed else cublas.CUBLAS_OP_T,
+        cublas.CUBLAS_OP_T if a.transposed else cublas.CUBLAS_OP_N,
+    )
+    first, second, result = (
+        (x.address, _TYPES[x.dtype], x.leading, x.spacing)[: 3 if count == 1 else 4]
+        for x in (b, a, out)
+    )
+    # CuPy's binding gives the handle the current stream at each call.
+    with gpu.using((a.block, b.block), (out.block,)):
+        if gpu not in _handles.by_gpu:
+            _handles.by_gpu[gpu] = _Handle(cublas)
+        arguments = (
+            *(_handles.by_gpu[gpu].number, *operations, columns, rows, depth),
+            *(zero + alpha * step, *first, *second, zero + beta * step, *result),
+        )
+        if count == 1:
+            cublas.gemmEx(*arguments, compute, cublas.CUBLAS_GEMM_DEFAULT)
+        else:
+            cublas.gemmStridedBatchedEx(*arguments, count, compute, cublas.CUBLAS_GEMM_DEFAULT)

@@ -1,0 +1,309 @@
+"""Products through cuBLAS. What it cannot read or write in place passes through bounded buffers."""
+
+import itertools
+from functools import cache
+from math import prod
+from typing import NamedTuple
+
+from tensorcore._core.array import Array
+from tensorcore._cuda.launch import blocks_for, launch
+from tensorcore._cuda.linear import cublas
+from tensorcore._cuda.linear.carriers import WHOLE, Arithmetic, split_scales
+from tensorcore._cuda.linear.cublas import Matrices
+from tensorcore._cuda.linear.factors import (
+    BATCH,
+    C_TYPES,
+    DEPTH,
+    INT8,
+    INT32,
+    LINE,
+    Encoding,
+    Factor,
+    Plane,
+    Portion,
+    Product,
+    Window,
+    round_up,
+)
+from tensorcore._cuda.linear.sinks import THREADS, finish
+from tensorcore._cuda.memory import address_of, block_of, new_array
+from tensorcore._cuda.records import Codec, Kernel, Overflow, Rounding
+from tensorcore._dtypes.descriptor import DType
+
+BUFFER_BYTES = 56 << 20
+_PADDING = 16  # values; with it every line of a buffer starts on 16 bytes, as tensor cores like
+_RUN = 8
+
+
+class Portions(NamedTuple):
+    count: int  # type: ignore[assignment]
+    list: int  # four bits each
+
+
+class Tile(NamedTuple):
+    batches: int
+    rows: int
+    columns: int
+    depth: int
+
+
+def _matrices(plane: Plane, format: DType, sizes: tuple[int, ...]) -> Matrices | None:
+    """The plane as cuBLAS sees it, if it can. `sizes` are those of the plane's axes."""
+    bits, strides = format.bits, plane.strides
+    spacing = expected = strides[BATCH] if len(sizes) > BATCH else 0
+    for size, stride in zip(sizes[BATCH:], strides[BATCH:], strict=True):
+        if stride != expected or stride < 0:
+            return None
+        expected *= size
+    if plane.alignment() < bits:
+        return None
+    for inner, outer in ((DEPTH, LINE), (LINE, DEPTH)):
+        leading = strides[outer] // bits if sizes[outer] > 1 else sizes[inner]
+        is_packed = strides[inner] == bits or sizes[inner] == 1
+        if is_packed and sizes[inner] <= leading <= cublas.LARGEST_SIZE:
+            address = plane.address + plane.offset // 8
+            return Matrices(format, plane.block, address, leading, spacing // bits, inner == LINE)
+    return None
+
+
+def _moved(whole: Matrices, batch: int, line: int, start: int) -> Matrices:
+    outer, inner = (start, line) if whole.transposed else (line, start)
+    elements = batch * whole.spacing + outer * whole.leading + inner
+    if elements == 0:
+        return whole
+    return whole._replace(address=whole.address + elements * whole.dtype.bits // 8)
+
+
+def _suits_integer_cores(x: Matrices, *lengths: int) -> bool:
+    places = (x.address, x.leading, x.spacing, *lengths)
+    return not x.transposed and not any(place % 4 for place in places)
+
+
+def factor_in_place(product: Product, arithmetic: Arithmetic, side: int) -> Matrices | None:
+    factor, lines = (product.right, product.columns) if side else (product.left, product.rows)
+    encoding = (split_scales(factor)[0] if arithmetic.scales_sums else factor).encoding
+    if encoding.codes is not arithmetic.carrier or encoding.is_scaled:
+        return None
+    if arithmetic.portions[side] != WHOLE:
+        return None
+    found = _matrices(factor.codes, encoding.codes, (product.depth, lines, *product.batch))
+    if found and arithmetic.carrier is INT8:
+        return found if _suits_integer_cores(found, product.depth, lines * side) else None
+    return found
+
+
+def _out_in_place(product: Product, arithmetic: Arithmetic) -> Matrices | None:
+    """A result of 16 bits can be written in place only by one call."""
+    if product.negated or product.depth > arithmetic.span:
+        return None
+    if product.narrowing[:2] != (Rounding.NEAREST_EVEN, Overflow.NATIVE):
+        return None
+    is_narrow = product.result is arithmetic.carrier and product.result.bits == 16
+    if product.result is not arithmetic.sums and (not is_narrow or product.second.exists):
+        return None
+    found = _matrices(product.out, product.result, (product.columns, product.rows, *product.batch))
+    if found is None or found.transposed:
+        return None
+    if product.batch and found.spacing < found.leading * product.rows:
+        return None  # cuBLAS does not say that matrices may interleave
+    if arithmetic.carrier is INT8 and not _suits_integer_cores(found, product.columns):
+        return None
+    return found
+
+
+class _Source:
+    """One factor, window by window, in the carrier."""
+
+    def __init__(self, product: Product, arithmetic: Arithmetic, side: int) -> None:
+        factor = product.right if side else product.left
+        self.factor, self.scales = (
+            split_scales(factor) if arithmetic.scales_sums else (factor, Factor())
+        )
+        self.product, self.carrier = product, arithmetic.carrier
+        self.portions = arithmetic.portions[side]
+        self.whole = factor_in_place(product, arithmetic, side)
+        self.buffer: Array | None = None
+        self.held: tuple[Window, int] | None = None
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether every matrix of the batch is the same."""
+        return not any(plane and any(plane.strides[BATCH:]) for plane in self.factor[1:4])
+
+    def buffer_bytes(self, batches: int, lines: int, depth: int) -> int:
+        if self.whole:
+            return 0
+        values = round_up(lines, _PADDING) * round_up(depth, _PADDING) * len(self.portions)
+        return (1 if self.is_shared else batches) * values * self.carrier.bits // 8
+
+    def read(self, window: Window, shift: int) -> Matrices:
+        """No window may be larger than the first. `shift` is added to the place of the codes."""
+        if self.whole:
+            whole = self.whole._replace(address=self.whole.address + shift // 8)
+            return _moved(whole, window.batch, window.line, window.start)
+        if self.is_shared:
+            window = window._replace(batch=0, batches=1)
+        depth = len(self.portions) * window.padded_length
+        values = window.batches * window.padded_lines * depth
+        if self.buffer is None:
+            self.buffer = new_array(Array, self.carrier, values, self.product.gpu.device)
+        along = DEPTH if self.carrier is INT8 else self._closest_axis()
+        if self.held != (window, shift):
+            self.held = window, shift
+            self._widen(window, shift, along)
+        return Matrices(
+            self.carrier,
+            block_of(self.buffer),
+            address_of(self.buffer),
+            depth if along == DEPTH else window.padded_lines,
+            0 if self.is_shared else window.padded_lines * depth,
+            along == LINE,
+        )
+
+    def _closest_axis(self) -> int:
+        depth, line = map(abs, self.factor.codes.strides[:BATCH])
+        return LINE if line and (line < depth or not depth) else DEPTH
+
+    def _widen(self, window: Window, shift: int, along: int) -> None:
+        product, factor, encoding = self.product, self.factor, self.factor.encoding
+        codes = factor.codes._replace(offset=factor.codes.offset + shift)
+        bits = encoding.codes.bits
+        in_one_block = encoding.blocked_axis == along and encoding.block % _RUN == 0
+        kernel = _widening_kernel(
+            INT32 if self.carrier is INT8 else product.sums,
+            encoding,
+            self.carrier,
+            self.portions,
+            BATCH_AXES=len(product.batch),
+            ALONG=along,
+            TRANSPOSING=along != self._closest_axis(),
+            PACKED=codes.strides[along] == bits
+            and codes.alignment(along) >= min(_RUN * (bits & -bits), 128),
+            SHARED_SCALE=in_one_block or not factor.varies_in_scale(along),
+        )
+        runs = window.batches * window.padded_lines * window.padded_length // _RUN
+        arguments = (window.record(), factor._replace(codes=codes).record(), self.buffer)
+        blocks = blocks_for(runs, THREADS)
+        launch(kernel, product.gpu.device, blocks, THREADS, product.extent(), *arguments)
+
+
+@cache
+def _widening_kernel(
+    values: DType, encoding: Encoding, carrier: DType, portions: tuple[Portion, ...], **others: int
+) -> Kernel:
+    listed = Portions(len(portions), sum(kept << 4 * i for i, kept in enumerate(portions)))
+    constants = {"ENCODING": encoding, "CARRIER": Codec(carrier), "PORTIONS": listed, **others}
+    return Kernel("widen_factor", {"VALUE": C_TYPES[values]}, constants)
+
+
+def _window(batch: range, lines: range, along: range) -> Window:
+    padded = round_up(len(lines), _PADDING), round_up(len(along), _PADDING)
+    return Window(
+        batch.start, len(batch), lines.start, len(lines), along.start, len(along), *padded
+    )
+
+
+def _pieces(whole: range, size: int) -> list[range]:
+    return [whole[start : start + size] for start in range(0, len(whole), size)]
+
+
+class _DenseProduct:
+    def __init__(self, product: Product, arithmetic: Arithmetic) -> None:
+        self.product, self.arithmetic = product, arithmetic
+        self.left, self.right = _Source(product, arithmetic, 0), _Source(product, arithmetic, 1)
+        self.scales = self.left.scales, self.right.scales
+        is_scaled = self.left.scales.encoding.is_scaled or self.right.scales.encoding.is_scaled
+        self.out = None if is_scaled else _out_in_place(product, arithmetic)
+        self.spans = _pieces(range(product.depth), arithmetic.span)
+
+    def writes_in_place(self, depth: int) -> bool:
+        """With calls of this depth."""
+        accumulates = self.product.result is self.arithmetic.sums
+        return self.out is not None and (accumulates or depth >= self.product.depth)
+
+    def sum_count(self, tile: Tile) -> int:
+        padded = round_up(tile.rows, _PADDING) * round_up(tile.columns, _PADDING)
+        return 0 if self.writes_in_place(tile.depth) else len(self.spans) * tile.batches * padded
+
+    def buffer_bytes(self, tile: Tile) -> int:
+        return (
+            self.left.buffer_bytes(tile.batches, tile.rows, tile.depth)
+            + self.right.buffer_bytes(tile.batches, tile.columns, tile.depth)
+            + self.sum_count(tile) * self.arithmetic.sums.bits // 8
+        )
+
+    def choose_tile(self) -> Tile:
+        """Halves the batch, and then the longest side that takes room, until the buffers fit."""
+        product = self.product
+        sizes = (prod(product.batch), product.rows, product.columns, len(self.spans[0]))
+        tile = Tile(
+            *(min(size, 1 << 30) for size in sizes[:3]), min(sizes[3], self.arithmetic.chunk)
+        )
+        while (needed := self.buffer_bytes(tile)) > BUFFER_BYTES:
+            if tile.batches > 1:
+                tile = tile._replace(batches=blocks_for(tile.batches, 2))
+                continue
+            # A cut in the depth costs a pass over the sums, and for a narrow result a buffer too.
+            is_narrow = self.out is not None and product.result.bits == 16
+            lengths = {"rows": tile.rows, "columns": tile.columns, "depth": tile.depth}
+            halved = {
+                name: tile._replace(**{name: round_up(blocks_for(length, 2), _PADDING)})
+                for name, length in lengths.items()
+            }
+            lengths["depth"] = tile.depth // 4 if is_narrow else 2 * tile.depth
+            useful = [name for name in lengths if self.buffer_bytes(halved[name]) < needed]
+            if not useful:
+                break
+            tile = halved[max(useful, key=lengths.__getitem__)]
+        return tile
+
+    def run(self) -> None:
+        product, tile = self.product, self.choose_tile()
+        count = self.sum_count(tile)
+        sums = new_array(Array, self.arithmetic.sums, count, product.gpu.device) if count else None
+        for batch, columns, rows in itertools.product(
+            _pieces(range(prod(product.batch)), tile.batches),
+            _pieces(range(product.columns), tile.columns),
+            _pieces(range(product.rows), tile.rows),
+        ):
+            if self.out and sums is None:
+                out = _moved(self.out, batch.start, rows.start, columns.start)
+                self.accumulate(out, batch, rows, columns, _pieces(self.spans[0], tile.depth))
+                continue
+            assert sums is not None
+            window = _window(batch, rows, columns)
+            leading, matrix = window.padded_length, window.padded_lines * window.padded_length
+            first = Matrices(sums.dtype, block_of(sums), address_of(sums), leading, matrix)
+            for part, span in enumerate(self.spans):
+                out = _moved(first, part * len(batch), 0, 0)
+                self.accumulate(out, batch, rows, columns, _pieces(span, tile.depth))
+            finish(product, sums, len(self.spans), window, self.scales)
+
+    def accumulate(
+        self, out: Matrices, batch: range, rows: range, columns: range, chunks: list[range]
+    ) -> None:
+        second, beta = self.product.second, 0
+        terms = [(0, 0, 1), (second.left_shift, second.right_shift, -1 if second.negated else 1)]
+        width = round_up(len(columns), 4) if self.arithmetic.carrier is INT8 else len(columns)
+        for chunk, (left_shift, right_shift, alpha) in itertools.product(
+            chunks, terms[: 1 + second.exists]
+        ):
+            a = self.left.read(_window(batch, rows, chunk), left_shift)
+            b = self.right.read(_window(batch, columns, chunk), right_shift)
+            depth = len(chunk)
+            if not (self.left.whole or self.right.whole):
+                depth = round_up(depth, _PADDING) * len(self.left.portions)
+            sizes = (len(batch), len(rows), width, depth)
+            cublas.gemm(self.product.gpu, self.arithmetic.compute, out, a, b, sizes, alpha, beta)
+            beta = 1
+
+
+def multiply_densely(product: Product, arithmetic: Arithmetic) -> None:
+    if arithmetic.negated:
+        product = product._replace(negated=not product.negated)
+    # cuBLAS writes rows.
+    columns, rows = map(abs, product.out.strides[:BATCH])
+    if 0 < rows < columns:
+        product = product.transposed()
+        arithmetic = arithmetic._replace(portions=arithmetic.portions[::-1])
+    _DenseProduct(product, arithmetic).run()

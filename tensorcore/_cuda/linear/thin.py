@@ -1,0 +1,101 @@
+"""A few rows by narrow weights, which are read where they lie and decoded in registers."""
+
+from math import gcd, prod
+
+from tensorcore._cuda.launch import blocks_for
+from tensorcore._cuda.linear.carriers import digits_of
+from tensorcore._cuda.linear.factors import (
+    DEPTH,
+    FLOAT32,
+    LINE,
+    ROUNDINGS,
+    Factor,
+    Portion,
+    Product,
+    round_up,
+)
+from tensorcore._cuda.linear.sinks import LONGEST_SPAN, kernel_maker, launch_in_parts
+
+MOST_ROWS = 16
+
+_STRIP = 32
+_KEPT_DIGITS = {"tf32": 11, "bfloat16": 8}
+_BLOCKS_WANTED = 2  # for each multiprocessor; with fewer, the depth is cut
+
+
+def multiply_thinly(product: Product) -> bool:
+    """False, with nothing done, if the product does not suit. The weights are its right factor."""
+    weights = product.right
+    bits = weights.encoding.codes.bits
+    if product.rows > MOST_ROWS or bits > 16 or product.second.exists:
+        return False
+    if product.sums is not FLOAT32 and not product.has_narrow_integers:
+        return False
+    # The kernels round only the rows.
+    kept = _KEPT_DIGITS.get(product.precision)
+    if kept and digits_of(weights.encoding) > kept:
+        return False
+    if weights.codes.strides[DEPTH] == bits and product.depth >= 128 and product.columns >= 8:
+        return _dots(product)
+    if weights.codes.strides[LINE] == bits and product.depth >= 32 and product.columns >= 64:
+        return _sweeps(product)
+    return False
+
+
+def _segment(weights: Factor, axis: int) -> int:
+    """How many codes of a strip along this axis share a scale."""
+    if not weights.varies_in_scale(axis):
+        return _STRIP
+    return gcd(weights.encoding.block, _STRIP) if weights.encoding.blocked_axis == axis else 1
+
+
+def _piece(weights: Factor, axis: int) -> int:
+    """The bytes in one load of a strip; 0 if strips do not start on words."""
+    bits = weights.encoding.codes.bits
+    piece = min(weights.codes.alignment(axis), _STRIP * (bits & -bits)) // 8
+    return piece if piece >= 4 else 0
+
+
+def _rows_at_once(rows: int, most: int) -> int:
+    return min(1 << (rows - 1).bit_length(), most)
+
+
+def _run(product: Product, name: str, blocks: int, unit: int, **constants: int) -> bool:
+    """`blocks` is their number for one matrix and one span. A span is a multiple of `unit`."""
+    blocks *= prod(product.batch)
+    wanted_parts = max(1, _BLOCKS_WANTED * product.gpu.multiprocessors // blocks)
+    span = min(round_up(blocks_for(product.depth, wanted_parts), unit), LONGEST_SPAN)
+    portion = ROUNDINGS.get(product.precision, Portion.WHOLE)
+    kernel = kernel_maker(name, product, PORTION=portion, **constants)
+    launch_in_parts(product, kernel, blocks * blocks_for(product.depth, span), span)
+    return True
+
+
+def _dots(product: Product) -> bool:
+    weights = product.right
+    segment = _segment(weights, DEPTH)
+    if segment < 4:
+        return False
+    rows = _rows_at_once(product.rows, 8)
+    lines = 2 if rows == 8 or weights.encoding.codes.bits > 8 else 4
+    blocks = blocks_for(product.rows, rows) * blocks_for(product.columns, 8 * lines)
+    is_light = rows == 1 and weights.encoding.codes.bits <= 4 and segment >= 16
+    shape = {"ROWS": rows, "LINES": lines, "SEGMENT": segment, "RESIDENT": 4 if is_light else 1}
+    return _run(product, "thin_dots", blocks, 4096, PIECE=_piece(weights, DEPTH), **shape)
+
+
+def _sweeps(product: Product) -> bool:
+    weights, encoding = product.right, product.right.encoding
+    segment = _segment(weights, LINE)
+    if segment < 4:
+        segment = 1
+        if _segment(weights, DEPTH) < 4:
+            return False
+    rows = _rows_at_once(product.rows, 4 if segment > 1 else 1 if encoding.has_zeros else 2)
+    # As many loads in flight as the registers allow, beside the sums and any scales.
+    words = 8 if rows == 4 or segment == 1 else 16
+    steps = next((steps for steps in (4, 2) if steps * encoding.codes.bits <= words), 1)
+    blocks = blocks_for(product.rows, rows) * blocks_for(product.columns, 256)
+    is_light = rows == 1 and segment >= 16
+    shape = {"ROWS": rows, "STEPS": steps, "SEGMENT": segment, "RESIDENT": 2 if is_light else 1}
+    return _run(product, "thin_sweeps", blocks, 512, PIECE=_piece(weights, LINE), **shape)
