@@ -1,6 +1,6 @@
 """What `tc.random` exports."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from operator import index
 from typing import Any, Self
@@ -29,10 +29,16 @@ class _Samplers:
         raise NotImplementedError
 
     def _resolve(
-        self, dtype: object, device: _Place, options: OptionsLike, integer: bool = False
+        self,
+        parameters: Iterable[object],
+        dtype: object,
+        device: _Place,
+        options: OptionsLike,
+        integer: bool = False,
     ) -> tuple[Counters, DType, Device]:
         format, named = merge_options(dtype, device, options)
-        place = default_device(named)
+        theirs = sampling.device_of_parameters(parameters)
+        place = default_device(named or theirs)
         return self._counters_on(place), format or default_dtype(place, integer), place
 
     def _sample(
@@ -44,7 +50,7 @@ class _Samplers:
         device: _Place,
         options: OptionsLike,
     ) -> Tensor:
-        counters, format, place = self._resolve(dtype, device, options)
+        counters, format, place = self._resolve(arguments.values(), dtype, device, options)
         return sampling.sample(Tensor, counters, distribution, arguments, size, format, place)
 
     def uniform(
@@ -156,7 +162,7 @@ class _Samplers:
 
         Any format will do that holds every one of them exactly.
         """
-        counters, format, place = self._resolve(dtype, device, options, integer=True)
+        counters, format, place = self._resolve((low, high), dtype, device, options, integer=True)
         return sampling.integers(Tensor, counters, low, high, bool(endpoint), size, format, place)
 
     def permutation(
@@ -169,10 +175,10 @@ class _Samplers:
         options: OptionsLike = None,
     ) -> Tensor:
         """The integers below `x` in random order; or a copy of an array, shuffled along `axis`."""
-        counters, format, place = self._resolve(dtype, device, options, integer=True)
+        counters, format, place = self._resolve((x,), dtype, device, options, integer=True)
         if hasattr(x, "__index__") and getattr(x, "ndim", 0) == 0:
             return sampling.permutation(Tensor, counters, index(x), format, place)
-        values = asarray(x, dtype, device=device, options=options)
+        values = asarray(x, dtype, device=place, options=options)
         if values.ndim == 0:
             raise TypeError(f"permutation takes an integer or an array with an axis, not {x!r}")
         axis = normalise_axis(axis, values.ndim)

@@ -1,5 +1,6 @@
 """What the lower layers know of a quantized tensor."""
 
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -9,4 +10,8 @@ class Encoded:
     __slots__ = ()
 
     def dequantize(self, dtype: object = "float32") -> Any:
+        raise NotImplementedError
+
+    def _dequantize_into(self, tile: Any, corner: Sequence[int]) -> None:
+        """On a GPU: fills a float array of any strides with the values from an index on."""
         raise NotImplementedError

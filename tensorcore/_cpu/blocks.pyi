@@ -5,6 +5,7 @@ from tensorcore._dtypes.descriptor import DType
 
 NOT_FINITE: int
 BEYOND_FLOAT32: int
+SUM_ORDER: tuple[int, int, int]
 
 def quantize_blocks(
     values: Array,

@@ -33,6 +33,9 @@ NOT_FINITE, BEYOND_FLOAT32 = kNotFinite, kBeyondFloat32
 cdef enum:
     SHARE_BLOCKS_FROM = 8 * CHUNK
 
+# These decide the order in which a block's errors are added, which another device has to follow.
+SUM_ORDER = SPAN, CHUNK, SHARE_BLOCKS_FROM
+
 cdef enum Sweep:
     MEASURE
     ADD_ERRORS

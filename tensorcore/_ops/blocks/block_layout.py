@@ -50,15 +50,22 @@ def block_length(shape: tuple[int, ...], scheme: Scheme) -> int:
     return shape[-1] if scheme.block == "row" else min(scheme.block, shape[-1])
 
 
+def takes_slabs(array: Array) -> bool:
+    """Whether its rows run across memory, and enough of them fit a slab."""
+    shape, fastest = array.shape, memory_order(array)[-1]
+    if fastest == len(shape) - 1 or shape[-1] == 1:
+        return False
+    return min(SLAB_VALUES // shape[-1], shape[fastest]) >= SLAB_ROWS
+
+
 def slabs(parts: Parts, source: str) -> Iterator[Parts]:
-    """The job whole; or, if the named part's rows run across memory, in small transposed copies."""
+    """The job whole; or, if the named part `takes_slabs`, in small transposed copies."""
     array: Array = getattr(parts, source)
-    shape = array.shape
-    fastest = memory_order(array)[-1]
-    rows = SLAB_VALUES // shape[-1]
-    if fastest == len(shape) - 1 or shape[-1] == 1 or min(rows, shape[fastest]) < SLAB_ROWS:
+    if not takes_slabs(array):
         yield parts
         return
+    shape = array.shape
+    rows = SLAB_VALUES // shape[-1]
     # A slab takes whole axes while they fit, then a stretch of the next.
     axis = len(shape) - 2
     while axis > 0 and shape[axis] <= rows:

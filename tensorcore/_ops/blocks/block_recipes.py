@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy
 
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._dtypes.limits import finfo, holds, iinfo, is_integer
+from tensorcore._dtypes.limits import finfo, holds, iinfo, is_float, is_integer
 from tensorcore._dtypes.registry import dtype
 from tensorcore._dtypes.schemes import Scheme
 
@@ -71,6 +71,11 @@ def derived_tensor_scale(scheme: Scheme, largest: float) -> float:
     if finfo(FLOAT32).smallest_normal <= factor <= finfo(FLOAT32).max:
         return float(numpy.float32(factor))
     return min(max(factor, finfo(FLOAT64).smallest_subnormal), sys.float_info.max)
+
+
+def may_pass_float32(source: DType) -> bool:
+    """Whether the format has magnitudes that the kernels do not accept in float32 lanes."""
+    return is_float(source) and (_grid(source).highest > 2**80 or _grid(source).finest < 2**-80)
 
 
 def encoding_lanes(scheme: Scheme, source: DType, factor: float) -> DType:
@@ -161,32 +166,55 @@ def _bounds(format: DType) -> Bounds:
     return Bounds(digits, grid.finest, max(grid.highest, -grid.lowest))
 
 
+def _step_bounds(scheme: Scheme, points: DType | None) -> Bounds:
+    """Of a code less its zero point."""
+    steps = _bounds(scheme.element)
+    if points is None:
+        return steps
+    finest = min(steps.finest, _bounds(points).finest)
+    largest = steps.largest + _bounds(points).largest
+    return Bounds(frexp(largest / finest)[1] if largest < 2**1000 else 2000, finest, largest)
+
+
+def _suits_float32(steps: Bounds, scales: Bounds, target: DType) -> bool:
+    # Rounding to odd needs two bits to spare, among the subnormals too.
+    spares = target is FLOAT32 or (holds(FLOAT32, target) and _grid(target).finest >= 2**-147)
+    return spares and steps.fit_float32() and scales.fit_float32()
+
+
+@lru_cache(256)
+def least_outer_factor(scheme: Scheme, points: DType | None, target: DType) -> float:
+    """From what size a float32 tensor scale can be applied last in float32; perhaps infinity."""
+    steps, scales = _step_bounds(scheme, points), _bounds(scheme.scale)
+    product = steps.times(scales)
+    if not (_suits_float32(steps, scales, target) and product.fit_float32()):
+        return inf
+    return 0.0 if target is FLOAT32 else 2**-124 / product.finest
+
+
+def wide_decoding(scheme: Scheme, factor: float) -> dict[str, object]:
+    # Only a float64 scale can overflow before the tensor scale brings it back.
+    inner, outer = (factor, 1.0) if scheme.scale is FLOAT64 else (1.0, factor)
+    return {"inner": inner, "outer": outer, "to_odd": False}
+
+
 @lru_cache(256)
 def decoding(
     scheme: Scheme, points: DType | None, factor: float, target: DType
 ) -> tuple[DType, dict[str, object]]:
     """The lanes and the order of products: float32 where a value then rounds only once."""
-    steps, scales = _bounds(scheme.element), _bounds(scheme.scale)
-    if points is not None:
-        finest = min(steps.finest, _bounds(points).finest)
-        largest = steps.largest + _bounds(points).largest
-        steps = Bounds(frexp(largest / finest)[1] if largest < 2**1000 else 2000, finest, largest)
-    is_power = frexp(factor)[0] == 0.5
-    folded = scales.times(Bounds(1, factor, factor)) if is_power else scales
+    steps, scales = _step_bounds(scheme, points), _bounds(scheme.scale)
     with numpy.errstate(all="ignore"):
         usable = float(numpy.float32(factor)) == factor
     narrows = target is not FLOAT32
-    # Rounding to odd needs two bits to spare, among the subnormals too.
-    usable = usable and holds(FLOAT32, target) and not (narrows and _grid(target).finest < 2**-147)
-    if usable and steps.fit_float32() and scales.fit_float32():
-        if is_power and folded.fit_float32():
+    if usable and _suits_float32(steps, scales, target):
+        folded = scales.times(Bounds(1, factor, factor))
+        if frexp(factor)[0] == 0.5 and folded.fit_float32():
             product = steps.times(folded)
             to_odd = narrows and not product.fit_float32(may_overflow=True)
             if not to_odd or product.finest >= 2**-149:
                 return FLOAT32, {"inner": factor, "outer": 1, "to_odd": to_odd}
-        product = steps.times(scales)
-        if product.fit_float32() and (not narrows or product.finest * abs(factor) >= 2**-124):
+        least = least_outer_factor(scheme, points, target)
+        if least < inf and abs(factor) >= least:
             return FLOAT32, {"inner": 1, "outer": factor, "to_odd": narrows}
-    # Only a float64 scale can overflow before the tensor scale brings it back.
-    inner, outer = (factor, 1.0) if scheme.scale is FLOAT64 else (1.0, factor)
-    return FLOAT64, {"inner": inner, "outer": outer, "to_odd": False}
+    return FLOAT64, wide_decoding(scheme, factor)

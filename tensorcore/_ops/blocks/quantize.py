@@ -1,6 +1,9 @@
 """From any real values to codes and scales."""
 
+from math import frexp
+
 from tensorcore._core.array import Array
+from tensorcore._core.deferred import Deferred
 from tensorcore._core.policy import policy
 from tensorcore._core.snapshot import current_policy
 from tensorcore._core.views import memory_order, normalise_axis, permuted, split_lanes
@@ -11,16 +14,20 @@ from tensorcore._dtypes.limits import finfo, is_complex
 from tensorcore._dtypes.schemes import Scheme
 from tensorcore._ops.blocks import block_recipes as recipes
 from tensorcore._ops.blocks.block_layout import (
+    SLAB_VALUES,
     Parts,
     block_length,
     restored,
     scales_shape,
     slabs,
+    takes_slabs,
     working_order,
 )
 from tensorcore._ops.blocks.quantized import QuantizedTensor
-from tensorcore._ops.devices import allocate_shaped
+from tensorcore._ops.devices import allocate_shaped, on_gpu
 from tensorcore._ops.importing import operand
+
+_gpu = Deferred("tensorcore._cuda.quantizing")
 
 
 def quantize(x: object, /, scheme: str | Scheme, axis: int = -1) -> QuantizedTensor:
@@ -43,15 +50,18 @@ def quantize(x: object, /, scheme: str | Scheme, axis: int = -1) -> QuantizedTen
     parts = _allocate(permuted(source, order), scheme)
     if source.size:
         lanes = recipes.encoding_lanes(scheme, source.dtype, factor)
-        for slab in slabs(parts, "values"):
-            _fill(slab, scheme, factor, lanes, threads)
+        if on_gpu(source.device):
+            _fill_on_gpu(parts, scheme, factor, lanes)
+        else:
+            for slab in slabs(parts, "values"):
+                _fill(slab, scheme, factor, lanes, threads)
     return QuantizedTensor(
         restored(parts.codes, order),
         restored(parts.scales, order),
         scheme,
         axis,
         None if parts.zero_points is None else restored(parts.zero_points, order),
-        factor if scheme.tensor_scale else None,
+        factor if scheme.tensor_scale is True else None,
     )
 
 
@@ -68,8 +78,10 @@ def _tensor_scale(source: Array, scheme: Scheme, threads: int) -> float:
     if scheme.tensor_scale is not True or source.size == 0:
         return float(scheme.tensor_scale or 1)
     in_order = permuted(source, memory_order(source))
-    largest = blocks.largest_finite(in_order, recipes.lanes_for(source.dtype), threads)
-    return recipes.derived_tensor_scale(scheme, largest)
+    lanes = recipes.lanes_for(source.dtype)
+    if on_gpu(source.device):
+        return recipes.derived_tensor_scale(scheme, _gpu.largest_finite(in_order, lanes))
+    return recipes.derived_tensor_scale(scheme, blocks.largest_finite(in_order, lanes, threads))
 
 
 def _allocate(values: Array, scheme: Scheme) -> Parts:
@@ -89,6 +101,36 @@ def _fill(parts: Parts, scheme: Scheme, factor: float, lanes: DType, threads: in
     if findings & blocks.BEYOND_FLOAT32:
         _fill(parts, scheme, factor, recipes.FLOAT64, threads)
     elif findings & blocks.NOT_FINITE and not finfo(scheme.scale).has_nan:
-        raise ValueError(
-            f"the values hold NaN or infinity, and {scheme.scale} has no NaN to mark their blocks"
+        raise _unmarked_error(scheme)
+
+
+def _unmarked_error(scheme: Scheme) -> ValueError:
+    return ValueError(
+        f"the values hold NaN or infinity, and {scheme.scale} has no NaN to mark their blocks"
+    )
+
+
+def _fill_on_gpu(parts: Parts, scheme: Scheme, factor: float, lanes: DType) -> None:
+    values = parts.values
+    retries = lanes is recipes.FLOAT32 and recipes.may_pass_float32(values.dtype)
+    # The CPU starts again in float64 a slab at a time, and the bits must be the same.
+    by_slabs = retries and values.size > SLAB_VALUES and takes_slabs(values)
+    varies = scheme.tensor_scale is True or frexp(factor)[0] != 0.5
+    attempts = [
+        _gpu.Attempt(
+            each,
+            recipes.recipe(scheme, values.dtype, factor, each),
+            recipes.scale_rules(scheme, each),
+            varies,
         )
+        for each in ([lanes, recipes.FLOAT64] if retries and not by_slabs else [lanes])
+    ]
+    block, order = block_length(values.shape, scheme), _gpu.SumOrder(*blocks.SUM_ORDER)
+    report = _gpu.quantize_blocks(*parts, block, attempts, order)
+    has_nan = finfo(scheme.scale).has_nan
+    findings = _gpu.read_findings(report) if by_slabs or not has_nan else 0
+    if findings & blocks.NOT_FINITE and not has_nan:
+        raise _unmarked_error(scheme)
+    if findings & blocks.BEYOND_FLOAT32 and by_slabs:
+        for slab in slabs(parts, "values"):
+            _fill_on_gpu(slab, scheme, factor, lanes)

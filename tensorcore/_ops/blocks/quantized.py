@@ -7,21 +7,25 @@ from typing import Any, Self, cast
 import numpy
 
 from tensorcore._core.array import Array
-from tensorcore._core.device import Device
+from tensorcore._core.deferred import Deferred
+from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import is_basic_index, normalise_axis, permuted, subview
 from tensorcore._dtypes import registry, schemes
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._dtypes.schemes import Scheme
+from tensorcore._ops import transfers
 from tensorcore._ops.arithmetic.elementwise import is_operand
-from tensorcore._ops.arranging import indexing
-from tensorcore._ops.blocks.block_layout import scales_shape
-from tensorcore._ops.blocks.dequantize import dequantize
+from tensorcore._ops.blocks.block_layout import restored, scales_shape, working_order
 from tensorcore._ops.cast import reshape
+from tensorcore._ops.devices import check_same_device
 from tensorcore._ops.exporting import to_scalar
-from tensorcore._ops.importing import as_array, operand
-from tensorcore._ops.linear import products
+from tensorcore._ops.importing import as_array, device_among, operand
+
+decoder = Deferred("tensorcore._ops.blocks.dequantize")
+indexing = Deferred("tensorcore._ops.arranging.indexing")
+products = Deferred("tensorcore._ops.linear.products")
 
 
 def _factor_array(factor: float, codes: Array) -> Any:
@@ -70,16 +74,21 @@ class QuantizedTensor(Encoded):
         tensor_scale: object = None,
     ) -> None:
         self._scheme = scheme = schemes.scheme(scheme)
-        self._codes = _in_format(operand(codes), scheme.element, "codes")
+        device = device_among((codes, scales, zero_points, tensor_scale))
+        self._codes = _in_format(operand(codes, device), scheme.element, "codes")
         if self.ndim == 0:
             raise ValueError("blocks run along an axis, and a 0-d tensor has none")
         self._axis = normalise_axis(axis, self.ndim)
-        self._scales = self._per_block(_in_format(operand(scales), scheme.scale, "scales"))
+        self._scales = self._per_block(
+            _in_format(self._beside_codes(scales), scheme.scale, "scales")
+        )
         self._zero_points = self._checked_zero_points(zero_points)
         self._factor = self._checked_factor(tensor_scale)
-        for part in (self._scales, self._zero_points):
-            if part is not None and part.device is not self.device:
-                raise ValueError(f"the codes are on {self.device}, but not all that scales them")
+
+    def _beside_codes(self, given: object) -> Any:
+        part = operand(given, self.device)
+        check_same_device(self._codes, part)
+        return part
 
     def _per_block(self, part: Array, role: str = "scales") -> Any:
         wanted = scales_shape(self.shape, self._scheme, self._axis)
@@ -104,7 +113,7 @@ class QuantizedTensor(Encoded):
             )
         if given is None:
             return None
-        points = operand(given)
+        points = self._beside_codes(given)
         if points.dtype.lanes != 1 or not (is_integer(points.dtype) or is_float(points.dtype)):
             raise TypeError(f"zero_points must be integers or real floats, not {points.dtype}")
         return self._per_block(points, "zero_points")
@@ -120,7 +129,7 @@ class QuantizedTensor(Encoded):
         factor = (
             _factor_array(float(given), self._codes)
             if isinstance(given, int | float)
-            else operand(given)
+            else self._beside_codes(given)
         )
         if factor.dtype.lanes != 1 or not is_float(factor.dtype):
             raise TypeError(f"tensor_scale must be a real float, not {factor.dtype}")
@@ -190,9 +199,26 @@ class QuantizedTensor(Encoded):
 
     def dequantize(self, dtype: object = "float32") -> Any:
         """The values in a float format, rounded to nearest even whatever the policy."""
-        factor = 1.0 if self._factor is None else to_scalar(self._factor)
-        fields = (self._codes, self._scales, self._zero_points, factor, self._scheme, self._axis)
-        return dequantize(*fields, registry.dtype(dtype))
+        return decoder.dequantize(self, registry.dtype(dtype))
+
+    def _dequantize_into(self, tile: Array, corner: Sequence[int]) -> None:
+        decoder.dequantize_into(self, tile, corner)
+
+    def to_device(self, device: Device | str, /, *, stream: object = None) -> Self:
+        """The same codes and scales on that device; itself if they are there.
+
+        A copy to or from a GPU runs on `stream`, by default the current one.
+        """
+        place = as_device(device)
+        order = working_order(self._codes, self._scheme, self._axis)
+
+        def along_blocks(part: Array) -> Array:
+            return restored(transfers.to_device(permuted(part, order), place, stream), order)
+
+        copy = self._view(along_blocks(self._codes), self._axis, along_blocks)
+        if self._factor is not None:
+            copy._factor = transfers.to_device(self._factor, place, stream)
+        return self if place is self.device else copy
 
     @property
     def T(self) -> Self:

@@ -4,6 +4,7 @@ from libc.stdint cimport INT32_MAX, INT32_MIN, int64_t, uint64_t
 
 from tensorcore._core.array cimport Array, Shape, count
 from tensorcore._core.counters cimport SAMPLING, Counters, Noise
+from tensorcore._core.device cimport CPU
 from tensorcore._cpu.generators cimport (
     RANGES, SAMPLERS, IntegerRange, RealRange, Sampling, kSmallRange, shuffle_range,
 )
@@ -12,20 +13,27 @@ from tensorcore._cpu.tiles cimport Narrowing, TileJob, add_input, fill_noise, st
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kDown, kFloat, kNative, kSaturate
 from tensorcore._dtypes.registry cimport BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64
-from tensorcore._ops.cast cimport PLAIN, resolve_narrowing, run_or_raise
-from tensorcore._ops.devices cimport allocate
+from tensorcore._ops.cast cimport PLAIN, resolve_narrowing, run_on_gpu, run_or_raise
+from tensorcore._ops.devices cimport allocate, on_gpu
+
+from tensorcore._core.deferred import Deferred
+
+cdef object gpu = Deferred("tensorcore._cuda.generators")
+
+
+cdef Narrowing range_narrowing(Array out, object to_integer) except *:
+    if out.dtype.format.kind != kFloat:
+        return resolve_narrowing(out.storage.device, 0, to_integer, None, None)
+    if out.dtype.bits < 32:
+        return resolve_narrowing(out.storage.device, count(&out.dims), None, None, None)
+    return PLAIN
 
 
 cdef int fill_range(
-    Array out, DType result, TileKernel kernel, const void* parameters, object to_integer
+    Array out, DType result, TileKernel kernel, const void* parameters, const Narrowing* how
 ) except -1:
-    cdef Narrowing how = PLAIN
     cdef TileJob job
-    if out.dtype.format.kind != kFloat:
-        how = resolve_narrowing(out.storage.device, 0, to_integer, None, None)
-    elif out.dtype.bits < 32:
-        how = resolve_narrowing(out.storage.device, count(&out.dims), None, None, None)
-    start_job(&job, out, result, &how)
+    start_job(&job, out, result, how)
     job.kernel, job.parameters, job.ordered = kernel, parameters, True
     return run_or_raise(&job, out, result)
 
@@ -33,7 +41,11 @@ cdef int fill_range(
 def fill_integer_range(Array out not None, DType wide not None, uint64_t first, uint64_t step):
     """Value i is `first + i * step` modulo 2^64, read as `wide`."""
     cdef IntegerRange values = IntegerRange(first, step)
-    fill_range(out, wide, RANGES.integers, &values, "toward_zero")
+    cdef Narrowing how = range_narrowing(out, "toward_zero")
+    if on_gpu(out.storage.device):
+        run_on_gpu(out, wide, [], gpu.integer_steps(first, step), &how)
+    else:
+        fill_range(out, wide, RANGES.integers, &values, &how)
 
 
 def fill_real_range(
@@ -42,13 +54,19 @@ def fill_real_range(
     """Value i is `first + i * span / steps * scale`, but the last is `end` if that is given."""
     cdef int64_t end_index = -1 if end is None else count(&out.dims) - 1
     cdef RealRange values = RealRange(first, span, steps, scale, end_index, 0)
+    cdef Narrowing how = range_narrowing(out, to_integer)
     if end is not None:
         values.end = end
-    fill_range(out, FLOAT64, RANGES.reals, &values, to_integer)
+    if on_gpu(out.storage.device):
+        functor = gpu.real_steps(first, span, steps, scale, end_index, values.end)
+        run_on_gpu(out, FLOAT64, [], functor, &how)
+    else:
+        fill_range(out, FLOAT64, RANGES.reals, &values, &how)
 
 
 cdef struct Sampler:
     TileKernel kernel
+    bint wide  # whether a value takes 64 random bits
     int cost
     Narrowing narrowing
     Sampling sampling
@@ -70,8 +88,10 @@ cdef bint run_sampler(
 
 
 cdef bint draw(
-    Sampler* sampler, Counters counters, Array out, tuple parameters, DType seen_as, DType result
+    Sampler* sampler, str name, Counters counters, Array out, tuple parameters, DType seen_as,
+    DType result,
 ) except -1:
+    """Parameters with no axis are on the CPU."""
     cdef Sampling* sampling = &sampler.sampling
     cdef Shape scalar
     sampling.fill_noise, sampling.format = fill_noise, out.dtype.format
@@ -79,11 +99,15 @@ cdef bint draw(
     # A trial on one value refuses bad scalars at once, and leaves the generator as it was.
     if not sampling.varies:
         scalar.ndim, sampling.noise = 0, Noise(0, 0, 0)
-        trial = allocate(type(out), result, &scalar, out.storage.device)
+        trial = allocate(type(out), result, &scalar, CPU)
         if not run_sampler(sampler, trial, parameters, seen_as, result):
             return False
     sampling.noise = counters.reserve(SAMPLING, count(&out.dims))
-    return run_sampler(sampler, out, parameters, seen_as, result)
+    if not on_gpu(out.storage.device):
+        return run_sampler(sampler, out, parameters, seen_as, result)
+    noise = sampling.noise.key, sampling.noise.first, sampling.noise.domain
+    limits = sampling.lowest, sampling.highest, sampling.excluded
+    return gpu.fill_samples(name, out, parameters, seen_as, sampler.wide, noise, limits)
 
 
 def fill_samples(Counters counters not None, str distribution, Array out not None, *parameters):
@@ -93,7 +117,8 @@ def fill_samples(Counters counters not None, str distribution, Array out not Non
     cdef bint wide = not out.dtype.format.fits_32 or (
         out.dtype.format.kind != kFloat and out.dtype.bits > 16
     )
-    sampler.cost, sampler.narrowing = 4 + 4 * wide, PLAIN
+    sampler.wide, sampler.cost, sampler.narrowing = wide, 4 + 4 * wide, PLAIN
+    sampler.sampling.lowest = sampler.sampling.highest = sampler.sampling.excluded = 0
     sampler.narrowing.overflow = kSaturate
     if distribution == "uniform":
         sampler.kernel, sampler.narrowing.rounding = SAMPLERS.uniform[wide], kDown
@@ -107,10 +132,10 @@ def fill_samples(Counters counters not None, str distribution, Array out not Non
     elif distribution == "truncated_normal":
         sampler.kernel = SAMPLERS.truncated_normal[wide]
     elif distribution == "bernoulli":
-        sampler.kernel, result = SAMPLERS.bernoulli, BOOL
+        sampler.kernel, sampler.wide, result = SAMPLERS.bernoulli, False, BOOL
     else:
         raise ValueError(f"there is no sampler called {distribution!r}")
-    return draw(&sampler, counters, out, parameters, FLOAT64, result)
+    return draw(&sampler, distribution, counters, out, parameters, FLOAT64, result)
 
 
 def fill_integers(
@@ -120,11 +145,12 @@ def fill_integers(
     """False if a range is empty or passes the limits. `small` is what `is_small_range` said."""
     cdef Sampler sampler
     cdef DType wide = INT32 if small else UINT64 if out.dtype is UINT64 else INT64
-    sampler.cost, sampler.narrowing = 2 if small else 8, PLAIN
+    sampler.wide, sampler.cost, sampler.narrowing = not small, 2 if small else 8, PLAIN
     sampler.kernel = SAMPLERS.small_integers if small else SAMPLERS.integers[wide is UINT64]
     sampler.sampling.lowest, sampler.sampling.highest = <uint64_t><int64_t>limits[0], limits[1]
     sampler.sampling.excluded = not endpoint
-    return draw(&sampler, counters, out, (low, high), wide, wide)
+    name = "small_integers" if small else "integers"
+    return draw(&sampler, name, counters, out, (low, high), wide, wide)
 
 
 def is_small_range(low, last):
@@ -133,6 +159,6 @@ def is_small_range(low, last):
 
 
 def fill_permutation(Counters counters not None, Array out not None):
-    """`out` is packed int64."""
+    """`out` is packed int64, and not on a GPU."""
     cdef Noise noise = counters.reserve(SAMPLING, count(&out.dims))
     shuffle_range(&noise, <int64_t*>out.storage.data, count(&out.dims))

@@ -1,6 +1,6 @@
 """Checks a sampler's arguments, and gives its kernel the result to fill."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from numbers import Real
 from operator import index
@@ -10,21 +10,23 @@ import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.counters import Counters
-from tensorcore._core.device import Device
+from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.views import broadcast_view, split_lanes, subview
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, iinfo, is_bool, is_complex, is_float, is_integer
 from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops.cast import cast_into, converted
 from tensorcore._ops.creation import generators
-from tensorcore._ops.devices import allocate_shaped
+from tensorcore._ops.devices import allocate_shaped, on_gpu
 from tensorcore._ops.exporting import to_scalar
-from tensorcore._ops.importing import as_array
+from tensorcore._ops.importing import as_array, device_among
+from tensorcore._ops.transfers import moved, on_host
 
 _A = TypeVar("_A", bound=Array)
 Size = int | Sequence[int] | None
 
 _FLOAT64, _INT64, _UINT64 = map(as_dtype, ("float64", "int64", "uint64"))
+_CPU = as_device("cpu")
 _PYTHON_VALUES = (int, float, list, tuple, range)
 _NEEDS = {
     "uniform": "bounds a finite distance apart, with a value of {} in [low, high)",
@@ -49,12 +51,31 @@ def _whole_numbers(dtype: DType) -> tuple[int, int]:
     return -highest if info.signed else int(info.min > 0), highest
 
 
+def device_of_parameters(parameters: Iterable[object]) -> Device | None:
+    """The one device of those that are tensors, if any are."""
+    found = None
+    for parameter in parameters:
+        device = device_among((parameter,))
+        if found is not None and device not in (None, found):
+            raise ValueError(f"one tensor is on {found} and another on {device}")
+        found = found or device
+    return found
+
+
+def _as_given(cls: type[_A], value: object, dtype: DType | None) -> _A:
+    """A tensor stays where it is, and anything else on the host."""
+    return as_array(cls, value, dtype, device_among((value,)) or _CPU)
+
+
 def _parameter(cls: type[_A], name: str, value: object, wide: DType, device: Device) -> _A:
-    """Python numbers go straight to `wide`, past the policy's formats. Arrays keep their own."""
-    array = as_array(cls, value, wide if isinstance(value, _PYTHON_VALUES) else None, device)
+    """Python numbers go straight to `wide`, past the policy's formats. Arrays keep their own.
+
+    A single value is left on the host, which can check it without waiting for a GPU.
+    """
+    array = _as_given(cls, value, wide if isinstance(value, _PYTHON_VALUES) else None)
     if is_complex(array.dtype):
         raise TypeError(f"{name} must be real, not {array.dtype}")
-    return array
+    return moved(array, device) if array.ndim or array.dtype.lanes != 1 else on_host(array)
 
 
 def _result_for(
@@ -112,18 +133,19 @@ def sample(
     return out
 
 
-def _integer_bound(cls: type[_A], name: str, value: Any, wide: DType, device: Device) -> int | _A:
+def _integer_bound(cls: type[_A], name: str, value: Any, wide: DType) -> int | _A:
     if isinstance(value, int):
         return value
     # NumPy tells integers from floats in a list, whatever formats the policy names.
-    array = as_array(cls, numpy.asarray(value) if isinstance(value, _PYTHON_VALUES) else value)
+    value = numpy.asarray(value) if isinstance(value, _PYTHON_VALUES) else value
+    array = _as_given(cls, value, None)
     if not is_integer(array.dtype):
         raise TypeError(f"{name} must be an integer, or an array of them")
     if array.ndim == 0 and array.dtype.lanes == 1:
         return index(to_scalar(array))
     if (array.dtype.scalar is _UINT64) == (wide is _UINT64):
         return array
-    checked = allocate_shaped(cls, wide.with_lanes(array.dtype.lanes), array.shape, device)
+    checked = allocate_shaped(cls, wide.with_lanes(array.dtype.lanes), array.shape, array.device)
     return cast_into(checked, array, None, "raise")
 
 
@@ -141,7 +163,7 @@ def integers(
     wide = _UINT64 if dtype.scalar is _UINT64 else _INT64
     low, high = (0, low) if high is None else (low, high)
     arguments = {"low": low, "high": high}
-    low, high = (_integer_bound(cls, *item, wide, device) for item in arguments.items())
+    low, high = (_integer_bound(cls, *item, wide) for item in arguments.items())
     # One past the largest integer fits no format, so a scalar goes as the last value itself.
     if isinstance(high, int) and not endpoint:
         high, endpoint = high - 1, True
@@ -165,6 +187,9 @@ def permutation(cls: type[_A], counters: Counters, n: int, dtype: DType, device:
         raise ValueError(f"there is no permutation of {n} values")
     if n and (lowest > 0 or highest < n - 1):
         raise OverflowError(f"{dtype.scalar} does not hold every integer from 0 to {n - 1}")
+    if on_gpu(device):
+        # Each swap of the shuffle needs those before it.
+        return moved(permutation(cls, counters, n, dtype, _CPU), device)
     order = allocate_shaped(cls, _INT64, n, device)
     if dtype.lanes == 1:
         generators.fill_permutation(counters, order)

@@ -1,0 +1,16 @@
+"""Each path of quantizing and dequantizing, in each family of elements and scales."""
+
+import tensorcore as tc
+
+
+def calls(device):
+    def zeros(shape, dtype="float16"):
+        return tc.zeros(shape, dtype, device=device)
+
+    tc.quantize(zeros((8, 64), "bfloat16"), "mxfp4").dequantize("bfloat16")
+    tc.quantize(zeros((64, 8)), "nvfp4", axis=0).dequantize("float16")
+    tc.quantize(zeros((2, 4096), "int5"), tc.Scheme("int8", block="row")).dequantize()
+    searched = tc.Scheme("float6_e2m3fn", scale="float16", scale_rule="search")
+    tc.quantize(zeros((2, 64)), searched)
+    uneven = tc.Scheme("uint3", block=299, scale="float64", zero_point=True, scale_rule="search")
+    tc.quantize(zeros((2, 301), "float64"), uneven).dequantize("float64")
