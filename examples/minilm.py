@@ -84,13 +84,7 @@ class Encoder:
 
     def look_up(self, table: str, indices: tc.Tensor) -> tc.Tensor:
         """Only the rows that are asked for are decoded."""
-        rows = self.weights[f"embeddings.{table}_embeddings.weight"]
-        if not isinstance(rows, tc.QuantizedTensor):
-            return rows[indices].astype(tc.float32)
-        codes, scales = rows.codes[indices], rows.scales[indices]
-        return tc.QuantizedTensor(
-            codes, scales, rows.scheme, tensor_scale=rows.tensor_scale
-        ).dequantize()
+        return self.weights[f"embeddings.{table}_embeddings.weight"][indices].astype(tc.float32)
 
     def linear(self, name: str, x: tc.Tensor) -> tc.Tensor:
         y = x @ self.weights[f"{name}.weight"].T

@@ -9,9 +9,10 @@ from tensorcore._core.array cimport Array
 from tensorcore._cpu.conversion cimport convert, plan_conversion
 from tensorcore._cpu.factors cimport (
     DEPTH, LINE, NO_AXIS, NO_READER, Carrier, Factor, Plane, format_of, kBfloat16Reader,
-    kBytePairReader, kByteQuadReader, kByteReader, kF32, kFloat8Reader, kFloat16Reader,
-    kNibblePairReader, kNibbleQuadReader, kNibbleReader, kPackedFloatReader, kPackedIntegerReader,
-    kPairs, kShortPairReader, word_values,
+    kBytePairReader, kByteQuadReader, kByteReader, kF32, kFiniteCodes, kFloat8Reader,
+    kFloat16Reader, kHalvedCodes, kIntegerCodes, kNibblePairReader, kNibbleQuadReader,
+    kNibbleReader, kPairCodes, kPairs, kPowerReader, kShortPairReader, kShortReader, kSpecialCodes,
+    kWideCodes, word_values,
 )
 from tensorcore._cpu.runtime cimport kBlock
 from tensorcore._dtypes.format cimport (
@@ -21,6 +22,7 @@ from tensorcore._dtypes.format cimport (
 cdef enum:
     # Two exponents within this leave integer sums, once scaled, in float32's normal range.
     EXPONENT_LIMIT = 30
+    LARGEST_HALF_BIAS = 31  # it is applied to the sums, which must stay in range until then
 
 
 cdef inline int64_t stride_of(Array array, int axis) noexcept:
@@ -84,19 +86,32 @@ cdef int float32_reader(Factor* factor, bint is_large) noexcept nogil:
     cdef const Format* format = factor.codes.format
     if format.bits == 4 and format.fits_32 and is_large and fill_table(factor):
         return kNibbleReader
-    if format.kind == kInteger and format.bits <= 8:
-        return kByteReader if format.bits == 8 else kPackedIntegerReader
-    if format.kind != kFloat:
+    if format.bits > 16 or not format.fits_32:
         return NO_READER
+    if format.kind == kInteger and format.bits < 8:
+        return kIntegerCodes
+    if format.kind == kInteger:
+        return kByteReader if format.bits == 8 else kShortReader
+    return reader_of_floats(format) if format.kind == kFloat else NO_READER
+
+
+cdef int reader_of_floats(const Format* format) noexcept nogil:
+    cdef int exponent_bits = format.exponent_bits
+    if not format.has_zero:
+        return kPowerReader
     if format.is_signed and format.bits == 16 and format.specials == kIeee:
-        if format.exponent_bits == 8 and format.bias == 127:
+        if exponent_bits == 8 and format.bias == 127:
             return kBfloat16Reader
-        return kFloat16Reader if format.exponent_bits == 5 and format.bias == 15 else NO_READER
-    # A float16's top exponent must mean what the format's does, or be out of its reach.
-    if format.is_signed and format.bits <= 8 and 0 <= format.bias <= 20:
-        if format.exponent_bits == 5 if format.specials == kIeee else format.exponent_bits < 5:
-            return kFloat8Reader if format.bits == 8 else kPackedFloatReader
-    return NO_READER
+        if exponent_bits == 5 and format.bias == 15:
+            return kFloat16Reader
+    if format.bits > 8 or exponent_bits > 5 or not 0 <= format.bias <= LARGEST_HALF_BIAS:
+        return kWideCodes if format.bias >= 0 else NO_READER
+    # The rest go by way of float16, whose top exponent means what only IEEE's does.
+    if exponent_bits == 5 and format.specials != kIeee:
+        return kHalvedCodes
+    if format.is_signed and format.bits == 8 and (exponent_bits == 5 or format.specials != kIeee):
+        return kFloat8Reader
+    return kFiniteCodes if format.specials == kFinite else kSpecialCodes
 
 
 cdef int integer_reader(const Factor* factor) noexcept nogil:
@@ -105,8 +120,9 @@ cdef int integer_reader(const Factor* factor) noexcept nogil:
         return kBytePairReader if in_pairs else kByteQuadReader
     if factor.value_reader == kNibbleReader and factor.highest < 128:
         return kNibblePairReader if in_pairs else kNibbleQuadReader
-    cdef bint is_short = factor.codes.format.kind == kInteger and factor.codes.format.bits == 16
-    return kShortPairReader if in_pairs and is_short else NO_READER
+    if in_pairs and factor.value_reader == kIntegerCodes:
+        return kPairCodes
+    return kShortPairReader if in_pairs and factor.value_reader == kShortReader else NO_READER
 
 
 cdef inline void plan_plane(Plane* plane, const Format* values) noexcept nogil:

@@ -56,8 +56,14 @@ cdef extern from "kernels/factors/table.h" namespace "tc" nogil:
         kShortPairReader
         kByteQuadReader
         kNibbleQuadReader
-        kPackedFloatReader
-        kPackedIntegerReader
+        kShortReader
+        kPowerReader
+        kIntegerCodes
+        kPairCodes
+        kFiniteCodes
+        kSpecialCodes
+        kHalvedCodes
+        kWideCodes
         kPackedSlack
 
 
@@ -162,6 +168,15 @@ cdef inline int64_t padded_stride(int64_t words, int size) noexcept nogil:
 
 cdef inline Codes codes_of(const Factor* factor) noexcept nogil:
     return Codes(factor.codes.format, &factor.table, factor.integers.offset)
+
+
+cdef inline int64_t block_along(const Factor* factor, int axis) noexcept nogil:
+    """How many neighbours on this axis have one scale."""
+    if factor.blocked_axis == axis:
+        return factor.block
+    if factor.scales.strides[axis] or (factor.zeros.data and factor.zeros.strides[axis]):
+        return 1
+    return <int64_t>1 << 62
 
 
 cdef inline Rows rows_at(Rows rows, int64_t row, int64_t byte) noexcept nogil:

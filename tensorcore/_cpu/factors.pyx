@@ -16,14 +16,23 @@ from tensorcore._dtypes.registry cimport FLOAT32, FLOAT64, INT32, INT64
 
 cdef extern from "kernels/factors/table.h" namespace "tc" nogil:
     ctypedef void (*Multiply)(void* values, int64_t n, double factor) noexcept nogil
-    ctypedef void (*Rescale)(
-        void* values, int64_t n, const void* scales, const void* zeros, int64_t block,
-        int64_t skipped,
-    ) noexcept nogil
     ctypedef void (*Move)(
         const uint8_t* source, int64_t source_stride, int64_t rows, int64_t columns, uint8_t* to,
         int64_t to_stride,
     ) noexcept nogil
+
+    struct Rescaling:
+        uint8_t* values
+        int64_t stride
+        int64_t count
+        int64_t length
+        const uint8_t* scales
+        const uint8_t* zeros
+        int64_t scale_stride
+        int64_t block
+        int64_t skipped
+
+    ctypedef void (*Rescale)(const Rescaling* rescaling) noexcept nogil
 
     struct FactorKernels:
         void (*keep)(float* values, int64_t n, Portion portion) noexcept nogil
@@ -70,12 +79,11 @@ cdef const Format* format_of(Carrier carrier) noexcept nogil:
 
 
 cdef inline bint has_whole_blocks(
-    const Plane* plane, int64_t position, int64_t stride, int64_t n
+    const Plane* plane, int64_t position, int64_t stride, int64_t n, int slack
 ) noexcept nogil:
-    """Whether a kernel may read this run, and the rest of its last block, from the storage."""
+    """Whether a kernel may read this run, the rest of its last block, and `slack` bytes more."""
     cdef int bits = plane.format.bits
-    cdef int64_t end = position + round_up(n, kBlock) * bits
-    return stride == bits and end + (8 * kPackedSlack if bits < 8 else 0) <= plane.end
+    return stride == bits and position + round_up(n, kBlock) * bits + 8 * slack <= plane.end
 
 
 cdef void read_plane(
@@ -88,7 +96,7 @@ cdef void read_plane(
     if not (
         plane.conversion.length
         and not plane.format.bits & 7
-        and has_whole_blocks(plane, position, stride, n)
+        and has_whole_blocks(plane, position, stride, n, 0)
     ):
         walk.data, walk.offset, walk.bits = plane.data, position, plane.format.bits
         walk.dims.ndim, walk.dims.sizes[0], walk.strides[0] = 1, n, stride
@@ -113,43 +121,32 @@ cdef inline int64_t block_position(
     )
 
 
-cdef inline void read_scales(
-    const Factor* factor, const Plane* plane, int64_t position, int64_t stride, int64_t n, void* to
-) noexcept nogil:
-    """Or zero points. Scales come multiplied by the tensor scale."""
-    read_plane(plane, position, stride, n, to)
-    if plane == &factor.scales and factor.tensor_scale != 1:
-        multiply(to, n, word_bytes(factor.carrier), factor.tensor_scale)
-
-
-cdef void apply_scales(const Matrix* matrix, int axis, Region region, Rows values) noexcept nogil:
-    """To runs of at most a tile. Neighbours in the same blocks share one reading of the scales."""
+cdef void scale_runs(const Matrix* matrix, int axis, Region region, Rows values) noexcept nogil:
+    """Runs of at most a tile. The scales of many are read at once, or shared."""
     cdef const Factor* factor = matrix.factor
-    cdef const Plane* scales = &factor.scales
-    cdef const Plane* zeros = &factor.zeros
-    cdef TileBuffer tiles[2]
     cdef Runs runs = runs_of(matrix, axis, region)
-    cdef int64_t block = 1, skipped = 0
-    if not scales.strides[axis] and not (zeros.data and zeros.strides[axis]):
-        block = runs.length + 1
-    elif factor.blocked_axis == axis:
-        block = factor.block
-        skipped = (region.line if axis == LINE else region.start) % block
-    cdef int64_t run, position, blocks = divide_up(skipped + runs.length, block)
-    cdef int64_t shared = factor.block if factor.blocked_axis == LINE + DEPTH - axis else 1
-    cdef Region one
-    for run in range(runs.count):
-        one = from_run(region, axis, run, 1)
-        if run == 0 or (one.start if axis == LINE else one.line) % shared == 0:
-            position = block_position(matrix, scales, one.line, one.start)
-            read_scales(factor, scales, position, scales.strides[axis], blocks, tiles[0].bytes)
-            if zeros.data:
-                position = block_position(matrix, zeros, one.line, one.start)
-                read_scales(factor, zeros, position, zeros.strides[axis], blocks, tiles[1].bytes)
-        kernels.rescale[factor.carrier == kF64](
-            rows_at(values, run, 0).data, runs.length, tiles[0].bytes,
-            <void*>tiles[1].bytes if zeros.data else NULL, block, skipped,
-        )
+    cdef TileBuffer tiles[2]
+    cdef Rows scales = Rows(&tiles[0].bytes[0], 0), zeros = Rows(&tiles[1].bytes[0], 0)
+    cdef bint are_shared = factor.blocked_axis == LINE + DEPTH - axis
+    cdef Rescaling work
+    work.stride, work.length, work.block = values.stride, runs.length, block_along(factor, axis)
+    work.scales, work.zeros = scales.data, zeros.data if factor.zeros.data else NULL
+    work.skipped = (region.start if axis == DEPTH else region.line) % work.block
+    cdef int64_t first = region.line if axis == DEPTH else region.start
+    cdef int64_t run = 0, most = TILE // divide_up(work.skipped + work.length, work.block)
+    cdef Region part
+    while run < runs.count:
+        if are_shared:
+            most = factor.block - (first + run) % factor.block
+        work.count = min(most, runs.count - run)
+        part = from_run(region, axis, run, 1 if are_shared else work.count)
+        read_blocks(matrix, &factor.scales, axis, part, &scales)
+        if work.zeros:
+            read_blocks(matrix, &factor.zeros, axis, part, &zeros)
+        work.values = rows_at(values, run, 0).data
+        work.scale_stride = 0 if are_shared else scales.stride
+        kernels.rescale[factor.carrier == kF64](&work)
+        run += work.count
 
 
 cdef inline int64_t decode_runs(
@@ -160,10 +157,12 @@ cdef inline int64_t decode_runs(
     cdef Codes codes = codes_of(factor)
     if reader == NO_READER or decode[reader] == NULL:
         return 0
-    if not has_whole_blocks(plane, runs.position, plane.strides[axis], runs.length):
+    cdef int64_t stride = plane.strides[axis]
+    cdef int slack = kPackedSlack if reader >= kIntegerCodes or plane.format.bits < 8 else 0
+    if not has_whole_blocks(plane, runs.position, stride, runs.length, slack):
         return 0
     while not has_whole_blocks(
-        plane, runs.position + (runs.count - 1) * runs.stride, plane.strides[axis], runs.length
+        plane, runs.position + (runs.count - 1) * runs.stride, stride, runs.length, slack
     ):
         runs.count -= 1
     decode[reader](&codes, &runs, to.data, to.stride)
@@ -181,7 +180,7 @@ cdef void read_run(
     if not decode_runs(factor, factor.value_reader, axis, run, Rows(<uint8_t*>to, 0)):
         read_plane(codes, run.position, codes.strides[axis], n, to)
     if factor.scales.data:
-        apply_scales(matrix, axis, region, Rows(<uint8_t*>to, 0))
+        scale_runs(matrix, axis, region, Rows(<uint8_t*>to, 0))
     keep_portion(matrix, to, n)
 
 
@@ -255,32 +254,6 @@ cdef Runs runs_of(const Matrix* matrix, int run_axis, Region region) noexcept no
     return Runs(codes.data, position, codes.strides[DEPTH], region.depth, region.lines)
 
 
-cdef void scale_runs(const Matrix* matrix, int axis, Region region, Rows values) noexcept nogil:
-    """Where runs lie along their blocks, the scales of many are read at once."""
-    cdef const Factor* factor = matrix.factor
-    cdef Runs runs = runs_of(matrix, axis, region)
-    cdef TileBuffer tiles[2]
-    cdef Rows scales = Rows(&tiles[0].bytes[0], 0), zeros = Rows(&tiles[1].bytes[0], 0)
-    cdef int64_t skipped = (region.start if axis == DEPTH else region.line) % factor.block
-    cdef int64_t run, done, at_once = TILE // divide_up(skipped + runs.length, factor.block)
-    cdef Region part
-    if factor.blocked_axis != axis or not at_once:
-        apply_scales(matrix, axis, region, values)
-        return
-    for run in range(runs.count):
-        done = run % at_once
-        if done == 0:
-            part = from_run(region, axis, run, min(at_once, runs.count - run))
-            read_blocks(matrix, &factor.scales, axis, part, &scales)
-            if factor.zeros.data:
-                read_blocks(matrix, &factor.zeros, axis, part, &zeros)
-        kernels.rescale[0](
-            rows_at(values, run, 0).data, runs.length, rows_at(scales, done, 0).data,
-            <void*>rows_at(zeros, done, 0).data if factor.zeros.data else NULL, factor.block,
-            skipped,
-        )
-
-
 cdef inline Region from_run(Region region, int axis, int64_t first, int64_t runs) noexcept nogil:
     if axis == DEPTH:
         return Region(region.line + first, runs, region.start, region.depth)
@@ -352,27 +325,30 @@ cdef inline bint is_as_stored(const Matrix* matrix) noexcept nogil:
 cdef void read_blocks(
     const Matrix* matrix, const Plane* plane, int run_axis, Region region, Rows* room
 ) noexcept nogil:
-    """The float32 scales or zero points of runs that lie along the blocks: a row for each run.
+    """A row for each run, of the scales or zero points of its blocks, as the carrier's floats.
 
-    Sets the stride of `room`, which must hold a block of values more than these.
+    Scales come multiplied by the tensor scale. Sets the stride of `room`, which must hold a block
+    of values more than these.
     """
     cdef const Factor* factor = matrix.factor
     cdef bint along_depth = run_axis == DEPTH
     cdef int64_t first = region.start if along_depth else region.line
     cdef int64_t length = region.depth if along_depth else region.lines
+    cdef int64_t block = block_along(factor, run_axis)
+    cdef int size = word_bytes(factor.carrier)
     cdef Walk walk
     walk.data, walk.bits, walk.dims.ndim = plane.data, plane.format.bits, 2
     walk.offset = block_position(matrix, plane, region.line, region.start)
     walk.dims.sizes[0] = region.lines if along_depth else region.depth
-    walk.dims.sizes[1] = divide_up(first % factor.block + length, factor.block)
+    walk.dims.sizes[1] = divide_up(first % block + length, block)
     walk.strides[0] = plane.strides[LINE + DEPTH - run_axis]
     walk.strides[1] = plane.strides[run_axis]
-    room.stride = walk.dims.sizes[1] * sizeof(float)
+    room.stride = walk.dims.sizes[1] * size
     cdef int64_t n = walk.dims.sizes[0] * walk.dims.sizes[1]
     merge_axes(&walk)
-    read_walk(plane, &walk, 0, n, room.data, sizeof(float))
+    read_walk(plane, &walk, 0, n, room.data, size)
     if plane == &factor.scales and factor.tensor_scale != 1:
-        multiply(room.data, n, sizeof(float), factor.tensor_scale)
+        multiply(room.data, n, size, factor.tensor_scale)
 
 
 cdef void read_walk(

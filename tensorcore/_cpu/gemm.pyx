@@ -34,7 +34,8 @@ cdef enum:
     NARROW_COLUMNS = 256
     SHORT_ROW = 128  # of sums; such rows are left unpadded, to be finished as one run
     DOT_LINES = 1024
-    SWEEP_SUMS = 8192
+    SWEEP_LINES = 8192
+    SWEEP_SUMS = 48 << 10
     SCRATCH_BYTES = 40 << 20  # for all threads
     PARTIAL_BYTES = 16 << 20
 
@@ -296,7 +297,8 @@ cdef void cut_tiles(Schedule* schedule, int shrink, int64_t* sizes) noexcept nog
         multiples[0], multiples[1] = line_multiple(product, 0), line_multiple(product, 1)
     else:
         most[few] = multiples[few] = product.lines[few]
-        most[1 - few] = DOT_LINES if product.form == DOTS else SWEEP_SUMS // min(most[few], 8)
+        most[1 - few] = min(<int64_t>SWEEP_LINES, SWEEP_SUMS // most[few])
+        most[1 - few] = DOT_LINES if product.form == DOTS else most[1 - few]
         most[1 - few] = PAIRED_LINES if product.form == PAIRED else most[1 - few]
         multiples[1 - few] = 12 if product.form == DOTS else 128
     for side in range(2):

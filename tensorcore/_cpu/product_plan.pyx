@@ -20,9 +20,11 @@ from tensorcore._cpu.product cimport (
 from tensorcore._dtypes.format cimport Format, kFloat
 
 cdef enum:
-    THIN_LINES = 12
+    THIN_ROWS = 24
+    THIN_COLUMNS = 12
     QUAD_ROWS = 6  # from here, quads win back the cost of packing
-    SWEEP_ROWS = 4
+    SWEEP_ROWS = 8  # twice as many for weights that come from memory and need little decoding
+    CACHED_VALUES = 1 << 20
     SMALL_RIGHT = 256  # values in the right factor
     SMALL_DEPTH = 32
     SHORTEST_SPAN = 256
@@ -76,6 +78,11 @@ cdef bint pair_up(Product* product) noexcept nogil:
     return True
 
 
+cdef inline int sweep_rows(const Product* product) noexcept nogil:
+    cdef bint is_large = <double>product.lines[1] * product.depth > CACHED_VALUES
+    return SWEEP_ROWS << (is_large and product.factors[1].codes.format.bits >= 16)
+
+
 cdef Form choose_form(const Product* product) noexcept nogil:
     cdef const Factor* weights = &product.factors[1 - product.few]
     cdef int64_t line = llabs(weights.codes.strides[LINE])
@@ -87,14 +94,14 @@ cdef Form choose_form(const Product* product) noexcept nogil:
         and (product.depth <= SMALL_DEPTH or product.lines[0] <= 4)
     ):
         return SMALL
-    if product.lines[product.few] > THIN_LINES:
+    if product.lines[product.few] > (THIN_COLUMNS if product.few else THIN_ROWS):
         return BLOCKED
     if product.few == 0 and product.lines[0] >= QUAD_ROWS and safe_steps(product):
         return BLOCKED
     if line and (line < depth or not depth):
-        return BLOCKED if product.few == 0 and product.lines[0] > SWEEP_ROWS else SWEEPS
+        return BLOCKED if product.few == 0 and product.lines[0] > sweep_rows(product) else SWEEPS
     # Adding up the lanes of each dot product costs as much as a short depth.
-    return BLOCKED if product.depth < 8 * product.lines[product.few] else DOTS
+    return BLOCKED if product.depth < 12 * product.lines[product.few] else DOTS
 
 
 cdef inline double magnitude(const Factor* factor) noexcept nogil:

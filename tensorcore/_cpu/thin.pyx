@@ -8,22 +8,17 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from tensorcore._cpu.factors cimport (
-    DEPTH, LINE, NO_READER, Codes, Factor, Matrix, Region, Rows, Runs, codes_of, divide_up,
-    kF32, kNibbleReader, kPackedFloatReader, kPackedIntegerReader, kPairs, kWhole, padded_stride,
+    DEPTH, LINE, NO_READER, Codes, Factor, Matrix, Region, Rows, Runs, block_along, codes_of,
+    divide_up, kFloat8Reader, kIntegerCodes, kNibbleReader, kPairs, kWhole, padded_stride,
     read_blocks, read_words, round_up, rows_at, runs_of, word_bytes, word_values,
 )
 from tensorcore._cpu.product cimport DOTS, MAX_SPAN, Product, Scratch
 from tensorcore._cpu.runtime cimport ISA, Isa
-from tensorcore._dtypes.format cimport Format, kFinite, kFloat, kIeee, kInteger
+from tensorcore._dtypes.format cimport Format, kFloat
 
 
 cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
     enum:
-        kIntegerCodes
-        kPairCodes
-        kFiniteCodes
-        kSpecialCodes
-        kHalvedCodes
         kTailBytes
 
     struct ThinProduct:
@@ -35,7 +30,9 @@ cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
         int64_t run_stride
         int64_t runs
         int64_t length
-        int64_t ahead
+        const uint8_t* upcoming
+        int64_t upcoming_stride
+        int upcoming_bits
         Codes codes
         const uint8_t* tail
         const uint8_t* padded_tail
@@ -87,11 +84,12 @@ cdef enum:
     DOT_RUNS = 24
     DOT_LENGTH = 1024
     SWEEP_RUNS = 8
-    DECODED_LENGTH = 512
+    DECODED_LENGTH = 1024
+    PASS_ROWS = 4  # that a kernel multiplies in one pass over the weights
     PREFETCH_RUNS = 4
     LONG_RUN_BYTES = 8192
     NEAR_BYTES = 384
-    LARGEST_BIAS = 31  # it is applied to the sums, which must stay in range until then
+    LARGEST_EXPONENT = 16  # of codes that are summed before they are scaled
     SCALES = DOT_RUNS * MAX_SPAN // SMALLEST_BLOCK + 128
 
 
@@ -101,7 +99,7 @@ cdef struct Reading:
     ReaderShape shape
     bint fused
     bint reads_tail
-    bint by_column  # whether a sweep's scales change from run to run only between blocks
+    bint by_column  # whether the scales stay the same all through the depth of a kernel's call
     int run_axis
 
 
@@ -115,38 +113,29 @@ cdef inline ThinKernel kernel_for(const Product* product, int reader, int scalin
     return dots.dot[reader][scaling] if product.form == DOTS else sweeps.sweep[reader][scaling]
 
 
-cdef int choose_reader(const Product* product, const Factor* weights) noexcept nogil:
-    """The format's own reader if the thin kernels have it, or else one for any width."""
-    cdef const Format* format = weights.codes.format
-    if weights.reader not in (NO_READER, kPackedFloatReader, kPackedIntegerReader):
-        return weights.reader
-    # With more rows, a decoded block is used often enough to pay for itself.
-    if weights.carrier == kF32 and product.lines[product.few] > (4 if product.form == DOTS else 2):
-        return NO_READER
-    if format.kind == kInteger and format.bits < 8 and weights.carrier in (kF32, kPairs):
-        return kIntegerCodes if weights.carrier == kF32 else kPairCodes
-    if format.kind != kFloat or format.bits > 8 or weights.carrier != kF32:
-        return NO_READER
-    if format.exponent_bits > 5 or not format.has_zero or not 0 <= format.bias <= LARGEST_BIAS:
-        return NO_READER
-    if format.exponent_bits == 5 and format.specials != kIeee:
-        return kHalvedCodes
-    return kFiniteCodes if format.specials == kFinite else kSpecialCodes
+cdef int64_t most_fused_rows(const Product* product, int reader, int scaling) noexcept nogil:
+    """Each pass decodes the weights again. With more rows, a decoded block pays for itself."""
+    if reader == kNibbleReader:
+        return 3 if product.form != DOTS else PASS_ROWS * (1 if scaling == 2 else 3)
+    if reader >= kIntegerCodes:
+        return PASS_ROWS if product.form == DOTS else 2
+    return PASS_ROWS if scaling or reader == kFloat8Reader else product.lines[product.few]
 
 
 cdef Reading plan_reading(const Product* product, const Matrix* matrix) noexcept nogil:
     cdef const Factor* weights = matrix.factor
-    cdef int reader = choose_reader(product, weights), carrier = product.carrier
+    cdef const Format* format = weights.codes.format
+    cdef int reader = weights.reader, carrier = product.carrier
     cdef int scaling = (weights.scales.data != NULL) + (weights.zeros.data != NULL)
     cdef bint is_single = product.form == DOTS and product.lines[1 - product.few] == 1
     cdef Reading reading
     reading.run_axis = DEPTH if product.form == DOTS else LINE
     reading.by_column = (
-        product.form != DOTS
-        and scaling == 1
-        and weights.blocked_axis == DEPTH
-        and weights.block % SWEEP_RUNS == 0
+        scaling == 1
+        and block_along(weights, DEPTH) % (MAX_SPAN if product.form == DOTS else SWEEP_RUNS) == 0
+        and not (weights.blocked_axis == LINE and weights.scales.strides[<int>LINE])
         and reader > kPairs
+        and (format.kind != kFloat or format.max_exponent <= LARGEST_EXPONENT)
     )
     scaling -= reading.by_column
     reading.fused = (
@@ -154,11 +143,10 @@ cdef Reading plan_reading(const Product* product, const Matrix* matrix) noexcept
         and not is_single
         and matrix.portion == kWhole
         and not matrix.negated
-        and weights.codes.strides[reading.run_axis] == weights.codes.format.bits
+        and weights.codes.strides[reading.run_axis] == format.bits
         and kernel_for(product, reader, scaling) != NULL
         and (not scaling or scales_suit(weights, reading.run_axis, dots.shapes[reader]))
-        # A sweep would decode nibbles again for each row.
-        and (product.form == DOTS or reader != kNibbleReader or product.lines[product.few] <= 4)
+        and product.lines[product.few] <= most_fused_rows(product, reader, scaling)
     )
     if not reading.fused:
         reader, scaling = carrier, 0
@@ -175,7 +163,7 @@ cdef inline int64_t row_stride(const Product* product) noexcept nogil:
 cdef void measure_thin(const Product* product, const int64_t* lines, int64_t* sizes) noexcept nogil:
     """The bytes of each part of a Scratch, for tiles of this many lines."""
     sizes[0] = product.lines[product.few] * row_stride(product)
-    sizes[1] = DOT_RUNS * padded_stride(DOT_LENGTH, word_bytes(product.carrier))
+    sizes[1] = DOT_RUNS * padded_stride(DECODED_LENGTH, word_bytes(product.carrier))
     sizes[2] = 2 * SCALES * sizeof(float) if product.factors[1 - product.few].scales.data else 0
 
 
@@ -211,14 +199,16 @@ cdef void point_at_scales(
 
 
 cdef void point_at_column_scales(
-    ThinProduct* call, const Matrix* matrix, ReaderShape shape, Region region, uint8_t* room
+    ThinProduct* call, const Matrix* matrix, const Reading* reading, Region region, uint8_t* room
 ) noexcept nogil:
-    if call.column_scales and region.start % matrix.factor.block:
+    cdef bint is_sweep = reading.run_axis == LINE
+    cdef ReaderShape shape = reading.shape
+    if is_sweep and call.column_scales and region.start % block_along(matrix.factor, DEPTH):
         return
     cdef Rows scales = Rows(room, 0)
     region.depth = 1
     read_blocks(matrix, &matrix.factor.scales, DEPTH, region, &scales)
-    if shape.ways > 1:
+    if is_sweep and shape.ways > 1:
         sweeps.deal(room, round_up(region.lines, shape.step), sizeof(float), shape.ways, False)
     call.column_scales = <float*>room
 
@@ -232,29 +222,56 @@ cdef void copy_tail(ThinProduct* call, const Factor* weights, uint8_t* room) noe
 
 cdef void add_region(
     const Reading* reading, ThinProduct* call, const Matrix* matrix, Region region,
-    const Scratch* scratch,
+    Region upcoming, const Scratch* scratch,
 ) noexcept nogil:
     """Runs the kernel on this region of the weights. The call has its rows and sums."""
     cdef const Factor* weights = matrix.factor
-    cdef bint along_depth = reading.run_axis == DEPTH
     cdef Rows found
     cdef Runs runs = runs_of(matrix, reading.run_axis, region)
     call.runs, call.length = runs.count, runs.length
     if reading.fused:
         call.data, call.position, call.run_stride = runs.data, runs.position, runs.stride
         if reading.by_column:
-            point_at_column_scales(call, matrix, reading.shape, region, scratch.staging)
+            point_at_column_scales(call, matrix, reading, region, scratch.staging)
         elif weights.scales.data:
             point_at_scales(call, matrix, reading.run_axis, region, scratch.staging)
     else:
         found = Rows(scratch.right, padded_stride(call.length, word_bytes(weights.carrier)))
         found = read_words(matrix, reading.run_axis, region, found, False)
         call.data, call.position, call.run_stride = found.data, 0, 8 * found.stride
-    # On long runs at the speed of memory, fetching the next ones only adds streams that compete.
-    call.ahead = call.run_stride // 8 * (PREFETCH_RUNS if along_depth else SWEEP_RUNS)
-    if call.row_count <= 2 and call.length * weights.codes.format.bits >= 8 * LONG_RUN_BYTES:
-        call.ahead = NEAR_BYTES
+    look_ahead(reading, call, runs, runs_of(matrix, reading.run_axis, upcoming))
     reading.kernel(call)
+
+
+cdef inline void look_ahead(
+    const Reading* reading, ThinProduct* call, Runs runs, Runs upcoming
+) noexcept nogil:
+    """Chooses what the kernel prefetches."""
+    cdef int64_t position = upcoming.position
+    if call.row_count <= 2 and call.length * call.upcoming_bits >= 8 * LONG_RUN_BYTES:
+        # At the speed of memory, fetching the next runs only adds streams that compete.
+        position = runs.position + 8 * NEAR_BYTES
+    elif call.row_count <= 2 and not reading.fused:
+        position = runs.position  # the decoder takes most of the time, so it does the fetching
+    elif reading.run_axis == LINE:
+        # Lines right below those in use would fall into the same full set of the cache.
+        position += 8 * NEAR_BYTES
+    elif call.row_count <= PASS_ROWS and reading.fused:
+        position = runs.position + PREFETCH_RUNS * runs.stride
+    call.upcoming, call.upcoming_stride = runs.data + (position >> 3), runs.stride >> 3
+
+
+cdef inline Region following(Region whole, Region part, int run_axis) noexcept nogil:
+    """The next part starts further along the same runs, or else at the start of the next ones."""
+    if run_axis == DEPTH:
+        part.start += part.depth
+        if part.start == whole.start + whole.depth:
+            part.line, part.start = part.line + part.lines, whole.start
+    else:
+        part.line += part.lines
+        if part.line == whole.line + whole.lines:
+            part.line, part.start = whole.line, part.start + part.depth
+    return part
 
 
 cdef void multiply_thin(
@@ -269,7 +286,7 @@ cdef void multiply_thin(
         product, &matrices[product.few], regions[product.few], reading.shape, scratch.left
     )
     cdef int size = word_bytes(product.carrier), group = word_values(product.carrier)
-    cdef int64_t row, line, start, count = product.lines[product.few]
+    cdef int64_t row, count = product.lines[product.few]
     cdef int64_t padded_lines = round_up(whole.lines, reading.shape.step)
     cdef bint dealt = product.form != DOTS and reading.shape.ways > 1
     for row in range(count):
@@ -290,22 +307,21 @@ cdef void multiply_thin(
 
     cdef ThinProduct call
     call.row_count, call.row_stride, call.sums_stride = count, rows.stride, sums.stride
-    call.codes = codes_of(weights.factor)
+    call.codes, call.upcoming_bits = codes_of(weights.factor), weights.factor.codes.format.bits
     cdef uint8_t tail[2 * kTailBytes]
     if reading.reads_tail:
         copy_tail(&call, weights.factor, tail)
     call.block_shift = 0
     call.column_scales = NULL
-    cdef int64_t step, across = divide_up(whole.lines, lines), down = divide_up(whole.depth, depth)
-    for step in range(across * down):
-        if product.form == DOTS:
-            line, start = step // down * lines, step % down * depth
-        else:
-            line, start = step % across * lines, step // across * depth
-        part.line, part.lines = whole.line + line, min(lines, whole.lines - line)
-        part.start, part.depth = whole.start + start, min(depth, whole.depth - start)
-        call.rows, call.sums = rows.data + start * size // group, sums.data + line * size
-        add_region(&reading, &call, weights, part, scratch)
+    cdef Region upcoming = Region(whole.line, 0, whole.start, 0)
+    cdef int64_t end_line = whole.line + whole.lines, end = whole.start + whole.depth
+    while upcoming.line < end_line and upcoming.start < end:
+        part = upcoming
+        part.lines, part.depth = min(lines, end_line - part.line), min(depth, end - part.start)
+        upcoming = following(whole, part, reading.run_axis)
+        call.rows = rows.data + (part.start - whole.start) * size // group
+        call.sums = sums.data + (part.line - whole.line) * size
+        add_region(&reading, &call, weights, part, upcoming, scratch)
     for row in range(count if dealt else 0):
         sweeps.deal(rows_at(sums, row, 0).data, padded_lines, size, reading.shape.ways, True)
 

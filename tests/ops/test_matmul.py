@@ -13,6 +13,10 @@ import tensorcore as tc
 
 FP8, FP4 = "float8_e4m3fn", "float4_e2m1fn"
 NARROW_INTEGERS = [d for d in oracle.INTEGERS if d.bits <= 8]
+WIDER_FLOATS = [
+    tc.register_float(f"product_e6m{bits}", exponent_bits=6, mantissa_bits=bits)
+    for bits in (1, 4, 9)
+]
 
 
 def operands(seed, left, right, shapes=SHAPES):
@@ -82,7 +86,7 @@ def test_every_code_is_read_exactly(dtype):
     codes = np.arange(2 if dtype is tc.bool else 1 << dtype.bits)
     values = oracle.decode(codes, dtype).astype(np.float64)
     one = 0 if dtype is not tc.float8_e8m0fnu else 127
-    for rows, place in itertools.product((1, 20), (0, 77, 130)):
+    for rows, place in itertools.product((1, 7, 30), (0, 77, 130)):
         table = np.full((len(codes), 131), one)
         table[:, place] = codes
         x = np.zeros((rows, 131), np.float32)
@@ -116,6 +120,45 @@ def test_one_row_reads_every_code_of_every_small_float(specials):
                 np.testing.assert_array_equal(result, oracle.decode(codes, dtype), str(dtype))
 
 
+@pytest.mark.parametrize("specials", ["ieee", "fn", "fnuz", "finite"])
+@pytest.mark.parametrize(
+    ("exponent_bits", "mantissa_bits", "bias", "signed"),
+    [
+        (1, 7, 0, True),
+        (5, 4, 15, True),
+        (3, 8, 40, False),
+        (5, 6, 15, True),
+        (8, 4, 127, True),
+        (7, 6, 127, True),
+        (7, 7, 1, True),
+        (6, 9, 31, True),
+        (2, 14, 1, False),
+        (4, 6, -3, True),
+        (4, 3, 60, True),
+    ],
+)
+def test_every_code_of_a_wider_float(exponent_bits, mantissa_bits, bias, signed, specials):
+    if specials == "fnuz" and not signed:
+        return
+    dtype = tc.register_float(
+        f"wider_{exponent_bits}_{mantissa_bits}_{specials}",
+        exponent_bits=exponent_bits,
+        mantissa_bits=mantissa_bits,
+        bias=bias,
+        specials=specials,
+        signed=signed,
+    )
+    codes = np.arange(1 << dtype.bits)
+    table = np.ones((len(codes), 19), int)
+    table[codes, codes % 19] = codes
+    with np.errstate(over="ignore"):
+        values = oracle.decode(codes, dtype).astype(np.float32)
+    for w in (oracle.from_codes(table, dtype).T, oracle.from_codes(table.T, dtype)):
+        x = tc.eye(19)
+        for result in (x @ w, tc.concat([x[row : row + 1] @ w for row in range(19)])):
+            np.testing.assert_array_equal(result.numpy()[codes % 19, codes], values)
+
+
 @pytest.mark.parametrize("element", ["int3", "uint5", "float8_e3m4", "float8_e5m2fnuz"])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_few_rows_by_scaled_codes_of_any_width(element, axis):
@@ -146,7 +189,7 @@ def test_narrow_integers_are_exact(left, right):
 def test_extreme_values_do_not_saturate(dtype):
     info = tc.iinfo(dtype) if oracle.is_integer(dtype) else tc.finfo(dtype)
     ends, depth = np.array([info.min, info.max], np.float64), 9000
-    for rows, layout in itertools.product((2, 18), ("rows", "columns")):
+    for rows, layout in itertools.product((2, 26), ("rows", "columns")):
         a = np.resize(ends, rows)[:, None].repeat(depth, 1)
         b = np.resize(ends, 18)[None].repeat(depth, 0)
         result = laid_out(a, dtype, "rows") @ laid_out(b, dtype, layout)
@@ -196,7 +239,7 @@ def test_small_integer_dots_do_not_wrap():
     assert square([-128] * 64, "int8") == 1048576
 
 
-@pytest.mark.parametrize("rows", [1, 3, 17])
+@pytest.mark.parametrize("rows", [1, 3, 25])
 @pytest.mark.parametrize("layout", ["rows", "columns"])
 def test_a_sum_past_int32_raises(rows, layout):
     depth = 1 << 17
@@ -223,7 +266,7 @@ def test_a_sum_may_pass_int32_on_its_way():
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", FP4, "int8"])
 def test_deep_sums(dtype):
     for a, b, x, y, note in operands(
-        5, dtype, dtype, [(1, 40_001, 1), (3, 17_000, 5), (18, 9001, 17)]
+        5, dtype, dtype, [(1, 40_001, 1), (3, 17_000, 5), (26, 9001, 25)]
     ):
         assert_within_bound(tc.matmul(x, y, dtype="float32"), a, b, note)
 
@@ -257,7 +300,8 @@ def test_the_same_bits_at_any_thread_count(dtype):
         ((1, 700), (700, 1201)),
         ((1201, 700), (700, 5)),
         ((1, 200_000), (200_000, 1)),
-        ((20, 20_000), (20_000, 20)),
+        ((25, 20_000), (20_000, 25)),
+        ((16, 1100), (1100, 1000)),
         ((3000, 4, 5), (3000, 5, 6)),
     ]:
         x = tc.asarray(rng.standard_normal(left, np.float32)).astype(dtype)
@@ -305,7 +349,10 @@ def at_the_edge(tensor, side):
         "uint7",
         "float6_e3m2fn",
         "float8_e5m2fnuz",
+        "float8_e8m0fnu",
+        *WIDER_FLOATS,
     ],
+    ids=str,
 )
 def test_nothing_outside_an_operand_is_touched(dtype):
     rng = np.random.default_rng(9)

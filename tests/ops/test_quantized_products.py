@@ -50,11 +50,50 @@ def test_quantized_weights_either_way_round(scheme, axis):
     for shape in [(3, 5), (50, 256), (37, 1101), (1101, 37), (1, 300), (5, 8300)]:
         q = quantized(rng, shape, scheme, axis)
         for weights, values in [(q, exact_values(q)), (q.T, exact_values(q).T)]:
-            for rows in (1, 2, 7, 19):
+            for rows in (1, 2, 7, 27):
                 x = rng.standard_normal((rows, weights.shape[0]), np.float32)
                 note = f"{rows} rows by {weights}"
                 assert_within_bound(tc.asarray(x) @ weights, x, values, note)
                 assert_within_bound(weights.T @ tc.asarray(x).T, values.T, x.T, note)
+
+
+def in_rows(q):
+    """The same values with every field in row-major order, whichever way the blocks run."""
+    codes, scales, zeros = (
+        None if part is None else tc.reshape(part, (-1,), copy=True).reshape(part.shape)
+        for part in (q.codes, q.scales, q.zero_points)
+    )
+    return tc.QuantizedTensor(codes, scales, q.scheme, q.axis, zeros, q.tensor_scale)
+
+
+@every_scheme
+def test_blocks_that_run_across_the_memory(scheme):
+    rng = np.random.default_rng(4)
+    for shape in [(70, 1101), (1101, 70)]:
+        q = in_rows(quantized(rng, shape, scheme, 0))
+        for weights, values in [(q, exact_values(q)), (q.T, exact_values(q).T)]:
+            for rows in (1, 3, 7, 30):
+                x = rng.standard_normal((rows, weights.shape[0]), np.float32)
+                assert_within_bound(tc.asarray(x) @ weights, x, values, f"{rows} rows")
+
+
+@pytest.mark.parametrize("block", [1, 2, 3, 5, 7, 8, 9, 15, 17, 48, 100, 1023, 1030])
+@pytest.mark.parametrize("zero_point", [False, True])
+def test_each_value_meets_its_own_blocks_scale(block, zero_point):
+    scheme = tc.Scheme("int8", block=block, zero_point=zero_point)
+    q = quantized(np.random.default_rng(5), (14, 2100), scheme)
+    values = exact_values(q).astype(np.float32)
+    np.testing.assert_array_equal(tc.eye(14)[:5] @ q, values[:5])
+    np.testing.assert_array_equal(tc.eye(40, 14) @ q, np.eye(40, 14) @ values)
+    x = np.random.default_rng(6).standard_normal((5, 2100), np.float32)
+    assert_within_bound(x @ q.T, x, exact_values(q).T)
+
+
+def test_codes_near_the_largest_float_are_scaled_before_they_are_summed():
+    codes, scales = tc.full((64, 64), 2.0**127, dtype="bfloat16"), tc.full((1, 64), 2.0**-126)
+    for y in (codes, codes.T):
+        q = tc.QuantizedTensor(y, scales, tc.Scheme("bfloat16", block="row"), axis=0)
+        assert (tc.ones(64) @ q).tolist() == [128] * 64
 
 
 @every_scheme

@@ -66,12 +66,7 @@ class Float8Reader : public ReaderBase<F32Arithmetic, 8, 2, 1> {
   }
 
   TC_INLINE void operator()(const u8* from, bool, f32v* to) const {
-    from_fields(widen_signed_bytes(from) * shift_, to);
-  }
-
-  // From codes whose exponent is in place, with copies of the sign above it.
-  TC_INLINE void from_fields(i16v shifted, f32v* to) const {
-    const i16v half = shifted & kept_;
+    const i16v half = widen_signed_bytes(from) * shift_ & kept_;
     widen_halves(u16v(half | ((half & tested_) == nan_)), to[0], to[1]);
   }
 
@@ -95,6 +90,33 @@ class ByteReader : public ReaderBase<F32Arithmetic, 8, 2, 1> {
 
  private:
   i32 kept_;
+};
+
+// int16 and uint16.
+class ShortReader : public ReaderBase<F32Arithmetic, 16, 2, 1> {
+ public:
+  TC_INLINE explicit ShortReader(const Codes& codes)
+      : kept_(codes.format->is_signed ? -1 : 0xffff) {}
+
+  TC_INLINE void operator()(const u8* from, bool, f32v* to) const {
+    const i16* shorts = reinterpret_cast<const i16*>(from);
+    to[0] = to_float(widen(shorts) & kept_), to[1] = to_float(widen(shorts + kLanes) & kept_);
+  }
+
+ private:
+  i32 kept_;
+};
+
+// e8m0, whose code is a float32's exponent. The least is subnormal there, and the greatest is NaN.
+struct PowerReader : ReaderBase<F32Arithmetic, 8, 2, 1> {
+  TC_INLINE explicit PowerReader(const Codes&) {}
+  TC_INLINE void operator()(const u8* from, bool, f32v* to) const {
+    TC_UNROLL
+    for (int v = 0; v < 2; ++v) {
+      const i32v code = widen(from + v * kLanes);
+      to[v] = as_float(max(code << 23, splat<i32v>(0x400000)) | (code == 255));
+    }
+  }
 };
 
 class BytePairReader : public ReaderBase<PairArithmetic, 8, 2, 1, 2> {

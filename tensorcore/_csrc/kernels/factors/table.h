@@ -41,8 +41,15 @@ enum Reader {
   kShortPairReader,
   kByteQuadReader,
   kNibbleQuadReader,
-  kPackedFloatReader,  // these two are for under 8 bits, and may read kPackedSlack bytes more
-  kPackedIntegerReader,
+  kShortReader,
+  kPowerReader,
+  // Those of code_readers.h, which may read kPackedSlack bytes more.
+  kIntegerCodes,
+  kPairCodes,
+  kFiniteCodes,
+  kSpecialCodes,
+  kHalvedCodes,
+  kWideCodes,
   kReaderCount,
 };
 
@@ -63,6 +70,20 @@ struct Runs {
   i64 length;
 };
 
+// Rows of values, which become (value - zero) * scale. There is one of each for `block` values, and
+// `skipped` of the first block are absent. Strides count bytes.
+struct Rescaling {
+  u8* values;
+  i64 stride;
+  i64 count;
+  i64 length;
+  const u8* scales;
+  const u8* zeros;  // may be null
+  i64 scale_stride;
+  i64 block;
+  i64 skipped;
+};
+
 using Decode = void (*)(const Codes* codes, const Runs* runs, u8* to, i64 to_stride);
 
 // Arrays of two are for words of 4 and of 8 bytes. Strides count bytes. All but `transpose` and
@@ -70,10 +91,7 @@ using Decode = void (*)(const Codes* codes, const Runs* runs, u8* to, i64 to_str
 struct FactorKernels {
   void (*keep)(float* values, i64 n, Portion portion);
   void (*multiply[2])(void* values, i64 n, double factor);
-  // (value - zero) * scale, with one of each per `block` values, `skipped` of the first block being
-  // absent. `zeros` may be null.
-  void (*rescale[2])(void* values, i64 n, const void* scales, const void* zeros, i64 block,
-                     i64 skipped);
+  void (*rescale[2])(const Rescaling* rescaling);
   // Into words of `group` integers: neighbours in one run, or one from each of `group` runs.
   void (*join_along)(const float* from, i64 n, int group, IntegerMap map, void* to);
   void (*join_across)(const float* from, i64 stride, i64 n, int group, IntegerMap map, void* to);

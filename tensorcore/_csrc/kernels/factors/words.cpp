@@ -34,37 +34,78 @@ void multiply(void* values, i64 n, double factor) {
   transform<T, V, T>(values, values, n, [&](V x) TC_LAMBDA { return x * T(factor); });
 }
 
-template <class V>
-void rescale(void* data, i64 n, const void* scale_data, const void* zero_data, i64 block,
-             i64 skipped) {
-  using T = Scalar<V>;
+// One run, with a scale for each value or blocks of any length.
+template <class V, bool kHasZeros, class T = Scalar<V>>
+TC_INLINE void rescale_run(T* values, i64 n, const T* scales, const T* zeros, i64 block,
+                           i64 skipped) {
   constexpr int kStep = kLanesOf<V>;
-  T* values = static_cast<T*>(data);
-  const T *scales = static_cast<const T*>(scale_data), *zeros = static_cast<const T*>(zero_data);
+  const auto apply = [&](i64 i, V scale, V zero) TC_LAMBDA {
+    store(values + i, (kHasZeros ? load<V>(values + i) - zero : load<V>(values + i)) * scale);
+  };
   if (block == 1) {
     for (i64 i = 0; i < n; i += kStep) {
-      const V zero = zeros ? load<V>(zeros + i) : V{};
-      store(values + i, (load<V>(values + i) - zero) * load<V>(scales + i));
+      apply(i, load<V>(scales + i), kHasZeros ? load<V>(zeros + i) : V{});
     }
     return;
   }
-  if (block % (2 * kStep) == 0 && skipped == 0 && !zeros) {
-    for (i64 i = 0; i < n; ++scales) {
-      const V scale = splat<V>(*scales);
-      for (const i64 stop = min(i + block, n); i < stop; i += 2 * kStep) {
-        store(values + i, load<V>(values + i) * scale);
-        store(values + i + kStep, load<V>(values + i + kStep) * scale);
-      }
-    }
-    return;
-  }
+  const bool aligned = (block | skipped) % (2 * kStep) == 0;
   for (i64 i = 0, which = 0, end = block - skipped; i < n; ++which, end += block) {
-    const T scale = scales[which], zero = zeros ? zeros[which] : 0;
+    const T scale = scales[which], zero = kHasZeros ? zeros[which] : 0;
     const i64 stop = min(end, n);
-    for (; i + kStep <= stop; i += kStep) store(values + i, (load<V>(values + i) - zero) * scale);
+    for (; aligned && i < stop; i += 2 * kStep) {
+      apply(i, splat<V>(scale), splat<V>(zero));
+      apply(i + kStep, splat<V>(scale), splat<V>(zero));
+    }
+    for (; i + kStep <= stop; i += kStep) apply(i, splat<V>(scale), splat<V>(zero));
 #pragma GCC unroll 1
     for (; i < stop; ++i) values[i] = pinned((values[i] - zero) * scale);
   }
+}
+
+// For blocks that end inside a vector. Which block each lane is in is the same for all runs, so it
+// is worked out once.
+template <bool kHasZeros>
+TC_INLINE void rescale_by_lane(const Rescaling& work) {
+  const int period = int(min<i64>(work.block, kLanes));
+  const i64 whole = kLanes / work.block, rest = kLanes % work.block;
+  const f32v centres = to_float(lane_numbers<i32v>()) + 0.5f;
+  const float reciprocal = 1.0f / period;
+  for (i64 i = 0, which = 0, left = work.block - work.skipped; i < work.length; i += kLanes) {
+    const i32v block = to_int((centres + float(period - min<i64>(left, period))) * reciprocal);
+    u8* at = work.values + 4 * i;
+    i64 scale = 4 * which;
+#pragma GCC unroll 2
+    for (i64 run = 0; run < work.count; ++run, at += work.stride, scale += work.scale_stride) {
+      f32v x = load<f32v>(at);
+      if (kHasZeros) x -= pick(reinterpret_cast<const float*>(work.zeros + scale), block);
+      store(at, x * pick(reinterpret_cast<const float*>(work.scales + scale), block));
+    }
+    const bool crosses = left <= rest;
+    which += whole + crosses, left += (work.block & -i64(crosses)) - rest;
+  }
+}
+
+template <class V, bool kHasZeros>
+void rescale_runs(const Rescaling* given) {
+  using T = Scalar<V>;
+  const Rescaling work = *given;
+  // `pick` reaches half as many blocks as there are lanes.
+  const bool can_pick = sizeof(T) == 4 && work.block > 1 + work.skipped % 2;
+  if (can_pick && (work.block | work.skipped) % (2 * kLanes) && work.block < work.length) {
+    return rescale_by_lane<kHasZeros>(work);
+  }
+  for (i64 run = 0; run < work.count; ++run) {
+    const i64 at = run * work.scale_stride;
+    rescale_run<V, kHasZeros>(reinterpret_cast<T*>(work.values + run * work.stride), work.length,
+                              reinterpret_cast<const T*>(work.scales + at),
+                              kHasZeros ? reinterpret_cast<const T*>(work.zeros + at) : nullptr,
+                              work.block, work.skipped);
+  }
+}
+
+template <class V>
+void rescale(const Rescaling* work) {
+  (work->zeros ? rescale_runs<V, true> : rescale_runs<V, false>)(work);
 }
 
 template <class Part>

@@ -57,8 +57,8 @@ struct Dots {
 
 // Runs and rows past the last repeat it, so that every sum is formed in the same order.
 template <class R, Scaling kScaling, int kRows>
-TC_INLINE void dot_group(const ThinProduct& product, const Weights<R, kScaling>& weights, i64 row,
-                         i64 first_run) {
+TC_INLINE void dot_group(const ThinProduct& product, const Weights<R, kScaling>& weights,
+                         const Lookahead& prefetch, i64 row, i64 first_run) {
   using Group = Dots<R, kScaling, kRows>;
   using V = typename R::Vector;
   constexpr int kRuns = Group::kRuns;
@@ -75,7 +75,7 @@ TC_INLINE void dot_group(const ThinProduct& product, const Weights<R, kScaling>&
     typename Group::Step read[kRuns];
     TC_UNROLL
     for (int j = 0; j < kRuns; ++j) {
-      __builtin_prefetch(weights.address(runs[j], step) + product.ahead, 0, 2);
+      prefetch(first_run + j, step);
       read[j] = weights.read(runs[j], step);
     }
     dots.add(read, [&](int i, int v) TC_LAMBDA {
@@ -91,13 +91,20 @@ TC_INLINE void dot_group(const ThinProduct& product, const Weights<R, kScaling>&
     });
   }
 
+  Scalar<V> factors[kRuns];
+  for (int j = 0; j < kRuns; ++j) {
+    factors[j] = weights.unit();
+    if constexpr (R::kVectors > 1 && kScaling == kUnscaled) {
+      if (product.column_scales) factors[j] *= product.column_scales[first_run + j];
+    }
+  }
   TC_UNROLL
   for (int i = 0; i < kRows; ++i) {
     auto* to = reinterpret_cast<Scalar<V>*>(product.sums + (row + i) * product.sums_stride);
     TC_UNROLL
     for (int j = 0; j < kRuns; ++j) {
       if (row + i < product.row_count && first_run + j < product.runs) {
-        to[first_run + j] += dots.total(i, j) * weights.unit();
+        to[first_run + j] += dots.total(i, j) * factors[j];
       }
     }
   }
@@ -107,8 +114,9 @@ template <class R, Scaling kScaling, int kRows>
 __attribute__((noinline)) void dot_rows(const ThinProduct* given, i64 row) {
   const ThinProduct product = *given;
   const Weights<R, kScaling> weights(product);
+  const Lookahead prefetch(product, R::kStep, row / 4, (product.row_count + 3) / 4);
   for (i64 run = 0; run < product.runs; run += Dots<R, kScaling, kRows>::kRuns) {
-    dot_group<R, kScaling, kRows>(product, weights, row, run);
+    dot_group<R, kScaling, kRows>(product, weights, prefetch, row, run);
   }
 }
 
@@ -146,70 +154,47 @@ void single_dot(const ThinProduct* product) {
       add_lanes<Scalar<V>>((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
-using F32Reader = WordReader<F32Arithmetic>;
-using F64Reader = WordReader<F64Arithmetic>;
-using I32Reader = WordReader<I32Arithmetic>;
-using I64Reader = WordReader<I64Arithmetic>;
-using PairReader = WordReader<PairArithmetic, 2>;
+// The kernels for the first `kScalings` kinds of scaling.
+template <class R, int kScalings = 1>
+constexpr void list(DotKernels& table, int reader) {
+  table.shapes[reader] = R::kShape;
+  table.dot[reader][kUnscaled] = dot<R>;
+  if constexpr (kScalings > kScaled) table.dot[reader][kScaled] = dot<R, kScaled>;
+  if constexpr (kScalings > kScaledFromZero) {
+    table.dot[reader][kScaledFromZero] = dot<R, kScaledFromZero>;
+  }
+  if constexpr (R::kVectors == 1) table.single_dot[reader] = single_dot<R>;
+}
+
+constexpr DotKernels listed_dots() {
+  DotKernels table = {};
+  list<WordReader<F32Arithmetic>>(table, kF32);
+  list<WordReader<F64Arithmetic>>(table, kF64);
+  list<WordReader<I32Arithmetic>>(table, kI32);
+  list<WordReader<I64Arithmetic>>(table, kI64);
+  list<WordReader<PairArithmetic, 2>>(table, kPairs);
+  list<Bfloat16Reader>(table, kBfloat16Reader);
+  // The other readers need half-precision conversion or byte shuffles to beat decoding a tile.
+#if TC_HAS_HALF
+  list<Float16Reader>(table, kFloat16Reader);
+  list<Float8Reader, 2>(table, kFloat8Reader);
+  list<ByteReader, 3>(table, kByteReader);
+  list<NibbleReader, 3>(table, kNibbleReader);
+  list<BytePairReader>(table, kBytePairReader);
+  list<NibblePairReader>(table, kNibblePairReader);
+  list<ShortReader>(table, kShortReader);
+  list<IntegerCodes, 3>(table, kIntegerCodes);
+  list<PairCodes>(table, kPairCodes);
+  list<FiniteCodes, 2>(table, kFiniteCodes);
+  list<SpecialCodes, 2>(table, kSpecialCodes);
+  list<HalvedCodes, 2>(table, kHalvedCodes);
+  list<WideCodes>(table, kWideCodes);
+#endif
+  return table;
+}
 
 }  // namespace
 
-static_assert(kIntegerCodes == kNibblePairReader + 6, "the tables skip five readers");
-
-// The other readers need half-precision conversion or byte shuffles to beat decoding a tile.
-const DotKernels dot_kernels = {
-    .shapes = {F32Reader::kShape,
-               F64Reader::kShape,
-               I32Reader::kShape,
-               I64Reader::kShape,
-               PairReader::kShape,
-               Bfloat16Reader::kShape,
-#if TC_HAS_HALF
-               Float16Reader::kShape,
-               Float8Reader::kShape,
-               ByteReader::kShape,
-               NibbleReader::kShape,
-               BytePairReader::kShape,
-               NibblePairReader::kShape,
-               {},
-               {},
-               {},
-               {},
-               {},
-               IntegerCodes::kShape,
-               PairCodes::kShape,
-               FiniteCodes::kShape,
-               SpecialCodes::kShape,
-               HalvedCodes::kShape
-#endif
-    },
-    .dot = {{dot<F32Reader>},
-            {dot<F64Reader>},
-            {dot<I32Reader>},
-            {dot<I64Reader>},
-            {dot<PairReader>},
-            {dot<Bfloat16Reader>},
-#if TC_HAS_HALF
-            {dot<Float16Reader>},
-            {dot<Float8Reader>, dot<Float8Reader, kScaled>},
-            {dot<ByteReader>, dot<ByteReader, kScaled>},
-            {dot<NibbleReader>, dot<NibbleReader, kScaled>, dot<NibbleReader, kScaledFromZero>},
-            {dot<BytePairReader>},
-            {dot<NibblePairReader>},
-            {},
-            {},
-            {},
-            {},
-            {},
-            {dot<IntegerCodes>, dot<IntegerCodes, kScaled>, dot<IntegerCodes, kScaledFromZero>},
-            {dot<PairCodes>},
-            {dot<FiniteCodes>, dot<FiniteCodes, kScaled>},
-            {dot<SpecialCodes>, dot<SpecialCodes, kScaled>},
-            {dot<HalvedCodes>, dot<HalvedCodes, kScaled>}
-#endif
-    },
-    .single_dot = {single_dot<F32Reader>, single_dot<F64Reader>, single_dot<I32Reader>,
-                   single_dot<I64Reader>, single_dot<PairReader>},
-};
+constexpr DotKernels dot_kernels = listed_dots();
 
 }  // namespace tc::TC_ISA

@@ -10,7 +10,7 @@ constexpr int kRunsAtOnce = 8;
 // Adds `kSteps` steps of some runs, from step `step` on, to `kRows` rows of sums.
 template <class R, int kRows, int kSteps, class W, class Read>
 TC_INLINE void sweep_steps(const ThinProduct& product, i64 row, i64 first_run, i64 runs, i64 step,
-                           const W& weights, Read read) {
+                           const W& weights, const Lookahead& prefetch, Read read) {
   using V = typename R::Vector;
   using T = Scalar<V>;
   constexpr int kWidth = kSteps * R::kVectors;
@@ -26,7 +26,7 @@ TC_INLINE void sweep_steps(const ThinProduct& product, i64 row, i64 first_run, i
     TC_UNROLL
     for (int s = 0; s < kSteps; ++s) {
       if (kReadsAnyWidth<R> ? s * R::kStep % 64 == 0 : s * R::kBytes % 64 == 0) {
-        __builtin_prefetch(weights.address(run, step + s) + product.ahead, 0, 2);
+        prefetch(index, step + s);
       }
       const auto values = read(run, step + s);
       TC_UNROLL
@@ -54,7 +54,8 @@ TC_INLINE void sweep_steps(const ThinProduct& product, i64 row, i64 first_run, i
 }
 
 template <class R, Scaling kScaling, int kRows>
-__attribute__((noinline)) void sweep_rows(const ThinProduct* given, i64 row, i64 first_run) {
+__attribute__((noinline)) void sweep_rows(const ThinProduct* given, i64 row, i64 first_run,
+                                          const Lookahead prefetch) {
   constexpr int kSteps = 8 / kRows / R::kVectors;
   const ThinProduct product = *given;
   const Weights<R, kScaling> weights(product);
@@ -63,13 +64,13 @@ __attribute__((noinline)) void sweep_rows(const ThinProduct* given, i64 row, i64
   const auto read = [&](const Run& run, i64 at) TC_LAMBDA { return weights.read(run, at); };
   i64 step = 0;
   for (; step + kSteps <= steps; step += kSteps) {
-    sweep_steps<R, kRows, kSteps>(product, row, first_run, runs, step, weights, read);
+    sweep_steps<R, kRows, kSteps>(product, row, first_run, runs, step, weights, prefetch, read);
   }
   for (; kSteps > 1 && step < steps; ++step) {
-    sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights, read);
+    sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights, prefetch, read);
   }
   if (const int rest = product.length % R::kStep) {
-    sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights,
+    sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights, prefetch,
                              [&](const Run& run, i64 at)
                                  TC_LAMBDA { return weights.read_last(run, at, rest); });
   }
@@ -77,15 +78,16 @@ __attribute__((noinline)) void sweep_rows(const ThinProduct* given, i64 row, i64
 
 template <class R, Scaling kScaling = kUnscaled>
 void sweep(const ThinProduct* product) {
+  constexpr int kMost = R::kVectors > 2 ? 1 : kReadsAnyWidth<R> ? 2 : 4;
+  const i64 count = product->row_count, passes = count / kMost + __builtin_popcount(count % kMost);
   for (i64 run = 0; run < product->runs; run += kRunsAtOnce) {
-    i64 row = 0;
-    if constexpr (R::kVectors <= 2 && !kReadsAnyWidth<R>) {
-      for (; row + 4 <= product->row_count; row += 4) sweep_rows<R, kScaling, 4>(product, row, run);
+    for (i64 row = 0, pass = 0; row < count; ++pass) {
+      const Lookahead prefetch(*product, R::kStep, pass, passes);
+      const int rows = min(count - row >= 4 ? 4 : count - row >= 2 ? 2 : 1, kMost);
+      (rows == kMost ? sweep_rows<R, kScaling, kMost> : rows == 2 ? sweep_rows < R, kScaling,
+       kMost == 1 ? 1 : 2 > : sweep_rows<R, kScaling, 1>)(product, row, run, prefetch);
+      row += rows;
     }
-    if constexpr (R::kVectors <= 2) {
-      for (; row + 2 <= product->row_count; row += 2) sweep_rows<R, kScaling, 2>(product, row, run);
-    }
-    for (; row < product->row_count; ++row) sweep_rows<R, kScaling, 1>(product, row, run);
   }
 }
 
@@ -189,40 +191,44 @@ void small(const void* left_data, const void* right_data, void* sums, i64 count,
   }
 }
 
+// The kernels for the first `kScalings` kinds of scaling.
+template <class R, int kScalings = 1>
+constexpr void list(SweepKernels& table, int reader) {
+  table.sweep[reader][kUnscaled] = sweep<R>;
+  if constexpr (kScalings > kScaled) table.sweep[reader][kScaled] = sweep<R, kScaled>;
+  if constexpr (kScalings > kScaledFromZero) {
+    table.sweep[reader][kScaledFromZero] = sweep<R, kScaledFromZero>;
+  }
+  if constexpr (R::kVectors == 1) {
+    table.small[reader] = small<typename R::Arithmetic>;
+    table.paired[reader] = paired<typename R::Arithmetic>;
+  }
+}
+
+constexpr SweepKernels listed_sweeps() {
+  SweepKernels table = {};
+  table.deal = deal;
+  list<WordReader<F32Arithmetic>>(table, kF32);
+  list<WordReader<F64Arithmetic>>(table, kF64);
+  list<WordReader<I32Arithmetic>>(table, kI32);
+  list<WordReader<I64Arithmetic>>(table, kI64);
+  list<Bfloat16Reader>(table, kBfloat16Reader);
+#if TC_HAS_HALF
+  list<Float16Reader>(table, kFloat16Reader);
+  list<Float8Reader, 2>(table, kFloat8Reader);
+  list<ByteReader, 3>(table, kByteReader);
+  list<NibbleReader, 3>(table, kNibbleReader);
+  list<ShortReader>(table, kShortReader);
+  list<IntegerCodes, 2>(table, kIntegerCodes);
+  list<FiniteCodes, 2>(table, kFiniteCodes);
+  list<SpecialCodes>(table, kSpecialCodes);
+  list<HalvedCodes>(table, kHalvedCodes);
+#endif
+  return table;
+}
+
 }  // namespace
 
-const SweepKernels sweep_kernels = {
-    .sweep = {{sweep<WordReader<F32Arithmetic>>},
-              {sweep<WordReader<F64Arithmetic>>},
-              {sweep<WordReader<I32Arithmetic>>},
-              {sweep<WordReader<I64Arithmetic>>},
-              {},
-              {sweep<Bfloat16Reader>},
-#if TC_HAS_HALF
-              {sweep<Float16Reader>},
-              {sweep<Float8Reader>, sweep<Float8Reader, kScaled>},
-              {sweep<ByteReader>, sweep<ByteReader, kScaled>},
-              {sweep<NibbleReader>, sweep<NibbleReader, kScaled>,
-               sweep<NibbleReader, kScaledFromZero>},
-              {},
-              {},
-              {},
-              {},
-              {},
-              {},
-              {},
-              {sweep<IntegerCodes>, sweep<IntegerCodes, kScaled>},
-              {},
-              {sweep<FiniteCodes>, sweep<FiniteCodes, kScaled>},
-              {sweep<SpecialCodes>},
-              {sweep<HalvedCodes>}
-#endif
-    },
-    .deal = deal,
-    .small = {small<F32Arithmetic>, small<F64Arithmetic>, small<I32Arithmetic>,
-              small<I64Arithmetic>},
-    .paired = {paired<F32Arithmetic>, paired<F64Arithmetic>, paired<I32Arithmetic>,
-               paired<I64Arithmetic>},
-};
+constexpr SweepKernels sweep_kernels = listed_sweeps();
 
 }  // namespace tc::TC_ISA

@@ -7,17 +7,7 @@ namespace tc {
 
 enum Scaling { kUnscaled, kScaled, kScaledFromZero, kScalingCount };
 
-// The readers of code_readers.h, for formats that have none of their own.
-enum ThinReader {
-  kIntegerCodes = kReaderCount,
-  kPairCodes,
-  kFiniteCodes,
-  kSpecialCodes,
-  kHalvedCodes,
-  kThinReaderCount,
-};
-
-constexpr int kTailBytes = 80;
+constexpr int kTailBytes = 80;  // the most that a reader of any width sees from a step's start
 
 // The weights are `runs` runs of `length` contiguous values.
 struct ThinProduct {
@@ -30,7 +20,10 @@ struct ThinProduct {
   i64 run_stride;
   i64 runs;
   i64 length;
-  i64 ahead;  // bytes from a value to one that is worth prefetching
+  // As many runs of as many values, which are prefetched evenly while these are multiplied.
+  const u8* upcoming;
+  i64 upcoming_stride;  // bytes
+  int upcoming_bits;    // of a value
   Codes codes;
   // The last kTailBytes of the storage, and a copy of them that has as many again to spare.
   const u8* tail;
@@ -42,7 +35,7 @@ struct ThinProduct {
   i64 scale_stride;
   i64 skipped;
   int block_shift;
-  const float* column_scales;  // for a sweep whose runs share a block: dealt as the sums; or null
+  const float* column_scales;  // or null. They multiply the sums, and are in their order
 
   u8* sums;  // added to
   i64 sums_stride;
@@ -54,16 +47,16 @@ using SmallKernel = void (*)(const void* left, const void* right, void* sums, i6
 
 // A missing kernel is null.
 struct DotKernels {
-  ReaderShape shapes[kThinReaderCount];
+  ReaderShape shapes[kReaderCount];
   // Each run is a column of the product. The rows are dealt and padded to whole steps, unless they
   // meet a carrier's own words.
-  ThinKernel dot[kThinReaderCount][kScalingCount];
-  ThinKernel single_dot[kThinReaderCount];  // for one row and one run
+  ThinKernel dot[kReaderCount][kScalingCount];
+  ThinKernel single_dot[kReaderCount];  // for one row and one run
 };
 
 struct SweepKernels {
   // Each run is one step in depth. The sums are dealt and padded to whole blocks.
-  ThinKernel sweep[kThinReaderCount][kScalingCount];
+  ThinKernel sweep[kReaderCount][kScalingCount];
   // Deals or collects n values of 2 or 4 bytes in place; n is a whole number of steps.
   void (*deal)(void* values, i64 n, int size, int ways, bool undo);
   // `count` products of dense matrices. All three need a block of spare room after them.

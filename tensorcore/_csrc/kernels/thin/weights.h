@@ -1,7 +1,8 @@
 // The large factor of a thin product, read one step at a time.
 #pragma once
 
-#include "kernels/thin/code_readers.h"
+#include "kernels/factors/code_readers.h"
+#include "kernels/thin/table.h"
 
 namespace tc::TC_ISA {
 
@@ -16,6 +17,24 @@ struct Run {
     const i64 position = product.position + index * product.run_stride;
     data = product.data + (position >> 3), first_bit = position & 7;
     first_scale = index * product.scale_stride;
+  }
+};
+
+// What one pass over the weights prefetches. Several passes each take a share, so that memory is
+// busy during all of them.
+struct Lookahead {
+  const u8* start;
+  i64 stride;
+  i64 step_bytes;
+
+  TC_INLINE Lookahead(const ThinProduct& product, int step_values, i64 pass, i64 passes)
+      : stride(product.upcoming_stride),
+        step_bytes((u32(step_values * product.upcoming_bits) - 1) / u32(8 * passes) + 1) {
+    start = product.upcoming + pass * (product.length / step_values) * step_bytes;
+  }
+
+  TC_INLINE void operator()(i64 run, i64 step) const {
+    __builtin_prefetch(start + run * stride + step * step_bytes, 0, 2);
   }
 };
 
@@ -40,10 +59,6 @@ class Weights {
         block_of_lane_(lane_numbers<i32v>() * R::kWays >> min(product.block_shift, 31)) {}
 
   TC_INLINE Scalar<V> unit() const { return reader_.unit(); }
-
-  TC_INLINE const u8* address(const Run& run, i64 step) const {
-    return run.data + step * (kReadsAnyWidth<R> ? step_bytes_ : R::kBytes);
-  }
 
   TC_INLINE Step read(const Run& run, i64 step) const {
     const u8* from = address(run, step);
@@ -81,6 +96,10 @@ class Weights {
   }
 
  private:
+  TC_INLINE const u8* address(const Run& run, i64 step) const {
+    return run.data + step * (kReadsAnyWidth<R> ? step_bytes_ : R::kBytes);
+  }
+
   TC_INLINE Step decode(const Run& run, const u8* from, i64 step) const {
     Step found = {};
     reader_(from, run.first_bit, found.codes);
