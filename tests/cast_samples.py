@@ -102,5 +102,5 @@ def sample_codes(dtype, count, seed=0):
     if not oracle.is_integer(dtype):
         top = half - (1 << tc.finfo(dtype).mantissa_bits)
         edges += [top, top - 1, top + half, top + 1]
-    codes[: len(edges)] = edges[:count]
+    codes[: len(edges)] = [edge & int(mask) for edge in edges[:count]]
     return codes

@@ -47,6 +47,12 @@ def gpu(request):
     return tc.device("cuda")
 
 
+@pytest.fixture(scope="session")
+def emulated(request):
+    """Whether the default device is emulated, so that a test should keep its arrays small."""
+    return request.config.getoption("--device") == "emulated"
+
+
 @pytest.fixture(autouse=True)
 def default_device(request):
     if request.config.getoption("--device") == "cpu" or request.path.parent.name == "cuda":

@@ -14,6 +14,7 @@ cdef extern from "kernels/measures/table.h" namespace "tc" nogil:
         bint squared
 
     enum Preparation:
+        kUnprepared
         kLessItsMean
 
     enum Geometry:

@@ -6,6 +6,7 @@ from tensorcore._core.device import Device
 
 METRICS: tuple[str, ...]
 PRODUCT_METRICS: tuple[str, ...]
+PREPARED_METRICS: tuple[str, ...]
 BIT_METRICS: tuple[str, ...]
 
 @final

@@ -49,6 +49,13 @@ METRICS = tuple(metric_names())
 PRODUCT_METRICS = tuple(
     [name for i, name in enumerate(METRICS) if kernels.metrics[i].geometry != kNoGeometry]
 )
+PREPARED_METRICS = tuple(
+    [
+        name
+        for i, name in enumerate(METRICS)
+        if kernels.metrics[i].preparation != kUnprepared or kernels.metrics[i].geometry == kAngle
+    ]
+)
 BIT_METRICS = tuple([name for i, name in enumerate(METRICS) if kernels.metrics[i].keys_of_bits])
 
 

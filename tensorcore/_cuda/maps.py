@@ -82,7 +82,7 @@ def run_map(
     views += [_NOWHERE] * (3 - len(inputs))
     static = {"FUNCTOR": functor.type, "HEADER": f'"{functor.header}"'}
     constants = dict(zip("ABC", ports, strict=True), **functor.constants)
-    arguments = (*views, out.size, noise, _words(functor.parameters))
+    arguments = (*views, out.size, noise, parameter_words(functor.parameters))
 
     def run(overflow: Overflow, report: Array | None = None, wanted: int = -1) -> None:
         target = Codec(out.dtype, rounding, overflow)
@@ -125,7 +125,8 @@ def input_view(array: Array, out: Array) -> View:
     return constant.with_axes(out.shape or (1,), (0,) * (out.ndim or 1))
 
 
-def _words(parameters: Sequence[int | float]) -> list[int]:
+def parameter_words(parameters: Sequence[int | float]) -> list[int]:
+    """A kernel's `Parameters`."""
     words = [
         int.from_bytes(struct.pack("<d", x), "little") if isinstance(x, float) else x % 2**64
         for x in parameters

@@ -26,13 +26,13 @@ def expected_cast(values, dtype, rounding, overflow):
 
 
 @pytest.mark.parametrize("source", FORMATS, ids=str)
-def test_every_pair_at_each_size(source):
+def test_every_pair_at_each_size(source, emulated):
     """Sizes on both sides of where lookup tables and threads start."""
     source = resolve(source)
     codes = sample_codes(source, 1 << source.bits if source.bits <= 8 else 67)
     values = oracle.decode(codes, source)
     small = from_codes(codes, source)
-    repeats = 8 * (70_000 // 8 // len(codes) + 1)
+    repeats = 8 * ((0 if emulated else 70_000) // 8 // len(codes) + 1)
     large = from_codes(np.tile(codes, repeats), source)
     for number, dtype in enumerate(map(resolve, FORMATS)):
         other = oracle.ROUNDINGS[(number + source.bits) % 5]
@@ -64,7 +64,9 @@ def test_integers_raise_exactly_outside_the_range(source):
 
 
 @pytest.mark.parametrize("source", ["float32", "float64", "bfloat16", "float8_e5m2", "int16"])
-@pytest.mark.parametrize("shape", [(3, 5), (70, 90), (700, 300)])
+@pytest.mark.parametrize(
+    "shape", [(3, 5), (70, 90), pytest.param((700, 300), marks=pytest.mark.large)]
+)
 def test_raise_names_the_first_misfit_and_writes_nothing(source, shape):
     x = tc.zeros(shape[::-1], source).T
     x[-1, 0], x[1, -2], x[1, -1] = 2048, -1024, 4096
@@ -108,6 +110,7 @@ def test_lanes_are_cast_one_by_one():
         x.astype("int4")
 
 
+@pytest.mark.cpu_only
 def test_copy_and_out():
     x = tc.asarray([1.0, np.inf])
     assert x.astype("float32", copy=False) is x

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from tensorcore._core.array import Array
+from tensorcore._core.device import Device
 from tensorcore._core.views import subview
 from tensorcore._cpu.measures import RowSet
 from tensorcore._cpu.neighbours import find_neighbours
@@ -15,7 +16,7 @@ from tensorcore._cpu.screens import Origin
 from tensorcore._dtypes import registry
 from tensorcore._ops.cast import converted
 from tensorcore._ops.exporting import to_native
-from tensorcore._ops.importing import as_array, operand
+from tensorcore._ops.importing import device_among, operand
 from tensorcore._ops.linear.products import matmul
 from tensorcore._ops.search.measuring import (
     BOOL,
@@ -48,14 +49,18 @@ def pairwise_distance(x: object, y: object = None, metric: Metric | str = "l2") 
     if either operand is.
     """
     metric = as_metric(metric)
-    left = as_matrix(x, "x")
-    right = left if y is None else as_matrix(y, "y")
+    left = as_matrix(x, "x", device_among((x, y)))
+    right = left if y is None else as_matrix(y, "y", left.device)
     check_width(left, "x", right.shape[1], "y")
     plan, m, n = Plan(metric, (left, right)), left.shape[0], right.shape[0]
     if plan.name == "inner_product" and plan.may_multiply:
         return matmul(left, right.T, dtype=plan.result, precision=plan.precision)
     out = plan.allocate(plan.result, m, n)
-    if m and n:
+    if m and n and plan.on_gpu:
+        from tensorcore._cuda.search import measuring
+
+        measuring.fill_distances(plan.gpu_measure(), left, right, out)
+    elif m and n:
         rows = row_set(right)
         multiplies = plan.result is FLOAT32 and plan.repays_product(min(m, n), max(m, n))
         origin = plan.find_origin([rows]) if multiplies else None
@@ -71,7 +76,7 @@ def knn(
     Nearest come first (largest, for inner_product), ties by lower index, NaN last. `mask` is true
     for the rows that may be returned. To search the same rows again, `FlatIndex` is faster.
     """
-    parts = (row_set(as_matrix(rows, "rows")),)
+    parts = (row_set(as_matrix(rows, "rows", device_among((rows, queries, mask)))),)
 
     def prepare(plan: Plan, count: int) -> tuple[Origin | None, tuple[RowSet, ...]]:
         return plan.find_origin(parts) if plan.repays_product(count, len(parts[0])) else None, parts
@@ -91,15 +96,17 @@ def checked_k(k: Any, available: int, has_mask: bool = False) -> int:
     return count
 
 
-def checked_mask(mask: object, rows: int) -> tuple[Array, int]:
+def checked_mask(mask: object, rows: int, device: Device) -> tuple[Array, int]:
     """A byte for each row, and how many are true. A copy, so that the count stays right."""
-    flags = operand(mask)
+    flags = operand(mask, device)
+    if flags.device is not device:
+        raise ValueError(f"the rows are on {device}, and the mask on {flags.device}")
     if flags.dtype is not BOOL and flags.dtype is not UINT1:
         raise TypeError(f"mask must be bool, not {flags.dtype}")
     if flags.shape != (rows,):
         raise ValueError(f"mask must have the shape ({rows},), one per row, not {flags.shape}")
-    own = to_native(converted(flags, BOOL)).copy()
-    return as_array(Array, own, device=flags.device), int(numpy.count_nonzero(own))
+    own = converted(flags, BOOL)
+    return own, int(numpy.count_nonzero(to_native(own)))
 
 
 def search(
@@ -112,7 +119,8 @@ def search(
     with_keys: bool = False,
 ) -> Found:
     """`prepare(plan, number of queries)` gives the origin to screen from, and the parts for it."""
-    given = as_rows(queries, "queries")
+    device = parts[0].rows.device
+    given = as_rows(queries, "queries", device)
     asked = as_matrix(given[None] if given.ndim == 1 else given, "queries")
     check_width(asked, "queries", parts[0].rows.shape[1], "rows")
     allowed = total = sum(map(len, parts))
@@ -120,7 +128,7 @@ def search(
         raise ValueError("there are no rows to search: the index is empty")
     flags = None
     if mask is not None:
-        flags, allowed = checked_mask(mask, total)
+        flags, allowed = checked_mask(mask, total, device)
     k, count = checked_k(k, allowed, mask is not None), asked.shape[0]
 
     plan = Plan(metric, (asked, *(part.rows for part in parts)))
@@ -129,10 +137,14 @@ def search(
         plan.allocate(INT64, count, k),
         plan.allocate(FLOAT64, count, k) if with_keys else None,
     )
-    if count:
-        origin = None
-        if plan.may_multiply and k <= SCREENED_SHARE * total:
-            origin, parts = prepare(plan, count)
+    may_screen = plan.may_multiply and k <= SCREENED_SHARE * total
+    if count and plan.on_gpu:
+        from tensorcore._cuda.search import neighbours
+
+        rows = [part.rows for part in parts]
+        neighbours.find_neighbours(plan.gpu_measure(), may_screen, asked, rows, flags, *found)
+    elif count:
+        origin, parts = prepare(plan, count) if may_screen else (None, parts)
         find_neighbours(plan.ruler, origin, row_set(asked), parts, flags, *found)
     if given.ndim == 1:
         return Found(*(None if result is None else subview(result, 0) for result in found))

@@ -67,7 +67,7 @@ class FlatIndex:
 
     def add(self, rows: object, *, copy: bool = False) -> None:
         """Appends rows of the same width, in any format. They take the next indices."""
-        more = as_matrix(rows, "rows")
+        more = as_matrix(rows, "the new rows", self._contents.parts[0].rows.device)
         check_width(more, "the new rows", self.width, "the index")
         if more.shape[0]:
             with self._adding.setdefault(os.getpid(), threading.Lock()):
@@ -99,7 +99,7 @@ class FlatIndex:
             rows = _joined(kept.pop().rows, rows)
         fresh = [row_set(rows)]
         plan = Plan(self._metric, examples)
-        if not plan.may_multiply or total * plan.width < SUMMARISED_VALUES:
+        if plan.on_gpu or not plan.may_multiply or total * plan.width < SUMMARISED_VALUES:
             return _Contents((*kept, *fresh), total, examples)
 
         origin, origin_rows = contents.origin, contents.origin_rows

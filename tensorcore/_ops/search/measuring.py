@@ -3,24 +3,29 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
 from tensorcore._core.array import Array
+from tensorcore._core.buffers import view_of_numpy
+from tensorcore._core.device import Device
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.policy import product_precision
 from tensorcore._core.views import reinterpreted
 from tensorcore._cpu import screens
-from tensorcore._cpu.measures import BIT_METRICS, PRODUCT_METRICS, RowSet, Ruler
+from tensorcore._cpu.measures import BIT_METRICS, PREPARED_METRICS, PRODUCT_METRICS, RowSet, Ruler
 from tensorcore._cpu.screens import Origin
 from tensorcore._dtypes import registry
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._ops.cast import copied
-from tensorcore._ops.devices import allocate_shaped, require_backend
+from tensorcore._ops.devices import allocate_shaped, on_gpu, require_backend
 from tensorcore._ops.exporting import to_scalar
-from tensorcore._ops.importing import as_array, operand
+from tensorcore._ops.importing import operand
 from tensorcore._ops.search.metric import Metric
+
+if TYPE_CHECKING:
+    from tensorcore._cuda.search.measuring import Measure
 
 FLOAT32, FLOAT64 = registry.dtype("float32"), registry.dtype("float64")
 BOOL, INT1, UINT1, UINT8 = map(registry.dtype, ("bool", "int1", "uint1", "uint8"))
@@ -32,9 +37,14 @@ PRODUCT_QUERIES = 4
 PRODUCT_WORK = 1 << 21
 
 
-def as_rows(source: object, role: str) -> Any:
-    """A tensor of real scalars, or a quantized one. Lanes join the last axis."""
-    rows: Any = source if isinstance(source, Encoded) else operand(source)
+def as_rows(source: object, role: str, device: Device | None = None) -> Any:
+    """A tensor of real scalars, or a quantized one. Lanes join the last axis.
+
+    With a device, it must be there, or else be no tensor yet.
+    """
+    rows: Any = source if isinstance(source, Encoded) else operand(source, device)
+    if device is not None and rows.device is not device:
+        raise ValueError(f"one tensor is on {device}, and {role} on {rows.device}")
     require_backend(rows.device)
     if isinstance(rows, Array):
         if "complex" in rows.dtype.name:
@@ -47,8 +57,8 @@ def as_rows(source: object, role: str) -> Any:
     return rows
 
 
-def as_matrix(source: object, role: str) -> Any:
-    rows = as_rows(source, role)
+def as_matrix(source: object, role: str, device: Device | None = None) -> Any:
+    rows = as_rows(source, role, device)
     if rows.ndim != 2:
         raise ValueError(f"{role} must be a matrix of rows, but has the shape {rows.shape}")
     if rows.shape[1] == 0:
@@ -63,7 +73,19 @@ def check_width(rows: Any, role: str, width: int, others: str) -> None:
         )
 
 
-def row_set(rows: Any) -> RowSet:
+class GpuRows:
+    """Stands in for a RowSet, since a GPU keeps nothing beside the rows."""
+
+    def __init__(self, rows: Any) -> None:
+        self.rows = rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+def row_set(rows: Any) -> Any:
+    if on_gpu(rows.device):
+        return GpuRows(rows)
     factor = None if isinstance(rows, Array) else rows.tensor_scale
     return RowSet(rows, 1.0 if factor is None else to_scalar(factor))
 
@@ -96,22 +118,18 @@ class Plan:
         if metric.fast and metric.name in PRODUCT_METRICS and self.result is FLOAT32:
             self.precision = product_precision(self.device, metric.precision, metric.allow_tf32)
         self._class = type(first if isinstance(first, Array) else first.codes)
-        self.ruler = Ruler(
-            self.name,
-            self.width,
-            metric.p or 0,
-            metric.squared,
-            self.precision,
-            self.counts_bits,
-            self.device,
-            partial(allocate_shaped, Array, UINT8, device=self.device),
-        )
+        power, self.on_gpu = metric.p or 0, on_gpu(self.device)
+        self._how = (self.name, self.width, power, metric.squared, self.precision, self.counts_bits)
+        scratch = partial(allocate_shaped, Array, UINT8, device=self.device)
+        self.ruler = Ruler(*self._how, self.device, scratch)
+
+    def gpu_measure(self) -> "Measure":
+        from tensorcore._cuda.search.measuring import Measure
+
+        return Measure(*self._how, self.name in PREPARED_METRICS, self.device)
 
     def allocate(self, dtype: DType, *shape: int) -> Any:
         return allocate_shaped(self._class, dtype, shape, self.device)
-
-    def _shared(self, values: object) -> Array:
-        return as_array(Array, values, device=self.device, copy=False)
 
     def repays_product(self, queries: int, rows: int) -> bool:
         is_large = queries * rows * (self.width + 32) >= PRODUCT_WORK
@@ -125,7 +143,7 @@ class Plan:
         loaded, done = numpy.zeros((count, self.ruler.row_length)), 0
         for part in parts:
             inside = positions[(positions >= 0) & (positions < len(part))]
-            self.ruler.load(part, inside.tolist(), self._shared(loaded[done:]))
+            self.ruler.load(part, inside.tolist(), view_of_numpy(Array, loaded[done:]))
             done, positions = done + len(inside), positions - len(part)
 
         sample, centre = loaded[:, : self.width], numpy.zeros(self.ruler.row_length)
@@ -134,10 +152,10 @@ class Plan:
                 sample = sample / numpy.sqrt(numpy.square(sample).sum(axis=1, keepdims=True))
             sample = sample[numpy.isfinite(sample).all(axis=1)]
             if not len(sample):
-                return Origin(self.ruler, self._shared(centre), 1.0)
+                return Origin(self.ruler, view_of_numpy(Array, centre), 1.0)
             centre[: self.width] = numpy.sort(sample, axis=0)[len(sample) // 2]
             spreads = numpy.abs(sample - centre[: self.width]).max(axis=1)
         spreads = numpy.sort(spreads[spreads > 0])
         spread = spreads[len(spreads) // 2] if len(spreads) else numpy.abs(centre).max()
         exponent = min(max(math.frexp(spread)[1], -120), 120)
-        return Origin(self.ruler, self._shared(centre), math.ldexp(1, -exponent))
+        return Origin(self.ruler, view_of_numpy(Array, centre), math.ldexp(1, -exponent))

@@ -75,11 +75,9 @@ bool is_constant(const void* address, int64_t bytes) {
 
 inline void check(const void* address, int64_t bytes, int alignment, bool writes) {
   if (holds(stacks, address, bytes)) return;
+  if (!writes && is_constant(address, bytes)) return;
   const int region = region_of(address, bytes);
-  if (region < 0) {
-    if (!writes && is_constant(address, bytes)) return;
-    fail("%s %ld bytes out of bounds", writes ? "writing" : "reading", bytes);
-  }
+  if (region < 0) fail("%s %ld bytes out of bounds", writes ? "writing" : "reading", bytes);
   check_alignment(address, alignment);
   if (regions[region].writable) {
     record(region, static_cast<const uint8_t*>(address) - regions[region].start, bytes, writes);

@@ -1,0 +1,74 @@
+"""Rules most rows out by a float16 product on the tensor cores, and measures only the rest."""
+
+from typing import NamedTuple
+
+from tensorcore._core.array import Array
+from tensorcore._cuda import driver
+from tensorcore._cuda.launch import WARP, blocks_for, launch
+from tensorcore._cuda.linear import cublas
+from tensorcore._cuda.memory import address_of, block_of
+from tensorcore._cuda.search.lists import Lists
+from tensorcore._cuda.search.measuring import FLOAT32, FLOAT64, THREADS, Lines, Measure
+from tensorcore._dtypes.registry import dtype
+
+FLOAT16 = dtype("float16")
+
+
+class Directions(NamedTuple):
+    codes: Array
+    lengths: Array
+    offsets: Array | None
+
+
+def _padded(count: int) -> int:
+    """Tensor cores want each line to start on 16 bytes."""
+    return blocks_for(count, 8) * 8
+
+
+def _matrix(array: Array) -> cublas.Matrices:
+    return cublas.Matrices(array.dtype, block_of(array), address_of(array), array.shape[1], 0)
+
+
+def find_centre(measure: Measure, rows: Lines) -> Array:
+    centre = measure.allocate(FLOAT64, measure.width)
+    kernel = measure.kernel("find_centre", ROWS=rows.stored)
+    blocks = blocks_for(measure.width * WARP, THREADS)
+    launch(kernel, measure.device, blocks, THREADS, centre, rows.values, rows.terms)
+    return centre
+
+
+class Screen:
+    """For one group of queries."""
+
+    def __init__(self, measure: Measure, centre: Array, queries: Lines) -> None:
+        self.measure, self.centre, self.queries = measure, centre, queries
+        self.own = self._directions(queries, measure.allocate(FLOAT64, queries.length))
+
+    def _directions(self, lines: Lines, offsets: Array | None) -> Directions:
+        measure, width = self.measure, _padded(self.measure.width)
+        codes = measure.allocate(FLOAT16, lines.length, width)
+        lengths = measure.allocate(FLOAT64, lines.length)
+        kernel = measure.kernel("find_directions", ROWS=lines.stored)
+        arguments = (codes, width, lengths, offsets, lines.values, lines.terms, self.centre)
+        blocks = blocks_for(lines.length * WARP, THREADS)
+        launch(kernel, measure.device, blocks, THREADS, *arguments)
+        return Directions(codes, lengths, offsets)
+
+    def sift(self, rows: Lines, mask: Array | None, lists: Lists) -> None:
+        measure, queries, theirs = self.measure, self.queries, self._directions(rows, None)
+        products = measure.allocate(FLOAT32, queries.length, _padded(rows.length))
+        cublas.gemm(
+            driver.gpu(measure.device),
+            cublas.FLOAT32_SUMS,
+            *map(_matrix, (products, self.own.codes, theirs.codes)),
+            sizes=(1, queries.length, rows.length, theirs.codes.shape[1]),
+        )
+        launch(
+            measure.kernel("sift_products", QUERIES=queries.stored, ROWS=rows.stored),
+            measure.device,
+            lists.blocks,
+            THREADS,
+            *(lists.ranks, lists.indices, lists.k, lists.parts, products, products.shape[1]),
+            *(queries.values, queries.terms, self.own.lengths, self.own.offsets),
+            *(rows.values, rows.terms, theirs.lengths, mask, rows.start, measure.settings),
+        )

@@ -1,0 +1,16 @@
+"""Every kernel of a search, each kind of metric, and rows of each codec family."""
+
+import tensorcore as tc
+
+
+def calls(device):
+    def rows(count, dtype="float32"):
+        return tc.ones((count, 4), dtype, device=device)
+
+    tc.knn(rows(33), rows(1024, "float6_e3m2fn"), 1, "correlation")
+    tc.knn(rows(33), rows(1024), 1, tc.Metric("inner_product", precision="tf32"))
+    tc.knn(rows(1), rows(9, "bfloat16"), 1)
+    tc.knn(rows(1, "uint1"), rows(9, "uint1"), 1, "jaccard")
+    tc.pairwise_distance(rows(1, "int4"), rows(1, "e4m3fn"), "linf")
+    tc.pairwise_distance(rows(1, "float64"), rows(1), "jensen_shannon")
+    tc.pairwise_distance(rows(1), rows(1), tc.Metric("lp", p=0.7))
