@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf, isfinite, lcm, nan
-from time import perf_counter
+from timeit import repeat
 from typing import Any
 
 import tensorcore as tc
@@ -14,6 +15,8 @@ from tensorcore._cli.targets import Blocks, Cast, Target
 from tensorcore._ops.blocks.block_recipes import derived_tensor_scale
 from tensorcore._ops.exporting import native_dtype
 
+TIMINGS = 8
+
 
 @dataclass
 class Trial:
@@ -22,7 +25,7 @@ class Trial:
     target: Target
     values: int
     nbytes: int
-    seconds: float = 0.0
+    values_per_second: float = nan
     accuracy: Accuracy = field(default_factory=Accuracy)
     retrieval: Retrieval | None = None
 
@@ -30,20 +33,10 @@ class Trial:
     def bits_per_value(self) -> float:
         return 8 * self.nbytes / self.values if self.values else nan
 
-    @property
-    def values_per_second(self) -> float:
-        return self.values / self.seconds if self.seconds else nan
-
     def cost(self, by_recall: bool) -> tuple[int, float]:
         if by_recall and self.retrieval is not None:
             return self.nbytes, 1 - self.retrieval.recall if self.retrieval.recall else inf
         return self.nbytes, self.accuracy.relative_error
-
-    def timed(self, function: Callable[..., Any], *arguments: object) -> Any:
-        start = perf_counter()
-        result = function(*arguments)
-        self.seconds += perf_counter() - start
-        return result
 
 
 class Comparison:
@@ -63,6 +56,8 @@ class Comparison:
     def measure(self, advance: Callable[[int], None]) -> None:
         for source in self.sources:
             self._measure_tensor(source, advance)
+        if self.values:
+            self._measure_speeds(max(self.sources, key=lambda source: source.size))
 
     def search(self, neighbours: NeighbourTest, advance: Callable[[int], None]) -> None:
         self.neighbours = neighbours
@@ -81,7 +76,7 @@ class Comparison:
 
     def _measure_tensor(self, source: Source, advance: Callable[[int], None]) -> None:
         values = source.values()
-        encoders = [_encoder(trial, source, values) for trial in self.trials]
+        encoders = [_encoder(trial.target, source, values) for trial in self.trials]
         for key, slab in source.slabs(values, slab_keys(source.shape, self._unit)):
             reference = Reference(slab)
             self.nans += reference.nans
@@ -89,9 +84,16 @@ class Comparison:
             if reference.excluded is not None:
                 slab = _without_specials(slab)
             for trial, encode in zip(self.trials, encoders, strict=True):
-                encoded = trial.timed(encode, key, slab)
-                trial.accuracy += reference.accuracy_of(encoded, trial.target.fitting)
+                trial.accuracy += reference.accuracy_of(encode(key, slab), trial.target.fitting)
             advance(slab.size)
+
+    def _measure_speeds(self, source: Source) -> None:
+        """Apart from the accuracy, whose work empties the caches and lets the threads sleep."""
+        _, slab = next(source.slabs(source.values(), slab_keys(source.shape, self._unit)))
+        slab = slab if slab.ndim else slab.reshape(1)
+        for trial in self.trials:
+            seconds = min(repeat(partial(trial.target.encode, slab), number=1, repeat=TIMINGS))
+            trial.values_per_second = slab.size / seconds
 
 
 def _without_specials(values: tc.Tensor) -> Any:
@@ -99,9 +101,8 @@ def _without_specials(values: tc.Tensor) -> Any:
     return tc.where(tc.isfinite(values), values.astype(native_dtype(values.dtype), copy=False), 0.0)
 
 
-def _encoder(trial: Trial, source: Source, values: Any) -> Callable[[Key, tc.Tensor], Any]:
+def _encoder(target: Target, source: Source, values: Any) -> Callable[[Key, tc.Tensor], Any]:
     """A function that gives for a slab just what converting the whole tensor would."""
-    target = trial.target
     if isinstance(target, Cast):
         return lambda key, slab: target.encode(slab)
     scheme = target.scheme
@@ -113,10 +114,10 @@ def _encoder(trial: Trial, source: Source, values: Any) -> Callable[[Key, tc.Ten
             whole = tc.asarray(values)
             if not (isfinite(tc.min(whole)) and isfinite(tc.max(whole))):
                 whole = _without_specials(whole)
-            quantized = trial.timed(tc.quantize, whole, scheme)
+            quantized = tc.quantize(whole, scheme)
             return lambda key, slab: quantized[key]
         if scheme.tensor_scale is True:
             slabs = source.slabs(values, slab_keys(source.shape))
-            largest = max(trial.timed(largest_finite, slab) for _, slab in slabs)
+            largest = max(largest_finite(slab) for _, slab in slabs)
             scheme = scheme.replace(tensor_scale=derived_tensor_scale(scheme, largest))
     return lambda key, slab: tc.quantize(slab if slab.ndim else slab.reshape(1), scheme)
