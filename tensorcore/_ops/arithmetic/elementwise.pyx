@@ -6,8 +6,8 @@ from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport llabs
 
 from tensorcore._core.array cimport (
-    Array, Shape, check_writable, copy_shape, count, is_packed, may_overlap, same_elements,
-    same_shape, shape_tuple,
+    Array, Shape, check_writable, copy_shape, count, is_packed, may_overlap, parse_shape,
+    same_elements, same_shape, shape_tuple,
 )
 from tensorcore._core.device cimport CPU
 from tensorcore._core.views cimport broadcast_into, split_lanes, split_parts, subview
@@ -31,6 +31,7 @@ from numpy import generic
 
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import memory_order
+from tensorcore._ops.arithmetic.pieces import PIECE_VALUES, in_pieces
 from tensorcore._ops.delegate import delegate_arithmetic, write_result
 
 cdef tuple NEW_LAST_AXIS = (Ellipsis, None)
@@ -231,8 +232,12 @@ cdef class Elementwise:
         cdef Array target = None if out is not None else apply_if_small(self, arguments)
         if target is not None:
             return target
+        if out is None and copies_much(arguments, False):
+            return apply_in_pieces(self, arguments)
         cdef list operands = gather_operands(arguments, out)
         if self.makes_bools:
+            if out is None and copies_much(tuple(operands), True):
+                return apply_in_pieces(self, tuple(operands))
             operands = [as_bools(value) for value in operands]
         cdef DType dtype = common_dtype(operands)
         cdef int kind = dtype.format.kind
@@ -256,6 +261,32 @@ cdef class Elementwise:
         if takes_directly(target.dtype, result):
             return run(self, operands, dtype, target)
         return cast_into(target, self.apply(arguments, None), None, native_if_integer(target))
+
+
+cdef bint copies_much(tuple arguments, bint to_bools) except -1:
+    """Whether a large input on the CPU would be dequantized, or converted to bools."""
+    for value in arguments:
+        if isinstance(value, Array):
+            if not to_bools or (<Array>value).dtype.format.kind == kBool:
+                continue
+        elif not isinstance(value, Encoded):
+            continue
+        if value.size > PIECE_VALUES and value.device is CPU:
+            return True
+    return False
+
+
+cdef object apply_in_pieces(Elementwise op, tuple arguments):
+    cdef Shape dims, own
+    cdef list operands = []
+    dims.ndim = 0
+    for value in arguments:
+        if not is_number(value):
+            value = value if isinstance(value, Encoded) else operand(value, CPU)
+            parse_shape(value.shape, &own)
+            broadcast_into(&dims, &own)
+        operands.append(value)
+    return in_pieces(op, operands, shape_tuple(&dims))
 
 
 cdef bint takes_directly(DType out, DType result) noexcept:

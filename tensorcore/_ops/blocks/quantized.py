@@ -1,6 +1,5 @@
 """The quantized tensor: its checks, its views and its operators."""
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, cast
 
@@ -16,6 +15,7 @@ from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._dtypes.schemes import Scheme
 from tensorcore._ops import transfers
+from tensorcore._ops.arithmetic import functions
 from tensorcore._ops.arithmetic.elementwise import is_operand
 from tensorcore._ops.blocks.block_layout import restored, scales_shape, working_order
 from tensorcore._ops.cast import reshape
@@ -36,12 +36,15 @@ def _factor_array(factor: float, codes: Array) -> Any:
     return as_array(type(codes), value, None, codes.device)
 
 
-def _on_values(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+def _divmod(left: object, right: object) -> Any:
+    return functions.floor_divide(left, right), functions.remainder(left, right)
+
+
+def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
     def method(self: Encoded, *others: object) -> Any:
         if not all(map(is_operand, others)):
             return NotImplemented
-        values = self.dequantize()
-        return function(*others, values) if reflected else function(values, *others)
+        return function(*others, self) if reflected else function(self, *others)
 
     return method
 
@@ -310,21 +313,24 @@ class QuantizedTensor(Encoded):
     def __rmatmul__(self, other: object) -> Any:
         return products.matmul(other, self) if is_operand(other) else NotImplemented
 
-    __divmod__, __rdivmod__ = _on_values(divmod), _on_values(divmod, True)
-    __add__, __radd__ = _on_values(operator.add), _on_values(operator.add, True)
-    __sub__, __rsub__ = _on_values(operator.sub), _on_values(operator.sub, True)
-    __mul__, __rmul__ = _on_values(operator.mul), _on_values(operator.mul, True)
-    __mod__, __rmod__ = _on_values(operator.mod), _on_values(operator.mod, True)
-    __pow__, __rpow__ = _on_values(operator.pow), _on_values(operator.pow, True)
-    __truediv__ = _on_values(operator.truediv)
-    __rtruediv__ = _on_values(operator.truediv, True)
-    __floordiv__ = _on_values(operator.floordiv)
-    __rfloordiv__ = _on_values(operator.floordiv, True)
-    __neg__, __pos__ = _on_values(operator.neg), _on_values(operator.pos)
-    __abs__, __bool__ = _on_values(operator.abs), _on_values(bool)
-    __lt__, __le__ = _on_values(operator.lt), _on_values(operator.le)
-    __gt__, __ge__ = _on_values(operator.gt), _on_values(operator.ge)
-    __eq__, __ne__ = _on_values(operator.eq), _on_values(operator.ne)
+    def __bool__(self) -> bool:
+        return bool(self.dequantize())
+
+    __divmod__, __rdivmod__ = _operator(_divmod), _operator(_divmod, True)
+    __add__, __radd__ = _operator(functions.add), _operator(functions.add, True)
+    __sub__, __rsub__ = _operator(functions.subtract), _operator(functions.subtract, True)
+    __mul__, __rmul__ = _operator(functions.multiply), _operator(functions.multiply, True)
+    __mod__, __rmod__ = _operator(functions.remainder), _operator(functions.remainder, True)
+    __pow__, __rpow__ = _operator(functions.pow), _operator(functions.pow, True)
+    __truediv__ = _operator(functions.divide)
+    __rtruediv__ = _operator(functions.divide, True)
+    __floordiv__ = _operator(functions.floor_divide)
+    __rfloordiv__ = _operator(functions.floor_divide, True)
+    __neg__, __pos__ = _operator(functions.negative), _operator(functions.positive)
+    __abs__ = _operator(functions.abs)
+    __lt__, __le__ = _operator(functions.less), _operator(functions.less_equal)
+    __gt__, __ge__ = _operator(functions.greater), _operator(functions.greater_equal)
+    __eq__, __ne__ = _operator(functions.equal), _operator(functions.not_equal)
 
 
 _ALL = slice(None)
