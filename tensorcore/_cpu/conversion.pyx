@@ -34,6 +34,8 @@ cdef extern from "kernels/conversion/table.h" namespace "tc" nogil:
         Step f32_to_bfloat16
         Step f32_to_float_nearest[2]
         Step f32_to_float[2]
+        Step bfloat16_to_small_float
+        Step float16_to_small_float
         Step f64_to_float
         Step saturate_f32
         Step saturate_f64
@@ -200,6 +202,19 @@ cdef void encode_from_f32(Conversion* plan, bint nearest, int bits) noexcept nog
         add(plan, kernels.f32_to_float[bits > 8])
 
 
+cdef bint encodes_in_16_bits(const Format* source, const Format* target) noexcept nogil:
+    """Whether the target is a small float whose range lies within that of a 16-bit source."""
+    if target.kind != kFloat or target.bits > 8 or not (target.is_signed and target.has_zero):
+        return False
+    if target.mantissa_bits > 5 or target.max_code >> target.mantissa_bits == 0:
+        return False
+    if source.kind != kFloat:
+        return False
+    if is_ieee(source, 8, 7):
+        return 1 <= target.bias <= 100 and target.max_exponent <= 127
+    return is_ieee(source, 5, 10) and target.bias <= 15 and target.max_exponent <= 15
+
+
 cdef bint always_fits(const Format* source, const Format* target) noexcept nogil:
     if target.kind == kFloat and target.bits >= 32:
         return source.kind != kFloat or source.fits_32 or target.bits == 64
@@ -217,6 +232,14 @@ cdef void plan_conversion(
         return
     plan.source.format, plan.target.format = source[0], target[0]
     plan.target.rounding, plan.target.overflow = rounding, overflow
+
+    cdef bint nearest = rounding == kNearestEven and overflow != kRaise
+    if nearest and kernels.bfloat16_to_small_float and encodes_in_16_bits(source, target):
+        if source.mantissa_bits == 7:
+            add(plan, kernels.bfloat16_to_small_float)
+        else:
+            add(plan, kernels.float16_to_small_float)
+        return
 
     cdef bint wants_f32 = target.kind == kFloat and target.fits_32
     cdef Carrier carrier = decode(plan, source, F32 if wants_f32 else I32)

@@ -22,6 +22,7 @@ cdef extern from "kernels/reduction/table.h" namespace "tc" nogil:
         kBand
         kStrip
         kMaxSlots
+        kSum
         kArgLeast
         kIntegerArgLeast
 
@@ -59,7 +60,7 @@ cdef extern from "kernels/reduction/table.h" namespace "tc" nogil:
         void (*finish)(Settings, States, const double* centres, int64_t n, double*) noexcept nogil
         void (*accumulate[7])(Settings, const Rows*, States) noexcept nogil
         void (*emit[2])(Settings, const Rows*, States, uint8_t* results) noexcept nogil
-        void (*line)(Settings, const float* values, int64_t n, States) noexcept nogil
+        void (*line)(Settings, const float* values, int64_t n, int64_t first, States) noexcept nogil
 
     struct ReductionKernels:
         Reducer methods[1]

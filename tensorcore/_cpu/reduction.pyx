@@ -182,20 +182,19 @@ cdef void spread(double* to, const double* found, int64_t columns, int64_t copie
         to[i] = first
 
 
-cdef const float* line_of(const Job* job, Workspace* space, int64_t group) noexcept nogil:
+cdef const float* line_of(const Job* job, Workspace* space, int64_t start, int64_t n) noexcept nogil:
     cdef const Grouping* plan = &job.grouping
     if plan.row_stride == 32 and job.reader.decode.length == 0:
-        return <float*>(plan.source.data + (position_of(&plan.source, group * plan.rows) >> 3))
-    read_run(&job.reader, group * plan.rows, plan.rows, space.values)
+        return <float*>(plan.source.data + (position_of(&plan.source, start) >> 3))
+    read_run(&job.reader, start, n, space.values)
     return <float*>space.values
 
 
 cdef void softmax_lines(const Job* job, Workspace* space, const Unit* unit) noexcept nogil:
     cdef int64_t group, n = job.grouping.rows
     for group in range(unit.group, unit.group + unit.groups):
-        kernels.softmax_line(
-            &job.reduction.stages[0].settings, line_of(job, space, group), n, <float*>space.emitted
-        )
+        line = line_of(job, space, group * n, n)
+        kernels.softmax_line(&job.reduction.stages[0].settings, line, n, <float*>space.emitted)
         write_run(&job.writer, group * n, n, space.emitted, &space.misfit)
 
 
@@ -208,9 +207,10 @@ cdef void reduce_part(
     cdef int64_t group, row = part * plan.part_rows, stop = min(row + plan.part_rows, plan.rows)
     for group in range(unit.groups):
         if job.by_lines and number == 0:
+            row = min(row, stop - kStrip)  # a short last part repeats values
+            line = line_of(job, space, (unit.group + group) * plan.rows + row, stop - row)
             methods[stage.method].line(
-                &stage.settings, line_of(job, space, unit.group + group), plan.rows,
-                States(to.data + group, to.pitch),
+                &stage.settings, line, stop - row, row, States(to.data + group, to.pitch)
             )
             continue
         if number:
@@ -330,7 +330,10 @@ cdef bint goes_by_lines(const Job* job) noexcept:
     cdef bint fuses = first.accumulate[<int>kBfloat16] != NULL and not reduction.per_value
     if fuses and encoding_of(job.format, reduction.carrier) != kLanes32:
         return False
-    return plan.columns == plan.parts == 1 and kStrip <= plan.rows <= <int64_t>LONGEST_LINE
+    # Only a search can take a value twice, and gives the same bits however it is cut.
+    if plan.parts > 1 and (reduction.stages[0].method == kSum or reduction.passes > 1):
+        return False
+    return plan.columns == 1 and kStrip <= plan.part_rows <= <int64_t>LONGEST_LINE
 
 
 cdef void plan_formats(Job* job, Array source, Array out, const Narrowing* narrowing) noexcept:

@@ -11,19 +11,26 @@ from tensorcore._cpu.conversion cimport (
 )
 from tensorcore._cpu.runtime cimport ISA, Isa, kMaxThreads, run_briefly, run_chunks
 from tensorcore._cpu.walk cimport (
-    Walk, finish_streaming, locate, merge_axes, read, scatter, start_walk, stream,
+    Walk, finish_streaming, gather, locate, merge_axes, read, scatter, scatter_past_caches,
+    start_walk,
 )
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kNative, kNearestEven, kRaise
 
 
 cdef extern from "kernels/tiles/table.h" namespace "tc" nogil:
+    struct CodeTable:
+        int bits
+        int width
+        uint8_t entries[512]
+
     struct TileKernels:
         void (*fill_noise)(
             const Noise* noise, int64_t start, int64_t n, uint32_t* words
         ) noexcept nogil
+        int (*prepare_table)(CodeTable* table) noexcept nogil
         void (*look_up)(
-            const uint8_t* table, int bits, const uint8_t* codes, uint8_t* to, int64_t n
+            const CodeTable* table, const uint8_t* codes, uint8_t* to, int64_t n
         ) noexcept nogil
 
     const TileKernels* tile_kernels(Isa isa)
@@ -34,9 +41,12 @@ cdef const TileKernels* kernels = tile_kernels(ISA)
 cdef enum:
     CHUNK = 16 * TILE  # values of cost 1 that a thread takes at a time
     THREADS_FROM = 4 * CHUNK
+    NARROW_SPAN = 4 * TILE  # values of up to 16 bits that fit a tile's buffer
     TABLE_FROM = 4 * TILE
-    # A result this large would only push itself out of the cache.
+    STEPS_PER_LOOP = 6  # of a table's, which take as long as a kernel of cost 1 or a conversion's
+    # A result this large would only push itself out of the cache, or be pushed by such inputs.
     STREAM_FROM_BYTES = 24 << 20
+    STREAMED_CHUNKS = 8  # are taken as one, since each ends by waiting for its stores
     # A tile as a block, for operands whose fastest axes differ.
     BLOCK_ROWS = 16
     BLOCK_COLUMNS = TILE // BLOCK_ROWS
@@ -47,10 +57,10 @@ cdef struct Pass:
     TileJob* job
     int64_t size
     int64_t chunk
-    int64_t span  # values taken at a time: a tile, or the chunk if no buffer is needed
+    int64_t span  # values taken at a time
     bint streaming
     int tabled  # the one input that varies, if `table` gives the output's codes from it; else 0
-    uint8_t table[256]
+    CodeTable table
     int64_t* misfits  # each worker's first; NULL unless the pass only looks for them
 
 
@@ -222,11 +232,12 @@ cdef int run_pass(TileJob* job, int threads, int64_t* misfits) except -1:
     work.tabled = tabled_input(job, misfits != NULL) if work.size >= TABLE_FROM else 0
     if work.tabled:
         run_briefly(build_table, &work)
-    work.streaming = work.size * job.walks[0].bits >= <int64_t>STREAM_FROM_BYTES * 8
-    cdef int cost = 1 if work.tabled else job.cost + job.conversions[0].length // 2
+    work.streaming = outgrows_caches(job, work.size)
+    cdef int cost = 1 if work.tabled else job.cost + passes_around_kernel(job) // 2
     work.chunk = max(CHUNK // TILE // cost, 1) * TILE
-    buffered = work.tabled or work.streaming or misfits != NULL or needs_buffers(job)
-    work.span = TILE if buffered else work.chunk
+    if work.streaming:
+        work.chunk *= STREAMED_CHUNKS
+    work.span = span_of(&work)
     if work.size <= work.chunk:
         run_briefly(run_chunk, &work)
         return 0
@@ -235,22 +246,48 @@ cdef int run_pass(TileJob* job, int threads, int64_t* misfits) except -1:
     return run_chunks(run_chunk, &work, (work.size + work.chunk - 1) // work.chunk, threads)
 
 
-cdef bint needs_buffers(const TileJob* job) noexcept nogil:
-    """False if one loop can run from the inputs' memory straight to the output's."""
-    cdef const Walk* walk
-    cdef int operand, loops = (job.kernel != NULL) + job.conversions[0].length
+cdef bint outgrows_caches(const TileJob* job, int64_t size) noexcept nogil:
+    cdef int operand, bits = job.walks[0].bits
+    for operand in range(1, job.operands):
+        if job.walks[operand].dims.ndim == 1 and not is_constant(&job.walks[operand]):
+            bits = max(bits, job.walks[operand].bits)
+    return size >= <int64_t>STREAM_FROM_BYTES * 8 // bits
+
+
+cdef inline bint is_plain(const Walk* walk) noexcept nogil:
+    return walk.dims.ndim == 1 and walk.strides[0] == walk.bits and walk.bits & 7 == 0
+
+
+cdef int passes_around_kernel(const TileJob* job) noexcept nogil:
+    """The gathers, conversion steps and scatter that each tile takes."""
+    cdef int operand, passes = 0
     for operand in range(job.operands):
-        walk = &job.walks[operand]
-        if walk.dims.ndim > 1 or walk.strides[0] != walk.bits or walk.bits & 7:
-            return True
-        if operand and job.conversions[operand].length:
-            return True
-    return loops > 1 or job.ordered or job.conversions[0].needs_noise
+        if not is_constant(&job.walks[operand]):
+            passes += job.conversions[operand].length + (not is_plain(&job.walks[operand]))
+    return passes
+
+
+cdef int64_t span_of(const Pass* work) noexcept nogil:
+    """A tile, unless one loop does the work: then what fills a buffer, or all if none is used."""
+    cdef const TileJob* job = work.job
+    cdef int operand, widest = 0, loops = job.kernel != NULL
+    cdef bint direct = not work.streaming
+    for operand in range(job.operands):
+        loops += job.conversions[operand].length
+        widest = max(widest, container_bytes(job.walks[operand].bits))
+        direct &= is_plain(&job.walks[operand])
+    if work.misfits or job.ordered or job.conversions[0].needs_noise:
+        return TILE
+    if work.tabled:
+        return NARROW_SPAN
+    if loops > 1 or loops > job.conversions[0].length + (job.kernel != NULL):
+        return TILE
+    return work.chunk if direct else NARROW_SPAN if widest <= 2 else TILE
 
 
 cdef int tabled_input(const TileJob* job, bint checking) noexcept nogil:
     cdef int operand, varying = 0, steps = job.conversions[0].length
-    if job.ordered or job.conversions[0].needs_noise or (job.walks[0].bits > 8 and not checking):
+    if job.ordered or job.conversions[0].needs_noise or (job.walks[0].bits > 16 and not checking):
         return 0
     for operand in range(1, job.operands):
         if not is_constant(&job.walks[operand]):
@@ -275,7 +312,14 @@ cdef void build_table(void* context, int64_t chunk, int worker) noexcept nogil:
             inputs[operand - 1] = converted(job, operand, codes, 256, &space)
         else:
             inputs[operand - 1] = load(job, operand, 0, 256, &space)
-    compute(job, inputs, 0, 256, work.table, &space)
+    compute(job, inputs, 0, 256, work.table.entries, &space)
+    work.table.bits = job.walks[work.tabled].bits
+    work.table.width = 1 if work.misfits else container_bytes(job.walks[0].bits)
+    cdef int loops = job.conversions[0].length + job.conversions[work.tabled].length
+    if job.kernel:
+        loops += job.cost
+    if kernels.prepare_table(&work.table) > STEPS_PER_LOOP * loops and work.table.width == 2:
+        work.tabled = 0
 
 
 cdef inline const void* converted(
@@ -325,8 +369,10 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
     cdef void* place
     cdef void* to
     cdef int operand
-    cdef int64_t n, first = chunk * work.chunk, start = first
+    cdef int64_t n, start = chunk * work.chunk
     cdef int64_t stop = min(start + work.chunk, work.size)
+    cdef bint loaded = False
+    cdef bint converts = job.conversions[0].length or job.conversions[job.operands - 1].length
     while start < stop:
         n = min(stop - start, work.span)
         n -= n % TILE if n > TILE else 0
@@ -334,14 +380,16 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
         to = space.codes.bytes if place == NULL or work.streaming else place
         if work.tabled:
             codes = read(&job.walks[work.tabled], start, n, space.inputs[0].bytes)
-            kernels.look_up(
-                work.table, job.walks[work.tabled].bits, <const uint8_t*>codes, <uint8_t*>to, n
-            )
+            kernels.look_up(&work.table, <const uint8_t*>codes, <uint8_t*>to, n)
             codes = to
+        elif to == place and job.kernel == NULL and not converts:
+            gather(&job.walks[1], start, n, place)
+            codes = place
         else:
             for operand in range(1, job.operands):
-                if start == first or not is_constant(&job.walks[operand]):
+                if not (loaded and is_constant(&job.walks[operand])):
                     inputs[operand - 1] = load(job, operand, start, n, &space)
+            loaded = True
             codes = compute(job, inputs, start, n, to, &space)
 
         if work.misfits:
@@ -350,8 +398,8 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
                 start += <const uint8_t*>place - <const uint8_t*>codes
                 work.misfits[worker] = min(work.misfits[worker], start)
                 return
-        elif place and work.streaming:
-            stream(place, codes, n * (out.bits >> 3))
+        elif work.streaming:
+            scatter_past_caches(out, start, n, codes)
         elif codes != place:
             scatter(out, start, n, codes)
         start += n

@@ -18,6 +18,9 @@ cdef void* locate(const Walk* walk, int64_t start, int64_t n) noexcept nogil
 cdef void gather(const Walk* walk, int64_t start, int64_t n, void* tile) noexcept nogil
 cdef const void* read(const Walk* walk, int64_t start, int64_t n, void* tile) noexcept nogil
 cdef void scatter(const Walk* walk, int64_t start, int64_t n, const void* tile) noexcept nogil
+cdef void scatter_past_caches(
+    const Walk* walk, int64_t start, int64_t n, const void* tile
+) noexcept nogil
 cdef void stream(void* to, const void* tile, int64_t nbytes) noexcept nogil
 cdef void finish_streaming() noexcept nogil
 

@@ -6,7 +6,7 @@ A tile holds one code per container. A run may cross rows, so short rows still f
 from libc.stdint cimport int64_t, uint8_t
 
 from tensorcore._core.array cimport Array, Shape
-from tensorcore._cpu.conversion cimport container_bytes
+from tensorcore._cpu.conversion cimport TileBuffer, container_bytes
 from tensorcore._cpu.runtime cimport ISA, Isa, kBlock
 
 
@@ -114,6 +114,22 @@ cdef void scatter(const Walk* walk, int64_t start, int64_t n, const void* tile) 
         find_patch(walk, start + done, n - done, &patch)
         kernels.scatter(&patch, <const uint8_t*>tile + done * container_bytes(walk.bits))
         done += patch.rows * patch.columns
+
+
+cdef void scatter_past_caches(
+    const Walk* walk, int64_t start, int64_t n, const void* tile
+) noexcept nogil:
+    """As `scatter`, but streamed if the values are a run of whole bytes. They fit a TileBuffer."""
+    cdef TileBuffer packed
+    cdef Patch run, staged = Patch(&packed.bytes[0], 0, 1, 0, n, walk.bits, walk.bits)
+    find_patch(walk, start, n, &run)
+    if run.columns < n or run.stride != walk.bits or (run.position | n * walk.bits) & 7:
+        scatter(walk, start, n, tile)
+        return
+    if walk.bits & 7:
+        kernels.scatter(&staged, tile)
+        tile = packed.bytes
+    kernels.stream(walk.data + (run.position >> 3), tile, n * walk.bits >> 3)
 
 
 cdef void stream(void* to, const void* tile, int64_t nbytes) noexcept nogil:

@@ -59,6 +59,8 @@ def apply(ufunc: numpy.ufunc, method: str, inputs: tuple[Any, ...], options: dic
 
 def reduce_by(function: Any, array: Array, axis: object, options: dict[str, Any]) -> Any:
     """A reduction method. `numpy.mean(t)` and the like call it, with NumPy's keywords."""
+    if not options:
+        return function(array, axis=axis)
     given = {name: value for name, value in options.items() if value is not None}
     if "ddof" in given:
         given["correction"] = given.pop("ddof")

@@ -35,6 +35,16 @@ def test_an_extreme_is_found_at_every_place(length, special):
         assert numpy.array_equal(getattr(tc, name)(values[-1]).item(), wanted[-1], equal_nan=True)
 
 
+@pytest.mark.parametrize("length", [65_536, 98_305, 2**20 + 3])
+@pytest.mark.parametrize("special", [100, -100, numpy.nan])
+def test_the_first_extreme_of_a_line_that_is_cut_into_parts(length, special):
+    values = rows_of(length)
+    values[0, -1] = values[1, [-20, -2]] = values[2, [40_000, 40_001, -1]] = special
+    for name in ("min", "max", "argmin", "argmax"):
+        wanted = getattr(numpy, name)(values, axis=1)
+        numpy.testing.assert_array_equal(getattr(tc, name)(values, axis=1).numpy(), wanted)
+
+
 def test_zeros_of_both_signs():
     values = numpy.zeros(100, "float32")
     values[57] = -0.0

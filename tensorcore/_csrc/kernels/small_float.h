@@ -16,8 +16,9 @@ class SmallFloatDecoder {
   TC_INLINE u16v to_halves(u16v code) const {
     const i16 sign_bit = i16(1 << (format_.bits - 1)), max_code = i16(format_.max_code);
     const int spare = 5 - format_.exponent_bits;
+    const i16 kept = i16(0x8000 | 0x7fff >> spare);
     // The arithmetic shift leaves copies of the sign in the exponent's spare bits.
-    i16v half = (as_int(code << (16 - format_.bits)) >> spare) & i16(0x8000 | 0x7fff >> spare);
+    i16v half = (as_int(code << (16 - format_.bits)) >> spare) & kept;
     const i16v magnitude = as_int(code) & i16(sign_bit - 1);
     if (format_.specials == kFn) half |= magnitude > max_code;
     if (format_.specials == kFnuz) half |= as_int(code) == sign_bit;

@@ -1,3 +1,4 @@
+#include "kernels/conversion/short_encoder.h"
 #include "kernels/conversion/table.h"
 #include "kernels/small_float.h"
 #include "kernels/transform.h"
@@ -136,6 +137,22 @@ void encode_nearest(const Codec* codec, const void* from, void* to, i64 n, const
   });
 }
 
+template <int kSourceMantissa>
+void encode_short(const Codec* codec, const void* from, void* to, i64 n, const u32*) {
+  const Codec known = *codec;
+  const auto loop = [&]() TC_LAMBDA {
+    const ShortEncoder<kSourceMantissa> encoder(known);
+    const auto at = [&](i64 i) TC_LAMBDA { return encoder(load_lanes<u16v, u16>(from, i)); };
+    for (i64 i = 0; i < n; i += kVectorBytes) {
+      for (int line = 0; line < 2 * kVectorBytes; line += 64) {
+        __builtin_prefetch(static_cast<const u8*>(from) + 2 * i + line + 4096);
+      }
+      store(static_cast<u8*>(to) + i, narrow(at(i), at(i + kVectorBytes / 2)));
+    }
+  };
+  for_known_sign(known, loop);
+}
+
 template <template <class> class Encoder, class F, class Out>
 void encode(const Codec* codec, const void* from, void* to, i64 n, const u32* noise) {
   const Codec known = *codec;
@@ -190,6 +207,8 @@ const ConversionKernels conversion_kernels = {
     .f32_to_bfloat16 = f32_to_bfloat16,
     .f32_to_float_nearest = {encode_nearest<u8>, encode_nearest<u16>},
     .f32_to_float = {encode<FloatEncoder, f32v, u8>, encode<FloatEncoder, f32v, u16>},
+    .bfloat16_to_small_float = kHasByteShuffle ? encode_short<7> : nullptr,
+    .float16_to_small_float = kHasByteShuffle ? encode_short<10> : nullptr,
     .f64_to_float = encode<FloatEncoder, f64v, u32>,
     .saturate_f32 = saturate<f32v>,
     .saturate_f64 = saturate<f64v>,

@@ -32,6 +32,8 @@ struct ConversionKernels {
   Step f32_to_bfloat16;
   Step f32_to_float_nearest[2];
   Step f32_to_float[2];
+  Step bfloat16_to_small_float;  // null without byte shuffles, as is the next
+  Step float16_to_small_float;
   Step f64_to_float;  // codes in int32
   Step saturate_f32;
   Step saturate_f64;

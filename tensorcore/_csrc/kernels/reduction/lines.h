@@ -86,21 +86,25 @@ TC_INLINE i64 first_match(const float* values, i64 n, Matches matches) {
   return i;
 }
 
-inline void sum_line(const ReductionSettings*, const float* values, i64 n, States to) {
+inline void sum_line(const ReductionSettings*, const float* values, i64 n, i64, States to) {
   to.data[0] = total_of(values, n);
 }
 
-inline void least_line(const ReductionSettings* settings, const float* values, i64 n, States to) {
+inline void least_line(const ReductionSettings* settings, const float* values, i64 n, i64,
+                       States to) {
   to.data[0] = least_of(values, n, *settings);
 }
 
-// A line's state is merged with no other, so it needs only the index.
-inline void arg_least_line(const ReductionSettings* settings, const float* values, i64 n,
+inline void arg_least_line(const ReductionSettings* settings, const float* values, i64 n, i64 first,
                            States to) {
   const float best = masked(least_of(values, n, *settings), *settings);
   const i64 index = best == best ? first_match(values, n, [&](auto x) { return x == best; })
                                  : first_match(values, n, [](auto x) { return x != x; });
-  store(to.data + to.pitch, index);
+  ArgLeast<double> reducer;
+  reducer.settings = *settings;
+  const auto state = reducer.lift(best, {0, first + index});
+  store(to.data, state[0]);
+  store(to.data + to.pitch, state[1]);
 }
 
 // `to` may be `values`.

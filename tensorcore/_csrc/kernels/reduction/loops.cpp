@@ -181,25 +181,37 @@ void accumulate_32(const ReductionSettings* settings, const Rows* given, States 
       add(right, strip + kLanes);
     }
   }
-  for (; row <= rows.count; ++row) {
-    const i64 end = row < rows.count ? rows.columns : rows.tail;
-    for (i64 strip = 0; strip < end; strip += 2 * kLanes) {
-      const auto add = [&](V x, i64 column) TC_LAMBDA {
-        const Place<f64v> places[] = {place_of(rows, row, column),
-                                      place_of(rows, row, column + kHalf)};
-        auto low = lift_half(reducer, x, places, 0), high = lift_half(reducer, x, places, 1);
-        if (column + kLanes > end) {
-          low = cut_off(reducer, low, column, end);
-          high = cut_off(reducer, high, column + kHalf, end);
-        }
-        merge_into(reducer, states, column, low);
-        merge_into(reducer, states, column + kHalf, high);
-      };
-      V left, right;
-      loader(at(row, strip), left, right);
-      add(left, strip);
-      add(right, strip + kLanes);
+  // The rows that are left merge one by one, into states that stay in registers.
+  const i64 width = row < rows.count ? rows.columns : rows.tail;
+  for (i64 strip = 0; strip < width; strip += 2 * kLanes) {
+    typename R::S held[4];
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) held[i] = load_state<R>(states, strip + i * kHalf);
+    const auto add_row = [&](i64 next, auto keep) TC_LAMBDA {
+      V x[2];
+      __builtin_prefetch(reinterpret_cast<const u8*>(at(next, strip)) + 1024);
+      loader(at(next, strip), x[0], x[1]);
+#pragma GCC unroll 2
+      for (int v = 0; v < 2; ++v) {
+        const i64 column = strip + v * kLanes;
+        const Place<f64v> places[] = {place_of(rows, next, column),
+                                      place_of(rows, next, column + kHalf)};
+        const auto low = lift_half(reducer, x[v], places, 0);
+        const auto high = lift_half(reducer, x[v], places, 1);
+        held[2 * v] = reducer.merge(held[2 * v], keep(low, column));
+        held[2 * v + 1] = reducer.merge(held[2 * v + 1], keep(high, column + kHalf));
+      }
+    };
+#pragma GCC unroll 1
+    for (i64 next = row; next < rows.count; ++next) {
+      add_row(next, [](auto state, i64) TC_LAMBDA { return state; });
     }
+    if (strip < rows.tail) {
+      add_row(rows.count, [&](auto state, i64 column)
+                              TC_LAMBDA { return cut_off(reducer, state, column, rows.tail); });
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) store_state(states, strip + i * kHalf, held[i]);
   }
 }
 

@@ -70,8 +70,8 @@ using Accumulate = void (*)(const ReductionSettings*, const Rows*, States);
 // Gives a result for each value, as wide as the value and `stride` apart like the rows.
 using Emit = void (*)(const ReductionSettings*, const Rows*, States, u8* results);
 
-// Gives the state of one whole run of at least kStrip values.
-using Line = void (*)(const ReductionSettings*, const float* values, i64 n, States);
+// Gives the state of a run of at least kStrip values, the first of which has the index `first`.
+using Line = void (*)(const ReductionSettings*, const float* values, i64 n, i64 first, States);
 
 // Entries that no operation needs are null.
 struct Reducer {

@@ -16,7 +16,8 @@ struct Patch {
   int bits;
 };
 
-// These touch exactly the patch's bytes and the tile's rows * columns containers.
+// These touch exactly the tile's rows * columns containers, and no byte before the patch's lowest
+// or after its highest.
 struct WalkKernels {
   void (*gather)(const Patch* patch, void* tile);
   // Bytes shared with other values are changed atomically.

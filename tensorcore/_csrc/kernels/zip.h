@@ -1,0 +1,34 @@
+// Interleaving two vectors of any size, and the transposition that is made of it.
+#pragma once
+
+#include "simd/vector.h"
+
+namespace tc::TC_ISA {
+
+// Lanes of `a` and `b` in turn, from the first or the second half of each.
+template <int kHalf, class V, int... kLane>
+TC_INLINE V zip(V a, V b) {
+  constexpr int kCount = sizeof a / sizeof a[0];
+  if constexpr (sizeof...(kLane) == kCount) {
+    return __builtin_shufflevector(a, b, (kHalf * kCount / 2 + kLane / 2 + kLane % 2 * kCount)...);
+  } else {
+    return zip<kHalf, V, kLane..., int(sizeof...(kLane))>(a, b);
+  }
+}
+
+template <class V, int kSide>
+TC_INLINE void transpose(V (&rows)[kSide]) {
+#pragma GCC unroll 4
+  for (int done = 1; done < kSide; done *= 2) {
+    V zipped[kSide];
+#pragma GCC unroll 8
+    for (int i = 0; i < kSide / 2; ++i) {
+      zipped[2 * i] = zip<0>(rows[i], rows[i + kSide / 2]);
+      zipped[2 * i + 1] = zip<1>(rows[i], rows[i + kSide / 2]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kSide; ++i) rows[i] = zipped[i];
+  }
+}
+
+}  // namespace tc::TC_ISA

@@ -1,0 +1,100 @@
+"""The kernels that serve only some formats or layouts agree with the oracle."""
+
+import ctypes
+import itertools
+import mmap
+
+import numpy as np
+import oracle
+import pytest
+from cast_samples import Custom, resolve
+from oracle import assert_same, codes_of, from_codes, round_to
+
+import tensorcore as tc
+
+# Biases and ranges on both sides of where the encoder in 16-bit lanes stops serving.
+SMALL_FLOATS = [
+    *(d for d in oracle.REAL if d.bits <= 8 and d is not tc.bool and not oracle.is_integer(d)),
+    *(Custom(2, 5, bias, "fn") for bias in (-12, -13, 0, 1, 8, 9, 10, 15, 16, 100, 101)),
+    Custom(1, 6, 1, "finite"),
+    Custom(1, 0, 1, "fnuz"),
+    Custom(5, 2, 15, "finite"),
+    Custom(7, 0, 1, "fnuz"),
+    Custom(7, 0, 63, "fn"),
+    Custom(4, 0, 14, "finite"),
+]
+
+
+@pytest.mark.parametrize("source", [tc.bfloat16, tc.float16], ids=str)
+def test_every_16_bit_float_to_small_floats(source):
+    codes = np.arange(1 << 16)
+    x, values = from_codes(codes, source), oracle.decode(codes, source)
+    for dtype, overflow in itertools.product(map(resolve, SMALL_FLOATS), ("native", "saturate")):
+        result = x.astype(dtype, overflow=overflow)
+        assert_same(result, round_to(values, dtype, overflow=overflow), values, f"{dtype}")
+        assert result.tobytes() == x.astype("float32").astype(dtype, overflow=overflow).tobytes()
+
+
+@pytest.mark.parametrize("source", ["int3", "e2m1", "uint5", "e3m2fn", "int7", "e5m2", "int8"])
+def test_tables_of_16_bit_results(source):
+    """From 4,096 values a function is tabled, and 256 values take the tile path."""
+    source = tc.dtype(source)
+    codes = np.arange(256) % (1 << source.bits)
+    picks = np.random.default_rng(0).integers(256, size=5003)
+    few, many = from_codes(codes, source), from_codes(codes[picks], source)
+    for dtype in ("bfloat16", "float16", resolve(Custom(5, 6, 15, "ieee"))):
+        for function in (tc.exp, tc.tanh, tc.reciprocal):
+            results = [function(x, out=tc.empty(x.shape, dtype)) for x in (few, many)]
+            np.testing.assert_array_equal(codes_of(results[0])[picks], codes_of(results[1]))
+
+
+def guarded(nbytes, at_end):
+    """Memory with an unreadable page right before or right after it."""
+    page = mmap.PAGESIZE
+    room = -(-nbytes // page) * page
+    memory = mmap.mmap(-1, room + 2 * page)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    for guard in (address, address + page + room):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(page), 0) == 0
+    return memoryview(memory)[page + (room - nbytes) * at_end :][:nbytes]
+
+
+VIEWS = [
+    *(lambda x, step=step: x[:, ::step] for step in (-8, -2, -1, 2, 3, 4, 5, 8, 9)),
+    lambda x: x.T,
+    lambda x: x[::-1].T,
+    lambda x: x[:, -16:],
+    lambda x: x[:, 1:18],
+    lambda x: x[-3:].T,
+    lambda x: x.reshape(-1)[1::2],
+]
+
+
+@pytest.mark.parametrize("bits", [1, 2, 3, 4, 5, 7, 8, 9, 14, 15, 16, 32, 64])
+@pytest.mark.parametrize("at_end", [False, True])
+def test_spaced_transposed_and_repeated_views(bits, at_end):
+    dtype = resolve(Custom(4, bits - 4, 7, "finite", False) if 8 < bits < 16 else f"uint{bits}")
+    rng = np.random.default_rng(bits)
+    for shape in ((17, 19), (83, 301)):
+        codes = rng.integers(0, 2 ** min(bits, 60), shape, np.uint64)
+        memory = guarded((codes.size * bits + 7) // 8, at_end)
+        memory[:] = oracle.pack(codes, bits)
+        x = tc.frombuffer(memory, dtype, shape=shape)
+        for key in (np.s_[-1], np.s_[:, -1:], np.s_[0, 0]):
+            repeated = tc.broadcast_to(x[key], shape).copy()
+            np.testing.assert_array_equal(codes_of(repeated), np.broadcast_to(codes[key], shape))
+        for view in VIEWS:
+            np.testing.assert_array_equal(codes_of(view(x).copy()), view(codes))
+            view(codes)[...] = rng.integers(0, 2 ** min(bits, 60), view(codes).shape)
+            view(x)[...] = from_codes(view(codes), dtype)
+            assert memory == oracle.pack(codes, bits)
+
+
+@pytest.mark.parametrize("dtype", ["uint3", "uint4"])
+@pytest.mark.parametrize("skip", [0, 1, 8])
+def test_packed_results_of_inputs_too_large_for_the_cache(dtype, skip):
+    values = np.resize(np.arange(7.0), 3_200_003)
+    whole = tc.full(values.size + 16, 7, dtype)
+    tc.asarray(values).astype(dtype, out=whole[skip : skip + values.size])
+    expected = np.concatenate([[7] * skip, values, [7] * (16 - skip)])
+    assert (whole.astype("uint8").numpy() == expected).all()
