@@ -17,12 +17,13 @@ from tensorcore._ops.importing cimport as_array, assign, operand
 
 from operator import index
 
+from tensorcore._core.deferred import Deferred
 from tensorcore._core.options import merge_options
 from tensorcore._dtypes.registry import stored_dtype
-from tensorcore._ops.creation import ranges
 from tensorcore._tensor import Tensor as tensor_class
 
 cdef type Tensor = tensor_class
+cdef object ranges = Deferred("tensorcore._ops.creation.ranges")
 
 
 cdef enum Contents:

@@ -4,7 +4,6 @@ from functools import cache
 from typing import Any
 
 import numpy
-from numpy.typing import NDArray
 
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import numpy_view, packed_bytes
@@ -31,7 +30,7 @@ def is_numpy_type(format: DType) -> bool:
     return native_dtype(format) is format or format.name == "float16"
 
 
-def to_native(array: Array) -> NDArray[Any]:
+def to_native(array: Array) -> numpy.ndarray[Any, Any]:
     """The values in `native_dtype`, shared if they have it. Lanes become a last axis."""
     array = split_lanes(on_host(array))
     native = native_dtype(array.dtype)
@@ -39,7 +38,7 @@ def to_native(array: Array) -> NDArray[Any]:
     return numpy_view(array, numpy.dtype(native.name))
 
 
-def to_numpy(array: Array, copy: bool | None = None) -> NDArray[Any]:
+def to_numpy(array: Array, copy: bool | None = None) -> numpy.ndarray[Any, Any]:
     if on_gpu(array.device):
         if copy is not None and not copy:
             raise ValueError(f"copy=False, but NumPy cannot share memory on {array.device}")
@@ -72,7 +71,7 @@ def to_bytes(array: Array) -> memoryview:
     return view if view is not None else to_bytes(copied(array))
 
 
-def to_buffer(array: Array, with_format: bool = True) -> NDArray[Any] | memoryview:
+def to_buffer(array: Array, with_format: bool = True) -> numpy.ndarray[Any, Any] | memoryview:
     """What the buffer protocol exports: NumPy's own types, or bytes if no format is wanted."""
     if on_gpu(array.device):
         raise BufferError(f"the buffer protocol cannot share memory on {array.device}")
@@ -91,7 +90,7 @@ def to_buffer(array: Array, with_format: bool = True) -> NDArray[Any] | memoryvi
     return view
 
 
-def _edges(array: Array, kept: int, axis: int = 0) -> NDArray[Any]:
+def _edges(array: Array, kept: int, axis: int = 0) -> numpy.ndarray[Any, Any]:
     """The corners that NumPy prints of a large array, and one more item to stand for the rest."""
     for long_axis in range(axis, array.ndim):
         if array.shape[long_axis] > 2 * kept:
