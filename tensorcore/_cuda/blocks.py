@@ -13,6 +13,7 @@ from tensorcore._dtypes.descriptor import DType
 
 OddProduct = IntEnum("OddProduct", "NEITHER BY_SCALE BY_OUTER", start=0)
 UNREAD = float("nan")
+USUAL_BLOCKS = (16, 32, 64, 128, 256)
 
 
 class Blocking(NamedTuple):
@@ -29,6 +30,16 @@ class Blocking(NamedTuple):
     def is_aligned(self) -> bool:
         """Whether each run lies in one block."""
         return (self.length | self.block | self.skipped) % RUN == 0
+
+    def constants(self, packed: bool) -> dict[str, object]:
+        """Those of blocks.h. Only the usual lengths of block get a kernel of their own."""
+        is_one_row = self.length == self.size and not (self.skipped or self.across)
+        is_regular = is_one_row and self.block in USUAL_BLOCKS and self.size % self.block == 0
+        return {
+            "ALIGNED": self.is_aligned,
+            "PACKED": self.is_aligned and packed,
+            "REGULAR_BLOCK": self.block if is_regular else 0,
+        }
 
     def cut_into(self, piece_length: int) -> "Blocking":
         return self._replace(pieces=blocks_for(self.block, piece_length))
@@ -95,8 +106,7 @@ def dequantize_blocks(
         "HAS_OUTER": how.outer != 1,
         "IN_FLOAT32": how.lanes.bits == 32,
         "TO_ODD": last_product if how.to_odd else OddProduct.NEITHER,
-        "ALIGNED": blocking.is_aligned,
-        "PACKED": blocking.is_aligned and packed,
+        **blocking.constants(packed),
     }
     arguments = (out, source, *per_block, blocking, how.inner, how.outer, how.least_factor)
     grid = blocks_for(values.size, THREADS * RUN)

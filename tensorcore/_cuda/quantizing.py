@@ -62,13 +62,31 @@ class BlockRecipe(NamedTuple):
     reciprocal: bool
 
 
-class Attempt(NamedTuple):
-    """The float to compute in, and the fields of a `BlockRecipe` and of each `ScaleRule`."""
+class Attempt:
+    """The float to compute in, a recipe and its rules, as block_choices.h takes them.
 
-    lanes: DType
-    recipe: Mapping[str, Any]
-    rules: Sequence[Mapping[str, Any]]
-    factor_varies: bool  # whether the tensor scale comes from the data
+    If the tensor scale `varies` from call to call, kernels are not specialised for it.
+    """
+
+    def __init__(
+        self,
+        lanes: DType,
+        fields: Mapping[str, Any],
+        rule_fields: Sequence[Mapping[str, Any]],
+        varies: bool,
+    ) -> None:
+        recipe = _record(BlockRecipe, fields)
+        rules = [_record(ScaleRule, rule) for rule in rule_fields]
+        self.lanes, self.rules = lanes, len(rules)
+        self.arguments = recipe.tensor_scale, recipe.scale.highest
+        if varies:
+            recipe = recipe._replace(tensor_scale=1.0, scale=recipe.scale._replace(highest=1.0))
+        self.constants = {
+            "RECIPE": recipe,
+            "FACTOR_VARIES": varies,
+            "RULES": ScaleRules(rules + rules[:1] * (MAX_RULES - len(rules))),
+            "RULE_COUNT": len(rules),
+        }
 
 
 class SumOrder(NamedTuple):
@@ -94,16 +112,15 @@ class _Sweeps:
     def __init__(
         self, values: Array, block: int, lanes: DType, measure: Measure, retry_of: Array | None
     ) -> None:
-        self._values, self._retry_of = values, retry_of
+        self._values, self._retry_of, self.is_retry = values, retry_of, retry_of is not None
         self.view = merged_view(values)
         self.blocking = blocking_of(values, block, runs_across_memory(values))
         self._static = {"LANES": "float" if lanes is FLOAT32 else "double"}
         self._constants = {
             "SOURCE": values.dtype,
             "MEASURE": measure,
-            "RETRY": retry_of is not None,
-            "ALIGNED": self.blocking.is_aligned,
-            "PACKED": self.blocking.is_aligned and self.view.is_aligned_row(values.dtype.bits),
+            "RETRY": self.is_retry,
+            **self.blocking.constants(self.view.is_aligned_row(values.dtype.bits)),
         }
 
     def scratch(self, dtype: DType, size: int, zeroed: bool = False) -> Array:
@@ -163,7 +180,7 @@ def quantize_blocks(
     measure = Measure.MAGNITUDE if points is None else Measure.RANGE
     for number, attempt in enumerate(attempts):
         sweeps = _Sweeps(values, block, attempt.lanes, measure, findings if number else None)
-        _attempt(sweeps, codes, scale_bytes, point_bytes, attempt, order, findings, number > 0)
+        _attempt(sweeps, codes, scale_bytes, point_bytes, attempt, order, findings)
     for out, staged in (scales, scale_bytes), (points, point_bytes):
         if out is not None and staged is not None and staged is not out:
             run_map(out, staged.dtype, [(staged, staged.dtype)])
@@ -185,22 +202,6 @@ def _team_for(blocking: Blocking, searches: bool) -> int:
     return min(1 << (blocks_for(blocking.block, 2 * RUN) - 1).bit_length(), WARP)
 
 
-def _choice_constants(attempt: Attempt) -> tuple[dict[str, object], tuple[float, float]]:
-    """What block_choices.h is specialised for, and the two numbers that it takes as arguments."""
-    recipe: BlockRecipe = _record(BlockRecipe, attempt.recipe)
-    numbers = recipe.tensor_scale, recipe.scale.highest
-    varies = attempt.factor_varies
-    if varies:
-        recipe = recipe._replace(tensor_scale=1.0, scale=recipe.scale._replace(highest=1.0))
-    rules = [_record(ScaleRule, rule) for rule in attempt.rules]
-    return {
-        "RECIPE": recipe,
-        "FACTOR_VARIES": varies,
-        "RULES": ScaleRules(rules + rules[:1] * (MAX_RULES - len(rules))),
-        "RULE_COUNT": len(rules),
-    }, numbers
-
-
 def _attempt(
     sweeps: _Sweeps,
     codes: Array,
@@ -209,14 +210,13 @@ def _attempt(
     attempt: Attempt,
     order: SumOrder,
     findings: Array,
-    is_retry: bool,
 ) -> None:
-    blocking, values, rules = sweeps.blocking, sweeps.view, len(attempt.rules)
+    blocking, values, rules = sweeps.blocking, sweeps.view, attempt.rules
     team = _team_for(blocking, rules > 1)
     is_long = blocking.block > team * LANE_VALUES
     encodes = blocking.is_aligned and not is_long
-    constants, numbers = _choice_constants(attempt)
-    constants |= {
+    constants = {
+        **attempt.constants,
         "ELEMENT": codes.dtype,
         "POINT": (scales if points is None else points).dtype,
         "TEAM": 1 if is_long else team,
@@ -226,7 +226,7 @@ def _attempt(
     if is_long and rules > 1:
         errors = sweeps.scratch(FLOAT64, cut.blocks * cut.pieces * rules)
         grid = blocks_for(errors.size, CHOOSING_THREADS)
-        inputs = (values, extremes, cut, order.span, *numbers, findings)
+        inputs = (values, extremes, cut, order.span, *attempt.arguments, findings)
         sweeps.run("block_errors", grid, CHOOSING_THREADS, constants, errors, *inputs)
 
     factors = None if encodes else sweeps.scratch(attempt.lanes, blocking.blocks)
@@ -234,11 +234,11 @@ def _attempt(
     grid = blocks_for(blocking.blocks * (1 if is_long else team), CHOOSING_THREADS)
     sweeps.run(
         "block_scales",
-        min(grid, RETRY_BLOCKS) if is_retry else grid,
+        min(grid, RETRY_BLOCKS) if sweeps.is_retry else grid,
         CHOOSING_THREADS,
         {**constants, "SCALE": scales.dtype, "LONG": is_long, "ENCODES": encodes},
         *(codes if encodes else None, scales, points, factors),
-        *(values, extremes, errors, cut, per_group, *numbers, findings),
+        *(values, extremes, errors, cut, per_group, *attempt.arguments, findings),
     )
     if not encodes:
         grid = blocks_for(blocking.size, THREADS * RUN)

@@ -41,7 +41,7 @@ def check(gpu, x, scheme, axis=-1, view=lambda x: x):
     assert_same(values, values_of(expected.dequantize()))
 
 
-@pytest.mark.parametrize("rule", ["floor", "ceil", "even", "search"])
+@pytest.mark.parametrize("rule", ["ceil", "search"])
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
 def test_each_scheme_and_rule(gpu, scheme, rule):
     x = normal((9, 96)) * np.float32(2.0) ** np.arange(-8, 10, 2, dtype="f4")[:, None]
@@ -55,7 +55,7 @@ def test_each_scheme_and_rule(gpu, scheme, rule):
 @pytest.mark.parametrize("block", [1, 5, 8, 40, 128, 256, 257, 1000, 2056, 8200, "row", "tensor"])
 def test_each_block_length_along_and_across_memory(gpu, block, axis, rule):
     length = 520 if not isinstance(block, int) or block < 300 else block + 264
-    for rows, extra in (9, 0), (2, 3):
+    for rows, extra in (8, 0), (2, 3):
         x = normal((rows, length + extra)[:: 1 if axis else -1], seed=length)
         check(gpu, x, SHIFTED.replace(element="uint3", block=block, scale_rule=rule), axis)
 

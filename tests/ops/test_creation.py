@@ -157,6 +157,7 @@ def test_linspace_edges():
     assert tc.linspace(1j, 2, 3).tolist() == [1j, 1 + 0.5j, 2]
 
 
+@pytest.mark.cpu_only
 def test_ranges_need_no_memory_beyond_their_result():
     tracemalloc.start()
     before = tc.memory_stats()

@@ -120,6 +120,7 @@ def test_every_source_format(source):
 
 @pytest.mark.parametrize("block", [1, 2, 3, 8, 16, 17, 48, 128, 2047, 2049, 9999, "row", "tensor"])
 @pytest.mark.parametrize("shape", [(1, 1), (700, 5), (37, 96), (7, 4100), (3, 4096)])
+@pytest.mark.large
 def test_block_lengths(block, shape):
     for dtype in (np.float32, np.float64):
         q = check(graded(shape).astype(dtype), tc.Scheme("int3", block=block, scale="bfloat16"))
@@ -127,6 +128,7 @@ def test_block_lengths(block, shape):
 
 
 @pytest.mark.parametrize("block", [40_001, 270_000, "tensor"])
+@pytest.mark.large
 def test_blocks_that_threads_share(block):
     x = round_to(normal((2, 300_001)), "bfloat16").astype(np.float32)
     x[1, -1] = 9
@@ -140,6 +142,7 @@ def test_blocks_that_threads_share(block):
 
 @pytest.mark.parametrize("axis", [0, 1, 2, -2])
 @pytest.mark.parametrize("block", [16, "row", "tensor"])
+@pytest.mark.large
 def test_any_axis_and_strides(axis, block):
     x = round_to(normal((19, 35, 21)), "bfloat16").astype(np.float32)
     repeated = np.broadcast_to(x[:, :1], x.shape)
@@ -149,6 +152,7 @@ def test_any_axis_and_strides(axis, block):
         assert_same(q.dequantize(), exact_values(q))
 
 
+@pytest.mark.large
 def test_transposed_input_of_several_slabs():
     x = normal((2, 600, 1900))
     for scheme in (NVFP4, SHIFTED):
@@ -225,6 +229,7 @@ def test_error_does_not_depend_on_size_where_the_scales_reach(dtype, power, rule
         assert error == pytest.approx(np.linalg.norm(usual - x), rel=1e-3), scheme
 
 
+@pytest.mark.large
 def test_one_extreme_block_leaves_the_others_as_they_were():
     x = graded((300, 512))
     x[200, :32], x[201, :32] = 1e-42, 3e38
@@ -276,6 +281,7 @@ def test_constant_blocks_with_a_zero_point(scale):
 
 
 @each_scheme
+@pytest.mark.large
 def test_search_is_never_worse_in_any_block(scheme):
     heavy = np.random.default_rng(1).standard_t(3, (40, 200)).astype(np.float32)
     for x in (heavy, graded((40, 200)), heavy + 30, heavy.astype(np.float64)):
@@ -293,6 +299,7 @@ def test_search_beats_every_other_rule(scheme):
 
 
 @pytest.mark.parametrize("block", [33, "tensor"])
+@pytest.mark.cpu_only
 def test_the_same_bits_at_any_thread_count(block):
     x, scheme = normal((301, 1001)), SHIFTED.replace(element="uint3", block=block)
     for rule in ("floor", "search"):
@@ -324,6 +331,7 @@ def test_python_numbers_are_not_rounded_by_the_policy():
 
 
 @pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.cpu_only
 def test_a_narrow_input_is_not_widened_whole(axis):
     # The peak is the process's, so only a fresh one can tell.
     script = f"""

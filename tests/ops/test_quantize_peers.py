@@ -50,6 +50,7 @@ def ordinary(source):
 
 @pytest.mark.parametrize("name", MX[:-1])
 @pytest.mark.parametrize("rule", ["floor", "ceil", "even"])
+@pytest.mark.cpu_only
 def test_mx_equals_torchao(name, rule):
     mx = pytest.importorskip("torchao.prototype.mx_formats.mx_tensor")
     torch = pytest.importorskip("torch")
@@ -64,6 +65,7 @@ def test_mx_equals_torchao(name, rule):
 
 
 @pytest.mark.parametrize("source", ["float32", "float16", "bfloat16", "float8_e4m3fn"])
+@pytest.mark.cpu_only
 def test_nvfp4_equals_torchao(source):
     nvfp4 = pytest.importorskip("torchao.prototype.mx_formats.nvfp4_tensor")
     x = pytest.importorskip("torch").from_numpy(ordinary(source))
@@ -83,6 +85,7 @@ def nibble_values(packed):
     return FP4_VALUES[np.stack([packed & 15, packed >> 4], -1)].reshape(*packed.shape[:-1], -1)
 
 
+@pytest.mark.cpu_only
 def test_gpt_oss_layout():
     blocks, scales = random_bytes((2, 5, 3, 16)), random_bytes((2, 5, 3), 110, 140)
     codes = tc.asarray(blocks).view("float4_e2m1fn").reshape(*blocks.shape[:-2], -1)
@@ -126,6 +129,7 @@ def test_nvfp4_layouts(writer):
     [("nvfp4", 9.5), ("mxfp4", 11.7), (tc.Scheme("int4", block=32, scale="float16"), 10.1)],
     ids=str,
 )
+@pytest.mark.cpu_only
 def test_error_on_a_real_weight(scheme, percent):
     hub, safetensors = pytest.importorskip("huggingface_hub"), pytest.importorskip("safetensors")
     path = hub.try_to_load_from_cache("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")

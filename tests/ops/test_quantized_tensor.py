@@ -55,6 +55,7 @@ def test_an_unknown_name_lists_the_known_ones(name):
         tc.quantize([1.0], name)
 
 
+@pytest.mark.cpu_only
 def test_wrapping_shares_memory():
     codes, scales = np.ones((2, 3), np.int8), np.ones(2, np.float32)
     points, factor = np.zeros(2, np.uint8), np.ones(1, np.float32)
@@ -138,6 +139,7 @@ def test_a_product_just_past_a_tie_rounds_once(where):
     assert q.dequantize("bfloat16").tolist() == [1 + 2**-7 + 2**-5, -1 - 2**-7 - 2**-5]
 
 
+@pytest.mark.large
 def test_a_result_larger_than_the_cache():
     q = tc.quantize(normal((8, 4099)), "mxfp4")
     many = [tc.broadcast_to(part, (400, *part.shape)) for part in (q.codes, q.scales)]

@@ -119,6 +119,7 @@ def test_bernoulli_looks_past_32_bits_of_p():
 
 @pytest.mark.parametrize("name", SAMPLERS)
 class TestEachSampler:
+    @pytest.mark.cpu_only
     def test_a_seed_fixes_each_value_at_any_thread_count_size_and_shape(self, name):
         with tc.policy(threads=1):
             expected = values_of(draw(default_rng(1), name, 200_003, dtype="float6_e2m3fn"))
@@ -303,6 +304,7 @@ def test_an_old_pickle_loads():
     assert_same(rng.integers(0, 256, 64, "uint8"), words(5, 64, first=16) >> 24)
 
 
+@pytest.mark.large
 def test_threads_that_share_a_generator_never_share_a_value():
     rng, start = default_rng(0), threading.Barrier(8)
 
@@ -331,6 +333,7 @@ def in_child(function):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.cpu_only
 def test_unseeded_streams_and_forked_children_differ():
     unseeded, seeded = default_rng(), default_rng(0)
     with tc.Stream():

@@ -72,6 +72,7 @@ def truncated_cdf(low, high):
 
 
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
+@pytest.mark.large
 class TestEachCode:
     @pytest.mark.parametrize(("low", "high"), [(0, 1), (-1.3, 2.9), (0.7, 1000)])
     def test_uniform(self, rng, dtype, low, high):
@@ -98,6 +99,7 @@ class TestEachCode:
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.large
 class TestWideFormats:
     def test_uniform(self, rng, dtype):
         assert_uniform((rng.uniform(-3, 5, N, dtype=dtype).numpy() + 3) / 8)
@@ -156,6 +158,7 @@ class TestWideFormats:
             assert_uniform(truncated_cdf(low, high)(samples))
 
 
+@pytest.mark.large
 def test_truncated_normal_at_extremes(rng):
     samples = rng.truncated_normal(1e5, INF, N, dtype="float64").numpy()
     assert_uniform(np.exp(-(samples - 1e5) * 1e5))
@@ -175,6 +178,7 @@ def test_bfloat16_normals_keep_their_tails(rng):
 
 
 @pytest.mark.parametrize("p", [0, 1e-4, 0.3, 0.9999, 1])
+@pytest.mark.large
 def test_bernoulli(rng, p):
     for dtype in None, "uint1", "bfloat16", "float4_e2m1fn":
         assert_fits(counts_of(rng.bernoulli(p, 10**6, dtype=dtype), np.arange(2)), [1 - p, p])
@@ -199,6 +203,7 @@ def test_integers_are_unbiased_where_scaling_a_word_is_not(rng):
     assert_fits(np.bincount((samples % 3).astype(int)), [1 / 3] * 3)
 
 
+@pytest.mark.large
 def test_every_permutation_is_as_likely(rng):
     seen = Counter(map(tuple, rng.permutation(4, dtype="int8x12000").numpy().T))
     assert set(seen) == set(itertools.permutations(range(4)))
@@ -214,6 +219,7 @@ def test_a_long_permutation_mixes_its_ends(rng):
 
 @pytest.mark.parametrize("source", ["float32", "float64"])
 @pytest.mark.parametrize("dtype", NARROW, ids=str)
+@pytest.mark.large
 def test_stochastic_rounding_is_unbiased(rng, dtype, source):
     values = finite_values(dtype)
     values = values[(abs(values) > 1e-30) | (values == 0)]
@@ -228,6 +234,7 @@ def test_stochastic_rounding_is_unbiased(rng, dtype, source):
         assert (abs((rounded == up).mean(0) - p) <= 4.5 * np.sqrt(p * (1 - p) / 20_000)).all()
 
 
+@pytest.mark.large
 def test_stochastic_rounding_sees_a_sixteenth_bit(rng):
     x = tc.asarray(np.broadcast_to(np.float32(1 + 2**-3 * 2**-16), 1 << 23))
     rounded = x.astype("e4m3fn", rounding="stochastic", rng=rng).astype("float32").numpy()

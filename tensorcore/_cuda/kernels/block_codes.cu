@@ -3,7 +3,7 @@
 
 namespace tc::cuda {
 
-TC_KERNEL(256)
+TC_KERNEL(256, 1)
 block_codes(Output codes, Input values, const void* factors, Input points, Parameters layout,
             const i32* findings) {
   const Blocking blocking = bit_cast<Blocking>(layout);

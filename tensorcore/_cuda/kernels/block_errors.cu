@@ -3,7 +3,7 @@
 
 namespace tc::cuda {
 
-TC_KERNEL(128)
+TC_KERNEL(128, 1)
 block_errors(double* errors, Input values, const u64* extremes, Parameters layout, i64 piece_length,
              double tensor_scale, double highest_scale, const i32* findings) {
   const Blocking blocking = bit_cast<Blocking>(layout);

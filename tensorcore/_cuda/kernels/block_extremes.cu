@@ -3,7 +3,7 @@
 
 namespace tc::cuda {
 
-TC_KERNEL(256)
+TC_KERNEL(256, 1)
 block_extremes(u64* extremes, Input values, Parameters layout, i64 piece_length,
                const i32* findings) {
   if (is_needless(findings)) return;

@@ -23,7 +23,7 @@ TC_INLINE void write_value(u8* to, i64 index, const Format& format, Overflow ove
   store_code(to, index * format.bits, format.bits, encode(x, {format, kNearestEven, overflow}, 0));
 }
 
-TC_KERNEL(128)
+TC_KERNEL(128, 1)
 block_scales(u8* codes, u8* scales, u8* points, void* factors, Input values, const u64* extremes,
              const double* errors, Parameters layout, i64 per_group, double tensor_scale,
              double highest_scale, i32* findings) {

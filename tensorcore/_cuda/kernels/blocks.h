@@ -1,7 +1,8 @@
 // Where the blocks of an array lie, when they run along its last axis.
 //
-// ALIGNED says that each run lies in one block; PACKED, that the array which a kernel reads is also
-// one aligned, packed row.
+// ALIGNED says that each run lies in one block. With that, PACKED says that the array which a
+// kernel reads is one aligned, packed row; and a REGULAR_BLOCK other than 0 is the length of every
+// block, in an array that counts as one row.
 #pragma once
 
 #include "map.h"
@@ -40,7 +41,7 @@ struct Blocking {
 
   // Reorders tasks, of which each row has `in_row`, so that neighbours read neighbouring memory.
   TC_INLINE i64 in_memory_order(i64 task, i64 in_row) const {
-    if (across == 0) return task;
+    if (REGULAR_BLOCK || across == 0) return task;
     const i64 column = quotient(task, across);
     return (task - column * across) * in_row + column;
   }
@@ -51,6 +52,7 @@ struct Blocking {
   }
 
   TC_INLINE Cursor cursor_at(i64 index) const {
+    if (REGULAR_BLOCK) return {i64(u64(index) / max(REGULAR_BLOCK, 1)), REGULAR_BLOCK, 0};
     const i64 row = quotient(index, length), column = index - row * length;
     const i64 within = quotient(column + skipped, block);
     const i64 end = min((within + 1) * block - skipped, length);
@@ -65,6 +67,7 @@ struct Blocking {
   }
 
   TC_INLINE Stretch values_of(i64 number) const {
+    if (REGULAR_BLOCK) return {number * REGULAR_BLOCK, REGULAR_BLOCK};
     const i64 row = quotient(number, per_row), column = (number - row * per_row) * block;
     return {row * length + column, min(block, length - column)};
   }

@@ -28,7 +28,7 @@ struct Restorer {
   }
 };
 
-TC_KERNEL(256)
+TC_KERNEL(256, 1)
 dequantize(Output values, Input codes, Input scales, Input points, Input factor, Parameters layout,
            double inner, double outer, double least_factor) {
   const Blocking blocking = bit_cast<Blocking>(layout);

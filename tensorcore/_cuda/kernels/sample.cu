@@ -42,7 +42,7 @@ TC_INLINE u64 integer(u64 word, u64 low, u64 high, const Parameters& limits, con
   return encode(T(value), {TARGET, kNearestEven, kNative}, 0);
 }
 
-TC_KERNEL(256)
+TC_KERNEL(256, 1)
 sample(Output out, Input a, Input b, i64 size, Noise noise, Parameters limits, i32* refused) {
   const bool scales_a_variate = DISTRIBUTION == kNormal || DISTRIBUTION == kExponential;
 #pragma unroll 1

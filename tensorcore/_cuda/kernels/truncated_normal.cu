@@ -63,7 +63,7 @@ TC_INLINE int requeue(const int (&values)[kWords], const bool (&rejected)[kWords
   return total;
 }
 
-TC_KERNEL(256)
+TC_KERNEL(256, 1)
 truncated_normal(Output out, Input a, Input b, i64 size, Noise noise, i32* refused) {
   __shared__ u64 found[kTile];
   __shared__ u16 waiting[kTile];

@@ -1,5 +1,6 @@
 """From any real values to codes and scales."""
 
+from functools import lru_cache
 from math import frexp
 
 from tensorcore._core.array import Array
@@ -110,21 +111,24 @@ def _unmarked_error(scheme: Scheme) -> ValueError:
     )
 
 
+@lru_cache(256)
+def _gpu_attempt(scheme: Scheme, source: DType, factor: float, lanes: DType) -> object:
+    recipe, rules = (
+        recipes.recipe(scheme, source, factor, lanes),
+        recipes.scale_rules(scheme, lanes),
+    )
+    return _gpu.Attempt(
+        lanes, recipe, rules, scheme.tensor_scale is True or frexp(factor)[0] != 0.5
+    )
+
+
 def _fill_on_gpu(parts: Parts, scheme: Scheme, factor: float, lanes: DType) -> None:
     values = parts.values
     retries = lanes is recipes.FLOAT32 and recipes.may_pass_float32(values.dtype)
     # The CPU starts again in float64 a slab at a time, and the bits must be the same.
     by_slabs = retries and values.size > SLAB_VALUES and takes_slabs(values)
-    varies = scheme.tensor_scale is True or frexp(factor)[0] != 0.5
-    attempts = [
-        _gpu.Attempt(
-            each,
-            recipes.recipe(scheme, values.dtype, factor, each),
-            recipes.scale_rules(scheme, each),
-            varies,
-        )
-        for each in ([lanes, recipes.FLOAT64] if retries and not by_slabs else [lanes])
-    ]
+    all_lanes = [lanes, recipes.FLOAT64] if retries and not by_slabs else [lanes]
+    attempts = [_gpu_attempt(scheme, values.dtype, factor, each) for each in all_lanes]
     block, order = block_length(values.shape, scheme), _gpu.SumOrder(*blocks.SUM_ORDER)
     report = _gpu.quantize_blocks(*parts, block, attempts, order)
     has_nan = finfo(scheme.scale).has_nan
