@@ -1,7 +1,7 @@
 """Maps: each value of the output from the inputs' values at its index, as the CPU's tiles do."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorcore._core.array import Array
@@ -84,22 +84,30 @@ def run_map(
     constants = dict(zip("ABC", ports, strict=True), **functor.constants)
     arguments = (*views, out.size, noise, parameter_words(functor.parameters))
 
-    def run(overflow: Overflow, report: Array | None = None, wanted: int = -1) -> None:
+    def run(overflow: Overflow, report: Array | None, wanted: int) -> None:
         target = Codec(out.dtype, rounding, overflow)
         own = {"RESULT": result, "TARGET": target, "PACKED": packed}
         blocks = blocks_for(out.size, THREADS * RUN)
         kernel = Kernel("map", static, {**constants, **own})
         launch(kernel, out.device, blocks, THREADS, *arguments, report, wanted)
 
-    if checks:
+    is_unchecked = overflow == Overflow.RAISE and not checks
+    return unless_misfit(run, Overflow.NATIVE if is_unchecked else overflow, out)
+
+
+def unless_misfit(
+    run: Callable[[Overflow, Array | None, int], None], overflow: Overflow, out: Array
+) -> Misfit | None:
+    """Runs a kernel that reports misfits as map.cu does. `out` is written only if there is none."""
+    if overflow == Overflow.RAISE:
         blank = view_of_buffer(type(out), b"\xff" * 16, as_dtype("int64"), None, 0)
         report = memory.upload(blank, out.device)
-        run(Overflow.RAISE, report)
+        run(Overflow.RAISE, report, -1)
         position, _ = struct.unpack("q8s", _bytes_of(memory.download(report)))
         if position >= 0:
             run(Overflow.RAISE, report, position)
             return Misfit(*struct.unpack("q8s", _bytes_of(memory.download(report))))
-    run(Overflow.NATIVE if overflow == Overflow.RAISE else overflow)
+    run(Overflow.NATIVE if overflow == Overflow.RAISE else overflow, None, -1)
     return None
 
 

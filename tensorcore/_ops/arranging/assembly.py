@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import TypeVar
-
-import numpy
+from typing import Any, TypeVar
 
 from tensorcore._core.array import Array
-from tensorcore._core.buffers import view_of_numpy
 from tensorcore._core.counters import Counters
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.encoded import Encoded
@@ -15,18 +12,20 @@ from tensorcore._core.views import broadcast_view, normalise_axis
 from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops import cast
 from tensorcore._ops.arithmetic.type_functions import result_type
-from tensorcore._ops.arranging.indexing import integer_array, take
+from tensorcore._ops.arranging.indexing import integer_array
+from tensorcore._ops.arranging.picking import gather
 from tensorcore._ops.arranging.shapes import Axes, along, integers
 from tensorcore._ops.cast import cast_into, copied, reshape
+from tensorcore._ops.delegate import delegate
 from tensorcore._ops.devices import allocate_shaped
-from tensorcore._ops.exporting import to_native
-from tensorcore._ops.importing import as_array, dequantized_for, operand
+from tensorcore._ops.exporting import to_scalar
+from tensorcore._ops.importing import as_array, dequantized_for, device_among, operand, operands
 
 _A = TypeVar("_A", bound=Array)
 
 
 def _operands(arrays: Sequence[_A], name: str) -> list[_A]:
-    parts = [operand(array) for array in arrays]
+    parts: list[_A] = operands(*arrays)
     if not parts:
         raise ValueError(f"{name} needs at least one tensor")
     return parts
@@ -121,27 +120,42 @@ def repeat(x: _A, repeats: object, /, *, axis: int | None = None) -> _A:
 
     `repeats` is one count for all, or a count for each position along the axis.
     """
-    x = operand(x)
+    x = operand(x, device_among((repeats,)))
     if axis is None:
         x, axis = reshape(x, -1), 0
     axis = normalise_axis(axis, x.ndim)
     length = x.shape[axis]
-    counts = to_native(integer_array(type(x), repeats, "repeats"))
+    if type(repeats) is int and 0 <= repeats < 2**63:
+        return _repeat_each(x, axis, repeats)
+    counts = integer_array(x, repeats, "repeats")
     if counts.shape not in ((), (1,), (length,)):
         raise ValueError(
             f"repeats of shape {counts.shape} do not match axis {axis} of the shape {x.shape}"
         )
-    if counts.size and counts.min() < 0:
-        raise ValueError(f"cannot repeat an element {counts.min()} times")
-    if counts.size == 1:
-        times = counts.item()
-        pairs = [(size, size) for size in x.shape]
-        pairs.insert(axis + 1, (1, times))
-        return _spread(x, pairs, (*x.shape[:axis], length * times, *x.shape[axis + 1 :]))
-    if counts.sum(dtype=numpy.float64) >= 2**59:
-        raise ValueError(f"repeats of up to {counts.max()} make a tensor that is too large")
-    positions = numpy.repeat(numpy.arange(length), counts.astype(numpy.int64))
-    return take(x, view_of_numpy(type(x), positions), axis=axis)
+    if counts.size != 1:
+        return gather(x, axis, (delegate(_repeated_positions, counts),), (None,))
+    return _repeat_each(x, axis, _checked_count(to_scalar(counts)))
+
+
+def _checked_count(times: int) -> int:
+    if times < 0:
+        raise ValueError(f"cannot repeat an element {times} times")
+    return times
+
+
+def _repeat_each(x: _A, axis: int, times: int) -> _A:
+    pairs = [(size, size) for size in x.shape]
+    pairs.insert(axis + 1, (1, times))
+    return _spread(x, pairs, (*x.shape[:axis], x.shape[axis] * times, *x.shape[axis + 1 :]))
+
+
+def _repeated_positions(library: Any, counts: Any) -> Any:
+    if counts.size == 0:
+        return counts
+    _checked_count(int(counts.min()))
+    if float(counts.sum(dtype=library.float64)) >= 2**59:
+        raise ValueError(f"repeats of up to {int(counts.max())} make a tensor that is too large")
+    return library.repeat(library.arange(counts.size), counts.astype(library.int64))
 
 
 def tile(x: _A, repetitions: int | Sequence[int], /) -> _A:
@@ -161,7 +175,7 @@ def meshgrid(*arrays: _A, indexing: str = "xy") -> tuple[_A, ...]:
     """A grid of coordinates for each vector. "xy" swaps the first two axes, and "ij" does not."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}")
-    vectors: list[_A] = [reshape(operand(array), -1) for array in arrays]
+    vectors: list[_A] = [reshape(array, -1) for array in operands(*arrays)]
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])

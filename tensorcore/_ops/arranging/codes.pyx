@@ -7,12 +7,16 @@ from tensorcore._core.views cimport reinterpreted
 from tensorcore._cpu.ordering cimport (
     KeyLayout, find_first, key_kernel, key_layout, sort_by_counting,
 )
-from tensorcore._cpu.runtime cimport TileKernel
 from tensorcore._cpu.tiles cimport TileJob, add_input, run_job, start_job
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.registry cimport INT64, UINT8, UINT16, UINT32, UINT64
 from tensorcore._ops.cast cimport PLAIN
-from tensorcore._ops.devices cimport allocate, threads_for
+from tensorcore._ops.devices cimport allocate, on_gpu, threads_for
+
+from tensorcore._core.deferred import Deferred
+
+cdef object gpu_keys = Deferred("tensorcore._cuda.keys")
+cdef object gpu_selection = Deferred("tensorcore._cuda.selection")
 
 
 cdef DType container(DType format):
@@ -20,10 +24,15 @@ cdef DType container(DType format):
     return UINT8 if bits <= 8 else UINT16 if bits <= 16 else UINT32 if bits == 32 else UINT64
 
 
-cdef Array map_into(Array out, Array source, TileKernel kernel, const KeyLayout* layout):
+cdef Array map_into(Array out, Array source, const KeyLayout* layout, bint inverse=False):
+    """Maps codes to keys, or keys to codes if `inverse`. With no layout it moves their bits."""
     cdef TileJob job
+    if on_gpu(out.storage.device):
+        gpu_keys.recode(out, source, <object>layout[0] if layout else None, inverse)
+        return out
     start_job(&job, out, out.dtype, &PLAIN)
-    job.kernel, job.parameters = kernel, layout
+    job.kernel = key_kernel(source.dtype.bits, inverse) if layout else NULL
+    job.parameters = layout
     add_input(&job, source, source.dtype)
     run_job(&job, threads_for(out.storage.device))
     return out
@@ -36,7 +45,7 @@ cdef Array blank_like(Array array, DType format):
 cdef Array recoded(Array array, DType format):
     if format.bits == array.dtype.bits:
         return reinterpreted(array, format)
-    return map_into(blank_like(array, format), array, NULL, NULL)
+    return map_into(blank_like(array, format), array, NULL)
 
 
 def to_codes(Array array not None):
@@ -53,13 +62,13 @@ def to_keys(Array array not None, bint descending=False):
     """New packed keys, ordered as the values are. NaN is the largest value."""
     cdef KeyLayout layout = key_layout(&array.dtype.format, descending)
     keys = blank_like(array, container(array.dtype))
-    return map_into(keys, array, key_kernel(array.dtype.bits, False), &layout)
+    return map_into(keys, array, &layout)
 
 
 def keys_to_codes(Array keys not None, DType format not None, bint descending):
     """In place. The caller must restore the codes of `shared_keys`."""
     cdef KeyLayout layout = key_layout(&format.format, descending)
-    return map_into(keys, keys, key_kernel(format.bits, True), &layout)
+    return map_into(keys, keys, &layout, True)
 
 
 def shared_keys(DType format not None, bint descending):
@@ -74,9 +83,14 @@ def count_into_order(Array keys not None, DType format not None):
 
 
 def first_indices(Array array not None, k, bint descending):
-    """The first `k` of a stable argsort along the last axis, which is at least that long."""
+    """The first `k` of a stable argsort along the last axis, which is at least that long.
+
+    On a GPU, `k` is at most `selection.MOST`.
+    """
     cdef KeyLayout layout = key_layout(&array.dtype.format, descending)
     cdef Shape dims
+    if on_gpu(array.storage.device):
+        return gpu_selection.first_indices(array, k, layout)
     copy_shape(&dims, &array.dims)
     dims.sizes[dims.ndim - 1] = k
     cdef Array indices = allocate(type(array), INT64, &dims, array.storage.device)

@@ -12,7 +12,7 @@ from tensorcore._ops.arithmetic.type_functions import result_type
 from tensorcore._ops.arranging.assembly import concat
 from tensorcore._ops.arranging.shapes import along
 from tensorcore._ops.cast import copied
-from tensorcore._ops.importing import as_array, operand
+from tensorcore._ops.importing import as_array, device_among, operand
 
 _A = TypeVar("_A", bound=Array)
 
@@ -21,7 +21,7 @@ def _edge(x: _A, axis: int, values: object) -> _A:
     if isinstance(values, int | float | complex | list | tuple):
         format = result_type(x.dtype.scalar, *numpy.ravel(numpy.asarray(values, object)))
         values = as_array(type(x), values, format, x.device)
-    edge: _A = operand(values)
+    edge: _A = operand(values, x.device)
     return edge if edge.ndim else broadcast_view(edge, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
 
 
@@ -32,7 +32,7 @@ def diff(
 
     `prepend` and `append` first extend the axis. Python numbers there promote as in `+`.
     """
-    x, n = operand(x), index(n)
+    x, n = operand(x, device_among((prepend, append))), index(n)
     axis = normalise_axis(axis, x.ndim)
     if n < 0:
         raise ValueError(f"cannot take differences {n} times")

@@ -14,32 +14,54 @@ from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.arranging.picking import gather, scatter
 from tensorcore._ops.cast import converted, reshape
 from tensorcore._ops.delegate import delegate, with_lanes
-from tensorcore._ops.importing import operand
+from tensorcore._ops.devices import allocate_shaped, check_same_device
+from tensorcore._ops.importing import device_among, operand
+from tensorcore._ops.transfers import moved
 
 _A = TypeVar("_A", bound=Array)
 
 ALL = slice(None)
+INT64 = dtype("int64")
+
+# As `picking` takes them.
+_Names = tuple[int | None, ...]
 
 
-def index_array(cls: type[Array], source: object) -> Array:
-    """Integers or booleans. A list goes through NumPy, so that `int_dtype` cannot narrow it."""
-    if isinstance(source, Array):
-        array = source
+def beside(like: _A, values: Any) -> _A:
+    """A NumPy array in its own format, on the device of `like`."""
+    return moved(view_of_numpy(type(like), values), like.device)
+
+
+def positions(like: _A, start: int, stop: int) -> _A:
+    """The int64 numbers of a range, on the device of `like`."""
+    nothing = allocate_shaped(type(like), INT64, 0, like.device)
+    found: _A = delegate(lambda library, _: library.arange(start, stop, dtype="int64"), nothing)
+    return found
+
+
+def index_array(like: Array, source: object) -> Array:
+    """Integers or booleans, to go with `like`.
+
+    A list goes through NumPy, so that `int_dtype` cannot narrow it.
+    """
+    if isinstance(source, Array) or hasattr(source, "__cuda_array_interface__"):
+        array: Array = operand(source, like.device)
+        check_same_device(like, array)
     else:
         values = numpy.asarray(source)
         if values.size == 0 and not isinstance(source, numpy.ndarray):
             values = values.astype(numpy.int64)
         if values.dtype.kind in "OSUMm":
             raise IndexError(f"indices are 64-bit integers or booleans, not {source!r:.80}")
-        array = view_of_numpy(cls, values)
+        array = beside(like, values)
     if array.dtype.lanes != 1 or not (is_integer(array.dtype) or is_bool(array.dtype)):
         raise IndexError(f"indices are integers or booleans, not {array.dtype}")
     return array
 
 
-def integer_array(cls: type[Array], source: object, name: str) -> Array:
+def integer_array(like: Array, source: object, name: str) -> Array:
     with suppress(IndexError):
-        array = index_array(cls, source)
+        array = index_array(like, source)
         if is_integer(array.dtype):
             return array
     found = getattr(source, "dtype", None) or f"{source!r:.80}"
@@ -65,25 +87,25 @@ def _mask_indices(array: Array, mask: Array, axis: int) -> tuple[Array, ...]:
     return nonzero(mask if mask.ndim else subview(mask, None))
 
 
-def _resolve_alone(array: _A, key: Array) -> tuple[_A, int, tuple[Array, ...], tuple[int, ...]]:
+def _resolve_alone(array: _A, key: Array) -> tuple[_A, int, tuple[Array, ...], _Names]:
     if not is_bool(key.dtype):
         return array, 0, (key,), (0,)
     # One flat index for each element is much cheaper to find than one for each axis.
     if key.shape == array.shape[: key.ndim]:
         with suppress(ValueError):
             merged = reshape(array, (key.size, *array.shape[key.ndim :]), False)
-            return merged, 0, nonzero(reshape(key, -1)), (0,)
-    return array, 0, _mask_indices(array, key, 0), tuple(range(key.ndim))
+            return merged, 0, nonzero(reshape(key, -1)), (None,)
+    return array, 0, _mask_indices(array, key, 0), (None,) * key.ndim
 
 
-def _resolve(array: _A, key: object) -> tuple[_A, int, tuple[Array, ...], tuple[int, ...]]:
+def _resolve(array: _A, key: object) -> tuple[_A, int, tuple[Array, ...], _Names]:
     """The arguments of `gather`: a view in which the indexed axes are adjacent, and the rest."""
     if not isinstance(key, tuple):
-        key = index_array(type(array), key)
+        key = index_array(array, key)
         if 0 < key.ndim <= array.ndim:
             return _resolve_alone(array, key)
     entries = [
-        entry if _is_spacer(entry) else index_array(type(array), entry)
+        entry if _is_spacer(entry) else index_array(array, entry)
         for entry in (key if isinstance(key, tuple) else (key,))
     ]
     spare = array.ndim - sum(map(_axes_taken, entries))
@@ -92,7 +114,7 @@ def _resolve(array: _A, key: object) -> tuple[_A, int, tuple[Array, ...], tuple[
 
     basic: list[object] = []
     indices: list[Array] = []
-    names: list[int] = []
+    names: list[int | None] = []
     picked: list[int] = []
     axis = view_axis = 0
     for entry in entries:
@@ -106,7 +128,7 @@ def _resolve(array: _A, key: object) -> tuple[_A, int, tuple[Array, ...], tuple[
         # A 0-d mask picks once or never from a new axis.
         basic += [ALL] * taken if taken else [None]
         indices += found
-        names += range(axis, axis + len(found))
+        names += [None] * len(found) if is_bool(entry.dtype) else [axis]
         picked += range(view_axis, view_axis + len(found))
         axis, view_axis = axis + taken, view_axis + len(found)
 
@@ -137,16 +159,16 @@ def take(x: _A, indices: object, /, *, axis: int | None = None) -> _A:
     if isinstance(x, Encoded) and axis is not None:
         values: _A = _take_encoded(x, indices, axis)
         return values
-    x = operand(x)
+    x = operand(x, device_among((indices,)))
     if axis is None:
         x, axis = reshape(x, -1), 0
     axis = normalise_axis(axis, x.ndim)
-    return gather(x, axis, (integer_array(type(x), indices, "indices"),), (axis,))
+    return gather(x, axis, (integer_array(x, indices, "indices"),), (axis,))
 
 
 def _take_encoded(table: Any, indices: object, axis: int) -> Any:
     axis, scheme = normalise_axis(axis, table.ndim), table.scheme
-    given = integer_array(type(table.codes), indices, "indices")
+    given = integer_array(table.codes, indices, "indices")
     rows = reshape(given, -1)
     codes = take(table.codes, rows, axis=axis)
     if axis == table.axis and isinstance(scheme.block, int):
@@ -166,23 +188,25 @@ def _take_encoded(table: Any, indices: object, axis: int) -> Any:
 
 def take_along_axis(x: _A, indices: object, /, *, axis: int = -1) -> _A:
     """From each line along an axis, the elements at that line's own indices, as from `argsort`."""
-    x = operand(x)
-    axis = normalise_axis(axis, x.ndim)
+    x = operand(x, device_among((indices,)))
+    return pick_along(x, indices, normalise_axis(axis, x.ndim), checked=True)
+
+
+def pick_along(x: _A, indices: object, axis: int, checked: bool) -> _A:
+    """`take_along_axis`. A GPU is not waited for unless the indices must be `checked`."""
     if isinstance(indices, Array) and indices.dtype.lanes == x.dtype.lanes != 1:
-        picked = take_along_axis(split_lanes(x), split_lanes(indices), axis=axis)
+        picked = pick_along(split_lanes(x), split_lanes(indices), axis, checked)
         return with_lanes(picked, x.dtype.lanes)
-    along = integer_array(type(x), indices, "indices")
+    along = integer_array(x, indices, "indices")
     if along.ndim != x.ndim:
         raise ValueError(f"indices of shape {along.shape} need as many axes as the shape {x.shape}")
-    grid = [
-        along if other == axis else view_of_numpy(type(x), _positions(x.shape, other))
-        for other in range(x.ndim)
-    ]
-    return gather(x, 0, tuple(grid), tuple(range(x.ndim)))
+    grid = [along if other == axis else _positions_along(x, other) for other in range(x.ndim)]
+    names = [axis if checked and other == axis else None for other in range(x.ndim)]
+    return gather(x, 0, tuple(grid), tuple(names))
 
 
-def _positions(shape: tuple[int, ...], axis: int) -> Any:
-    return numpy.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis))
+def _positions_along(x: _A, axis: int) -> _A:
+    return subview(positions(x, 0, x.shape[axis]), (ALL, *[None] * (x.ndim - 1 - axis)))
 
 
 def nonzero(x: _A, /) -> tuple[_A, ...]:

@@ -1,16 +1,16 @@
 """Triangles and diagonals of the last two axes."""
 
-from operator import index
+from operator import ge, index, le
 from typing import Any, TypeVar
-
-import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.views import reinterpreted, split_lanes, split_parts
 from tensorcore._ops.arranging import codes
-from tensorcore._ops.arranging.indexing import select
+from tensorcore._ops.arranging.indexing import positions
+from tensorcore._ops.arranging.picking import gather
 from tensorcore._ops.cast import copied, reshape
 from tensorcore._ops.delegate import delegate
+from tensorcore._ops.devices import on_gpu
 from tensorcore._ops.importing import operand
 
 _A = TypeVar("_A", bound=Array)
@@ -28,13 +28,17 @@ def _triangle(x: _A, k: int, upper: bool) -> _A:
         return copied(x)
     k = min(max(index(k), -rows), columns)
     scalars = split_parts(split_lanes(x))
+    keeps = ge if upper else le
 
     def clear(library: Any, values: Any) -> Any:
-        # Each row of the mask is the one above it, shifted; so one vector holds them all.
-        diagonals = library.arange(1 - rows, columns)
-        kept = diagonals >= k if upper else diagonals <= k
-        mask = library.lib.stride_tricks.sliding_window_view(kept, columns)[::-1]
-        return library.multiply(values, mask[(..., *[None] * (values.ndim - x.ndim))], order="C")
+        if on_gpu(x.device):
+            mask = keeps(library.arange(columns), library.arange(k, k + rows)[:, None])
+        else:
+            # Each row of the mask is the one above it, shifted; so one vector holds them all.
+            kept = keeps(library.arange(1 - rows, columns), k)
+            mask = library.lib.stride_tricks.sliding_window_view(kept, columns)[::-1]
+        mask = mask[(..., *[None] * (values.ndim - x.ndim))]
+        return library.multiply(values, mask, out=library.empty(values.shape, values.dtype))
 
     cleared: _A = codes.from_codes(delegate(clear, codes.to_codes(scalars)), scalars.dtype)
     return reshape(reinterpreted(reshape(cleared, -1), x.dtype), x.shape)
@@ -57,5 +61,6 @@ def diagonal(x: _A, /, *, offset: int = 0) -> _A:
     x = operand(x)
     rows, columns = matrix_shape(x, "diagonal")
     offset = min(max(index(offset), -rows), columns)
-    picked = numpy.arange(max(-offset, 0), min(rows, columns - offset))
-    return select(x, (..., picked, picked + offset))
+    start, stop = max(-offset, 0), min(rows, columns - offset)
+    picked = positions(x, start, stop), positions(x, start + offset, stop + offset)
+    return gather(x, x.ndim - 2, picked, (None, None))

@@ -1,7 +1,8 @@
 """Reads and writes the elements that integer arrays pick along adjacent axes.
 
 `indices` has one array for each axis from `first_axis` on, and they broadcast together. `names`
-are the numbers by which the caller knows those axes.
+are the numbers by which the caller knows those axes. A name is None where the indices are our own,
+and so inside the axis. If every name is None, `scatter` takes the picks to be distinct.
 """
 
 from libc.stdint cimport int64_t
@@ -9,26 +10,41 @@ from libc.stdint cimport int64_t
 from tensorcore._core.array cimport (
     Array, Shape, check_ndim, check_writable, count, may_overlap,
 )
-from tensorcore._core.views cimport broadcast, broadcast_into, split_lanes, split_parts
+from tensorcore._core.views cimport broadcast, broadcast_into, split_lanes, split_parts, subview
 from tensorcore._cpu.picks cimport Picks, find_offsets, move_picks
 from tensorcore._dtypes.registry cimport INT64
-from tensorcore._ops.devices cimport allocate, check_same_device, threads_for
+from tensorcore._ops.devices cimport allocate, check_same_device, on_gpu, threads_for
 from tensorcore._ops.importing cimport assign
 
-from tensorcore._ops.exporting import to_native
+from numpy import unravel_index
+
+from tensorcore._core.deferred import Deferred
+from tensorcore._ops.exporting import to_native, to_scalar
+
+cdef object gpu_picks = Deferred("tensorcore._cuda.picks")
 
 
-cdef int refuse_index(Array indices, object name, int64_t length) except -1:
-    values = to_native(indices)
-    outside = values[(values < -length) | (values >= length)]
-    raise IndexError(f"index {outside[0]} is outside axis {name}, of length {length}")
+cdef object write_offsets(
+    Array offsets, Array earlier, Array index, int64_t length, int64_t stride, bint checked
+):
+    """Adds one axis to the earlier offsets. Gives the first index that is outside it, or None."""
+    if on_gpu(offsets.storage.device):
+        place = gpu_picks.find_offsets(offsets, earlier, index, length, stride, checked)
+        if place is None:
+            return None
+        key = unravel_index(place, offsets.shape)
+        return to_scalar(subview(broadcast(index, &offsets.dims), key))
+    if find_offsets(offsets, earlier, index, length, stride, threads_for(offsets.storage.device)):
+        return None
+    values = to_native(index)
+    return values[(values < -length) | (values >= length)][0]
 
 
 cdef Array offsets_of(Array array, int first_axis, tuple indices, tuple names):
     """The distance in bits to each pick, in the shape that the indices broadcast to."""
     cdef Array index, earlier, offsets = None
     cdef Shape dims
-    cdef int axis, threads = threads_for(array.storage.device)
+    cdef int axis
     dims.ndim = 0
     for index in indices:
         check_same_device(array, index)
@@ -46,10 +62,12 @@ cdef Array offsets_of(Array array, int first_axis, tuple indices, tuple names):
         index, axis, earlier = indices[which], first_axis + which, offsets
         broadcast_into(&dims, &index.dims)
         offsets = allocate(type(array), INT64, &dims, array.storage.device)
-        if not find_offsets(
-            offsets, earlier, index, array.dims.sizes[axis], array.strides[axis], threads
-        ):
-            refuse_index(index, names[which], array.dims.sizes[axis])
+        length, name = array.dims.sizes[axis], names[which]
+        outside = write_offsets(
+            offsets, earlier, index, length, array.strides[axis], name is not None
+        )
+        if outside is not None:
+            raise IndexError(f"index {outside} is outside axis {name}, of length {length}")
     return offsets
 
 
@@ -72,18 +90,17 @@ cdef int plan(
     return 0
 
 
-cdef int move(Array array, const Picks* picks, Array dense, bint writing) except -1:
-    array, dense = split_parts(split_lanes(array)), split_parts(split_lanes(dense))
-    return move_picks(array, picks, dense, writing, threads_for(array.storage.device))
-
-
 def gather(Array array not None, int first_axis, tuple indices not None, tuple names not None):
     cdef Picks picks
     cdef Shape dims
     cdef Array offsets = offsets_of(array, first_axis, indices, names)
     plan(array, offsets, first_axis, len(indices), &picks, &dims)
     cdef Array out = allocate(type(array), array.dtype, &dims, array.storage.device)
-    move(array, &picks, out, False)
+    array, dense = split_parts(split_lanes(array)), split_parts(split_lanes(out))
+    if on_gpu(array.storage.device):
+        gpu_picks.gather(array, first_axis, len(indices), offsets, dense)
+    else:
+        move_picks(array, &picks, dense, False, threads_for(array.storage.device))
     return out
 
 
@@ -102,4 +119,9 @@ def scatter(
         dense = broadcast(values, &dims)
     else:
         dense = assign(allocate(type(array), array.dtype, &dims, array.storage.device), values)
-    move(array, &picks, dense, True)
+    array, dense = split_parts(split_lanes(array)), split_parts(split_lanes(dense))
+    if on_gpu(array.storage.device):
+        may_repeat = names.count(None) < len(names)
+        gpu_picks.scatter(array, first_axis, len(indices), offsets, dense, may_repeat)
+    else:
+        move_picks(array, &picks, dense, True, threads_for(array.storage.device))

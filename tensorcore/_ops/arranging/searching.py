@@ -4,23 +4,23 @@ widened in place of the tensor.
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy
 
 from tensorcore._core.array import Array
-from tensorcore._core.buffers import view_of_numpy
 from tensorcore._core.views import split_lanes
 from tensorcore._dtypes.limits import is_bool, is_complex, is_integer
 from tensorcore._dtypes.promotion import compute_dtype, promote
 from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.arranging import codes
-from tensorcore._ops.arranging.indexing import take
-from tensorcore._ops.arranging.sets import runs
+from tensorcore._ops.arranging.indexing import beside, take
+from tensorcore._ops.arranging.sets import comparable, runs
 from tensorcore._ops.arranging.sorting import require_real, sort
 from tensorcore._ops.cast import converted, reshape
 from tensorcore._ops.delegate import delegate, is_native, with_lanes
-from tensorcore._ops.importing import as_array, operand
+from tensorcore._ops.devices import check_same_device, on_gpu
+from tensorcore._ops.importing import as_array, device_among, operand
 
 _A = TypeVar("_A", bound=Array)
 
@@ -37,11 +37,13 @@ def _literal(source: object, like: _A) -> _A:
         # NumPy gives floats or objects for integers that no one 64-bit type holds.
         whole = all(isinstance(value, Integral) for value in numpy.asarray(source, object).flat)
         if whole and is_integer(format):
-            return as_array(cls, source, format if format.bits == 64 else dtype("int64"))
+            return as_array(
+                cls, source, format if format.bits == 64 else dtype("int64"), like.device
+            )
     if values.dtype.kind == "O":
-        array = as_array(cls, source, dtype("float64"))
+        array = as_array(cls, source, dtype("float64"), like.device)
     else:
-        array = view_of_numpy(cls, values)
+        array = beside(like, values)
     if is_integer(format) or is_bool(format):
         return array
     compute = compute_dtype(format)
@@ -51,10 +53,12 @@ def _literal(source: object, like: _A) -> _A:
 
 
 def _operands(needles: Any, haystack: Any, name: str) -> tuple[Any, Any]:
+    device = device_among((needles, haystack))
     if not _is_literal(haystack) or _is_literal(needles):
-        haystack = operand(haystack)
-    needles = _literal(needles, haystack) if _is_literal(needles) else operand(needles)
+        haystack = operand(haystack, device)
+    needles = _literal(needles, haystack) if _is_literal(needles) else operand(needles, device)
     haystack = _literal(haystack, needles) if _is_literal(haystack) else haystack
+    check_same_device(needles, haystack)
     if haystack.dtype.lanes != 1:
         raise TypeError(f"{name} searches among values of one lane, not {haystack.dtype}")
     # This refuses the pairs that cannot be compared.
@@ -72,11 +76,18 @@ def _for_each_value(function: Callable[..., Any], needles: _A, *others: Array) -
     found: _A
     if _is_narrow(scalars) and scalars.size > count:
         every_code = numpy.arange(count, dtype=numpy.min_scalar_type(count - 1))
-        every_value = codes.from_codes(view_of_numpy(type(needles), every_code), scalars.dtype)
+        every_value = codes.from_codes(beside(needles, every_code), scalars.dtype)
         table = delegate(function, every_value, *others)
         found = delegate(lambda _, table, at: table[at], table, codes.to_codes(scalars))
     else:
         found = delegate(function, scalars, *others)
+    return with_lanes(found, needles.dtype.lanes)
+
+
+def _search_on_gpu(needles: _A, ordered: Array, answer: str) -> _A:
+    from tensorcore._cuda.keys import Answer, search_sorted
+
+    found = search_sorted(split_lanes(needles), ordered, Answer[answer.upper()])
     return with_lanes(found, needles.dtype.lanes)
 
 
@@ -95,6 +106,8 @@ def searchsorted(x1: _A, x2: object, /, *, side: str = "left", sorter: object = 
     ordered = x1 if sorter is None else take(x1, sorter)
     if ordered.shape != x1.shape:
         raise ValueError(f"a sorter of shape {ordered.shape} does not match the shape {x1.shape}")
+    if on_gpu(ordered.device):
+        return _search_on_gpu(cast(_A, needles), ordered, side)
 
     def search(library: Any, needles: Any, values: Any, bounds: Any = None) -> Any:
         found = library.searchsorted(values, needles, side=side)
@@ -108,6 +121,11 @@ def searchsorted(x1: _A, x2: object, /, *, side: str = "left", sorter: object = 
 def isin(x1: _A | complex, x2: _A | complex, /, *, invert: bool = False) -> _A:
     """Whether each value of `x1` equals one of `x2`, or with `invert` none. NaN equals nothing."""
     needles, haystack = _operands(x1, x2, "isin")
+    if is_complex(needles.dtype) or is_complex(haystack.dtype):
+        needles, haystack = comparable(needles), comparable(haystack)
+    elif on_gpu(needles.device):
+        ordered = sort(reshape(haystack, -1))
+        return _search_on_gpu(cast(_A, needles), ordered, "absent" if invert else "present")
     if _is_narrow(haystack):
         haystack = runs(sort(reshape(haystack, -1)), merge_nans=True)[0]
     found: _A = _for_each_value(

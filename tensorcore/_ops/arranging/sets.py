@@ -6,11 +6,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from tensorcore._core.array import Array
 from tensorcore._core.views import subview
 from tensorcore._dtypes.limits import is_complex
+from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.arranging import codes
-from tensorcore._ops.arranging.indexing import take
+from tensorcore._ops.arranging.picking import gather
 from tensorcore._ops.arranging.sorting import argsort, sort
-from tensorcore._ops.cast import reshape
+from tensorcore._ops.cast import converted, reshape
 from tensorcore._ops.delegate import delegate, is_native
+from tensorcore._ops.devices import on_gpu
 from tensorcore._ops.importing import operand
 
 _A = TypeVar("_A", bound=Array)
@@ -39,6 +41,13 @@ class UniqueInverse(NamedTuple, Generic[_A]):
     inverse_indices: _A
 
 
+def comparable(values: _A) -> _A:
+    """For `delegate`, in double precision on a GPU, where CuPy takes float32's subnormals as 0."""
+    if not on_gpu(values.device):
+        return values
+    return converted(values, dtype("complex128").with_lanes(values.dtype.lanes))
+
+
 def _changes(nan_key: int | None, library: Any, ordered: Any) -> Any:
     starts = library.ones(ordered.size + 1, dtype=bool)
     starts[1:-1] = ordered[1:] != ordered[:-1]
@@ -50,12 +59,18 @@ def _changes(nan_key: int | None, library: Any, ordered: Any) -> Any:
 def runs(ordered: _A, merge_nans: bool = False) -> tuple[_A, _A]:
     """The distinct values of a sorted vector; and where each starts, then the vector's length."""
     bounds: _A
-    if is_complex(ordered.dtype) or (is_native(ordered.dtype) and not merge_nans):
+    if is_complex(ordered.dtype):
+        bounds = delegate(partial(_changes, None), comparable(ordered))
+    elif is_native(ordered.dtype) and not merge_nans and not on_gpu(ordered.device):
         bounds = delegate(partial(_changes, None), ordered)
     else:
         shared = () if merge_nans else codes.shared_keys(ordered.dtype, False)
         bounds = delegate(partial(_changes, shared[1] if shared else None), codes.to_keys(ordered))
-    return take(ordered, _starts(bounds)), bounds
+    return _take(ordered, _starts(bounds)), bounds
+
+
+def _take(vector: _A, indices: _A) -> _A:
+    return gather(vector, 0, (indices,), (None,))
 
 
 def _starts(bounds: _A) -> _A:
@@ -79,13 +94,13 @@ def _flat(x: _A) -> _A:
 def _order(flat: _A) -> _A:
     if not is_complex(flat.dtype):
         return argsort(flat)
-    order: _A = delegate(lambda library, values: library.argsort(values, kind="stable"), flat)
+    order: _A = delegate(lambda _, values: values.argsort(kind="stable"), comparable(flat))
     return order
 
 
 def _sorted(x: _A) -> _A:
     flat = _flat(operand(x))
-    ordered: _A = take(flat, _order(flat)) if is_complex(flat.dtype) else sort(flat)
+    ordered: _A = _take(flat, _order(flat)) if is_complex(flat.dtype) else sort(flat)
     return ordered
 
 
@@ -117,7 +132,7 @@ def unique_all(x: _A, /) -> UniqueAll[_A]:
     x = operand(x)
     flat = _flat(x)
     order = _order(flat)
-    values, bounds = runs(take(flat, order))
+    values, bounds = runs(_take(flat, order))
     counts = _counts(bounds)
     inverse = reshape(delegate(_run_numbers, order, counts), x.shape)
-    return UniqueAll(values, take(order, _starts(bounds)), inverse, counts)
+    return UniqueAll(values, _take(order, _starts(bounds)), inverse, counts)

@@ -13,7 +13,7 @@ from tensorcore._core.views import (
     subview,
 )
 from tensorcore._ops import cast
-from tensorcore._ops.importing import operand
+from tensorcore._ops.importing import operand, operands
 
 _A = TypeVar("_A", bound=Array)
 
@@ -121,6 +121,6 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> tuple[int, ...]:
 
 def broadcast_arrays(*arrays: _A) -> tuple[_A, ...]:
     """Views of the tensors in the shape that they broadcast to."""
-    arrays = tuple(map(operand, arrays))
+    arrays = tuple(operands(*arrays))
     shape = broadcast_shapes(*(array.shape for array in arrays))
     return tuple(broadcast_view(array, shape) for array in arrays)

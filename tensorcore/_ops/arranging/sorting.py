@@ -7,11 +7,14 @@ from operator import index
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tensorcore._core.array import Array
-from tensorcore._core.views import normalise_axis, permuted, split_lanes
+from tensorcore._core.views import normalise_axis, permuted, split_lanes, subview
 from tensorcore._dtypes.limits import is_complex
+from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.arranging import codes
-from tensorcore._ops.arranging.indexing import take_along_axis
+from tensorcore._ops.arranging.indexing import pick_along
+from tensorcore._ops.cast import copied
 from tensorcore._ops.delegate import delegate, with_lanes
+from tensorcore._ops.devices import allocate_shaped, on_gpu
 from tensorcore._ops.importing import operand
 
 _A = TypeVar("_A", bound=Array)
@@ -77,6 +80,35 @@ def _argsort_keys(library: Any, keys: Any) -> Any:
     return pairs.astype(library.int64) if pair_bits <= 32 else pairs.view(library.int64)
 
 
+def _sort_keys_on_gpu(_: Any, keys: Any) -> Any:
+    if keys.size:
+        keys.sort()
+    return keys
+
+
+def _argsort_keys_on_gpu(_: Any, keys: Any) -> Any:
+    return keys.argsort(kind="stable")
+
+
+def _order(lines: _A, descending: bool) -> _A:
+    """The stable argsort along the last axis."""
+    if lines.size == 0:
+        return allocate_shaped(type(lines), dtype("int64"), lines.shape, lines.device)
+    argsort_keys = _argsort_keys_on_gpu if on_gpu(lines.device) else _argsort_keys
+    indices: _A = delegate(argsort_keys, codes.to_keys(lines, descending))
+    return indices
+
+
+def _first(lines: _A, k: int, descending: bool) -> _A:
+    """The start of `_order`."""
+    if on_gpu(lines.device):
+        from tensorcore._cuda import selection
+
+        if k > selection.MOST:
+            return copied(subview(_order(lines, descending), (..., slice(k))))
+    return codes.first_indices(lines, k, descending)
+
+
 def _find_keys(keys: _A, wanted: tuple[int, ...]) -> tuple[_A, ...]:
     masks: tuple[_A, ...] = delegate(lambda _, view: tuple(view == key for key in wanted), keys)
     return masks
@@ -97,24 +129,24 @@ def sort(x: _A, /, *, axis: int = -1, descending: bool = False, stable: bool = T
     lines = _lines(x, axis, "sort")
     keys, shared = codes.to_keys(lines, descending), codes.shared_keys(lines.dtype, descending)
     sources = _find_keys(keys, shared)
-    if lines.dtype.bits <= 16 and lines.shape[-1] >= 1 << lines.dtype.bits:
+    if on_gpu(lines.device):
+        delegate(_sort_keys_on_gpu, keys, in_place=True)
+    elif lines.dtype.bits <= 16 and lines.shape[-1] >= 1 << lines.dtype.bits:
         codes.count_into_order(keys, lines.dtype)
     else:
-        delegate(_sort_keys, keys)
+        delegate(_sort_keys, keys, in_place=True)
     places = _find_keys(keys, shared)
     result = codes.keys_to_codes(keys, lines.dtype, descending)
     # Each line's zeros, and its NaNs, keep their signs, payloads and order.
     for place, source in zip(places, sources, strict=True):
-        delegate(_copy_masked, result, place, codes.to_codes(lines), source)
+        delegate(_copy_masked, result, place, codes.to_codes(lines), source, in_place=True)
     return _arranged_like(x, axis, codes.from_codes(result, lines.dtype))
 
 
 def argsort(x: _A, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> _A:
     """The int64 indices that sort along an axis. Equal values always keep their order."""
     x = operand(x)
-    keys = codes.to_keys(_lines(x, axis, "argsort"), descending)
-    indices: _A = delegate(_argsort_keys, keys)
-    return _arranged_like(x, axis, indices)
+    return _arranged_like(x, axis, _order(_lines(x, axis, "argsort"), descending))
 
 
 def topk(x: _A, k: int, /, *, axis: int = -1, largest: bool = True) -> TopK[_A]:
@@ -126,5 +158,5 @@ def topk(x: _A, k: int, /, *, axis: int = -1, largest: bool = True) -> TopK[_A]:
     lines = _lines(x, axis, "topk")
     if not 0 <= k <= lines.shape[-1]:
         raise ValueError(f"cannot take the top {k} along axis {axis} of the shape {x.shape}")
-    indices = _arranged_like(x, axis, codes.first_indices(lines, k, largest))
-    return TopK(take_along_axis(x, indices, axis=axis), indices)
+    indices = _arranged_like(x, axis, _first(lines, k, largest))
+    return TopK(pick_along(x, indices, normalise_axis(axis, x.ndim), checked=False), indices)

@@ -283,7 +283,7 @@ class QuantizedTensor(Encoded):
     def _picked(self, key: Any) -> Any:
         """Rows that an integer array picks, as from an embedding table, are decoded alone."""
         if not isinstance(key, tuple):
-            rows = indexing.index_array(type(self._codes), key)
+            rows = indexing.index_array(self._codes, key)
             if is_integer(rows.dtype):
                 return indexing.take(cast(Any, self), rows, axis=0)
         return self.dequantize()[key]

@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from tensorcore._core.array cimport Array, Shape, alias, copy_shape, count, set_packed_strides
 from tensorcore._core.buffers cimport numpy_view, view_of_buffer
+from tensorcore._core.device cimport Device
 from tensorcore._core.views cimport normalise_axes, split_lanes, split_parts
 from tensorcore._cpu.reduction cimport Reduction, Stage, run_reduction
 from tensorcore._cpu.reduction_ports cimport Misfit
@@ -13,11 +14,14 @@ from tensorcore._cpu.tiles cimport Narrowing
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kComplex, kFloat
 from tensorcore._dtypes.registry cimport numpy_twin
-from tensorcore._ops.cast cimport PLAIN, resolve_narrowing
-from tensorcore._ops.devices cimport allocate, threads_for
+from tensorcore._ops.cast cimport PLAIN, gpu_narrowing, resolve_narrowing
+from tensorcore._ops.devices cimport allocate, on_gpu, threads_for
 
+from tensorcore._core.deferred import Deferred
 from tensorcore._cpu.reduction import METHODS as _METHODS
 from tensorcore._ops.cast import misfit_error
+
+cdef object gpu_reductions = Deferred("tensorcore._cuda.reductions")
 
 # Tests turn this off, to compare the fused kernels with the tiled path.
 cdef bint fusing = True
@@ -38,6 +42,7 @@ cdef class Recipe:
     cdef bint averages[2]
     cdef bint narrows
     cdef str needs_values
+    cdef tuple description  # the fields of the GPU's `Reduction`
 
     def __init__(
         self, stages, DType carrier not None, DType result not None, DType dtype not None, *,
@@ -58,6 +63,7 @@ cdef class Recipe:
             self.reduction.cast = &cast.format
         self.reduction.carrier, self.reduction.result = &carrier.format, &result.format
         self.dtype, self.result, self.needs_values = dtype, result, needs_values
+        self.description = tuple(stages), cast, carrier, result, scan, per_value
         self.narrows = not exact and dtype.real.format.kind == kFloat and dtype.real.bits < 32
 
     def reduce(self, Array source not None, axis, bint keepdims, double correction=0):
@@ -114,15 +120,36 @@ cdef class Recipe:
             freedom = values - correction
             reduction.stages[1].settings.divisor = freedom if freedom > 0 else NAN
         cdef Narrowing how = PLAIN
+        cdef Device device = out.storage.device
+        if on_gpu(device):
+            return self.run_on_gpu(&reduction, source, target, reduced, out)
         if self.narrows:
-            how = resolve_narrowing(out.storage.device, count(&target.dims), None, None, None)
+            how = resolve_narrowing(device, count(&target.dims), None, None, None)
         cdef Misfit misfit
-        cdef int threads = threads_for(out.storage.device)
-        if run_reduction(&reduction, source, target, reduced, &how, threads, &misfit):
+        if run_reduction(&reduction, source, target, reduced, &how, threads_for(device), &misfit):
             return 0
-        code = view_of_buffer(type(out), misfit.value[:sizeof(misfit.value)], self.result, (), 0)
+        return self.refuse(misfit.value[:sizeof(misfit.value)], misfit.position, out)
+
+    cdef int run_on_gpu(
+        self, const Reduction* reduction, Array source, Array target, uint64_t reduced, Array out
+    ) except -1:
+        cdef Narrowing how = PLAIN
+        cdef int bits = target.dtype.bits
+        if self.narrows:
+            # Noise is indexed by the place in all of `out`.
+            values = count(&out.dims) * (out.dtype.item_bits // bits)
+            how = resolve_narrowing(out.storage.device, values, None, None, None)
+        divisors = reduction.stages[0].settings.divisor, reduction.stages[1].settings.divisor
+        misfit = gpu_reductions.run_reduction(
+            gpu_reductions.Reduction(*self.description), source, target, reduced, divisors,
+            gpu_narrowing(&how),
+        )
+        return 0 if misfit is None else self.refuse(misfit.code, misfit.position * bits, out)
+
+    cdef int refuse(self, bytes result, int64_t bit, Array out) except -1:
+        code = view_of_buffer(type(out), result, self.result, (), 0)
         value = numpy_view(code, numpy_twin(self.result)).item()
-        raise misfit_error(value, misfit.position // out.dtype.item_bits, out.shape, out.dtype)
+        raise misfit_error(value, bit // out.dtype.item_bits, out.shape, out.dtype)
 
 
 cdef uint64_t axis_bits(object axes, int ndim) except? 0:

@@ -25,6 +25,11 @@ TC_COMMON u16 narrow_to_bfloat16(double x) {
 TC_COMMON u16 to_float16(float x) { return narrow_to_float16(x); }
 TC_COMMON u16 to_bfloat16(float x) { return narrow_to_bfloat16(x); }
 
+TC_INLINE float least_or_nan(float a, float b) {
+  if (a != a || b != b) return as_float(0x7fffffff);
+  return a < b || (a == b && as_int(a) < 0) ? a : b;
+}
+
 // The product is exact, and the sum is rounded to odd, so that narrowing it rounds once.
 TC_COMMON double fma_to_odd(double a, double b, double c) {
   const double product = a * b, sum = product + c, part = sum - product;

@@ -1,5 +1,7 @@
 #include "kernels/ordering/table.h"
 #include "simd/vector.h"
+// After the vector layer, whose words the templates use.
+#include "shared/keys.h"
 
 namespace tc::TC_ISA {
 namespace {
@@ -14,30 +16,16 @@ TC_INLINE void map_codes(const void* from, void* to, i64 n, Function function) {
 
 template <class Code>
 void to_keys(const void* const* inputs, void* result, i64 n, i64, const void* parameters) {
-  const KeyLayout& layout = *static_cast<const KeyLayout*>(parameters);
-  const Code sign = layout.sign, flip = layout.flip, zero = layout.zero_key, nan = layout.nan_key;
-  const Code largest = layout.largest, lone_sign = layout.sign_is_nan ? nan : zero;
-  if (!layout.is_float) {
-    return map_codes<Code>(inputs[0], result, n,
-                           [&](auto code) TC_LAMBDA { return code ^ sign ^ flip; });
-  }
-  map_codes<Code>(inputs[0], result, n, [&](auto code) TC_LAMBDA {
-    const auto magnitude = code & Code(~sign);
-    auto key = code == magnitude ? zero + magnitude : zero - magnitude;
-    key = code == sign ? lone_sign : key;
-    return (magnitude > largest ? nan : key) ^ flip;
-  });
+  const KeyLayout layout = *static_cast<const KeyLayout*>(parameters);
+  map_codes<Code>(inputs[0], result, n,
+                  [&](auto code) TC_LAMBDA { return key_for_code<Code>(code, layout); });
 }
 
 template <class Code>
 void to_codes(const void* const* inputs, void* result, i64 n, i64, const void* parameters) {
-  const KeyLayout& layout = *static_cast<const KeyLayout*>(parameters);
-  const Code sign = layout.sign, flip = layout.flip, zero = layout.zero_key;
-  if (!layout.is_float) return to_keys<Code>(inputs, result, n, 0, parameters);
-  map_codes<Code>(inputs[0], result, n, [&](auto key) TC_LAMBDA {
-    key ^= flip;
-    return key < zero ? (zero - key) | sign : key - zero;
-  });
+  const KeyLayout layout = *static_cast<const KeyLayout*>(parameters);
+  map_codes<Code>(inputs[0], result, n,
+                  [&](auto key) TC_LAMBDA { return code_for_key<Code>(key, layout); });
 }
 
 template <class Code>

@@ -24,6 +24,13 @@ TC_INLINE u16 to_bfloat16(float x) {
   return code;
 }
 
+// NaN if either is; and -0 is below +0.
+TC_INLINE float least_or_nan(float a, float b) {
+  float least;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(least) : "f"(a), "f"(b));
+  return least;
+}
+
 // a * b + c in each half of the words.
 TC_INLINE u32 fma_float16x2(u32 a, u32 b, u32 c) {
   u32 sum;
