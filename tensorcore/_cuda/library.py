@@ -7,8 +7,8 @@ from typing import Any
 
 OLDEST_CUPY = (14, 2)
 INSTALL = (
-    "`pip install 'tensorcore[cuda13]'` (cupy-cuda13x), "
-    "or 'tensorcore[cuda12]' (cupy-cuda12x) for a driver older than 580"
+    "`pip install 'cupy-cuda13x[ctk]>=14.2' 'cuda-bindings==13.*'` (the cuda13 extra), or for a "
+    "driver older than 580 the same with cupy-cuda12x and 12.* (the cuda12 extra)"
 )
 OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, for which CuPy has no public name
 

@@ -8,6 +8,13 @@ from numpy.linalg import LinAlgError
 
 from tensorcore._cuda import library
 
+# CuPy's messages give only a routine's status code.
+_CAUSES = {
+    "cholesky": "Matrix is not positive definite",
+    "inv": "Singular matrix",
+    "solve": "Singular matrix",
+}
+
 
 class LinearAlgebra:
     def __init__(self, cupy: Any) -> None:
@@ -15,8 +22,11 @@ class LinearAlgebra:
 
     def _call(self, name: str, *arguments: Any, **options: Any) -> Any:
         """Left alone, CuPy returns whatever a failed factorization leaves behind."""
-        with library.import_cupyx().errstate(linalg="raise"):
-            return getattr(self._cupy.linalg, name)(*arguments, **options)
+        try:
+            with library.import_cupyx().errstate(linalg="raise"):
+                return getattr(self._cupy.linalg, name)(*arguments, **options)
+        except LinAlgError as error:
+            raise LinAlgError(_CAUSES.get(name, f"{name} did not converge")) from error
 
     def __getattr__(self, name: str) -> Any:
         return partial(self._call, name)

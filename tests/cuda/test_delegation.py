@@ -54,3 +54,14 @@ def test_results_and_writes_in_place_are_ordered(gpu):
         assert x.tolist() == [1, 2, 3]
     with streams[2]:
         assert doubled.tolist() == [2, 4, 6]
+
+
+def test_a_failed_factorization_names_its_cause(gpu):
+    zeros = tc.zeros((2, 2), device=gpu)
+    for call, cause in [
+        (lambda: tc.linalg.cholesky(zeros), "not positive definite"),
+        (lambda: tc.linalg.solve(zeros, [1.0, 2.0]), "Singular"),
+        (lambda: tc.linalg.eigvals(zeros / zeros), "finite"),
+    ]:
+        with pytest.raises(np.linalg.LinAlgError, match=cause):
+            call()

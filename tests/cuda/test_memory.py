@@ -110,7 +110,7 @@ def test_only_large_uploads_make_the_host_wait(gpu, record):
 def test_the_cpu_computes_on_pinned_memory(gpu):
     x = tc.asarray([[4.0, 1.0], [2.0, 3.0]], device="cuda_host")
     x.numpy()[0, 0] = 5
-    functions = [tc.exp, tc.sum, tc.argsort, tc.linalg.inv, lambda x: x @ x, lambda x: tc.add(x, [1, 0])]
+    functions = [tc.exp, tc.sum, tc.argsort, tc.linalg.inv, lambda x: x @ x, lambda x: x[[1, 0]]]
     functions += [lambda x: tc.quantize(x, "nvfp4").dequantize(), lambda x: tc.knn(x, x, 1)[1]]
     for function in functions:
         result = function(x)
@@ -254,4 +254,4 @@ def test_one_error_says_what_is_missing():
     causes = ["CuPy cannot be imported", "older than 14.2", "cuda-bindings", "no NVIDIA driver"]
     for line, cause in zip(lines.splitlines(), causes, strict=True):
         assert line.startswith("cannot use cuda:0: ") and cause in line
-        assert "tensorcore[cuda13]" in line and "cupy-cuda12x" in line
+        assert "cupy-cuda13x" in line and "cupy-cuda12x" in line

@@ -11,6 +11,8 @@ import pytest
 import tensorcore as tc
 from tensorcore._interop import npy
 
+pytestmark = pytest.mark.cpu_only
+
 
 @pytest.fixture
 def path(tmp_path):

@@ -142,6 +142,7 @@ def test_numpy_files_cross_both_ways(path):
     assert all(tensor.numpy().flags.aligned for tensor in tc.load(path).values())
 
 
+@pytest.mark.cpu_only
 def test_torch_files_cross_both_ways(path):
     torch = pytest.importorskip("torch")
     from safetensors.torch import load_file, save_file

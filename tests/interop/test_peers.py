@@ -6,6 +6,8 @@ import pytest
 
 import tensorcore as tc
 
+pytestmark = pytest.mark.cpu_only
+
 COMMON = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "float16", "bfloat16"]
 COMMON += ["float32", "complex64", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2"]
 COMMON += ["float8_e5m2fnuz", "float8_e8m0fnu"]

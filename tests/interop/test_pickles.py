@@ -42,6 +42,7 @@ def test_a_view_pickles_as_its_own_values_packed(protocol):
     assert len(pickle.dumps(tc.zeros((1000, 8000), "uint1")[5], protocol)) < 1000 + 200
 
 
+@pytest.mark.cpu_only
 def test_out_of_band_buffers_are_shared():
     x, buffers = tc.zeros(10_000, "int3"), []
     data = pickle.dumps(x, 5, buffer_callback=buffers.append)
@@ -132,6 +133,7 @@ def test_pickles_name_only_modules_that_will_stay():
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int16", "uint64", "float16", "float32", "complex64"])
+@pytest.mark.cpu_only
 def test_the_buffer_protocol_shares_numpys_types(dtype):
     x = tc.asarray([[1, 0, 1], [0, 0, 1]], dtype)
     view = memoryview(x.T)
@@ -141,6 +143,7 @@ def test_the_buffer_protocol_shares_numpys_types(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["int4", "bfloat16", "float8_e5m2", "complex32"])
+@pytest.mark.cpu_only
 def test_other_formats_have_no_typed_buffer(dtype):
     with pytest.raises(BufferError, match=f"no format for {dtype}"):
         memoryview(tc.zeros(2, dtype))

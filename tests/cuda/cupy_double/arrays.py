@@ -157,7 +157,10 @@ def _call(path, function, /, *arguments, **options):
         options = {"rtol": options["rcond"]}
     if path.startswith("linalg.") and getattr(model.current, "linalg_errors", None) != "raise":
         raise Violation(f"CuPy's {path} would ignore a failure")
-    return _run(path, function, arguments, options)
+    try:
+        return _run(path, function, arguments, options)
+    except numpy.linalg.LinAlgError:
+        raise numpy.linalg.LinAlgError("Error reported by cuSOLVER. devInfo = [1]") from None
 
 
 @contextmanager
