@@ -2,6 +2,7 @@
 
 import numpy as np
 import oracle
+import pytest
 
 import tensorcore as tc
 
@@ -25,6 +26,11 @@ SHAPES = [
     (70, 33, 83),
 ]
 LAYOUTS = ("rows", "columns", "padded", "reversed")
+
+
+def large_but(cases, *emulated):
+    """Parameters, of which only those whose names are given run on the emulated GPU."""
+    return [x if str(x) in emulated else pytest.param(x, marks=pytest.mark.large) for x in cases]
 
 
 def sample(rng, shape, dtype):
@@ -54,15 +60,6 @@ def laid_out(values, dtype, layout):
     filler = np.nan if values.dtype.kind == "f" else 1
     margins = [(0, 0)] * (values.ndim - 2) + [(1, 1), (1, 2)]
     return laid_out(np.pad(values, margins, constant_values=filler), dtype, "rows")[..., 1:-1, 1:-2]
-
-
-def moved(q, device):
-    """A quantized tensor with the same fields on another device."""
-    codes, scales, points, factor = (
-        None if part is None else part.to_device(device)
-        for part in (q.codes, q.scales, q.zero_points, q.tensor_scale)
-    )
-    return tc.QuantizedTensor(codes, scales, q.scheme, q.axis, points, factor)
 
 
 def assert_within_bound(result, a, b, note="", roundoff=2.0**-24):

@@ -8,7 +8,6 @@ from importlib.metadata import distributions
 
 import numpy as np
 import pytest
-from product_checks import moved
 
 import tensorcore as tc
 from tensorcore._core import environment
@@ -107,7 +106,7 @@ def test_views_and_batches_need_no_copy(cublas, gpu):
 def test_other_formats_widen_to_the_narrowest_that_holds_them(left, right, carrier, cublas, gpu):
     x, w = tc.zeros((20, 64), left, device=gpu), tc.ones((24, 64))
     is_scheme = isinstance(right, tc.Scheme) or right[:2] in ("mx", "nv")
-    x @ (moved(tc.quantize(w, right), gpu) if is_scheme else w.astype(right).to_device(gpu)).T
+    x @ (tc.quantize(w, right) if is_scheme else w.astype(right)).to_device(gpu).T
     assert [call.Atype for call in cublas.calls] == [carrier]
 
 
@@ -170,7 +169,7 @@ def test_the_environment_can_veto_tf32(how, cublas, gpu, monkeypatch):
 def test_a_product_does_not_wait(cublas, gpu):
     from cupy_double import log
 
-    w = moved(tc.quantize(tc.ones((64, 128)), "nvfp4"), gpu)
+    w = tc.quantize(tc.ones((64, 128)), "nvfp4").to_device(gpu)
     x, codes = tc.ones((20, 128), "bfloat16", device=gpu), tc.ones((20, 128), "int8", device=gpu)
     log.clear()
     x @ w.T, x[0] @ w.T, codes @ codes.T

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import oracle
 import pytest
-from product_checks import LAYOUTS, assert_within_bound, laid_out, moved, sample
+from product_checks import LAYOUTS, assert_within_bound, laid_out, sample
 
 import tensorcore as tc
 from tensorcore._cuda import launch
@@ -48,7 +48,7 @@ def quantized(shape, scheme, axis, gpu):
     rng = np.random.default_rng(axis)
     values = rng.standard_normal(shape) * np.exp(rng.standard_normal(shape))
     q = tc.quantize(values.astype(np.float32), scheme, axis=axis)
-    return moved(q, gpu), q.dequantize("float64").numpy()
+    return q.to_device(gpu), q.dequantize("float64").numpy()
 
 
 def small_floats():

@@ -7,7 +7,7 @@ import mmap
 import numpy as np
 import oracle
 import pytest
-from product_checks import LAYOUTS, SHAPES, assert_within_bound, laid_out, sample
+from product_checks import LAYOUTS, SHAPES, assert_within_bound, laid_out, large_but, sample
 
 import tensorcore as tc
 
@@ -29,20 +29,21 @@ def operands(seed, left, right, shapes=SHAPES):
             yield a, b, laid_out(a, left, layouts[0]), laid_out(b, right, layouts[1]), note
 
 
-@pytest.mark.parametrize("dtype", oracle.REAL, ids=str)
+@pytest.mark.parametrize("dtype", large_but(oracle.REAL, FP4), ids=str)
 def test_float32_by_each_format(dtype):
     for a, b, x, y, note in operands(dtype.key, "float32", dtype):
         assert_within_bound(x @ y, a, b, note)
         assert_within_bound(y.T @ x.T, b.T, a.T, note)
 
 
-@pytest.mark.parametrize("dtype", oracle.FLOATS, ids=str)
+@pytest.mark.parametrize("dtype", large_but(oracle.FLOATS, "bfloat16"), ids=str)
 def test_each_float_by_itself(dtype):
     roundoff = 2.0**-52 if dtype is tc.float64 else 2.0**-24
     for a, b, x, y, note in operands(dtype.key, dtype, dtype):
         assert_within_bound(x @ y, a, b, note, roundoff)
 
 
+@pytest.mark.large
 def test_random_pairs_of_formats():
     rng = np.random.default_rng(0)
     narrow = [d for d in oracle.REAL if d.bits <= 16]
@@ -67,6 +68,7 @@ def test_random_pairs_of_formats():
         (5, 6, 15, "ieee"),
     ],
 )
+@pytest.mark.large
 def test_registered_floats(definition):
     exponent_bits, mantissa_bits, bias, specials = definition
     dtype = tc.register_float(
@@ -81,7 +83,7 @@ def test_registered_floats(definition):
     test_every_code_is_read_exactly(dtype)
 
 
-@pytest.mark.parametrize("dtype", [d for d in oracle.REAL if d.bits <= 8], ids=str)
+@pytest.mark.parametrize("dtype", large_but([d for d in oracle.REAL if d.bits <= 8], "int3", "float8_e5m2"), ids=str)
 def test_every_code_is_read_exactly(dtype):
     codes = np.arange(2 if dtype is tc.bool else 1 << dtype.bits)
     values = oracle.decode(codes, dtype).astype(np.float64)
@@ -96,6 +98,7 @@ def test_every_code_is_read_exactly(dtype):
 
 
 @pytest.mark.parametrize("specials", ["ieee", "fn", "fnuz", "finite"])
+@pytest.mark.large
 def test_one_row_reads_every_code_of_every_small_float(specials):
     """Runs of 37 codes start at every bit of a byte, and end beside the next run's first code."""
     for exponent_bits, mantissa_bits, signed in itertools.product(range(1, 7), range(8), (1, 0)):
@@ -176,6 +179,7 @@ def test_few_rows_by_scaled_codes_of_any_width(element, axis):
     + [("int8", "int4"), ("uint8", "int2"), ("int4", "int8"), ("uint4", "uint8"), ("bool", "int8")],
     ids=str,
 )
+@pytest.mark.large
 def test_narrow_integers_are_exact(left, right):
     for a, b, x, y, note in operands(2, left, right):
         result = x @ y
@@ -186,6 +190,7 @@ def test_narrow_integers_are_exact(left, right):
 @pytest.mark.parametrize(
     "dtype", [*NARROW_INTEGERS, FP4, "float6_e2m3fn", "float6_e3m2fn"], ids=str
 )
+@pytest.mark.large
 def test_extreme_values_do_not_saturate(dtype):
     info = tc.iinfo(dtype) if oracle.is_integer(dtype) else tc.finfo(dtype)
     ends, depth = np.array([info.min, info.max], np.float64), 9000
@@ -211,6 +216,7 @@ def test_extreme_values_do_not_saturate(dtype):
         ("uint64", "uint8", "uint64"),
     ],
 )
+@pytest.mark.large
 def test_wide_integers_wrap_as_in_numpy(left, right, result):
     for a, b, x, y, note in operands(3, left, right):
         assert (x @ y).dtype is tc.dtype(result)
@@ -241,6 +247,7 @@ def test_small_integer_dots_do_not_wrap():
 
 @pytest.mark.parametrize("rows", [1, 3, 25])
 @pytest.mark.parametrize("layout", ["rows", "columns"])
+@pytest.mark.large
 def test_a_sum_past_int32_raises(rows, layout):
     depth = 1 << 17
     a = np.full((rows, depth), -128, np.int8)
@@ -264,6 +271,7 @@ def test_a_sum_may_pass_int32_on_its_way():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16", FP4, "int8"])
+@pytest.mark.large
 def test_deep_sums(dtype):
     for a, b, x, y, note in operands(
         5, dtype, dtype, [(1, 40_001, 1), (3, 17_000, 5), (26, 9001, 25)]
@@ -271,12 +279,13 @@ def test_deep_sums(dtype):
         assert_within_bound(tc.matmul(x, y, dtype="float32"), a, b, note)
 
 
+@pytest.mark.large
 def test_a_long_float32_sum_keeps_growing():
     ones = np.broadcast_to(np.float32(1), (1 << 25) + 4)
     assert tc.vecdot(ones, ones).item() == 2**25 + 4
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16", FP8, "float8_e5m2"])
+@pytest.mark.parametrize("dtype", large_but(["float64", "float32", "float16", "bfloat16", FP8, "float8_e5m2"], "float16"))
 def test_nan_and_infinity_reach_only_their_own_sums(dtype):
     for a, b, _, _, note in operands(6, dtype, dtype):
         a, b = a.copy(), b.copy()
@@ -293,6 +302,7 @@ def test_nan_and_infinity_reach_only_their_own_sums(dtype):
 @pytest.mark.parametrize(
     "dtype", ["float32", "float64", "bfloat16", FP8, FP4, "float6_e2m3fn", "complex64"]
 )
+@pytest.mark.cpu_only
 def test_the_same_bits_at_any_thread_count(dtype):
     rng = np.random.default_rng(7)
     for left, right in [
@@ -312,6 +322,7 @@ def test_the_same_bits_at_any_thread_count(dtype):
 
 
 @pytest.mark.parametrize(("left", "right"), [("float32", "float32"), (FP4, FP4), ("int8", "int8")])
+@pytest.mark.large
 def test_several_tiles_each_way(left, right):
     for a, b, x, y, note in operands(
         8, left, right, [(601, 70, 611), (20, 40, 2500), (5, 20, 9000)]
@@ -354,6 +365,7 @@ def at_the_edge(tensor, side):
     ],
     ids=str,
 )
+@pytest.mark.cpu_only
 def test_nothing_outside_an_operand_is_touched(dtype):
     rng = np.random.default_rng(9)
     for (rows, depth, columns), side in itertools.product([*SHAPES, (2, 129, 64)], (0, 1)):

@@ -33,18 +33,18 @@ def test_ties():
 
 
 def test_every_layer_of_the_policy_sets_it():
-    cpu = tc.device("cpu")
-    for scope in (tc.policy(precision="tf32"), tc.Stream(cpu, precision="tf32")):
+    device = tc.current_policy().device
+    for scope in (tc.policy(precision="tf32"), tc.Stream(device, precision="tf32")):
         with scope:
             assert identity_times(FINE) == 1
             assert tc.vecdot(np.float32([1]), np.float32([FINE])).item() == 1
             assert identity_times(FINE, precision="float32") == FINE
             assert identity_times(FINE, allow_tf32=False) == FINE
-    cpu.set_policy(precision="bfloat16")
+    device.set_policy(precision="bfloat16")
     try:
         assert identity_times(1 + 2**-9) == 1
     finally:
-        cpu.reset_policy()
+        device.reset_policy()
 
 
 def test_only_float32_products_are_touched():

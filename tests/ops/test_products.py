@@ -126,6 +126,7 @@ def test_out_may_be_any_view(layout, dtype):
         np.testing.assert_array_equal(oracle.values_of(out), oracle.round_to(a @ b, dtype))
 
 
+@pytest.mark.cpu_only
 def test_out_leaves_its_neighbours_alone():
     a, b = whole((21, 30)).astype(np.float32), whole((30, 19)).astype(np.float32)
     memory = np.full(21 * 19 + 200, 7, np.float32)
@@ -262,7 +263,7 @@ def test_other_arrays_are_taken_on_either_side():
         (lambda x: tc.matmul(x, x.T, out=tc.ones((2, 2), dtype="f16")), TypeError, "out has"),
         (lambda x: tc.matmul(x, x.T, out=np.ones((2, 2))), TypeError, "must be a tensor"),
         (
-            lambda x: tc.matmul(x, x.T, out=tc.frombuffer(bytes(16), "float32", shape=(2, 2))),
+            lambda x: tc.matmul(x, x.T, out=tc.broadcast_to(tc.ones(2), (2, 2))),
             ValueError,
             "read-only",
         ),

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import oracle
 import pytest
-from product_checks import assert_within_bound
+from product_checks import assert_within_bound, large_but
 
 import tensorcore as tc
 
@@ -22,7 +22,11 @@ SCHEMES = {
     "int4 rows": tc.Scheme(element="int4", block="row", scale="float32"),
     "fp8 tensor": tc.Scheme(element="float8_e4m3fn", block="tensor", scale="float32"),
 }
-every_scheme = pytest.mark.parametrize("scheme", SCHEMES.values(), ids=SCHEMES)
+every_scheme = pytest.mark.parametrize(
+    "scheme",
+    large_but(SCHEMES.values(), str(SCHEMES["nvfp4"]), str(SCHEMES["uint4 from zero"])),
+    ids=list(SCHEMES),
+)
 
 
 def exact_values(q):
@@ -45,6 +49,7 @@ def quantized(rng, shape, scheme, axis=-1):
 
 @every_scheme
 @pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.large
 def test_quantized_weights_either_way_round(scheme, axis):
     rng = np.random.default_rng(0)
     for shape in [(3, 5), (50, 256), (37, 1101), (1101, 37), (1, 300), (5, 8300)]:
@@ -159,6 +164,7 @@ print(tc.memory_stats()["peak_bytes"] - before)
 """
 
 
+@pytest.mark.cpu_only
 def test_no_wide_copy_is_made():
     """The weights would take 128 MiB as float32. A new process has no earlier peak."""
     assert int(subprocess.check_output([sys.executable, "-c", MEASURE_PEAK])) < 64 << 20
