@@ -9,7 +9,7 @@ from product_checks import LAYOUTS, assert_within_bound, laid_out, sample
 
 import tensorcore as tc
 from tensorcore._cuda import launch
-from tensorcore._cuda.linear import carriers, dense
+from tensorcore._cuda.linear import carriers, dense, plans, products
 
 FP8, FP4 = "float8_e4m3fn", "float4_e2m1fn"
 SCHEMES = {
@@ -32,6 +32,12 @@ def launched(gpu, monkeypatch):
     names, function_of = [], launch._function
     monkeypatch.setattr(launch, "_function", lambda k, g: names.append(k.name) or function_of(k, g))
     return names
+
+
+@pytest.fixture
+def uncached(monkeypatch):
+    """For tests that change what a plan rests on."""
+    monkeypatch.setattr(products, "plan_for", products.plan_for.__wrapped__)
 
 
 def placed(values, dtype, layout, gpu):
@@ -173,9 +179,9 @@ def test_dense_products_in_every_layout(left, right, gpu):
         ("complex64", "complex64", None),
     ],
 )
-def test_buffers_are_bounded(left, right, precision, room, gpu, monkeypatch):
+def test_buffers_are_bounded(left, right, precision, room, gpu, monkeypatch, uncached):
     """With so little room, these products are cut along every axis."""
-    sizes, new_array = [], dense.new_array
+    sizes, new_array = [], plans.new_array
 
     def counted(*arguments):
         made = new_array(*arguments)
@@ -183,7 +189,7 @@ def test_buffers_are_bounded(left, right, precision, room, gpu, monkeypatch):
         return made
 
     monkeypatch.setattr(dense, "BUFFER_BYTES", room * (3 if precision else 1))
-    monkeypatch.setattr(dense, "new_array", counted)
+    monkeypatch.setattr(plans, "new_array", counted)
     a, b = whole((3, 35, 50)), np.abs(whole((3, 50, 41), 1))
     if left == "complex64":
         a, b = a + 1j * whole(a.shape, 2), b + 1j * whole(b.shape, 3)
@@ -195,7 +201,7 @@ def test_buffers_are_bounded(left, right, precision, room, gpu, monkeypatch):
         assert 0 < sum(sizes) <= dense.BUFFER_BYTES * (2 if left == "complex64" else 1)
 
 
-def test_scales_follow_their_windows(gpu, monkeypatch):
+def test_scales_follow_their_windows(gpu, monkeypatch, uncached):
     monkeypatch.setattr(dense, "BUFFER_BYTES", 3_000)
     for first, second in [("by 24", "mxfp4"), ("rows", "nvfp4")]:
         p, a = quantized((2, 35, 70), SCHEMES[first], 2, gpu)
@@ -266,6 +272,19 @@ def test_tf32x3_keeps_specials_and_the_largest_values(gpu):
         for x, y in [(a, b), (b.T, a.T)]:
             result = tc.matmul(tc.asarray(x, device=gpu), y, precision="tf32x3")
             np.testing.assert_allclose(result.numpy(), x * y, rtol=1e-6)
+
+
+def test_one_plan_serves_each_view_that_is_aligned_alike(gpu):
+    a, b = whole((40, 128)), whole((40, 64, 128), 1)
+    x, w = tc.asarray(a, device=gpu).astype("float16"), tc.asarray(b, "int4", device=gpu)
+    products.plan_for.cache_clear()
+    for i in (0, 1, 39):
+        np.testing.assert_array_equal((w[i] @ x[i]).numpy(), b[i] @ a[i])
+    assert products.plan_for.cache_info().misses == 1
+    flat = w.reshape(-1)
+    for start in (1, 2, 8, 16):
+        view = flat[start : start + 64 * 128].reshape(64, 128)
+        np.testing.assert_array_equal((view @ x[0]).numpy(), view.numpy().astype(int) @ a[0])
 
 
 def test_other_arrays_follow_the_tensor_and_two_devices_are_refused(gpu):

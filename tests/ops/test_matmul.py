@@ -83,7 +83,9 @@ def test_registered_floats(definition):
     test_every_code_is_read_exactly(dtype)
 
 
-@pytest.mark.parametrize("dtype", large_but([d for d in oracle.REAL if d.bits <= 8], "int3", "float8_e5m2"), ids=str)
+@pytest.mark.parametrize(
+    "dtype", large_but([d for d in oracle.REAL if d.bits <= 8], "int3", "float8_e5m2"), ids=str
+)
 def test_every_code_is_read_exactly(dtype):
     codes = np.arange(2 if dtype is tc.bool else 1 << dtype.bits)
     values = oracle.decode(codes, dtype).astype(np.float64)
@@ -285,7 +287,9 @@ def test_a_long_float32_sum_keeps_growing():
     assert tc.vecdot(ones, ones).item() == 2**25 + 4
 
 
-@pytest.mark.parametrize("dtype", large_but(["float64", "float32", "float16", "bfloat16", FP8, "float8_e5m2"], "float16"))
+@pytest.mark.parametrize(
+    "dtype", large_but(["float64", "float32", "float16", "bfloat16", FP8, "float8_e5m2"], "float16")
+)
 def test_nan_and_infinity_reach_only_their_own_sums(dtype):
     for a, b, _, _, note in operands(6, dtype, dtype):
         a, b = a.copy(), b.copy()

@@ -5,8 +5,8 @@
 namespace tc::cuda {
 
 struct Portions {
-  int count;
-  int list;  // four bits each
+  int length;
+  int listed;  // four bits each
 };
 
 TC_KERNEL(256) widen_factor(Extent n, Window window, Factor factor, u8* tile) {
@@ -54,13 +54,13 @@ TC_KERNEL(256) widen_factor(Extent n, Window window, Factor factor, u8* tile) {
     }
   }
 
-  const i64 depth = portions.count * window.padded_length;
+  const i64 depth = portions.length * window.padded_length;
 #pragma unroll
-  for (int p = 0; p < portions.count; ++p) {
+  for (int p = 0; p < portions.length; ++p) {
     Run run;
 #pragma unroll
     for (int v = 0; v < kRun; ++v) {
-      const T kept = portion_of(values[v], Portion(portions.list >> 4 * p & 15));
+      const T kept = portion_of(values[v], Portion(portions.listed >> 4 * p & 15));
       run.codes[v] = v < count ? encode(kept, carrier, 0) : 0;
     }
     const i64 along = p * window.padded_length + j;

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from tensorcore._cuda.driver import Block, Gpu
+from tensorcore._cuda.driver import Gpu
+from tensorcore._cuda.linear.plans import Run
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype
 
@@ -16,6 +17,7 @@ FLOAT32_SUMS, STRICT_FLOAT32, FLOAT64, INT32, TF32 = 68, 69, 70, 72, 77
 # Sizes and leading dimensions are C ints.
 LARGEST_SIZE = 2**31 - 1
 
+_AS_IS, _TRANSPOSE, _DEFAULT_ALGORITHM = 0, 1, -1
 # Of cudaDataType.
 _TYPES = {
     dtype("float32"): 0,
@@ -43,13 +45,13 @@ _NUMBERS = {
 
 
 class Matrices(NamedTuple):
-    """Evenly spaced row-major matrices. Distances count elements."""
+    """Evenly spaced row-major matrices."""
 
     dtype: DType
-    block: Block
-    address: int
-    leading: int  # from one row to the next
-    spacing: int  # from one matrix to the next
+    slot: int
+    offset: int  # in bytes, from the slot's address
+    leading: int  # elements from one row to the next
+    spacing: int  # and from one matrix to the next
     transposed: bool = False  # whether what is meant is the transpose of what is stored
 
 
@@ -70,41 +72,52 @@ class _Handles(threading.local):
 _handles = _Handles()
 
 
-def gemm(
-    gpu: Gpu,
-    compute: int,
-    out: Matrices,
-    a: Matrices,
-    b: Matrices,
-    sizes: tuple[int, int, int, int],
-    alpha: int = 1,
-    beta: int = 0,
-) -> None:
-    """`out = alpha * a @ b.T + beta * out`, where alpha and beta are -1, 0 or 1.
+class Gemm:
+    """A step of a plan: `out = alpha * a @ b.T + beta * out`, where alpha and beta are -1, 0 or 1.
 
     `sizes` holds the number of matrices, then the rows, the columns and the depth.
     """
-    count, rows, columns, depth = sizes
-    cublas = gpu.cupy.cuda.cublas
-    zero, step, _ = _NUMBERS[compute]
-    # cuBLAS is column-major, so it is asked for the transpose, `b @ a.T`.
-    operations = (
-        cublas.CUBLAS_OP_N if b.transposed else cublas.CUBLAS_OP_T,
-        cublas.CUBLAS_OP_T if a.transposed else cublas.CUBLAS_OP_N,
-    )
-    first, second, result = (
-        (x.address, _TYPES[x.dtype], x.leading, x.spacing)[: 3 if count == 1 else 4]
-        for x in (b, a, out)
-    )
-    # CuPy's binding gives the handle the current stream at each call.
-    with gpu.using((a.block, b.block), (out.block,)):
-        if gpu not in _handles.by_gpu:
-            _handles.by_gpu[gpu] = _Handle(cublas)
-        arguments = (
-            *(_handles.by_gpu[gpu].number, *operations, columns, rows, depth),
-            *(zero + alpha * step, *first, *second, zero + beta * step, *result),
+
+    def __init__(
+        self,
+        compute: int,
+        out: Matrices,
+        a: Matrices,
+        b: Matrices,
+        sizes: tuple[int, int, int, int],
+        alpha: int,
+        beta: int,
+    ) -> None:
+        count, rows, columns, depth = sizes
+        zero, step, _ = _NUMBERS[compute]
+        first, second, result = (
+            (_TYPES[x.dtype], x.leading, x.spacing)[: 2 if count == 1 else 3] for x in (b, a, out)
         )
-        if count == 1:
-            cublas.gemmEx(*arguments, compute, cublas.CUBLAS_GEMM_DEFAULT)
-        else:
-            cublas.gemmStridedBatchedEx(*arguments, count, compute, cublas.CUBLAS_GEMM_DEFAULT)
+        # cuBLAS is column-major, so it is asked for the transpose, `b @ a.T`.
+        operations = (
+            _AS_IS if b.transposed else _TRANSPOSE,
+            _TRANSPOSE if a.transposed else _AS_IS,
+        )
+        self.function = "gemmEx" if count == 1 else "gemmStridedBatchedEx"
+        self.matrices = b, a, out
+        # The arguments before, between and after their three addresses.
+        self.others = (
+            (*operations, columns, rows, depth, zero + alpha * step),
+            first,
+            (*second, zero + beta * step),
+            (*result, *([] if count == 1 else [count]), compute, _DEFAULT_ALGORITHM),
+        )
+
+    def __call__(self, run: Run) -> None:
+        gpu, at, blocks = run.gpu, run.addresses, run.blocks
+        (b, a, out), others, cublas = self.matrices, self.others, gpu.cupy.cuda.cublas
+        # CuPy's binding gives the handle the current stream at each call.
+        with gpu.using((blocks[a.slot], blocks[b.slot]), (blocks[out.slot],)):
+            if gpu not in _handles.by_gpu:
+                _handles.by_gpu[gpu] = _Handle(cublas)
+            getattr(cublas, self.function)(
+                *(_handles.by_gpu[gpu].number, *others[0]),
+                *(at[b.slot] + b.offset, *others[1]),
+                *(at[a.slot] + a.offset, *others[2]),
+                *(at[out.slot] + out.offset, *others[3]),
+            )

@@ -1,12 +1,10 @@
 """Products through cuBLAS. What it cannot read or write in place passes through bounded buffers."""
 
 import itertools
-from functools import cache
 from math import prod
 from typing import NamedTuple
 
-from tensorcore._core.array import Array
-from tensorcore._cuda.launch import blocks_for, launch
+from tensorcore._cuda.launch import blocks_for
 from tensorcore._cuda.linear import cublas
 from tensorcore._cuda.linear.carriers import WHOLE, Arithmetic, split_scales
 from tensorcore._cuda.linear.cublas import Matrices
@@ -17,17 +15,15 @@ from tensorcore._cuda.linear.factors import (
     INT8,
     INT32,
     LINE,
-    Encoding,
     Factor,
     Plane,
-    Portion,
     Product,
     Window,
     round_up,
 )
-from tensorcore._cuda.linear.sinks import THREADS, finish
-from tensorcore._cuda.memory import address_of, block_of, new_array
-from tensorcore._cuda.records import Codec, Kernel, Overflow, Rounding
+from tensorcore._cuda.linear.plans import NO_MEMORY, THREADS
+from tensorcore._cuda.linear.sinks import add_finish
+from tensorcore._cuda.records import Codec, Kernel
 from tensorcore._dtypes.descriptor import DType
 
 BUFFER_BYTES = 56 << 20
@@ -36,8 +32,8 @@ _RUN = 8
 
 
 class Portions(NamedTuple):
-    count: int  # type: ignore[assignment]
-    list: int  # four bits each
+    length: int
+    listed: int  # four bits each
 
 
 class Tile(NamedTuple):
@@ -61,21 +57,19 @@ def _matrices(plane: Plane, format: DType, sizes: tuple[int, ...]) -> Matrices |
         leading = strides[outer] // bits if sizes[outer] > 1 else sizes[inner]
         is_packed = strides[inner] == bits or sizes[inner] == 1
         if is_packed and sizes[inner] <= leading <= cublas.LARGEST_SIZE:
-            address = plane.address + plane.offset // 8
-            return Matrices(format, plane.block, address, leading, spacing // bits, inner == LINE)
+            offset = plane.offset // 8
+            return Matrices(format, plane.slot, offset, leading, spacing // bits, inner == LINE)
     return None
 
 
 def _moved(whole: Matrices, batch: int, line: int, start: int) -> Matrices:
     outer, inner = (start, line) if whole.transposed else (line, start)
     elements = batch * whole.spacing + outer * whole.leading + inner
-    if elements == 0:
-        return whole
-    return whole._replace(address=whole.address + elements * whole.dtype.bits // 8)
+    return whole._replace(offset=whole.offset + elements * whole.dtype.bits // 8)
 
 
-def _suits_integer_cores(x: Matrices, *lengths: int) -> bool:
-    places = (x.address, x.leading, x.spacing, *lengths)
+def _suits_integer_cores(plane: Plane, x: Matrices, *lengths: int) -> bool:
+    places = (plane.phase // 8 + x.offset, x.leading, x.spacing, *lengths)
     return not x.transposed and not any(place % 4 for place in places)
 
 
@@ -88,7 +82,11 @@ def factor_in_place(product: Product, arithmetic: Arithmetic, side: int) -> Matr
         return None
     found = _matrices(factor.codes, encoding.codes, (product.depth, lines, *product.batch))
     if found and arithmetic.carrier is INT8:
-        return found if _suits_integer_cores(found, product.depth, lines * side) else None
+        return (
+            found
+            if _suits_integer_cores(factor.codes, found, product.depth, lines * side)
+            else None
+        )
     return found
 
 
@@ -96,7 +94,7 @@ def _out_in_place(product: Product, arithmetic: Arithmetic) -> Matrices | None:
     """A result of 16 bits can be written in place only by one call."""
     if product.negated or product.depth > arithmetic.span:
         return None
-    if product.narrowing[:2] != (Rounding.NEAREST_EVEN, Overflow.NATIVE):
+    if product.codec != Codec(product.result):
         return None
     is_narrow = product.result is arithmetic.carrier and product.result.bits == 16
     if product.result is not arithmetic.sums and (not is_narrow or product.second.exists):
@@ -106,7 +104,7 @@ def _out_in_place(product: Product, arithmetic: Arithmetic) -> Matrices | None:
         return None
     if product.batch and found.spacing < found.leading * product.rows:
         return None  # cuBLAS does not say that matrices may interleave
-    if arithmetic.carrier is INT8 and not _suits_integer_cores(found, product.columns):
+    if arithmetic.carrier is INT8 and not _suits_integer_cores(product.out, found, product.columns):
         return None
     return found
 
@@ -122,7 +120,7 @@ class _Source:
         self.product, self.carrier = product, arithmetic.carrier
         self.portions = arithmetic.portions[side]
         self.whole = factor_in_place(product, arithmetic, side)
-        self.buffer: Array | None = None
+        self.slot: int | None = None
         self.held: tuple[Window, int] | None = None
 
     @property
@@ -139,22 +137,22 @@ class _Source:
     def read(self, window: Window, shift: int) -> Matrices:
         """No window may be larger than the first. `shift` is added to the place of the codes."""
         if self.whole:
-            whole = self.whole._replace(address=self.whole.address + shift // 8)
+            whole = self.whole._replace(offset=self.whole.offset + shift // 8)
             return _moved(whole, window.batch, window.line, window.start)
         if self.is_shared:
             window = window._replace(batch=0, batches=1)
         depth = len(self.portions) * window.padded_length
         values = window.batches * window.padded_lines * depth
-        if self.buffer is None:
-            self.buffer = new_array(Array, self.carrier, values, self.product.gpu.device)
+        if self.slot is None:
+            self.slot = self.product.plan.add_buffer(self.carrier, values)
         along = DEPTH if self.carrier is INT8 else self._closest_axis()
         if self.held != (window, shift):
             self.held = window, shift
-            self._widen(window, shift, along)
+            self._widen(self.slot, window, shift, along)
         return Matrices(
             self.carrier,
-            block_of(self.buffer),
-            address_of(self.buffer),
+            self.slot,
+            0,
             depth if along == DEPTH else window.padded_lines,
             0 if self.is_shared else window.padded_lines * depth,
             along == LINE,
@@ -164,36 +162,32 @@ class _Source:
         depth, line = map(abs, self.factor.codes.strides[:BATCH])
         return LINE if line and (line < depth or not depth) else DEPTH
 
-    def _widen(self, window: Window, shift: int, along: int) -> None:
+    def _widen(self, slot: int, window: Window, shift: int, along: int) -> None:
         product, factor, encoding = self.product, self.factor, self.factor.encoding
-        codes = factor.codes._replace(offset=factor.codes.offset + shift)
-        bits = encoding.codes.bits
+        codes, bits = factor.codes.shifted(shift), encoding.codes.bits
+        is_aligned = codes.alignment(along) >= min(_RUN * (bits & -bits), 128)
         in_one_block = encoding.blocked_axis == along and encoding.block % _RUN == 0
-        kernel = _widening_kernel(
-            INT32 if self.carrier is INT8 else product.sums,
-            encoding,
-            self.carrier,
-            self.portions,
-            BATCH_AXES=len(product.batch),
-            ALONG=along,
-            TRANSPOSING=along != self._closest_axis(),
-            PACKED=codes.strides[along] == bits
-            and codes.alignment(along) >= min(_RUN * (bits & -bits), 128),
-            SHARED_SCALE=in_one_block or not factor.varies_in_scale(along),
-        )
+        listed = sum(portion << 4 * i for i, portion in enumerate(self.portions))
+        constants = {
+            "ENCODING": encoding,
+            "CARRIER": Codec(self.carrier),
+            "PORTIONS": Portions(len(self.portions), listed),
+            "BATCH_AXES": len(product.batch),
+            "ALONG": along,
+            "TRANSPOSING": along != self._closest_axis(),
+            "PACKED": codes.strides[along] == bits and is_aligned,
+            "SHARED_SCALE": in_one_block or not factor.varies_in_scale(along),
+        }
+        values = INT32 if self.carrier is INT8 else product.sums
         runs = window.batches * window.padded_lines * window.padded_length // _RUN
-        arguments = (window.record(), factor._replace(codes=codes).record(), self.buffer)
-        blocks = blocks_for(runs, THREADS)
-        launch(kernel, product.gpu.device, blocks, THREADS, product.extent(), *arguments)
-
-
-@cache
-def _widening_kernel(
-    values: DType, encoding: Encoding, carrier: DType, portions: tuple[Portion, ...], **others: int
-) -> Kernel:
-    listed = Portions(len(portions), sum(kept << 4 * i for i, kept in enumerate(portions)))
-    constants = {"ENCODING": encoding, "CARRIER": Codec(carrier), "PORTIONS": listed, **others}
-    return Kernel("widen_factor", {"VALUE": C_TYPES[values]}, constants)
+        product.plan.add_launch(
+            Kernel("widen_factor", {"VALUE": C_TYPES[values]}, constants),
+            blocks_for(runs, THREADS),
+            product.extent(),
+            window.record(),
+            factor._replace(codes=codes).record(),
+            slot,
+        )
 
 
 def _window(batch: range, lines: range, along: range) -> Window:
@@ -257,27 +251,26 @@ class _DenseProduct:
             tile = halved[max(useful, key=lengths.__getitem__)]
         return tile
 
-    def run(self) -> None:
+    def add_steps(self) -> None:
         product, tile = self.product, self.choose_tile()
-        count = self.sum_count(tile)
-        sums = new_array(Array, self.arithmetic.sums, count, product.gpu.device) if count else None
+        format, count = self.arithmetic.sums, self.sum_count(tile)
+        slot = product.plan.add_buffer(format, count) if count else NO_MEMORY
         for batch, columns, rows in itertools.product(
             _pieces(range(prod(product.batch)), tile.batches),
             _pieces(range(product.columns), tile.columns),
             _pieces(range(product.rows), tile.rows),
         ):
-            if self.out and sums is None:
+            if self.out and not count:
                 out = _moved(self.out, batch.start, rows.start, columns.start)
                 self.accumulate(out, batch, rows, columns, _pieces(self.spans[0], tile.depth))
                 continue
-            assert sums is not None
             window = _window(batch, rows, columns)
             leading, matrix = window.padded_length, window.padded_lines * window.padded_length
-            first = Matrices(sums.dtype, block_of(sums), address_of(sums), leading, matrix)
+            first = Matrices(format, slot, 0, leading, matrix)
             for part, span in enumerate(self.spans):
                 out = _moved(first, part * len(batch), 0, 0)
                 self.accumulate(out, batch, rows, columns, _pieces(span, tile.depth))
-            finish(product, sums, len(self.spans), window, self.scales)
+            add_finish(product, slot, format, len(self.spans), window, self.scales)
 
     def accumulate(
         self, out: Matrices, batch: range, rows: range, columns: range, chunks: list[range]
@@ -294,11 +287,12 @@ class _DenseProduct:
             if not (self.left.whole or self.right.whole):
                 depth = round_up(depth, _PADDING) * len(self.left.portions)
             sizes = (len(batch), len(rows), width, depth)
-            cublas.gemm(self.product.gpu, self.arithmetic.compute, out, a, b, sizes, alpha, beta)
+            step = cublas.Gemm(self.arithmetic.compute, out, a, b, sizes, alpha, beta)
+            self.product.plan.steps.append(step)
             beta = 1
 
 
-def multiply_densely(product: Product, arithmetic: Arithmetic) -> None:
+def plan_dense(product: Product, arithmetic: Arithmetic) -> None:
     if arithmetic.negated:
         product = product._replace(negated=not product.negated)
     # cuBLAS writes rows.
@@ -306,4 +300,4 @@ def multiply_densely(product: Product, arithmetic: Arithmetic) -> None:
     if 0 < rows < columns:
         product = product.transposed()
         arithmetic = arithmetic._replace(portions=arithmetic.portions[::-1])
-    _DenseProduct(product, arithmetic).run()
+    _DenseProduct(product, arithmetic).add_steps()

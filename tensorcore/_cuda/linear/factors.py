@@ -3,13 +3,13 @@
 import struct
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
-from tensorcore._core.array import Array, placement
-from tensorcore._cuda.driver import Gpu
-from tensorcore._cuda.launch import MAX_AXES, PLANE_BYTES, Record
-from tensorcore._cuda.records import Narrowing
+from tensorcore._cuda.launch import MAX_AXES, Record
+from tensorcore._cuda.linear.plans import NO_MEMORY, Plan, Planes
+from tensorcore._cuda.records import Codec
 from tensorcore._dtypes import registry
 from tensorcore._dtypes.descriptor import DType
 
@@ -26,34 +26,41 @@ Portion = IntEnum("Portion", "WHOLE TF32 BFLOAT16 BIG SMALL FINITE_BIG LOW_HALF 
 # What our own kernels do for a precision. They have no use for tf32x3, which only imitates float32.
 ROUNDINGS = {"tf32": Portion.TF32, "bfloat16": Portion.BFLOAT16}
 
-# By the number of axes.
-_PLANES = [struct.Struct(f"Q{1 + n}q{8 * (MAX_AXES - n)}x") for n in range(MAX_AXES + 1)]
-_EXTENTS = [struct.Struct(f"{4 + n}q{8 * (MAX_AXES - n)}x") for n in range(MAX_AXES + 1)]
-_NO_PLANE = bytes(PLANE_BYTES)
-_WINDOW = struct.Struct("8q")
+
+class Layout(NamedTuple):
+    """All that a plan knows of an array."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    phase: int  # the bit at which it starts, modulo 16 bytes
+
+
+# A quantized tensor's axis, its scheme's block, and any tensor scale that the scheme fixes.
+Blocking = tuple[int, Any, float]
 
 
 class Plane(NamedTuple):
-    """Real scalars. The offset and strides count bits, and an axis of length 1 has the stride 0."""
+    """Real scalars. All is counted in bits, and an axis of length 1 has the stride 0."""
 
-    block: Any
-    address: int
-    offset: int
+    slot: int
     strides: tuple[int, ...]
+    offset: int = 0  # from the slot's address
+    phase: int = 0  # of that address, modulo 16 bytes
 
     def with_strides(self, strides: Sequence[int]) -> "Plane":
-        return Plane(self.block, self.address, self.offset, tuple(strides))
+        return self._replace(strides=tuple(strides))
+
+    def shifted(self, bits: int) -> "Plane":
+        return self._replace(offset=self.offset + bits)
 
     def alignment(self, but_for_axis: int | None = None) -> int:
         """The largest power of two, up to 128 bits, that divides the place of each element."""
-        places = 128 | 8 * self.address + self.offset
+        places = 128 | self.phase + self.offset
         for axis, stride in enumerate(self.strides):
             if axis != but_for_axis:
                 places |= stride
         return places & -places
-
-    def packed(self) -> bytes:
-        return _PLANES[len(self.strides)].pack(self.address, self.offset, *self.strides)
 
 
 class Encoding(NamedTuple):
@@ -86,7 +93,7 @@ class Factor(NamedTuple):
     def varies_in_scale(self, axis: int) -> bool:
         return any(plane and plane.strides[axis] for plane in (self.scales, self.zeros))
 
-    def record(self) -> Record:
+    def record(self) -> Planes:
         return record_of(self[1:])
 
 
@@ -102,7 +109,7 @@ class SecondTerm(NamedTuple):
 class Product(NamedTuple):
     """`out[batch, row, column]` is the sum of `left[batch, row, k] * right[batch, column, k]`."""
 
-    gpu: Gpu
+    plan: Plan  # takes the steps that form it
     rows: int
     columns: int
     depth: int
@@ -112,13 +119,15 @@ class Product(NamedTuple):
     sums: DType  # float32 or float64; or the integer format in which sums wrap
     precision: str  # one of the policy's, or "allow_tf32"
     out: Plane
-    result: DType
-    narrowing: Narrowing = Narrowing()
+    codec: Codec
     second: SecondTerm = SecondTerm()
     negated: bool = False
     indices: Plane | None = None  # each sum's row-major index, if the narrowing needs it
-    misfit: Plane | None = None  # these two are explained in kernels/factors.h
-    sought: int = -1
+    misfit: Plane | None = None  # if overflow raises
+
+    @property
+    def result(self) -> DType:
+        return self.codec.format
 
     @property
     def has_narrow_integers(self) -> bool:
@@ -143,7 +152,7 @@ class Product(NamedTuple):
 
     def extent(self, span: int = 0, parts: int = 1) -> Record:
         sizes = (self.rows, self.columns, self.depth, span, parts, prod(self.batch), *self.batch)
-        return Record(_EXTENTS[BATCH + len(self.batch)].pack(*sizes))
+        return _words(sizes, 4 + MAX_AXES)
 
 
 class Window(NamedTuple):
@@ -159,52 +168,57 @@ class Window(NamedTuple):
     padded_length: int
 
     def record(self) -> Record:
-        return Record(_WINDOW.pack(*self))
+        return _words(self, len(self))
 
 
-def record_of(planes: Sequence[Plane | None], rest: bytes = b"") -> Record:
-    packed = [plane.packed() if plane else _NO_PLANE for plane in planes]
-    blocks = [plane.block for plane in planes if plane and plane.block is not None]
-    return Record(b"".join(packed) + rest, blocks)
+# The steps of a large product have most of their records in common.
+@lru_cache(maxsize=64)
+def _words(integers: tuple[int, ...], length: int) -> Record:
+    return Record(struct.pack(f"{len(integers)}q{8 * (length - len(integers))}x", *integers))
 
 
-def plane_of(array: Array, axes: Sequence[int], shift: int = 0) -> Plane:
-    """`axes` gives the array's axis for each of the plane's, or a negative number for none."""
-    address, offset, strides, block = placement(array)
-    shape = array.shape
-    own = [strides[axis] if axis >= 0 and shape[axis] > 1 else 0 for axis in axes]
-    return Plane(block, address, offset + shift, tuple(own))
+@lru_cache(maxsize=64)
+def record_of(planes: tuple[Plane | None, ...], part_stride: int | None = None) -> Planes:
+    present = [plane or Plane(NO_MEMORY, ()) for plane in planes]
+    packed = (_words((plane.offset, *plane.strides), 1 + MAX_AXES).data for plane in present)
+    return Planes(tuple(plane.slot for plane in present), tuple(packed), part_stride)
 
 
-def factor_of(codes: Array, quantized: Any, axes: Sequence[int], shift: int = 0) -> Factor:
-    """`codes` has real scalars. `quantized` is the tensor that they belong to, or None."""
-    plane = plane_of(codes, axes, shift)
-    aligned = plane.alignment() >= codes.dtype.bits & -codes.dtype.bits
-    if quantized is None:
-        return Factor(Encoding(codes.dtype, aligned=aligned), plane)
-    scheme, scales, blocked = quantized.scheme, quantized.scales, quantized.axis
-    is_derived = scheme.tensor_scale is True
-    arrays = (scales, quantized.zero_points, quantized.tensor_scale if is_derived else None)
-    planes: list[Plane | None] = [None] * 3
-    formats = [BOOL] * 3
-    for i, array in enumerate(arrays):
-        if array is not None:
-            planes[i] = part = plane_of(array, axes if array.ndim else [-1] * len(axes))
-            formats[i] = format = array.dtype
-            aligned = aligned and part.alignment() >= format.bits & -format.bits
-    has_blocks = scales.shape[blocked] > 1
-    encoding = Encoding(
-        codes.dtype,
-        *formats,
-        True,
-        arrays[1] is not None,
-        is_derived,
-        float(scheme.tensor_scale or 1),
-        axes.index(blocked) if has_blocks else DEPTH,
-        scheme.block if has_blocks else 1,
-        aligned,
+def plane_of(layout: Layout, slot: int, axes: Sequence[int]) -> Plane:
+    """`axes` gives the array's axis for each of the plane's, or -1 for none."""
+    _, shape, strides, phase = layout
+    own = (strides[axis] if shape and axis >= 0 and shape[axis] > 1 else 0 for axis in axes)
+    return Plane(slot, tuple(own), phase % 8, phase - phase % 8)
+
+
+def factor_of(
+    layouts: Sequence[Any], slot: int, blocking: Blocking | None, axes: Sequence[int], shift: int
+) -> Factor:
+    """The factor whose arrays start at this slot. `shift` is added to the place of its codes."""
+    parts = [fields and Layout(*fields) for fields in layouts[slot : slot + 4]]
+    planes = [part and plane_of(part, own, axes) for own, part in enumerate(parts, slot)]
+    planes[0] = planes[0].shifted(shift)
+    aligned = all(
+        plane.alignment() >= part.dtype.bits & -part.dtype.bits
+        for part, plane in zip(parts, planes, strict=True)
+        if part
     )
-    return Factor(encoding, plane, *planes)
+    codes, scales, zeros, tensor_scale = parts
+    encoding = Encoding(codes.dtype, aligned=aligned)
+    if blocking is not None:
+        axis, block, multiplier = blocking
+        encoding = encoding._replace(
+            scales=scales.dtype,
+            zeros=zeros.dtype if zeros else BOOL,
+            tensor_scale=tensor_scale.dtype if tensor_scale else BOOL,
+            has_scales=True,
+            has_zeros=zeros is not None,
+            has_tensor_scale=tensor_scale is not None,
+            multiplier=multiplier,
+        )
+        if scales.shape[axis] > 1:
+            encoding = encoding._replace(blocked_axis=axes.index(axis), block=block)
+    return Factor(encoding, *planes)
 
 
 def row_major(sizes: Sequence[int], step: int) -> tuple[int, ...]:

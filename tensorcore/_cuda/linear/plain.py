@@ -4,14 +4,15 @@ from math import prod
 
 from tensorcore._cuda.launch import WARP, blocks_for
 from tensorcore._cuda.linear.factors import DEPTH, LINE, ROUNDINGS, Portion, Product
-from tensorcore._cuda.linear.sinks import LONGEST_SPAN, THREADS, kernel_maker, launch_in_parts
+from tensorcore._cuda.linear.plans import THREADS
+from tensorcore._cuda.linear.sinks import LONGEST_SPAN, add_in_parts
 
 _RESIDENT_THREADS = 2048  # on one multiprocessor
 _FEWEST_TERMS, _MOST_TERMS = 32, 4096  # for one thread, once the depth is cut
 _TILE = 64
 
 
-def multiply_plainly(product: Product) -> None:
+def plan_plain(product: Product) -> None:
     sums = prod(product.batch) * product.rows * product.columns
     # Threads share a sum if the larger factor lies along the depth, so that they read side by side.
     strides = product.right.codes.strides
@@ -19,22 +20,16 @@ def multiply_plainly(product: Product) -> None:
     group = 1
     if not others or 0 < abs(strides[DEPTH]) <= min(others):
         group = min(WARP, 1 << (product.depth // 8).bit_length())
-    wanted_parts = blocks_for(_RESIDENT_THREADS * product.gpu.multiprocessors, sums * group)
+    wanted_parts = blocks_for(_RESIDENT_THREADS * product.plan.multiprocessors, sums * group)
     terms = min(max(blocks_for(product.depth, wanted_parts * group), _FEWEST_TERMS), _MOST_TERMS)
     span = min(terms * group, LONGEST_SPAN)
-    kernel = kernel_maker(
-        "plain_product",
-        product,
-        SECOND_TERM=product.second,
-        PORTION=ROUNDINGS.get(product.precision, Portion.WHOLE),
-        GROUP=group,
-    )
-    threads = max(1, blocks_for(product.depth, span)) * sums * group
-    launch_in_parts(product, kernel, blocks_for(threads, THREADS), span)
+    blocks = blocks_for(max(1, blocks_for(product.depth, span)) * sums * group, THREADS)
+    portion = ROUNDINGS.get(product.precision, Portion.WHOLE)
+    constants = {"SECOND_TERM": product.second, "PORTION": portion, "GROUP": group}
+    add_in_parts(product, "plain_product", blocks, span, **constants)
 
 
-def multiply_in_tiles(product: Product) -> None:
+def plan_tiled(product: Product) -> None:
     """For integers whose sums wrap, and so need no spans."""
     tiles = blocks_for(product.rows, _TILE) * blocks_for(product.columns, _TILE)
-    kernel = kernel_maker("tiled_product", product)
-    launch_in_parts(product, kernel, prod(product.batch) * tiles, product.depth)
+    add_in_parts(product, "tiled_product", prod(product.batch) * tiles, product.depth)

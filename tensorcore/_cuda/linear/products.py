@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy
 
-from tensorcore._core.array import Array
+from tensorcore._core.array import Array, placement
 from tensorcore._core.buffers import numpy_view
 from tensorcore._cuda import driver
 from tensorcore._cuda.linear.batches import merged
 from tensorcore._cuda.linear.carriers import arithmetic_for
-from tensorcore._cuda.linear.dense import factor_in_place, multiply_densely
+from tensorcore._cuda.linear.dense import factor_in_place, plan_dense
 from tensorcore._cuda.linear.factors import (
     FLOAT32,
     INT8,
     INT32,
     INT64,
+    Blocking,
+    Layout,
     Plane,
     Product,
     SecondTerm,
@@ -24,21 +26,26 @@ from tensorcore._cuda.linear.factors import (
     plane_of,
     row_major,
 )
-from tensorcore._cuda.linear.plain import multiply_in_tiles, multiply_plainly
-from tensorcore._cuda.linear.thin import multiply_thinly
+from tensorcore._cuda.linear.plain import plan_plain, plan_tiled
+from tensorcore._cuda.linear.plans import LEFT, MISFIT, NO_MEMORY, OUT, RIGHT, Plan, Run
+from tensorcore._cuda.linear.thin import plan_thin
 from tensorcore._cuda.memory import download, new_array
-from tensorcore._cuda.records import Narrowing, Noise, Overflow, Rounding
+from tensorcore._cuda.records import Codec, Noise, Overflow, Rounding
 from tensorcore._dtypes.descriptor import DType
 
 # Up to this many sums, or terms, in one matrix, cuBLAS's tiles would be mostly empty.
 _FEW_SUMS, _FEW_TERMS = 64, 4096
 
-# Real scalars; the quantized tensor whose codes they are, or None; and which of their axes, or -1,
-# plays each batch axis, the lines and the depth.
-Operand = tuple[Array, Any, Sequence[int]]
+# An array's own axis, or -1, for each batch axis; then for a factor's lines and depth, or for the
+# result's rows and columns.
+Axes = tuple[int, ...]
+# Real scalars; the quantized tensor whose codes they are, or None; and their axes.
+Operand = tuple[Array, Any, Axes]
+# The bits to add to the place of each factor's codes, and whether the term is negated.
+Term = tuple[int, int, bool]
 
 
-def _run(product: Product) -> None:
+def _choose_steps(product: Product) -> None:
     if product.batch:
         product = merged(product)
     if product.rows > product.columns:
@@ -46,90 +53,125 @@ def _run(product: Product) -> None:
     rows, sums = product.rows, product.rows * product.columns
     is_small = sums <= _FEW_SUMS or sums * product.depth <= _FEW_TERMS
     if product.sums in (INT32, INT64) and not product.has_narrow_integers:
-        (multiply_plainly if is_small or rows < 8 else multiply_in_tiles)(product)
+        (plan_plain if is_small or rows < 8 else plan_tiled)(product)
         return
-    # Weights in these formats may need no widening. Integer cores want more rows than a few.
-    weights = product.right.encoding.codes
-    arithmetic = None
-    if not is_small and (weights.bits >= 16 or (weights is INT8 and rows > 4)):
-        arithmetic = arithmetic_for(product)
-        if factor_in_place(product, arithmetic, 1):
-            multiply_densely(product, arithmetic)
-            return
-    if multiply_thinly(product):
+    arithmetic = arithmetic_for(product)
+    # The integer tensor cores want more rows than a few.
+    suits_cublas = not is_small and (arithmetic.carrier is not INT8 or rows > 4)
+    if suits_cublas and factor_in_place(product, arithmetic, 1):
+        plan_dense(product, arithmetic)
+    elif plan_thin(product):
         return
-    if is_small or rows <= 2:
-        multiply_plainly(product)
+    elif is_small or rows <= 2:
+        plan_plain(product)
     else:
-        multiply_densely(product, arithmetic or arithmetic_for(product))
+        plan_dense(product, arithmetic)
 
 
-def _first_misfit(product: Product) -> tuple[int, float] | None:
-    """Runs the product and waits. If a sum does not fit, it runs again to fetch the first such."""
-    found = new_array(Array, INT64, 2, product.gpu.device, zeroed=True)
-    product = product._replace(misfit=plane_of(found, ()))
-    _run(product)
-    complement = int(numpy_view(download(found), numpy.dtype(numpy.int64))[0])
-    if complement == 0:
-        return None
-    _run(product._replace(sought=~complement))
-    return ~complement, float(numpy_view(download(found), numpy.dtype(numpy.float64))[1])
-
-
-@lru_cache(maxsize=16)
-def _narrowing(rounding: int, overflow: int, noise: tuple[int, int, int]) -> Narrowing:
-    return Narrowing(Rounding(rounding), Overflow(overflow), Noise(*noise))
-
-
-def contract(
-    out: Array,
-    out_axes: Sequence[int],
-    a: Operand,
-    b: Operand,
-    terms: Sequence[tuple[int, int, bool]],
+@lru_cache(maxsize=1024)
+def plan_for(
+    multiprocessors: int,
+    layouts: tuple[Any, ...],
+    axes: tuple[Axes, Axes, Axes],
+    blockings: tuple[Blocking | None, Blocking | None],
+    terms: tuple[Term, ...],
     sums: DType,
     precision: str,
-    modes: tuple[int, int, tuple[int, int, int]],
-) -> tuple[int, float] | None:
-    """Fills `out`, whose axes end with its rows and columns. Gives a misfit's index and value.
-
-    Each term has the bits to add to the place of each factor's codes, and whether it is negated.
-    `modes` has the fields of a `Narrowing`.
-    """
-    shape, narrowing = out.shape, _narrowing(*modes)
-    *batch, rows, columns = [shape[axis] if axis >= 0 else 1 for axis in out_axes]
+    rounding: int,
+    overflow: int,
+) -> Plan:
+    """`layouts` goes by slot. `axes` has those of the result, then of the factors."""
+    out = Layout(*layouts[OUT])
+    *batch, rows, columns = (out.shape[axis] if axis >= 0 else 1 for axis in axes[0])
     kept = [-1, -2, *(axis for axis in reversed(range(len(batch))) if batch[axis] > 1)]
-    sizes = tuple([batch[axis] for axis in kept[2:]])
+    sizes = tuple(batch[axis] for axis in kept[2:])
+    out_axes, left_axes, right_axes = ([own[axis] for axis in kept] for own in axes)
     left_shift, right_shift, negated = terms[0] if terms else (0, 0, False)
     second = SecondTerm()
     if len(terms) == 2:
         left, right, sign = terms[1]
         second = SecondTerm(True, left - left_shift, right - right_shift, sign != negated)
-    raises = narrowing.overflow == Overflow.RAISE
-    indices = None
-    if raises or narrowing.rounding == Rounding.STOCHASTIC:
-        indices = Plane(None, 0, 0, row_major((columns, rows, *sizes), 1))
+    codec = Codec(out.dtype, Rounding(rounding), Overflow(overflow))
+    raises = codec.overflow is Overflow.RAISE
+    needs_indices = raises or codec.rounding is Rounding.STOCHASTIC
     product = Product(
-        driver.gpu(out.device),
+        Plan(multiprocessors),
         rows,
         columns,
-        a[0].shape[a[2][-1]] if terms else 0,
+        Layout(*layouts[LEFT]).shape[left_axes[0]] if terms else 0,
         sizes,
-        factor_of(a[0], a[1], [a[2][axis] for axis in kept], left_shift),
-        factor_of(b[0], b[1], [b[2][axis] for axis in kept], right_shift),
+        factor_of(layouts, LEFT, blockings[0], left_axes, left_shift),
+        factor_of(layouts, RIGHT, blockings[1], right_axes, right_shift),
         sums,
         precision,
-        plane_of(out, [out_axes[axis] for axis in kept]),
-        out.dtype,
-        narrowing,
+        plane_of(out, OUT, out_axes),
+        codec,
         second,
         negated,
-        indices,
+        Plane(NO_MEMORY, row_major((columns, rows, *sizes), 1)) if needs_indices else None,
+        Plane(MISFIT, ()) if raises else None,
     )
-    if raises:
-        return _first_misfit(product)
-    _run(product)
-    return None
+    _choose_steps(product)
+    return product.plan
+
+
+def _parts(codes: Array, quantized: Any) -> tuple[tuple[Array | None, ...], Any]:
+    """A factor's four arrays, and the fields of its `Blocking`."""
+    if quantized is None:
+        return (codes, None, None, None), None
+    scheme = quantized.scheme
+    factor = quantized.tensor_scale if scheme.tensor_scale is True else None
+    blocking = (quantized.axis, scheme.block, float(scheme.tensor_scale or 1))
+    return (codes, quantized.scales, quantized.zero_points, factor), blocking
+
+
+def _misfit_word(run: Run, index: int, dtype: type) -> Any:
+    return numpy_view(download(run.arrays[MISFIT]), numpy.dtype(dtype))[index].item()
+
+
+def contract(
+    out: Array,
+    out_axes: Axes,
+    a: Operand,
+    b: Operand,
+    terms: tuple[Term, ...],
+    sums: DType,
+    precision: str = "float32",
+    rounding: int = Rounding.NEAREST_EVEN,
+    overflow: int = Overflow.NATIVE,
+    noise: Sequence[int] = Noise(),
+) -> tuple[int, float] | None:
+    """Fills `out`. If overflow raises, it waits, and gives the first misfit's index and value."""
+    gpu = driver.gpu(out.device)
+    left, left_blocking = _parts(a[0], a[1])
+    right, right_blocking = _parts(b[0], b[1])
+    misfit = new_array(Array, INT64, 2, gpu.device, True) if overflow == Overflow.RAISE else None
+    arrays = [None, out, *left, *right, misfit]
+    layouts: list[Any] = [None] * len(arrays)
+    addresses, blocks = [0] * len(arrays), layouts.copy()
+    for slot, array in enumerate(arrays):
+        if array is not None:
+            address, offset, strides, blocks[slot] = placement(array)
+            addresses[slot] = address + (offset >> 3)
+            layouts[slot] = array.dtype, array.shape, strides, (8 * address + offset) % 128
+    plan = plan_for(
+        gpu.multiprocessors,
+        tuple(layouts),
+        (out_axes, a[2], b[2]),
+        (left_blocking, right_blocking),
+        terms,
+        sums,
+        precision,
+        rounding,
+        overflow,
+    )
+    run = Run(gpu, arrays, addresses, blocks, noise, -1)
+    plan(run)
+    if misfit is None or (index := ~_misfit_word(run, 0, numpy.int64)) < 0:
+        return None
+    # Only now is it known whose value to keep.
+    plan(run._replace(sought=index))
+    return index, _misfit_word(run, 1, numpy.float64)
 
 
 def multiply(out: Array, a: Any, b: Any, precision: str = "float32") -> None:
@@ -143,4 +185,4 @@ def multiply(out: Array, a: Any, b: Any, precision: str = "float32") -> None:
         (x, None, (0, 1)) if isinstance(x, Array) else (x.codes, x, (0, 1)) for x in (a, b)
     )
     precision = precision if out.dtype is FLOAT32 else "float32"
-    contract(out, (0, 1), left, right, [(0, 0, False)], out.dtype, precision, Narrowing())
+    contract(out, (0, 1), left, right, ((0, 0, False),), out.dtype, precision)

@@ -14,7 +14,7 @@ from tensorcore._cuda.linear.factors import (
     Product,
     round_up,
 )
-from tensorcore._cuda.linear.sinks import LONGEST_SPAN, kernel_maker, launch_in_parts
+from tensorcore._cuda.linear.sinks import LONGEST_SPAN, add_in_parts
 
 MOST_ROWS = 16
 
@@ -23,8 +23,8 @@ _KEPT_DIGITS = {"tf32": 11, "bfloat16": 8}
 _BLOCKS_WANTED = 2  # for each multiprocessor; with fewer, the depth is cut
 
 
-def multiply_thinly(product: Product) -> bool:
-    """False, with nothing done, if the product does not suit. The weights are its right factor."""
+def plan_thin(product: Product) -> bool:
+    """False, with nothing planned, if it does not suit. The weights are the right factor."""
     weights = product.right
     bits = weights.encoding.codes.bits
     if product.rows > MOST_ROWS or bits > 16 or product.second.exists:
@@ -60,14 +60,14 @@ def _rows_at_once(rows: int, most: int) -> int:
     return min(1 << (rows - 1).bit_length(), most)
 
 
-def _run(product: Product, name: str, blocks: int, unit: int, **constants: int) -> bool:
+def _add(product: Product, name: str, blocks: int, unit: int, **constants: int) -> bool:
     """`blocks` is their number for one matrix and one span. A span is a multiple of `unit`."""
     blocks *= prod(product.batch)
-    wanted_parts = max(1, _BLOCKS_WANTED * product.gpu.multiprocessors // blocks)
+    wanted_parts = max(1, _BLOCKS_WANTED * product.plan.multiprocessors // blocks)
     span = min(round_up(blocks_for(product.depth, wanted_parts), unit), LONGEST_SPAN)
     portion = ROUNDINGS.get(product.precision, Portion.WHOLE)
-    kernel = kernel_maker(name, product, PORTION=portion, **constants)
-    launch_in_parts(product, kernel, blocks * blocks_for(product.depth, span), span)
+    blocks *= blocks_for(product.depth, span)
+    add_in_parts(product, name, blocks, span, PORTION=portion, **constants)
     return True
 
 
@@ -81,7 +81,7 @@ def _dots(product: Product) -> bool:
     blocks = blocks_for(product.rows, rows) * blocks_for(product.columns, 8 * lines)
     is_light = rows == 1 and weights.encoding.codes.bits <= 4 and segment >= 16
     shape = {"ROWS": rows, "LINES": lines, "SEGMENT": segment, "RESIDENT": 4 if is_light else 1}
-    return _run(product, "thin_dots", blocks, 4096, PIECE=_piece(weights, DEPTH), **shape)
+    return _add(product, "thin_dots", blocks, 4096, PIECE=_piece(weights, DEPTH), **shape)
 
 
 def _sweeps(product: Product) -> bool:
@@ -98,4 +98,4 @@ def _sweeps(product: Product) -> bool:
     blocks = blocks_for(product.rows, rows) * blocks_for(product.columns, 256)
     is_light = rows == 1 and segment >= 16
     shape = {"ROWS": rows, "STEPS": steps, "SEGMENT": segment, "RESIDENT": 2 if is_light else 1}
-    return _run(product, "thin_sweeps", blocks, 512, PIECE=_piece(weights, LINE), **shape)
+    return _add(product, "thin_sweeps", blocks, 512, PIECE=_piece(weights, LINE), **shape)

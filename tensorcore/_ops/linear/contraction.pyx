@@ -236,7 +236,7 @@ cdef tuple run_on_cpu(Product* product, Carrier wanted, Array out, Narrowing how
 cdef tuple gpu_operand(Operand x, int batch_axes):
     cdef int axis
     axes = [x.axes[axis] for axis in range(batch_axes)]
-    return split_parts(split_lanes(x.codes)), x.quantized, [*axes, x.axes[LINE], x.axes[DEPTH]]
+    return split_parts(split_lanes(x.codes)), x.quantized, (*axes, x.axes[LINE], x.axes[DEPTH])
 
 
 cdef tuple run_on_gpu(
@@ -251,16 +251,18 @@ cdef tuple run_on_gpu(
     cdef int rows = out.dims.ndim - 1 - (columns >= 0) if a.axes[LINE] != NO_AXIS else NO_AXIS
     return gpu_contract(
         out,
-        [*range(batch_axes), rows, columns],
+        (*range(batch_axes), rows, columns),
         gpu_operand(a, batch_axes),
         gpu_operand(b, batch_axes),
-        [
+        tuple([
             (terms[i].offsets[0], terms[i].offsets[1], terms[i].negated)
             for i in range(product.term_count)
-        ],
+        ]),
         SUM_FORMATS[wanted],
         mode,
-        (how.rounding, how.overflow, (how.noise.key, how.noise.first, how.noise.domain)),
+        how.rounding,
+        how.overflow,
+        (how.noise.key, how.noise.first, how.noise.domain),
     )
 
 
