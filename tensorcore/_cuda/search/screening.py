@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 from tensorcore._core.array import Array
-from tensorcore._cuda import driver
+from tensorcore._core.views import subview
 from tensorcore._cuda.launch import WARP, blocks_for, launch
-from tensorcore._cuda.linear import cublas
-from tensorcore._cuda.memory import address_of, block_of
+from tensorcore._cuda.linear.products import multiply
 from tensorcore._cuda.search.lists import Lists
 from tensorcore._cuda.search.measuring import FLOAT32, FLOAT64, THREADS, Lines, Measure
 from tensorcore._dtypes.registry import dtype
@@ -23,10 +22,6 @@ class Directions(NamedTuple):
 def _padded(count: int) -> int:
     """Tensor cores want each line to start on 16 bytes."""
     return blocks_for(count, 8) * 8
-
-
-def _matrix(array: Array) -> cublas.Matrices:
-    return cublas.Matrices(array.dtype, block_of(array), address_of(array), array.shape[1], 0)
 
 
 def find_centre(measure: Measure, rows: Lines) -> Array:
@@ -57,12 +52,7 @@ class Screen:
     def sift(self, rows: Lines, mask: Array | None, lists: Lists) -> None:
         measure, queries, theirs = self.measure, self.queries, self._directions(rows, None)
         products = measure.allocate(FLOAT32, queries.length, _padded(rows.length))
-        cublas.gemm(
-            driver.gpu(measure.device),
-            cublas.FLOAT32_SUMS,
-            *map(_matrix, (products, self.own.codes, theirs.codes)),
-            sizes=(1, queries.length, rows.length, theirs.codes.shape[1]),
-        )
+        multiply(subview(products, (..., slice(rows.length))), self.own.codes, theirs.codes)
         launch(
             measure.kernel("sift_products", QUERIES=queries.stored, ROWS=rows.stored),
             measure.device,

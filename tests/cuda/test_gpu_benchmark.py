@@ -1,0 +1,55 @@
+"""The GPU benchmark, at a tiny size, so that it is ready for a GPU. No time is looked at."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tensorcore as tc
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def bench(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    import bench.gpu
+
+    return bench
+
+
+def test_each_row_checks_and_runs_its_own_side(bench, gpu):
+    with tc.policy(device=gpu):
+        for row in bench.gpu_rows.rows():
+            contest = row.setup(bench.gpu_rows.TINY)
+            for call in filter(None, (contest.ours, contest.baseline)):
+                assert bench.gpu.seconds_each(call, 1) > 0, row.name
+
+
+def test_the_table_has_every_row_beside_torch(bench, capsys):
+    """On the CPU, where torch can run too."""
+    torch = pytest.importorskip("torch")
+    passed = bench.gpu.print_table("", bench.gpu_rows.TINY, torch, turn_seconds=0)
+    torch.set_float32_matmul_precision("highest")
+    table = capsys.readouterr().out
+    assert passed, table
+    assert all(f"\n| {row.name} | " in table for row in bench.gpu_rows.rows())
+
+
+def test_a_wrong_result_fails_its_row_alone(bench, capsys, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(tc, "matmul", lambda a, b, **_: -(a @ b))
+    assert not bench.gpu.print_table("bfloat16", bench.gpu_rows.TINY, torch, turn_seconds=0)
+    (failed,) = (line for line in capsys.readouterr().out.splitlines() if "failed" in line)
+    assert failed.startswith("| matmul, bfloat16 |")
+
+
+def test_with_no_gpu_it_says_so_in_one_line():
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-m", "bench.gpu"]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.startswith("Nothing was measured: cannot use cuda")
+    assert done.stderr.count("\n") == 1
