@@ -17,7 +17,7 @@ import numpy
 
 from . import model
 from .model import Violation
-from .signatures import real
+from .signatures import real, signature_of
 
 CUBLAS_OP_N, CUBLAS_OP_T, CUBLAS_GEMM_DEFAULT = 0, 1, -1
 
@@ -61,14 +61,20 @@ def _parameters(name):
     return [part.rsplit(" ", 1) for part in declared.split(", ") if part]
 
 
-def _bound(name, arguments):
-    """The arguments, under the names and within the C types of the installed CuPy's function."""
-    named = {}
-    for (c_type, parameter), value in zip(_parameters(name), arguments, strict=True):
-        if type(value) is not int or value not in _C_RANGES[c_type]:
-            raise Violation(f"{name} takes a C {c_type} for {parameter}, not {value!r}")
-        named[parameter] = value
-    return SimpleNamespace(**named)
+def _as_in_cupy(function):
+    """Takes the arguments of the installed CuPy's function, each within its C type, as one."""
+    name = function.__name__
+
+    def checked(*arguments):
+        named = {}
+        for (c_type, parameter), value in zip(_parameters(name), arguments, strict=True):
+            if type(value) is not int or value not in _C_RANGES[c_type]:
+                raise Violation(f"{name} takes a C {c_type} for {parameter}, not {value!r}")
+            named[parameter] = value
+        return function(SimpleNamespace(**named))
+
+    checked.__name__, checked.__signature__ = name, signature_of(f"cuda.cublas.{name}")
+    return checked
 
 
 def _require(condition, rule):
@@ -76,33 +82,35 @@ def _require(condition, rule):
         raise Violation(f"cuBLAS: {rule}")
 
 
-def create(*arguments):
-    _bound("create", arguments)
+@_as_in_cupy
+def create(_):
     number = next(_numbers)
     owner = (threading.current_thread(), model.current.device)
     handles[number] = SimpleNamespace(owner=owner, math_mode=0)
     return number
 
 
-def destroy(*arguments):
-    del handles[_bound("destroy", arguments).handle]
+@_as_in_cupy
+def destroy(call):
+    del handles[call.handle]
 
 
-def setMathMode(*arguments):
-    call = _bound("setMathMode", arguments)
+@_as_in_cupy
+def setMathMode(call):
     _require(call.mode & ~DISALLOW_REDUCED_PRECISION_REDUCTION == 0, "this math mode is unknown")
     handles[call.handle].math_mode = call.mode
 
 
-def gemmEx(*arguments):
-    call = _bound("gemmEx", arguments)
+@_as_in_cupy
+def gemmEx(call):
     call.strideA = call.strideB = call.strideC = 0
     call.batchCount = 1
     _gemm(call)
 
 
-def gemmStridedBatchedEx(*arguments):
-    _gemm(_bound("gemmStridedBatchedEx", arguments))
+@_as_in_cupy
+def gemmStridedBatchedEx(call):
+    _gemm(call)
 
 
 def _matrices(call, name, rows, columns, line):
@@ -194,7 +202,4 @@ def _gemm(call):
 
 MEMBERS = SimpleNamespace(
     **{f.__name__: f for f in (create, destroy, setMathMode, gemmEx, gemmStridedBatchedEx)},
-    CUBLAS_OP_N=CUBLAS_OP_N,
-    CUBLAS_OP_T=CUBLAS_OP_T,
-    CUBLAS_GEMM_DEFAULT=CUBLAS_GEMM_DEFAULT,
 )
