@@ -138,6 +138,8 @@ cdef void encode_integer(Conversion* plan, Carrier carrier, int bits) noexcept n
     """`bits` is the width of what the last step gives."""
     cdef const Format* format = &plan.target.format
     cdef int size = (bits > 8) + (bits > 16)
+    if format.fits_32 and carrier == I32 and bits == 32 and format.is_signed:
+        return
     if format.fits_32 and (carrier == I32 or carrier == F32):
         add(plan, kernels.i32_to_integer[size] if carrier == I32 else kernels.f32_to_integer[size])
         return

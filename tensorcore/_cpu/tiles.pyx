@@ -2,7 +2,7 @@
 
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t
 from libc.stdlib cimport llabs
-from libc.string cimport memchr, memcpy
+from libc.string cimport memchr, memcpy, memmove
 
 from tensorcore._core.array cimport Array, count
 from tensorcore._core.counters cimport Noise
@@ -229,6 +229,11 @@ cdef int run_pass(TileJob* job, int threads, int64_t* misfits) except -1:
     work.job, work.misfits, work.size = job, misfits, count(&job.walks[0].dims)
     for operand in range(job.operands):
         merge_axes(&job.walks[operand])
+    cdef bint plain = only_copies(job) and is_plain(&job.walks[0]) and is_plain(&job.walks[1])
+    if plain and work.size <= CHUNK:
+        nbytes = work.size * job.walks[0].bits // 8
+        memmove(first_byte(&job.walks[0]), first_byte(&job.walks[1]), nbytes)
+        return 0
     work.tabled = tabled_input(job, misfits != NULL) if work.size >= TABLE_FROM else 0
     if work.tabled:
         run_briefly(build_table, &work)
@@ -256,6 +261,14 @@ cdef bint outgrows_caches(const TileJob* job, int64_t size) noexcept nogil:
 
 cdef inline bint is_plain(const Walk* walk) noexcept nogil:
     return walk.dims.ndim == 1 and walk.strides[0] == walk.bits and walk.bits & 7 == 0
+
+
+cdef inline uint8_t* first_byte(const Walk* walk) noexcept nogil:
+    return walk.data + (walk.offset >> 3)
+
+
+cdef inline bint only_copies(const TileJob* job) noexcept nogil:
+    return job.kernel == NULL and job.conversions[0].length == job.conversions[1].length == 0
 
 
 cdef int passes_around_kernel(const TileJob* job) noexcept nogil:
@@ -372,7 +385,6 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
     cdef int64_t n, start = chunk * work.chunk
     cdef int64_t stop = min(start + work.chunk, work.size)
     cdef bint loaded = False
-    cdef bint converts = job.conversions[0].length or job.conversions[job.operands - 1].length
     while start < stop:
         n = min(stop - start, work.span)
         n -= n % TILE if n > TILE else 0
@@ -382,7 +394,7 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
             codes = read(&job.walks[work.tabled], start, n, space.inputs[0].bytes)
             kernels.look_up(&work.table, <const uint8_t*>codes, <uint8_t*>to, n)
             codes = to
-        elif to == place and job.kernel == NULL and not converts:
+        elif to == place and only_copies(job):
             gather(&job.walks[1], start, n, place)
             codes = place
         else:

@@ -98,3 +98,27 @@ def test_packed_results_of_inputs_too_large_for_the_cache(dtype, skip):
     tc.asarray(values).astype(dtype, out=whole[skip : skip + values.size])
     expected = np.concatenate([[7] * skip, values, [7] * (16 - skip)])
     assert (whole.astype("uint8").numpy() == expected).all()
+
+
+@pytest.mark.parametrize("dtype", [tc.bfloat16, tc.float16], ids=str)
+def test_a_python_number_is_never_rounded_to_a_16_bit_operand(dtype):
+    x = from_codes(np.arange(0, 1 << 16, 7), dtype)
+    numbers = (
+        2,
+        0,
+        -0.0,
+        0.1,
+        True,
+        255,
+        257,
+        2047,
+        2049,
+        65504,
+        65536,
+        2.0**-15,
+        2.0**-25,
+        np.inf,
+    )
+    for number, function in itertools.product(numbers, (tc.multiply, tc.subtract, tc.divide)):
+        wanted = function(number, x.astype("float32")).astype(dtype)
+        assert_same(function(number, x), oracle.values_of(wanted), note=f"{function} {number}")

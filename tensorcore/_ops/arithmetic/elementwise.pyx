@@ -1,7 +1,7 @@
 """Applies an elementwise operation: promotes, broadcasts, picks a kernel and runs the tiles."""
 
 cimport cython
-from libc.math cimport INFINITY, isinf
+from libc.math cimport INFINITY, floor, frexp, isinf, ldexp
 from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 from libc.stdlib cimport llabs
 
@@ -374,9 +374,22 @@ cdef DType computed_in(Elementwise op, list operands, DType dtype):
     return INT32
 
 
-cdef bint all_have_format(list operands, DType dtype) noexcept:
+cdef bint holds_exactly(DType dtype, double number) noexcept:
+    """Whether the number is zero or a normal value of a float format."""
+    cdef int exponent
+    cdef double significand = ldexp(frexp(number, &exponent), dtype.format.mantissa_bits + 1)
+    if significand != floor(significand) or isinf(number):
+        return False
+    return -dtype.format.bias < exponent - 1 <= dtype.format.max_exponent
+
+
+cdef bint all_have_format(list operands, Array out) except -1:
+    """On the CPU, so does a Python number that the output's format holds."""
     for value in operands:
-        if not isinstance(value, Array) or (<Array>value).dtype is not dtype:
+        if isinstance(value, Array):
+            if (<Array>value).dtype is not out.dtype:
+                return False
+        elif on_gpu(out.storage.device) or not holds_exactly(out.dtype, value):
             return False
     return True
 
@@ -391,8 +404,8 @@ cdef Array run(Elementwise op, list operands, DType dtype, Array out):
         if (
             narrowing.rounding == kNearestEven
             and narrowing.overflow == kNative
-            and all_have_format(operands, out.dtype)
             and kernel_for(op.kernels, out.dtype.scalar)
+            and all_have_format(operands, out)
         ):
             computed = out.dtype.scalar
 

@@ -1,4 +1,4 @@
-#include "kernels/conversion/short_encoder.h"
+#include "kernels/conversion/short_encoders.h"
 #include "kernels/conversion/table.h"
 #include "kernels/small_float.h"
 #include "kernels/transform.h"
@@ -72,6 +72,7 @@ void small_float_to_f32(const Codec* codec, const void* from, void* to, i64 n, c
   const auto loop = [&]() TC_LAMBDA {
     const SmallFloatDecoder decode(format);
     for (i64 i = 0; i < n; i += 2 * kLanes) {
+      __builtin_prefetch(static_cast<const u8*>(from) + i + 2048);
       f32v first, second;
       decode(widen_bytes(static_cast<const u8*>(from) + i), first, second);
       store(static_cast<float*>(to) + i, first);
@@ -141,7 +142,7 @@ template <int kSourceMantissa>
 void encode_short(const Codec* codec, const void* from, void* to, i64 n, const u32*) {
   const Codec known = *codec;
   const auto loop = [&]() TC_LAMBDA {
-    const ShortEncoder<kSourceMantissa> encoder(known);
+    const ShortFloatEncoder<kSourceMantissa> encoder(known);
     const auto at = [&](i64 i) TC_LAMBDA { return encoder(load_lanes<u16v, u16>(from, i)); };
     for (i64 i = 0; i < n; i += kVectorBytes) {
       for (int line = 0; line < 2 * kVectorBytes; line += 64) {
@@ -212,8 +213,8 @@ const ConversionKernels conversion_kernels = {
     .f64_to_float = encode<FloatEncoder, f64v, u32>,
     .saturate_f32 = saturate<f32v>,
     .saturate_f64 = saturate<f64v>,
-    .f32_to_integer = {encode<IntegerEncoder, f32v, u8>, encode<IntegerEncoder, f32v, u16>,
-                       encode<IntegerEncoder, f32v, u32>},
+    .f32_to_integer = {encode<ShortIntegerEncoder, f32v, u8>,
+                       encode<ShortIntegerEncoder, f32v, u16>, encode<IntegerEncoder, f32v, u32>},
     .f64_to_integer = {encode<IntegerEncoder, f64v, u32>, encode<IntegerEncoder, f64v, u64>},
     .i32_to_integer = {narrow_integer<i32v, u8>, narrow_integer<i32v, u16>,
                        narrow_integer<i32v, u32>},

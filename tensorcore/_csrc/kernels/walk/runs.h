@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/packing.h"
+#include "kernels/zip.h"
 #include "simd/products.h"
 
 namespace tc::TC_ISA {
@@ -79,15 +80,24 @@ class Unpacker {
   TC_INLINE void nibbles(i64 position, i64 n, Code* to) const {
     const auto vector = [&](i64 i) TC_LAMBDA {
       const u8* from = data_ + ((position + 4 * i) >> 3);
-      __builtin_prefetch(from + 2048);
       if ((position + 4 * i) & 7) {
         store(to + i, widen_bytes(from) >> 4 | (widen_bytes(from + 1) & 15) << 8);
       } else {
         store(to + i, unpack_nibbles(from));
       }
     };
-    for (i64 i = 0; i < n - kVectorBytes; i += kVectorBytes) vector(i);
-    vector(n - kVectorBytes);
+    i64 i = 0;
+    if (position % 8 == 0) {
+      const u8* from = data_ + position / 8;
+      for (; i + 2 * kVectorBytes <= n; i += 2 * kVectorBytes, from += kVectorBytes) {
+        __builtin_prefetch(from + 2048);
+        const u8v bytes = load<u8v>(from);
+        const u8v low = bytes & 15, high = u8v(u16v(bytes) >> 4) & 15;
+        store(to + i, zip<0>(low, high));
+        store(to + i + kVectorBytes, zip<1>(low, high));
+      }
+    }
+    for (; i < n; i += kVectorBytes) vector(min(i, n - kVectorBytes));
   }
 
   template <class Words>
@@ -121,10 +131,13 @@ class Unpacker {
 template <class Code>
 class Packer {
   static constexpr int kCount = kVectorBytes / sizeof(Code);
-  static constexpr int kSlack = 8;  // bytes after a vector's own that storing it spoils
+  static constexpr int kSlack = 16;  // bytes after a vector's own that storing it spoils
 
  public:
-  TC_INLINE Packer(u8* data, int bits) : data_(data), bits_(bits), spreader_(bits) {}
+  TC_INLINE Packer(u8* data, int bits) : data_(data), bits_(bits), spreader_(bits) {
+    const u8v place = lane_numbers<u8v>() & 15;
+    joining_ = (place < splat<u8v>(u8(bits)) ? place : place + splat<u8v>(u8(8 - bits))) & 15;
+  }
 
   TC_INLINE void operator()(const Code* from, i64 n, i64 position) const {
     i64 head = 0;
@@ -165,7 +178,13 @@ class Packer {
 
   TC_INLINE void store_vector(const Code* from, u8* to) const {
     const u64v words = spreader_.squeeze(load<u64v>(from));
-    if constexpr (sizeof(Code) == 1) {
+    if constexpr (sizeof(Code) == 1 && kHasByteShuffle) {
+      // A shuffle joins each two words, which halves the stores.
+      const u8v bytes = lookup(u8v(words), joining_);
+      for (int i = 0; i < kVectorBytes; i += 16, to += 2 * bits_) {
+        __builtin_memcpy(to, reinterpret_cast<const u8*>(&bytes) + i, 16);
+      }
+    } else if constexpr (sizeof(Code) == 1) {
       for (int word = 0; word < kLanesOf<u64v>; ++word) store(to + word * bits_, u64(words[word]));
     } else {
       for (int word = 0; word < kLanesOf<u64v>; word += 2, to += bits_) {
@@ -193,6 +212,7 @@ class Packer {
   u8* data_;
   int bits_;
   Spreader<Code> spreader_;
+  u8v joining_;
 };
 
 }  // namespace tc::TC_ISA

@@ -1,17 +1,19 @@
-// From bfloat16 or float16 to a signed float of 8 bits or fewer, by nearest even, in 16-bit lanes.
+// Shorter ways to narrow formats, which give the codes that the general encoders do.
 #pragma once
 
 #include "simd/products.h"
 // After the vector layer, whose words the templates use.
 #include "shared/float_codec.h"
+#include "shared/integer_codec.h"
 
 namespace tc::TC_ISA {
 
+// From bfloat16 or float16 to a signed float of 8 bits or fewer, by nearest even, in 16-bit lanes.
 // A magnitude becomes its code in fixed point, with 8 bits of fraction. Below the normal range the
 // shift to that point varies, which these lanes can only do as a multiplication by a table's entry.
 // `encodes_in_16_bits` in conversion.pyx says which formats this serves.
 template <int kSourceMantissa>
-class ShortEncoder : EncoderBase<float> {
+class ShortFloatEncoder : EncoderBase<float> {
   static constexpr int kSourceBias = (1 << (14 - kSourceMantissa)) - 1;
   static constexpr int kExtra = kSourceMantissa - 7;
   static constexpr i16 kInfinity = (2 * kSourceBias + 1) << kSourceMantissa;
@@ -19,7 +21,7 @@ class ShortEncoder : EncoderBase<float> {
   static constexpr i16 kTop = i16(0x8000);
 
  public:
-  TC_INLINE explicit ShortEncoder(const Codec& codec) : EncoderBase(codec) {
+  TC_INLINE explicit ShortFloatEncoder(const Codec& codec) : EncoderBase(codec) {
     const int mantissa = codec.format.mantissa_bits;
     const int normal = first_normal_ - 127 + kSourceBias, negligible = normal - mantissa - 2;
     floor_ = i16(kTop | max(negligible, 0) << 7);
@@ -54,6 +56,26 @@ class ShortEncoder : EncoderBase<float> {
 
   i16 floor_, ceiling_, normal_;
   u8v factors_;  // by an exponent's low four bits
+};
+
+// Float32 holds the limits of an integer of up to 16 bits, so it can clamp first.
+template <class F>
+class ShortIntegerEncoder {
+ public:
+  TC_INLINE explicit ShortIntegerEncoder(const Codec& codec) : codec_(codec), general_(codec) {}
+
+  TC_INLINE Int<F> operator()(F x, Uint<F> noise) const {
+    const Format& format = codec_.format;
+    if (codec_.overflow == kRaise) return general_(x, noise);
+    // A NaN passes through, and every processor converts it to an integer whose low bits are zero.
+    x = max(splat<F>(float(format.lowest)), min(splat<F>(float(format.highest)), x));
+    if (codec_.rounding != kTowardZero) x = round_to_integer(x, codec_.rounding, noise);
+    return to_int(x) & ((1 << format.bits) - 1);
+  }
+
+ private:
+  Codec codec_;
+  IntegerEncoder<F> general_;
 };
 
 }  // namespace tc::TC_ISA
