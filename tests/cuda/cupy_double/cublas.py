@@ -61,20 +61,23 @@ def _parameters(name):
     return [part.rsplit(" ", 1) for part in declared.split(", ") if part]
 
 
-def _as_in_cupy(function):
+class _AsInCupy:
     """Takes the arguments of the installed CuPy's function, each within its C type, as one."""
-    name = function.__name__
 
-    def checked(*arguments):
+    def __init__(self, function):
+        self.function, self.__name__ = function, function.__name__
+
+    @property
+    def __signature__(self):
+        return signature_of(f"cuda.cublas.{self.__name__}")
+
+    def __call__(self, *arguments):
         named = {}
-        for (c_type, parameter), value in zip(_parameters(name), arguments, strict=True):
+        for (c_type, parameter), value in zip(_parameters(self.__name__), arguments, strict=True):
             if type(value) is not int or value not in _C_RANGES[c_type]:
-                raise Violation(f"{name} takes a C {c_type} for {parameter}, not {value!r}")
+                raise Violation(f"{self.__name__}: {parameter} takes a C {c_type}, not {value!r}")
             named[parameter] = value
-        return function(SimpleNamespace(**named))
-
-    checked.__name__, checked.__signature__ = name, signature_of(f"cuda.cublas.{name}")
-    return checked
+        return self.function(SimpleNamespace(**named))
 
 
 def _require(condition, rule):
@@ -82,7 +85,7 @@ def _require(condition, rule):
         raise Violation(f"cuBLAS: {rule}")
 
 
-@_as_in_cupy
+@_AsInCupy
 def create(_):
     number = next(_numbers)
     owner = (threading.current_thread(), model.current.device)
@@ -90,25 +93,25 @@ def create(_):
     return number
 
 
-@_as_in_cupy
+@_AsInCupy
 def destroy(call):
     del handles[call.handle]
 
 
-@_as_in_cupy
+@_AsInCupy
 def setMathMode(call):
     _require(call.mode & ~DISALLOW_REDUCED_PRECISION_REDUCTION == 0, "this math mode is unknown")
     handles[call.handle].math_mode = call.mode
 
 
-@_as_in_cupy
+@_AsInCupy
 def gemmEx(call):
     call.strideA = call.strideB = call.strideC = 0
     call.batchCount = 1
     _gemm(call)
 
 
-@_as_in_cupy
+@_AsInCupy
 def gemmStridedBatchedEx(call):
     _gemm(call)
 
