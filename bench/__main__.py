@@ -38,6 +38,7 @@ def main() -> None:
             contest = row.setup()
             seconds = harness.measure(contest, arguments.rounds)
             peer = min(contest.peers, key=seconds.__getitem__)
+            limit = max(contest.limits, key=seconds.__getitem__, default=None)
             result = results.Result(
                 suite=suite,
                 name=row.name,
@@ -47,6 +48,8 @@ def main() -> None:
                 peer=peer,
                 peer_seconds=seconds[peer],
                 uncached_seconds=seconds.get("uncached"),
+                limit=limit,
+                limit_seconds=seconds[limit] if limit else 0,
             )
             print(result.line(), flush=True)
             if arguments.save:

@@ -25,6 +25,14 @@ class Row:
 
 
 @dataclass
+class Limit:
+    """One resource of the machine. The work could not take less than `times` of these calls."""
+
+    call: Call
+    times: float
+
+
+@dataclass
 class Contest:
     ours: Call
     peers: dict[str, Call] = field(default_factory=dict)
@@ -32,6 +40,7 @@ class Contest:
     also_uncached: bool = False  # for large results: time it with the allocator's cache off too
     idle_seconds: float = IDLE_SECONDS
     turn_seconds: float = TURN_SECONDS
+    limits: dict[str, Limit] = field(default_factory=dict)
 
 
 def best_turn(call: Call, seconds: float = TURN_SECONDS) -> float:
@@ -57,7 +66,7 @@ def measure(contest: Contest, rounds: int = ROUNDS) -> dict[str, float]:
     calls = {"ours": contest.ours, **contest.peers}
     if contest.also_uncached:
         calls["uncached"] = tc.policy(allocator="direct")(contest.ours)
-    best = dict.fromkeys(calls, float("inf"))
+    best = dict.fromkeys([*calls, *contest.limits], float("inf"))
     for _ in range(rounds):
         leader = min((best[peer] for peer in contest.peers), default=0)
         for name, call in calls.items():
@@ -65,4 +74,6 @@ def measure(contest: Contest, rounds: int = ROUNDS) -> dict[str, float]:
             if name not in contest.peers or best[name] <= 3 * leader:
                 time.sleep(contest.idle_seconds)
                 best[name] = min(best[name], best_turn(call, contest.turn_seconds))
+            for resource, limit in contest.limits.items() if name == "ours" else ():
+                best[resource] = min(best[resource], limit.times * best_turn(limit.call, 0))
     return best

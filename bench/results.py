@@ -21,6 +21,8 @@ class Result:
     peer: str
     peer_seconds: float
     uncached_seconds: float | None
+    limit: str | None = None  # the resource that would take longest, and how long
+    limit_seconds: float = 0
 
     @property
     def ratio(self) -> float:
@@ -38,9 +40,10 @@ class Result:
         return f"{seconds * 1e6:.0f} µs" if seconds < 1e-2 else f"{seconds * 1e3:.1f} ms"
 
     def line(self) -> str:
+        share = f" ({self.limit_seconds / self.seconds:.0%} of {self.limit})" if self.limit else ""
         cells = (
             self.name,
-            self.rate(self.seconds),
+            self.rate(self.seconds) + share,
             f"{self.peer} {self.rate(self.peer_seconds)}",
             f"{self.ratio:.2f}",
             f"{self.target or ''}{' **missed**' if self.missed else ''}",

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 import tensorcore as tc
-from bench import peers
+from bench import peaks, peers
 from bench.harness import Call, Contest, Row
 
 FP8, FP4 = "float8_e4m3fn", "float4_e2m1fn"
@@ -47,7 +47,7 @@ TARGETS = {
 # Widths that no peer multiplies. They meet float32 rows, and should not be slower than float32.
 ODD_WIDTHS = ("float6_e3m2fn", "int3")
 SWEEP_SHAPES = [
-    *((rows, 4096, 4096) for rows in (1, 2, 8, 16, 17, 64, 200)),
+    *((rows, 4096, 4096) for rows in (1, 8, 16, 25, 64, 200)),
     (1, 8191, 16383),
     (1023, 1021, 1025),
     (127, 129, 131),
@@ -118,7 +118,19 @@ def contest(name: str, shape: Shape, transposed: bool = True, all_peers: bool = 
         error = numpy.hstack([peers.to_float32(part) for part in parts]) - expected
         tolerance = 1e-2 if "16" in name else 1e-5
         assert numpy.linalg.norm(error) < tolerance * numpy.linalg.norm(expected), label
-    return Contest(ours, calls, 2 * rows * depth * columns, idle_seconds=IDLE_SECONDS)
+    work = 2 * rows * depth * columns
+    limits = peaks.limits(work, weights.nbytes)
+    return Contest(ours, calls, work, idle_seconds=IDLE_SECONDS, limits=limits)
+
+
+def complex_by_vector(transposed: bool) -> Contest:
+    """A complex multiply-add counts as eight."""
+    w = sample((4096, 8192), "float32").view("complex64")
+    w, x = w.T if transposed else w, w[7].copy()
+    ours = partial(tc.matmul, tc.asarray(w), tc.asarray(x))
+    assert numpy.linalg.norm(ours().numpy() - w @ x) < 1e-5 * numpy.linalg.norm(w @ x)
+    calls, limits = {"NumPy": partial(numpy.matmul, w, x)}, peaks.limits(8 * w.size, w.nbytes)
+    return Contest(ours, calls, 8 * w.size, idle_seconds=IDLE_SECONDS, limits=limits)
 
 
 def batched(count: int, rows: int, depth: int, columns: int) -> Contest:
@@ -153,5 +165,7 @@ def rows() -> Iterator[Row]:
         for name in SWEEP_FORMATS:
             setup = partial(contest, name, shape, transposed=False)
             yield Row(f"sweep: x @ w, {name}, {sizes(shape)}", None, setup)
+    for transposed, product in [(False, "w @ x"), (True, "w.T @ x")]:
+        yield Row(f"{product}, complex64, 4096 x 4096", None, partial(complex_by_vector, transposed))
     for batch in BATCHES:
         yield Row(f"batch, float32, {sizes(batch)}", None, partial(batched, *batch))

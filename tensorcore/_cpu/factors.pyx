@@ -289,7 +289,10 @@ cdef Rows read_words(
     cdef int group = word_values(factor.carrier), bits = factor.codes.format.bits
     cdef Runs runs = runs_of(matrix, run_axis, region)
     cdef Rows source = Rows(factor.codes.data + (runs.position >> 3), runs.stride >> 3)
-    if is_as_stored(matrix) and factor.codes.strides[run_axis] == bits:
+    cdef bint are_words = is_as_stored(matrix) or (
+        factor.reader == kShortPairReader and run_axis == DEPTH and runs.length % 2 == 0
+    )
+    if are_words and factor.codes.strides[run_axis] == bits:
         if not must_copy:
             return source
         kernels.copy_rows(

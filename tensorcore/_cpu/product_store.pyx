@@ -4,11 +4,10 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport memchr
 
 from tensorcore._core.array cimport Array, is_packed
-from tensorcore._core.counters cimport kNoiseGroup
 from tensorcore._cpu.conversion cimport TILE, TileBuffer, convert, plan_conversion
 from tensorcore._cpu.factors cimport format_of, kF64
 from tensorcore._cpu.product cimport Product, Tile
-from tensorcore._cpu.tiles cimport Narrowing, fill_noise
+from tensorcore._cpu.tiles cimport Narrowing, noise_from
 from tensorcore._cpu.walk cimport locate, merge_axes, scatter, start_walk
 from tensorcore._dtypes.format cimport Format, kNative, kNearestEven, kRaise
 
@@ -60,11 +59,9 @@ cdef void check_run(
 
 cdef void store_run(Store* store, int64_t index, const uint8_t* sums, int64_t n) noexcept nogil:
     cdef TileBuffer codes, words
-    cdef int64_t lead = index % kNoiseGroup
     cdef uint32_t* noise = NULL
     if store.conversion.needs_noise or store.check.needs_noise:
-        noise = <uint32_t*>words.bytes + lead
-        fill_noise(&store.narrowing.noise, index - lead, lead + n, noise - lead)
+        noise = noise_from(&store.narrowing.noise, index, n, &words)
     if store.check.length:
         check_run(store, index, sums, n, noise)
     if not store.conversion.length:

@@ -3,9 +3,9 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy
 
-from tensorcore._core.counters cimport Noise, kNoiseGroup
+from tensorcore._core.counters cimport Noise
 from tensorcore._cpu.conversion cimport TILE, Conversion, TileBuffer, convert, plan_conversion
-from tensorcore._cpu.tiles cimport Narrowing, fill_noise
+from tensorcore._cpu.tiles cimport Narrowing, noise_from
 from tensorcore._cpu.walk cimport Walk, gather, locate, position_of, read, scatter
 from tensorcore._dtypes.format cimport Format, kNative, kNearestEven, kRaise, kTowardZero
 
@@ -79,7 +79,6 @@ cdef inline void write_run(
 ) noexcept nogil:
     cdef TileBuffer codes, words
     cdef uint32_t* noise = NULL
-    cdef int64_t lead = start % kNoiseGroup  # noise is made in whole groups
     cdef void* place
     cdef int64_t piece, i
     if writer.encode.length == 0:
@@ -88,9 +87,7 @@ cdef inline void write_run(
     while n > 0:
         piece = min(n, TILE)
         if writer.encode.needs_noise:
-            noise = <uint32_t*>words.bytes
-            fill_noise(writer.noise, start - lead, lead + piece, noise)
-            noise += lead
+            noise = noise_from(writer.noise, start, piece, &words)
         if writer.check.length:
             convert(&writer.check, results, codes.bytes, piece, noise)
             for i in range(piece):

@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 
 from tensorcore._core.array cimport Array
-from tensorcore._core.counters cimport Noise
-from tensorcore._cpu.conversion cimport Conversion
+from tensorcore._core.counters cimport Noise, kNoiseGroup
+from tensorcore._cpu.conversion cimport Conversion, TileBuffer
 from tensorcore._cpu.runtime cimport TileKernel
 from tensorcore._cpu.walk cimport Walk
 from tensorcore._dtypes.descriptor cimport DType
@@ -43,3 +43,12 @@ cdef void start_job(TileJob* job, Array out, DType result, const Narrowing* narr
 cdef void add_input(TileJob* job, Array array, DType seen_as) noexcept
 cdef bint run_job(TileJob* job, int threads) except -1
 cdef void fill_noise(const Noise* noise, int64_t start, int64_t n, uint32_t* words) noexcept nogil
+
+
+cdef inline uint32_t* noise_from(
+    const Noise* noise, int64_t start, int64_t n, TileBuffer* room
+) noexcept nogil:
+    """The words of at most a tile of values, from any index. Noise is made in whole groups."""
+    cdef int64_t lead = start % kNoiseGroup
+    fill_noise(noise, start - lead, lead + n, <uint32_t*>room.bytes)
+    return <uint32_t*>room.bytes + lead
