@@ -25,14 +25,6 @@ class Row:
 
 
 @dataclass
-class Limit:
-    """One resource of the machine. The work could not take less than `times` of these calls."""
-
-    call: Call
-    times: float
-
-
-@dataclass
 class Contest:
     ours: Call
     peers: dict[str, Call] = field(default_factory=dict)
@@ -40,7 +32,8 @@ class Contest:
     also_uncached: bool = False  # for large results: time it with the allocator's cache off too
     idle_seconds: float = IDLE_SECONDS
     turn_seconds: float = TURN_SECONDS
-    limits: dict[str, Limit] = field(default_factory=dict)
+    # For each resource of the machine, a measurement of the seconds that it alone would need.
+    limits: dict[str, Callable[[], float]] = field(default_factory=dict)
 
 
 def best_turn(call: Call, seconds: float = TURN_SECONDS) -> float:
@@ -75,5 +68,5 @@ def measure(contest: Contest, rounds: int = ROUNDS) -> dict[str, float]:
                 time.sleep(contest.idle_seconds)
                 best[name] = min(best[name], best_turn(call, contest.turn_seconds))
             for resource, limit in contest.limits.items() if name == "ours" else ():
-                best[resource] = min(best[resource], limit.times * best_turn(limit.call, 0))
+                best[resource] = min(best[resource], limit(), limit())
     return best

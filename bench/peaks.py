@@ -4,20 +4,24 @@ import ctypes
 import os
 import subprocess
 import tempfile
+import threading
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import tensorcore as tc
-from bench.harness import Call, Limit
 
-OPERATIONS_PER_CORE = 1 << 30
+CORES = sorted(os.sched_getaffinity(0))
+OPERATIONS_PER_CORE = 1 << 28
 # Far more than the caches hold. The odd part keeps the streams in different sets of them.
 BYTES_PER_CORE = (128 << 20) + 5 * 1024
 
 
 @cache
-def _loops() -> tuple[Call, Call, int]:
+def _loops() -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         built = Path(folder, "peaks.so")
         flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
@@ -25,26 +29,41 @@ def _loops() -> tuple[Call, Call, int]:
         library = ctypes.CDLL(str(built))
     library.multiply.argtypes = [ctypes.c_int64, ctypes.c_float]
     library.read_all.argtypes = [ctypes.c_void_p, ctypes.c_int64]
-    cores = sorted(os.sched_getaffinity(0))
-    pool = ThreadPoolExecutor(len(cores))
-    memory = tc.ones((len(cores), BYTES_PER_CORE), dtype="uint8").numpy()
-
-    def multiply(worker: int) -> None:
-        os.sched_setaffinity(0, [cores[worker]])
-        library.multiply(OPERATIONS_PER_CORE, 0.5)
-
-    def read(worker: int) -> None:
-        os.sched_setaffinity(0, [cores[worker]])
-        library.read_all(memory[worker].ctypes.data, BYTES_PER_CORE)
-
-    workers = range(len(cores))
-    return lambda: [*pool.map(multiply, workers)], lambda: [*pool.map(read, workers)], len(cores)
+    return library
 
 
-def limits(operations: float, nbytes: float) -> dict[str, Limit]:
+@cache
+def _memory() -> Any:
+    return tc.ones((len(CORES), BYTES_PER_CORE), dtype="uint8").numpy()
+
+
+def _multiply(worker: int) -> None:
+    _loops().multiply(OPERATIONS_PER_CORE, 0.5)
+
+
+def _read(worker: int) -> None:
+    _loops().read_all(_memory()[worker].ctypes.data, BYTES_PER_CORE)
+
+
+def _seconds(loop: Callable[[int], None], calls: float) -> float:
+    """For this many calls, shared among the cores. Each times itself, so waking is not counted."""
+    together = threading.Barrier(len(CORES))
+
+    def rate(worker: int) -> float:
+        os.sched_setaffinity(0, [CORES[worker]])
+        together.wait()
+        start = time.perf_counter()
+        loop(worker)
+        return 1 / (time.perf_counter() - start)
+
+    with ThreadPoolExecutor(len(CORES)) as pool:
+        return calls / sum(pool.map(rate, range(len(CORES))))
+
+
+def limits(operations: float, nbytes: float) -> dict[str, Callable[[], float]]:
     """For work that needs this many operations, and must read this many bytes."""
-    multiply, read, cores = _loops()
+    _loops(), _memory()  # before any thread needs them
     return {
-        "FMA": Limit(multiply, operations / (cores * OPERATIONS_PER_CORE)),
-        "memory": Limit(read, nbytes / (cores * BYTES_PER_CORE)),
+        "FMA": partial(_seconds, _multiply, operations / OPERATIONS_PER_CORE),
+        "memory": partial(_seconds, _read, nbytes / BYTES_PER_CORE),
     }

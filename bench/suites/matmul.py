@@ -166,6 +166,8 @@ def rows() -> Iterator[Row]:
             setup = partial(contest, name, shape, transposed=False)
             yield Row(f"sweep: x @ w, {name}, {sizes(shape)}", None, setup)
     for transposed, product in [(False, "w @ x"), (True, "w.T @ x")]:
-        yield Row(f"{product}, complex64, 4096 x 4096", None, partial(complex_by_vector, transposed))
+        yield Row(
+            f"{product}, complex64, 4096 x 4096", None, partial(complex_by_vector, transposed)
+        )
     for batch in BATCHES:
         yield Row(f"batch, float32, {sizes(batch)}", None, partial(batched, *batch))

@@ -33,6 +33,7 @@ cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
         const uint8_t* upcoming
         int64_t upcoming_stride
         int upcoming_bits
+        bint far_apart
         Codes codes
         const uint8_t* tail
         const uint8_t* padded_tail
@@ -248,7 +249,8 @@ cdef inline void look_ahead(
 ) noexcept nogil:
     """Chooses what the kernel prefetches."""
     cdef int64_t position = upcoming.position
-    if call.row_count <= 2 and call.length * call.upcoming_bits >= 8 * LONG_RUN_BYTES:
+    call.far_apart = call.row_count <= 2 and call.length * call.upcoming_bits >= 8 * LONG_RUN_BYTES
+    if call.far_apart:
         # At the speed of memory, fetching the next runs only adds streams that compete.
         position = runs.position + 8 * NEAR_BYTES
     elif call.row_count <= 2 and not reading.fused:

@@ -58,13 +58,14 @@ struct Dots {
 // Runs and rows past the last repeat it, so that every sum is formed in the same order.
 template <class R, Scaling kScaling, int kRows>
 TC_INLINE void dot_group(const ThinProduct& product, const Weights<R, kScaling>& weights,
-                         const Lookahead& prefetch, i64 row, i64 first_run) {
+                         const Lookahead& prefetch, i64 row, i64 first_run, i64 gap) {
   using Group = Dots<R, kScaling, kRows>;
   using V = typename R::Vector;
   constexpr int kRuns = Group::kRuns;
   Run runs[kRuns];
   const u8* rows[kRows];
-  for (int j = 0; j < kRuns; ++j) runs[j] = Run(product, min(first_run + j, product.runs - 1));
+  for (int j = 0; j < kRuns; ++j)
+    runs[j] = Run(product, min(first_run + j * gap, product.runs - 1));
   for (int i = 0; i < kRows; ++i) {
     rows[i] = product.rows + min(row + i, product.row_count - 1) * product.row_stride;
   }
@@ -75,7 +76,7 @@ TC_INLINE void dot_group(const ThinProduct& product, const Weights<R, kScaling>&
     typename Group::Step read[kRuns];
     TC_UNROLL
     for (int j = 0; j < kRuns; ++j) {
-      prefetch(first_run + j, step);
+      prefetch(first_run + j * gap, step);
       read[j] = weights.read(runs[j], step);
     }
     dots.add(read, [&](int i, int v) TC_LAMBDA {
@@ -95,7 +96,8 @@ TC_INLINE void dot_group(const ThinProduct& product, const Weights<R, kScaling>&
   for (int j = 0; j < kRuns; ++j) {
     factors[j] = weights.unit();
     if constexpr (R::kVectors > 1 && kScaling == kUnscaled) {
-      if (product.column_scales) factors[j] *= product.column_scales[first_run + j];
+      if (product.column_scales)
+        factors[j] *= product.column_scales[min(first_run + j * gap, product.runs - 1)];
     }
   }
   TC_UNROLL
@@ -103,8 +105,8 @@ TC_INLINE void dot_group(const ThinProduct& product, const Weights<R, kScaling>&
     auto* to = reinterpret_cast<Scalar<V>*>(product.sums + (row + i) * product.sums_stride);
     TC_UNROLL
     for (int j = 0; j < kRuns; ++j) {
-      if (row + i < product.row_count && first_run + j < product.runs) {
-        to[first_run + j] += dots.total(i, j) * factors[j];
+      if (row + i < product.row_count && first_run + j * gap < product.runs) {
+        to[first_run + j * gap] += dots.total(i, j) * factors[j];
       }
     }
   }
@@ -115,8 +117,11 @@ __attribute__((noinline)) void dot_rows(const ThinProduct* given, i64 row) {
   const ThinProduct product = *given;
   const Weights<R, kScaling> weights(product);
   const Lookahead prefetch(product, R::kStep, row / 4, (product.row_count + 3) / 4);
-  for (i64 run = 0; run < product.runs; run += Dots<R, kScaling, kRows>::kRuns) {
-    dot_group<R, kScaling, kRows>(product, weights, prefetch, row, run);
+  constexpr int kRuns = Dots<R, kScaling, kRows>::kRuns;
+  const i64 groups = (product.runs + kRuns - 1) / kRuns;
+  const i64 gap = product.far_apart ? groups : 1, advance = product.far_apart ? 1 : kRuns;
+  for (i64 group = 0; group < groups; ++group) {
+    dot_group<R, kScaling, kRows>(product, weights, prefetch, row, group * advance, gap);
   }
 }
 

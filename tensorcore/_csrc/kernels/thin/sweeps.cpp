@@ -56,7 +56,9 @@ TC_INLINE void sweep_steps(const ThinProduct& product, i64 row, i64 first_run, i
 template <class R, Scaling kScaling, int kRows>
 __attribute__((noinline)) void sweep_rows(const ThinProduct* given, i64 row, i64 first_run,
                                           const Lookahead prefetch) {
-  constexpr int kSteps = 8 / kRows / R::kVectors;
+  // Memory is fastest when the runs take turns at each cache line.
+  constexpr int kMostSteps = 8 / kRows / R::kVectors;
+  constexpr int kSteps = R::kBytes >= 32 && kMostSteps > 2 ? 2 : kMostSteps;
   const ThinProduct product = *given;
   const Weights<R, kScaling> weights(product);
   const i64 runs = min<i64>(kRunsAtOnce, product.runs - first_run);

@@ -24,6 +24,7 @@ struct ThinProduct {
   const u8* upcoming;
   i64 upcoming_stride;  // bytes
   int upcoming_bits;    // of a value
+  bool far_apart;  // whether dots read distant runs side by side, each followed by its neighbour
   Codes codes;
   // The last kTailBytes of the storage, and a copy of them that has as many again to spare.
   const u8* tail;
