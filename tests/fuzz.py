@@ -16,7 +16,7 @@ from pathlib import Path
 
 NAMES = ("names", "safetensors", "npy", "pickles")
 INPUT_BYTES = 96
-# Processor time, so that a busy machine fails no input.
+# Processor time, so that a busy machine neither fails an input nor shortens a run.
 SECONDS_PER_INPUT = 2
 EXTRA_MEMORY = 256 << 20
 
@@ -43,7 +43,7 @@ class Run:
         target = TARGETS[name](folder)
         self.parse = lambda data: target(Choices(data))
         self.name, self.options, self.inputs, self.faults = name, options, 0, set()
-        self.deadline = time.monotonic() + options.seconds
+        self.deadline = time.process_time() + options.seconds
         self.memory_limit = peak_memory() + EXTRA_MEMORY
 
     def attempt(self, data):
@@ -65,7 +65,7 @@ class Run:
             signal.setitimer(signal.ITIMER_PROF, 0)
 
     def is_over(self):
-        return self.inputs == self.options.inputs or time.monotonic() > self.deadline
+        return self.inputs == self.options.inputs or time.process_time() > self.deadline
 
     def report(self):
         spent = f"{time.process_time():.0f} s of processor time"
@@ -88,7 +88,8 @@ def fuzz(name, folder, options):
         run.attempt(bytes.fromhex(options.replay))
     elif options.guided:
         flags = [f"-seed={options.seed + 1}", f"-max_len={INPUT_BYTES}", "-len_control=0"]
-        atheris.Setup([sys.argv[0], *flags, "-verbosity=0"], guided_attempt)
+        flags += ["-verbosity=0", "-report_slow_units=1200", f"-artifact_prefix={folder}/"]
+        atheris.Setup([sys.argv[0], *flags], guided_attempt)
         atheris.Fuzz()
     else:
         source = random.Random(options.seed)
@@ -100,7 +101,7 @@ def fuzz(name, folder, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs="*", default=NAMES, help=f"any of {', '.join(NAMES)}")
-    parser.add_argument("--seconds", type=float, default=600, help="for each target")
+    parser.add_argument("--seconds", type=float, default=600, help="of processor time, for each")
     parser.add_argument("--inputs", type=int, help="stop after this many")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--guided", action="store_true", help="by coverage; needs atheris")
