@@ -32,22 +32,20 @@ _RECORDS = {"Noise": struct.Struct("3Q"), "Parameters": struct.Struct("8Q")}
 _VIEW = struct.Struct(f"Q{2 + 2 * MAX_AXES}q")
 # Pointers to these take only arrays of that width. Any other pointer is to bytes or packed codes.
 _POINTEE_BITS = {"float": 32, "double": 64, "int": 32, "i32": 32, "i64": 64, "u64": 64}
-# The records of factors.h, which arrive packed: their bytes, and how many planes they start with.
-PLANE_BYTES = 8 * (2 + MAX_AXES)
-_PACKED = {
-    "Extent": (8 * (4 + MAX_AXES), 0),
-    "Window": (64, 0),
-    "Factor": (4 * PLANE_BYTES, 4),
-    "Sink": (3 * PLANE_BYTES + 40, 3),
+# A `Product` of factors.h starts with planes, each led by an address; the last three are written.
+PLANE_WORDS, READ_PLANES, PLANES = 2 + MAX_AXES, 8, 11
+_PACKED_TYPES = {
+    "Product": numpy.dtype(f"V{8 * (PLANES * PLANE_WORDS + 9 + MAX_AXES)}"),
+    "Window": numpy.dtype("V64"),
 }
-_PACKED_TYPES = {name: numpy.dtype(f"V{size}") for name, (size, _) in _PACKED.items()}
 
 
 class Record(NamedTuple):
-    """A packed struct, and the memory that it points at."""
+    """A struct that arrives packed, and the memory that it points at."""
 
-    data: bytes
-    blocks: Sequence[Any] = ()
+    data: Any
+    reads: Sequence[Any] = ()
+    writes: Sequence[Any] = ()
 
 
 class Parameter(NamedTuple):
@@ -57,11 +55,11 @@ class Parameter(NamedTuple):
     is_written: bool
 
     @property
-    def address_offsets(self) -> Sequence[int]:
-        """The bytes of the argument at which it holds an address on the device."""
-        if self.is_pointer or self.type in ("Input", "Output"):
-            return (0,)
-        return range(0, _PACKED.get(self.type, (0, 0))[1] * PLANE_BYTES, PLANE_BYTES)
+    def addresses(self) -> list[tuple[int, bool]]:
+        """The bytes at which the argument holds a device's address, and whether that is written."""
+        if self.type == "Product":
+            return [(8 * PLANE_WORDS * i, i >= READ_PLANES) for i in range(PLANES)]
+        return [(0, self.is_written)] * (self.is_pointer or self.type in ("Input", "Output"))
 
 
 class Signature(NamedTuple):
@@ -78,7 +76,7 @@ def signature_of(name: str) -> Signature:
         *words, own_name = re.findall(r"\w+", declaration)
         kind = next(word for word in words if word != "const")
         is_pointer = "*" in declaration
-        is_written = words[0] != "const" if is_pointer else kind in ("Output", "Sink")
+        is_written = words[0] != "const" if is_pointer else kind == "Output"
         parameters.append(Parameter(own_name, kind, is_pointer, is_written))
     return Signature(int(limit) if limit.isdigit() else None, parameters)
 
@@ -142,12 +140,15 @@ def launch(
         raise ValueError(f"{grid} blocks are too many for one launch of {kernel.name}")
     if 0 in grid:
         return
-    packed, reads, writes = [], [], []
+    packed: list[object] = []
+    reads: list[Any] = []
+    writes: list[Any] = []
     for parameter, value in zip(parameters, arguments, strict=True):
         try:
             if type(value) is Record:
                 packed.append(numpy.frombuffer(value.data, _PACKED_TYPES[parameter.type], 1))
-                (writes if parameter.is_written else reads).extend(value.blocks)
+                reads += value.reads
+                writes += value.writes
                 continue
             argument, block = _pack(parameter, value, device)
         except (TypeError, ValueError, OverflowError, struct.error) as error:

@@ -149,12 +149,12 @@ class HostKernel:
         assert list(map(len, values)) == self.sizes, "the arguments differ from the declaration"
         arrays = {}
         for value, parameter in zip(values, signature_of(self.kernel.name).parameters, strict=True):
-            for offset in parameter.address_offsets:
+            for offset, written in parameter.addresses:
                 (address,) = struct.unpack_from("Q", value, offset)
                 if address:
-                    address, *extent = resolve(address, parameter.is_written)
+                    address, *extent = resolve(address, written)
                     struct.pack_into("Q", value, offset, address)
-                    arrays[tuple(extent)] = arrays.get(tuple(extent)) or parameter.is_written
+                    arrays[tuple(extent)] = arrays.get(tuple(extent)) or written
         regions = self.own_regions + [n for extent, mode in arrays.items() for n in (*extent, mode)]
         pointers = [ctypes.addressof(ctypes.c_char.from_buffer(value)) for value in values]
         fault = machine().run_grid(

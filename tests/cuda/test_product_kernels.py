@@ -274,6 +274,48 @@ def test_tf32x3_keeps_specials_and_the_largest_values(gpu):
             np.testing.assert_allclose(result.numpy(), x * y, rtol=1e-6)
 
 
+def random_view(rng, shape, dtype, gpu):
+    """Small whole numbers. The axes lie in any order, and some are cut, spaced or repeated."""
+    order = rng.permutation(len(shape)) if rng.random() < 0.5 else np.arange(len(shape))
+    keys = [slice(None)] * 6 + [slice(1, None), slice(None, None, -1), slice(None, None, 2), 0]
+    key = [keys[i] for i in rng.integers(len(keys), size=len(shape))]
+    stored = [
+        1 if k == 0 else n * abs(k.step or 1) + (k.start or 0)
+        for n, k in zip(shape, key, strict=True)
+    ]
+    key = tuple(slice(None) if k == 0 else k for k in key)
+    values = rng.integers(0, 4, np.array(stored)[order]) - (dtype[0] != "u")
+    if dtype.startswith("complex"):
+        values = values + 1j * rng.integers(-1, 2, values.shape)
+    x = tc.asarray(values).astype(dtype)
+    views = (tc.permute_dims(own, np.argsort(order).tolist())[key] for own in (x, x.to_device(gpu)))
+    return [tc.broadcast_to(view, shape) for view in views]
+
+
+def check_a_random_product(seed, gpu):
+    rng = np.random.default_rng(seed)
+    formats = ["float32", "float64", "float16", "bfloat16", FP8, FP4, "float6_e3m2fn", "complex64"]
+    formats += ["int8", "uint8", "int4", "uint3", "int16", "int64"]
+    left = str(rng.choice(formats))
+    right = left if rng.random() < 0.5 else str(rng.choice(formats))
+    rows, depth, columns = rng.choice([1, 1, 2, 5, 12, 20, 33, 68, 132], 3).tolist()
+    batch = rng.integers(1, 4, rng.integers(4 if rows * depth * columns < 30_000 else 2)).tolist()
+    a = random_view(rng, (*(n if rng.random() < 0.7 else 1 for n in batch), rows, depth), left, gpu)
+    b = random_view(rng, (*batch[rng.integers(3) :], depth, columns), right, gpu)
+    precision = [None, None, "tf32", "tf32x3", "bfloat16"][rng.integers(5)]
+    expected = tc.matmul(a[0], b[0], precision=precision)
+    order = rng.permutation(expected.ndim).tolist()
+    room = tc.empty([expected.shape[axis] for axis in order], expected.dtype, device=gpu)
+    out = tc.permute_dims(room, np.argsort(order).tolist()) if rng.random() < 0.4 else None
+    result = tc.matmul(a[1], b[1], precision=precision, out=out)
+    np.testing.assert_array_equal(result.numpy(), expected.numpy(), f"seed {seed}", strict=True)
+
+
+def test_random_products_match_the_cpu(gpu):
+    for seed in range(150):
+        check_a_random_product(seed, gpu)
+
+
 def test_one_plan_serves_each_view_that_is_aligned_alike(gpu):
     a, b = whole((40, 128)), whole((40, 64, 128), 1)
     x, w = tc.asarray(a, device=gpu).astype("float16"), tc.asarray(b, "int4", device=gpu)

@@ -192,8 +192,15 @@ struct Sink {
   Plane indices;  // with no memory: the row-major index of each sum, which picks its noise
   Plane misfit;   // two words: the complement of the least index that does not fit, and a value
   i64 sought;     // the index whose value is wanted there
-  i64 part_stride;
   Noise noise;
+  i64 part_stride;
+};
+
+// One argument is quicker to pack than four.
+struct Product {
+  Factor left, right;
+  Sink sink;
+  Extent extent;
 };
 
 struct Writing {

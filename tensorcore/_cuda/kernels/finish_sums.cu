@@ -5,7 +5,8 @@
 namespace tc::cuda {
 
 TC_KERNEL(256)
-finish_sums(Extent n, Window window, const u8* sums, Factor left, Factor right, Sink sink) {
+finish_sums(Product product, Window window, const u8* sums) {
+  const auto& [left, right, sink, n] = product;
   using T = TOTAL;
   const int member = threadIdx.x % GROUP;
   const i64 matrix = window.padded_lines * window.padded_length;

@@ -3,7 +3,8 @@
 
 namespace tc::cuda {
 
-TC_KERNEL(256) plain_product(Extent n, Factor left, Factor right, Sink sink) {
+TC_KERNEL(256) plain_product(Product product) {
+  const auto& [left, right, sink, n] = product;
   using T = SUM;
   const SecondTerm second = SECOND_TERM;
   const int member = threadIdx.x % GROUP;

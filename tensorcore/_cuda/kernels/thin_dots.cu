@@ -15,7 +15,8 @@ struct alignas(16) Four {
 // A gap after each strip puts the threads of a warp in different banks.
 TC_INLINE int padded(int index) { return index + index / kStrip * 4; }
 
-TC_KERNEL(256, RESIDENT) thin_dots(Extent n, Factor left, Factor right, Sink sink) {
+TC_KERNEL(256, RESIDENT) thin_dots(Product product) {
+  const auto& [left, right, sink, n] = product;
   using T = SUM;
   __shared__ Four<T> shared[kSharedValues / kStrip * (kStrip + 4) / 4];
   const Format format = RIGHT.codes;

@@ -8,7 +8,8 @@ namespace tc::cuda {
 
 constexpr int kStrips = 8, kSlices = 32, kWarps = 8, kMostRows = 4, kMostSteps = 4;
 
-TC_KERNEL(256, RESIDENT) thin_sweeps(Extent n, Factor left, Factor right, Sink sink) {
+TC_KERNEL(256, RESIDENT) thin_sweeps(Product product) {
+  const auto& [left, right, sink, n] = product;
   using T = SUM;
   __shared__ T shared[kWarps][kStrips][kStrip + 1];
   const Encoding encoding = RIGHT;

@@ -20,7 +20,8 @@ TC_INLINE void fill_panel(T (&panel)[kSteps][kSide + 1], const Matrix<T>& matrix
   }
 }
 
-TC_KERNEL(256) tiled_product(Extent n, Factor left, Factor right, Sink sink) {
+TC_KERNEL(256) tiled_product(Product product) {
+  const auto& [left, right, sink, n] = product;
   using T = SUM;
   constexpr int kApart = kSide / kOwn;
   __shared__ T rows[kSteps][kSide + 1], columns[kSteps][kSide + 1];

@@ -1,4 +1,4 @@
-// Writes a window of a factor in a format that cuBLAS takes, padded with zeros.
+// Writes a window of the left factor in a format that cuBLAS takes, padded with zeros.
 // Its PORTIONS follow each other along the depth. ALONG is the axis that is contiguous in `tile`.
 #include "factors.h"
 
@@ -9,7 +9,9 @@ struct Portions {
   int listed;  // four bits each
 };
 
-TC_KERNEL(256) widen_factor(Extent n, Window window, Factor factor, u8* tile) {
+TC_KERNEL(256) widen_factor(Product product, Window window, u8* tile) {
+  const Factor& factor = product.left;
+  const Extent& n = product.extent;
   using T = VALUE;
   const Encoding encoding = ENCODING;
   const Portions portions = PORTIONS;

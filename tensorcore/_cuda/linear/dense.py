@@ -15,6 +15,7 @@ from tensorcore._cuda.linear.factors import (
     INT8,
     INT32,
     LINE,
+    NO_PLANE,
     Factor,
     Plane,
     Product,
@@ -180,14 +181,11 @@ class _Source:
         }
         values = INT32 if self.carrier is INT8 else product.sums
         runs = window.batches * window.padded_lines * window.padded_length // _RUN
-        product.plan.add_launch(
-            Kernel("widen_factor", {"VALUE": C_TYPES[values]}, constants),
-            blocks_for(runs, THREADS),
-            product.extent(),
-            window.record(),
-            factor._replace(codes=codes).record(),
-            slot,
-        )
+        kernel = Kernel("widen_factor", {"VALUE": C_TYPES[values]}, constants)
+        left = factor._replace(codes=codes)
+        alone = product._replace(left=left, right=Factor(), out=NO_PLANE, misfit=None)
+        blocks = blocks_for(runs, THREADS)
+        product.plan.add_launch(kernel, blocks, alone.template(), window.record(), slot)
 
 
 def _window(batch: range, lines: range, along: range) -> Window:

@@ -7,8 +7,10 @@ from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy
+
 from tensorcore._cuda.launch import MAX_AXES, Record
-from tensorcore._cuda.linear.plans import NO_MEMORY, Plan, Planes
+from tensorcore._cuda.linear.plans import NO_MEMORY, Plan, Template
 from tensorcore._cuda.records import Codec
 from tensorcore._dtypes import registry
 from tensorcore._dtypes.descriptor import DType
@@ -63,6 +65,9 @@ class Plane(NamedTuple):
         return places & -places
 
 
+NO_PLANE = Plane(NO_MEMORY, ())
+
+
 class Encoding(NamedTuple):
     """A value is (code - zero point) x scale x tensor scale x multiplier, less what is absent."""
 
@@ -92,9 +97,6 @@ class Factor(NamedTuple):
 
     def varies_in_scale(self, axis: int) -> bool:
         return any(plane and plane.strides[axis] for plane in (self.scales, self.zeros))
-
-    def record(self) -> Planes:
-        return record_of(self[1:])
 
 
 class SecondTerm(NamedTuple):
@@ -150,9 +152,10 @@ class Product(NamedTuple):
             second=SecondTerm(exists, right_shift, left_shift, negated),
         )
 
-    def extent(self, span: int = 0, parts: int = 1) -> Record:
+    def template(self, span: int = 0, parts: int = 1, part_stride: int = 0) -> Template:
+        planes = (*self.left[1:], *self.right[1:], self.out, self.indices, self.misfit)
         sizes = (self.rows, self.columns, self.depth, span, parts, prod(self.batch), *self.batch)
-        return _words(sizes, 4 + MAX_AXES)
+        return _template(planes, part_stride, sizes)
 
 
 class Window(NamedTuple):
@@ -168,20 +171,20 @@ class Window(NamedTuple):
     padded_length: int
 
     def record(self) -> Record:
-        return _words(self, len(self))
+        return Record(struct.pack("8q", *self))
 
 
-# The steps of a large product have most of their records in common.
-@lru_cache(maxsize=64)
-def _words(integers: tuple[int, ...], length: int) -> Record:
-    return Record(struct.pack(f"{len(integers)}q{8 * (length - len(integers))}x", *integers))
-
-
-@lru_cache(maxsize=64)
-def record_of(planes: tuple[Plane | None, ...], part_stride: int | None = None) -> Planes:
-    present = [plane or Plane(NO_MEMORY, ()) for plane in planes]
-    packed = (_words((plane.offset, *plane.strides), 1 + MAX_AXES).data for plane in present)
-    return Planes(tuple(plane.slot for plane in present), tuple(packed), part_stride)
+# The steps of a large product have most of theirs in common.
+@lru_cache(maxsize=16)
+def _template(
+    planes: tuple[Plane | None, ...], part_stride: int, sizes: tuple[int, ...]
+) -> Template:
+    present, words = [plane or NO_PLANE for plane in planes], []
+    for plane in present:
+        words += [0, plane.offset, *plane.strides, *[0] * (MAX_AXES - len(plane.strides))]
+    words += [0, 0, 0, 0, part_stride, *sizes, *[0] * (4 + MAX_AXES - len(sizes))]
+    packed = numpy.array(words, numpy.int64).view(numpy.uint64)
+    return Template(packed, [plane.slot for plane in present])
 
 
 def plane_of(layout: Layout, slot: int, axes: Sequence[int]) -> Plane:

@@ -3,13 +3,15 @@
 Working them out takes longer than a GPU needs for most products.
 """
 
-import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy
+from numpy.typing import NDArray
+
 from tensorcore._core.array import Array, placement
 from tensorcore._cuda.driver import Gpu
-from tensorcore._cuda.launch import PLANE_BYTES, Record, launch
+from tensorcore._cuda.launch import PLANE_WORDS, PLANES, READ_PLANES, Record, launch
 from tensorcore._cuda.memory import new_array
 from tensorcore._cuda.records import Kernel
 from tensorcore._dtypes.descriptor import DType
@@ -18,8 +20,8 @@ THREADS = 256
 # A plan names memory by slot. A factor has four: codes, scales, zero points and tensor scale.
 NO_MEMORY, OUT, LEFT, RIGHT, MISFIT, FIRST_BUFFER = 0, 1, 2, 6, 10, 11
 
-_PLANE = f"Q{PLANE_BYTES - 8}s"
-_FACTOR, _SINK = struct.Struct(4 * _PLANE), struct.Struct(f"{3 * _PLANE}2q3Q")
+_ADDRESSES = slice(0, PLANES * PLANE_WORDS, PLANE_WORDS)
+_SOUGHT_AND_NOISE = slice(_ADDRESSES.stop, _ADDRESSES.stop + 4)
 
 
 class Run(NamedTuple):
@@ -29,39 +31,35 @@ class Run(NamedTuple):
     arrays: list[Any]
     addresses: list[int]
     blocks: list[Any]
-    noise: Sequence[int]
-    sought: int
+    sought_and_noise: tuple[int, ...]  # see `Sink` in kernels/factors.h
 
 
-class Planes(NamedTuple):
-    """A `Factor` or a `Sink` of kernels/factors.h, less what each run supplies."""
+class Template:
+    """A `Product` of kernels/factors.h, less what each run supplies."""
 
-    slots: tuple[int, ...]
-    packed: tuple[bytes, ...]  # each plane, after its address
-    part_stride: int | None = None  # of a sink
+    def __init__(self, words: NDArray[numpy.uint64], slots: Sequence[int]) -> None:
+        self.words, self.slots = words, slots
+        self.reads = [slot for slot in slots[:READ_PLANES] if slot != NO_MEMORY]
+        self.writes = [slot for slot in slots[READ_PLANES:] if slot != NO_MEMORY]
 
     def record(self, run: Run) -> Record:
-        slots, packed, part_stride = self
-        at, blocks = run.addresses, run.blocks
-        fields = (at[slots[0]], packed[0], at[slots[1]], packed[1], at[slots[2]], packed[2])
-        if part_stride is None:
-            data = _FACTOR.pack(*fields, at[slots[3]], packed[3])
-        else:
-            data = _SINK.pack(*fields, run.sought, part_stride, *run.noise)
-        return Record(data, [blocks[slot] for slot in slots if slot])
+        words, block_at = self.words.copy(), run.blocks.__getitem__
+        words[_ADDRESSES] = list(map(run.addresses.__getitem__, self.slots))
+        words[_SOUGHT_AND_NOISE] = run.sought_and_noise
+        return Record(words, list(map(block_at, self.reads)), list(map(block_at, self.writes)))
 
 
 class _Launch(NamedTuple):
     kernel: Kernel
     blocks: int
-    arguments: tuple[Record | Planes | int, ...]  # a number is a buffer's slot
+    product: Template
+    window: Record | None
+    buffer: int
 
     def __call__(self, run: Run) -> None:
-        arguments = [
-            x.record(run) if type(x) is Planes else run.arrays[x] if type(x) is int else x
-            for x in self.arguments
-        ]
-        launch(self.kernel, run.gpu.device, self.blocks, THREADS, *arguments)
+        kernel, blocks, product, window, buffer = self
+        others = () if window is None else (window, run.arrays[buffer])
+        launch(kernel, run.gpu.device, blocks, THREADS, product.record(run), *others)
 
 
 class Plan:
@@ -75,17 +73,22 @@ class Plan:
         self.buffers.append((dtype, size))
         return FIRST_BUFFER + len(self.buffers) - 1
 
-    def add_launch(self, kernel: Kernel, blocks: int, *arguments: Record | Planes | int) -> None:
-        self.steps.append(_Launch(kernel, blocks, arguments))
+    def add_launch(
+        self,
+        kernel: Kernel,
+        blocks: int,
+        product: Template,
+        window: Record | None = None,
+        buffer: int = NO_MEMORY,
+    ) -> None:
+        """A kernel that takes a window takes a buffer too."""
+        self.steps.append(_Launch(kernel, blocks, product, window, buffer))
 
     def __call__(self, run: Run) -> None:
         for slot, (dtype, size) in enumerate(self.buffers, FIRST_BUFFER):
             buffer = new_array(Array, dtype, size, run.gpu.device)
             address, _, _, block = placement(buffer)
-            run.arrays[slot:], run.addresses[slot:], run.blocks[slot:] = (
-                [buffer],
-                [address],
-                [block],
-            )
+            run.arrays[slot:] = [buffer]
+            run.addresses[slot:], run.blocks[slot:] = [address], [block]
         for step in self.steps:
             step(run)

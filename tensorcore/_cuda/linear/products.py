@@ -35,6 +35,7 @@ from tensorcore._dtypes.descriptor import DType
 
 # Up to this many sums, or terms, in one matrix, cuBLAS's tiles would be mostly empty.
 _FEW_SUMS, _FEW_TERMS = 64, 4096
+_NO_INDEX = 2**63 - 1
 
 # An array's own axis, or -1, for each batch axis; then for a factor's lines and depth, or for the
 # result's rows and columns.
@@ -165,12 +166,12 @@ def contract(
         rounding,
         overflow,
     )
-    run = Run(gpu, arrays, addresses, blocks, noise, -1)
+    run = Run(gpu, arrays, addresses, blocks, (_NO_INDEX, *noise))
     plan(run)
     if misfit is None or (index := ~_misfit_word(run, 0, numpy.int64)) < 0:
         return None
     # Only now is it known whose value to keep.
-    plan(run._replace(sought=index))
+    plan(run._replace(sought_and_noise=(index, *noise)))
     return index, _misfit_word(run, 1, numpy.float64)
 
 

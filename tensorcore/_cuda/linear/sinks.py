@@ -14,10 +14,9 @@ from tensorcore._cuda.linear.factors import (
     Plane,
     Product,
     Window,
-    record_of,
     row_major,
 )
-from tensorcore._cuda.linear.plans import THREADS, Planes
+from tensorcore._cuda.linear.plans import THREADS
 from tensorcore._cuda.records import Codec, Kernel
 from tensorcore._dtypes.descriptor import DType
 
@@ -33,14 +32,10 @@ class Writing(NamedTuple):
     negated: bool = False
 
 
-def _sink(product: Product, part_stride: int = 0) -> Planes:
-    return record_of((product.out, product.indices, product.misfit), part_stride)
-
-
-def _constants(product: Product, left: Factor, right: Factor) -> dict[str, object]:
+def _constants(product: Product) -> dict[str, object]:
     return {
-        "LEFT": left.encoding,
-        "RIGHT": right.encoding,
+        "LEFT": product.left.encoding,
+        "RIGHT": product.right.encoding,
         "BATCH_AXES": len(product.batch),
         "WRITING": Writing(product.codec, product.negated),
     }
@@ -56,15 +51,8 @@ def add_in_parts(product: Product, name: str, blocks: int, span: int, **others: 
         slot = plan.add_buffer(format, parts * count)
         plane = Plane(slot, row_major((columns, rows, *sizes), format.bits))
         own = product._replace(out=plane, codec=Codec(format), negated=False, misfit=None)
-    constants = _constants(own, own.left, own.right) | others
-    plan.add_launch(
-        Kernel(name, {"SUM": C_TYPES[format]}, constants),
-        blocks,
-        own.extent(span, parts),
-        own.left.record(),
-        own.right.record(),
-        _sink(own, count * format.bits),
-    )
+    kernel = Kernel(name, {"SUM": C_TYPES[format]}, _constants(own) | others)
+    plan.add_launch(kernel, blocks, own.template(span, parts, count * format.bits))
     if parts > 1:
         window = Window(0, prod(sizes), 0, rows, 0, columns, rows, columns)
         add_finish(product, own.out.slot, format, parts, window)
@@ -87,14 +75,8 @@ def add_finish(
     group = WARP if parts >= WARP and has_few_sums else 1
     rows = 4 if window.lines >= 4 else 1
     types = {"SUM": C_TYPES[format], "TOTAL": C_TYPES[total]}
-    constants = _constants(product, *scales) | {"GROUP": group, "ROWS": rows}
+    own = product._replace(left=scales[0], right=scales[1])
+    kernel = Kernel("finish_sums", types, _constants(own) | {"GROUP": group, "ROWS": rows})
     threads = window.batches * blocks_for(window.lines, rows) * window.length * group
-    product.plan.add_launch(
-        Kernel("finish_sums", types, constants),
-        blocks_for(threads, THREADS),
-        product.extent(0, parts),
-        window.record(),
-        slot,
-        *(factor.record() for factor in scales),
-        _sink(product),
-    )
+    blocks = blocks_for(threads, THREADS)
+    product.plan.add_launch(kernel, blocks, own.template(parts=parts), window.record(), slot)
