@@ -34,7 +34,7 @@ class InstructionSet(NamedTuple):
 AVX2 = "-mavx2 -mfma -mf16c -mbmi2 -mpopcnt"
 AVX512 = "-march=skylake-avx512 -mprefer-vector-width=512"
 AVX512_VNNI = f"{AVX512} -mavx512vnni -DTC_VNNI"
-BYTE_DOT_KERNELS = ["blocked/panels.cpp"]
+BYTE_DOT_KERNELS = ["blocked/panels.cpp", "thin/byte_dots.cpp"]
 SETS_BY_MACHINE = {
     "x86_64": {
         "avx2": InstructionSet(32, AVX2),

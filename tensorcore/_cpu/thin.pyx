@@ -9,8 +9,8 @@ from libc.string cimport memcpy, memset
 
 from tensorcore._cpu.factors cimport (
     DEPTH, LINE, NO_READER, Codes, Factor, Matrix, Region, Rows, Runs, block_along, codes_of,
-    divide_up, kFloat8Reader, kIntegerCodes, kNibbleReader, kPairs, kWhole, padded_stride,
-    read_blocks, read_words, round_up, rows_at, runs_of, word_bytes, word_values,
+    divide_up, kBytePairReader, kFloat8Reader, kIntegerCodes, kNibbleReader, kPairs, kWhole,
+    padded_stride, read_blocks, read_words, round_up, rows_at, runs_of, word_bytes, word_values,
 )
 from tensorcore._cpu.product cimport DOTS, MAX_SPAN, Product, Scratch
 from tensorcore._cpu.runtime cimport ISA, Isa
@@ -71,12 +71,23 @@ cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
     const SweepKernels* sweep_kernels(Isa isa)
 
 
+cdef extern from "kernels/thin/byte_dots.h" namespace "tc" nogil:
+    enum:
+        kLongestByteDot
+
+    struct ByteDotKernels:
+        ThinKernel dot
+
+    const ByteDotKernels* byte_dot_kernels(Isa isa)
+
+
 cdef extern from *:
     int __builtin_ctzll(int64_t x) nogil
 
 
 cdef const DotKernels* dots = dot_kernels(ISA)
 cdef const SweepKernels* sweeps = sweep_kernels(ISA)
+cdef ThinKernel byte_dot = byte_dot_kernels(ISA).dot
 
 cdef enum:
     SMALLEST_BLOCK = 16
@@ -123,6 +134,12 @@ cdef int64_t most_fused_rows(const Product* product, int reader, int scaling) no
     return PASS_ROWS if scaling or reader == kFloat8Reader else product.lines[product.few]
 
 
+cdef bint suits_byte_dot(const Product* product) noexcept nogil:
+    cdef const Factor* rows = &product.factors[product.few]
+    cdef bint are_bytes = -128 <= rows.lowest and rows.highest < 128
+    return byte_dot and are_bytes and product.form == DOTS and product.span <= kLongestByteDot
+
+
 cdef Reading plan_reading(const Product* product, const Matrix* matrix) noexcept nogil:
     cdef const Factor* weights = matrix.factor
     cdef const Format* format = weights.codes.format
@@ -152,6 +169,8 @@ cdef Reading plan_reading(const Product* product, const Matrix* matrix) noexcept
     if not reading.fused:
         reader, scaling = carrier, 0
     reading.kernel = dots.single_dot[carrier] if is_single else kernel_for(product, reader, scaling)
+    if reader == kBytePairReader and suits_byte_dot(product):
+        reading.kernel = byte_dot
     reading.shape, reading.reads_tail = dots.shapes[reader], reader >= kIntegerCodes
     return reading
 
