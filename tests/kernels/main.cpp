@@ -1,0 +1,9 @@
+#include "checks.h"
+
+int main() {
+  checks::check_words();
+  checks::check_tiles();
+  checks::check_products();
+  std::printf("%ld checks passed, %ld failed\n", checks::passed, checks::failed);
+  return checks::failed != 0;
+}
