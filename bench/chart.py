@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-import matplotlib
 import numpy
 from matplotlib.figure import Figure
 
@@ -28,7 +27,7 @@ NO_PEER = "Over a copy,\nor our own"
 
 def grouped(results: Sequence[Result]) -> dict[str, list[Result]]:
     groups = defaultdict(list)
-    for result in sorted(results, key=lambda result: result.ratio):
+    for result in sorted(results, key=lambda result: (result.target or 0, result.ratio)):
         if result.target is not None:
             no_peer = result.peer.startswith(("our ", "ten ")) or result.peer.endswith(" copy")
             groups[NO_PEER if no_peer else TITLES.get(result.suite, result.suite)].append(result)
@@ -40,7 +39,7 @@ def draw(results: Sequence[Result], path: Path) -> None:
     groups = grouped(results)
     figure = Figure(figsize=(8.6, 3.6), layout="constrained")
     figure.get_layout_engine().set(wspace=0, w_pad=0.02)
-    widths = [numpy.clip(len(rows), 16, 32) for rows in groups.values()]
+    widths = [numpy.clip(len(rows), 18, 30) for rows in groups.values()]
     panels = figure.subplots(1, len(groups), sharey=True, width_ratios=widths, squeeze=False)[0]
     for panel, (title, rows) in zip(panels, groups.items(), strict=True):
         edges = numpy.linspace(0, 1, len(rows) + 1)
@@ -71,6 +70,4 @@ def draw(results: Sequence[Result], path: Path) -> None:
         panels[0].fill_between([], [], color=FAINT, label="slower than the peer"),
     ]
     figure.legend(handles=legend, loc="outside upper center", ncols=4, frameon=False, fontsize=9)
-    # Text stays text, and the same results give the same file.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "bench"}):
-        figure.savefig(path, dpi=110, metadata={"Date": None})
+    figure.savefig(path, dpi=180)

@@ -12,7 +12,7 @@ def main() -> None:
     parser.add_argument("--docs", type=Path, default=Path(__file__).parents[1] / "docs")
     arguments = parser.parse_args()
     measured = results.load(arguments.results)
-    chart.draw(measured, arguments.docs / "ratios.svg")
+    chart.draw(measured, arguments.docs / "ratios.png")
     page = arguments.docs / "performance.md"
     page.write_text(results.with_tables(page.read_text(), measured))
 

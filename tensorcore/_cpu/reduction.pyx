@@ -182,7 +182,9 @@ cdef void spread(double* to, const double* found, int64_t columns, int64_t copie
         to[i] = first
 
 
-cdef const float* line_of(const Job* job, Workspace* space, int64_t start, int64_t n) noexcept nogil:
+cdef const float* line_of(
+    const Job* job, Workspace* space, int64_t start, int64_t n
+) noexcept nogil:
     cdef const Grouping* plan = &job.grouping
     if plan.row_stride == 32 and job.reader.decode.length == 0:
         return <float*>(plan.source.data + (position_of(&plan.source, start) >> 3))

@@ -9,7 +9,7 @@ from tensorcore._core.counters cimport Noise
 from tensorcore._cpu.conversion cimport (
     TILE, Conversion, TileBuffer, container_bytes, convert, plan_conversion,
 )
-from tensorcore._cpu.runtime cimport ISA, Isa, kMaxThreads, run_briefly, run_chunks
+from tensorcore._cpu.runtime cimport ISA, Isa, kBlock, kMaxThreads, run_briefly, run_chunks
 from tensorcore._cpu.walk cimport (
     Walk, finish_streaming, gather, locate, merge_axes, read, scatter, scatter_past_caches,
     start_walk,
@@ -353,6 +353,21 @@ cdef inline const void* load(
     return converted(job, operand, read(&job.walks[operand], start, n, tile.bytes), n, space)
 
 
+cdef const void* load_constant(
+    const TileJob* job, int operand, int64_t n, Workspace* space
+) noexcept nogil:
+    """Converts one block, and doubles that."""
+    cdef const Conversion* conversion = &job.conversions[operand]
+    if conversion.length == 0:
+        return load(job, operand, 0, n, space)
+    cdef uint8_t* tile = <uint8_t*>load(job, operand, 0, min(n, kBlock), space)
+    cdef int64_t done = kBlock, size = container_bytes(conversion.target.format.bits)
+    while done < n:
+        memcpy(tile + done * size, tile, done * size)
+        done *= 2
+    return tile
+
+
 cdef inline const void* compute(
     const TileJob* job, const void** inputs, int64_t start, int64_t n, void* to, Workspace* space
 ) noexcept nogil:
@@ -399,8 +414,10 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
             codes = place
         else:
             for operand in range(1, job.operands):
-                if not (loaded and is_constant(&job.walks[operand])):
+                if not is_constant(&job.walks[operand]):
                     inputs[operand - 1] = load(job, operand, start, n, &space)
+                elif not loaded:
+                    inputs[operand - 1] = load_constant(job, operand, n, &space)
             loaded = True
             codes = compute(job, inputs, start, n, to, &space)
 
