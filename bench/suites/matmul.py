@@ -129,7 +129,8 @@ def complex_by_vector(transposed: bool) -> Contest:
     w, x = w.T if transposed else w, w[7].copy()
     ours = partial(tc.matmul, tc.asarray(w), tc.asarray(x))
     assert numpy.linalg.norm(ours().numpy() - w @ x) < 1e-5 * numpy.linalg.norm(w @ x)
-    calls, limits = {"NumPy": partial(numpy.matmul, w, x)}, peaks.limits(8 * w.size, w.nbytes)
+    calls: dict[str, Call] = {"NumPy": partial(numpy.matmul, w, x)}
+    limits = peaks.limits(8 * w.size, w.nbytes)
     return Contest(ours, calls, 8 * w.size, idle_seconds=IDLE_SECONDS, limits=limits)
 
 

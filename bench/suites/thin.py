@@ -8,7 +8,7 @@ import numpy
 
 import tensorcore as tc
 from bench import peaks
-from bench.harness import Contest, Row
+from bench.harness import Call, Contest, Row
 
 SIZE = 4096
 ROW_COUNTS = (1, 4, 8, 16)
@@ -51,13 +51,13 @@ def narrowed(name: str) -> Any:
 
 def contest(name: str, rows: int, transposed: bool) -> Contest:
     x, narrow = normal(rows), narrowed(name)
-    wide = narrow.astype(tc.float32)
+    wide = narrow.dequantize() if name in SCHEMES else narrow.astype(tc.float32)
     if transposed:
         narrow, wide = narrow.T, wide.T
     expected = (x @ wide).numpy()
     assert numpy.linalg.norm((x @ narrow).numpy() - expected) < 1e-5 * numpy.linalg.norm(expected)
     work = 2 * rows * SIZE * SIZE
-    calls = {"our float32": partial(tc.matmul, x, wide)}
+    calls: dict[str, Call] = {"our float32": partial(tc.matmul, x, wide)}
     return Contest(
         partial(tc.matmul, x, narrow), calls, work, limits=peaks.limits(work, narrow.nbytes)
     )
