@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from tensorcore._core.array import Array
-from tensorcore._core.buffers import packed_bytes
 from tensorcore._cuda import memory
 from tensorcore._cuda.launch import blocks_for, launch
 from tensorcore._cuda.layouts import view_of
@@ -69,4 +68,4 @@ def fill_samples(
         kernel = Kernel("sample", static, {**constants, "DISTRIBUTION": Distribution[distribution]})
         grid, words = min(tiles, MAX_BLOCKS), (*limits, 0, 0, 0, 0, 0)
         launch(kernel, out.device, grid, THREADS, *arguments, words, refused)
-    return refused is None or packed_bytes(memory.download(refused)) == bytes(4)
+    return refused is None or not memory.first_value(refused, "int32")

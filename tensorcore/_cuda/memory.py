@@ -7,7 +7,13 @@ from typing import Any, TypeVar
 import numpy
 
 from tensorcore._core.array import Array, placement
-from tensorcore._core.buffers import packed_bits, starts_a_run, view_of_address, view_of_buffer
+from tensorcore._core.buffers import (
+    packed_bits,
+    packed_bytes,
+    starts_a_run,
+    view_of_address,
+    view_of_buffer,
+)
 from tensorcore._core.device import Device
 from tensorcore._core.policy import allocates_directly
 from tensorcore._cuda.driver import Gpu, gpu, require_library, started_gpus
@@ -169,3 +175,8 @@ def download(array: _A) -> _A:
     out = view_of_buffer(type(array), memory, array.dtype, array.shape, 0)
     copy_bytes(out, array)
     return out
+
+
+def first_value(array: Array, numpy_type: str) -> Any:
+    """The first bytes of a small packed array, as a Python number. It waits."""
+    return numpy.frombuffer(packed_bytes(download(array)) or b"", numpy_type)[0].item()

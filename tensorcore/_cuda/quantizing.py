@@ -4,13 +4,11 @@ One kernel measures a short block, chooses its scale and encodes it. A long bloc
 pieces first, and it is encoded by a kernel of its own, as are blocks that end inside a run.
 """
 
-import struct
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 from tensorcore._core.array import Array
-from tensorcore._core.buffers import packed_bytes
 from tensorcore._cuda import memory
 from tensorcore._cuda.blocks import Blocking, blocking_of, merged_view, runs_across_memory
 from tensorcore._cuda.launch import WARP, blocks_for, launch
@@ -144,21 +142,15 @@ class _Sweeps:
         return extremes
 
 
-def _read(layout: str, array: Array) -> Any:
-    contents = packed_bytes(memory.download(array))
-    assert contents is not None
-    return struct.unpack_from(layout, contents)[0]
-
-
 def largest_finite(values: Array, lanes: DType) -> float:
     """The largest finite magnitude in an array that is not empty. It waits for the device."""
     sweeps = _Sweeps(values, values.size, lanes, Measure.FINITE_MAGNITUDE, None)
-    return float(_read("<f" if lanes is FLOAT32 else "<d", sweeps.extremes()))
+    return float(memory.first_value(sweeps.extremes(), lanes.name))
 
 
 def read_findings(findings: Array) -> int:
     """Waits for the device."""
-    return int(_read("<i", findings))
+    return int(memory.first_value(findings, "int32"))
 
 
 def quantize_blocks(

@@ -92,7 +92,7 @@ def test_one_bad_parameter_in_an_array_is_refused(gpu, call):
 
 def test_samples_go_where_their_parameters_are(gpu):
     rng, there, here = default_rng(0), tc.asarray([1, 2], device=gpu), tc.asarray([3, 4])
-    for samples in rng.normal(there, [1]), rng.integers(there[0], 9):
+    for samples in rng.normal(there, [1]), rng.integers(there[0], 9), rng.permutation(there):
         assert samples.device is gpu
     assert rng.uniform(there, 9, device="cpu").device is here.device
     with pytest.raises(ValueError, match=r"cuda.*cpu"):

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensorcore as tc
+from tensorcore._ops.arithmetic import elementwise, pieces
 
 VALUES = np.random.default_rng(0).normal(size=(3, 330, 1100)).astype("f4").round()
 
@@ -17,6 +18,7 @@ VALUES = np.random.default_rng(0).normal(size=(3, 330, 1100)).astype("f4").round
     [("nvfp4", 2), (tc.Scheme("int4", block=100), 2), (tc.Scheme("int8", block="row"), 1)],
     ids=str,
 )
+@pytest.mark.cpu_only
 def test_quantized_inputs(scheme, axis):
     q = tc.quantize(VALUES, scheme, axis=axis)
     values, row, column = np.asarray(q), VALUES[0, 0], tc.asarray(VALUES[0, :, :1])
@@ -31,6 +33,42 @@ def test_quantized_inputs(scheme, axis):
         q + tc.zeros(7)
 
 
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """A quantized tensor of several pieces, its values, and the sizes that get dequantized."""
+    for module in pieces, elementwise:
+        monkeypatch.setattr(module, "PIECE_VALUES", 64)
+    q, sizes = tc.quantize(VALUES[0, :30, :70], "mxfp4"), []
+    values, dequantize = np.asarray(q), tc.QuantizedTensor.dequantize
+    monkeypatch.setattr(
+        tc.QuantizedTensor, "dequantize", lambda q: sizes.append(q.size) or dequantize(q)
+    )
+    return q, values, sizes
+
+
+def test_out_and_the_functions_of_several_kernels(small_pieces):
+    q, values, sizes = small_pieces
+    total = tc.ones(q.shape, "bfloat16")
+    total += q
+    assert_array_equal(total.astype("float32").numpy(), values + 1)
+    assert_array_equal(tc.clip(q, -1, [2] * 70).numpy(), values.clip(-1, 2), strict=True)
+    assert_array_equal(tc.nan_to_num(q).numpy(), values, strict=True)
+    assert_array_equal(tc.where(q, 7, q).numpy(), np.where(values, 7, values), strict=True)
+    assert 0 < max(sizes) < q.size / 2
+
+
+def test_an_out_that_cannot_be_written_in_pieces(small_pieces):
+    q, values, _ = small_pieces
+    x = tc.asarray(values, copy=True)
+    assert_array_equal(tc.add(q, x[::-1], out=x).numpy(), values + values[::-1])
+    with pytest.raises(ValueError, match=r"into a tensor of \(31, 70\)"):
+        tc.negative(q, out=tc.empty((31, 70)))
+    x[-1, -1], narrow = 1e6, tc.zeros(q.shape, "float16")
+    with tc.policy(overflow="raise"), pytest.raises(OverflowError, match=r"\(29, 69\)"):
+        tc.add(q, x, out=narrow)
+
+
+@pytest.mark.cpu_only
 def test_logical_functions():
     narrow = tc.asarray(VALUES, "int4")
     assert_array_equal(tc.logical_not(narrow).numpy(), VALUES == 0, strict=True)
@@ -38,6 +76,7 @@ def test_logical_functions():
     assert_array_equal(tc.logical_xor(VALUES, narrow[1, ::-1]).numpy(), expected, strict=True)
 
 
+@pytest.mark.cpu_only
 def test_no_input_is_copied_whole():
     script = """
 import tensorcore as tc

@@ -4,6 +4,7 @@ import builtins
 from typing import Any
 
 from tensorcore._core.device import Device
+from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import split_lanes, split_parts, subview
 from tensorcore._dtypes import limits
 from tensorcore._dtypes.descriptor import DType
@@ -23,6 +24,14 @@ def _deliver(result: Any, out: Any) -> Any:
     if out is None:
         return result
     return where(True, result, result, out=out)
+
+
+def _still_encoded(x: object, device: Device | None = None) -> tuple[Any, DType]:
+    """An operand and its format. The kernel calls decode a quantized tensor piece by piece."""
+    if isinstance(x, Encoded):
+        return x, as_dtype("float32")
+    array = importing.operand(x, device)
+    return array, array.dtype
 
 
 def _as_bound(bound: Any, format: DType, device: Device) -> Any:
@@ -45,11 +54,11 @@ def clip(x: object, /, min: Any = None, max: Any = None, *, out: Any = None) -> 
 
     The result has the format of x, unless x holds integers and a bound is a float.
     """
-    array = importing.operand(x, importing.device_among((min, max, out)))
-    if not (limits.is_integer(array.dtype) or limits.is_float(array.dtype)):
-        raise TypeError(f"clip is not defined for {array.dtype}")
-    min, max = (_as_bound(bound, array.dtype, array.device) for bound in (min, max))
-    if limits.is_integer(array.dtype):
+    array, format = _still_encoded(x, importing.device_among((min, max, out)))
+    if not (limits.is_integer(format) or limits.is_float(format)):
+        raise TypeError(f"clip is not defined for {format}")
+    min, max = (_as_bound(bound, format, array.device) for bound in (min, max))
+    if limits.is_integer(format):
         # An integer bound that no value can reach is no error.
         info = limits.iinfo(array)
         min = builtins.max(min, info.min) if isinstance(min, int) else min
@@ -69,15 +78,15 @@ def nan_to_num(
     out: Any = None,
 ) -> Any:
     """x with numbers in place of NaN and the infinities: by default 0 and the format's extremes."""
-    array = importing.operand(x)
-    if limits.is_complex(array.dtype):
+    array, format = _still_encoded(x)
+    if limits.is_complex(format):
         result = copied(array)
         parts = split_parts(split_lanes(result))
         nan_to_num(parts, nan=nan, posinf=posinf, neginf=neginf, out=parts)
         return _deliver(result, out)
-    if not limits.is_float(array.dtype):
+    if not limits.is_float(format):
         return _deliver(copied(array), out)
-    info = limits.finfo(array)
+    info = limits.finfo(format)
     if info.has_infinity:
         highest = info.max if posinf is None else float(posinf)
         lowest = info.min if neginf is None else float(neginf)

@@ -15,7 +15,9 @@ from tensorcore._cpu.elementwise cimport SMALL, find_op, kernel_for, run_small, 
 from tensorcore._cpu.runtime cimport TileKernel
 from tensorcore._cpu.tiles cimport Narrowing, TileJob, add_input, start_job
 from tensorcore._dtypes.descriptor cimport DType
-from tensorcore._dtypes.format cimport kBool, kComplex, kFloat, kInteger, kNative, kNearestEven
+from tensorcore._dtypes.format cimport (
+    kBool, kComplex, kFloat, kInteger, kNative, kNearestEven, kRaise, kStochastic,
+)
 from tensorcore._dtypes.promotion cimport compute_dtype, floating, promote, promote_python
 from tensorcore._dtypes.registry cimport BOOL, COMPLEX128, FLOAT64, INT32, INT64, UINT64
 from tensorcore._ops.cast cimport (
@@ -31,7 +33,7 @@ from numpy import generic
 
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import memory_order
-from tensorcore._ops.arithmetic.pieces import PIECE_VALUES, in_pieces
+from tensorcore._ops.arithmetic.pieces import PIECE_VALUES, in_pieces, piece_values
 from tensorcore._ops.delegate import delegate_arithmetic, write_result
 
 cdef tuple NEW_LAST_AXIS = (Ellipsis, None)
@@ -232,12 +234,14 @@ cdef class Elementwise:
         cdef Array target = None if out is not None else apply_if_small(self, arguments)
         if target is not None:
             return target
-        if out is None and copies_much(arguments, False):
-            return apply_in_pieces(self, arguments)
+        if copies_much(arguments, False):
+            target = apply_in_pieces(self, arguments, out)
+            if target is not None:
+                return target
         cdef list operands = gather_operands(arguments, out)
         if self.makes_bools:
             if out is None and copies_much(tuple(operands), True):
-                return apply_in_pieces(self, tuple(operands))
+                return apply_in_pieces(self, tuple(operands), None)
             operands = [as_bools(value) for value in operands]
         cdef DType dtype = common_dtype(operands)
         cdef int kind = dtype.format.kind
@@ -264,29 +268,49 @@ cdef class Elementwise:
 
 
 cdef bint copies_much(tuple arguments, bint to_bools) except -1:
-    """Whether a large input on the CPU would be dequantized, or converted to bools."""
+    """Whether a large input would be dequantized, or converted to bools."""
     for value in arguments:
         if isinstance(value, Array):
             if not to_bools or (<Array>value).dtype.format.kind == kBool:
                 continue
         elif not isinstance(value, Encoded):
             continue
-        if value.size > PIECE_VALUES and value.device is CPU:
+        if value.size > PIECE_VALUES and value.size > piece_values(value.device):
             return True
     return False
 
 
-cdef object apply_in_pieces(Elementwise op, tuple arguments):
+cdef Array apply_in_pieces(object function, tuple arguments, object out):
+    """None if `out` must be written in one go."""
     cdef Shape dims, own
     cdef list operands = []
+    device = device_among(arguments)
     dims.ndim = 0
     for value in arguments:
         if not is_number(value):
-            value = value if isinstance(value, Encoded) else operand(value, CPU)
+            value = value if isinstance(value, Encoded) else operand(value, device)
             parse_shape(value.shape, &own)
             broadcast_into(&dims, &own)
         operands.append(value)
-    return in_pieces(op, operands, shape_tuple(&dims))
+    if out is not None and not (isinstance(out, Array) and takes_pieces(out, operands, &dims)):
+        return None
+    return in_pieces(function, operands, shape_tuple(&dims), device, out)
+
+
+cdef bint takes_pieces(Array out, list operands, const Shape* dims) except -1:
+    """Not if a piece could change a later one's input, or if the modes count the values."""
+    cdef Narrowing how = resolve_narrowing(out.storage.device, 0, None, None, None)
+    if how.rounding == kStochastic or how.overflow == kRaise or not same_shape(&out.dims, dims):
+        return False
+    for value in operands:
+        if isinstance(value, Encoded):
+            for part in (value.codes, value.scales, value.zero_points, value.tensor_scale):
+                if part is not None and may_overlap(out, part):
+                    return False
+        elif isinstance(value, Array) and may_overlap(out, value):
+            if not same_elements(out, value):
+                return False
+    return True
 
 
 cdef bint takes_directly(DType out, DType result) noexcept:
@@ -470,6 +494,10 @@ cdef Array apply_complex(Elementwise op, list operands, DType dtype, object out)
 
 def where(condition, x1, x2, /, *, out=None):
     """Elements of `x1` where `condition` is true, and of `x2` elsewhere."""
+    if copies_much((condition, x1, x2), False):
+        result = apply_in_pieces(where, (condition, x1, x2), out)
+        if result is not None:
+            return result
     device = device_among((condition, x1, x2, out))
     cdef Array mask = as_bools(operand(condition, device))
     cdef list operands = gather_operands((x1, x2), mask)

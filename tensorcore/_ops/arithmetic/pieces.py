@@ -1,38 +1,58 @@
 """Applies an elementwise function piece by piece, where it would copy a large input whole."""
 
 from collections.abc import Callable, Sequence
-from itertools import islice, product, repeat
+from itertools import product, repeat
 from math import prod
 from typing import Any
 
 from tensorcore._core.array import Array
+from tensorcore._core.device import Device
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import memory_order, permuted, subview
-from tensorcore._ops.devices import allocate_shaped
+from tensorcore._ops.devices import allocate_shaped, on_gpu
 from tensorcore._ops.importing import assign
 
 PIECE_VALUES = 1 << 20
 
 
-def in_pieces(function: Callable[..., Array], operands: Sequence[Any], shape: Sequence[int]) -> Any:
-    """`function(*operands)`, which broadcast to `shape`. The first piece sets the layout."""
-    steps = _piece_shape(shape)
-    key = tuple(map(slice, steps))
-    first = function(*(_piece(value, key) for value in operands))
-    order = memory_order(first)
-    stored = allocate_shaped(type(first), first.dtype, [shape[at] for at in order], first.device)
-    out = permuted(stored, [order.index(axis) for axis in range(len(shape))])
-    assign(subview(out, key), first)
-    for starts in islice(product(*map(range, repeat(0), shape, steps)), 1, None):
+def piece_values(device: Device) -> int:
+    """On a GPU a piece must outlast the calls that launch its kernels."""
+    return PIECE_VALUES * (8 if on_gpu(device) else 1)
+
+
+def in_pieces(
+    function: Callable[..., Array],
+    operands: Sequence[Any],
+    shape: Sequence[int],
+    device: Device,
+    out: Array | None,
+) -> Any:
+    """`function(*operands, out=out)`, which broadcast to `shape`."""
+    steps = _piece_shape(shape, piece_values(device))
+    # An empty result still has one piece, which checks the arguments.
+    ends = [max(length, 1) for length in shape]
+    for starts in product(*map(range, repeat(0), ends, steps)):
         key = tuple(slice(start, start + step) for start, step in zip(starts, steps, strict=True))
-        function(*(_piece(value, key) for value in operands), out=subview(out, key))
+        pieces = (_piece(value, key) for value in operands)
+        if out is None:
+            first = function(*pieces)
+            out = _laid_out_like(first, shape)
+            assign(subview(out, key), first)
+        else:
+            function(*pieces, out=subview(out, key))
     return out
 
 
-def _piece_shape(shape: Sequence[int]) -> list[int]:
+def _laid_out_like(piece: Array, shape: Sequence[int]) -> Array:
+    order = memory_order(piece)
+    stored = allocate_shaped(type(piece), piece.dtype, [shape[at] for at in order], piece.device)
+    return permuted(stored, [order.index(axis) for axis in range(len(shape))])
+
+
+def _piece_shape(shape: Sequence[int], most: int) -> list[int]:
     """The longest axes are cut, at powers of two, which the usual block lengths divide."""
     steps = [max(length, 1) for length in shape]
-    while prod(steps) > PIECE_VALUES:
+    while prod(steps) > most:
         longest = steps.index(max(steps))
         steps[longest] = 1 << (steps[longest] - 1).bit_length() - 1
     return steps
