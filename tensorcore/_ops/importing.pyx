@@ -34,7 +34,7 @@ from tensorcore._ops.transfers import moved
 
 cdef type tensor_class = Array
 cdef object foreign_arrays = None
-cdef tuple HOST_TYPES = (int, float, list, tuple, numpy.ndarray, numpy.generic)
+cdef tuple NUMPY_TYPES = (numpy.ndarray, numpy.generic)
 
 # What a nested sequence holds, as bits.
 cdef enum:
@@ -251,11 +251,13 @@ cdef object exported_to_numpy(object source):
         return None
 
 
+cdef inline bint is_known_on_host(object source) except -1:
+    return isinstance(source, (int, float, list, tuple)) or isinstance(source, NUMPY_TYPES)
+
+
 cdef Device gpu_of_foreign(object source):
     """The GPU that another library's array is on; None for anything else."""
-    if isinstance(source, HOST_TYPES):
-        return None
-    return foreign_arrays.gpu_of(source)
+    return None if is_known_on_host(source) else foreign_arrays.gpu_of(source)
 
 
 cdef tuple from_foreign(type cls, object source):
@@ -305,7 +307,7 @@ cdef Device device_of(object source):
     """Where a tensor is, or an array that counts as one because it is on a GPU; else None."""
     if isinstance(source, Array):
         return (<Array>source).storage.device
-    if isinstance(source, HOST_TYPES):
+    if is_known_on_host(source):
         return None
     return source.device if isinstance(source, Encoded) else gpu_of_foreign(source)
 

@@ -2,6 +2,7 @@
 
 import random
 import threading
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import cupy_double
@@ -239,3 +240,27 @@ def test_threads_write_parts_of_one_tensor_on_their_own_streams(gpu):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert whole.tolist() == [list(range(8))] * 4
+
+
+def rows(device):
+    return tc.asarray(np.random.default_rng(0).integers(-4, 5, (24, 32)), "float32", device=device)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: tc.sum(x + x, axis=0),
+        lambda x: x @ x.T,
+        lambda x: tc.sort(x),
+        lambda x: tc.unique_counts(x).counts,
+        lambda x: x[x > 0],
+        lambda x: tc.linalg.matrix_rank(x),
+    ],
+)
+def test_operations_declare_all_that_they_touch(gpu, record, monkeypatch, function):
+    """Each launch and library call goes to the next stream, so only those declarations order it."""
+    place, lanes = driver.gpu(gpu), [tc.Stream(gpu) for _ in range(3)]
+    queues, using = deque(map(place.queue_of, lanes)), place.using
+    monkeypatch.setattr(place, "current_queue", lambda: queues[0])
+    monkeypatch.setattr(place, "using", lambda *blocks: queues.rotate() or using(*blocks))
+    assert function(rows(gpu)).tolist() == function(rows("cpu")).tolist()
