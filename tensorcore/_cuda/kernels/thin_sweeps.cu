@@ -22,41 +22,46 @@ TC_KERNEL(256, RESIDENT) thin_sweeps(Product product) {
   const i64 part = take(batch, n.parts), line = first_column + strip * kStrip;
   const Matrix<T> x(left, LEFT, n, batch), w(right, RIGHT, n, batch);
 
-  const i64 start = part * n.span, length = min(n.span, n.depth - start);
-  const i64 stretch = kMostSteps * divide_up(length, kSlices * kMostSteps);
-  const i64 begin = start + slice * stretch, end = min(begin + stretch, start + length);
+  const i64 start = part * n.span;
+  const int length = int(min(n.span, n.depth - start));
+  const int stretch = kMostSteps * int(divide_up(length, kSlices * kMostSteps));
+  const int begin = slice * stretch, end = min(begin + stretch, length);
   const int count = int(min<i64>(kStrip, n.columns - line));
   const bool is_whole = has_whole_strip(n.columns - line, format.bits, PIECE);
 
   T totals[kMostRows][kStrip] = {}, scales[kStrip] = {}, zeros[kStrip] = {};
 #pragma unroll 1
-  for (i64 first = begin; count > 0 && first < end; first += STEPS) {
+  for (int first = begin; count > 0 && first < end; first += STEPS) {
     Strip strips[kMostSteps];
     if (is_whole) {
 #pragma unroll
       for (int s = 0; s < STEPS; ++s) {
-        const i64 bit = w.code_bit(line, min(first + s, end - 1));
+        const i64 bit = w.code_bit(line, start + min(first + s, end - 1));
         strips[s] = load_strip(right.codes.data, bit, format.bits, PIECE);
       }
     } else {
 #pragma unroll
       for (int s = 0; s < STEPS; ++s) {
-        const i64 bit = w.code_bit(line, min(first + s, end - 1));
+        const i64 bit = w.code_bit(line, start + min(first + s, end - 1));
         strips[s] = load_last_strip(right.codes.data, bit, format.bits, count);
       }
     }
-    const bool starts_block = encoding.blocked_axis == kDepth && u64(first) % encoding.block == 0;
-    if (SEGMENT == 1 && (first == begin || starts_block)) {
+    const bool at_block =
+        encoding.blocked_axis == kDepth && u64(start + first) % encoding.block == 0;
+    if (SEGMENT == 1 && (first == begin || at_block)) {
+      // From a moved origin the 32 places are the same for all threads, and take no registers.
+      Matrix<T> moved = w;
+      moved.scales += w.block_bit(right.scales, line, start + first);
+      moved.zeros += w.block_bit(right.zeros, line, start + first);
 #pragma unroll
       for (int j = 0; j < kStrip; ++j) {
-        const i64 own = line + min(j, count - 1);
-        scales[j] = w.scale(own, first), zeros[j] = w.zero(own, first);
+        if (j < count) scales[j] = moved.scale(j, 0), zeros[j] = moved.zero(j, 0);
       }
     }
 #pragma unroll
     for (int s = 0; s < STEPS; ++s) {
       // A step past the end repeats the last, so that no load waits behind a branch.
-      const i64 k = min(first + s, end - 1);
+      const i64 k = start + min(first + s, end - 1);
       T rows[kMostRows];
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {

@@ -5,6 +5,7 @@ import weakref
 from typing import Any, NamedTuple
 
 import numpy
+from numpy.typing import NDArray
 
 from tensorcore._cuda.driver import Gpu
 from tensorcore._cuda.linear.plans import Run
@@ -32,15 +33,10 @@ _TYPES = {
 _MATH_MODE = 16
 # Alpha and beta are read from the host, in the type of the sums.
 _FLOATS = numpy.array([-1, 0, 1], numpy.float32)
-_NUMBERS = {
-    compute: (numbers.ctypes.data + numbers.itemsize, numbers.itemsize, numbers)
-    for compute, numbers in {
-        FLOAT32_SUMS: _FLOATS,
-        STRICT_FLOAT32: _FLOATS,
-        TF32: _FLOATS,
-        FLOAT64: _FLOATS.astype(numpy.float64),
-        INT32: _FLOATS.astype(numpy.int32),
-    }.items()
+_NUMBERS: dict[int, NDArray[Any]] = {
+    **dict.fromkeys((FLOAT32_SUMS, STRICT_FLOAT32, TF32), _FLOATS),
+    FLOAT64: _FLOATS.astype(numpy.float64),
+    INT32: _FLOATS.astype(numpy.int32),
 }
 
 
@@ -89,7 +85,7 @@ class Gemm:
         beta: int,
     ) -> None:
         count, rows, columns, depth = sizes
-        zero, step, _ = _NUMBERS[compute]
+        alpha_at, beta_at = (_NUMBERS[compute][x + 1 :].ctypes.data for x in (alpha, beta))
         first, second, result = (
             (_TYPES[x.dtype], x.leading, x.spacing)[: 2 if count == 1 else 3] for x in (b, a, out)
         )
@@ -102,9 +98,9 @@ class Gemm:
         self.matrices = b, a, out
         # The arguments before, between and after their three addresses.
         self.others = (
-            (*operations, columns, rows, depth, zero + alpha * step),
+            (*operations, columns, rows, depth, alpha_at),
             first,
-            (*second, zero + beta * step),
+            (*second, beta_at),
             (*result, *([] if count == 1 else [count]), compute, _DEFAULT_ALGORITHM),
         )
 

@@ -227,10 +227,9 @@ class _DenseProduct:
     def choose_tile(self) -> Tile:
         """Halves the batch, and then the longest side that takes room, until the buffers fit."""
         product = self.product
-        sizes = (prod(product.batch), product.rows, product.columns, len(self.spans[0]))
-        tile = Tile(
-            *(min(size, 1 << 30) for size in sizes[:3]), min(sizes[3], self.arithmetic.chunk)
-        )
+        sizes = (prod(product.batch), product.rows, product.columns)
+        batches, rows, columns = (min(size, 1 << 30) for size in sizes)
+        tile = Tile(batches, rows, columns, min(len(self.spans[0]), self.arithmetic.chunk))
         while (needed := self.buffer_bytes(tile)) > BUFFER_BYTES:
             if tile.batches > 1:
                 tile = tile._replace(batches=blocks_for(tile.batches, 2))

@@ -77,10 +77,10 @@ def _dots(product: Product) -> bool:
     if segment < 4:
         return False
     rows = _rows_at_once(product.rows, 8)
-    lines = 2 if rows == 8 or weights.encoding.codes.bits > 8 else 4
+    lines = 2 if rows >= 4 or weights.encoding.codes.bits > 8 else 4
     blocks = blocks_for(product.rows, rows) * blocks_for(product.columns, 8 * lines)
     is_light = rows == 1 and weights.encoding.codes.bits <= 4 and segment >= 16
-    shape = {"ROWS": rows, "LINES": lines, "SEGMENT": segment, "RESIDENT": 4 if is_light else 1}
+    shape = {"ROWS": rows, "LINES": lines, "SEGMENT": segment, "RESIDENT": 4 if is_light else 2}
     return _add(product, "thin_dots", blocks, 4096, PIECE=_piece(weights, DEPTH), **shape)
 
 
@@ -89,7 +89,7 @@ def _sweeps(product: Product) -> bool:
     segment = _segment(weights, LINE)
     if segment < 4:
         segment = 1
-        if _segment(weights, DEPTH) < 4:
+        if encoding.blocked_axis == LINE or _segment(weights, DEPTH) < 4:
             return False
     rows = _rows_at_once(product.rows, 4 if segment > 1 else 1 if encoding.has_zeros else 2)
     # As many loads in flight as the registers allow, beside the sums and any scales.

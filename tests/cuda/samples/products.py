@@ -23,6 +23,7 @@ def calls(device):
     zeros((8, 128), "int8") @ zeros((64, 128), "int3").T
     zeros((2, 129)) @ zeros((64, 129), registered).T
 
+    zeros((1, 64), "bfloat16") @ mxfp4
     zeros((4, 64), "bfloat16") @ zeros((64, 128), "e4m3fn")
     zeros((2, 64)) @ weights("uint8", "float32", 32, axis=0, zero_point=True)
 
