@@ -68,6 +68,7 @@ def test_reading_and_writing_follow_numpy(format):
 
 @pytest.mark.parametrize("format", ["int3", "int4", "bfloat16", "int4x2", "arrays_e5m6"])
 @pytest.mark.parametrize("shape", [(70001,), (50, 1501), (900, 64), (9001, 3)])
+@pytest.mark.large
 def test_large_moves_at_any_thread_count(format, shape):
     rng = numpy.random.default_rng(2)
     view = random_tensor(rng, format, shape)
@@ -108,6 +109,7 @@ def test_take_reads_only_the_picked_rows():
     assert tc.take(table, [5, -1], axis=0).tolist() == [row.tolist()] * 2
 
 
+@pytest.mark.large
 def test_elements_past_two_to_the_31():
     tensor = tc.zeros((1 << 31) + 9, dtype="int4")
     tensor[[-2, 3]] = [5, -6]

@@ -32,8 +32,12 @@ def test_narrow_sums_do_not_stall():
     assert tc.sum(tensor_of([1] * 40, "float8_e4m3fn")).item() == 40
     assert tc.sum(tensor_of([7, 7, 7], "int4")).item() == 21
     assert tc.cumulative_sum(tensor_of([0.5] * 600, "bfloat16"))[-1].item() == 300
-    assert tc.sum(tc.ones((1 << 25) + 4)).item() == (1 << 25) + 4
     assert tc.sum(tc.ones((4096, 3), dtype="float16"), axis=0).tolist() == [4096] * 3
+
+
+@pytest.mark.large
+def test_float32_sums_do_not_stall():
+    assert tc.sum(tc.ones((1 << 25) + 4)).item() == (1 << 25) + 4
 
 
 def test_norms_and_means_of_narrow_extremes():
@@ -47,7 +51,7 @@ def test_argmax_finds_nan():
     assert tc.argmax(tensor_of([3, NAN, 1, 2, -1], "float8_e4m3fn")).item() == 1
 
 
-@pytest.mark.parametrize("count", [2, 1000, 100_000])
+@pytest.mark.parametrize("count", [2, 1000, pytest.param(100_000, marks=pytest.mark.large)])
 @pytest.mark.parametrize("dtype", WIDE_FORMATS)
 def test_no_intermediate_overflows(dtype, count):
     top = 2.0 ** math.floor(math.log2(tc.finfo(dtype).max / 1.5))
@@ -211,7 +215,7 @@ def test_policy_narrows_results_under_32_bits():
             tc.cumulative_sum(large.T, axis=0, include_initial=True)
 
 
-@pytest.mark.parametrize("length", [2, 45])
+@pytest.mark.parametrize("length", [2, pytest.param(45, marks=pytest.mark.large)])
 def test_stochastic_rounding_of_results(length):
     rows = numpy.zeros((20_000, length))
     rows[:, :2] = 256, 0.5
@@ -289,6 +293,7 @@ def test_errors_name_their_cause():
     ("shape", "blocked"), [((3001,), 0), ((70, 90), 1), ((40, 3, 50), 0), ((2, 900), 1)]
 )
 @pytest.mark.parametrize("scheme", ["mxfp4", "nvfp4"])
+@pytest.mark.large
 def test_quantized_tensors_in_slabs(monkeypatch, scheme, shape, blocked):
     limit_slabs(monkeypatch, 500)
     values = sample(shape, "float32").numpy()
@@ -331,6 +336,7 @@ def test_complex_tensors_in_slabs(monkeypatch, dtype):
             assert_array_equal(exact(vector_norm(tensor, axis=axis, ord=order)), expected)
 
 
+@pytest.mark.large
 def test_counts_past_32_bits():
     count = (1 << 32) + 5
     assert tc.sum(broadcast_view(tensor_of([3], "int8"), (count,))).item() == 3 * count
@@ -338,6 +344,7 @@ def test_counts_past_32_bits():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
 @pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16", "float8_e4m3fn", "int8"])
+@pytest.mark.cpu_only
 def test_reads_stay_inside_the_storage(dtype):
     """The values end where an unreadable page begins."""
     size = 16 * mmap.PAGESIZE
@@ -379,6 +386,7 @@ assert peak() - before < 96 << 20
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.cpu_only
 def test_memory_is_the_result_and_a_little_more():
     subprocess.run([sys.executable, "-c", MEMORY_SCRIPT], check=True)
 

@@ -6,6 +6,7 @@ import pytest
 import tensorcore as tc
 
 LENGTHS = [31, 32, 33, 47, 48, 80, 127, 128, 129, 143, 241, 255, 1000, 65535, 65537]
+LENGTHS = [n if n < 100 else pytest.param(n, marks=pytest.mark.large) for n in LENGTHS]
 
 
 def rows_of(length, count=3):
@@ -37,6 +38,7 @@ def test_an_extreme_is_found_at_every_place(length, special):
 
 @pytest.mark.parametrize("length", [65_536, 98_305, 2**20 + 3])
 @pytest.mark.parametrize("special", [100, -100, numpy.nan])
+@pytest.mark.large
 def test_the_first_extreme_of_a_line_that_is_cut_into_parts(length, special):
     values = rows_of(length)
     values[0, -1] = values[1, [-20, -2]] = values[2, [40_000, 40_001, -1]] = special

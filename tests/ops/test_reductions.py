@@ -119,6 +119,7 @@ def check_all(tensor, axis, orders):
 
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("dtype", COMMON_FORMATS)
+@pytest.mark.large
 def test_every_layout(dtype, view):
     for shape, axis in LAYOUTS:
         if view == "packed" or dtype == "float32" or math.prod(shape) < 30_000:
@@ -132,6 +133,7 @@ def test_every_format(dtype):
 
 
 @pytest.mark.parametrize("shape", [(4_200_011,), (1_400_003, 3)])
+@pytest.mark.large
 def test_groups_larger_than_the_cache(shape):
     tensor = sample(shape, "float32")
     check_choices(tensor, 0)
@@ -140,6 +142,7 @@ def test_groups_larger_than_the_cache(shape):
     assert_rounded(tc.sum(tensor, axis=0), values.sum(0), 3 * 2.0**-24 * abs(values).sum(0))
 
 
+@pytest.mark.large
 def test_random_shapes_and_axes():
     rng = numpy.random.default_rng(4)
     for seed in range(150):
@@ -156,6 +159,7 @@ def near_one(rng, shape, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16"])
+@pytest.mark.large
 def test_float_products(dtype):
     for shape, axis in LAYOUTS:
         tensor = sample(shape, dtype, make=near_one)
@@ -176,6 +180,7 @@ def with_specials(rng, shape, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16", "float16", "float8_e5m2"])
+@pytest.mark.large
 def test_nan_infinity_and_ties(dtype):
     for shape, axis in LAYOUTS:
         tensor = sample(shape, dtype, make=with_specials)
@@ -189,6 +194,7 @@ def test_nan_infinity_and_ties(dtype):
 
 
 @pytest.mark.parametrize("dtype", [d for d in REAL_FORMATS if d.bits in (8, 16)], ids=str)
+@pytest.mark.cpu_only
 def test_fused_kernels_agree_with_tiles(dtype):
     def results():
         functions = (tc.sum, tc.max, tc.min, tc.count_nonzero, tc.argmax)
@@ -209,6 +215,7 @@ def test_fused_kernels_agree_with_tiles(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float8_e4m3fn"])
+@pytest.mark.cpu_only
 def test_same_bits_at_any_thread_count(dtype):
     functions = (tc.sum, tc.var, tc.prod, tc.argmin, vector_norm, tc.softmax, tc.cumulative_sum)
     for shape, axis in [((300_001,), 0), ((150, 1500), 0), ((150, 1500), 1), ((70_000, 3), 0)]:

@@ -81,6 +81,7 @@ def test_any_axis_and_layout(format):
 
 @pytest.mark.parametrize("threads", [1, 2, 7])
 @pytest.mark.parametrize("k", [1, 33, 1500, 3001])
+@pytest.mark.large
 def test_topk_of_long_rows(k, threads):
     values = numpy.random.default_rng(2).integers(-300, 300, (20, 3001)).astype("float32")
     values[0], values[1], values[2], values[3] = numpy.arange(3001), 7, math.nan, -math.inf
@@ -92,6 +93,7 @@ def test_topk_of_long_rows(k, threads):
 
 @pytest.mark.parametrize("format", MIXED)
 @pytest.mark.parametrize("shape", [(700, 100), (30, 1100), (2, 66000)])
+@pytest.mark.large
 def test_each_sorting_method_on_many_rows(format, shape):
     tensor = random_tensor(numpy.random.default_rng(5), format, shape)
     order = stable_order(values_of(tensor), 1)

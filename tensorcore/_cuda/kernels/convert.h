@@ -48,12 +48,27 @@ TC_COMMON i64 decode_integer(u64 code, const Format& format) {
   return i32(u32(code) << (32 - format.bits)) >> (32 - format.bits);
 }
 
+// Moves the fields into a float32's, then corrects the bias. A GPU multiplies subnormals at full
+// speed, so this takes half the instructions of FloatDecoder.
+TC_COMMON float decode_by_shifting(u32 code, const Format& format) {
+  const int spare = 8 - format.exponent_bits;
+  const i32 top = i32(code << (32 - format.bits));
+  const float scale = as_float((254 - format.bias) << 23);
+  const float x = as_float(top >> spare & (0x80000000 | 0x7fffffff >> spare)) * scale;
+  const float largest = as_float(i32(format.max_code) << (23 - format.mantissa_bits)) * scale;
+  const bool is_nan =
+      format.specials == kFn ? fabs(x) > largest : format.specials == kFnuz && top == i32(1u << 31);
+  return is_nan ? copysign(as_float(Ieee<float>::kNan), x) : x;
+}
+
 // Of a float format that `fits_32`.
 TC_COMMON float decode_float(u64 code, const Format& format) {
   if (format.bits == 32) return value_of<float>(code);
   if (is_ieee(format, 8, 7)) return decode_bfloat16(i32(code));
   if (is_ieee(format, 5, 10)) return from_float16(u16(code));
-  return FloatDecoder<float>(format)(i32(code));
+  const bool shifts = format.is_signed && format.has_zero && format.specials != kIeee &&
+                      format.exponent_bits < 8 && format.bias >= 0;
+  return shifts ? decode_by_shifting(u32(code), format) : FloatDecoder<float>(format)(i32(code));
 }
 
 // Of any float format.

@@ -51,9 +51,20 @@ TC_INLINE Run load_span(const u8* data, const Span& span, const Reading& reading
   return run;
 }
 
+TC_INLINE bool is_e4m3fn(const Format& format) {
+  return format.bits == 8 && format.exponent_bits == 4 && format.mantissa_bits == 3 &&
+         format.bias == 7 && format.specials == kFn;
+}
+
 template <class T>
 TC_INLINE T carried(u64 word, int column, const Reading& reading) {
   const u64 code = word >> column * reading.format.bits & low_bits(reading.format.bits);
+  // The hardware decodes these two in half the instructions. It drops only the sign of a NaN.
+  const Format& seen = reading.cast.format;
+  if (sizeof(T) == 4 && seen.kind == kFloat) {
+    if (is_ieee(seen, 5, 2)) return value_of<T>(code_of(from_float16(u16(code << 8))));
+    if (kConvertsE4m3 && is_e4m3fn(seen)) return value_of<T>(code_of(from_e4m3fn(u8(code))));
+  }
   const u64 cast = convert(code, reading.format, reading.cast, 0);
   return value_of<T>(convert(cast, reading.cast.format, reading.carrier, 0));
 }

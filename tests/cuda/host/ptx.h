@@ -14,6 +14,13 @@ TC_COMMON double round_to_precision(double x, int fraction_bits, int least_expon
 
 TC_COMMON float from_float16(u16 code) { return float(bit_cast<_Float16>(code)); }
 
+constexpr bool kConvertsE4m3 = true;
+
+TC_COMMON float from_e4m3fn(u8 code) {
+  if ((code & 0x7f) == 0x7f) return as_float(0x7fffffff);
+  return from_float16(u16((code & 0x80) << 8 | (code & 0x7f) << 7)) * 256;
+}
+
 TC_COMMON u16 narrow_to_float16(double x) {
   return x != x ? 0x7fff : bit_cast<u16>(_Float16(round_to_precision(x, 10, -14)));
 }

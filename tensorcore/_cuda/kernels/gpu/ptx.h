@@ -11,6 +11,15 @@ TC_INLINE float from_float16(u16 code) {
   return x;
 }
 
+constexpr bool kConvertsE4m3 = __CUDA_ARCH__ >= 890;
+
+// Only if kConvertsE4m3.
+TC_INLINE float from_e4m3fn(u8 code) {
+  u32 halves = 0;
+  if constexpr (kConvertsE4m3) asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(code)));
+  return from_float16(u16(halves));
+}
+
 // These round to nearest even, keep subnormals, and overflow to infinity.
 TC_INLINE u16 to_float16(float x) {
   u16 code;
