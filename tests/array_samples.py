@@ -1,6 +1,7 @@
 """Random tensors of any format and layout, each beside its codes in NumPy."""
 
 import numpy
+import pytest
 
 import tensorcore as tc
 
@@ -11,6 +12,11 @@ STORAGES = [
     *("uint1", "int3", "float4_e2m1fn", "float6_e3m2fn", "float8_e5m2", "bfloat16", "float32"),
     *("int64", "complex32", "complex128", "int4x2", "int3x5", "float16x3", E5M6.name),
 ]
+
+
+def emulating(formats, *few):
+    """Parameters of which an emulated GPU takes only a few."""
+    return [f if str(f) in few else pytest.param(f, marks=pytest.mark.large) for f in formats]
 
 
 def bits_of(tensor):
@@ -42,6 +48,7 @@ def random_tensor(rng, format, shape):
     lengths = [shape[axis] * abs(step) + margin for axis, step in zip(order, steps, strict=True)]
     nbytes = -(-int(numpy.prod(lengths)) * format.bits * format.lanes // 8)
     base = tc.frombuffer(bytearray(rng.bytes(nbytes)), format, shape=lengths)
+    base = base.to_device(tc.current_policy().device)
     view = base[(slice(margin, None),) * len(shape)][tuple(slice(None, None, s) for s in steps)]
     return tc.permute_dims(view, numpy.argsort(order).tolist())
 

@@ -1,9 +1,9 @@
 """Reductions, scans and softmax, from the CPU's recipes and reducers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
-from functools import partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tensorcore._core.array import Array
@@ -11,7 +11,7 @@ from tensorcore._cuda import memory
 from tensorcore._cuda.launch import blocks_for, launch
 from tensorcore._cuda.layouts import View, view_of
 from tensorcore._cuda.maps import Misfit, unless_misfit
-from tensorcore._cuda.records import Codec, Kernel, Narrowing, Overflow, Rounding
+from tensorcore._cuda.records import Codec, Kernel, Narrowing, Noise, Overflow, Rounding
 from tensorcore._cuda.reduction_plans import (
     BAND,
     THREADS,
@@ -35,7 +35,7 @@ Access = IntEnum("Access", "ANYWHERE ALIGNED PACKED", start=0)
 class Reduction(NamedTuple):
     """What a recipe says. Its stages are `reduction_recipes.Stage` records."""
 
-    stages: Sequence[Any]
+    stages: tuple[Any, ...]
     cast: DType | None
     carrier: DType
     result: DType
@@ -61,11 +61,27 @@ class Reading(NamedTuple):
 class Writing(NamedTuple):
     result: DType
     target: Codec
-    access: Access
+    packs: bool
 
 
-# Takes the mode of overflow, and where misfits are reported.
-_Run = Callable[[Overflow, Array | None, int], None]
+class _Problem(NamedTuple):
+    """All that a plan depends on. `axes` has each one's size, and its strides in both arrays."""
+
+    reduction: Reduction
+    format: DType
+    target: Codec
+    axes: tuple[tuple[int, int, int], ...]
+    reduced: int
+    starts: tuple[int, int]  # of both arrays, in bits past a boundary of 16 bytes
+
+
+class _Plan(NamedTuple):
+    steps: list[tuple[Kernel, tuple[int, int]]]  # before the last, each stores states
+    finding_misfits: Kernel  # in place of the last
+    kept: tuple[tuple[int, ...], ...]  # the sizes of the results' axes, and their two strides
+    lines: tuple[tuple[int, ...], ...]
+    numbers: tuple[int, ...]  # the kernel's arguments after its views
+    states: int  # float64 values
 
 
 def run_reduction(
@@ -80,13 +96,49 @@ def run_reduction(
 
     `out` is a view of a new array, in which a misfit's position counts.
     """
-    values, places = view_of(source), view_of(out)
-    axes = list(map(Axis, values.sizes, values.strides, places.strides))
-    kept = in_memory_order(axis for at, axis in enumerate(axes) if not reduced >> at & 1)
-    along = [axis for at, axis in enumerate(axes) if reduced >> at & 1]
-    job = _Job(reduction, source, out, kept, narrowing)
-    run = job.scan(*along) if reduction.is_scan else job.reduce(along, divisors)
+    values, places, device = view_of(source), view_of(out), out.device
+    axes = tuple(zip(values.sizes, values.strides, places.strides, strict=True))
+    starts = (8 * values.address + values.offset) % 128, (8 * places.address + places.offset) % 128
+    overflow = Overflow.NATIVE if narrowing.overflow == Overflow.RAISE else narrowing.overflow
+    target = Codec(out.dtype, narrowing.rounding, overflow)
+    plan = _plan(_Problem(reduction, source.dtype, target, axes, reduced, starts))
+
+    sizes, strides, place_strides = plan.kept
+    arguments: list[object] = [values.with_axes(sizes, strides)]
+    arguments.append(places.with_axes(sizes, place_strides))
+    found: list[Array | None] = [None]
+    if reduction.is_scan:
+        arguments += plan.numbers
+    else:
+        sizes, *both_strides = plan.lines
+        arguments += [View(values.address, 0, sizes, each, values.block) for each in both_strides]
+        arguments += [*plan.numbers, *divisors, reduction.stages[-1].power]
+        found.append(None)
+
+    *earlier, (last, grid) = plan.steps
+    for step, (kernel, parts) in enumerate(earlier):
+        states = memory.new_array(type(out), _FLOAT64, plan.states, device)
+        launch(kernel, device, parts, THREADS, *arguments, *found, states, Noise(), None, -1)
+        found[step] = states
+
+    def run(overflow: Overflow, report: Array | None, wanted: int) -> None:
+        kernel = plan.finding_misfits if overflow == Overflow.RAISE else last
+        rest = (*found, None, narrowing.noise, report, wanted)
+        launch(kernel, device, grid, THREADS, *arguments, *rest)
+
     return unless_misfit(run, narrowing.overflow, out)
+
+
+@lru_cache(512)
+def _plan(problem: _Problem) -> _Plan:
+    axes = [(Axis(*axis), problem.reduced >> at & 1) for at, axis in enumerate(problem.axes)]
+    kept = in_memory_order(axis for axis, is_reduced in axes if not is_reduced)
+    along = [axis for axis, is_reduced in axes if is_reduced]
+    if problem.reduction.is_scan:
+        return _plan_scan(problem, kept, *along)
+    if not problem.reduction.per_value:
+        along = _with_index_strides(along, "arg" in problem.reduction.stages[0].method)
+    return _plan_reduction(problem, kept, *split_off_line(in_memory_order(along)))
 
 
 def _with_index_strides(axes: Sequence[Axis], counted: bool) -> list[Axis]:
@@ -98,156 +150,129 @@ def _class_name(method: str) -> str:
     return method.title().replace("_", "")
 
 
-def _access(view: View, strides: Sequence[int], step: int, bits: int, runs: bool) -> Access:
-    """For spans with this step, which start at any multiples of the other strides."""
-    starts = math.gcd(8 * view.address + view.offset, *strides)
-    if runs and step == bits and starts % (8 * min(bits & -bits, 16)) == 0:
+def _access(starts: Sequence[int], step: int, bits: int, runs: bool) -> Access:
+    """For spans with this step, which start at sums of multiples of `starts`."""
+    alignment = math.gcd(*starts)
+    if runs and step == bits and alignment % (8 * min(bits & -bits, 16)) == 0:
         return Access.PACKED
-    is_word = bits in (8, 16, 32, 64)
-    return Access.ALIGNED if is_word and math.gcd(starts, step) % bits == 0 else Access.ANYWHERE
+    is_aligned = bits in (8, 16, 32, 64) and math.gcd(alignment, step) % bits == 0
+    return Access.ALIGNED if is_aligned else Access.ANYWHERE
 
 
-class _Job:
-    def __init__(
-        self, reduction: Reduction, source: Array, out: Array, kept: list[Axis], how: Narrowing
-    ) -> None:
-        self.reduction, self.format, self.out, self.how = reduction, source.dtype, out, how
-        self.kept, self.results = kept, count_of(kept)
-        sizes, strides, place_strides = zip(*kept, strict=True)
-        self.starts = view_of(source).with_axes(sizes, strides)
-        self.places = view_of(out).with_axes(sizes, place_strides)
+def _reading(problem: _Problem, axes: list[Axis], line: Axis, runs: bool, columns: int) -> Reading:
+    """The last of the other `axes` is that of the columns, which are dropped if misaligned."""
+    *outer, last = (axis.stride for axis in axes)
+    starts = [problem.starts[0], *outer, last * columns]
+    access = _access(starts, line.stride, problem.format.bits * columns, runs)
+    if access == Access.ANYWHERE and columns > 1:
+        return _reading(problem, axes, line, runs, 1)
+    cast = Codec(problem.reduction.cast or problem.format, Rounding.TOWARD_ZERO)
+    return Reading(problem.format, cast, Codec(problem.reduction.carrier), columns, access)
 
-    def reading(self, columns: int, access: Access) -> Reading:
-        cast = Codec(self.reduction.cast or self.format, Rounding.TOWARD_ZERO)
-        return Reading(self.format, cast, Codec(self.reduction.carrier), columns, access)
 
-    def writing(self, overflow: Overflow, access: Access) -> Writing:
-        target = Codec(self.out.dtype, self.how.rounding, overflow)
-        return Writing(self.reduction.result, target, access)
+def _writing(problem: _Problem, axes: list[Axis], line: Axis, runs: bool) -> Writing:
+    starts = [problem.starts[1], *(axis.place_stride for axis in axes)]
+    access = _access(starts, line.place_stride, problem.target.format.bits, runs)
+    packs = access == Access.PACKED and problem.reduction.per_value
+    return Writing(problem.reduction.result, problem.target, packs)
 
-    def states(self, parts: int) -> Array:
-        size = parts * self.results * MOST_SLOTS
-        return memory.new_array(type(self.out), _FLOAT64, size, self.out.device)
 
-    def columns(self) -> int:
-        """How many neighbouring results a thread takes, so that its loads are wide."""
-        last, bits = self.kept[-1], self.format.bits
-        is_light = self.reduction.carrier.bits == 32 and not self.reduction.per_value
-        if not is_light or last.stride != bits or bits not in (2, 4, 8, 16, 32):
-            return 1
-        columns = math.gcd(last.size, min(64 // bits, 4))
-        return columns if columns * bits >= 8 else 1
+def _raising(writing: Writing) -> Writing:
+    return writing._replace(target=writing.target._replace(overflow=Overflow.RAISE))
 
-    def reduce(self, along: list[Axis], divisors: tuple[float, float]) -> _Run:
-        stages, _, carrier, _, _, emits = self.reduction
-        bits, count = self.format.bits, count_of(along)
-        if not emits:
-            along = _with_index_strides(along, "arg" in stages[0].method)
-        outer, line = split_off_line(in_memory_order(along))
-        across = goes_across(self.kept[-1], line)
-        runs = line.stride == bits and not across
-        per_line = max(blocks_for(line.size, BAND), 1)
-        bands = count_of(outer) * per_line if count else 0
-        if runs:
-            counts = (line.size // BAND, BAND, line.size % BAND)
-        else:
-            longest = blocks_for(line.size, per_line)
-            counts = (line.size - (longest - 1) * per_line, longest, longest - 1)
 
-        columns = self.columns() if across else 1
-        teams = plan_teams(
-            self.results // columns,
-            self.kept[-1].size // columns if across else 1,
-            bands,
-            abs(line.stride) * (BAND if runs else 1),
-            # A second pass should find its values in the cache.
-            share=16 if len(stages) == 1 else 4,
-        )
-        strides = [axis.stride for axis in (*outer, *self.kept)]
-        in_words = [*strides[:-1], strides[-1] * columns]
-        access = _access(self.starts, in_words, line.stride, bits * columns, runs)
-        if access == Access.ANYWHERE:
-            columns, access = 1, _access(self.starts, strides, line.stride, bits, runs)
-        place_strides = [axis.place_stride for axis in (*outer, *self.kept)]
-        stores = _access(
-            self.places, place_strides, line.place_stride, self.out.dtype.bits, runs and emits
-        )
+def _columns(problem: _Problem, last: Axis) -> int:
+    """How many neighbouring results a thread takes, so that its loads are wide."""
+    bits, reduction = problem.format.bits, problem.reduction
+    is_light = reduction.carrier.bits == 32 and not reduction.per_value
+    if not is_light or last.stride != bits or bits not in (2, 4, 8, 16, 32):
+        return 1
+    columns = math.gcd(last.size, min(64 // bits, 4))
+    return columns if columns * bits >= 8 else 1
 
-        is_nested = count_of(outer) != 1
-        turns = min(max(64 // (bits * columns), 1), 4) if runs else 1
-        is_quick = carrier.bits == 32 and (access != Access.ANYWHERE) and not is_nested
-        takes_floats = is_float(carrier) and stages[0].method != "count"
-        static = {
-            "FIRST": _class_name(stages[0].method),
-            "SECOND": _class_name(stages[-1].method),
-            "PASSES": len(stages),
-            "EMITS": int(emits),
-            "VALUE": "double" if carrier.bits == 64 else "float" if takes_floats else "i32",
-        }
-        first_pass, second_pass = (
-            Pass(stage.keep, stage.flip, stage.root, stage.every)
-            for stage in (stages[0], stages[-1])
-        )
-        constants = {
-            "FIRST_PASS": first_pass,
-            "SECOND_PASS": second_pass,
-            "READING": self.reading(columns, access),
-            "RUNS": runs,
-            "NESTED": is_nested,
-            "TURNS": turns if is_quick else 0,
-        }
-        sizes, line_strides, line_place_strides = zip(*outer, strict=True)
-        origin = self.starts._replace(offset=0)
-        arguments = (
-            *(self.starts, self.places),
-            *(origin.with_axes(sizes, line_strides), origin.with_axes(sizes, line_place_strides)),
-            *(line.stride, line.place_stride, per_line, *counts, bands, count, self.results),
-            *(*teams.shifts, teams.parts, *divisors, float(stages[-1].power)),
-        )
-        blocks = teams.blocks(self.results // columns)
-        found: list[Array | None] = [None, None]
 
-        def run(
-            step: int, to: Array | None, overflow: Overflow, report: Array | None, wanted: int
-        ) -> None:
-            own = {"WRITING": self.writing(overflow, stores), "STEP": step}
-            grid = (blocks, teams.parts if emits or to is not None else 1)
-            rest = (*found, to, self.how.noise, report, wanted)
-            kernel = Kernel("reduce", static, {**constants, **own})
-            launch(kernel, self.out.device, grid, THREADS, *arguments, *rest)
+def _types(reduction: Reduction) -> dict[str, str | int]:
+    stages, carrier = reduction.stages, reduction.carrier
+    takes_floats = is_float(carrier) and stages[0].method != "count"
+    return {
+        "FIRST": _class_name(stages[0].method),
+        "SECOND": _class_name(stages[-1].method),
+        "PASSES": len(stages),
+        "EMITS": int(reduction.per_value),
+        "VALUE": "double" if carrier.bits == 64 else "float" if takes_floats else "i32",
+    }
 
-        if teams.parts == 1:
-            return partial(run, -1, None)
-        for step in range(len(stages)):
-            states = self.states(teams.parts)
-            run(step, states, Overflow.NATIVE, None, -1)
-            found[step] = states
-        return partial(run, len(stages), None)
 
-    def scan(self, line: Axis) -> _Run:
-        bands, across = blocks_for(line.size, BAND), goes_across(self.kept[-1], line)
-        side_by_side = self.kept[-1].size if across else 1
-        # Every turn is a scan within the team, so a team is as small as the number of lines allows.
-        teams = plan_teams(self.results, side_by_side, bands, abs(line.stride) * BAND, share=bands)
-        part_length = blocks_for(bands, teams.size * teams.parts) * teams.size * BAND
-        grid = (teams.blocks(self.results), blocks_for(line.size, part_length))
-        loads, stores = (
-            _access(view, view.strides, step, format.bits, True)
-            for view, step, format in (
-                (self.starts, line.stride, self.format),
-                (self.places, line.place_stride, self.out.dtype),
-            )
-        )
-        static = {"FIRST": _class_name(self.reduction.stages[0].method)}
-        arguments = (self.starts, self.places, *line, part_length, self.results, *teams.shifts)
-        states = self.states(grid[1]) if grid[1] > 1 else None
+def _band_counts(length: int, runs: bool) -> tuple[int, int, int, int]:
+    """A line's bands, how many of them are long, and the values in a long and a short one."""
+    bands = max(blocks_for(length, BAND), 1)
+    if runs:
+        return bands, length // BAND, BAND, length % BAND
+    longest = blocks_for(length, bands)
+    return bands, length - (longest - 1) * bands, longest, longest - 1
 
-        def run(totals: bool, overflow: Overflow, report: Array | None, wanted: int) -> None:
-            ports = {"READING": self.reading(1, loads), "WRITING": self.writing(overflow, stores)}
-            rest = (*((None, states) if totals else (states, None)), self.how.noise, report, wanted)
-            kernel = Kernel("scan", static, {**ports, "TOTALS": totals})
-            launch(kernel, self.out.device, grid, THREADS, *arguments, *rest)
 
-        if states is not None:
-            run(True, Overflow.NATIVE, None, -1)
-        return partial(run, False)
+def _plan_reduction(problem: _Problem, kept: list[Axis], lines: list[Axis], line: Axis) -> _Plan:
+    reduction, bits = problem.reduction, problem.format.bits
+    passes, results, count = len(reduction.stages), count_of(kept), count_of([*lines, line])
+    across = goes_across(kept[-1], line)
+    runs = line.stride == bits and not across
+    per_line, *counts = _band_counts(line.size, runs)
+    bands = count_of(lines) * per_line if count else 0
+    columns = _columns(problem, kept[-1]) if across else 1
+    teams = plan_teams(
+        results // columns,
+        kept[-1].size // columns if across else 1,
+        bands,
+        abs(line.stride) * (BAND if runs else 1),
+        share=16 if passes == 1 else 4,  # a second pass should find its values in the cache
+    )
+    reading = _reading(problem, lines + kept, line, runs, columns)
+    writing = _writing(problem, lines + kept, line, runs)
+
+    is_nested = count_of(lines) != 1
+    is_quick = reduction.carrier.bits == 32 and reading.access != Access.ANYWHERE and not is_nested
+    turns = min(64 // bits, 4) if runs else 1
+    constants = {"READING": reading, "RUNS": runs, "NESTED": is_nested, "TURNS": turns * is_quick}
+    for name, stage in (("FIRST_PASS", reduction.stages[0]), ("SECOND_PASS", reduction.stages[-1])):
+        constants[name] = Pass(stage.keep, stage.flip, stage.root, stage.every)
+
+    def kernel(step: int, writing: Writing) -> Kernel:
+        return Kernel("reduce", _types(reduction), {**constants, "WRITING": writing, "STEP": step})
+
+    blocks, last = teams.blocks(results // reading.columns), passes if teams.parts > 1 else -1
+    steps = [(kernel(step, writing), (blocks, teams.parts)) for step in range(last)]
+    steps.append((kernel(last, writing), (blocks, teams.parts if reduction.per_value else 1)))
+    numbers = (line.stride, line.place_stride, per_line, *counts, bands, count, results)
+    return _Plan(
+        steps,
+        kernel(last, _raising(writing)),
+        tuple(zip(*kept, strict=True)),
+        tuple(zip(*lines, strict=True)),
+        (*numbers, *teams.shifts, teams.parts),
+        teams.parts * results * MOST_SLOTS,
+    )
+
+
+def _plan_scan(problem: _Problem, kept: list[Axis], line: Axis) -> _Plan:
+    lines, bands = count_of(kept), blocks_for(line.size, BAND)
+    side_by_side = kept[-1].size if goes_across(kept[-1], line) else 1
+    # Every turn is a scan within the team, so a team is as small as the number of lines allows.
+    teams = plan_teams(lines, side_by_side, bands, abs(line.stride) * BAND, share=bands)
+    part_length = blocks_for(bands, teams.size * teams.parts) * teams.size * BAND
+    grid = teams.blocks(lines), blocks_for(line.size, part_length)
+    reading, writing = _reading(problem, kept, line, True, 1), _writing(problem, kept, line, True)
+    static = {"FIRST": _class_name(problem.reduction.stages[0].method)}
+
+    def kernel(totals: bool, writing: Writing) -> Kernel:
+        return Kernel("scan", static, {"READING": reading, "WRITING": writing, "TOTALS": totals})
+
+    steps = [(kernel(True, writing), grid)] if grid[1] > 1 else []
+    return _Plan(
+        [*steps, (kernel(False, writing), grid)],
+        kernel(False, _raising(writing)),
+        tuple(zip(*kept, strict=True)),
+        (),
+        (*line, part_length, lines, *teams.shifts),
+        grid[1] * lines * MOST_SLOTS,
+    )

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reduction_samples import REAL_FORMATS, exact, tensor_of
 
 import tensorcore as tc
-from tensorcore._cuda import reduction_plans
+from tensorcore._cuda import reduction_plans, reductions
 from tensorcore._ops.reducing import slabs
 
 norm = tc.linalg.vector_norm
@@ -38,6 +38,7 @@ LAYOUTS = {
 @pytest.fixture(autouse=True)
 def early_parts(monkeypatch):
     monkeypatch.setattr(reduction_plans, "UNCUT_BANDS", 4)
+    monkeypatch.setattr(reductions, "_plan", reductions._plan.__wrapped__)
 
 
 def small_integers(shape, dtype):

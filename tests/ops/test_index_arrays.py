@@ -1,6 +1,6 @@
 import numpy
 import pytest
-from array_samples import STORAGES, assert_codes, codes_of, random_shape, random_tensor
+from array_samples import STORAGES, assert_codes, codes_of, emulating, random_shape, random_tensor
 
 import tensorcore as tc
 
@@ -41,7 +41,7 @@ def respelled(rng, entry):
     return entry.tolist() if entry.size and rng.random() < 0.25 else options[rng.integers(3)]
 
 
-@pytest.mark.parametrize("format", STORAGES)
+@pytest.mark.parametrize("format", emulating(STORAGES, "int3", "complex32"))
 def test_reading_and_writing_follow_numpy(format):
     rng = numpy.random.default_rng(1)
     for _ in range(150):
@@ -86,7 +86,7 @@ def test_large_moves_at_any_thread_count(format, shape):
                 assert restored.tobytes() == tensor.tobytes()
 
 
-@pytest.mark.parametrize("format", STORAGES)
+@pytest.mark.parametrize("format", emulating(STORAGES, "int4x2", "float16x3", "complex128"))
 def test_take_and_take_along_axis(format):
     rng = numpy.random.default_rng(3)
     for _ in range(25):

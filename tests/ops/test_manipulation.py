@@ -1,6 +1,6 @@
 import numpy
 import pytest
-from array_samples import STORAGES, assert_codes, codes_of, random_shape, random_tensor
+from array_samples import STORAGES, assert_codes, codes_of, emulating, random_shape, random_tensor
 
 import tensorcore as tc
 
@@ -41,7 +41,7 @@ def calls(rng, shape):
         yield "matrix_transpose", (), {}
 
 
-@pytest.mark.parametrize("format", STORAGES)
+@pytest.mark.parametrize("format", emulating(STORAGES, "int3x5"))
 def test_bits_move_as_in_numpy_under_any_policy(format):
     rng = numpy.random.default_rng(0)
     for _ in range(25):
@@ -54,7 +54,7 @@ def test_bits_move_as_in_numpy_under_any_policy(format):
             assert_codes(ours, format, numpy.asarray(expected))
 
 
-@pytest.mark.parametrize("format", STORAGES)
+@pytest.mark.parametrize("format", emulating(STORAGES, "int3"))
 def test_joining_and_splitting(format):
     rng = numpy.random.default_rng(1)
     for _ in range(20):
@@ -144,7 +144,7 @@ def test_errors_name_the_cause(call, message):
         call(tc.zeros((2, 3)))
 
 
-@pytest.mark.parametrize("format", STORAGES)
+@pytest.mark.parametrize("format", emulating(STORAGES, "uint1", "complex32", "arrays_e5m6"))
 def test_triangles(format):
     rng = numpy.random.default_rng(3)
     for k in [*range(-6, 7), 0, 0, 1]:

@@ -253,6 +253,7 @@ def test_complex(dtype):
             function(tensor)
 
 
+@pytest.mark.large
 def test_against_the_strict_standard():
     xp = pytest.importorskip("array_api_strict")
     calls = [

@@ -4,6 +4,7 @@ import math
 
 import numpy
 import pytest
+from array_samples import emulating
 from numpy.testing import assert_allclose, assert_array_equal
 from reduction_samples import (
     COMMON_FORMATS,
@@ -21,6 +22,7 @@ from tensorcore._ops.reducing.reduction_runner import set_fusing
 from tensorcore._ops.reducing.reductions import vector_norm
 
 ORDERS = [0, 1, 2, 3, 0.5, 2.5, 20, -1, -7.5, math.inf, -math.inf]
+FEW = ["bool", "int3", "uint64", "float8_e5m2", "float16", "reduced_huge"]
 # Extended precision where the platform has it, so that the oracle is better than float64.
 LONG = numpy.longdouble
 
@@ -126,7 +128,7 @@ def test_every_layout(dtype, view):
             check_all(sample(shape, dtype, view), axis, (2, -7.5))
 
 
-@pytest.mark.parametrize("dtype", REAL_FORMATS, ids=str)
+@pytest.mark.parametrize("dtype", emulating(REAL_FORMATS, *FEW), ids=str)
 def test_every_format(dtype):
     for shape, axis in [((3, 777), 1), ((21, 70), 0), ((50, 3), 1)]:
         check_all(sample(shape, dtype), axis, ORDERS)
@@ -226,7 +228,9 @@ def test_same_bits_at_any_thread_count(dtype):
         assert len(found) == 1
 
 
-@pytest.mark.parametrize("dtype", ["float32x4", "int4x32", "float4_e2m1fnx2", "bfloat16x3"])
+@pytest.mark.parametrize(
+    "dtype", emulating(["float32x4", "int4x32", "float4_e2m1fnx2", "bfloat16x3"], "float4_e2m1fnx2")
+)
 def test_lanes_reduce_one_by_one(dtype):
     dtype = tc.dtype(dtype)
     scalars = sample((30, 5, dtype.lanes), dtype.scalar)
@@ -243,6 +247,7 @@ def test_lanes_reduce_one_by_one(dtype):
 
 def test_any_byte_but_zero_is_true():
     flags = tc.frombuffer(bytes([0, 2, 255, 1] * 200), dtype="bool", shape=(800,))
+    flags = flags.to_device(tc.current_policy().device)
     assert int(tc.sum(flags).numpy()) == int(tc.count_nonzero(flags).numpy()) == 600
     assert int(tc.argmax(flags).numpy()) == 1
 

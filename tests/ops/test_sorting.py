@@ -2,13 +2,14 @@ import math
 
 import numpy
 import pytest
-from array_samples import E2M2, E5M6, random_shape, random_tensor
+from array_samples import E2M2, E5M6, emulating, random_shape, random_tensor
 from oracle import REAL, codes_of, from_codes, values_of
 
 import tensorcore as tc
 
 UNSIGNED = tc.register_float("arrays_ue3m6", exponent_bits=3, mantissa_bits=6, signed=False)
 ORDERED = [*REAL[1:], E2M2, E5M6, UNSIGNED]
+FEW = ["int3", "float8_e4m3fnuz", "float8_e8m0fnu", "arrays_e5m6", "float32", "uint64"]
 MIXED = ["uint1", "int3", "float4_e2m1fn", "float8_e5m2", "float16", "float32", "int64", "int4x3"]
 
 
@@ -41,7 +42,7 @@ def test_case_18_nan_sorts_last():
 
 
 @pytest.mark.parametrize("descending", [False, True])
-@pytest.mark.parametrize("format", ORDERED, ids=str)
+@pytest.mark.parametrize("format", emulating(ORDERED, *FEW), ids=str)
 def test_every_code_sorts_stably_and_keeps_its_bits(format, descending):
     tensor = every_kind_of_code(format, numpy.random.default_rng(0))
     order, codes = stable_order(values_of(tensor), descending=descending), codes_of(tensor)
@@ -58,7 +59,7 @@ def test_every_code_sorts_stably_and_keeps_its_bits(format, descending):
     assert numpy.array_equal(codes_of(top.values), codes[order[:k]])
 
 
-@pytest.mark.parametrize("format", MIXED)
+@pytest.mark.parametrize("format", emulating(MIXED, "float16", "int4x3"))
 def test_any_axis_and_layout(format):
     rng = numpy.random.default_rng(1)
     for _ in range(40):
@@ -135,7 +136,7 @@ def test_unique_complex(format):
     assert (found.values.tolist(), found.counts.tolist()) == ([-1 + 1j, 1j, 2], [1, 2, 1])
 
 
-@pytest.mark.parametrize("haystack_format", MIXED[:-1])
+@pytest.mark.parametrize("haystack_format", emulating(MIXED[:-1], "int3", "float32"))
 @pytest.mark.parametrize("needle_format", MIXED)
 def test_searches_compare_true_values(haystack_format, needle_format):
     rng = numpy.random.default_rng(4)

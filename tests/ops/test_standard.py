@@ -6,7 +6,7 @@ import math
 import array_api_strict as strict
 import numpy
 import pytest
-from array_samples import random_shape
+from array_samples import emulating, random_shape
 
 import tensorcore as tc
 
@@ -52,7 +52,7 @@ def calls(rng, shape):
     yield lambda xp, x: x[xp.astype(x, xp.bool)]
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", emulating(DTYPES, "float32"))
 def test_results_match_the_reference(dtype):
     rng = numpy.random.default_rng(0)
     for _ in range(20):
@@ -77,7 +77,7 @@ def test_diff_of_other_formats():
 
 def test_astype():
     tensor = tc.asarray([1.3, 1000.0])
-    assert tc.astype(tensor, tc.float32, copy=False, device="cpu") is tensor
+    assert tc.astype(tensor, tc.float32, copy=False, device=tensor.device) is tensor
     assert tc.astype(tensor, tc.float32) is not tensor
     assert tc.astype(tensor, "e4m3fn", rounding="up", overflow="saturate").tolist() == [1.375, 448]
 

@@ -24,7 +24,7 @@ struct Reading {
 struct Writing {
   Format result;
   Codec target;
-  Access access;
+  bool packs;  // whether the results of a full span are one aligned run
 };
 
 // Up to eight values of a result. Their places are bits of the output, or else their indices.
@@ -103,7 +103,7 @@ struct Writer {
       if (i >= span.count) continue;
       run.codes[i] = narrowed(result_at(i), span.place + i * span.place_step, writing);
     }
-    if (writing.access == kPacked && span.count == kRun && writing.target.overflow != kRaise) {
+    if (writing.packs && span.count == kRun && writing.target.overflow != kRaise) {
       return store_packed_run(data + (span.place >> 3), writing.target.format.bits, run);
     }
 #pragma unroll

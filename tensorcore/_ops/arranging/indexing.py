@@ -46,7 +46,6 @@ def index_array(like: Array, source: object) -> Array:
     """
     if isinstance(source, Array) or hasattr(source, "__cuda_array_interface__"):
         array: Array = operand(source, like.device)
-        check_same_device(like, array)
     else:
         values = numpy.asarray(source)
         if values.size == 0 and not isinstance(source, numpy.ndarray):
@@ -56,6 +55,7 @@ def index_array(like: Array, source: object) -> Array:
         array = beside(like, values)
     if array.dtype.lanes != 1 or not (is_integer(array.dtype) or is_bool(array.dtype)):
         raise IndexError(f"indices are integers or booleans, not {array.dtype}")
+    check_same_device(like, array)
     return array
 
 
