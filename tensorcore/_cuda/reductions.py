@@ -187,7 +187,9 @@ def _columns(problem: _Problem, last: Axis) -> int:
     is_light = reduction.carrier.bits == 32 and not reduction.per_value
     if not is_light or last.stride != bits or bits not in (2, 4, 8, 16, 32):
         return 1
-    columns = math.gcd(last.size, min(64 // bits, 4))
+    # Reducers that widen each value would run short of registers with more.
+    most = 2 if reduction.stages[-1].method in ("squares", "product") else 4
+    columns = math.gcd(last.size, min(64 // bits, most))
     return columns if columns * bits >= 8 else 1
 
 
