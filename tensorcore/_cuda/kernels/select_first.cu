@@ -59,7 +59,7 @@ struct Shortlist {
   }
 };
 
-TC_KERNEL(128)
+TC_KERNEL(128, 4)
 select_first(KEY* keys, i64* indices, Input rows, i64 length, i64 stride, const i64* names, int k,
              i64 parts, i64 warps) {
   const i64 warp = thread_number() / kWarp;
@@ -85,9 +85,10 @@ select_first(KEY* keys, i64* indices, Input rows, i64 length, i64 stride, const 
       lowest = min(lowest, KEY(code));
     }
     if (__ballot_sync(kWholeWarp, Entry{lowest, next} < best.last) == 0) continue;
-#pragma unroll
+#pragma unroll 1
     for (int j = 0; j < kRun; ++j) {
-      best.offer({KEY(run.codes[j]), next + j * kWarp}, next + j * kWarp < count);
+      best.offer({KEY(run.codes[0]), next + j * kWarp}, next + j * kWarp < count);
+      shift_run(run, 0);
     }
   }
 #pragma unroll
