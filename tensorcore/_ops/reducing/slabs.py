@@ -22,7 +22,7 @@ from tensorcore._ops.importing import assign, get_tensor_class, operand
 from tensorcore._ops.reducing.reduction_recipes import FLOAT32
 
 SLAB_VALUES = 1 << 20
-GPU_SLAB_VALUES = 1 << 23
+GPU_SLAB_VALUES = 1 << 22
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -149,7 +149,8 @@ def slab_by_slab(function: _F) -> _F:
 
     @wraps(function)
     def apply(x: Any, /, *arguments: Any, **options: Any) -> Any:
-        if not (isinstance(x, Encoded) and _is_large(x)):
+        is_quantized = isinstance(x, Encoded)
+        if not is_quantized or not _is_large(x):
             return function(x, *arguments, **options)
         call = signature(function).bind(x, *arguments, **options)
         call.apply_defaults()
