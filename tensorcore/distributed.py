@@ -37,6 +37,7 @@ _BATCH_BYTES = 1 << 22
 _NEIGHBOUR_BYTES = 24
 _MERGED_AT_ONCE = 8
 
+_CPU = device("cpu")
 _Submit = Callable[..., Any]
 
 
@@ -122,14 +123,15 @@ class ShardedIndex:
         """The distances and the indices of each query's `k` nearest rows, as `knn` gives them.
 
         The workers search under the policy in force here. `mask` covers the rows of all the files.
+        The shards are on the CPU, and so must tensors be.
         """
         parts = self._parts
         if not parts:
             raise ValueError("the index is closed")
-        given = as_rows(queries, "queries")
+        given = as_rows(queries, "queries", _CPU)
         asked = as_matrix(given[None] if given.ndim == 1 else given, "queries")
         check_width(asked, "queries", self._width, "the shards")
-        flags, allowed = (None, len(self)) if mask is None else checked_mask(mask, len(self))
+        flags, allowed = (None, len(self)) if mask is None else checked_mask(mask, len(self), _CPU)
         k = checked_k(k, allowed, mask is not None)
         if any(part.outline.dtype is FLOAT64 for part in parts):
             # One float64 shard makes the distances of them all float64.
@@ -142,7 +144,7 @@ class ShardedIndex:
                 [_search(submit, searches, batch, k) for batch in _batches(asked, k)]
             )
         distances, indices, _ = (
-            as_array(Tensor, numpy.concatenate(field), None, device("cpu"))
+            as_array(Tensor, numpy.concatenate(field), None, _CPU)
             for field in zip(*answers, strict=True)
         )
         return (distances[0], indices[0]) if given.ndim == 1 else (distances, indices)

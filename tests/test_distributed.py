@@ -336,3 +336,13 @@ def test_losing_a_worker_during_a_search_leaves_the_answer_unchanged(saved, tmp_
         assert before - set(client.nthreads()) == {record.read_text()}
         assert_same(found, tc.knn(QUERIES, ROWS, 25))
         assert_same(index.search(QUERIES, 25), found)
+
+
+def test_the_default_device_has_no_say_and_a_gpu_tensor_is_refused(client, saved, gpu):
+    queries, mask = QUERIES[:2].tolist(), [False, True, True]
+    expected = tc.knn(queries, ROWS[:3], 2, mask=mask)
+    with ShardedIndex(client, saved(ROWS[:1], ROWS[1:3])) as index, tc.policy(device=gpu):
+        assert_same(index.search(queries, 2, mask), expected)
+        for arguments in [(tc.asarray(queries), 2), (queries, 2, tc.asarray(mask))]:
+            with pytest.raises(ValueError, match=r"on cpu, and .* on cuda:0"):
+                index.search(*arguments)
