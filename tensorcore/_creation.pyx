@@ -13,7 +13,7 @@ from tensorcore._dtypes.format cimport kFloat, kStochastic
 from tensorcore._dtypes.registry cimport dtype as as_dtype
 from tensorcore._ops.cast cimport reshape
 from tensorcore._ops.devices cimport allocate, allocate_shaped
-from tensorcore._ops.importing cimport as_array, assign, operand
+from tensorcore._ops.importing cimport as_array, assign, device_among, operand
 
 from operator import index
 
@@ -82,10 +82,10 @@ cdef Array create(shape, Contents contents, dtype, device, options):
     return allocate(Tensor, format, &line, place, contents == ZEROS)
 
 
-cdef tuple like(x, dtype, device, options):
+cdef tuple like(x, dtype, device, options, fill_value=None):
     """The shape of `x`, and its format and device unless the call names others."""
-    cdef Array model = operand(x)
     dtype, device = merge_options(dtype, device, options)
+    cdef Array model = operand(x, device or device_among((fill_value,)))
     return model.shape, dtype or model.dtype, device or model.device
 
 
@@ -130,7 +130,7 @@ def ones_like(x, /, dtype=None, *, device=None, options=None):
 
 def full_like(x, /, fill_value, dtype=None, *, device=None, options=None):
     """`full`, with the shape of `x` and by default its format and device."""
-    shape, dtype, device = like(x, dtype, device, options)
+    shape, dtype, device = like(x, dtype, device, options, fill_value)
     return filled(shape, fill_value, dtype, device)
 
 

@@ -16,7 +16,7 @@ from tensorcore._ops.arranging.shapes import unstack
 from tensorcore._ops.cast import converted, copied
 from tensorcore._ops.delegate import delegate
 from tensorcore._ops.exporting import native_dtype, to_native
-from tensorcore._ops.importing import assign, operand, operands
+from tensorcore._ops.importing import assign, device_among, operand, operands
 from tensorcore._ops.linear.products import matmul
 from tensorcore._ops.linear.stacks import (
     inexact_dtype,
@@ -157,7 +157,7 @@ def _tolerance(x: Tensor, rtol: float | Tensor | None) -> Any:
         return max(x.shape[-2:]) * finfo(native_dtype(inexact_dtype(x.dtype))).eps
     if isinstance(rtol, int | float):
         return rtol
-    given = operand(rtol, x.device)
+    _, given = operands(x, rtol)
     return to_native(given)[..., None] if x.dtype.lanes > given.dtype.lanes else to_native(given)
 
 
@@ -166,14 +166,14 @@ def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
 
     The default is the longer side times the epsilon of float32, or of float64 for that format.
     """
-    x = _finite(x, "pinv")
+    x = _finite(operand(x, device_among((rtol,))), "pinv")
     inverse: Tensor = _lapack("pinv", x, rtol=_tolerance(x, rtol))
     return inverse
 
 
 def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """The number of singular values above `rtol` times the largest. The default is `pinv`'s."""
-    x = _finite(x, "matrix_rank")
+    x = _finite(operand(x, device_among((rtol,))), "matrix_rank")
 
     def count(library: Any, stack: Any) -> Any:
         values = library.linalg.svdvals(stack)

@@ -304,7 +304,14 @@ cdef tuple gather_values(type cls, object source, DType dtype, Device device):
 
 
 cdef Device device_of(object source):
-    """Where a tensor is, or an array that counts as one because it is on a GPU; else None."""
+    """Where a tensor is, or an array that counts as one because it is on a GPU; else None.
+
+    A nested sequence is where its first item is.
+    """
+    cdef int depth = 0
+    while isinstance(source, (list, tuple)) and depth < MAX_DIMS and len(source):
+        source = source[0]
+        depth += 1
     if isinstance(source, Array):
         return (<Array>source).storage.device
     if is_known_on_host(source):

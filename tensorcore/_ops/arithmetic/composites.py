@@ -20,13 +20,17 @@ _replace_nan = Elementwise("replace_nan", "", "float")
 _replace_infinities = Elementwise("replace_infinities", "", "float")
 
 
+def _beside(x: object, out: object) -> Any:
+    return importing.operand(x, importing.device_among((out,)))
+
+
 def _deliver(result: Any, out: Any) -> Any:
     if out is None:
         return result
     return where(True, result, result, out=out)
 
 
-def _still_encoded(x: object, device: Device | None = None) -> tuple[Any, DType]:
+def _still_encoded(x: object, device: Device | None) -> tuple[Any, DType]:
     """An operand and its format. The kernel calls decode a quantized tensor piece by piece."""
     if isinstance(x, Encoded):
         return x, as_dtype("float32")
@@ -78,7 +82,7 @@ def nan_to_num(
     out: Any = None,
 ) -> Any:
     """x with numbers in place of NaN and the infinities: by default 0 and the format's extremes."""
-    array, format = _still_encoded(x)
+    array, format = _still_encoded(x, importing.device_among((out,)))
     if limits.is_complex(format):
         result = copied(array)
         parts = split_parts(split_lanes(result))
@@ -102,13 +106,13 @@ def _part(array: Any, which: int) -> Any:
 
 def real(x: object, /, *, out: Any = None) -> Any:
     """The real part: a view, if the format has one lane."""
-    array = importing.operand(x)
+    array = _beside(x, out)
     return _deliver(_part(array, 0) if limits.is_complex(array.dtype) else array, out)
 
 
 def imag(x: object, /, *, out: Any = None) -> Any:
     """The imaginary part: a view, if the format is complex and has one lane."""
-    array = importing.operand(x)
+    array = _beside(x, out)
     if limits.is_complex(array.dtype):
         return _deliver(_part(array, 1), out)
     format = array.dtype
@@ -119,7 +123,7 @@ def imag(x: object, /, *, out: Any = None) -> Any:
 
 def conj(x: object, /, *, out: Any = None) -> Any:
     """The complex conjugate."""
-    result = copied(importing.operand(x))
+    result = copied(_beside(x, out))
     if limits.is_complex(result.dtype):
         imaginary = _part(split_lanes(result), 1)
         negative(imaginary, out=imaginary)

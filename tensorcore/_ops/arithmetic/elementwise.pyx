@@ -2,12 +2,11 @@
 
 cimport cython
 from libc.math cimport INFINITY, floor, frexp, isinf, ldexp
-from libc.stdint cimport INT64_MAX, int64_t, uint64_t
-from libc.stdlib cimport llabs
+from libc.stdint cimport int64_t, uint64_t
 
 from tensorcore._core.array cimport (
-    Array, Shape, check_writable, copy_shape, count, is_packed, may_overlap, parse_shape,
-    same_elements, same_shape, shape_tuple,
+    Array, Shape, count, is_packed, may_overlap, parse_shape, same_elements, same_shape,
+    shape_tuple,
 )
 from tensorcore._core.device cimport CPU
 from tensorcore._core.views cimport broadcast_into, split_lanes, split_parts, subview
@@ -20,10 +19,13 @@ from tensorcore._dtypes.format cimport (
 )
 from tensorcore._dtypes.promotion cimport compute_dtype, floating, promote, promote_python
 from tensorcore._dtypes.registry cimport BOOL, COMPLEX128, FLOAT64, INT32, INT64, UINT64
-from tensorcore._ops.cast cimport (
-    PLAIN, cast_into, converted, copied, resolve_narrowing, run_on_gpu, run_or_raise,
+from tensorcore._ops.arithmetic.outputs cimport (
+    as_input, make_output, native_if_integer, takes_directly,
 )
-from tensorcore._ops.devices cimport allocate, check_same_device, on_gpu
+from tensorcore._ops.cast cimport (
+    PLAIN, cast_into, converted, resolve_narrowing, run_on_gpu, run_or_raise,
+)
+from tensorcore._ops.devices cimport allocate, on_gpu
 from tensorcore._ops.importing cimport as_array, device_among, operand
 
 from functools import partial
@@ -32,11 +34,8 @@ from inspect import Parameter, Signature
 from numpy import generic
 
 from tensorcore._core.encoded import Encoded
-from tensorcore._core.views import memory_order
 from tensorcore._ops.arithmetic.pieces import PIECE_VALUES, in_pieces, piece_values
 from tensorcore._ops.delegate import delegate_arithmetic, write_result
-
-cdef tuple NEW_LAST_AXIS = (Ellipsis, None)
 
 
 cdef inline bint is_number(object value) except -1:
@@ -84,84 +83,6 @@ cdef DType common_dtype(list operands):
         if not isinstance(value, Array):
             dtype = promote_python(dtype, value)
     return dtype
-
-
-cdef bint is_row_major(Array array) noexcept:
-    """Whether no axis that advances is more widely spaced than one before it."""
-    cdef int64_t spacing, nearest = INT64_MAX
-    cdef int axis
-    for axis in range(array.dims.ndim):
-        spacing = llabs(array.strides[axis])
-        if spacing and array.dims.sizes[axis] > 1:
-            if spacing > nearest:
-                return False
-            nearest = spacing
-    return True
-
-
-cdef list shared_order(list operands, const Shape* dims):
-    """The order in memory of the operands that have this shape, if all are transposed alike."""
-    cdef list order = None
-    for value in operands:
-        if isinstance(value, Array) and same_shape(&(<Array>value).dims, dims):
-            if is_row_major(<Array>value) or (order is not None and order != memory_order(value)):
-                return None
-            order = memory_order(value)
-    return order
-
-
-cdef Array new_output(list operands, Array first, DType dtype, const Shape* dims):
-    """Laid out like its operands, so that nothing is transposed on the way.
-
-    Codes that share bytes stay in row-major order, the only one in which they can be exchanged.
-    """
-    cdef list order = None if dtype.item_bits & 7 else shared_order(operands, dims)
-    cdef Array out = allocate(type(first), dtype, dims, first.storage.device)
-    cdef int64_t stride = dtype.item_bits
-    cdef int axis
-    if order is not None and count(dims):
-        for axis in reversed(order):
-            out.strides[axis] = stride
-            stride *= dims.sizes[axis]
-    return out
-
-
-cdef Array make_output(list operands, DType dtype, object out):
-    """A new array of the broadcast shape; or `out`, if the result may be written to it."""
-    cdef Array first = None, given
-    cdef Shape dims
-    for value in operands:
-        if not isinstance(value, Array):
-            continue
-        if first is None:
-            first = <Array>value
-            copy_shape(&dims, &first.dims)
-        else:
-            check_same_device(first, <Array>value)
-            broadcast_into(&dims, &(<Array>value).dims)
-    if out is None:
-        return new_output(operands, first, dtype, &dims)
-    if not isinstance(out, Array):
-        raise TypeError(f"out must be a tensor, not {type(out).__name__}")
-    given = <Array>out
-    check_writable(given)
-    check_same_device(first, given)
-    if given.dtype.format.kind < dtype.format.kind or given.dtype.lanes != dtype.lanes:
-        raise TypeError(f"cannot write a result of {dtype} into a tensor of {given.dtype}")
-    if not same_shape(&dims, &given.dims):
-        raise ValueError(
-            f"cannot write a result of shape {shape_tuple(&dims)} into a tensor of {given.shape}"
-        )
-    return given
-
-
-cdef Array as_input(Array array, Array out):
-    """The array as the tile loop reads it beside `out`: apart from it, and lane by lane."""
-    if may_overlap(out, array) and not same_elements(out, array):
-        array = copied(array)
-    if out.dtype.lanes == 1:
-        return array
-    return split_lanes(array) if array.dtype.lanes != 1 else subview(array, NEW_LAST_AXIS)
 
 
 cdef inline bint in_range(object integer, DType dtype) except -1:
@@ -264,7 +185,8 @@ cdef class Elementwise:
         target = make_output(operands, result, out)
         if takes_directly(target.dtype, result):
             return run(self, operands, dtype, target)
-        return cast_into(target, self.apply(arguments, None), None, native_if_integer(target))
+        cdef Array whole = self.apply(tuple(operands), None)
+        return cast_into(target, whole, None, native_if_integer(target))
 
 
 cdef bint copies_much(tuple arguments, bint to_bools) except -1:
@@ -313,13 +235,6 @@ cdef bint takes_pieces(Array out, list operands, const Shape* dims) except -1:
     return True
 
 
-cdef bint takes_directly(DType out, DType result) noexcept:
-    """Whether computed values may go to `out` without first wrapping to the result's format."""
-    if out.format.kind != result.format.kind:
-        return False
-    return out.format.kind == kFloat or out.bits <= result.bits
-
-
 cdef Array apply_if_small(Elementwise op, tuple arguments):
     """The result, where planning would cost more than the work and there is nothing to plan."""
     if not isinstance(arguments[0], Array):
@@ -344,11 +259,6 @@ cdef Array apply_if_small(Elementwise op, tuple arguments):
     out = allocate(type(first), BOOL if op.kernels.predicate else dtype, &first.dims, CPU)
     run_small(kernel, out, arguments)
     return out
-
-
-cdef object native_if_integer(Array out):
-    """Integer arithmetic wraps whatever the policy."""
-    return "native" if out.dtype.format.kind == kInteger else None
 
 
 cdef object as_bools(object value):
@@ -514,7 +424,7 @@ def where(condition, x1, x2, /, *, out=None):
     cdef list inputs = [as_input(mask, target)]
     cdef TileJob job
     if has_parts:
-        inputs[0] = subview(inputs[0], NEW_LAST_AXIS)
+        inputs[0] = subview(inputs[0], (Ellipsis, None))
     for value in operands:
         if not isinstance(value, Array):
             value = number_as(value, dtype.scalar, target)

@@ -46,9 +46,10 @@ def astype(
     """`x.astype(dtype, ...)`, on `device` if one is given."""
     if isinstance(x, Encoded):
         x, copy = dequantized_for(x, as_dtype(dtype), rounding, overflow), False
-    x = operand(x)
-    if device is not None:
-        x = as_array(type(x), x, None, as_device(device))
+    place = None if device is None else as_device(device)
+    x = operand(x, place or device_among((out,)))
+    if place is not None:
+        x = as_array(type(x), x, None, place)
     return cast.astype(x, dtype, rounding, overflow, rng, copy, out)
 
 

@@ -302,9 +302,10 @@ class QuantizedTensor(Encoded):
 
     def __repr__(self) -> str:
         scheme = repr(self._scheme.name or self._scheme)
+        place = "" if self.device.type == "cpu" else f", device='{self.device}'"
         return (
             f"QuantizedTensor(shape={self.shape}, scheme={scheme}, axis={self._axis}, "
-            f"nbytes={self.nbytes})"
+            f"nbytes={self.nbytes}{place})"
         )
 
     def __matmul__(self, other: object) -> Any:
