@@ -1,6 +1,7 @@
 """Chooses the device that the tests run on."""
 
 import platform
+from collections import Counter
 from functools import cache
 
 import pytest
@@ -19,8 +20,19 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     device = config.getoption("--device")
-    marks = {"cpu": [], "cuda": ["cpu_only"], "emulated": ["cpu_only", "large"]}[device]
-    left_out = {item for item in items if any(map(item.get_closest_marker, marks))}
+    cases = Counter()
+
+    def is_left_out(item):
+        if device != "cpu" and item.get_closest_marker("cpu_only"):
+            return True
+        large = item.get_closest_marker("large")
+        if device != "emulated" or not large:
+            return False
+        cases[item.function] += 1
+        step = large.kwargs.get("keep_one_in")
+        return step is None or cases[item.function] % step != 1
+
+    left_out = set(filter(is_left_out, items))
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 

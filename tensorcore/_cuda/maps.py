@@ -125,7 +125,7 @@ def _bytes_of(array: Array) -> memoryview:
 
 
 def input_view(array: Array, out: Array) -> View:
-    """An input, broadcast to the output. One on the CPU has a single value, and travels by value."""
+    """An input, broadcast to the output. One on the CPU is a single value, sent as it is."""
     if array.device is out.device:
         return view_of(array, out.shape)
     assert array.size == 1

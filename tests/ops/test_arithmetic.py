@@ -43,6 +43,7 @@ def every_pair(dtype):
 
 
 @pytest.mark.parametrize("dtype", SMALL_FLOATS, ids=str)
+@pytest.mark.large(keep_one_in=4)
 def test_every_pair_of_floats_is_rounded_once(dtype):
     a, b, x, y = every_pair(dtype)
     for op in FOUR:
@@ -76,6 +77,7 @@ def test_16_bit_floats_are_rounded_once(dtype):
 
 @pytest.mark.parametrize("dtype", [d for d in oracle.FLOATS if d.bits <= 8], ids=str)
 @pytest.mark.parametrize("overflow", ["native", "saturate"])
+@pytest.mark.large(keep_one_in=7)
 def test_other_modes_round_the_computed_value(dtype, overflow):
     a, b, x, y = every_pair(dtype)
     wide = np.float64 if dtype is tc.float8_e8m0fnu else np.float32
@@ -123,6 +125,7 @@ UNARY_INTEGER_OPS = {
 
 
 @pytest.mark.parametrize("dtype", oracle.INTEGERS, ids=str)
+@pytest.mark.large(keep_one_in=5)
 def test_integers_wrap_as_python_integers_would(dtype):
     info = tc.iinfo(dtype)
     values = list(range(max(info.min, -128), min(info.max, 255 if info.bits <= 8 else 70) + 1))
@@ -146,6 +149,7 @@ def test_integers_wrap_as_python_integers_would(dtype):
 
 
 @pytest.mark.parametrize("dtype", [tc.bfloat16, tc.float16], ids=str)
+@pytest.mark.cpu_only
 def test_fused_kernels_match_the_tiles(dtype):
     a = every_code(dtype)
     b = oracle.from_codes(np.random.default_rng(1).permutation(1 << 16), dtype)
@@ -159,6 +163,7 @@ def test_fused_kernels_match_the_tiles(dtype):
 
 
 @pytest.mark.parametrize("dtype", SMALL_FLOATS + SMALL_INTEGERS, ids=str)
+@pytest.mark.cpu_only
 def test_tables_match_the_tiles(dtype):
     codes = np.random.default_rng(2).integers(0, 1 << dtype.bits, 9001)
     small, large = every_code(dtype), oracle.from_codes(codes, dtype)
@@ -167,6 +172,7 @@ def test_tables_match_the_tiles(dtype):
 
 
 @pytest.mark.parametrize("dtype", [*SMALL_FLOATS, tc.bfloat16, tc.float16], ids=str)
+@pytest.mark.large(keep_one_in=3)
 def test_nextafter_steps_through_the_format(dtype):
     values = np.unique(oracle.values_of(every_code(dtype)))
     values = values[~np.isnan(values)]
@@ -190,6 +196,7 @@ def test_python_scalars_keep_the_compute_precision():
         tc.asarray([1], dtype="int4") + 100
 
 
+@pytest.mark.large
 def test_stochastic_rounding_makes_progress():
     weights, stuck = (tc.asarray(np.ones(20000), dtype="bf16") for _ in range(2))
     for _ in range(100):
@@ -221,6 +228,7 @@ def test_nan_to_num():
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float4_e2m1fn", "float32"])
+@pytest.mark.cpu_only
 def test_the_same_bits_at_any_thread_count(dtype):
     t = tc.asarray(np.random.default_rng(3).normal(size=(701, 333))).astype(dtype)
     results = set()

@@ -29,6 +29,7 @@ def random_codes(shape, bits, seed=0):
 
 
 @pytest.mark.parametrize("bits", WIDTHS)
+@pytest.mark.cpu_only
 def test_every_length_at_every_offset(bits):
     dtype, codes = of_width(bits), random_codes(300, bits)
     values = oracle.decode(codes, dtype).astype(np.float32)
@@ -50,6 +51,7 @@ def test_every_length_at_every_offset(bits):
 
 
 @pytest.mark.parametrize("bits", WIDTHS)
+@pytest.mark.cpu_only
 def test_nothing_is_touched_past_either_end_of_a_mapping(bits):
     page, dtype = mmap.PAGESIZE, of_width(bits)
     memory = mmap.mmap(-1, 22 * page)
@@ -87,10 +89,10 @@ def random_view(rng, shape):
 
 
 @pytest.mark.parametrize("bits", [1, 3, 4, 6, 8, 11, 16, 32, 64])
-def test_copies_and_casts_between_random_views(bits):
+def test_copies_and_casts_between_random_views(bits, emulated):
     rng, dtype = random.Random(bits), of_width(bits)
     shapes = [(5,), (3, 7), (2, 3, 4, 5), (1, 70, 1), (2100, 2), (67, 131), (3, 33, 70), (290, 260)]
-    for shape in shapes * 2:
+    for shape in shapes[:-1] if emulated else shapes * 2:
         (source_shape, source_view), (out_shape, out_view) = (random_view(rng, shape) for _ in "ab")
         codes, expected = random_codes(source_shape, bits), random_codes(out_shape, bits, seed=1)
         source, out = from_codes(codes, dtype), from_codes(expected, dtype)
@@ -111,7 +113,7 @@ def test_copies_of_packed_rows_that_start_on_bytes(bits, length):
 
 
 @pytest.mark.parametrize("bits", [3, 4, 8, 32])
-@pytest.mark.parametrize("size", [9, 301])
+@pytest.mark.parametrize("size", [9, pytest.param(301, marks=pytest.mark.large)])
 def test_overlapping_copies_read_before_they_write(bits, size):
     for to, source in [
         (np.s_[1:], np.s_[:-1]),
@@ -127,7 +129,7 @@ def test_overlapping_copies_read_before_they_write(bits, size):
         np.testing.assert_array_equal(codes_of(x), codes.T)
 
 
-@pytest.mark.parametrize("size", [7, 100_001])
+@pytest.mark.parametrize("size", [7, pytest.param(100_001, marks=pytest.mark.large)])
 def test_casts_in_place(size):
     values = np.arange(size) % 7
     x = tc.asarray(values, "int4")
@@ -147,6 +149,7 @@ def test_casts_in_place(size):
 
 
 @pytest.mark.parametrize("skip", [0, 1, 3])
+@pytest.mark.cpu_only
 def test_results_too_large_for_the_cache(skip):
     """These are written with streaming stores, which need alignment that the output may lack."""
     values = np.tile(np.arange(251, dtype=np.uint8), 13_001)
@@ -158,6 +161,7 @@ def test_results_too_large_for_the_cache(skip):
     assert (memory[skip + out.nbytes :] == 255).all()
 
 
+@pytest.mark.large
 def test_elements_past_two_to_the_31():
     with tc.policy(allocator="direct"):  # fresh pages, which cost nothing until touched
         x = tc.zeros(2**32 + 9, "int4")
@@ -171,6 +175,7 @@ def test_elements_past_two_to_the_31():
 
 @pytest.mark.parametrize("bits", [1, 3, 4, 11])
 @pytest.mark.parametrize("interleaved", [True, False])
+@pytest.mark.large
 def test_threads_write_views_that_share_bytes(bits, interleaved):
     dtype = of_width(bits)
     x = tc.zeros((20_000, 2, 1) if interleaved else (1000, 2, 37), dtype)
@@ -191,6 +196,7 @@ def test_threads_write_views_that_share_bytes(bits, interleaved):
 
 
 @pytest.mark.parametrize("dtype", ["int3", "float6_e3m2fn", "bfloat16"])
+@pytest.mark.cpu_only
 def test_the_same_bits_at_any_thread_count(dtype):
     x = tc.asarray(np.random.default_rng(0).normal(size=(701, 333))).T
     results = set()

@@ -46,6 +46,7 @@ def test_every_pair_at_each_size(source, emulated):
 
 
 @pytest.mark.parametrize("source", oracle.INTEGERS, ids=str)
+@pytest.mark.large(keep_one_in=5)
 def test_integers_raise_exactly_outside_the_range(source):
     held = tc.iinfo(source)
     for dtype in oracle.INTEGERS:

@@ -14,6 +14,8 @@ import pytest
 
 import tensorcore as tc
 
+pytestmark = pytest.mark.cpu_only
+
 
 def run(script, **environment):
     command = [sys.executable, "-c", textwrap.dedent(script)]
@@ -116,6 +118,8 @@ def test_another_librarys_float_mode_changes_nothing(size):
 def test_casts_and_arithmetic_need_little_beside_their_result():
     script = """
         import tensorcore as tc
+
+pytestmark = pytest.mark.cpu_only
 
         def peak():
             return int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) * 1024

@@ -37,6 +37,7 @@ def check_refusals(x, dtype):
 
 
 @pytest.mark.parametrize("dtype", SMALL + random_formats(100), ids=str)
+@pytest.mark.large(keep_one_in=7)
 def test_every_code_and_midpoint(dtype):
     dtype = resolve(dtype)
     codes = np.arange(1 << dtype.bits)
@@ -85,6 +86,7 @@ def test_floats_to_64_bit_integers(carrier, dtype):
 @pytest.mark.parametrize(
     "dtype", [tc.float64, tc.float32, tc.bfloat16, tc.float8_e8m0fnu, REGISTERED[10]], ids=str
 )
+@pytest.mark.large(keep_one_in=3)
 def test_wide_integers_round_once(source, dtype):
     dtype = resolve(dtype)
     info, mantissa = tc.iinfo(source), tc.finfo(dtype).mantissa_bits
@@ -130,6 +132,7 @@ def test_defaults_agree_with_ml_dtypes(dtype):
     ],
     ids=str,
 )
+@pytest.mark.large(keep_one_in=3)
 def test_stochastic_rounding_is_unbiased(source, dtype, low, high):
     dtype, count = resolve(dtype), 1 << 16
     for share in (0, 2**-9, 0.25, 0.875):

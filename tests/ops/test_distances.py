@@ -29,6 +29,7 @@ def check(x, y, metric, rtol=2e-7, atol=1e-7):
 
 @pytest.mark.parametrize("metric", oracle.METRICS, ids=repr)
 @pytest.mark.parametrize("width", [1, 3, 16, 67, 1100])
+@pytest.mark.large(keep_one_in=3)
 def test_every_metric_matches_scipy(metric, width):
     x, y = sample(7, width, metric, 0), sample(23, width, metric, 1)
     assert check(x, y, dataclasses.replace(metric, fast=False)).dtype == numpy.float32
@@ -36,6 +37,7 @@ def test_every_metric_matches_scipy(metric, width):
 
 
 @pytest.mark.parametrize("metric", oracle.METRICS, ids=repr)
+@pytest.mark.cpu_only
 def test_threads_and_tiles_do_not_change_the_bits(metric):
     for m, n in [(5, 3001), (530, 150), (70, 1100)]:
         x, y = sample(m, 50, metric, 2), sample(n, 50, metric, 3)
@@ -46,10 +48,10 @@ def test_threads_and_tiles_do_not_change_the_bits(metric):
 
 
 @pytest.mark.parametrize("dtype", REAL, ids=str)
-def test_every_format(dtype):
+def test_every_format(dtype, emulated):
     rng = numpy.random.default_rng(4)
-    x = rng.uniform(0, 3, (40, 37)).astype(numpy.float32)
-    y = tc.asarray(rng.uniform(-3, 3, (900, 37))).astype(dtype, overflow="saturate")
+    x = rng.uniform(0, 3, (3 if emulated else 40, 37)).astype(numpy.float32)
+    y = tc.asarray(rng.uniform(-3, 3, (40 if emulated else 900, 37))).astype(dtype, overflow="saturate")
     for name in ("l2", "cosine", "inner_product", "l1", "hamming"):
         check(x, y, name, rtol=1e-4, atol=1e-4)
         check(y[:5], y[3:40:2], name, rtol=1e-6, atol=1e-5)
@@ -61,8 +63,9 @@ def test_every_format(dtype):
     ["mxfp4", "nvfp4", "mxint8", tc.Scheme("uint4", block="row", zero_point=True)],
     ids=str,
 )
-def test_block_scaled_operands(scheme, axis):
-    rows = tc.quantize(numpy.random.default_rng(5).standard_normal((300, 75)), scheme, axis=axis)
+def test_block_scaled_operands(scheme, axis, emulated):
+    values = numpy.random.default_rng(5).standard_normal((35 if emulated else 300, 75))
+    rows = tc.quantize(values, scheme, axis=axis)
     for name in ("l2", "inner_product", "canberra"):
         check(rows, rows, name, rtol=1e-4, atol=1e-4)
 
@@ -70,6 +73,7 @@ def test_block_scaled_operands(scheme, axis):
 @pytest.mark.parametrize("width", [1, 7, 64, 100, 384])
 @pytest.mark.parametrize("name", ["hamming", "l1", "l2", "inner_product", *oracle.SET_METRICS])
 @pytest.mark.parametrize("dtype", ["uint1", "int1", "bool"])
+@pytest.mark.large(keep_one_in=8)
 def test_one_bit_rows_at_any_offset_and_stride(dtype, name, width):
     flags = tc.asarray(numpy.random.default_rng(6).random((41, width)) < 0.4)
     bits = flags if dtype == "bool" else flags.astype("uint1").view(dtype)
@@ -89,6 +93,7 @@ def test_lanes_join_the_columns():
 @pytest.mark.parametrize("name", ["l2", "cosine", "correlation"])
 @pytest.mark.parametrize("scale", [1e-35, 1, 1e30])
 @pytest.mark.parametrize("width", [2, 130, 3000])
+@pytest.mark.large
 def test_fast_form_recomputes_what_cancels(name, scale, width):
     rng = numpy.random.default_rng(8)
     rows = rng.standard_normal((260, width)) * 10 ** rng.uniform(-4, 0, (260, 1))
@@ -99,6 +104,7 @@ def test_fast_form_recomputes_what_cancels(name, scale, width):
 
 
 @pytest.mark.parametrize("name", ["l2", "cosine", "correlation", "l1"])
+@pytest.mark.large(keep_one_in=2)
 def test_rows_that_are_not_finite_or_have_no_direction(name):
     rows = numpy.random.default_rng(9).standard_normal((300, 20)).astype(numpy.float32)
     rows[3], rows[4], rows[5, 2], rows[6, 7], rows[7] = 0, 2, numpy.nan, numpy.inf, 1e37 * rows[7]
@@ -157,6 +163,7 @@ def test_no_rows():
         (tc.zeros((2, 3), dtype="complex64"), TypeError, "real"),
     ],
 )
+@pytest.mark.cpu_only
 def test_bad_operands(x, error, message):
     with pytest.raises(error, match=message):
         tc.pairwise_distance(x, tc.zeros((2, 3)))

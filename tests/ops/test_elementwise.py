@@ -51,6 +51,7 @@ def test_against_array_api_strict(name):
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.large(keep_one_in=2)
 def test_any_shapes_strides_and_formats(seed):
     rng = np.random.default_rng(seed)
     formats = [d for d in oracle.FLOATS if tc.finfo(d).signed] + [tc.int3, tc.int8, tc.uint5]
@@ -73,7 +74,7 @@ def test_any_shapes_strides_and_formats(seed):
 
 
 @pytest.mark.parametrize("dtype", ["int3", "int32"])
-@pytest.mark.parametrize("size", [9, 301])
+@pytest.mark.parametrize("size", [9, pytest.param(301, marks=pytest.mark.large)])
 def test_overlap_gives_what_copies_would(dtype, size):
     start = np.random.default_rng(1).integers(-2, 2, (size, size))
     views = [

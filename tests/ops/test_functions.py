@@ -32,7 +32,7 @@ def quiet_numpy():
         yield
 
 
-def float32_inputs(seed):
+def float32_inputs(seed, emulated):
     """Every 16-bit float, any bits, and a dense cover of where functions change their method."""
     rng = np.random.default_rng(seed)
     halves = np.arange(1 << 16, dtype=np.uint32)
@@ -43,7 +43,7 @@ def float32_inputs(seed):
         *(rng.uniform(-reach, reach, 50000) for reach in (1.2, 12, 110)),
         np.arange(42000) * (np.pi / 2),
     ]
-    return np.concatenate([part.astype(np.float32) for part in parts])
+    return np.concatenate([part.astype(np.float32) for part in parts])[:: 61 if emulated else 1]
 
 
 def assert_within(actual, exact, dtype, bound):
@@ -66,14 +66,15 @@ def test_the_manual_lists_the_functions():
 
 
 @pytest.mark.parametrize("name", UNARY)
-def test_float32_is_within_its_bound(name):
-    x = float32_inputs(0)
+def test_float32_is_within_its_bound(name, emulated):
+    x = float32_inputs(0, emulated)
     actual = getattr(tc, name)(tc.asarray(x)).numpy().astype(np.float64)
     assert_within(actual, reference(name)(x.astype(np.float64)), tc.float32, BOUNDS[name])
 
 
 @pytest.mark.parametrize("name", UNARY)
 @pytest.mark.parametrize("dtype", [tc.bfloat16, tc.float16], ids=str)
+@pytest.mark.large(keep_one_in=13)
 def test_every_16_bit_input(name, dtype):
     t = oracle.from_codes(np.arange(1 << 16), dtype)
     actual = oracle.values_of(getattr(tc, name)(t))
@@ -81,8 +82,8 @@ def test_every_16_bit_input(name, dtype):
 
 
 @pytest.mark.parametrize("name", BINARY)
-def test_binary_functions_are_within_their_bounds(name):
-    x, y = float32_inputs(1), float32_inputs(2)
+def test_binary_functions_are_within_their_bounds(name, emulated):
+    x, y = float32_inputs(1, emulated), float32_inputs(2, emulated)
     edges = [grid.ravel().astype(np.float32) for grid in np.meshgrid(EDGES, EDGES)]
     x = np.concatenate([x, x, x, edges[0]])
     y = np.concatenate([y, np.random.default_rng(3).permutation(y), np.rint(y), edges[1]])

@@ -28,6 +28,7 @@ def same(first, second):
 
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
 @pytest.mark.parametrize("kind", HARD)
+@pytest.mark.large
 def test_screened_and_direct_searches_agree_on_hard_data(kind, name):
     rng = numpy.random.default_rng(1)
     rows = HARD[kind](rng.standard_normal((4300, 104)), rng).astype(numpy.float32)
@@ -48,6 +49,7 @@ def test_screened_and_direct_searches_agree_on_hard_data(kind, name):
 
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
 @pytest.mark.parametrize(("scale", "offset"), [(1e-170, 0), (1e-60, 0), (1, 1e13), (1e160, 0)])
+@pytest.mark.large(keep_one_in=5)
 def test_float64_beyond_float32(name, scale, offset):
     rows = numpy.random.default_rng(2).standard_normal((1500, 60)) * scale + offset
     direct = tc.knn(rows[:30], rows[9:], 5, tc.Metric(name, fast=False))
@@ -65,6 +67,7 @@ def test_float64_beyond_float32(name, scale, offset):
         (lambda x: x * 0, "none"),
     ],
 )
+@pytest.mark.cpu_only
 def test_search_falls_back_only_as_far_as_it_must(change, last_copy, monkeypatch):
     rows, copies, find = change(normal(30_000, 128)), [], distances.find_neighbours
     monkeypatch.setattr(distances, "find_neighbours", lambda *given: copies.append(find(*given)))
@@ -74,6 +77,7 @@ def test_search_falls_back_only_as_far_as_it_must(change, last_copy, monkeypatch
     oracle.assert_nearest(found, rows[:20], rows, "l2")
 
 
+@pytest.mark.cpu_only
 def test_rounding_errors_that_all_point_one_way():
     """Rows lose nearly half a step in every column, along the query: the bound's worst case."""
     rng = numpy.random.default_rng(3)
@@ -89,12 +93,14 @@ def test_rounding_errors_that_all_point_one_way():
 
 
 @pytest.mark.parametrize("metric", oracle.METRICS, ids=repr)
+@pytest.mark.large(keep_one_in=6)
 def test_every_metric(metric):
     rows = numpy.maximum(normal(1300, 33), 0)
     oracle.assert_nearest(tc.knn(rows[:50], rows[20:], 9, metric), rows[:50], rows[20:], metric)
 
 
 @pytest.mark.parametrize("dtype", REAL, ids=str)
+@pytest.mark.large(keep_one_in=9)
 def test_every_format(dtype):
     queries, rows = normal(21, 131, 4), tc.asarray(2 * normal(700, 131)).astype(dtype)
     index = tc.FlatIndex(rows)
@@ -107,6 +113,7 @@ def test_every_format(dtype):
 @pytest.mark.parametrize(
     "scheme", [*tc.schemes(), tc.Scheme("uint4", block=48, zero_point=True)], ids=str
 )
+@pytest.mark.large(keep_one_in=9)
 def test_block_scaled_rows(scheme, axis):
     queries, rows = normal(20, 600, 5), tc.quantize(normal(330, 600), scheme, axis=axis)
     index = tc.FlatIndex(rows, "cosine", copy=axis == 0)
@@ -122,6 +129,7 @@ def test_scales_beyond_float32():
 
 
 @pytest.mark.parametrize("width", [1, 2, 9, 513, 2100, 9000, 70_000])
+@pytest.mark.large
 def test_any_width_and_layout(width):
     rows = normal(min(9000, 3_000_000 // width), width)
     for view in (rows, numpy.asfortranarray(rows), rows[::-2, ::-1]):
@@ -132,6 +140,7 @@ def test_any_width_and_layout(width):
 
 @pytest.mark.parametrize("width", [24, 128, 384, 1000])
 @pytest.mark.parametrize("name", ["hamming", "jaccard"])
+@pytest.mark.large(keep_one_in=7)
 def test_one_bit_rows_break_ties_by_index(name, width):
     bits = tc.asarray(normal(3001, width) > 0).astype("uint1")
     table = oracle.distances(bits[:35], bits, name)
@@ -141,16 +150,19 @@ def test_one_bit_rows_break_ties_by_index(name, width):
 
 
 @pytest.mark.parametrize("k", [1, 2, 150, 400, 2500, 4999, 5000])
+@pytest.mark.large
 def test_any_k(k):
     queries, rows = normal(6, 100, 7), normal(5000, 100)
     oracle.assert_nearest(tc.FlatIndex(rows).search(queries, k), queries, rows, "l2")
 
 
+@pytest.mark.large
 def test_many_queries_and_few_rows():
     queries, rows = normal(5003, 12, 8), normal(40, 12)
     oracle.assert_nearest(tc.knn(queries, rows, 2), queries, rows, "l2")
 
 
+@pytest.mark.large
 def test_many_groups_of_queries_and_many_rows():
     queries, rows = normal(1100, 4, 8), normal(60_000, 4)
     found = [result[::50] for result in tc.knn(queries, rows, 2)]
@@ -159,6 +171,7 @@ def test_many_groups_of_queries_and_many_rows():
 
 @pytest.mark.parametrize("name", ["l2", "l1"])
 @pytest.mark.parametrize("share", [0.002, 0.5])
+@pytest.mark.large
 def test_mask(name, share):
     queries, rows = normal(20, 100, 9), normal(6000, 100)
     mask = numpy.random.default_rng(0).random(6000) < share
@@ -179,6 +192,7 @@ def test_case_26_at_any_batch_size():
 
 
 @pytest.mark.parametrize("metric", oracle.METRICS, ids=repr)
+@pytest.mark.large
 def test_case_30_equal_rows_come_in_order(metric):
     for count, threads in [(10, 1), (10, 4), (9000, 4)]:
         rows = numpy.tile(numpy.arange(1, 8, dtype=numpy.float32), (count, 1))
@@ -186,6 +200,7 @@ def test_case_30_equal_rows_come_in_order(metric):
             assert tc.FlatIndex(rows, metric).search(rows[:2], 3)[1].tolist() == [[0, 1, 2]] * 2
 
 
+@pytest.mark.large
 def test_add_in_pieces_of_any_size_and_format():
     queries, rows = normal(9, 128, 10), normal(5000, 128).round(1)
     rows[3000:4000] = rows[3000:4000].round()
@@ -211,6 +226,7 @@ def test_add_in_pieces_of_any_size_and_format():
         (tc.Scheme("int8", block=2), 0, 100),
     ],
 )
+@pytest.mark.large
 def test_quantized_rows_added_a_few_at_a_time(scheme, axis, most_parts):
     queries, rows = normal(5, 128, 1), normal(300, 128)
     pieces = [tc.quantize(rows[row : row + 3], scheme, axis=axis) for row in range(0, 300, 3)]
@@ -224,6 +240,7 @@ def test_quantized_rows_added_a_few_at_a_time(scheme, axis, most_parts):
     numpy.testing.assert_allclose(found.numpy(), numpy.sort(distances)[:, :20], rtol=1e-5)
 
 
+@pytest.mark.cpu_only
 def test_copy_frees_the_callers_rows():
     rows = normal(50, 4)
     index, queries = tc.FlatIndex(rows, copy=True), rows[7:8].copy()
@@ -231,6 +248,7 @@ def test_copy_frees_the_callers_rows():
     assert index.search(queries, 1)[1].tolist() == [[7]]
 
 
+@pytest.mark.cpu_only
 def test_pickle_and_mapped_rows(tmp_path):
     queries, rows = normal(3, 128, 11), normal(900, 128)
     tc.save(tmp_path / "rows.safetensors", {"rows": tc.asarray(rows)})
@@ -258,6 +276,7 @@ def test_keys_are_the_ranked_values():
     assert same([values], [(-keys).astype("float32")])
 
 
+@pytest.mark.large
 def test_precision_follows_the_policy_of_each_search():
     rows = normal(2000, 128) + 300
     index, rounded = tc.FlatIndex(rows), tc.asarray(rows).astype("bfloat16")
@@ -269,6 +288,7 @@ def test_precision_follows_the_policy_of_each_search():
     assert not same(found, index.search(rows[:20], 5))
 
 
+@pytest.mark.large
 def test_threads_search_while_another_adds():
     rows = normal(4000, 128)
     index, expected = tc.FlatIndex(rows), tc.knn(rows[:20], rows, 5)
@@ -279,6 +299,7 @@ def test_threads_search_while_another_adds():
 
 
 @pytest.mark.parametrize("shape", [(300, 10**8), (10**6, 2000)])
+@pytest.mark.cpu_only
 def test_ctrl_c_stops_a_search_that_would_take_hours(shape):
     queries, rows = (numpy.broadcast_to(abs(normal(1, 512)), (count, 512)) for count in shape)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -293,6 +314,7 @@ def test_ctrl_c_stops_a_search_that_would_take_hours(shape):
 
 
 @pytest.mark.parametrize(("dtype", "width"), [("float32", 100), ("float32", 8), ("int4", 384)])
+@pytest.mark.large
 def test_an_index_adds_at_most_30_percent(dtype, width):
     rows = tc.asarray(normal(20_000, width)).astype(dtype)
     before = tc.memory_stats()["allocated_bytes"]
@@ -301,6 +323,7 @@ def test_an_index_adds_at_most_30_percent(dtype, width):
     assert index.search(rows[5], 1)[0].tolist() == [0]
 
 
+@pytest.mark.cpu_only
 def test_scratch_memory_is_bounded():
     """The peak is the process's, so this needs one of its own."""
     script = """
@@ -329,6 +352,7 @@ print(tc.memory_stats()["peak_bytes"])
         ((tc.zeros((1, 3)), 1, [0, 1, 2, 3, 4]), TypeError, "bool"),
     ],
 )
+@pytest.mark.cpu_only
 def test_bad_searches(arguments, error, message):
     with pytest.raises(error, match=message):
         tc.FlatIndex(tc.zeros((5, 3))).search(*arguments)

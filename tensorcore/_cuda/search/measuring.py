@@ -74,7 +74,7 @@ class Measure(NamedTuple):
         return MOST_LINES if isinstance(rows, Array) else max(BLOCK_VALUES // self.width, 1)
 
     def blocks(self, rows: Any, most: int = MOST_LINES, first: int = 0) -> Iterator[Lines]:
-        """A matrix, whose first row has the index `first`, in even blocks of at most `most` rows."""
+        """A matrix in even blocks of at most `most` rows. Its first row has the index `first`."""
         count, most = rows.shape[0], max(min(most, self.most_lines(rows)), 1)
         size = blocks_for(count, blocks_for(count, most)) if count else 1
         for start in range(0, count, size):
