@@ -12,13 +12,22 @@ import tensorcore as tc
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CUDA_PAGE = ROOT / "docs" / "cuda.md"
 
 
 def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
+def test_the_cuda_examples_run(gpu):
+    """In this process, whose GPU may be emulated."""
+    (example,) = examples(CUDA_PAGE)
+    exec(example, {})
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page) and page != CUDA_PAGE], ids=lambda p: p.name
+)
 def test_examples_run(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(examples(page)), "utf-8")

@@ -7,7 +7,7 @@ from tensorcore._core.array import Array
 from tensorcore._cuda.launch import blocks_for, launch
 from tensorcore._cuda.layouts import view_of
 from tensorcore._cuda.maps import RUN, THREADS, Functor
-from tensorcore._cuda.records import Kernel
+from tensorcore._cuda.records import Kernel, functor_name
 from tensorcore._dtypes import limits
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype as as_dtype
@@ -23,7 +23,7 @@ LANE_TYPES = {
     "float64": "double",
 }
 
-# The other functors are named as their operations are, in camel case.
+# Those that `functor_name` does not give.
 _FUNCTORS = {
     "integer_floor_divide": "IntegerDivision<false>",
     "integer_remainder": "IntegerDivision<true>",
@@ -42,7 +42,7 @@ def lane_format(computed: DType) -> DType:
 
 def functor_for(name: str, lanes: DType, format: DType) -> Functor:
     """An operation on values of `lanes`, whose result has this format."""
-    operation = _FUNCTORS.get(name) or name.title().replace("_", "")
+    operation = _FUNCTORS.get(name) or functor_name(name)
     functor = f"Elementwise<ops::{operation}, {LANE_TYPES[lanes.name]}>"
     return Functor(functor, "elementwise.h", {"OPERATION_FORMAT": format.scalar})
 

@@ -68,6 +68,11 @@ class Kernel:
         return f"Kernel({self.name!r}, {dict(self.static)}, {dict(self.constants)})"
 
 
+def functor_name(name: str) -> str:
+    """An operation's, a reducer's or a metric's functor is named as it is, in camel case."""
+    return "".join(map(str.capitalize, name.split("_")))
+
+
 def literal(number: float) -> str:
     if isinstance(number, float):
         if math.isfinite(number):

@@ -11,7 +11,15 @@ from tensorcore._cuda import memory
 from tensorcore._cuda.launch import blocks_for, launch
 from tensorcore._cuda.layouts import View, view_of
 from tensorcore._cuda.maps import Misfit, unless_misfit
-from tensorcore._cuda.records import Codec, Kernel, Narrowing, Noise, Overflow, Rounding
+from tensorcore._cuda.records import (
+    Codec,
+    Kernel,
+    Narrowing,
+    Noise,
+    Overflow,
+    Rounding,
+    functor_name,
+)
 from tensorcore._cuda.reduction_plans import (
     BAND,
     THREADS,
@@ -147,7 +155,7 @@ def _with_index_strides(axes: Sequence[Axis], counted: bool) -> list[Axis]:
 
 
 def _class_name(method: str) -> str:
-    return method.title().replace("_", "")
+    return functor_name(method)
 
 
 def _access(starts: Sequence[int], step: int, bits: int, runs: bool) -> Access:

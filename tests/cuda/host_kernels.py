@@ -21,12 +21,11 @@ from tensorcore._cuda.records import expression, source_text
 HOST = Path(__file__).parent / "host"
 BUILD = Path(__file__).parents[2] / "build" / "host_kernels"
 
-COMMON = (
-    "g++ -std=c++17 -fPIC -pipe -DTC_ISA=cuda -ffp-contract=off -fno-math-errno -fwrapv "
-    "-fno-strict-aliasing -fno-exceptions -fno-threadsafe-statics -fno-gnu-unique -Wno-narrowing"
-).split()
+COMMON = ["g++", "-std=c++17", "-fPIC", "-pipe", "-DTC_ISA=cuda", "-Wno-narrowing", "-fwrapv"]
+COMMON += ["-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fno-exceptions"]
+COMMON += ["-fno-threadsafe-statics"]
 # -Og keeps each access as wide as it is written, and -fno-inline leaves TC_COMMON to the machine.
-CHECKED = "-Og -fno-inline -fsanitize=thread --param=tsan-instrument-func-entry-exit=0".split()
+CHECKED = ["-Og", "-fno-inline", "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"]
 
 # Tests set these: whether constants are compiled in, as on a GPU; and whether threads run in
 # reverse, which by default changes from launch to launch.

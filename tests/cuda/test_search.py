@@ -75,7 +75,9 @@ def test_rows_that_float16_cannot_tell_apart(name, gpu):
 
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
 def test_the_bound_rules_out_most_rows(name, gpu, monkeypatch):
-    """Rows are swapped for the query behind the bound's back, so those measured are seen."""
+    """The last block's rows all become the best possible once their bounds are known. The one
+    that is returned is then the first that was measured, and they are sorted from the farthest.
+    """
     rows, sift = tc.asarray(normal(3000, 16) + 100, device=gpu), screening.Screen.sift
     query = rows[:1] + tc.asarray(normal(1, 16, 1), device=gpu)
     decoy = query * (1000 if name == "inner_product" else 1)
@@ -95,7 +97,6 @@ def test_the_bound_rules_out_most_rows(name, gpu, monkeypatch):
     monkeypatch.setattr(neighbours, "ENOUGH_WARPS", 2)
     monkeypatch.setattr(screening, "launch", swapping)
     monkeypatch.setattr(screening.Screen, "sift", marking)
-    # Sorted from the farthest, so the first row that is measured says how many were not.
     order = numpy.argsort(rest if name == "inner_product" else -rest)
     rows[2000:] = rows.numpy()[2000:][order]
     rows[2999] = rows[int(tc.knn(query, rows[:2000], 1, name)[1][0, 0])]

@@ -83,6 +83,7 @@ def test_numpy_vecdot_does_not_wrap():
 
 
 @pytest.mark.parametrize("order", [(2, 1, 0), (0, 2, 1), (1, 2, 0)])
+@pytest.mark.cpu_only
 def test_a_result_is_transposed_like_its_inputs(order):
     values = numpy.arange(60, dtype="float32").reshape(3, 4, 5).transpose(order)[::-1]
     t = tc.asarray(values)

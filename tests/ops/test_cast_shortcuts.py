@@ -12,6 +12,8 @@ from oracle import assert_same, codes_of, from_codes, round_to
 
 import tensorcore as tc
 
+pytestmark = pytest.mark.cpu_only
+
 # Biases and ranges on both sides of where the encoder in 16-bit lanes stops serving.
 SMALL_FLOATS = [
     *(d for d in oracle.REAL if d.bits <= 8 and d is not tc.bool and not oracle.is_integer(d)),

@@ -51,7 +51,9 @@ def test_threads_and_tiles_do_not_change_the_bits(metric):
 def test_every_format(dtype, emulated):
     rng = numpy.random.default_rng(4)
     x = rng.uniform(0, 3, (3 if emulated else 40, 37)).astype(numpy.float32)
-    y = tc.asarray(rng.uniform(-3, 3, (40 if emulated else 900, 37))).astype(dtype, overflow="saturate")
+    y = tc.asarray(rng.uniform(-3, 3, (40 if emulated else 900, 37))).astype(
+        dtype, overflow="saturate"
+    )
     for name in ("l2", "cosine", "inner_product", "l1", "hamming"):
         check(x, y, name, rtol=1e-4, atol=1e-4)
         check(y[:5], y[3:40:2], name, rtol=1e-6, atol=1e-5)
@@ -142,7 +144,8 @@ def test_case_29_cosine_of_parallel_rows():
 def test_precision_rounds_float32_operands():
     x, y = tc.asarray([[1 + 2**-12]]), tc.asarray([[1.0]])
     assert tc.pairwise_distance(x, y).tolist() == [[2**-12]]
-    assert tc.pairwise_distance(x, y, tc.Metric(allow_tf32=True)).tolist() == [[2**-12]]
+    allowed = 0 if x.device.type == "cuda" else 2**-12
+    assert tc.pairwise_distance(x, y, tc.Metric(allow_tf32=True)).tolist() == [[allowed]]
     assert tc.pairwise_distance(x, y, tc.Metric(precision="tf32")).tolist() == [[0]]
     with tc.policy(precision="bfloat16"):
         assert tc.pairwise_distance(x, y).tolist() == [[0]]

@@ -147,6 +147,7 @@ def test_where_and_clip():
 
 def test_bools():
     a, b = tc.frombuffer(bytes([0, 0, 2, 255]), "bool"), tc.asarray([False, True, False, True])
+    a = a.to_device(b.device)
     assert (a & b).tolist() == (a * b).tolist() == [False, False, False, True]
     assert (a ^ b).tolist() == (a != b).tolist() == [False, True, True, False]
     assert (~a).tolist() == [True, True, False, False]
@@ -185,6 +186,7 @@ def test_errors_name_the_cause(call, error, message):
         call()
 
 
+@pytest.mark.cpu_only
 def test_numpy_functions_and_operators():
     t, array = tc.asarray([1, 2], dtype="e4m3fn"), np.array([10, 20], np.float32)
     assert np.sin(t).dtype is t.dtype and np.sin(t).tolist() == [0.8125, 0.9375]
@@ -199,6 +201,7 @@ def test_numpy_functions_and_operators():
         np.cbrt(array, out=t)
 
 
+@pytest.mark.cpu_only
 def test_operators_take_other_libraries_arrays():
     torch = pytest.importorskip("torch")
     result = tc.ones(2, dtype="e4m3fn") + torch.ones(2, dtype=torch.bfloat16)

@@ -140,7 +140,7 @@ def test_any_width_and_layout(width):
 
 @pytest.mark.parametrize("width", [24, 128, 384, 1000])
 @pytest.mark.parametrize("name", ["hamming", "jaccard"])
-@pytest.mark.large(keep_one_in=7)
+@pytest.mark.large
 def test_one_bit_rows_break_ties_by_index(name, width):
     bits = tc.asarray(normal(3001, width) > 0).astype("uint1")
     table = oracle.distances(bits[:35], bits, name)

@@ -10,7 +10,7 @@ from tensorcore._core.views import subview
 from tensorcore._cuda.launch import blocks_for, launch
 from tensorcore._cuda.maps import parameter_words
 from tensorcore._cuda.memory import new_array
-from tensorcore._cuda.records import Kernel
+from tensorcore._cuda.records import Kernel, functor_name
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype
 
@@ -60,7 +60,7 @@ class Measure(NamedTuple):
     device: Device
 
     def kernel(self, name: str, **constants: object) -> Kernel:
-        return Kernel(name, {"METRIC": self.name.title().replace("_", "")}, constants)
+        return Kernel(name, {"METRIC": functor_name(self.name)}, constants)
 
     @property
     def settings(self) -> list[int]:

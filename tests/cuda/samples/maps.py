@@ -1,4 +1,4 @@
-"""Casts from and to each codec family, each kind of functor, and each way of laying out an input."""
+"""Casts from and to each codec family, each kind of functor, and each layout of an input."""
 
 import tensorcore as tc
 
