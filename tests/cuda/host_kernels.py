@@ -23,7 +23,7 @@ BUILD = Path(__file__).parents[2] / "build" / "host_kernels"
 
 COMMON = ["g++", "-std=c++17", "-fPIC", "-pipe", "-DTC_ISA=cuda", "-Wno-narrowing", "-fwrapv"]
 COMMON += ["-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fno-exceptions"]
-COMMON += ["-fno-threadsafe-statics"]
+COMMON += ["-fno-threadsafe-statics", "-fno-gnu-unique"]
 # -Og keeps each access as wide as it is written, and -fno-inline leaves TC_COMMON to the machine.
 CHECKED = ["-Og", "-fno-inline", "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"]
 
