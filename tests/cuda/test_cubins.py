@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+import tensorcore as tc
 from tensorcore._cuda import compiler, launch
-from tensorcore._cuda.records import Kernel
+from tensorcore._cuda.elementwise import LANE_TYPES, functor_for
+from tensorcore._cuda.records import Kernel, expression
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -48,6 +50,43 @@ def test_kernels_compile_with_no_spills(sample, architecture, gpu, monkeypatch):
 def test_the_samples_reach_every_kernel(gpu, monkeypatch):
     reached = {k.name for sample in SAMPLES for k in kernels_of(sample, gpu, monkeypatch)}
     assert reached == {path.stem for path in compiler.KERNELS.glob("*.cu")}
+
+
+EVERY_LANE = """
+#define OPERATION_FORMAT %s
+#include "elementwise.h"
+namespace tc::cuda {
+template <class Op, class T>
+__noinline__ u64 if_taken(const u64* x, const Parameters& parameters) {
+  constexpr int kKind = ops::kIsFloat<T> ? kF32 : ops::kIsSigned<T> ? kI32 : kU32;
+  constexpr int kDomain = kKind + (sizeof(T) == 4 ? 0 : ops::kIsFloat<T> ? 1 : 2);
+  if constexpr (Op::kDomains >> kDomain & 1 || (kDomain == kI32 && Op::kDomains == kBytes)) {
+    return Elementwise<Op, T>()(x[0], x[1], x[2], 0, parameters);
+  }
+  return 0;
+}
+extern "C" __global__ void every_lane(u64* x, Parameters parameters) {
+%s
+}
+}
+"""
+
+
+def test_every_elementwise_operation_compiles(monkeypatch):
+    """g++ takes some C++ that NVRTC refuses, so running on the host does not show this."""
+    table = (compiler.CSRC / "kernels/elementwise/table.cpp").read_text()
+    names = re.findall(r'row<.+>\("(\w+)"\)', table)
+    assert {"abs", "pow", "trunc"} <= set(names)
+    calls = [
+        functor_for(name, tc.dtype(lanes), tc.float32).type.replace("Elementwise", "if_taken")
+        for name in names
+        for lanes in LANE_TYPES
+    ]
+    body = "\n".join(f"x[3] ^= {call}(x, parameters);" for call in calls)
+    text = "#include <prelude.h>" + EVERY_LANE % (expression(tc.float32), body)
+    monkeypatch.setattr(compiler, "source_text", lambda _: text)
+    _, log = compiler.compile_cubin(Kernel("every_lane"), "sm_80")
+    assert "used before its value is set" not in log
 
 
 def test_a_kernel_that_does_not_compile_is_reported_with_the_log():

@@ -60,6 +60,27 @@ def test_transposed_and_broadcast_operands_into_a_view(dtype, gpu):
     assert_same_bits(compute(gpu), compute("cpu"))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_the_sign_of_a_nan_is_read(dtype, gpu):
+    nan = oracle.codes_of(tc.full(1, numpy.nan, dtype=dtype))[0]
+    sign = 1 << (tc.dtype(dtype).bits - 1)
+    x = oracle.from_codes(numpy.array([nan, int(nan) | sign], "uint64"), dtype).to_device(gpu)
+    assert tc.signbit(x).tolist() == [False, True]
+    assert tc.copysign(tc.ones_like(x), x).tolist() == [1, -1]
+    wide = x.astype("float64" if dtype == "float64" else "float32")
+    assert tc.signbit(-wide).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("wider", ["int64", "float64"])
+def test_integers_wrap_before_they_are_widened(wider, gpu):
+    def compute(device):
+        x = tc.asarray([-(2**31), 46341, 2**31 - 1], dtype="int32", device=device)
+        outs = [tc.empty(3, wider, device=device) for _ in range(2)]
+        return tc.abs(x, out=outs[0]).tolist(), tc.multiply(x, x, out=outs[1]).tolist()
+
+    assert compute(gpu) == compute("cpu")
+
+
 def test_constants_that_are_compiled_in_as_on_a_gpu(gpu, monkeypatch):
     def compute(x):
         with tc.policy(rounding="up", overflow="saturate"):

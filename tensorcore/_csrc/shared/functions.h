@@ -179,7 +179,8 @@ struct Pow : Function<2, true> {
   TC_BINARY {
     if (!any(y != 2)) return x * x;
     const V a = fabs(x);
-    const auto whole = rint(y) == y, odd = whole & (rint(y * 0.5) * 2 != y);
+    const auto whole = rint(y) == y;
+    const auto odd = whole & (rint(y * 0.5) * 2 != y);
     V power = wide_exp2(y * wide_log2(a));
     power = odd ? copysign(power, x) : power;
     power = (x < 0) & (a < kInf) & !whole ? splat<V>(kNaN) : power;

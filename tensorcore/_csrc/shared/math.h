@@ -105,7 +105,8 @@ TC_INLINE F with_log_edges(F x, F logarithm) {
 template <class F>
 TC_INLINE F log_plus(F x, F tail) {
   F exponent, f;
-  const F rest = reduced_log(x, exponent, f) + add_product(tail, exponent, kLn2Low);
+  F rest = reduced_log(x, exponent, f);
+  rest += add_product(tail, exponent, kLn2Low);
   return with_log_edges(x, add_product(f + rest, exponent, kLn2High));
 }
 

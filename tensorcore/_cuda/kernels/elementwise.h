@@ -31,10 +31,23 @@ struct Elementwise {
       return code_of(Op::exact(values...));
     } else if constexpr (Op::kWide) {
       return code_of(T(op(double(values)...)));
+    } else if constexpr (ops::kIsSigned<T> && !ops::kIsFloat<T>) {
+      return code_of(wrapped(T(op(values...))));
     } else {
       return code_of(T(op(values...)));
     }
   }
+};
+
+// A GPU's own negation gives a positive NaN for every NaN.
+template <>
+struct Elementwise<ops::Negative, float> : PassThrough {
+  TC_INLINE u64 operator()(u64 x, u64, u64, i64, const Parameters&) const { return x ^ 1u << 31; }
+};
+
+template <>
+struct Elementwise<ops::Negative, double> : PassThrough {
+  TC_INLINE u64 operator()(u64 x, u64, u64, i64, const Parameters&) const { return x ^ 1ull << 63; }
 };
 
 }  // namespace tc::cuda

@@ -37,9 +37,16 @@ TC_INLINE Runs load_ports(const View& a, const View& b, const View& c, i64 first
           load_port<(FUNCTOR::kArity > 2)>(c, C, first, count, packed)};
 }
 
+// Keeps the sign of a float16 NaN that is widened, since `signbit` and `copysign` read it.
+TC_INLINE u64 convert_signed(u64 code, const Format& from, const Codec& to, u32 noise) {
+  const bool widens = to.format.kind == kFloat && to.format.bits >= 32 && to.overflow != kRaise;
+  const u64 sign = widens && is_ieee(from, 5, 10) ? code >> 15 << (to.format.bits - 1) : 0;
+  return convert(code, from, to, noise) | sign;
+}
+
 template <int kNumber>
 TC_INLINE u64 as_seen(u64 code, const Port& port) {
-  return kNumber < FUNCTOR::kArity ? convert(code, port.format, port.seen_as, 0) : 0;
+  return kNumber < FUNCTOR::kArity ? convert_signed(code, port.format, port.seen_as, 0) : 0;
 }
 
 TC_KERNEL(256)
@@ -59,7 +66,7 @@ map(Output out, Input a, Input b, Input c, i64 size, Noise noise, Parameters par
     const u64 result = FUNCTOR()(as_seen<0>(in.a.codes[j], A), as_seen<1>(in.b.codes[j], B),
                                  as_seen<2>(in.c.codes[j], C), first + j, parameters);
     const u32 word = TARGET.rounding == kStochastic ? noise_word(noise, first + j) : 0;
-    run.codes[j] = convert(result, RESULT, TARGET, word);
+    run.codes[j] = convert_signed(result, RESULT, TARGET, word);
     if (TARGET.overflow != kRaise) continue;
     if (run.codes[j] != 0) first_misfit = min(first_misfit, j);
     if (first + j == wanted) misfit[1] = result;

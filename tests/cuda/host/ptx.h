@@ -12,7 +12,12 @@ TC_COMMON double round_to_precision(double x, int fraction_bits, int least_expon
   return __builtin_ldexp(__builtin_rint(__builtin_ldexp(x, -last_place)), last_place);
 }
 
-TC_COMMON float from_float16(u16 code) { return float(bit_cast<_Float16>(code)); }
+TC_INLINE i32 wrapped(i32 x) { return x; }
+TC_INLINE i64 wrapped(i64 x) { return x; }
+
+TC_COMMON float from_float16(u16 code) {
+  return (code & 0x7fff) > 0x7c00 ? as_float(0x7fffffff) : float(bit_cast<_Float16>(code));
+}
 
 constexpr bool kConvertsE4m3 = true;
 

@@ -5,6 +5,19 @@
 
 namespace tc::cuda {
 
+// NVRTC has no -fwrapv. This hides how an integer was made, lest the optimiser take it that the
+// arithmetic did not overflow, and widen a product or drop its sign.
+TC_INLINE i32 wrapped(i32 x) {
+  asm("" : "+r"(x));
+  return x;
+}
+
+TC_INLINE i64 wrapped(i64 x) {
+  asm("" : "+l"(x));
+  return x;
+}
+
+// A NaN loses its sign.
 TC_INLINE float from_float16(u16 code) {
   float x;
   asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(code));
