@@ -10,6 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from tensorcore._cuda.library import INSTALL, Unavailable
 from tensorcore._cuda.records import Kernel, source_text
 
 KERNELS = Path(__file__).parent / "kernels"
@@ -24,6 +25,8 @@ _OPTIONS = [
     "--ptxas-options=--verbose",
     "-DTC_ISA=cuda",
 ]
+
+OLDEST_GPU = 80  # the first with bfloat16 and TF32
 
 
 def _call(name: str, *arguments: object) -> list[Any]:
@@ -40,6 +43,22 @@ def _fetch(what: str, program: object) -> bytearray:
     contents = bytearray(size)
     _call(f"nvrtcGet{what}", program, contents)
     return contents
+
+
+def check_gpu(capability: str) -> None:
+    """Raises unless kernels can be compiled for a compute capability, such as "90"."""
+    name = f"compute capability {capability[:-1]}.{capability[-1]}"
+    if int(capability) < OLDEST_GPU:
+        raise Unavailable(f"it has {name}, and 8.0 (Ampere) or later is needed")
+    try:
+        (known,) = _call("nvrtcGetSupportedArchs")
+    except RuntimeError as error:
+        raise Unavailable(f"NVRTC cannot be loaded; run {INSTALL}") from error
+    if int(capability) not in known:
+        major, minor = _call("nvrtcVersion")
+        raise Unavailable(
+            f"NVRTC {major}.{minor} does not know its {name}; upgrade the cuda-toolkit package"
+        )
 
 
 def compile_cubin(kernel: Kernel, architecture: str) -> tuple[bytes, str]:

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary, finalize
 
 from tensorcore._core.device import Device
 from tensorcore._core.policy import Stream, entered_stream
-from tensorcore._cuda import library
+from tensorcore._cuda import compiler, library
 from tensorcore._cuda.streams import LEGACY, Block as Block, Ledger, Queue, lock
 
 _gpus: dict[Device, "Gpu"] = {}
@@ -185,6 +185,10 @@ def gpu(device: Device) -> Gpu:
     if device.index >= count:
         there = "is only cuda:0" if count == 1 else f"are only cuda:0 to cuda:{count - 1}"
         raise RuntimeError(f"cannot use {device}: there {there}")
+    try:
+        compiler.check_gpu(cupy.cuda.Device(device.index).compute_capability)
+    except library.Unavailable as error:
+        raise RuntimeError(f"cannot use {device}: {error}") from error.__cause__
     return _gpus.setdefault(device, Gpu(cupy, device))
 
 

@@ -3,12 +3,13 @@
 import importlib.util
 from pathlib import Path
 
+import cupy_double
 import pytest
 
 import tensorcore as tc
 from tensorcore._cuda.records import Kernel, source_text
 
-pytest.importorskip("cuda.bindings.nvrtc")
+nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
 KERNEL = Kernel("halves", {}, {"OPERATION": 0, "BFLOAT": True})
 
@@ -61,3 +62,22 @@ def test_a_formats_name_never_reaches_the_text():
     assert "user" not in source_text(Kernel("map", {}, {"RESULT": format}))
     with pytest.raises(TypeError, match="cannot be specialised"):
         source_text(Kernel("map", {}, {"RESULT": "text"}))
+
+
+@pytest.mark.parametrize(
+    ("capability", "cause"),
+    [("75", r"7\.5, and 8\.0 .* is needed"), ("990", r"NVRTC .* does not know .* 99\.0")],
+)
+def test_a_gpu_that_kernels_cannot_be_compiled_for(capability, cause, gpu, record, monkeypatch):
+    monkeypatch.setattr(cupy_double.cupy.cuda.Device, "compute_capability", capability)
+    with pytest.raises(RuntimeError, match=f"cannot use cuda:0: .*{cause}"):
+        tc.empty(1, device=gpu)
+
+
+def test_bindings_without_nvrtc(gpu, record, monkeypatch):
+    def missing():
+        raise RuntimeError("Failure finding libnvrtc.so")
+
+    monkeypatch.setattr(nvrtc, "nvrtcGetSupportedArchs", missing)
+    with pytest.raises(RuntimeError, match="cannot use cuda:0: NVRTC cannot be loaded; run `pip"):
+        tc.empty(1, device=gpu)
