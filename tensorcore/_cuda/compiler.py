@@ -35,7 +35,7 @@ def _call(name: str, *arguments: object) -> list[Any]:
     status, *results = getattr(nvrtc, name)(*arguments)
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
         raise RuntimeError(f"{name} failed with {status.name}")
-    return results
+    return list(results)
 
 
 def _fetch(what: str, program: object) -> bytearray:
