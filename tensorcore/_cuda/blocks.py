@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from tensorcore._core.array import Array
 from tensorcore._core.views import memory_order
-from tensorcore._cuda.launch import blocks_for, launch
+from tensorcore._cuda.launch import RUN, THREADS, blocks_for, launch
 from tensorcore._cuda.layouts import View, by_value, view_of
-from tensorcore._cuda.maps import RUN, THREADS
 from tensorcore._cuda.records import Kernel
 from tensorcore._dtypes.descriptor import DType
 

@@ -4,24 +4,15 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from tensorcore._core.array import Array
-from tensorcore._cuda.launch import blocks_for, launch
+from tensorcore._cuda.launch import RUN, THREADS, blocks_for, launch
 from tensorcore._cuda.layouts import view_of
-from tensorcore._cuda.maps import RUN, THREADS, Functor
-from tensorcore._cuda.records import Kernel, functor_name
+from tensorcore._cuda.maps import Functor
+from tensorcore._cuda.records import Kernel, c_type, functor_name
 from tensorcore._dtypes import limits
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype as as_dtype
 
 HalfOperation = IntEnum("HalfOperation", "add subtract multiply", start=0)
-
-LANE_TYPES = {
-    "int32": "i32",
-    "uint32": "u32",
-    "int64": "i64",
-    "uint64": "u64",
-    "float32": "float",
-    "float64": "double",
-}
 
 # Those that `functor_name` does not give.
 _FUNCTORS = {
@@ -43,7 +34,7 @@ def lane_format(computed: DType) -> DType:
 def functor_for(name: str, lanes: DType, format: DType) -> Functor:
     """An operation on values of `lanes`, whose result has this format."""
     operation = _FUNCTORS.get(name) or functor_name(name)
-    functor = f"Elementwise<ops::{operation}, {LANE_TYPES[lanes.name]}>"
+    functor = f"Elementwise<ops::{operation}, {c_type(lanes)}>"
     return Functor(functor, "elementwise.h", {"OPERATION_FORMAT": format.scalar})
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tensorcore._core.array import Array
 from tensorcore._cuda import memory
-from tensorcore._cuda.launch import blocks_for, launch
+from tensorcore._cuda.launch import THREADS, blocks_for, launch
 from tensorcore._cuda.layouts import view_of
 from tensorcore._cuda.maps import Functor, run_map
 from tensorcore._cuda.records import Codec, Kernel
@@ -16,7 +16,6 @@ from tensorcore._dtypes.registry import dtype as as_dtype
 
 _A = TypeVar("_A", bound=Array)
 
-THREADS = 256
 
 Answer = IntEnum("Answer", "LEFT RIGHT PRESENT ABSENT", start=0)
 

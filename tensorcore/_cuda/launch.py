@@ -17,6 +17,9 @@ from tensorcore._cuda.layouts import View, view_of
 from tensorcore._cuda.records import Kernel
 
 WARP = 32
+THREADS = 256  # in a block, unless a kernel has a reason for another number
+RUN = 8  # kRun: a thread's values, which fill whole bytes in any format
+ENOUGH_WARPS = 4096  # to fill a large GPU
 MAX_AXES = 36  # kMaxAxes
 _MAX_BLOCKS = (2**31 - 1, 65535, 65535)
 
@@ -162,3 +165,12 @@ def launch(
 
 def blocks_for(items: int, per_block: int) -> int:
     return -(-items // per_block)
+
+
+def round_up(size: int, unit: int) -> int:
+    return blocks_for(size, unit) * unit
+
+
+def ceiling_power(count: int) -> int:
+    """The least power of two that is at least `count`."""
+    return 1 << max(count - 1, 0).bit_length()

@@ -7,15 +7,13 @@ from typing import NamedTuple
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import packed_bytes, view_of_buffer
 from tensorcore._cuda import memory
-from tensorcore._cuda.launch import blocks_for, launch
+from tensorcore._cuda.launch import RUN, THREADS, blocks_for, launch
 from tensorcore._cuda.layouts import View, by_value, view_of
 from tensorcore._cuda.records import Codec, Kernel, Narrowing, Overflow, Rounding
 from tensorcore._dtypes import limits
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype as as_dtype
 
-RUN = 8  # kRun
-THREADS = 256
 _NOWHERE = by_value(0)
 
 

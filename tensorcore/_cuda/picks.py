@@ -7,15 +7,12 @@ indexed axes from `first_axis` on, and `dense` holds the picked values.
 import math
 
 from tensorcore._core.array import Array
-from tensorcore._core.buffers import packed_bytes
 from tensorcore._cuda import memory
-from tensorcore._cuda.launch import blocks_for, launch
+from tensorcore._cuda.launch import RUN, THREADS, blocks_for, launch
 from tensorcore._cuda.layouts import View, by_value, view_of
 from tensorcore._cuda.records import Kernel
 from tensorcore._dtypes.registry import dtype as as_dtype
 
-THREADS = 256
-RUN = 8  # kRun
 WIDEST_WORD = 128
 
 
@@ -37,7 +34,7 @@ def find_offsets(
     launch(kernel, offsets.device, blocks_for(size, THREADS), THREADS, *arguments)
     if outside is None:
         return None
-    from_end = int.from_bytes(packed_bytes(memory.download(outside)) or b"", "little")
+    from_end = int(memory.first_value(outside, "uint64"))
     return size - from_end if from_end else None
 
 

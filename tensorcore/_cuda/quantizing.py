@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from tensorcore._core.array import Array
 from tensorcore._cuda import memory
 from tensorcore._cuda.blocks import Blocking, blocking_of, merged_view, runs_across_memory
-from tensorcore._cuda.launch import WARP, blocks_for, launch
-from tensorcore._cuda.maps import RUN, THREADS, run_map
-from tensorcore._cuda.records import Kernel
+from tensorcore._cuda.launch import RUN, THREADS, WARP, blocks_for, ceiling_power, launch
+from tensorcore._cuda.maps import run_map
+from tensorcore._cuda.records import Kernel, c_type
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import holds
 from tensorcore._dtypes.registry import dtype as as_dtype
@@ -113,7 +113,7 @@ class _Sweeps:
         self._values, self._retry_of, self.is_retry = values, retry_of, retry_of is not None
         self.view = merged_view(values)
         self.blocking = blocking_of(values, block, runs_across_memory(values))
-        self._static = {"LANES": "float" if lanes is FLOAT32 else "double"}
+        self._static = {"LANES": c_type(lanes)}
         self._constants = {
             "SOURCE": values.dtype,
             "MEASURE": measure,
@@ -191,7 +191,7 @@ def _team_for(blocking: Blocking, searches: bool) -> int:
     """The lanes that share a block, so that each has two runs. An ordered sum has to be alone."""
     if searches or blocking.across:
         return 1
-    return min(1 << (blocks_for(blocking.block, 2 * RUN) - 1).bit_length(), WARP)
+    return min(ceiling_power(blocks_for(blocking.block, 2 * RUN)), WARP)
 
 
 def _attempt(

@@ -13,6 +13,15 @@ Specials = IntEnum("Specials", "IEEE FN FNUZ FINITE", start=0)
 Rounding = IntEnum("Rounding", "NEAREST_EVEN NEAREST_AWAY TOWARD_ZERO UP DOWN STOCHASTIC", start=0)
 Overflow = IntEnum("Overflow", "NATIVE SATURATE RAISE", start=0)
 
+_C_TYPES = {
+    "int32": "i32",
+    "uint32": "u32",
+    "int64": "i64",
+    "uint64": "u64",
+    "float32": "float",
+    "float64": "double",
+}
+
 
 class Codec(NamedTuple):
     format: DType
@@ -71,6 +80,10 @@ class Kernel:
 def functor_name(name: str) -> str:
     """An operation's, a reducer's or a metric's functor is named as it is, in camel case."""
     return "".join(map(str.capitalize, name.split("_")))
+
+
+def c_type(format: DType) -> str:
+    return _C_TYPES[format.name]
 
 
 def literal(number: float) -> str:

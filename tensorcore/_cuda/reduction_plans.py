@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from tensorcore._cuda.launch import WARP, blocks_for
+from tensorcore._cuda.launch import RUN, WARP, blocks_for, ceiling_power
 
-BAND = 8  # kRun
+BAND = RUN
 THREADS = 256  # kTeamBlock
 ENOUGH_BLOCKS = 1024  # to fill a large GPU
 LINE_BITS = 1024  # of the cache
@@ -74,18 +74,14 @@ def goes_across(kept: Axis, line: Axis) -> bool:
     return _spacing(kept) < _spacing(line)
 
 
-def _ceiling_power(count: int) -> int:
-    return 1 << max(count - 1, 0).bit_length()
-
-
 def plan_teams(teams: int, side_by_side: int, bands: int, band_bits: int, share: int) -> Teams:
     """For results of this many bands, whose teams lie in rows of `side_by_side`.
 
     A thread takes about `share` bands if there are enough results, and fewer if not. `band_bits`
     is the distance between bands, of which a team should cover a line of the cache.
     """
-    spacing = min(_ceiling_power(side_by_side), WARP)
-    size = min(_ceiling_power(LINE_BITS // max(band_bits, 1)), _ceiling_power(bands))
+    spacing = min(ceiling_power(side_by_side), WARP)
+    size = min(ceiling_power(LINE_BITS // max(band_bits, 1)), ceiling_power(bands))
     size = min(size, WARP // spacing)
     while size * spacing < THREADS:
         is_full = teams * size >= ENOUGH_BLOCKS * THREADS

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from tensorcore._core.array import Array
 from tensorcore._cuda import memory
 from tensorcore._cuda.keys import KeyLayout
-from tensorcore._cuda.launch import WARP, blocks_for, launch
+from tensorcore._cuda.launch import ENOUGH_WARPS, WARP, blocks_for, ceiling_power, launch
 from tensorcore._cuda.layouts import view_of
 from tensorcore._cuda.records import Kernel
 from tensorcore._dtypes.registry import dtype as as_dtype
@@ -16,7 +16,6 @@ _A = TypeVar("_A", bound=Array)
 
 MOST = 256  # kWarp * kMostDepth
 THREADS = 128
-ENOUGH_WARPS = 4096
 LONGEST_PART = 1 << 30
 _AS_THEY_ARE = KeyLayout()
 
@@ -56,7 +55,7 @@ def _first_of_parts(array: _A, k: int, layout: KeyLayout, names: _A | None) -> t
         "LAYOUT": layout,
         "BITS": bits,
         "ALIGNED": bits % 8 == 0 and alignment % bits == 0,
-        "DEPTH": 1 << (blocks_for(k or 1, WARP) - 1).bit_length(),
+        "DEPTH": ceiling_power(blocks_for(k, WARP)),
     }
     kernel = Kernel("select_first", {"KEY": f"u{keys.dtype.bits}"}, constants)
     starts, warps = view.with_axes(outer, view.strides[:-1]).merged(), rows * parts if k else 0

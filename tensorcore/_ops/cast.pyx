@@ -27,6 +27,11 @@ from tensorcore._ops.devices cimport allocate, check_same_device, on_gpu, thread
 
 from numpy import unravel_index
 
+from tensorcore._core.deferred import Deferred
+
+cdef object maps = Deferred("tensorcore._cuda.maps")
+cdef object records = Deferred("tensorcore._cuda.records")
+
 PLAIN.rounding, PLAIN.overflow = kNearestEven, kNative
 
 
@@ -53,7 +58,6 @@ cdef int run_or_raise(TileJob* job, Array out, DType result) except -1:
 
 
 cdef object gpu_narrowing(const Narrowing* narrowing):
-    from tensorcore._cuda import records
     noise = records.Noise(narrowing.noise.key, narrowing.noise.first, narrowing.noise.domain)
     rounding = records.Rounding(narrowing.rounding)
     return records.Narrowing(rounding, records.Overflow(narrowing.overflow), noise)
@@ -63,8 +67,8 @@ cdef int run_on_gpu(
     Array out, DType result, list inputs, object functor, const Narrowing* narrowing
 ) except -1:
     """A tile job's twin. Each input is an array, and the format in which the functor sees it."""
-    from tensorcore._cuda.maps import PASS_THROUGH, run_map
-    misfit = run_map(out, result, inputs, functor or PASS_THROUGH, gpu_narrowing(narrowing))
+    functor = functor or maps.PASS_THROUGH
+    misfit = maps.run_map(out, result, inputs, functor, gpu_narrowing(narrowing))
     return 0 if misfit is None else raise_misfit(misfit.position, misfit.code, result, out)
 
 

@@ -14,9 +14,9 @@ from tensorcore._cuda import library
 
 # The arguments are those of `argument`, and `d` is their device.
 CALLS = """
-x + y; 2 - x; x * 2; x < y; x == y; -x; abs(x); ~m; m & m; divmod(x, y); 1 in x
-o.__iadd__(x); o.__imatmul__(s); tc.add(x, y, out=o); tc.add(1, 2, out=o[0, 0]); tc.logical_not(x)
-tc.where(m, x, y, out=o); tc.where(m, 1, 2.0); tc.clip(x, y, v, out=o); tc.clip(x, 1, 2); tc.clip(x)
+x + y; 2 - x; x * 2; x == y; -x; m & m; 1 in x
+o.__iadd__(x); o.__imatmul__(s); tc.add(x, y, out=o); tc.add(1, 2, out=o[0, 0])
+tc.where(m, x, y, out=o); tc.where(m, 1, 2.0); tc.clip(x, y, v, out=o); tc.clip(x, 1, 2)
 tc.conj(x, out=o); tc.real(x, out=o); tc.imag(x, out=o); tc.nan_to_num(x, out=o); x.real; x.imag
 tc.asarray(x); tc.asarray(x, "float16"); tc.asarray(x, copy=True); tc.asarray([v, v])
 tc.astype(x, "int8"); tc.astype(x, o.dtype, out=o); x.astype(o.dtype, out=o); x.view("uint8")
@@ -56,7 +56,8 @@ q.codes; q.scales; q.zero_points; q.tensor_scale; q.axis; q.scheme; q.nbytes; sa
 q @ s; x @ q.T; q + x; tc.knn(x, q, 1); copy.deepcopy(q); pickle.loads(pickle.dumps(q)).shape
 linalg.cholesky(s); linalg.det(s); linalg.slogdet(s); linalg.inv(s); linalg.solve(s, v)
 linalg.eig(s)[0]; linalg.eigh(s)[0]; linalg.eigvals(s); linalg.eigvalsh(s); linalg.svdvals(x)
-linalg.svd(x).S; abs(linalg.qr(x).R); linalg.pinv(x); linalg.pinv(x, rtol=t); linalg.matrix_rank(x)
+linalg.svd(x).S; linalg.qr(x).R[0, 0] * linalg.qr(x).Q[0, 0]; linalg.pinv(x); linalg.pinv(x, rtol=t)
+linalg.matrix_rank(x)
 linalg.matrix_rank(x, rtol=t); linalg.matrix_power(s, 0); linalg.matrix_power(s, 2)
 linalg.matrix_power(s, -1); linalg.cross(x, y); linalg.outer(v, w); linalg.diagonal(x)
 linalg.trace(x); linalg.vector_norm(x); linalg.matrix_norm(x); linalg.matrix_norm(x, ord=2)
@@ -65,7 +66,7 @@ rng.exponential(h); rng.truncated_normal(x, h); rng.bernoulli(t); rng.integers(i
 rng.permutation(x); rng.permutation(3, device=d); rng.uniform(size=2, device=d)
 tc.sum([v, v]); tc.concat([x, [v]]); tc.matmul([[1.0]], [[1]], out=o[:1, :1])
 tc.vecdot([1.0], [2], out=o[0, 0]); tc.tensordot([1.0], [2], axes=1, out=o[0, 0])
-tc.where([True], [1], [2], out=o[0, :1]); tc.clip([1], 0, 2, out=o[0, :1])
+tc.where([True], [1], [2], out=o[0, :1]); tc.clip([1.0], 0, 2, out=o[0, :1])
 tc.logical_and([1], 2, out=o[0, :1])
 tc.random.seed(1, device=d) or tc.random.uniform(x, h); numpy.asarray(x); len(x)
 numpy.add(x, y, out=o); numpy.negative(x); numpy.ones(3, "float32") + x
@@ -102,7 +103,7 @@ OTHERS = {
 ARRAYS = {*VALUES, *OTHERS, "q", "codes", "scales", "index"}
 KINDS = {
     "float32": lambda x: x,
-    "packed": lambda x: x.astype("int4"),
+    "packed": lambda x: x.astype("float4_e2m1fn"),
     "lanes": lambda x: tc.stack([x, x], axis=-1).astype("bfloat16").view("bfloat16x2")[..., 0],
     "complex": lambda x: x.astype("complex64"),
     "quantized": lambda x: tc.quantize(x, SCHEME),

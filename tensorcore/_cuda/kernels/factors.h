@@ -5,6 +5,7 @@
 #include "access.h"
 #include "convert.h"
 #include "shared/precision.h"
+#include "words.h"
 
 namespace tc::cuda {
 
@@ -119,9 +120,7 @@ TC_INLINE i64 start_of(const Plane& plane, const Extent& n, i64 batch, int block
 TC_INLINE u64 read_code(const u8* data, i64 bit, int bits, bool aligned) {
   if (!aligned || (bits & (bits - 1)) != 0) return load_code(data, bit, bits);
   const u8* at = data + (bit >> 3);
-  if (bits <= 8) return bits == 8 ? *at : *at >> (bit & 7) & u32(low_bits(bits));
-  if (bits == 16) return *reinterpret_cast<const u16*>(at);
-  return bits == 32 ? *reinterpret_cast<const u32*>(at) : *reinterpret_cast<const u64*>(at);
+  return bits < 8 ? *at >> (bit & 7) & u32(low_bits(bits)) : load_word(at, bits);
 }
 
 // One matrix of a factor, whose values are read as T.

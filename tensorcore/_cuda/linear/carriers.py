@@ -4,6 +4,7 @@ from functools import cache
 from math import frexp
 from typing import NamedTuple
 
+from tensorcore._cuda.launch import round_up
 from tensorcore._cuda.linear import cublas
 from tensorcore._cuda.linear.factors import (
     BFLOAT16,
@@ -19,7 +20,6 @@ from tensorcore._cuda.linear.factors import (
     Factor,
     Portion,
     Product,
-    round_up,
 )
 from tensorcore._cuda.linear.sinks import LONGEST_SPAN
 from tensorcore._dtypes.descriptor import DType

@@ -4,13 +4,12 @@ import itertools
 from math import prod
 from typing import NamedTuple
 
-from tensorcore._cuda.launch import blocks_for
+from tensorcore._cuda.launch import RUN, THREADS, blocks_for, round_up
 from tensorcore._cuda.linear import cublas
 from tensorcore._cuda.linear.carriers import WHOLE, Arithmetic, split_scales
 from tensorcore._cuda.linear.cublas import Matrices
 from tensorcore._cuda.linear.factors import (
     BATCH,
-    C_TYPES,
     DEPTH,
     INT8,
     INT32,
@@ -20,16 +19,14 @@ from tensorcore._cuda.linear.factors import (
     Plane,
     Product,
     Window,
-    round_up,
 )
-from tensorcore._cuda.linear.plans import NO_MEMORY, THREADS
+from tensorcore._cuda.linear.plans import NO_MEMORY
 from tensorcore._cuda.linear.sinks import add_finish
-from tensorcore._cuda.records import Codec, Kernel
+from tensorcore._cuda.records import Codec, Kernel, c_type
 from tensorcore._dtypes.descriptor import DType
 
 BUFFER_BYTES = 56 << 20
 _PADDING = 16  # values; with it every line of a buffer starts on 16 bytes, as tensor cores like
-_RUN = 8
 
 
 class Portions(NamedTuple):
@@ -166,8 +163,8 @@ class _Source:
     def _widen(self, slot: int, window: Window, shift: int, along: int) -> None:
         product, factor, encoding = self.product, self.factor, self.factor.encoding
         codes, bits = factor.codes.shifted(shift), encoding.codes.bits
-        is_aligned = codes.alignment(along) >= min(_RUN * (bits & -bits), 128)
-        in_one_block = encoding.blocked_axis == along and encoding.block % _RUN == 0
+        is_aligned = codes.alignment(along) >= min(RUN * (bits & -bits), 128)
+        in_one_block = encoding.blocked_axis == along and encoding.block % RUN == 0
         listed = sum(portion << 4 * i for i, portion in enumerate(self.portions))
         constants = {
             "ENCODING": encoding,
@@ -180,8 +177,8 @@ class _Source:
             "SHARED_SCALE": in_one_block or not factor.varies_in_scale(along),
         }
         values = INT32 if self.carrier is INT8 else product.sums
-        runs = window.batches * window.padded_lines * window.padded_length // _RUN
-        kernel = Kernel("widen_factor", {"VALUE": C_TYPES[values]}, constants)
+        runs = window.batches * window.padded_lines * window.padded_length // RUN
+        kernel = Kernel("widen_factor", {"VALUE": c_type(values)}, constants)
         left = factor._replace(codes=codes)
         alone = product._replace(left=left, right=Factor(), out=NO_PLANE, misfit=None)
         blocks = blocks_for(runs, THREADS)

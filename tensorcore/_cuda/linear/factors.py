@@ -18,7 +18,6 @@ from tensorcore._dtypes.descriptor import DType
 BOOL, INT8, INT32, INT64 = map(registry.dtype, ("bool", "int8", "int32", "int64"))
 FLOAT16, BFLOAT16 = registry.dtype("float16"), registry.dtype("bfloat16")
 FLOAT32, FLOAT64 = registry.dtype("float32"), registry.dtype("float64")
-C_TYPES = {INT32: "i32", INT64: "i64", FLOAT32: "float", FLOAT64: "double"}
 
 # A factor's axes are its depth, its lines, then the batch axes from the innermost out.
 # A result has its columns and its rows in the first two places.
@@ -231,7 +230,3 @@ def row_major(sizes: Sequence[int], step: int) -> tuple[int, ...]:
         strides.append(step * (size > 1))
         step *= size
     return tuple(strides)
-
-
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit

@@ -2,9 +2,8 @@
 
 from math import prod
 
-from tensorcore._cuda.launch import WARP, blocks_for
+from tensorcore._cuda.launch import THREADS, WARP, blocks_for
 from tensorcore._cuda.linear.factors import DEPTH, LINE, ROUNDINGS, Portion, Product
-from tensorcore._cuda.linear.plans import THREADS
 from tensorcore._cuda.linear.sinks import LONGEST_SPAN, add_in_parts
 
 _RESIDENT_THREADS = 2048  # on one multiprocessor

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from tensorcore._core.array import Array, placement
 from tensorcore._cuda.driver import Gpu
-from tensorcore._cuda.launch import PLANE_WORDS, PLANES, READ_PLANES, Record, launch
+from tensorcore._cuda.launch import PLANE_WORDS, PLANES, READ_PLANES, THREADS, Record, launch
 from tensorcore._cuda.memory import new_array
 from tensorcore._cuda.records import Kernel
 from tensorcore._dtypes.descriptor import DType
 
-THREADS = 256
 # A plan names memory by slot. A factor has four: codes, scales, zero points and tensor scale.
 NO_MEMORY, OUT, LEFT, RIGHT, MISFIT, FIRST_BUFFER = 0, 1, 2, 6, 10, 11
 

@@ -3,9 +3,8 @@
 from math import prod
 from typing import NamedTuple
 
-from tensorcore._cuda.launch import WARP, blocks_for
+from tensorcore._cuda.launch import THREADS, WARP, blocks_for
 from tensorcore._cuda.linear.factors import (
-    C_TYPES,
     FLOAT32,
     FLOAT64,
     INT32,
@@ -16,8 +15,7 @@ from tensorcore._cuda.linear.factors import (
     Window,
     row_major,
 )
-from tensorcore._cuda.linear.plans import THREADS
-from tensorcore._cuda.records import Codec, Kernel
+from tensorcore._cuda.records import Codec, Kernel, c_type
 from tensorcore._dtypes.descriptor import DType
 
 # Over this depth, int32 holds any sum of products of bytes. Float32 sums stop here too, before the
@@ -51,7 +49,7 @@ def add_in_parts(product: Product, name: str, blocks: int, span: int, **others: 
         slot = plan.add_buffer(format, parts * count)
         plane = Plane(slot, row_major((columns, rows, *sizes), format.bits))
         own = product._replace(out=plane, codec=Codec(format), negated=False, misfit=None)
-    kernel = Kernel(name, {"SUM": C_TYPES[format]}, _constants(own) | others)
+    kernel = Kernel(name, {"SUM": c_type(format)}, _constants(own) | others)
     plan.add_launch(kernel, blocks, own.template(span, parts, count * format.bits))
     if parts > 1:
         window = Window(0, prod(sizes), 0, rows, 0, columns, rows, columns)
@@ -74,7 +72,7 @@ def add_finish(
     has_few_sums = window.batches * window.lines * window.length < 64 * parts
     group = WARP if parts >= WARP and has_few_sums else 1
     rows = 4 if window.lines >= 4 else 1
-    types = {"SUM": C_TYPES[format], "TOTAL": C_TYPES[total]}
+    types = {"SUM": c_type(format), "TOTAL": c_type(total)}
     own = product._replace(left=scales[0], right=scales[1])
     kernel = Kernel("finish_sums", types, _constants(own) | {"GROUP": group, "ROWS": rows})
     threads = window.batches * blocks_for(window.lines, rows) * window.length * group

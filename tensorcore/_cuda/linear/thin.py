@@ -2,7 +2,7 @@
 
 from math import gcd, prod
 
-from tensorcore._cuda.launch import blocks_for
+from tensorcore._cuda.launch import blocks_for, ceiling_power, round_up
 from tensorcore._cuda.linear.carriers import digits_of
 from tensorcore._cuda.linear.factors import (
     DEPTH,
@@ -12,7 +12,6 @@ from tensorcore._cuda.linear.factors import (
     Factor,
     Portion,
     Product,
-    round_up,
 )
 from tensorcore._cuda.linear.sinks import LONGEST_SPAN, add_in_parts
 
@@ -57,7 +56,7 @@ def _piece(weights: Factor, axis: int) -> int:
 
 
 def _rows_at_once(rows: int, most: int) -> int:
-    return min(1 << (rows - 1).bit_length(), most)
+    return min(ceiling_power(rows), most)
 
 
 def _add(product: Product, name: str, blocks: int, unit: int, **constants: int) -> bool:

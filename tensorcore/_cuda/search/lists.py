@@ -7,11 +7,10 @@ from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_buffer
 from tensorcore._core.device import Device
 from tensorcore._cuda import delegation
-from tensorcore._cuda.launch import WARP, blocks_for, launch
+from tensorcore._cuda.launch import THREADS, WARP, blocks_for, launch
 from tensorcore._cuda.maps import run_map
 from tensorcore._cuda.memory import new_array
 from tensorcore._cuda.records import Kernel
-from tensorcore._cuda.search.measuring import THREADS
 from tensorcore._dtypes.registry import dtype
 
 UINT64 = dtype("uint64")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tensorcore._core.array import Array
 from tensorcore._core.device import Device
 from tensorcore._core.views import subview
-from tensorcore._cuda.launch import blocks_for, launch
+from tensorcore._cuda.launch import THREADS, blocks_for, launch
 from tensorcore._cuda.maps import parameter_words
 from tensorcore._cuda.memory import new_array
 from tensorcore._cuda.records import Kernel, functor_name
@@ -15,7 +15,6 @@ from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype
 
 FLOAT32, FLOAT64 = dtype("float32"), dtype("float64")
-THREADS = 256
 TILE_QUERIES, TILE_ROWS = 32, 128  # of a block of measure_pairs.cu
 LARGEST_WHOLE_P = 16
 # In a block of rows or a group of queries. Only block-scaled ones are copied, to float64.

@@ -5,14 +5,13 @@ from typing import Any
 
 from tensorcore._core.array import Array
 from tensorcore._core.views import subview
-from tensorcore._cuda.launch import blocks_for, launch
+from tensorcore._cuda.launch import ENOUGH_WARPS, THREADS, blocks_for, launch
 from tensorcore._cuda.maps import run_map
 from tensorcore._cuda.search.lists import LONGEST_LIST, UINT64, Lists, SortedLists
-from tensorcore._cuda.search.measuring import BLOCK_VALUES, THREADS, TILE_QUERIES, Lines, Measure
+from tensorcore._cuda.search.measuring import BLOCK_VALUES, TILE_QUERIES, Lines, Measure
 from tensorcore._cuda.search.screening import Screen, find_centre
 
 TABLE_BYTES = 256 << 20  # of products or ranks; large, so that launches keep ahead of the GPU
-ENOUGH_WARPS = 4096
 PART_ROWS = 2048  # a list's first rows are nearly all inserted, so it must see many more
 SCREENED_QUERIES = TILE_QUERIES + 1  # fewer are measured directly in one reading of the rows
 SCREENED_ROWS = 1024

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from tensorcore._core.array import Array
 from tensorcore._core.views import subview
-from tensorcore._cuda.launch import WARP, blocks_for, launch
+from tensorcore._cuda.launch import THREADS, WARP, blocks_for, launch, round_up
 from tensorcore._cuda.linear.products import multiply
 from tensorcore._cuda.search.lists import Lists
-from tensorcore._cuda.search.measuring import FLOAT32, FLOAT64, THREADS, Lines, Measure
+from tensorcore._cuda.search.measuring import FLOAT32, FLOAT64, Lines, Measure
 from tensorcore._dtypes.registry import dtype
 
 FLOAT16 = dtype("float16")
@@ -21,7 +21,7 @@ class Directions(NamedTuple):
 
 def _padded(count: int) -> int:
     """Tensor cores want each line to start on 16 bytes."""
-    return blocks_for(count, 8) * 8
+    return round_up(count, 8)
 
 
 def find_centre(measure: Measure, rows: Lines) -> Array:

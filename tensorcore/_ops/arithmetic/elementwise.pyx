@@ -33,9 +33,13 @@ from inspect import Parameter, Signature
 
 from numpy import generic
 
+from tensorcore._core.deferred import Deferred
 from tensorcore._core.encoded import Encoded
 from tensorcore._ops.arithmetic.pieces import PIECE_VALUES, in_pieces, piece_values
 from tensorcore._ops.delegate import delegate_arithmetic, write_result
+
+cdef object gpu = Deferred("tensorcore._cuda.elementwise")
+cdef object gpu_maps = Deferred("tensorcore._cuda.maps")
 
 
 cdef inline bint is_number(object value) except -1:
@@ -367,13 +371,12 @@ cdef Array run(Elementwise op, list operands, DType dtype, Array out):
 cdef int launch(
     Elementwise op, list inputs, DType dtype, DType computed, Array out, const Narrowing* narrowing
 ) except -1:
-    from tensorcore._cuda import elementwise
     name = op.kernels.name.decode()
     if computed.format.kind == kFloat and computed.bits == 16:
-        if elementwise.run_in_halves(name, out, inputs):
+        if gpu.run_in_halves(name, out, inputs):
             return 0
-    lanes = elementwise.lane_format(computed)
-    functor = elementwise.functor_for(name, lanes, dtype)
+    lanes = gpu.lane_format(computed)
+    functor = gpu.functor_for(name, lanes, dtype)
     result = BOOL if op.kernels.predicate else lanes
     return run_on_gpu(out, result, [(array, lanes) for array in inputs], functor, narrowing)
 
@@ -432,9 +435,8 @@ def where(condition, x1, x2, /, *, out=None):
             value = converted(value, dtype.with_lanes(value.dtype.lanes))
         inputs.append(split_parts(as_input(value, target)))
     if on_gpu(target.storage.device):
-        from tensorcore._cuda.maps import WHERE
         seen = list(zip(inputs, (BOOL, dtype.real, dtype.real)))
-        run_on_gpu(scalars, dtype.real, seen, WHERE, &PLAIN)
+        run_on_gpu(scalars, dtype.real, seen, gpu_maps.WHERE, &PLAIN)
         return target
     start_job(&job, scalars, dtype.real, &PLAIN)
     job.kernel = where_kernel(dtype.real)

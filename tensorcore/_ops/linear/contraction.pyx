@@ -32,13 +32,14 @@ from tensorcore._ops.importing cimport operand
 
 from numpy import unravel_index
 
+from tensorcore._core.deferred import Deferred
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.policy import product_precision
 from tensorcore._ops.exporting import to_scalar
 
 cdef int64_t ENDLESS_BLOCK = <int64_t>1 << 62
 cdef dict SUM_FORMATS = {kF32: FLOAT32, kF64: FLOAT64, kI32: INT32, kI64: INT64}
-cdef object gpu_contract = None  # imported on first use
+cdef object gpu_products = Deferred("tensorcore._cuda.linear.products")
 
 
 @cython.final
@@ -242,14 +243,11 @@ cdef tuple gpu_operand(Operand x, int batch_axes):
 cdef tuple run_on_gpu(
     Product* product, Operand a, Operand b, Carrier wanted, str mode, Array out, Narrowing how
 ):
-    global gpu_contract
-    if gpu_contract is None:
-        from tensorcore._cuda.linear.products import contract as gpu_contract
     cdef int batch_axes = product.batch.ndim
     cdef Term* terms = product.terms
     cdef int columns = out.dims.ndim - 1 if b.axes[LINE] != NO_AXIS else NO_AXIS
     cdef int rows = out.dims.ndim - 1 - (columns >= 0) if a.axes[LINE] != NO_AXIS else NO_AXIS
-    return gpu_contract(
+    return gpu_products.contract(
         out,
         (*range(batch_axes), rows, columns),
         gpu_operand(a, batch_axes),
