@@ -62,12 +62,15 @@ def test_float64_beyond_float32(name, scale, offset, gpu):
 
 
 @pytest.mark.parametrize("name", ["l2", "cosine", "inner_product"])
-def test_rows_that_float16_cannot_tell_apart(name, gpu):
-    """In two columns, the rounding of a direction comes near its bound."""
+def test_rows_that_float16_cannot_tell_apart(name, gpu, monkeypatch):
+    """In two columns, the rounding of a direction comes near its bound.
+
+    The rows lie close together, and the centre is put far from them.
+    """
+    monkeypatch.setattr(neighbours, "find_centre", lambda *_: tc.zeros(2, "float64", device=gpu))
     rng = numpy.random.default_rng(3)
-    angles = numpy.where(numpy.arange(1500) % 2, 0.8 + rng.uniform(0, 3e-3, 1500), 4)
+    angles = rng.uniform(0.53, 0.55, 1500)
     rows = numpy.stack([numpy.cos(angles), numpy.sin(angles)], axis=1)
-    rows[::3] *= -1
     queries = rows[rng.integers(1500, size=8)] * 1.001
     found = tc.knn(queries, tc.asarray(rows, device=gpu), 4, name)
     oracle.assert_nearest(found, queries, rows, name)
