@@ -157,7 +157,12 @@ def main() -> None:
             [extension(source) for source in sorted(PACKAGE.rglob("*.pyx"))],
             build_dir="build/cython",
             nthreads=JOBS,
-            compiler_directives={"language_level": 3, "auto_pickle": False, "cdivision": True},
+            compiler_directives={
+                "language_level": 3,
+                "auto_pickle": False,
+                "cdivision": True,
+                "freethreading_compatible": True,
+            },
         ),
         cmdclass={"build_ext": BuildWithKernels},
     )

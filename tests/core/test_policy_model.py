@@ -1,6 +1,7 @@
 """Random programs of scopes, streams, threads and tasks, against a plain model of precedence."""
 
 import asyncio
+import contextvars
 import random
 import threading
 from contextlib import suppress
@@ -117,7 +118,8 @@ class Program:
             except Exception as error:
                 failures.append(error)
 
-        thread = threading.Thread(target=main)
+        # On free-threaded Python a new thread would start with a copy of this context.
+        thread = threading.Thread(target=contextvars.Context().run, args=(main,))
         thread.start()
         await asyncio.to_thread(thread.join)
         if failures:

@@ -174,8 +174,9 @@ def test_a_signal_stops_a_long_call_and_a_busy_daemon_lets_the_process_end():
             with open("/proc/self/status") as status:
                 return 1024 * int(status.read().partition("VmHWM:")[2].split()[0])
 
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        tc.random.truncated_normal([-1.0], 1, 8, dtype="int2")  # the signal must not hit an import
+        signal.signal(signal.SIGPROF, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_PROF, 0.05)
         try:
             endless()
         except KeyboardInterrupt:

@@ -69,7 +69,8 @@ def test_seeded_stochastic_casts_ignore_instruction_set_threads_and_layout():
                 digest.update(x.astype(dtype, rounding="stochastic", rng=rng).tobytes())
         print(digest.hexdigest())
     """
-    plain = run(script.format(order="C"), TENSORCORE_ISA="generic", TENSORCORE_NUM_THREADS="1")
+    plainest = tc.instruction_sets()[0]
+    plain = run(script.format(order="C"), TENSORCORE_ISA=plainest, TENSORCORE_NUM_THREADS="1")
     assert run(script.format(order="F"), TENSORCORE_NUM_THREADS="3") == plain
 
 
