@@ -8,7 +8,7 @@ import pytest
 
 import tensorcore as tc
 from tensorcore._cuda import compiler, launch
-from tensorcore._cuda.elementwise import LANE_TYPES, functor_for
+from tensorcore._cuda.elementwise import functor_for
 from tensorcore._cuda.records import Kernel, expression
 
 pytest.importorskip("cuda.bindings.nvrtc")
@@ -80,7 +80,7 @@ def test_every_elementwise_operation_compiles(monkeypatch):
     calls = [
         functor_for(name, tc.dtype(lanes), tc.float32).type.replace("Elementwise", "if_taken")
         for name in names
-        for lanes in LANE_TYPES
+        for lanes in ["int32", "uint32", "int64", "uint64", "float32", "float64"]
     ]
     body = "\n".join(f"x[3] ^= {call}(x, parameters);" for call in calls)
     text = "#include <prelude.h>" + EVERY_LANE % (expression(tc.float32), body)

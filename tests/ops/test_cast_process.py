@@ -120,8 +120,6 @@ def test_casts_and_arithmetic_need_little_beside_their_result():
     script = """
         import tensorcore as tc
 
-pytestmark = pytest.mark.cpu_only
-
         def peak():
             return int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) * 1024
 
