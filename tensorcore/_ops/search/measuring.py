@@ -146,15 +146,18 @@ class Plan:
             self.ruler.load(part, inside.tolist(), view_of_numpy(Array, loaded[done:]))
             done, positions = done + len(inside), positions - len(part)
 
-        sample, centre = loaded[:, : self.width], numpy.zeros(self.ruler.row_length)
+        # NumPy 2.4 crashes if memory runs out as it buffers a strided or broadcast operand.
+        sample, centre = loaded[:, : self.width].copy(), numpy.zeros(self.ruler.row_length)
         with numpy.errstate(all="ignore"):
             if self.name in ("cosine", "correlation"):
-                sample = sample / numpy.sqrt(numpy.square(sample).sum(axis=1, keepdims=True))
+                lengths = numpy.sqrt(numpy.square(sample).sum(axis=1, keepdims=True))
+                sample = sample / lengths.repeat(self.width, axis=1)
             sample = sample[numpy.isfinite(sample).all(axis=1)]
             if not len(sample):
                 return Origin(self.ruler, view_of_numpy(Array, centre), 1.0)
             centre[: self.width] = numpy.sort(sample, axis=0)[len(sample) // 2]
-            spreads = numpy.abs(sample - centre[: self.width]).max(axis=1)
+            sample -= numpy.tile(centre[: self.width], (len(sample), 1))
+            spreads = numpy.abs(sample).max(axis=1)
         spreads = numpy.sort(spreads[spreads > 0])
         spread = spreads[len(spreads) // 2] if len(spreads) else numpy.abs(centre).max()
         exponent = min(max(math.frexp(spread)[1], -120), 120)
