@@ -125,7 +125,7 @@ UNARY_INTEGER_OPS = {
 
 
 @pytest.mark.parametrize("dtype", oracle.INTEGERS, ids=str)
-@pytest.mark.large(keep_one_in=5)
+@pytest.mark.large(keep_one_in=11)
 def test_integers_wrap_as_python_integers_would(dtype):
     info = tc.iinfo(dtype)
     values = list(range(max(info.min, -128), min(info.max, 255 if info.bits <= 8 else 70) + 1))

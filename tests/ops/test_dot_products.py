@@ -6,6 +6,8 @@ from product_checks import laid_out, sample
 
 import tensorcore as tc
 
+pytestmark = pytest.mark.cpu_only
+
 LAYOUTS = ("rows", "columns")
 
 

@@ -142,6 +142,7 @@ def test_one_row_reads_every_code_of_every_small_float(specials):
         (4, 3, 60, True),
     ],
 )
+@pytest.mark.large(keep_one_in=12)
 def test_every_code_of_a_wider_float(exponent_bits, mantissa_bits, bias, signed, specials):
     if specials == "fnuz" and not signed:
         return

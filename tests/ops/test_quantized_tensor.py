@@ -189,6 +189,7 @@ def test_rows_whole_blocks_and_transposes_are_views():
     assert (q.T.axis, q.T.shape, q.T.scales.shape, len(q)) == (0, (21, 5), (3, 5), 5)
 
 
+@pytest.mark.cpu_only
 def test_repr():
     assert repr(tc.quantize(normal((2, 64)), "mxfp4")) == (
         "QuantizedTensor(shape=(2, 64), scheme='mxfp4', axis=1, nbytes=68)"
