@@ -57,7 +57,7 @@ TC_INLINE double key_from(const Tally& tally, RowTerms query, RowTerms row,
   return key_from(tally.sums, query, row, settings);
 }
 
-TC_KERNEL(256)
+TC_KERNEL(256, 1)
 measure_pairs(Output out, Input queries, const double* query_terms, Input rows,
               const double* row_terms, const u8* mask, Parameters given) {
   __shared__ Tile<kQueries> xs;

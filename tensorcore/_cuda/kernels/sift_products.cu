@@ -7,7 +7,7 @@ namespace tc::cuda {
 
 constexpr int kAhead = 8;
 
-TC_KERNEL(256)
+TC_KERNEL(256, 2)
 sift_products(u64* ranks, u64* indices, i32 k, i64 parts, const float* products, i64 spacing,
               Input queries, const double* query_terms, const double* query_lengths,
               const double* offsets, Input rows, const double* row_terms, const double* lengths,
