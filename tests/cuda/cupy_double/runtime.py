@@ -1,6 +1,7 @@
 """The parts of `cupy.cuda` that tensorcore calls. A test compares each with the real one."""
 
 import ctypes
+import sys
 from contextlib import contextmanager
 from itertools import count
 from types import SimpleNamespace
@@ -121,8 +122,8 @@ class Memory:
             self._allocation = Allocation(size, current.device)
             self.ptr = self._allocation.address
 
-    def __del__(self):
-        if self._allocation is None:
+    def __del__(self, is_exiting=sys.is_finalizing):
+        if self._allocation is None or is_exiting():
             return
         if self._home is None:
             model.host_waits_for_device(self.device_id)
@@ -177,8 +178,8 @@ class PinnedMemory:
             self._allocation = Allocation(size, None)
             self.ptr = self._allocation.address
 
-    def __del__(self):
-        if self._allocation is not None:
+    def __del__(self, is_exiting=sys.is_finalizing):
+        if self._allocation is not None and not is_exiting():
             self._allocation.release(None)
 
 
