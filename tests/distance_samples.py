@@ -1,6 +1,14 @@
-"""Rows on which a bound from a matrix product is loose, or would be wrong."""
+"""Rows to search. On those in `HARD`, a bound from a product is loose, or would be wrong."""
 
 import numpy
+
+
+def normal(rows, width, seed=0):
+    return numpy.random.default_rng(seed).standard_normal((rows, width)).astype(numpy.float32)
+
+
+def same(first, second):
+    return all(a.tobytes() == b.tobytes() for a, b in zip(first, second, strict=True))
 
 
 def with_rows(values, rng, row):

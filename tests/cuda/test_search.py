@@ -3,7 +3,7 @@
 import distance_oracle as oracle
 import numpy
 import pytest
-from distance_samples import HARD
+from distance_samples import HARD, normal, same
 
 import tensorcore as tc
 from tensorcore._cuda.search import measuring, neighbours, screening
@@ -28,14 +28,6 @@ def sifted(monkeypatch):
 
     monkeypatch.setattr(screening.Screen, "sift", counting)
     return counts
-
-
-def normal(rows, width, seed=0):
-    return numpy.random.default_rng(seed).standard_normal((rows, width)).astype(numpy.float32)
-
-
-def same(first, second):
-    return all(a.tobytes() == b.tobytes() for a, b in zip(first, second, strict=True))
 
 
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)

@@ -11,19 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 import distance_oracle as oracle
 import numpy
 import pytest
-from distance_samples import HARD
+from distance_samples import HARD, normal, same
 from oracle import REAL
 
 import tensorcore as tc
 from tensorcore._ops.search import distances
-
-
-def normal(rows, width, seed=0):
-    return numpy.random.default_rng(seed).standard_normal((rows, width)).astype(numpy.float32)
-
-
-def same(first, second):
-    return all(a.tobytes() == b.tobytes() for a, b in zip(first, second, strict=True))
 
 
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)

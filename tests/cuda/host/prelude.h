@@ -25,7 +25,7 @@ struct Slot {
   int64_t word;
 };
 
-extern const Slot* slots;
+extern const Slot* slots;  // never defined: a constant's type is that of an expression in it
 extern void* constants[];
 
 template <class... Parameters>
