@@ -1,6 +1,7 @@
 """Chooses the device that the tests run on."""
 
 import platform
+import signal
 from collections import Counter
 from functools import cache
 
@@ -16,6 +17,11 @@ def pytest_addoption(parser):
         default="cpu",
         help="the default device. `emulated` is cuda, with its kernels run on the host",
     )
+
+
+def pytest_configure():
+    # A shell starts a background job with Ctrl-C ignored, and child processes would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):

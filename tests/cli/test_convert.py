@@ -271,6 +271,19 @@ def test_an_interrupt_leaves_everything_as_it_was(cli, monkeypatch, before, path
     assert snapshot() == before
 
 
+def test_a_background_job_keeps_ignoring_ctrl_c(cli, monkeypatch, before):
+    convert = Converter.convert
+    monkeypatch.setattr(
+        Converter, "convert", lambda *a: (signal.raise_signal(signal.SIGINT), convert(*a))[1]
+    )
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        cli.output("convert", IN, OUT, "--to", "bf16")
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert tc.load(OUT)["a.weight"].dtype is tc.bfloat16
+
+
 def test_an_interrupt_cannot_split_the_renames(cli, monkeypatch, before):
     replace = os.replace
     monkeypatch.setattr(os, "replace", lambda *a: (replace(*a), signal.raise_signal(signal.SIGINT)))

@@ -294,7 +294,6 @@ def test_threads_search_while_another_adds():
 @pytest.mark.cpu_only
 def test_ctrl_c_stops_a_search_that_would_take_hours(shape):
     queries, rows = (numpy.broadcast_to(abs(normal(1, 512)), (count, 512)) for count in shape)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
     try:
         with pytest.raises(KeyboardInterrupt):
@@ -302,7 +301,6 @@ def test_ctrl_c_stops_a_search_that_would_take_hours(shape):
             tc.knn(queries, rows, 1, "kl_divergence")
     finally:
         timer.join()
-        signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize(("dtype", "width"), [("float32", 100), ("float32", 8), ("int4", 384)])
