@@ -198,10 +198,6 @@ cdef class Tensor(Operators):
     def __iter__(self):
         return map(self.__getitem__, range(len(self)))
 
-    def __contains__(self, value):
-        matches = self == value
-        return matches is not False and any(reductions.any(matches).numpy().flat)
-
     def __bytes__(self):
         return self.tobytes()
 

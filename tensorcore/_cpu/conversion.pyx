@@ -7,6 +7,7 @@ is encoded into the target. Where one carrier must shrink to another on the way,
 from libc.stdint cimport int64_t, uint32_t
 
 from tensorcore._cpu.runtime cimport ISA, Isa
+from tensorcore._dtypes.fitting cimport always_fits
 from tensorcore._dtypes.format cimport (
     Format, Overflow, Rounding, kBool, kFloat, kIeee, kInteger, kNative, kNearestEven, kRaise,
     kSaturate, kStochastic,
@@ -215,12 +216,6 @@ cdef bint encodes_in_16_bits(const Format* source, const Format* target) noexcep
     if is_ieee(source, 8, 7):
         return 1 <= target.bias <= 100 and target.max_exponent <= 127
     return is_ieee(source, 5, 10) and target.bias <= 15 and target.max_exponent <= 15
-
-
-cdef bint always_fits(const Format* source, const Format* target) noexcept nogil:
-    if target.kind == kFloat and target.bits >= 32:
-        return source.kind != kFloat or source.fits_32 or target.bits == 64
-    return target.kind == kBool or same_codes(source, target, kRaise)
 
 
 cdef void plan_conversion(

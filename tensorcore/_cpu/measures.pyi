@@ -23,6 +23,7 @@ class Ruler:
         name: str,
         width: int,
         p: float,
+        whole_p: int,
         squared: bool,
         precision: str,
         counts_bits: bool,

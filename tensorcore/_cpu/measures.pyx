@@ -34,7 +34,6 @@ cdef const MeasureKernels* kernels = measure_kernels(ISA)
 cdef enum:
     TILE_BYTES = 20 << 10
     MOST_TILE_ROWS = 256
-    LARGEST_WHOLE_P = 16
     WORK_PER_THREAD = 1 << 17  # values measured
 
 
@@ -108,14 +107,14 @@ cdef class Ruler:
     """A metric for rows of one width, with the device's threads and a way to allocate bytes."""
 
     def __init__(
-        self, str name, int64_t width, double p, bint squared, str precision, bint counts_bits,
-        Device device not None, allocate,
+        self, str name, int64_t width, double p, int whole_p, bint squared, str precision,
+        bint counts_bits, Device device not None, allocate,
     ):
         cdef Measure* measure = &self.measure
         cdef int64_t bits = 1 if counts_bits else 64
         measure.metric = &kernels.metrics[<int>METRICS.index(name)]
         measure.settings.width, measure.settings.p, measure.settings.squared = width, p, squared
-        measure.settings.whole_p = <int>p if p <= LARGEST_WHOLE_P and p == <int>p else 0
+        measure.settings.whole_p = whole_p
         measure.portion = (
             kTf32 if precision == "tf32" else kBfloat16 if precision == "bfloat16" else kWhole
         )

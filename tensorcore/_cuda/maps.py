@@ -11,7 +11,7 @@ from tensorcore._cuda.launch import RUN, THREADS, blocks_for, launch
 from tensorcore._cuda.layouts import View, by_value, view_of
 from tensorcore._cuda.records import Codec, Kernel, Narrowing, Overflow, Rounding
 from tensorcore._dtypes import limits
-from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.descriptor import DType, may_overflow
 from tensorcore._dtypes.registry import dtype as as_dtype
 
 _NOWHERE = by_value(0)
@@ -62,7 +62,7 @@ def run_map(
     rounding, overflow, noise = narrowing
     if result is out.dtype or not (limits.is_float(result) or limits.is_float(out.dtype)):
         rounding = Rounding.NEAREST_EVEN  # nothing is rounded, so one kernel serves every mode
-    checks = overflow == Overflow.RAISE and not _always_fits(result, out.dtype)
+    checks = overflow == Overflow.RAISE and may_overflow(result, out.dtype)
     views = [view_of(out), *(input_view(array, out) for array, _ in inputs)]
     if not (functor.ordered or checks or rounding == Rounding.STOCHASTIC):
         views = _in_memory_order(views)
@@ -107,13 +107,6 @@ def unless_misfit(
             return Misfit(*struct.unpack("q8s", _bytes_of(memory.download(report))))
     run(Overflow.NATIVE if overflow == Overflow.RAISE else overflow, None, -1)
     return None
-
-
-def _always_fits(source: DType, target: DType) -> bool:
-    """Whether the search for a misfit, which waits for the device, can be skipped."""
-    if limits.is_float(target) and target.bits >= 32:
-        return not limits.is_float(source) or limits.holds(target, source)
-    return source is target or target is as_dtype("bool")
 
 
 def _bytes_of(array: Array) -> memoryview:

@@ -3,6 +3,7 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
+from tensorcore._dtypes.fitting cimport always_fits
 from tensorcore._dtypes.format cimport (
     Format, Specials, kBool, kComplex, kFloat, kFn, kIeee, kInteger,
 )
@@ -75,6 +76,11 @@ cdef class DType:
 def format_fields(DType dtype not None):
     """The C++ record of a format, by field name."""
     return dtype.format
+
+
+def may_overflow(DType source not None, DType target not None):
+    """Whether a cast under overflow="raise" must look for a value that does not fit."""
+    return not always_fits(&source.format, &target.format)
 
 
 cdef DType describe(str name, int code, Format format, int lanes):

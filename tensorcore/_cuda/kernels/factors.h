@@ -5,6 +5,7 @@
 #include "access.h"
 #include "convert.h"
 #include "shared/precision.h"
+#include "sums.h"
 #include "words.h"
 
 namespace tc::cuda {
@@ -51,9 +52,6 @@ struct Encoding {
 enum class Portion { kWhole, kTf32, kBfloat16, kBig, kSmall, kFiniteBig, kLowHalf, kHighHalf };
 
 template <class T>
-constexpr bool kIsFloat = T(0.5) != 0;
-
-template <class T>
 TC_INLINE T portion_of(T x, Portion portion) {
   if constexpr (!kIsFloat<T>) {
     // Negated, since 128 does not fit int8 and -128 does.
@@ -65,31 +63,6 @@ TC_INLINE T portion_of(T x, Portion portion) {
     if (portion == Portion::kBig) return big_part(x);
     if (portion == Portion::kSmall) return small_part(x);
     if (portion == Portion::kFiniteBig) return has_finite_value(x) ? big_part(x) : 0;
-  }
-  return x;
-}
-
-// Integers wrap.
-template <class T>
-TC_INLINE T multiply_add(T a, T b, T c) {
-  if constexpr (kIsFloat<T>) {
-    return fma(a, b, c);
-  } else {
-    return T(Uint<T>(a) * Uint<T>(b) + Uint<T>(c));
-  }
-}
-
-template <class T>
-TC_INLINE T added(T a, T b) {
-  return multiply_add(a, T(1), b);
-}
-
-// Over each aligned group of this many threads, a power of two. All of them get the sum.
-template <class T>
-TC_INLINE T group_sum(T x, int threads) {
-#pragma unroll
-  for (int step = kWarp / 2; step > 0; step /= 2) {
-    if (step < threads) x = added(x, __shfl_xor_sync(kWholeWarp, x, step));
   }
   return x;
 }

@@ -1,14 +1,9 @@
 // Each row's direction from the centre in float16, and its length. A warp takes a row.
 // Queries also get their `offsets`; and for a projection they are not moved to the centre.
 #include "screening.h"
+#include "sums.h"
 
 namespace tc::cuda {
-
-TC_INLINE double warp_total(double x) {
-#pragma unroll
-  for (int gap = kWarp / 2; gap > 0; gap /= 2) x += __shfl_xor_sync(kWholeWarp, x, gap);
-  return x;
-}
 
 TC_KERNEL(256)
 find_directions(u16* directions, i64 padded_width, double* lengths, double* offsets, Input rows,
@@ -24,7 +19,7 @@ find_directions(u16* directions, i64 padded_width, double* lengths, double* offs
     square = fma(x, x, square);
     along_centre = fma(x, middle, along_centre), centre_square = fma(middle, middle, centre_square);
   }
-  square = warp_total(square);
+  square = group_sum(square, kWarp);
   const bool has_bound = is_moderate(square);
   const double length = has_bound ? sqrt(square) : kWideNaN, factor = kDirectionLength / length;
   for (i64 column = lane; column < padded_width; column += kWarp) {
@@ -34,8 +29,8 @@ find_directions(u16* directions, i64 padded_width, double* lengths, double* offs
   }
   double offset = 0;
   if (projects) {
-    const double doubt = wide_error(width) * length * sqrt(warp_total(centre_square));
-    offset = -warp_total(along_centre) - doubt;
+    const double doubt = wide_error(width) * length * sqrt(group_sum(centre_square, kWarp));
+    offset = -group_sum(along_centre, kWarp) - doubt;
   }
   if (lane == 0) lengths[row] = length;
   if (lane == 0 && offsets) offsets[row] = offset;

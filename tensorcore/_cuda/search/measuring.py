@@ -16,7 +16,6 @@ from tensorcore._dtypes.registry import dtype
 
 FLOAT32, FLOAT64 = dtype("float32"), dtype("float64")
 TILE_QUERIES, TILE_ROWS = 32, 128  # of a block of measure_pairs.cu
-LARGEST_WHOLE_P = 16
 # In a block of rows or a group of queries. Only block-scaled ones are copied, to float64.
 BLOCK_VALUES = 1 << 23
 MOST_LINES = 1 << 20
@@ -52,6 +51,7 @@ class Measure(NamedTuple):
     name: str
     width: int
     p: float
+    whole_p: int
     squared: bool
     precision: str
     counts_bits: bool
@@ -63,8 +63,7 @@ class Measure(NamedTuple):
 
     @property
     def settings(self) -> list[int]:
-        whole_p = int(self.p) if self.p <= LARGEST_WHOLE_P and self.p == int(self.p) else 0
-        return parameter_words([self.width, float(self.p), whole_p, self.squared])
+        return parameter_words([self.width, float(self.p), self.whole_p, self.squared])
 
     def allocate(self, format: DType, *shape: int) -> Array:
         return new_array(Array, format, shape, self.device)

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 FLOAT32, FLOAT64 = registry.dtype("float32"), registry.dtype("float64")
 BOOL, INT1, UINT1, UINT8 = map(registry.dtype, ("bool", "int1", "uint1", "uint8"))
 NAMED_POWERS = {1: "l1", 2: "l2", math.inf: "linf"}
+LARGEST_WHOLE_P = 16  # up to here, a whole power is formed by multiplying
 SAMPLE_ROWS = 63
 SAMPLE_VALUES = 1 << 18
 # With fewer queries or multiplications, a product does not repay preparing the rows for it.
@@ -118,8 +119,11 @@ class Plan:
         if metric.fast and metric.name in PRODUCT_METRICS and self.result is FLOAT32:
             self.precision = product_precision(self.device, metric.precision, metric.allow_tf32)
         self._class = type(first if isinstance(first, Array) else first.codes)
-        power, self.on_gpu = metric.p or 0, on_gpu(self.device)
-        self._how = (self.name, self.width, power, metric.squared, self.precision, self.counts_bits)
+        self.on_gpu = on_gpu(self.device)
+        p = metric.p or 0
+        whole_p = int(p) if p <= LARGEST_WHOLE_P and p == int(p) else 0
+        settings = (self.width, p, whole_p, metric.squared)
+        self._how = (self.name, *settings, self.precision, self.counts_bits)
         scratch = partial(allocate_shaped, Array, UINT8, device=self.device)
         self.ruler = Ruler(*self._how, self.device, scratch)
 
