@@ -66,6 +66,10 @@ def test_modules_import_only_their_own_layer_or_a_lower_one():
     assert not wrong
 
 
+def test_python_files_defer_an_import_in_the_way_that_mypy_can_check():
+    assert not [path for path, text in sources(".py") if "Deferred(" in text]
+
+
 def test_headers_include_only_what_lies_below():
     wrong = []
     for path, text in sources(".h", ".cpp"):

@@ -1,4 +1,7 @@
-"""Modules that `import tensorcore` does not wait for."""
+"""How Cython reaches a module that `import tensorcore` does not wait for.
+
+Python files import inside the function instead, where mypy can check the calls.
+"""
 
 from importlib import import_module
 from typing import Any

@@ -6,7 +6,6 @@ import numpy
 
 from tensorcore._core.array import Array, placement
 from tensorcore._core.buffers import packed_bits, starts_a_run, view_of_address
-from tensorcore._core.deferred import Deferred
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.views import split_lanes
 from tensorcore._cuda import library
@@ -14,8 +13,6 @@ from tensorcore._dtypes.registry import dtype
 from tensorcore._interop import dlpack
 from tensorcore._ops.devices import on_gpu
 from tensorcore._ops.exporting import is_numpy_type
-
-_exchange = Deferred("tensorcore._cuda.exchange")
 
 
 def gpu_of(source: Any) -> Device | None:
@@ -30,8 +27,10 @@ def gpu_of(source: Any) -> Device | None:
     interface = getattr(source, "__cuda_array_interface__", None)
     if not isinstance(interface, dict):
         return None
+    from tensorcore._cuda import exchange
+
     library.start()  # there is no other way to read it
-    return as_device(f"cuda:{_exchange.gpu_holding(interface['data'][0])}")
+    return as_device(f"cuda:{exchange.gpu_holding(interface['data'][0])}")
 
 
 def borrow(cls: type[Array], source: Any) -> tuple[Array, bool]:
@@ -58,7 +57,9 @@ def _from_cuda_interface(cls: type[Array], source: Any) -> Array:
         raise ValueError(f"the strides {strides} do not match the shape {shape}")
     if packed_bits(dtype(element), shape) and not address:
         raise ValueError("the CUDA array interface gives no data")
-    device, block = _exchange.adopt(source, address, _exchange.gpu_holding(address), stream)
+    from tensorcore._cuda import exchange
+
+    device, block = exchange.adopt(source, address, exchange.gpu_holding(address), stream)
     bit_strides = None if strides is None else [8 * step for step in strides]
     return view_of_address(
         cls, address, dtype(element), shape, bit_strides, device, block, readonly
@@ -72,13 +73,15 @@ def cuda_interface(array: Array, readonly: bool) -> dict[str, Any]:
     array = split_lanes(array)
     if not is_numpy_type(array.dtype):
         raise AttributeError(f"__cuda_array_interface__ has no type for {array.dtype}; use DLPack")
+    from tensorcore._cuda import exchange
+
     address, offset, strides, _ = placement(array)
-    _exchange.lend_unordered(array)
+    exchange.lend_unordered(array)
     return {
         "version": 3,
         "shape": array.shape,
         "typestr": numpy.dtype(array.dtype.name).str,
         "data": (address + offset // 8 if array.size else 0, readonly),
         "strides": None if starts_a_run(array) else tuple(bits // 8 for bits in strides),
-        "stream": _exchange.lend(array, None),
+        "stream": exchange.lend(array, None),
     }

@@ -4,7 +4,6 @@ from typing import TypeVar
 
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import packed_bytes, starts_a_run
-from tensorcore._core.deferred import Deferred
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.policy import Stream
 from tensorcore._ops.cast import copied
@@ -13,16 +12,16 @@ from tensorcore._ops.devices import allocate_shaped, on_gpu
 _A = TypeVar("_A", bound=Array)
 
 _CPU = as_device("cpu")
-_cuda_memory = Deferred("tensorcore._cuda.memory")
-_stream_methods = Deferred("tensorcore._cuda.stream_methods")
 
 
 def moved(array: _A, device: Device) -> _A:
     """The array itself if it is on that device, and else a packed copy there."""
     if array.device is device:
         return array
+    from tensorcore._cuda.memory import copy_bytes
+
     out = allocate_shaped(type(array), array.dtype, array.shape, device)
-    _cuda_memory.copy_bytes(out, array if _can_go_as_bytes(array, device) else copied(array))
+    copy_bytes(out, array if _can_go_as_bytes(array, device) else copied(array))
     return out
 
 
@@ -32,7 +31,9 @@ def to_device(array: _A, device: Device, stream: object) -> _A:
     gpus = [place for place in (device, array.device) if on_gpu(place)]
     if not gpus:
         raise ValueError("a copy on the CPU takes no stream")
-    chosen = stream if isinstance(stream, Stream) else _stream_methods.for_copy(stream, gpus[0])
+    from tensorcore._cuda.stream_methods import for_copy
+
+    chosen = stream if isinstance(stream, Stream) else for_copy(stream, gpus[0])
     if chosen.device not in gpus:
         raise ValueError(f"a stream on {chosen.device} cannot copy from {array.device} to {device}")
     with chosen:

@@ -6,7 +6,7 @@ The dictionaries are the structs of `_csrc/shared/block_recipe.h` and `kernels/b
 import sys
 from functools import lru_cache
 from math import frexp, inf, ldexp
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy
 
@@ -192,7 +192,7 @@ def least_outer_factor(scheme: Scheme, points: DType | None, target: DType) -> f
     return 0.0 if target is FLOAT32 else 2**-124 / product.finest
 
 
-def wide_decoding(scheme: Scheme, factor: float) -> dict[str, object]:
+def wide_decoding(scheme: Scheme, factor: float) -> dict[str, Any]:
     # Only a float64 scale can overflow before the tensor scale brings it back.
     inner, outer = (factor, 1.0) if scheme.scale is FLOAT64 else (1.0, factor)
     return {"inner": inner, "outer": outer, "to_odd": False}
@@ -201,7 +201,7 @@ def wide_decoding(scheme: Scheme, factor: float) -> dict[str, object]:
 @lru_cache(256)
 def decoding(
     scheme: Scheme, points: DType | None, factor: float, target: DType
-) -> tuple[DType, dict[str, object]]:
+) -> tuple[DType, dict[str, Any]]:
     """The lanes and the order of products: float32 where a value then rounds only once."""
     steps, scales = _step_bounds(scheme, points), _bounds(scheme.scale)
     with numpy.errstate(all="ignore"):

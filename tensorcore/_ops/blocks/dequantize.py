@@ -5,7 +5,6 @@ from math import inf
 from typing import Any
 
 from tensorcore._core.array import Array
-from tensorcore._core.deferred import Deferred
 from tensorcore._core.snapshot import current_policy
 from tensorcore._core.views import permuted, subview
 from tensorcore._cpu.block_decoding import dequantize_blocks
@@ -15,8 +14,6 @@ from tensorcore._ops.blocks import block_recipes as recipes
 from tensorcore._ops.blocks.block_layout import Parts, block_length, restored, slabs, working_order
 from tensorcore._ops.devices import allocate_shaped, check_same_device, on_gpu
 from tensorcore._ops.exporting import to_scalar
-
-_gpu = Deferred("tensorcore._cuda.blocks")
 
 
 def dequantize(q: Any, target: DType) -> Any:
@@ -80,14 +77,16 @@ def _fill(parts: Parts, q: Any, block: int) -> None:
 
 def _fill_on_gpu(parts: Parts, q: Any, block: int, skipped: int = 0) -> None:
     """A tensor scale that came from the data is read by the kernel, so the host need not wait."""
+    from tensorcore._cuda import blocks as gpu
+
     scheme, (points, target) = q.scheme, _formats(parts)
     if scheme.tensor_scale is not True:
         lanes, fields = recipes.decoding(scheme, points, float(scheme.tensor_scale or 1), target)
-        how = _gpu.Decoding(lanes, **fields)
+        how = gpu.Decoding(lanes, **fields)
     elif (least := recipes.least_outer_factor(scheme, points, target)) < inf:
         narrows = target is not recipes.FLOAT32
-        how = _gpu.Decoding(recipes.FLOAT32, 1, _gpu.UNREAD, narrows, q.tensor_scale, least)
+        how = gpu.Decoding(recipes.FLOAT32, 1, gpu.UNREAD, narrows, q.tensor_scale, least)
     else:
-        fields = recipes.wide_decoding(scheme, _gpu.UNREAD)
-        how = _gpu.Decoding(recipes.FLOAT64, **fields, factor=q.tensor_scale)
-    _gpu.dequantize_blocks(*parts, block, skipped, how)
+        fields = recipes.wide_decoding(scheme, gpu.UNREAD)
+        how = gpu.Decoding(recipes.FLOAT64, **fields, factor=q.tensor_scale)
+    gpu.dequantize_blocks(*parts, block, skipped, how)

@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 from math import frexp
+from typing import Any
 
 from tensorcore._core.array import Array
-from tensorcore._core.deferred import Deferred
 from tensorcore._core.policy import policy
 from tensorcore._core.snapshot import current_policy
 from tensorcore._core.views import memory_order, normalise_axis, permuted, split_lanes
@@ -27,8 +27,6 @@ from tensorcore._ops.blocks.block_layout import (
 from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.devices import allocate_shaped, on_gpu
 from tensorcore._ops.importing import operand
-
-_gpu = Deferred("tensorcore._cuda.quantizing")
 
 
 def quantize(x: object, /, scheme: str | Scheme, axis: int = -1) -> QuantizedTensor:
@@ -81,7 +79,9 @@ def _tensor_scale(source: Array, scheme: Scheme, threads: int) -> float:
     in_order = permuted(source, memory_order(source))
     lanes = recipes.lanes_for(source.dtype)
     if on_gpu(source.device):
-        return recipes.derived_tensor_scale(scheme, _gpu.largest_finite(in_order, lanes))
+        from tensorcore._cuda import quantizing as gpu
+
+        return recipes.derived_tensor_scale(scheme, gpu.largest_finite(in_order, lanes))
     return recipes.derived_tensor_scale(scheme, blocks.largest_finite(in_order, lanes, threads))
 
 
@@ -112,27 +112,29 @@ def _unmarked_error(scheme: Scheme) -> ValueError:
 
 
 @lru_cache(256)
-def _gpu_attempt(scheme: Scheme, source: DType, factor: float, lanes: DType) -> object:
+def _gpu_attempt(scheme: Scheme, source: DType, factor: float, lanes: DType) -> Any:
+    from tensorcore._cuda import quantizing as gpu
+
     recipe, rules = (
         recipes.recipe(scheme, source, factor, lanes),
         recipes.scale_rules(scheme, lanes),
     )
-    return _gpu.Attempt(
-        lanes, recipe, rules, scheme.tensor_scale is True or frexp(factor)[0] != 0.5
-    )
+    return gpu.Attempt(lanes, recipe, rules, scheme.tensor_scale is True or frexp(factor)[0] != 0.5)
 
 
 def _fill_on_gpu(parts: Parts, scheme: Scheme, factor: float, lanes: DType) -> None:
+    from tensorcore._cuda import quantizing as gpu
+
     values = parts.values
     retries = lanes is recipes.FLOAT32 and recipes.may_pass_float32(values.dtype)
     # The CPU starts again in float64 a slab at a time, and the bits must be the same.
     by_slabs = retries and values.size > SLAB_VALUES and takes_slabs(values)
     all_lanes = [lanes, recipes.FLOAT64] if retries and not by_slabs else [lanes]
     attempts = [_gpu_attempt(scheme, values.dtype, factor, each) for each in all_lanes]
-    block, order = block_length(values.shape, scheme), _gpu.SumOrder(*blocks.SUM_ORDER)
-    report = _gpu.quantize_blocks(*parts, block, attempts, order)
+    block, order = block_length(values.shape, scheme), gpu.SumOrder(*blocks.SUM_ORDER)
+    report = gpu.quantize_blocks(*parts, block, attempts, order)
     has_nan = finfo(scheme.scale).has_nan
-    findings = _gpu.read_findings(report) if by_slabs or not has_nan else 0
+    findings = gpu.read_findings(report) if by_slabs or not has_nan else 0
     if findings & blocks.NOT_FINITE and not has_nan:
         raise _unmarked_error(scheme)
     if findings & blocks.BEYOND_FLOAT32 and by_slabs:

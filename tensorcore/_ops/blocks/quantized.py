@@ -6,7 +6,6 @@ from typing import Any, Self, cast
 import numpy
 
 from tensorcore._core.array import Array
-from tensorcore._core.deferred import Deferred
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import is_basic_index, normalise_axis, permuted, subview
@@ -23,10 +22,6 @@ from tensorcore._ops.devices import check_same_device
 from tensorcore._ops.exporting import to_scalar
 from tensorcore._ops.importing import as_array, device_among, operand
 
-decoder = Deferred("tensorcore._ops.blocks.dequantize")
-indexing = Deferred("tensorcore._ops.arranging.indexing")
-products = Deferred("tensorcore._ops.linear.products")
-
 
 def _factor_array(factor: float, codes: Array) -> Any:
     """A tensor scale as a 0-d tensor: float32 if that holds it, else float64."""
@@ -34,6 +29,12 @@ def _factor_array(factor: float, codes: Array) -> Any:
         narrow = numpy.float32(factor)
     value = narrow if float(narrow) == factor else numpy.float64(factor)
     return as_array(type(codes), value, None, codes.device)
+
+
+def _matmul(left: object, right: object) -> Any:
+    from tensorcore._ops.linear.products import matmul
+
+    return matmul(left, right)
 
 
 def _divmod(left: object, right: object) -> Any:
@@ -202,10 +203,14 @@ class QuantizedTensor(Encoded):
 
     def dequantize(self, dtype: object = "float32") -> Any:
         """The values in a float format, rounded to nearest even whatever the policy."""
-        return decoder.dequantize(self, registry.dtype(dtype))
+        from tensorcore._ops.blocks.dequantize import dequantize
+
+        return dequantize(self, registry.dtype(dtype))
 
     def _dequantize_into(self, tile: Array, corner: Sequence[int]) -> None:
-        decoder.dequantize_into(self, tile, corner)
+        from tensorcore._ops.blocks.dequantize import dequantize_into
+
+        dequantize_into(self, tile, corner)
 
     def to_device(self, device: Device | str, /, *, stream: object = None) -> Self:
         """The same codes and scales on that device; itself if they are there.
@@ -282,6 +287,8 @@ class QuantizedTensor(Encoded):
 
     def _picked(self, key: Any) -> Any:
         """Rows that an integer array picks, as from an embedding table, are decoded alone."""
+        from tensorcore._ops.arranging import indexing
+
         if not isinstance(key, tuple):
             rows = indexing.index_array(self._codes, key)
             if is_integer(rows.dtype):
@@ -308,15 +315,10 @@ class QuantizedTensor(Encoded):
             f"nbytes={self.nbytes}{place})"
         )
 
-    def __matmul__(self, other: object) -> Any:
-        return products.matmul(self, other) if is_operand(other) else NotImplemented
-
-    def __rmatmul__(self, other: object) -> Any:
-        return products.matmul(other, self) if is_operand(other) else NotImplemented
-
     def __bool__(self) -> bool:
         return bool(self.dequantize())
 
+    __matmul__, __rmatmul__ = _operator(_matmul), _operator(_matmul, True)
     __divmod__, __rdivmod__ = _operator(_divmod), _operator(_divmod, True)
     __add__, __radd__ = _operator(functions.add), _operator(functions.add, True)
     __sub__, __rsub__ = _operator(functions.subtract), _operator(functions.subtract, True)
