@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 
-from tensorcore._dtypes.format cimport Codec, Format, Overflow, Rounding
+from tensorcore._dtypes.format cimport Codec, Format, Overflow, Rounding, kFloat, kIeee
 
 
 cdef extern from "kernels/conversion/table.h" namespace "tc" nogil:
@@ -44,3 +44,15 @@ cdef void convert(
 
 cdef inline int container_bytes(int bits) noexcept nogil:
     return 1 if bits <= 8 else 2 if bits <= 16 else bits >> 3
+
+
+cdef inline bint is_scaled_half(const Format* format) noexcept nogil:
+    """Whether this is a float of 8 bits or fewer whose fields can be moved into a float16."""
+    return (
+        format.kind == kFloat
+        and format.bits <= 8
+        and format.is_signed
+        and format.exponent_bits < 5 + (format.specials == kIeee)
+        and format.fits_32
+        and format.bias > -100
+    )

@@ -16,6 +16,8 @@ from tensorcore._dtypes.format cimport (
 
 cdef extern from "kernels/conversion/table.h" namespace "tc" nogil:
     struct ConversionKernels:
+        Step extend_byte
+        Step wrap_byte
         Step integer_to_i32[2]
         Step integer_to_f32[2]
         Step i32_to_i64
@@ -117,13 +119,7 @@ cdef Carrier decode(Conversion* plan, const Format* format, Carrier integers) no
         add(plan, kernels.bfloat16_to_f32)
     elif kernels.float16_to_f32 and is_ieee(format, 5, 10):
         add(plan, kernels.float16_to_f32)
-    elif (
-        kernels.small_float_to_f32
-        and format.bits <= 8
-        and format.is_signed
-        and format.exponent_bits < 5 + (format.specials == kIeee)
-        and format.bias > -100
-    ):
+    elif kernels.small_float_to_f32 and is_scaled_half(format):
         add(plan, kernels.small_float_to_f32)
     else:
         add(plan, kernels.float_to_f32[size])
@@ -205,6 +201,21 @@ cdef void encode_from_f32(Conversion* plan, bint nearest, int bits) noexcept nog
         add(plan, kernels.f32_to_float[bits > 8])
 
 
+cdef inline bint is_byte_integer(const Format* format) noexcept nogil:
+    return format.kind == kInteger and format.bits <= 8
+
+
+cdef void convert_in_bytes(Conversion* plan) noexcept nogil:
+    """Between integers of 8 bits or fewer, wrapping."""
+    cdef int source_bits = plan.source.format.bits, target_bits = plan.target.format.bits
+    cdef bint extends = plan.source.format.is_signed and source_bits < target_bits
+    if extends:
+        add(plan, kernels.extend_byte)
+    plan.decoding = plan.length
+    if target_bits < (8 if extends else source_bits):
+        add(plan, kernels.wrap_byte)
+
+
 cdef bint encodes_in_16_bits(const Format* source, const Format* target) noexcept nogil:
     """Whether the target is a small float whose range lies within that of a 16-bit source."""
     if target.kind != kFloat or target.bits > 8 or not (target.is_signed and target.has_zero):
@@ -230,6 +241,9 @@ cdef void plan_conversion(
     plan.source.format, plan.target.format = source[0], target[0]
     plan.target.rounding, plan.target.overflow = rounding, overflow
 
+    if is_byte_integer(source) and is_byte_integer(target) and overflow == kNative:
+        convert_in_bytes(plan)
+        return
     cdef bint nearest = rounding == kNearestEven and overflow != kRaise
     if nearest and kernels.bfloat16_to_small_float and encodes_in_16_bits(source, target):
         if source.mantissa_bits == 7:

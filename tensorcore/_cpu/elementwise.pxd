@@ -10,13 +10,12 @@ cdef extern from "kernels/elementwise/table.h" namespace "tc" nogil:
         int cost
         bint predicate
         TileKernel by_domain[12]
-
-
-cdef enum:
-    SMALL = 256  # values
+        TileKernel on_small_floats
 
 
 cdef const OpKernels* find_op(str name) except NULL
 cdef TileKernel kernel_for(const OpKernels* op, DType dtype) noexcept
+cdef int cost_of(const OpKernels* op, DType dtype) noexcept
 cdef TileKernel where_kernel(DType dtype) noexcept
+cdef bint is_small(const OpKernels* op, Array array) noexcept
 cdef void run_small(TileKernel kernel, Array out, tuple inputs) noexcept

@@ -1,11 +1,12 @@
 """The elementwise kernels, which the tile loop runs on all but the smallest arrays."""
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from tensorcore._core.array cimport Array, count
-from tensorcore._cpu.runtime cimport ISA, Isa, TileKernel, run_briefly
-from tensorcore._cpu.tiles cimport MAX_INPUTS
+from tensorcore._cpu.conversion cimport is_scaled_half
+from tensorcore._cpu.runtime cimport ISA, Isa, TileKernel, kBlock, run_briefly
+from tensorcore._cpu.tiles cimport CHUNK, MAX_INPUTS
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format, kFloat
 from tensorcore._dtypes.registry cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64
@@ -50,7 +51,12 @@ cdef TileKernel kernel_for(const OpKernels* op, DType dtype) noexcept:
         return op.by_domain[<int>kF32 if dtype is FLOAT32 else <int>kF64]
     if dtype is BFLOAT16 or dtype is FLOAT16:
         return op.by_domain[<int>kBf16 if dtype is BFLOAT16 else <int>kF16]
-    return <TileKernel>NULL
+    return op.on_small_floats if is_scaled_half(&dtype.format) else <TileKernel>NULL
+
+
+cdef int cost_of(const OpKernels* op, DType dtype) noexcept:
+    """A kernel on small floats also decodes and encodes them."""
+    return op.cost + 2 * is_scaled_half(&dtype.format)
 
 
 cdef TileKernel where_kernel(DType dtype) noexcept:
@@ -61,25 +67,41 @@ cdef struct SmallCall:
     TileKernel kernel
     const Format* format
     int64_t size
-    const void* inputs[MAX_INPUTS]
-    uint64_t values[MAX_INPUTS][SMALL]
+    int arity
+    const uint8_t* inputs[MAX_INPUTS]
+    uint8_t* result
+    int result_bytes  # of one value
 
 
 cdef void call_kernel(void* context, int64_t chunk, int worker) noexcept nogil:
+    """Kernels work on whole blocks, so the last, partial one goes through copies."""
     cdef SmallCall* call = <SmallCall*>context
-    call.kernel(call.inputs, call.values[0], call.size, 0, call.format)
+    cdef uint64_t copies[MAX_INPUTS][kBlock]
+    cdef int64_t rest = call.size % kBlock, whole = call.size - rest
+    cdef int i, input_bytes = call.format.bits // 8
+    if whole:
+        call.kernel(<const void**>call.inputs, call.result, whole, 0, call.format)
+    if rest:
+        for i in range(call.arity):
+            memcpy(copies[i], call.inputs[i] + whole * input_bytes, rest * input_bytes)
+            call.inputs[i] = <uint8_t*>copies[i]
+        call.kernel(<const void**>call.inputs, copies[0], rest, 0, call.format)
+        memcpy(call.result + whole * call.result_bytes, copies[0], rest * call.result_bytes)
+
+
+cdef bint is_small(const OpKernels* op, Array array) noexcept:
+    """Whether the tile loop would take it as one chunk."""
+    return count(&array.dims) <= CHUNK // cost_of(op, array.dtype)
 
 
 cdef void run_small(TileKernel kernel, Array out, tuple inputs) noexcept:
-    """For packed arrays of one shape and at most SMALL values, which the kernel takes as stored."""
+    """For small, packed arrays of one shape, whose whole bytes the kernel takes as stored."""
     cdef SmallCall call
     cdef Array array
     cdef int i
-    call.kernel, call.size = kernel, count(&out.dims)
-    for i in range(len(inputs)):
+    call.kernel, call.size, call.arity = kernel, count(&out.dims), len(inputs)
+    call.result, call.result_bytes = out.storage.data, out.dtype.bits // 8
+    for i in range(call.arity):
         array = <Array>inputs[i]
-        call.format, call.inputs[i] = &array.dtype.format, call.values[i]
-        first = array.storage.data + array.offset // 8
-        memcpy(call.values[i], first, call.size * array.dtype.bits // 8)
+        call.format, call.inputs[i] = &array.dtype.format, array.storage.data + array.offset // 8
     run_briefly(call_kernel, &call)
-    memcpy(out.storage.data, call.values[0], out.storage.nbytes)

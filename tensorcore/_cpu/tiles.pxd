@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t
 
 from tensorcore._core.array cimport Array
 from tensorcore._core.counters cimport Noise, kNoiseGroup
-from tensorcore._cpu.conversion cimport Conversion, TileBuffer
+from tensorcore._cpu.conversion cimport TILE, Conversion, TileBuffer
 from tensorcore._cpu.runtime cimport TileKernel
 from tensorcore._cpu.walk cimport Walk
 from tensorcore._dtypes.descriptor cimport DType
@@ -10,6 +10,7 @@ from tensorcore._dtypes.format cimport Format, Overflow, Rounding
 
 cdef enum:
     MAX_INPUTS = 3
+    CHUNK = 16 * TILE  # values of cost 1 that a thread takes at a time
 
 
 # How values are narrowed to their destination.

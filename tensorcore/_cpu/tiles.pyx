@@ -39,17 +39,14 @@ cdef extern from "kernels/tiles/table.h" namespace "tc" nogil:
 cdef const TileKernels* kernels = tile_kernels(ISA)
 
 cdef enum:
-    CHUNK = 16 * TILE  # values of cost 1 that a thread takes at a time
-    THREADS_FROM = 4 * CHUNK
-    NARROW_SPAN = 4 * TILE  # values of up to 16 bits that fit a tile's buffer
+    THREADS_FROM = 2 * CHUNK
+    BUFFER_BYTES = 8 * TILE
     TABLE_FROM = 4 * TILE
     STEPS_PER_LOOP = 6  # of a table's, which take as long as a kernel of cost 1 or a conversion's
     # A result this large would only push itself out of the cache, or be pushed by such inputs.
     STREAM_FROM_BYTES = 24 << 20
     STREAMED_CHUNKS = 8  # are taken as one, since each ends by waiting for its stores
-    # A tile as a block, for operands whose fastest axes differ.
-    BLOCK_ROWS = 16
-    BLOCK_COLUMNS = TILE // BLOCK_ROWS
+    BLOCK_ROWS = 16  # of a tile taken as a block, for operands whose fastest axes differ
 
 
 # One run over a job's values.
@@ -166,13 +163,13 @@ cdef void sort_axes(TileJob* job) noexcept nogil:
             swap_axes(job, at - 1, at)
 
 
-cdef int crossing_axis(const TileJob* job) noexcept nogil:
+cdef int crossing_axis(const TileJob* job, int64_t columns) noexcept nogil:
     """An axis along which some input runs faster than along the last one, or -1."""
     cdef const Walk* walk
     cdef int operand, axis, last = job.walks[0].dims.ndim - 1
     for operand in range(1, job.operands):
         walk = &job.walks[operand]
-        if walk.dims.sizes[last] <= BLOCK_COLUMNS or llabs(walk.strides[last]) < 512:
+        if walk.dims.sizes[last] <= columns or llabs(walk.strides[last]) < 512:
             continue
         for axis in range(last):
             if walk.dims.sizes[axis] >= BLOCK_ROWS and spacing(walk, axis) <= 64:
@@ -200,22 +197,26 @@ cdef void split_axis(TileJob* job, int axis, int64_t size) noexcept nogil:
 
 
 cdef int run_in_blocks(TileJob* job, int threads) except -1:
-    """Where an input is transposed, makes each tile a block, so no cache line is read twice."""
-    cdef int across = crossing_axis(job), last = job.walks[0].dims.ndim - 1
+    """Where an input is transposed, makes each span a block, so no cache line is read twice."""
+    cdef int64_t span = buffered_span(job), rows = BLOCK_ROWS if span == TILE else 2 * BLOCK_ROWS
+    cdef int64_t columns = span // rows
+    cdef int across = crossing_axis(job, columns), last = job.walks[0].dims.ndim - 1
     cdef TileJob edge
     cdef int64_t size, block
     cdef int axis
     if across >= 0:
+        if job.walks[0].dims.sizes[across] < rows:
+            rows = BLOCK_ROWS
         for axis in (across, last):
             size = job.walks[0].dims.sizes[axis]
-            block = BLOCK_COLUMNS if axis == last else BLOCK_ROWS
+            block = columns if axis == last else rows
             if size % block:
                 edge = job[0]
                 restrict(&edge, axis, size - size % block, size)
                 run_pass(&edge, threads, NULL)
                 restrict(job, axis, 0, size - size % block)
-        split_axis(job, across, BLOCK_ROWS)
-        split_axis(job, last, BLOCK_COLUMNS)
+        split_axis(job, across, rows)
+        split_axis(job, last, columns)
     return run_pass(job, threads, NULL)
 
 
@@ -234,21 +235,33 @@ cdef int run_pass(TileJob* job, int threads, int64_t* misfits) except -1:
         nbytes = work.size * job.walks[0].bits // 8
         memmove(first_byte(&job.walks[0]), first_byte(&job.walks[1]), nbytes)
         return 0
-    work.tabled = tabled_input(job, misfits != NULL) if work.size >= TABLE_FROM else 0
-    if work.tabled:
-        run_briefly(build_table, &work)
-    work.streaming = outgrows_caches(job, work.size)
-    cdef int cost = 1 if work.tabled else job.cost + passes_around_kernel(job) // 2
-    work.chunk = max(CHUNK // TILE // cost, 1) * TILE
-    if work.streaming:
-        work.chunk *= STREAMED_CHUNKS
-    work.span = span_of(&work)
+    work.tabled, work.streaming, work.span, work.chunk = 0, False, TILE, TILE
+    if work.size > TILE and not plan_pass(&work):
+        threads = 1
     if work.size <= work.chunk:
         run_briefly(run_chunk, &work)
         return 0
-    if work.size < THREADS_FROM // cost:
-        threads = 1
     return run_chunks(run_chunk, &work, (work.size + work.chunk - 1) // work.chunk, threads)
+
+
+cdef bint plan_pass(Pass* work) noexcept nogil:
+    """Chooses how to take more than a tile of values. True if threads would pay."""
+    cdef const TileJob* job = work.job
+    if work.size >= TABLE_FROM:
+        work.tabled = tabled_input(job, work.misfits != NULL)
+    if work.tabled:
+        run_briefly(build_table, work)
+    cdef int cost = 1 if work.tabled else job.cost + passes_around_kernel(job) // 2
+    cdef bint any_span = not (work.misfits or job.ordered or job.conversions[0].needs_noise)
+    if any_span:
+        work.span = BUFFER_BYTES // 2 if work.tabled else buffered_span(job)
+    work.chunk = max(CHUNK // work.span // cost, 1) * work.span
+    work.streaming = outgrows_caches(job, work.size)
+    if work.streaming:
+        work.chunk *= STREAMED_CHUNKS
+    elif any_span and not work.tabled and is_one_loop(job):
+        work.span = work.chunk
+    return work.size >= THREADS_FROM // cost
 
 
 cdef bint outgrows_caches(const TileJob* job, int64_t size) noexcept nogil:
@@ -280,22 +293,27 @@ cdef int passes_around_kernel(const TileJob* job) noexcept nogil:
     return passes
 
 
-cdef int64_t span_of(const Pass* work) noexcept nogil:
-    """A tile, unless one loop does the work: then what fills a buffer, or all if none is used."""
-    cdef const TileJob* job = work.job
-    cdef int operand, widest = 0, loops = job.kernel != NULL
-    cdef bint direct = not work.streaming
+cdef int64_t buffered_span(const TileJob* job) noexcept nogil:
+    """A tile; or what fills a buffer, if the values never widen past 16 bits on their way."""
+    cdef const Conversion* conversion
+    cdef int operand, bits = job.result.bits
     for operand in range(job.operands):
-        loops += job.conversions[operand].length
-        widest = max(widest, container_bytes(job.walks[operand].bits))
-        direct &= is_plain(&job.walks[operand])
-    if work.misfits or job.ordered or job.conversions[0].needs_noise:
-        return TILE
-    if work.tabled:
-        return NARROW_SPAN
-    if loops > 1 or loops > job.conversions[0].length + (job.kernel != NULL):
-        return TILE
-    return work.chunk if direct else NARROW_SPAN if widest <= 2 else TILE
+        conversion = &job.conversions[operand]
+        if conversion.length:
+            bits = max(bits, conversion.target.format.bits)
+            if operand and is_constant(&job.walks[operand]):  # converted a block at a time
+                continue
+        bits = max(bits, 32 if conversion.length > 1 else job.walks[operand].bits)
+    return TILE if bits > 16 else BUFFER_BYTES // container_bytes(bits)
+
+
+cdef bint is_one_loop(const TileJob* job) noexcept nogil:
+    """Whether one loop goes from the inputs' memory to the output's, and so needs no buffer."""
+    cdef int operand
+    for operand in range(job.operands):
+        if not is_plain(&job.walks[operand]) or (operand and job.conversions[operand].length):
+            return False
+    return job.conversions[0].length + (job.kernel != NULL) <= 1
 
 
 cdef int tabled_input(const TileJob* job, bint checking) noexcept nogil:
@@ -402,7 +420,7 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
     cdef bint loaded = False
     while start < stop:
         n = min(stop - start, work.span)
-        n -= n % TILE if n > TILE else 0
+        n -= n % kBlock if n > TILE else 0
         place = NULL if work.misfits else locate(out, start, n)
         to = space.codes.bytes if place == NULL or work.streaming else place
         if work.tabled:

@@ -14,6 +14,7 @@ from tensorcore._core.policy cimport argument_or_setting, current_stream
 from tensorcore._core.views cimport (
     broadcast, reinterpreted, reshaped, resolve_shape, split_lanes, split_parts, subview,
 )
+from tensorcore._cpu.conversion cimport TILE
 from tensorcore._cpu.tiles cimport Narrowing, TileJob, add_input, run_job, start_job
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport (
@@ -52,7 +53,7 @@ cdef Narrowing resolve_narrowing(
 
 cdef int run_or_raise(TileJob* job, Array out, DType result) except -1:
     """Runs a job that was started with `out` and `result`."""
-    if run_job(job, threads_for(out.storage.device)):
+    if run_job(job, threads_for(out.storage.device) if count(&out.dims) > TILE else 1):
         return 0
     return raise_misfit(job.misfit_index, job.misfit[:sizeof(job.misfit)], result, out)
 

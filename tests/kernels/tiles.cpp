@@ -56,17 +56,21 @@ void check_conversions() {
   }
 }
 
+const OpKernels& operation(const char* name) {
+  const OpKernels* op = TC_ISA::elementwise_kernels.ops;
+  while (std::strcmp(op->name, name)) ++op;
+  return *op;
+}
+
 template <class In, class Out = In>
 void check_operation(const char* name, Domain domain, double (*function)(double, double),
                      double ulps = 0) {
-  const OpKernels* op = TC_ISA::elementwise_kernels.ops;
-  while (std::strcmp(op->name, name)) ++op;
   const auto x = values_of<In>(kCount, [](long) { return awkward<In>(); });
   const auto y = values_of<In>(kCount, [](long) { return awkward<In>(); });
   const void* inputs[] = {x.data(), y.data()};
   const Format format = integer_format(8);
   std::vector<Out> result = zeros<Out>(kCount);
-  op->by_domain[domain](inputs, result.data(), kCount, 0, &format);
+  operation(name).by_domain[domain](inputs, result.data(), kCount, 0, &format);
   for (int i = 0; i < kCount; ++i) {
     const Out wanted = Out(function(x[i], y[i]));
     expect_near(name, i, result[i], wanted, ulps * (std::fabs(wanted) * 0x1p-23 + 0x1p-149));
@@ -90,7 +94,28 @@ void check_float_operations(Domain domain) {
   check_operation<T>("pow", domain, OF_X_AND_Y(std::pow(x, y)), 4);
 }
 
+template <class Code>
+void check_fused_sum(const char* what, const Format& format, TileKernel kernel) {
+  if (!kernel) return;
+  const auto make = [&](long) { return random_below(1 << format.bits); };
+  const auto x = values_of<Code>(kCount, make), y = values_of<Code>(kCount, make);
+  const void* inputs[] = {x.data(), y.data()};
+  std::vector<Code> result = zeros<Code>(kCount);
+  kernel(inputs, result.data(), kCount, 0, &format);
+  const double largest = value_of(format, format.max_code);
+  for (int i = 0; i < kCount; ++i) {
+    const double sum = value_of(format, x[i]) + value_of(format, y[i]);
+    if (std::fabs(sum) > largest) continue;
+    expect_same(what, i, value_of(format, result[i]), sum != sum ? sum : nearest(format, sum));
+  }
+}
+
 void check_operations() {
+  const OpKernels& add = operation("add");
+  check_fused_sum<u16>("bfloat16 sum", float_format(8, 7, kIeee), add.by_domain[kBf16]);
+  check_fused_sum<u8>("e4m3fn sum", float_format(4, 3, kFn), add.on_small_floats);
+  check_fused_sum<u8>("e5m2 sum", float_format(5, 2, kIeee), add.on_small_floats);
+  check_fused_sum<u8>("e2m3 sum", float_format(2, 3, kFinite), add.on_small_floats);
   check_float_operations<float>(kF32);
   check_float_operations<double>(kF64);
   check_operation<u8>("multiply", kU8, OF_X_AND_Y(u8(int(x * y))));

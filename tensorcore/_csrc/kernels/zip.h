@@ -16,15 +16,16 @@ TC_INLINE V zip(V a, V b) {
   }
 }
 
-template <class V, int kSide>
-TC_INLINE void transpose(V (&rows)[kSide]) {
+// `zip_both(a, b)` gives `a` the first halves of the two, zipped, and `b` the second.
+template <class V, int kSide, class Zip>
+TC_INLINE void transpose(V (&rows)[kSide], Zip zip_both) {
 #pragma GCC unroll 4
   for (int done = 1; done < kSide; done *= 2) {
     V zipped[kSide];
 #pragma GCC unroll 8
     for (int i = 0; i < kSide / 2; ++i) {
-      zipped[2 * i] = zip<0>(rows[i], rows[i + kSide / 2]);
-      zipped[2 * i + 1] = zip<1>(rows[i], rows[i + kSide / 2]);
+      zipped[2 * i] = rows[i], zipped[2 * i + 1] = rows[i + kSide / 2];
+      zip_both(zipped[2 * i], zipped[2 * i + 1]);
     }
 #pragma GCC unroll 16
     for (int i = 0; i < kSide; ++i) rows[i] = zipped[i];

@@ -10,7 +10,9 @@ from tensorcore._core.array cimport (
 )
 from tensorcore._core.device cimport CPU
 from tensorcore._core.views cimport broadcast_into, split_lanes, split_parts, subview
-from tensorcore._cpu.elementwise cimport SMALL, find_op, kernel_for, run_small, where_kernel
+from tensorcore._cpu.elementwise cimport (
+    cost_of, find_op, is_small, kernel_for, run_small, where_kernel,
+)
 from tensorcore._cpu.runtime cimport TileKernel
 from tensorcore._cpu.tiles cimport Narrowing, TileJob, add_input, start_job
 from tensorcore._dtypes.descriptor cimport DType
@@ -18,7 +20,9 @@ from tensorcore._dtypes.format cimport (
     kBool, kComplex, kFloat, kInteger, kNative, kNearestEven, kRaise, kStochastic,
 )
 from tensorcore._dtypes.promotion cimport compute_dtype, floating, promote, promote_python
-from tensorcore._dtypes.registry cimport BOOL, COMPLEX128, FLOAT64, INT32, INT64, UINT64
+from tensorcore._dtypes.registry cimport (
+    BOOL, COMPLEX128, FLOAT64, INT8, INT32, INT64, UINT8, UINT64,
+)
 from tensorcore._ops.arithmetic.outputs cimport (
     as_input, make_output, native_if_integer, takes_directly,
 )
@@ -156,7 +160,7 @@ cdef class Elementwise:
         return f"<tensorcore.{self.__name__}>"
 
     cdef object apply(self, tuple arguments, object out):
-        cdef Array target = None if out is not None else apply_if_small(self, arguments)
+        cdef Array target = None if out is not None else apply_if_alike(self, arguments)
         if target is not None:
             return target
         if copies_much(arguments, False):
@@ -239,17 +243,20 @@ cdef bint takes_pieces(Array out, list operands, const Shape* dims) except -1:
     return True
 
 
-cdef Array apply_if_small(Elementwise op, tuple arguments):
-    """The result, where planning would cost more than the work and there is nothing to plan."""
+cdef inline bint is_default(Narrowing narrowing) noexcept:
+    """Whether these are the modes of the fused kernels."""
+    return narrowing.rounding == kNearestEven and narrowing.overflow == kNative
+
+
+cdef Array apply_if_alike(Elementwise op, tuple arguments):
+    """The result, if the arguments are packed tensors with nothing to promote or broadcast."""
     if not isinstance(arguments[0], Array):
         return None
     cdef Array out, first = <Array>arguments[0]
     cdef DType dtype = first.dtype
     cdef TileKernel kernel = kernel_for(op.kernels, dtype)
-    if kernel == NULL or count(&first.dims) > SMALL or dtype.lanes != 1:
-        return None
-    # Bools are not numbers as stored, and the policy has a say in narrow floats.
-    if dtype.format.kind != kInteger and dtype.bits < 32:
+    cdef bint of_floats = dtype.format.kind == kFloat and op.takes_floats
+    if dtype.lanes != 1 or not (of_floats or (dtype.format.kind == kInteger and kernel)):
         return None
     for value in arguments:
         if not (
@@ -260,7 +267,14 @@ cdef Array apply_if_small(Elementwise op, tuple arguments):
             and is_packed(<Array>value)
         ):
             return None
+    cdef bint directly = kernel and is_small(op.kernels, first) and dtype.bits & 7 == 0
+    if not (directly or of_floats):
+        return None
+    if directly and of_floats and dtype.bits < 32:
+        directly = is_default(resolve_narrowing(CPU, 0, None, None, None))
     out = allocate(type(first), BOOL if op.kernels.predicate else dtype, &first.dims, CPU)
+    if not directly:
+        return run(op, list(arguments), dtype, out)
     run_small(kernel, out, arguments)
     return out
 
@@ -309,7 +323,8 @@ cdef DType computed_in(Elementwise op, list operands, DType dtype):
                 return FLOAT64
     if kernel_for(op.kernels, dtype.scalar) and (dtype.format.kind != kBool or op.makes_bools):
         return dtype.scalar
-    return INT32
+    own = INT8 if dtype.format.is_signed else UINT8
+    return own if dtype.format.kind == kInteger and kernel_for(op.kernels, own) else INT32
 
 
 cdef bint holds_exactly(DType dtype, double number) noexcept:
@@ -322,12 +337,14 @@ cdef bint holds_exactly(DType dtype, double number) noexcept:
 
 
 cdef bint all_have_format(list operands, Array out) except -1:
-    """On the CPU, so does a Python number that the output's format holds."""
+    """On the CPU, so does a Python number that 16 bits hold. Fewer bits gain more by a table."""
     for value in operands:
         if isinstance(value, Array):
             if (<Array>value).dtype is not out.dtype:
                 return False
-        elif on_gpu(out.storage.device) or not holds_exactly(out.dtype, value):
+        elif on_gpu(out.storage.device) or out.dtype.bits < 16:
+            return False
+        elif not holds_exactly(out.dtype, value):
             return False
     return True
 
@@ -340,8 +357,7 @@ cdef Array run(Elementwise op, list operands, DType dtype, Array out):
             out.storage.device, count(&out.dims) * out.dtype.lanes, None, None, None
         )
         if (
-            narrowing.rounding == kNearestEven
-            and narrowing.overflow == kNative
+            is_default(narrowing)
             and kernel_for(op.kernels, out.dtype.scalar)
             and all_have_format(operands, out)
         ):
@@ -361,7 +377,7 @@ cdef Array run(Elementwise op, list operands, DType dtype, Array out):
     cdef DType result = BOOL if op.kernels.predicate else computed
     start_job(&job, scalars, result, &narrowing)
     job.kernel = kernel_for(op.kernels, computed)
-    job.parameters, job.cost = &dtype.format, op.kernels.cost
+    job.parameters, job.cost = &dtype.format, cost_of(op.kernels, computed)
     for array in operands:
         add_input(&job, <Array>array, computed)
     run_or_raise(&job, scalars, result)

@@ -33,6 +33,24 @@ TC_INLINE void for_known_modes(const Codec& codec, Body body) {
   body();
 }
 
+template <class Function>
+TC_INLINE void transform_bytes(const void* from, void* to, i64 n, Function function) {
+#pragma GCC unroll 2
+  for (i64 i = 0; i < n; i += kVectorBytes) {
+    store(static_cast<u8*>(to) + i, function(load_lanes<u8v, u8>(from, i)));
+  }
+}
+
+void extend_byte(const Codec* codec, const void* from, void* to, i64 n, const u32*) {
+  const u8 sign_bit = u8(-codec->format.lowest);
+  transform_bytes(from, to, n, [&](u8v code) TC_LAMBDA { return (code ^ sign_bit) - sign_bit; });
+}
+
+void wrap_byte(const Codec* codec, const void* from, void* to, i64 n, const u32*) {
+  const u8 ones = u8((1 << codec->format.bits) - 1);
+  transform_bytes(from, to, n, [&](u8v value) TC_LAMBDA { return value & ones; });
+}
+
 template <class In, bool kToFloat>
 void decode_integer(const Codec* codec, const void* from, void* to, i64 n, const u32*) {
   const Format format = codec->format;
@@ -189,6 +207,8 @@ void nonzero(const Codec* codec, const void* from, void* to, i64 n, const u32*) 
 }  // namespace
 
 const ConversionKernels conversion_kernels = {
+    .extend_byte = extend_byte,
+    .wrap_byte = wrap_byte,
     .integer_to_i32 = {decode_integer<u8, false>, decode_integer<u16, false>},
     .integer_to_f32 = {decode_integer<u8, true>, decode_integer<u16, true>},
     .i32_to_i64 = resize<i32, i64v, i64>,

@@ -11,6 +11,8 @@ using Step = void (*)(const Codec* codec, const void* from, void* to, i64 n, con
 
 // An array index is log2 of the container's bytes, unless it says otherwise.
 struct ConversionKernels {
+  Step extend_byte;  // a signed integer of under 8 bits, to int8
+  Step wrap_byte;    // and any byte back
   Step integer_to_i32[2];
   Step integer_to_f32[2];
   Step i32_to_i64;

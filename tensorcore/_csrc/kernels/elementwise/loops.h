@@ -1,9 +1,8 @@
-// The loops that apply a functor to a tile, and the row of them that an operation gets.
+// The loops that apply a functor to a tile.
 #pragma once
 
 #include "kernels/elementwise/table.h"
 #include "kernels/transform.h"
-#include "shared/float_codec.h"
 
 namespace tc::TC_ISA {
 
@@ -89,69 +88,6 @@ void predicate_loop(const void* const* inputs, void* result, i64 n, i64, const v
     if constexpr (kSize == 8) return narrow(pair(0), pair(1), pair(2), pair(3));
   };
   for_each_vector<Op, kSize * kVectorBytes>(inputs, result, n * kSize, format, body);
-}
-
-// The even and the odd values of a vector become float32 where they lie, with no shuffle.
-template <class Op>
-void bfloat16_loop(const void* const* inputs, void* result, i64 n, i64, const void* format) {
-  const auto body = [](const Op& op, auto at) TC_LAMBDA {
-    const auto even = [&](int k) TC_LAMBDA { return as_float(load<u32v>(at(k)) << 16); };
-    const auto odd = [&](int k) TC_LAMBDA { return as_float(load<u32v>(at(k)) & 0xffff0000); };
-    const i32v low = encode_bfloat16(call<Op::kArity>(op, even));
-    return low | encode_bfloat16(call<Op::kArity>(op, odd)) << 16;
-  };
-  for_each_vector<Op>(inputs, result, n * 2, format, body);
-}
-
-#if TC_HAS_HALF
-template <class Op>
-void float16_loop(const void* const* inputs, void* result, i64 n, i64, const void* format) {
-  const auto body = [](const Op& op, auto at) TC_LAMBDA {
-    const auto get = [&](int k)
-                         TC_LAMBDA { return widen_halves(reinterpret_cast<const u16*>(at(k))); };
-    struct {
-      u16 lanes[kLanes];
-    } halves;
-    narrow_to_halves(halves.lanes, call<Op::kArity>(op, get));
-    return halves;
-  };
-  for_each_vector<Op, kVectorBytes / 2>(inputs, result, n * 2, format, body);
-}
-#endif
-
-template <class Op, Domain kDomain, class V>
-constexpr TileKernel loop_for() {
-  if constexpr (!(Op::kDomains >> kDomain & 1)) {
-    return nullptr;
-  } else if constexpr (kDomain == kBf16) {
-    return bfloat16_loop<Op>;
-  } else if constexpr (kDomain == kF16) {
-#if TC_HAS_HALF
-    return float16_loop<Op>;
-#else
-    return nullptr;
-#endif
-  } else if constexpr (Op::kPredicate) {
-    return predicate_loop<Op, V>;
-  } else if constexpr (kDomain == kF64 && Op::kScalarDoubles) {
-    return scalar_doubles_loop<Op>;
-  } else if constexpr (kDomain == kF32 && Op::kWide) {
-    return wide_loop<Op>;
-  } else {
-    return values_loop<Op, V>;
-  }
-}
-
-template <class Op>
-constexpr OpKernels row(const char* name) {
-  return {name,
-          Op::kArity,
-          Op::kCost,
-          Op::kPredicate,
-          {loop_for<Op, kU8, u8v>(), loop_for<Op, kI8, i8v>(), loop_for<Op, kU16, u16v>(),
-           loop_for<Op, kI16, i16v>(), loop_for<Op, kU32, u32v>(), loop_for<Op, kI32, i32v>(),
-           loop_for<Op, kU64, u64v>(), loop_for<Op, kI64, i64v>(), loop_for<Op, kF32, f32v>(),
-           loop_for<Op, kF64, f64v>(), loop_for<Op, kBf16, f32v>(), loop_for<Op, kF16, f32v>()}};
 }
 
 }  // namespace tc::TC_ISA

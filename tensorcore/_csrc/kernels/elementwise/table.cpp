@@ -4,7 +4,7 @@
 #pragma GCC optimize("schedule-insns", "sched-pressure")
 #endif
 
-#include "kernels/elementwise/loops.h"
+#include "kernels/elementwise/fused_loops.h"
 #include "shared/functions.h"
 
 namespace tc::TC_ISA {
@@ -12,11 +12,43 @@ namespace {
 
 using namespace ops;
 
+template <class Op, Domain kDomain, class V>
+constexpr TileKernel loop_for() {
+  if constexpr (!(Op::kDomains >> kDomain & 1)) {
+    return nullptr;
+  } else if constexpr (kDomain == kBf16) {
+    return bfloat16_loop<Op>;
+  } else if constexpr (kDomain == kF16) {
+    return float16_loop<Op>;
+  } else if constexpr (Op::kPredicate) {
+    return predicate_loop<Op, V>;
+  } else if constexpr (kDomain == kF64 && Op::kScalarDoubles) {
+    return scalar_doubles_loop<Op>;
+  } else if constexpr (kDomain == kF32 && Op::kWide) {
+    return wide_loop<Op>;
+  } else {
+    return values_loop<Op, V>;
+  }
+}
+
+template <class Op>
+constexpr OpKernels row(const char* name, TileKernel on_small_floats = nullptr) {
+  return {name,
+          Op::kArity,
+          Op::kCost,
+          Op::kPredicate,
+          {loop_for<Op, kU8, u8v>(), loop_for<Op, kI8, i8v>(), loop_for<Op, kU16, u16v>(),
+           loop_for<Op, kI16, i16v>(), loop_for<Op, kU32, u32v>(), loop_for<Op, kI32, i32v>(),
+           loop_for<Op, kU64, u64v>(), loop_for<Op, kI64, i64v>(), loop_for<Op, kF32, f32v>(),
+           loop_for<Op, kF64, f64v>(), loop_for<Op, kBf16, f32v>(), loop_for<Op, kF16, f32v>()},
+          on_small_floats};
+}
+
 constexpr OpKernels kOps[] = {
     row<Abs>("abs"),
     row<Acos>("acos"),
     row<Acosh>("acosh"),
-    row<Add>("add"),
+    row<Add>("add", small_float_loop<Add>),
     row<Asin>("asin"),
     row<Asinh>("asinh"),
     row<Atan>("atan"),
@@ -61,8 +93,8 @@ constexpr OpKernels kOps[] = {
     row<LogicalNot>("logical_not"),
     row<LogicalOr>("logical_or"),
     row<LogicalXor>("logical_xor"),
-    row<Maximum>("maximum"),
-    row<Minimum>("minimum"),
+    row<Maximum>("maximum", small_float_loop<Maximum>),
+    row<Minimum>("minimum", small_float_loop<Minimum>),
     row<Multiply>("multiply"),
     row<Negative>("negative"),
     row<Nextafter>("nextafter"),
@@ -81,7 +113,7 @@ constexpr OpKernels kOps[] = {
     row<Sinh>("sinh"),
     row<Sqrt>("sqrt"),
     row<Square>("square"),
-    row<Subtract>("subtract"),
+    row<Subtract>("subtract", small_float_loop<Subtract>),
     row<Tan>("tan"),
     row<Tanh>("tanh"),
     row<Trunc>("trunc"),

@@ -13,6 +13,7 @@ struct OpKernels {
   int cost;
   bool predicate;
   TileKernel by_domain[kDomainCount];  // null where the operation has none
+  TileKernel on_small_floats;          // for the formats that are a scaled float16; mostly null
 };
 
 struct ElementwiseKernels {

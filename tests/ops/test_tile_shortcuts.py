@@ -124,3 +124,56 @@ def test_a_python_number_is_never_rounded_to_a_16_bit_operand(dtype):
     for number, function in itertools.product(numbers, (tc.multiply, tc.subtract, tc.divide)):
         wanted = function(number, x.astype("float32")).astype(dtype)
         assert_same(function(number, x), oracle.values_of(wanted), note=f"{function} {number}")
+
+
+@pytest.mark.parametrize("dtype", SMALL_FLOATS, ids=str)
+def test_every_sum_and_choice_of_two_small_floats(dtype):
+    dtype = resolve(dtype)
+    a, b = (from_codes(codes.ravel(), dtype) for codes in np.indices([1 << dtype.bits] * 2))
+    x, y = oracle.values_of(a), oracle.values_of(b)
+    for name in ("add", "subtract", "maximum", "minimum"):
+        function, result = getattr(tc, name), getattr(tc, name)(a, b)
+        # An operand of another format keeps the call off the fused kernel.
+        assert result.tobytes() == function(a, b.astype("float64"), out=a.copy()).tobytes()
+        with np.errstate(invalid="ignore"):
+            expected = round_to(getattr(np, name)(x, y), dtype)
+        np.testing.assert_array_equal(oracle.values_of(result), expected)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float8_e5m2", "bfloat16", "float32", "uint64"])
+def test_short_calls_read_no_further_than_their_operands(dtype):
+    dtype = tc.dtype(dtype)
+    for size in (1, 63, 64, 65, 300, 5461, 5462, 16_383, 16_385):
+        values = np.arange(size) % 4
+        memory = guarded(size * dtype.bits // 8, at_end=True)
+        memory[:] = tc.asarray(values).astype(dtype).tobytes()
+        x = tc.frombuffer(memory, dtype)
+        assert (x + x).tolist() == (2 * values).tolist()
+        assert (x < x + x).tolist() == (values > 0).tolist()
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize("columns", [16, 17, 33, 65, 130, 600])
+def test_transposed_nibbles(columns, at_end):
+    rng = np.random.default_rng(columns)
+    for rows, pitch in [(2, 34), (3, 33), (7, 35), (31, 36), (32, 37), (33, 40), (70, 71)]:
+        codes = rng.integers(0, 16, (columns, pitch))
+        memory = guarded((codes.size + 1) // 2, at_end)
+        memory[:] = oracle.pack(codes, 4)
+        x = tc.frombuffer(memory, "uint4", shape=codes.shape)
+        for key in (np.s_[:, :rows], np.s_[:, -rows:], np.s_[::-1, -rows:]):
+            np.testing.assert_array_equal(codes_of(x[key].T.copy()), codes[key].T)
+            np.testing.assert_array_equal(codes_of(x[key].T + x[key].T), 2 * codes[key].T % 16)
+
+
+@pytest.mark.parametrize("first", [d for d in oracle.INTEGERS if d.bits <= 8], ids=str)
+def test_every_pair_of_narrow_integers(first):
+    """They are computed in bytes, and wrap to `out`."""
+    x = oracle.decode(np.arange(1 << first.bits), first).astype(int)[:, None]
+    for second in map(tc.dtype, ("int2", "uint3", "int7", "uint7")):
+        y = oracle.decode(np.arange(1 << second.bits), second).astype(int)
+        a, b = tc.asarray(x, first), tc.asarray(y, second)
+        assert (a < b).tolist() == (x < y).tolist()
+        assert tc.maximum(a, b).tolist() == np.maximum(x, y).tolist()
+        product = tc.multiply(a, b, out=tc.empty((x.size, y.size), second))
+        np.testing.assert_array_equal(codes_of(product), x * y % (1 << second.bits))
