@@ -78,7 +78,9 @@ else:
             _load(topic)
             if name in globals():
                 return globals()[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from tensorcore._interop.other_names import missing
+
+        raise missing(__name__, name)
 
     def __dir__() -> list[str]:
         for topic in _TOPICS:

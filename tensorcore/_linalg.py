@@ -31,28 +31,28 @@ from tensorcore._tensor import Tensor
 
 
 class EigResult(NamedTuple):
-    """The result of `eig` and `eigh`."""
+    """The result of `eig` and `eigh`: `eigenvalues`, and `eigenvectors` as columns."""
 
     eigenvalues: Tensor
     eigenvectors: Tensor
 
 
 class QRResult(NamedTuple):
-    """The result of `qr`."""
+    """The result of `qr`: `Q` has orthonormal columns, and `R` is upper triangular."""
 
     Q: Tensor
     R: Tensor
 
 
 class SlogdetResult(NamedTuple):
-    """The result of `slogdet`."""
+    """The result of `slogdet`: the determinant is `sign` times the exponential of `logabsdet`."""
 
     sign: Tensor
     logabsdet: Tensor
 
 
 class SVDResult(NamedTuple):
-    """The result of `svd`."""
+    """The result of `svd`: the matrix is `U` times the diagonal matrix of `S`, times `Vh`."""
 
     U: Tensor
     S: Tensor

@@ -10,12 +10,13 @@ from tensorcore._operators cimport Operators
 from tensorcore._ops.cast cimport copied, reshape
 from tensorcore._ops.importing cimport assign
 
+import math
 import sys
 
 from tensorcore._core.deferred import Deferred
 from tensorcore._dtypes.registry import stored_dtype
-from tensorcore._interop import dlpack, pickles, ufuncs
-from tensorcore._ops import cast, exporting, importing, transfers
+from tensorcore._interop import dlpack, pickles
+from tensorcore._ops import cast, exporting, importing, transfers, ufuncs
 from tensorcore._ops.arithmetic import composites
 
 cdef object foreign_arrays = Deferred("tensorcore._interop.foreign_arrays")
@@ -27,7 +28,10 @@ cdef tuple API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12"
 
 @cython.no_gc
 cdef class Tensor(Operators):
-    """An array of any format, really packed. Make one with `tc.asarray`, `tc.zeros` or the like."""
+    """An array of any format, really packed. Make one with `tc.asarray`, `tc.zeros` or the like.
+
+    `dtype` is its format.
+    """
 
     def astype(self, dtype, *, rounding=None, overflow=None, rng=None, copy=True, out=None):
         """The values in another format, rounded once. A mode left as None is the policy's.
@@ -214,6 +218,18 @@ cdef class Tensor(Operators):
 
     def __complex__(self):
         return complex(exporting.to_scalar(self))
+
+    def __round__(self, ndigits=None):
+        return round(exporting.to_scalar(self), ndigits)
+
+    def __trunc__(self):
+        return math.trunc(exporting.to_scalar(self))
+
+    def __floor__(self):
+        return math.floor(exporting.to_scalar(self))
+
+    def __ceil__(self):
+        return math.ceil(exporting.to_scalar(self))
 
     def __index__(self):
         if self.dtype.format.kind != kInteger or self.dims.ndim:

@@ -4,8 +4,11 @@ Factorizations run in LAPACK, in float32 or wider. A float of 16 bits or more ke
 Narrower floats and integers give float32, and integers of 32 bits or more give float64.
 """
 
+import typing as _typing
+
 from numpy.linalg import LinAlgError
 
+from tensorcore._interop.other_names import missing as _missing
 from tensorcore._interop.publishing import publish as _publish
 from tensorcore._linalg import (
     EigResult,
@@ -72,3 +75,8 @@ __all__ = [
 ]
 
 _publish(__name__)
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise _missing(__name__, name)

@@ -4,6 +4,9 @@ The samplers are methods of a `Generator`, and also functions here, which draw f
 stream's generator. Their parameters may be arrays, which broadcast to `size`.
 """
 
+import typing as _typing
+
+from tensorcore._interop.other_names import missing as _missing
 from tensorcore._interop.publishing import publish as _publish
 from tensorcore._random import (
     Generator,
@@ -36,3 +39,8 @@ __all__ = [
 ]
 
 _publish(__name__)
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise _missing(__name__, name)

@@ -9,14 +9,12 @@ from typing import Any
 import tensorcore as tc
 from tensorcore._dtypes import spellings
 from tensorcore._dtypes.limits import is_float, is_integer
-from tensorcore._dtypes.schemes import NAMED, SCALE_RULES
+from tensorcore._dtypes.schemes import NAME_PREFIXES, NAMED
 from tensorcore._interop import file_format
 from tensorcore._interop.file_format import QuantizedLayout
 from tensorcore._interop.safetensors import Layout
 from tensorcore._ops.blocks.block_layout import scales_shape
 from tensorcore._ops.blocks.block_recipes import zero_point_format
-
-SCHEME_PREFIXES = ("mx", "nv")
 
 
 @dataclass(frozen=True)
@@ -92,22 +90,17 @@ Target = Cast | Blocks
 def parse_target(spelling: str, rounding: str | None = None, overflow: str = "native") -> Target:
     """A format, a named scheme, or either one with options after colons, as in int4:32:f16."""
     base, *options = map(spellings.normalise, spelling.split(":"))
-    if base in NAMED:
-        scheme = NAMED[base]
-    else:
+    if base not in NAMED:
         format = _real_format(base)
         if not options:
             return Cast(format, rounding or "nearest_even", overflow)
-        base, scheme = format.name, None
-    changes = dict(map(_scheme_option, options))
-    if len(changes) < len(options):
-        raise ValueError(f"{spelling!r} sets one field of its scheme twice")
-    scheme = scheme.replace(**changes) if scheme else tc.Scheme(base, **changes)
-    return Blocks(scheme, ":".join([base, *options]))
+        base = format.name
+    name = ":".join([base, *options])
+    return Blocks(tc.scheme(name), name)
 
 
 def _real_format(name: str) -> tc.DType:
-    if name.startswith(SCHEME_PREFIXES):
+    if name.startswith(NAME_PREFIXES):
         nearest = [known for known in NAMED if name in known] or get_close_matches(name, NAMED)
         raise ValueError(f"unknown scheme {name[:80]!r}; say {' or '.join(nearest or NAMED)}")
     format = tc.dtype(name)
@@ -116,21 +109,3 @@ def _real_format(name: str) -> tc.DType:
     if not (is_float(format) or is_integer(format)):
         raise ValueError(f"{format} is not a float or integer format")
     return format
-
-
-def _scheme_option(option: str) -> tuple[str, Any]:
-    if option.isdecimal():
-        return "block", int(option)
-    if option in ("row", "tensor"):
-        return "block", option
-    if option in SCALE_RULES:
-        return "scale_rule", option
-    if option in ("zero_point", "tensor_scale"):
-        return option, True
-    try:
-        return "scale", tc.dtype(option)
-    except ValueError:
-        raise ValueError(
-            f"{option[:80]!r} is not an option of a scheme: give a block length, row, tensor, "
-            f"the scales' format, zero_point, tensor_scale, or one of {', '.join(SCALE_RULES)}"
-        ) from None

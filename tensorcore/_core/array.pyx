@@ -179,6 +179,8 @@ cdef int parse_shape(object spec, Shape* dims, bint allow_unknown=False) except 
     dims.ndim = len(sizes)
     cdef int axis
     for axis in range(dims.ndim):
+        if not PyIndex_Check(sizes[axis]):
+            raise TypeError(f"a shape's lengths are integers, not {sizes[axis]!r:.80}")
         size = sizes[axis] if type(sizes[axis]) is int else index(sizes[axis])
         try:
             dims.sizes[axis] = size

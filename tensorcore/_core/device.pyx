@@ -18,7 +18,10 @@ cdef object PRIVATE = object()
 @cython.final
 @cython.no_gc
 cdef class Device:
-    """A place for tensors, with default policy fields of its own. Get one from `tc.device`."""
+    """A place for tensors, with default policy fields of its own. Get one from `tc.device`.
+
+    `type` is "cpu", "cuda" or "cuda_host", and `index` is the number of a GPU.
+    """
 
     def __cinit__(self, token=None):
         if token is not PRIVATE:
@@ -64,6 +67,9 @@ cdef class Device:
     def __str__(self):
         return f"cuda:{self.index}" if self.type == "cuda" else self.type
 
+    def __format__(self, spec):
+        return format(str(self), spec)
+
     def __repr__(self):
         return f"tensorcore.device({str(self)!r})"
 
@@ -75,10 +81,15 @@ cdef object scope_for(Device device, dict fields):
 
 
 cpdef Device device(object name):
-    """The device called "cpu", "cuda" (which is "cuda:0"), "cuda:N" or "cuda_host"."""
+    """The device called "cpu", "cuda" (which is "cuda:0"), "cuda:N" or "cuda_host".
+
+    A `torch.device` stands for its name.
+    """
     if type(name) is Device:
         return <Device>name
     if not isinstance(name, str):
+        if type(name).__module__ == "torch" and type(name).__name__ == "device":
+            return device(str(name))
         raise TypeError(f"expected a device or the name of one, not {type(name).__name__}")
     cdef Device found = by_name.get(name)
     if found is not None:

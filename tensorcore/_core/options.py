@@ -19,7 +19,7 @@ _KINDS = {"float": is_float, "int": is_integer}
 
 @dataclass(frozen=True, init=False)
 class CreationOptions:
-    """Where a new tensor goes, and its format. None means the policy's, when the tensor is made.
+    """A new tensor's `device` and `dtype`. None means the policy's, when the tensor is made.
 
     `kind` is "float" or "int" to ask for the policy's format of that kind.
     """

@@ -63,7 +63,7 @@ def set_real_streams(module):
 cdef class Stream(Scope):
     """A line of work on one device, with its own policy fields and random generator.
 
-    `with stream:` brings both to whichever thread or task enters it.
+    `with stream:` brings both to whichever thread or task enters it. `device` is where it works.
     """
 
     def __cinit__(self):

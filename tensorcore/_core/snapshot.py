@@ -16,7 +16,14 @@ _VETO = "NVIDIA_TF32_OVERRIDE=0 forbids tf32 and tf32x3 on CUDA"
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """The value of every policy field for one device. Get one from `tc.current_policy`."""
+    """The value of every policy field for one device. Get one from `tc.current_policy`.
+
+    - `device`, `float_dtype`, `int_dtype`: where new tensors go, and their formats.
+    - `rounding`, `overflow`: the modes of a cast that names none.
+    - `precision`, `allow_tf32`: a demand and a permission, on how float32 products are formed.
+    - `allocator`: "cached" or "direct".
+    - `threads`: how many a call may use.
+    """
 
     device: Device
     float_dtype: DType

@@ -18,6 +18,8 @@ from numpy.exceptions import AxisError
 
 
 cpdef int normalise_axis(object axis, int ndim) except -1:
+    if not PyIndex_Check(axis):
+        raise TypeError(f"the axis here is one integer, not {axis!r:.80}")
     axis = index(axis)
     if not -ndim <= axis < ndim:
         raise AxisError(axis, ndim)

@@ -22,7 +22,11 @@ cdef object PRIVATE = object()
 @cython.final
 @cython.no_gc
 cdef class DType:
-    """A number format and a count of lanes. Get one from `tc.dtype`."""
+    """A number format and a count of lanes. Get one from `tc.dtype`.
+
+    `name` is its full name. `code`, `bits` (of one lane) and `lanes` are DLPack's triple.
+    `scalar` is the same format with one lane.
+    """
 
     def __cinit__(self, token=None):
         if token is not PRIVATE:
@@ -57,6 +61,15 @@ cdef class DType:
         laned.scalar, laned.real, laned._definition = self.scalar, self.real, self._definition
         return by_key.setdefault(laned.key, laned)
 
+    @property
+    def __numpy_dtype__(self):
+        """What NumPy takes this for, from its version 2.4."""
+        from tensorcore._dtypes.registry import numpy_twin  # it imports this module
+        twin = numpy_twin(self) if self.lanes == 1 else None
+        if twin is None:
+            raise AttributeError(f"NumPy has no type for {self}")
+        return twin
+
     def __eq__(self, other):
         if type(other) is DType:
             return self is other
@@ -68,6 +81,9 @@ cdef class DType:
 
     def __str__(self):
         return self.name
+
+    def __format__(self, spec):
+        return format(str(self), spec)
 
     def __repr__(self):
         return f"tensorcore.dtype({self.name!r})"

@@ -50,7 +50,7 @@ cpdef DType dtype(object spec):
         return from_spelling(str(spec))
     if isinstance(spec, (type, numpy.dtype)):
         return from_numpy_dtype(numpy.dtype(spec))
-    raise TypeError(f"expected a dtype or the name of one, not {type(spec).__name__}")
+    raise spellings.not_a_dtype(spec)
 
 
 cdef DType find_scalar(str name):

@@ -1,5 +1,6 @@
 """Block-scaled formats: what one is, and the named ones."""
 
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from math import inf
 from numbers import Integral, Real
@@ -10,6 +11,7 @@ import numpy
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, iinfo, is_float, is_integer
 from tensorcore._dtypes.registry import dtype
+from tensorcore._dtypes.spellings import normalise
 
 SCALE_RULES = ("floor", "ceil", "even", "search")
 MAX_ELEMENT_BITS = 16
@@ -21,6 +23,7 @@ class Scheme:
 
     `element` is the format of the codes: an integer or a float of up to 16 bits. `block` values
     share a scale: a length, "row" or "tensor". `scale` is the float format of those scales.
+    `zero_point` gives each block one, so that its range and not its largest magnitude is mapped.
     `tensor_scale` is True to derive one more factor from the data, or a number that fixes it.
 
     `scale_rule` picks a power-of-two scale: "floor" (OCP's), "ceil" (nothing clips) or "even".
@@ -62,17 +65,21 @@ class Scheme:
     @property
     def name(self) -> str | None:
         """What `tc.scheme` knows this scheme as, or None."""
-        return next((name for name, known in NAMED.items() if known == self), None)
+        return _NAMES.get(self._key())
 
     def replace(self, **changes: Any) -> "Scheme":
         """A scheme that differs in these fields."""
         return replace(self, **changes)
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            with suppress(ValueError):
+                other = scheme(other)
         return self._key() == other._key() if isinstance(other, Scheme) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        key = self._key()
+        return hash(_NAMES.get(key, key))
 
     def _key(self) -> tuple[object, ...]:
         # True == 1.0, but one derives the tensor scale and the other fixes it.
@@ -91,6 +98,9 @@ class Scheme:
 
     def __str__(self) -> str:
         return self.name or repr(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
 
 
 def _checked_element(element: DType, zero_point: object) -> DType:
@@ -144,21 +154,51 @@ NAMED = {
     "mxint8": Scheme("int8", scale="float8_e8m0fnu", tensor_scale=2**-6),
     "nvfp4": Scheme("float4_e2m1fn", block=16, scale="float8_e4m3fn", tensor_scale=True),
 }
+_NAMES = {known._key(): name for name, known in NAMED.items()}
+NAME_PREFIXES = ("mx", "nv")
 
 
 def scheme(spec: str | Scheme, /) -> Scheme:
-    """The scheme of that name, in any letter case. A `Scheme` stands for itself."""
+    """The scheme of that name, in any letter case. A `Scheme` stands for itself.
+
+    Options after colons change a scheme, or give a format scales: "mxfp4:search", "int4:32:f16".
+    """
     if isinstance(spec, Scheme):
         return spec
     if not isinstance(spec, str | DType):
         raise TypeError(f"a scheme is a tc.Scheme or its name, not {type(spec).__name__}")
-    found = NAMED.get(str(spec).lower())
-    if found is None:
+    return NAMED.get(str(spec).lower()) or _spelled(str(spec))
+
+
+def _spelled(spelling: str) -> Scheme:
+    base, *options = map(normalise, spelling.split(":"))
+    if base not in NAMED and (not options or base.startswith(NAME_PREFIXES)):
         raise ValueError(
-            f"{str(spec)[:80]!r} names no scheme; the names are {', '.join(NAMED)}. "
-            "Describe any other with tc.Scheme(element=..., block=..., scale=...)"
+            f"{spelling[:80]!r} names no scheme; the names are {', '.join(NAMED)}. Describe any "
+            "other as in 'int4:32:f16', or with tc.Scheme(element=..., block=..., scale=...)"
         )
-    return found
+    changes = dict(map(_option, options))
+    if len(changes) < len(options):
+        raise ValueError(f"{spelling[:80]!r} sets one field of its scheme twice")
+    return NAMED[base].replace(**changes) if base in NAMED else Scheme(base, **changes)
+
+
+def _option(option: str) -> tuple[str, Any]:
+    if option.isdecimal():
+        return "block", int(option)
+    if option in ("row", "tensor"):
+        return "block", option
+    if option in SCALE_RULES:
+        return "scale_rule", option
+    if option in ("zero_point", "tensor_scale"):
+        return option, True
+    try:
+        return "scale", dtype(option)
+    except ValueError:
+        raise ValueError(
+            f"{option[:80]!r} is not an option of a scheme: give a block length, row, tensor, "
+            f"the scales' format, zero_point, tensor_scale, or one of {', '.join(SCALE_RULES)}"
+        ) from None
 
 
 def schemes() -> tuple[Scheme, ...]:

@@ -92,3 +92,13 @@ def unknown_name(spelling: str, known: dict[str, str]) -> ValueError:
     nearest = dict.fromkeys(known[match] for match in get_close_matches(stem[:80], known, n=4))
     hint = f"nearest: {', '.join(nearest)}" if nearest else "`tensorcore dtypes` lists them"
     return ValueError(f"unknown dtype {spelling[:80]!r}; {hint}")
+
+
+def not_a_dtype(spec: object) -> TypeError:
+    kind, hint = type(spec).__name__, ""
+    if isinstance(spec, int | tuple) and not isinstance(spec, bool):
+        # As in torch's zeros(2, 3) and view(-1).
+        hint = "; a shape is one argument, such as (2, 3), and reshape changes it"
+    elif kind in ("Scheme", "QuantizedTensor"):
+        hint = "; block-scaled formats are made by tc.quantize, and undone by dequantize"
+    return TypeError(f"expected a dtype or the name of one, not {kind}{hint}")

@@ -70,6 +70,7 @@ tc.where([True], [1], [2], out=o[0, :1]); tc.clip([1.0], 0, 2, out=o[0, :1])
 tc.logical_and([1], 2, out=o[0, :1])
 tc.random.seed(1, device=d) or tc.random.uniform(x, h); numpy.asarray(x); len(x)
 numpy.add(x, y, out=o); numpy.negative(x); numpy.ones(3, "float32") + x
+numpy.add(q, q); numpy.sqrt(abs(q)); numpy.negative(q); numpy.ones((1, 2), "float32") @ q
 numpy.matmul(x, s, out=o); numpy.sum(x); numpy.mean(x, axis=0); numpy.max(x); numpy.shape(x)
 """
 CALLS = re.split("; |\n", CALLS.strip())
@@ -200,7 +201,10 @@ def test_results_are_the_cpus_and_stay_beside_their_operands(last_gpu, kind):
         if kind == "float32" or VALUES.keys() & names_in(call):
             expected = outcome(call, kind, "cpu")
             for device, default in places:
-                check_same(outcome(call, kind, device, default), expected, device, call)
+                result = outcome(call, kind, device, default)
+                # A quantized tensor has no method for NumPy's reductions to call.
+                if kind != "quantized" or "runs on the host" not in repr(result):
+                    check_same(result, expected, device, call)
 
 
 @pytest.mark.parametrize("plain", [tc.Tensor.tolist, tc.Tensor.numpy])
@@ -230,3 +234,21 @@ def test_an_operand_on_another_device_is_refused(last_gpu, kind):
 
 def test_a_quantized_tensor_shows_its_device(gpu):
     assert repr(argument("q", "quantized", gpu)).endswith(", device='cuda:0')")
+
+
+@pytest.mark.parametrize("kind", ["float32", "quantized"])
+def test_numpys_ufuncs_never_copy_to_the_host_unasked(gpu, kind):
+    x = argument("x", kind, gpu)
+    assert numpy.add(x, x).device is gpu
+    for call in (numpy.cbrt, numpy.add.reduce, lambda x: numpy.sum(x, initial=1)):
+        with pytest.raises(TypeError, match="runs on the host, and the tensor is on cuda:0"):
+            call(x)
+
+
+def test_a_sequence_of_tensors_goes_where_its_first_is(gpu):
+    here, there = tc.asarray([1.0], device="cpu"), tc.asarray([2.0], device=gpu)
+    for pair in ([here, there], [there, here]):
+        joined = tc.asarray(pair)
+        assert joined.device is pair[0].device and joined.tolist() == [x.tolist() for x in pair]
+        with pytest.raises(ValueError, match="one tensor is on"):
+            tc.stack(pair)

@@ -1,6 +1,6 @@
 """Functions that build a tensor from copies of others. Within a format, bits never change."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import Any, TypeVar
 
@@ -25,6 +25,8 @@ _A = TypeVar("_A", bound=Array)
 
 
 def _operands(arrays: Sequence[_A], name: str) -> list[_A]:
+    if isinstance(arrays, Mapping) or not isinstance(arrays, Iterable):
+        raise TypeError(f"{name} takes a sequence of tensors, not {type(arrays).__name__}")
     parts: list[_A] = operands(*arrays)
     if not parts:
         raise ValueError(f"{name} needs at least one tensor")

@@ -149,7 +149,7 @@ def argsort(x: _A, /, *, axis: int = -1, descending: bool = False, stable: bool 
     return _arranged_like(x, axis, _order(_lines(x, axis, "argsort"), descending))
 
 
-def topk(x: _A, k: int, /, *, axis: int = -1, largest: bool = True) -> TopK[_A]:
+def topk(x: _A, /, k: int, *, axis: int = -1, largest: bool = True) -> TopK[_A]:
     """The `k` largest values along an axis, or the smallest, best first, and their int64 indices.
 
     NaN is the largest value. Ties go to the lower index.

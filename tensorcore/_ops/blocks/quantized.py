@@ -13,7 +13,7 @@ from tensorcore._dtypes import registry, schemes
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._dtypes.schemes import Scheme
-from tensorcore._ops import transfers
+from tensorcore._ops import transfers, ufuncs
 from tensorcore._ops.arithmetic import functions
 from tensorcore._ops.arithmetic.elementwise import is_operand
 from tensorcore._ops.blocks.block_layout import restored, scales_shape, working_order
@@ -65,8 +65,6 @@ class QuantizedTensor(Encoded):
     """
 
     __slots__ = ("__weakref__", "_axis", "_codes", "_factor", "_scales", "_scheme", "_zero_points")
-    # NumPy's operators then leave `array @ q` to this class.
-    __array_priority__ = 1000
 
     def __init__(
         self,
@@ -306,6 +304,9 @@ class QuantizedTensor(Encoded):
             raise ValueError("copy=False, but the values of a quantized tensor must be computed")
         wide = dtype is not None and numpy.dtype(dtype) != numpy.float32
         return numpy.asarray(self.dequantize("float64" if wide else "float32"), dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return ufuncs.apply(ufunc, method, inputs, options)
 
     def __repr__(self) -> str:
         scheme = repr(self._scheme.name or self._scheme)

@@ -48,6 +48,8 @@ def pairwise_distance(x: object, y: object = None, metric: Metric | str = "l2") 
     The operands may differ in format, and may be block-scaled. The result is float32, or float64
     if either operand is.
     """
+    if isinstance(y, str | Metric):
+        raise TypeError(f"the second argument is y; to measure x alone, pass metric={y!r}")
     metric = as_metric(metric)
     left = as_matrix(x, "x", device_among((x, y)))
     right = left if y is None else as_matrix(y, "y", left.device)

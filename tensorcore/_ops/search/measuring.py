@@ -61,7 +61,7 @@ def as_rows(source: object, role: str, device: Device | None = None) -> Any:
 def as_matrix(source: object, role: str, device: Device | None = None) -> Any:
     rows = as_rows(source, role, device)
     if rows.ndim != 2:
-        raise ValueError(f"{role} must be a matrix of rows, but has the shape {rows.shape}")
+        raise ValueError(f"{role} must be a matrix of rows, not of the shape {rows.shape}")
     if rows.shape[1] == 0:
         raise ValueError(f"{role} has the shape {rows.shape}, so there is nothing to measure")
     return rows

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Real
 from typing import Any
@@ -25,9 +26,9 @@ SCIPY_SPELLINGS = {
 }
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Metric:
-    """A distance between rows. The name says what is measured, and the keywords say how.
+    """A distance between rows. The `name` says what is measured, and the keywords say how.
 
     Names: l2, l1, linf, lp, cosine, correlation, inner_product, hamming, jaccard, dice,
     russell_rao, canberra, bray_curtis, hellinger, jensen_shannon, kl_divergence, and SciPy's.
@@ -74,6 +75,17 @@ class Metric:
     def _keywords(self) -> dict[str, Any]:
         values = ((field, getattr(self, field.name)) for field in fields(self)[1:])
         return {field.name: value for field, value in values if value != field.default}
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            with suppress(ValueError):
+                other = Metric(other)
+        if not isinstance(other, Metric):
+            return NotImplemented
+        return self.__getstate__() == other.__getstate__()
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def __repr__(self) -> str:
         keywords = "".join(f", {name}={value!r}" for name, value in self._keywords().items())

@@ -1,13 +1,15 @@
-"""What NumPy's ufuncs, operators and reductions do with a tensor."""
+"""What NumPy's ufuncs, operators and reductions do with a tensor, plain or quantized."""
 
 from typing import Any
 
 import numpy
 
 from tensorcore._core.array import Array
+from tensorcore._core.encoded import Encoded
 from tensorcore._ops.arithmetic import composites, functions
 from tensorcore._ops.devices import on_gpu
 from tensorcore._ops.exporting import to_native
+from tensorcore._ops.importing import operand
 
 # Where NumPy's name for a ufunc is not the standard's.
 _STANDARD_NAMES = {
@@ -18,6 +20,7 @@ _STANDARD_NAMES = {
     "power": "pow",
     "rint": "round",
 }
+_NUMPYS_OWN_KEYWORDS = {"initial", "mean", "out", "where"}
 
 
 def _ours(ufunc: numpy.ufunc) -> Any:
@@ -40,21 +43,9 @@ def apply(ufunc: numpy.ufunc, method: str, inputs: tuple[Any, ...], options: dic
     if ours is not None and all(isinstance(out, Array) for out in outputs):
         return ours(*inputs, out=outputs[0] if outputs else None)
     written = (*outputs, inputs[0]) if method == "at" else outputs
-    if any(isinstance(out, Array) for out in written):
+    if any(isinstance(out, Array | Encoded) for out in written):
         raise TypeError(f"this use of numpy.{ufunc.__name__} cannot write into a tensor")
-
-    def exported(value: Any) -> Any:
-        if not isinstance(value, Array):
-            return value
-        if on_gpu(value.device):
-            raise TypeError(
-                f"this use of numpy.{ufunc.__name__} runs on the host, and the tensor is on "
-                f"{value.device}; pass its .numpy()"
-            )
-        return to_native(value)
-
-    options = {name: exported(value) for name, value in options.items()}
-    return getattr(ufunc, method)(*map(exported, inputs), **options)
+    return _on_host(getattr(ufunc, method), ufunc.__name__, inputs, options)
 
 
 def reduce_by(function: Any, array: Array, axis: object, options: dict[str, Any]) -> Any:
@@ -62,6 +53,26 @@ def reduce_by(function: Any, array: Array, axis: object, options: dict[str, Any]
     if not options:
         return function(array, axis=axis)
     given = {name: value for name, value in options.items() if value is not None}
+    if given.keys() & _NUMPYS_OWN_KEYWORDS:
+        name = function.__name__
+        if isinstance(given.get("out"), Array):
+            raise TypeError(f"{name} cannot write into a tensor")
+        return _on_host(getattr(numpy, name), name, (array, axis), given)
     if "ddof" in given:
         given["correction"] = given.pop("ddof")
     return function(array, axis=axis, **given)
+
+
+def _on_host(function: Any, name: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def exported(value: Any) -> Any:
+        if not isinstance(value, Array | Encoded):
+            return value
+        tensor = operand(value)
+        if on_gpu(tensor.device):
+            raise TypeError(
+                f"this use of numpy.{name} runs on the host, and the tensor is on "
+                f"{tensor.device}; pass numpy.asarray of it"
+            )
+        return to_native(tensor)
+
+    return function(*map(exported, inputs), **{key: exported(options[key]) for key in options})
