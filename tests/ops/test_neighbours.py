@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import distance_oracle as oracle
@@ -214,7 +215,9 @@ def test_add_in_pieces_of_any_size_and_format():
         (tc.Scheme("uint4", block=48, zero_point=True), 1, 9),
         (tc.Scheme("uint8", block="tensor", zero_point=True), 1, 9),
         (tc.scheme("nvfp4").replace(tensor_scale=0.01), 1, 9),
-        (tc.scheme("nvfp4"), 1, 100),
+        (tc.scheme("nvfp4"), 1, 9),
+        (tc.Scheme("uint4", block="tensor", zero_point=True, tensor_scale=True), 1, 9),
+        (tc.Scheme("int4", scale="float64", tensor_scale=True), 1, 100),
         (tc.Scheme("int8", block=2), 0, 100),
     ],
 )
@@ -230,6 +233,35 @@ def test_quantized_rows_added_a_few_at_a_time(scheme, axis, most_parts):
     found, indices = index.search(queries, 20)
     assert indices.tolist() == distances.argsort(kind="stable")[:, :20].tolist()
     numpy.testing.assert_allclose(found.numpy(), numpy.sort(distances)[:, :20], rtol=1e-5)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("metric", ["l2", "cosine", "inner_product"])
+def test_rows_with_a_tensor_scale_each_are_joined_with_no_change(metric):
+    queries = normal(150, 64, 1).astype(numpy.float64)
+    sizes = 10.0 ** numpy.random.default_rng(0).uniform(-3, 3, (700, 1))
+    pieces = [tc.quantize(row, "nvfp4") for row in (normal(700, 64) * sizes).astype(numpy.float32)]
+    index = tc.FlatIndex(tc.zeros((0, 64)), metric)
+    for piece in pieces:
+        index.add(piece)
+    assert len(index.__getstate__()["rows"]) <= 10
+    exact = tc.stack([piece.dequantize("float64") for piece in pieces])
+    assert same(index.search(queries, 5), tc.knn(queries, exact, 5, metric))
+
+
+@pytest.mark.cpu_only
+def test_an_addition_does_not_visit_the_parts_that_cannot_be_joined():
+    pieces = [tc.ones((1, 4), dtype) for dtype in ("float32", "int8")]
+    index = tc.FlatIndex(pieces[0], "l1")
+    for row in range(1, 5000):
+        index.add(pieces[row % 2])
+    tracemalloc.start()
+    try:
+        index.add(pieces[0])
+        assert tracemalloc.get_traced_memory()[1] < 8 * 5000  # a pointer to each
+    finally:
+        tracemalloc.stop()
+    assert index.search([1, 1, 1, 1], 5001)[1].tolist() == list(range(5001))
 
 
 @pytest.mark.cpu_only

@@ -5,33 +5,51 @@ import threading
 from typing import Any, NamedTuple
 
 from tensorcore._core.array import Array
-from tensorcore._core.views import broadcast_view
 from tensorcore._cpu.measures import RowSet
 from tensorcore._cpu.screens import Origin, summarise
-from tensorcore._dtypes.schemes import Scheme
-from tensorcore._ops.arranging.assembly import concat
 from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.cast import copied
-from tensorcore._ops.exporting import to_scalar
 from tensorcore._ops.search.distances import Found, search
-from tensorcore._ops.search.measuring import Plan, as_matrix, check_width, format_of, row_set
+from tensorcore._ops.search.joining import joined
+from tensorcore._ops.search.measuring import (
+    Plan,
+    as_matrix,
+    as_rows,
+    check_width,
+    format_of,
+    row_set,
+)
 from tensorcore._ops.search.metric import Metric, as_metric
 
 EXTRA_SHARE = 0.3  # of the rows' bytes, for their summaries
 SUMMARISED_VALUES = 1 << 15  # fewer are measured directly
-JOINED_BYTES = 1 << 22  # smaller additions are copied together
+
+# The last part, and the chain of those before it. An addition shares the chain that it extends.
+_Chain = tuple[RowSet, "_Chain"] | None
+
+
+def _in_order(chain: _Chain) -> tuple[RowSet, ...]:
+    parts = []
+    while chain:
+        part, chain = chain
+        parts.append(part)
+    return tuple(reversed(parts))
 
 
 class _Contents(NamedTuple):
     """Never changed, so that a search needs no lock."""
 
-    parts: tuple[RowSet, ...]
+    chain: _Chain = None
     # With these two, an addition need not look at every part.
     size: int = 0
     examples: tuple[Any, ...] = ()  # the first rows that came in each format
     origin: Origin | None = None
     origin_rows: int = 0  # how many there were when it was chosen
     precision: str = "float32"  # of the summaries
+
+    @property
+    def parts(self) -> tuple[RowSet, ...]:
+        return _in_order(self.chain)
 
 
 class FlatIndex:
@@ -46,8 +64,10 @@ class FlatIndex:
         self._metric = as_metric(metric)
         # One for each process, since a fork may copy a lock that another thread holds.
         self._adding: dict[int, threading.Lock] = {}
+        if isinstance(rows, int):
+            raise ValueError(f"rows must be a matrix; an empty one is tc.zeros((0, {rows}))")
         first = as_matrix(rows, "rows")
-        self._contents = self._extended(_Contents(()), _own(first) if copy else first)
+        self._contents = self._extended(_Contents(), _own(first) if copy else first)
 
     @property
     def metric(self) -> Metric:
@@ -57,7 +77,7 @@ class FlatIndex:
     @property
     def width(self) -> int:
         """The number of columns in a row."""
-        return int(self._contents.parts[0].rows.shape[1])
+        return int(self._contents.examples[0].shape[1])
 
     def __len__(self) -> int:
         return self._contents.size
@@ -66,8 +86,9 @@ class FlatIndex:
         return f"FlatIndex(rows={len(self)}, width={self.width}, metric={self._metric})"
 
     def add(self, rows: object, *, copy: bool = False) -> None:
-        """Appends rows of the same width, in any format. They take the next indices."""
-        more = as_matrix(rows, "the new rows", self._contents.parts[0].rows.device)
+        """Appends rows, or one vector, of this width and any format. They take the next indices."""
+        given = as_rows(rows, "the new rows", self._contents.examples[0].device)
+        more = as_matrix(given[None] if given.ndim == 1 else given, "the new rows")
         check_width(more, "the new rows", self.width, "the index")
         if more.shape[0]:
             with self._adding.setdefault(os.getpid(), threading.Lock()):
@@ -81,35 +102,37 @@ class FlatIndex:
         self, queries: object, k: int, mask: object = None, with_keys: bool = True
     ) -> Found:
         contents = self._contents
+        parts = contents.parts
 
         def prepare(plan: Plan, count: int) -> tuple[Origin | None, tuple[RowSet, ...]]:
             if plan.precision == contents.precision:
-                return contents.origin, contents.parts
+                return contents.origin, parts
             # The summaries describe rows that were rounded another way.
-            return contents.origin, tuple(row_set(part.rows) for part in contents.parts)
+            return contents.origin, tuple(row_set(part.rows) for part in parts)
 
-        return search(self._metric, queries, contents.parts, k, mask, prepare, with_keys)
+        return search(self._metric, queries, parts, k, mask, prepare, with_keys)
 
     def _extended(self, contents: _Contents, rows: Any) -> _Contents:
         total, examples = contents.size + rows.shape[0], contents.examples if contents.size else ()
         if not any(format_of(example) is format_of(rows) for example in examples):
             examples += (rows,)
-        kept = list(contents.parts) if contents.size else []
-        while kept and _should_join(kept[-1].rows, rows):
-            rows = _joined(kept.pop().rows, rows)
+        kept = contents.chain if contents.size else None
+        while kept and (both := joined(kept[0].rows, rows)) is not None:
+            rows, kept = both, kept[1]
         fresh = [row_set(rows)]
         plan = Plan(self._metric, examples)
         if plan.on_gpu or not plan.may_multiply or total * plan.width < SUMMARISED_VALUES:
-            return _Contents((*kept, *fresh), total, examples)
+            return _Contents((fresh[0], kept), total, examples)
 
         origin, origin_rows = contents.origin, contents.origin_rows
         # The first rows may be unlike the rest. Starting over at each doubling costs linear time.
         if origin is None or total >= 2 * origin_rows or plan.precision != contents.precision:
-            kept, fresh = [], [row_set(part.rows) for part in kept] + fresh
+            kept, fresh = None, [row_set(part.rows) for part in _in_order(kept)] + fresh
             origin, origin_rows = plan.find_origin(fresh), total
         for part in fresh:
             summarise(plan.ruler, origin, part, EXTRA_SHARE * part.rows.nbytes / len(part))
-        return _Contents((*kept, *fresh), total, examples, origin, origin_rows, plan.precision)
+            kept = part, kept
+        return _Contents(kept, total, examples, origin, origin_rows, plan.precision)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"metric": self._metric, "rows": [part.rows for part in self._contents.parts]}
@@ -121,39 +144,6 @@ class FlatIndex:
         FlatIndex.__init__(self, first, state["metric"])
         for rows in others:
             self.add(rows)
-
-
-def _should_join(last: Any, rows: Any) -> bool:
-    """Joining only parts of like size copies each row a few times, however they arrive."""
-    return last.nbytes <= 2 * rows.nbytes <= JOINED_BYTES and _encoding(last) == _encoding(rows)
-
-
-def _encoding(rows: Any) -> object:
-    """Equal for rows that can be stored as one, with no change in their values."""
-    if isinstance(rows, Array):
-        return (rows.dtype,)
-    if rows.axis == 0:
-        return object()
-    zeros = None if rows.zero_points is None else rows.zero_points.dtype
-    factor = None if rows.tensor_scale is None else to_scalar(rows.tensor_scale)
-    return _by_row(rows.scheme), zeros, factor
-
-
-def _by_row(scheme: Scheme) -> Scheme:
-    return scheme.replace(block="row") if scheme.block == "tensor" else scheme
-
-
-def _joined(first: Any, second: Any) -> Any:
-    if isinstance(first, Array):
-        return concat([first, second])
-
-    def field(name: str) -> Any:
-        parts = [(getattr(rows, name), len(rows)) for rows in (first, second)]
-        return concat([broadcast_view(part, (count, part.shape[1])) for part, count in parts])
-
-    zeros = None if first.zero_points is None else field("zero_points")
-    scheme = _by_row(first.scheme)
-    return QuantizedTensor(field("codes"), field("scales"), scheme, 1, zeros, first.tensor_scale)
 
 
 def _own(rows: Any) -> Any:
