@@ -1,15 +1,17 @@
 """What is public stays for ever, and so does every path that a pickle stores."""
 
 import copy
+import inspect
 import pickle
 import pickletools
+from dataclasses import dataclass
 from types import ModuleType
 
 import tensorcore as tc
 
 MEMBERS = {
     f"{module.__name__}.{name}": getattr(module, name)
-    for module in (tc, tc.random, tc.linalg)
+    for module in (tc, tc.random, tc.linalg, tc.distributed)
     for name in getattr(module, "__all__", None) or dir(module)
     if not name.startswith("_") and not isinstance(getattr(module, name), ModuleType)
 }
@@ -25,6 +27,50 @@ def private_paths(value):
         if "._" in path.replace(".__", ".")
         and not path.startswith("tensorcore._interop.pickles.restore_")
     ]
+
+
+def has_docstring(member):
+    """One that was written, and not made up by a dataclass or a named tuple."""
+    text = member.__doc__ or ""
+    return bool(text.strip()) and not text.startswith(f"{getattr(member, '__name__', '')}(")
+
+
+def undocumented(cls):
+    """A stored field can carry no docstring, so its class's must name it."""
+    fields = {*getattr(cls, "_fields", ()), *getattr(cls, "__dataclass_fields__", ())}
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("tensorcore")]
+    for name in fields.union(*map(vars, ours)):
+        if name.startswith("_") or (
+            f"`{name}`" in cls.__doc__ and not callable(getattr(cls, name, 0))
+        ):
+            continue
+        if name in fields or not has_docstring(getattr(cls, name)):
+            yield f"{cls.__name__}.{name}"
+
+
+def test_every_public_name_has_a_docstring():
+    members = MEMBERS | {"info": type(tc.__array_namespace_info__())}
+    members |= {name: getattr(tc, name) for name in tc._SUBMODULES} | {"tc": tc}
+    documented = {name: m for name, m in members.items() if callable(m) or inspect.ismodule(m)}
+    assert len(documented) > 200
+    assert [name for name, member in documented.items() if not has_docstring(member)] == []
+    assert [name for m in members.values() if inspect.isclass(m) for name in undocumented(m)] == []
+
+
+def test_the_search_for_missing_docstrings_finds_them():
+    @dataclass
+    class Sample:
+        """Has `named`, and calls `method`."""
+
+        __module__ = "tensorcore"
+        named: int
+        unnamed: int = 0
+        described = property(lambda self: 0, doc="Zero.")
+        bare = property(lambda self: 0)
+
+        def method(self): ...
+
+    assert sorted(undocumented(Sample)) == ["Sample.bare", "Sample.method", "Sample.unnamed"]
 
 
 def test_functions_and_classes_pickle_by_their_public_paths():
