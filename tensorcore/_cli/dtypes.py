@@ -5,11 +5,11 @@ from argparse import Namespace
 import numpy
 
 import tensorcore as tc
-from tensorcore._cli.targets import SCHEME_PREFIXES, Blocks, parse_target
+from tensorcore._cli.targets import Blocks, parse_target
 from tensorcore._cli.terminal import note, say, table
 from tensorcore._dtypes import spellings
 from tensorcore._dtypes.limits import is_bool, is_complex, is_float, is_integer
-from tensorcore._dtypes.schemes import NAMED
+from tensorcore._dtypes.schemes import NAME_PREFIXES, NAMED
 
 
 def run(options: Namespace) -> None:
@@ -17,7 +17,7 @@ def run(options: Namespace) -> None:
         _list_all()
         return
     name = spellings.normalise(options.name)
-    target = parse_target(name) if ":" in name or name.startswith(SCHEME_PREFIXES) else None
+    target = parse_target(name) if ":" in name or name.startswith(NAME_PREFIXES) else None
     facts = _scheme_facts(target) if isinstance(target, Blocks) else _facts(tc.dtype(options.name))
     table(("", ""), [(label, str(fact)) for label, fact in facts.items()], left=(0, 1))
 

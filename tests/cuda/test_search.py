@@ -147,3 +147,15 @@ def test_operands_on_two_devices(gpu):
     ):
         with pytest.raises(ValueError, match=r"cuda:0.*cpu"):
             call()
+
+
+def test_rows_with_a_tensor_scale_each_are_joined(gpu):
+    rows = tc.random.default_rng(0).normal(size=(12, 32), device=gpu)
+    pieces = [tc.quantize(row, "nvfp4") for row in rows]
+    index = tc.FlatIndex(rows[:0])
+    for piece in pieces:
+        index.add(piece)
+    assert len(index.__getstate__()["rows"]) <= 3
+    exact = tc.stack([piece.dequantize("float64") for piece in pieces])
+    found, expected = index.search(exact, 3), tc.knn(exact, exact, 3)
+    assert [part.tolist() for part in found] == [part.tolist() for part in expected]
