@@ -198,7 +198,7 @@ cdef void split_axis(TileJob* job, int axis, int64_t size) noexcept nogil:
 
 cdef int run_in_blocks(TileJob* job, int threads) except -1:
     """Where an input is transposed, makes each span a block, so no cache line is read twice."""
-    cdef int64_t span = buffered_span(job), rows = BLOCK_ROWS if span == TILE else 2 * BLOCK_ROWS
+    cdef int64_t span = buffered_span(job), rows = BLOCK_ROWS * (1 + (span > 2 * TILE))
     cdef int64_t columns = span // rows
     cdef int across = crossing_axis(job, columns), last = job.walks[0].dims.ndim - 1
     cdef TileJob edge
@@ -254,7 +254,7 @@ cdef bint plan_pass(Pass* work) noexcept nogil:
     cdef int cost = 1 if work.tabled else job.cost + passes_around_kernel(job) // 2
     cdef bint any_span = not (work.misfits or job.ordered or job.conversions[0].needs_noise)
     if any_span:
-        work.span = BUFFER_BYTES // 2 if work.tabled else buffered_span(job)
+        work.span = BUFFER_BYTES // work.table.width if work.tabled else buffered_span(job)
     work.chunk = max(CHUNK // work.span // cost, 1) * work.span
     work.streaming = outgrows_caches(job, work.size)
     if work.streaming:
@@ -294,7 +294,7 @@ cdef int passes_around_kernel(const TileJob* job) noexcept nogil:
 
 
 cdef int64_t buffered_span(const TileJob* job) noexcept nogil:
-    """A tile; or what fills a buffer, if the values never widen past 16 bits on their way."""
+    """How many values fill a buffer where they are widest. Between steps that may be 64 bits."""
     cdef const Conversion* conversion
     cdef int operand, bits = job.result.bits
     for operand in range(job.operands):
@@ -303,8 +303,8 @@ cdef int64_t buffered_span(const TileJob* job) noexcept nogil:
             bits = max(bits, conversion.target.format.bits)
             if operand and is_constant(&job.walks[operand]):  # converted a block at a time
                 continue
-        bits = max(bits, 32 if conversion.length > 1 else job.walks[operand].bits)
-    return TILE if bits > 16 else BUFFER_BYTES // container_bytes(bits)
+        bits = max(bits, 64 if conversion.length > 1 else job.walks[operand].bits)
+    return BUFFER_BYTES // container_bytes(bits)
 
 
 cdef bint is_one_loop(const TileJob* job) noexcept nogil:
