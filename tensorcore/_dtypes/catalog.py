@@ -1,4 +1,7 @@
-"""The built-in formats, one line each. `code` is DLPack's type code."""
+"""The built-in formats, one line each. The number is DLPack's type code.
+
+A format that has none takes one from 127 down, which no other format of its width has.
+"""
 
 from typing import NamedTuple
 
@@ -26,7 +29,6 @@ FLOATS = {
     "float8_e4m3fnuz": (11, FloatDefinition(4, 3, 8, "fnuz")),
     "float8_e5m2": (12, FloatDefinition(5, 2, 15, "ieee")),
     "float8_e5m2fnuz": (13, FloatDefinition(5, 2, 16, "fnuz")),
-    # DLPack has no code for this one.
     "float8_e5m3fnu": (127, FloatDefinition(5, 3, 15, "fn", signed=False)),
     "float8_e8m0fnu": (14, FloatDefinition(8, 0, 127, "fn", signed=False, has_zero=False)),
     "bfloat16": (4, FloatDefinition(8, 7, 127, "ieee")),

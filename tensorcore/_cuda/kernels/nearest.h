@@ -1,4 +1,5 @@
 // A query's nearest rows so far: a sorted list in memory, which one warp keeps.
+// select_first.cu holds its lists in registers instead, since they need not outlast one launch.
 #pragma once
 
 #include "access.h"
