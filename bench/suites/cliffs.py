@@ -71,7 +71,7 @@ def contest(
     result, expected = ours(), theirs()
     tolerance = 0.3 if tc.dtype(formats[0]).bits <= 8 else 0.02
     close = numpy.isclose(result.astype("float64").numpy(), expected, tolerance, 0.1)
-    assert close.mean() > 0.99 or result.dtype is tc.int4  # which wraps
+    assert close.mean() > 0.99 or result.dtype in (tc.int3, tc.int4)  # which wrap
     return Contest(ours, {"NumPy": theirs}, idle_seconds=0.001, turn_seconds=0.005)
 
 
@@ -100,6 +100,10 @@ def rows() -> Iterator[Row]:
         for size in SIZES:
             for expression in BY_SIZE:
                 yield row(expression, [(size,)], format)
+    for format in (INT4, "int3", "float4_e2m1fn", FP6, FP8):
+        yield row("a * b", [SQUARE], format)
+        if format != INT4:
+            yield row("a + b", [SQUARE], format, view=".T")
     for formats in MIXED:
         for size in (16_385, 1 << 20):
             yield row("a + b", [(size,)], *formats)

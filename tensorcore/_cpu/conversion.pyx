@@ -7,7 +7,7 @@ is encoded into the target. Where one carrier must shrink to another on the way,
 from libc.stdint cimport int64_t, uint32_t
 
 from tensorcore._cpu.runtime cimport ISA, Isa
-from tensorcore._dtypes.fitting cimport always_fits
+from tensorcore._dtypes.fitting cimport always_fits, same_values
 from tensorcore._dtypes.format cimport (
     Format, Overflow, Rounding, kBool, kFloat, kIeee, kInteger, kNative, kNearestEven, kRaise,
     kSaturate, kStochastic,
@@ -80,17 +80,10 @@ cdef inline bint is_ieee(const Format* format, int exponent_bits, int mantissa_b
 
 
 cdef bint same_codes(const Format* a, const Format* b, Overflow overflow) noexcept nogil:
-    if a.kind != b.kind or a.bits != b.bits:
-        return False
-    if a.kind != kFloat:
-        return a.is_signed == b.is_signed or overflow == kNative
-    return (
-        a.is_signed == b.is_signed
-        and a.mantissa_bits == b.mantissa_bits
-        and a.bias == b.bias
-        and a.specials == b.specials
-        and a.has_zero == b.has_zero
-        and not (overflow == kSaturate and a.specials == kIeee)
+    if a.kind == b.kind == kInteger and overflow == kNative:
+        return a.bits == b.bits
+    return same_values(a, b) and not (
+        overflow == kSaturate and a.kind == kFloat and a.specials == kIeee
     )
 
 

@@ -1,7 +1,6 @@
 """The loop under casts, elementwise operations and samplers: one tile of values at a time."""
 
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t
-from libc.stdlib cimport llabs
 from libc.string cimport memchr, memcpy, memmove
 
 from tensorcore._core.array cimport Array, count
@@ -14,6 +13,7 @@ from tensorcore._cpu.walk cimport (
     Walk, finish_streaming, gather, locate, merge_axes, read, scatter, scatter_past_caches,
     start_walk,
 )
+from tensorcore._cpu.walk_order cimport crossing_axis, restrict, sort_axes, split_axis
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kNative, kNearestEven, kRaise
 
@@ -32,6 +32,9 @@ cdef extern from "kernels/tiles/table.h" namespace "tc" nogil:
         void (*look_up)(
             const CodeTable* table, const uint8_t* codes, uint8_t* to, int64_t n
         ) noexcept nogil
+        void (*pair_codes)(
+            const uint8_t* low, const uint8_t* high, int bits, uint8_t* to, int64_t n
+        ) noexcept nogil
 
     const TileKernels* tile_kernels(Isa isa)
 
@@ -39,7 +42,7 @@ cdef extern from "kernels/tiles/table.h" namespace "tc" nogil:
 cdef const TileKernels* kernels = tile_kernels(ISA)
 
 cdef enum:
-    THREADS_FROM = 2 * CHUNK
+    THREADS_FROM = 3 * CHUNK  # handing a job to a distant core takes as long as one or two
     BUFFER_BYTES = 8 * TILE
     TABLE_FROM = 4 * TILE
     STEPS_PER_LOOP = 6  # of a table's, which take as long as a kernel of cost 1 or a conversion's
@@ -56,7 +59,8 @@ cdef struct Pass:
     int64_t chunk
     int64_t span  # values taken at a time
     bint streaming
-    int tabled  # the one input that varies, if `table` gives the output's codes from it; else 0
+    int tabled  # the input that varies, if `table` gives the output's codes from it; else 0
+    int paired  # a second such input, whose bits go above the first's; else 0
     CodeTable table
     int64_t* misfits  # each worker's first; NULL unless the pass only looks for them
 
@@ -104,7 +108,7 @@ cdef bint run_job(TileJob* job, int threads) except -1:
     if job.ordered or output.needs_noise or job.walks[0].dims.ndim < 2:
         run_pass(job, threads, NULL)
     else:
-        sort_axes(job)
+        sort_axes(job.walks, job.operands)
         run_in_blocks(job, threads)
     return True
 
@@ -139,68 +143,12 @@ cdef void recompute_misfit(void* context, int64_t chunk, int worker) noexcept no
     memcpy(job.misfit, <const uint8_t*>inputs[0] + within * size, size)
 
 
-cdef void swap_axes(TileJob* job, int a, int b) noexcept nogil:
-    cdef Walk* walk
-    cdef int operand
-    for operand in range(job.operands):
-        walk = &job.walks[operand]
-        walk.dims.sizes[a], walk.dims.sizes[b] = walk.dims.sizes[b], walk.dims.sizes[a]
-        walk.strides[a], walk.strides[b] = walk.strides[b], walk.strides[a]
-
-
-cdef inline int64_t spacing(const Walk* walk, int axis) noexcept nogil:
-    return llabs(walk.strides[axis]) if walk.strides[axis] else INT64_MAX
-
-
-cdef void sort_axes(TileJob* job) noexcept nogil:
-    """Puts the axes in the order of the output's memory."""
-    cdef Walk* out = &job.walks[0]
-    cdef int axis, at
-    for axis in range(1, out.dims.ndim):
-        for at in range(axis, 0, -1):
-            if spacing(out, at - 1) >= spacing(out, at):
-                break
-            swap_axes(job, at - 1, at)
-
-
-cdef int crossing_axis(const TileJob* job, int64_t columns) noexcept nogil:
-    """An axis along which some input runs faster than along the last one, or -1."""
-    cdef const Walk* walk
-    cdef int operand, axis, last = job.walks[0].dims.ndim - 1
-    for operand in range(1, job.operands):
-        walk = &job.walks[operand]
-        if walk.dims.sizes[last] <= columns or llabs(walk.strides[last]) < 512:
-            continue
-        for axis in range(last):
-            if walk.dims.sizes[axis] >= BLOCK_ROWS and spacing(walk, axis) <= 64:
-                return axis
-    return -1
-
-
-cdef void restrict(TileJob* job, int axis, int64_t start, int64_t stop) noexcept nogil:
-    cdef int operand
-    for operand in range(job.operands):
-        job.walks[operand].offset += start * job.walks[operand].strides[axis]
-        job.walks[operand].dims.sizes[axis] = stop - start
-
-
-cdef void split_axis(TileJob* job, int axis, int64_t size) noexcept nogil:
-    """Makes an axis count blocks of `size`, and adds a last axis that runs within them."""
-    cdef Walk* walk
-    cdef int operand
-    for operand in range(job.operands):
-        walk = &job.walks[operand]
-        walk.dims.sizes[walk.dims.ndim], walk.strides[walk.dims.ndim] = size, walk.strides[axis]
-        walk.dims.ndim += 1
-        walk.dims.sizes[axis] //= size
-        walk.strides[axis] *= size
-
-
 cdef int run_in_blocks(TileJob* job, int threads) except -1:
     """Where an input is transposed, makes each span a block, so no cache line is read twice."""
     cdef int64_t span = buffered_span(job), rows = BLOCK_ROWS * (1 + (span > 2 * TILE))
     cdef int64_t columns = span // rows
-    cdef int across = crossing_axis(job, columns), last = job.walks[0].dims.ndim - 1
+    cdef int n = job.operands, last = job.walks[0].dims.ndim - 1
+    cdef int across = crossing_axis(job.walks, n, BLOCK_ROWS, columns)
     cdef TileJob edge
     cdef int64_t size, block
     cdef int axis
@@ -212,11 +160,11 @@ cdef int run_in_blocks(TileJob* job, int threads) except -1:
             block = columns if axis == last else rows
             if size % block:
                 edge = job[0]
-                restrict(&edge, axis, size - size % block, size)
+                restrict(edge.walks, n, axis, size - size % block, size)
                 run_pass(&edge, threads, NULL)
-                restrict(job, axis, 0, size - size % block)
-        split_axis(job, across, rows)
-        split_axis(job, last, columns)
+                restrict(job.walks, n, axis, 0, size - size % block)
+        split_axis(job.walks, n, across, rows)
+        split_axis(job.walks, n, last, columns)
     return run_pass(job, threads, NULL)
 
 
@@ -235,7 +183,8 @@ cdef int run_pass(TileJob* job, int threads, int64_t* misfits) except -1:
         nbytes = work.size * job.walks[0].bits // 8
         memmove(first_byte(&job.walks[0]), first_byte(&job.walks[1]), nbytes)
         return 0
-    work.tabled, work.streaming, work.span, work.chunk = 0, False, TILE, TILE
+    work.tabled = work.paired = work.streaming = 0
+    work.span = work.chunk = TILE
     if work.size > TILE and not plan_pass(&work):
         threads = 1
     if work.size <= work.chunk:
@@ -248,10 +197,12 @@ cdef bint plan_pass(Pass* work) noexcept nogil:
     """Chooses how to take more than a tile of values. True if threads would pay."""
     cdef const TileJob* job = work.job
     if work.size >= TABLE_FROM:
-        work.tabled = tabled_input(job, work.misfits != NULL)
+        choose_tabled(work)
     if work.tabled:
         run_briefly(build_table, work)
-    cdef int cost = 1 if work.tabled else job.cost + passes_around_kernel(job) // 2
+    cdef int cost = job.cost + passes_around_kernel(job) // 2
+    if work.tabled:
+        cost = 2 if work.paired else 1
     cdef bint any_span = not (work.misfits or job.ordered or job.conversions[0].needs_noise)
     if any_span:
         work.span = BUFFER_BYTES // work.table.width if work.tabled else buffered_span(job)
@@ -316,17 +267,30 @@ cdef bint is_one_loop(const TileJob* job) noexcept nogil:
     return job.conversions[0].length + (job.kernel != NULL) <= 1
 
 
-cdef int tabled_input(const TileJob* job, bint checking) noexcept nogil:
-    cdef int operand, varying = 0, steps = job.conversions[0].length
-    if job.ordered or job.conversions[0].needs_noise or (job.walks[0].bits > 16 and not checking):
-        return 0
+cdef void choose_tabled(Pass* work) noexcept nogil:
+    """A table serves if the inputs that vary have 8 bits or fewer between them, and saves work."""
+    cdef const TileJob* job = work.job
+    cdef const Conversion* conversion
+    cdef int operand, first = 0, second = 0, bits = 0, steps = job.conversions[0].length
+    cdef bint widens = False
+    if job.ordered or job.conversions[0].needs_noise:
+        return
     for operand in range(1, job.operands):
         if not is_constant(&job.walks[operand]):
-            if varying or job.walks[operand].bits > 8:
-                return 0
-            varying = operand
-            steps += job.conversions[operand].length
-    return varying if steps else 0
+            if second:
+                return
+            if first:
+                second = operand
+            else:
+                first = operand
+            conversion = &job.conversions[operand]
+            bits += job.walks[operand].bits
+            steps += conversion.length
+            widens |= conversion.length != 0 and conversion.target.format.bits > 8
+    if bits > 8 or (job.walks[0].bits > 16 and not work.misfits):
+        return
+    if (widens or job.cost > 1) if second else steps > 0:
+        work.tabled, work.paired, work.table.bits = first, second, bits
 
 
 cdef void build_table(void* context, int64_t chunk, int worker) noexcept nogil:
@@ -334,23 +298,37 @@ cdef void build_table(void* context, int64_t chunk, int worker) noexcept nogil:
     cdef TileJob* job = work.job
     cdef Workspace space
     cdef const void* inputs[MAX_INPUTS]
-    cdef uint8_t codes[256]
-    cdef int operand, code
+    cdef uint8_t codes[2][256]
+    cdef const uint8_t* keys
+    cdef int operand, code, low_bits = job.walks[work.tabled].bits
     for code in range(256):
-        codes[code] = code & ((1 << job.walks[work.tabled].bits) - 1)
+        codes[0][code] = code & ((1 << low_bits) - 1)
+        codes[1][code] = (code & ((1 << work.table.bits) - 1)) >> low_bits
     for operand in range(1, job.operands):
-        if operand == work.tabled:
-            inputs[operand - 1] = converted(job, operand, codes, 256, &space)
+        if operand == work.tabled or operand == work.paired:
+            keys = codes[<int>(operand == work.paired)]
+            inputs[operand - 1] = converted(job, operand, keys, 256, &space)
         else:
             inputs[operand - 1] = load(job, operand, 0, 256, &space)
     compute(job, inputs, 0, 256, work.table.entries, &space)
-    work.table.bits = job.walks[work.tabled].bits
     work.table.width = 1 if work.misfits else container_bytes(job.walks[0].bits)
     cdef int loops = job.conversions[0].length + job.conversions[work.tabled].length
     if job.kernel:
         loops += job.cost
     if kernels.prepare_table(&work.table) > STEPS_PER_LOOP * loops and work.table.width == 2:
         work.tabled = 0
+
+
+cdef const uint8_t* table_keys(
+    const Pass* work, int64_t start, int64_t n, Workspace* space
+) noexcept nogil:
+    cdef const Walk* low = &work.job.walks[work.tabled]
+    cdef const uint8_t* keys = <const uint8_t*>read(low, start, n, space.inputs[0].bytes)
+    if not work.paired:
+        return keys
+    gather(&work.job.walks[work.paired], start, n, space.inputs[1].bytes)
+    kernels.pair_codes(keys, space.inputs[1].bytes, low.bits, space.inputs[0].bytes, n)
+    return space.inputs[0].bytes
 
 
 cdef inline const void* converted(
@@ -424,8 +402,7 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
         place = NULL if work.misfits else locate(out, start, n)
         to = space.codes.bytes if place == NULL or work.streaming else place
         if work.tabled:
-            codes = read(&job.walks[work.tabled], start, n, space.inputs[0].bytes)
-            kernels.look_up(&work.table, <const uint8_t*>codes, <uint8_t*>to, n)
+            kernels.look_up(&work.table, table_keys(work, start, n, &space), <uint8_t*>to, n)
             codes = to
         elif to == place and only_copies(job):
             gather(&job.walks[1], start, n, place)

@@ -160,6 +160,20 @@ def test_complex_expm1_at_infinity():
     np.testing.assert_allclose(tc.expm1(z).numpy(), [complex(np.inf, 0), -1, 1e-20j])
 
 
+@pytest.mark.parametrize("dtype", ["complex32", "complex64", "complex128"])
+def test_complex_sums_take_each_part_alone(dtype):
+    parts = np.random.default_rng(0).integers(-99, 99, (2, 5, 5, 2))
+    x = parts[0] + 1j * parts[1]
+    x[0, 0, 0] = complex(np.inf, 1)
+    z = tc.asarray(x, dtype)
+    assert (z[1:, ::2] - z[2, 0]).tolist() == (x[1:, ::2] - x[2, 0]).tolist()
+    assert (-z).tolist() == (-x).tolist()
+    pairs = tc.asarray(z, z.dtype.with_lanes(2))
+    assert tc.asarray(pairs + z[..., 0], dtype).tolist() == (x + x[..., :1]).tolist()
+    z += z[::-1]
+    assert z.tolist() == (x + x[::-1]).tolist()
+
+
 def test_half_precision_complex():
     z = tc.asarray([3 + 4j], dtype="complex32")
     assert (z * z).dtype is tc.complex32 and (z * z).tolist() == [-7 + 24j]

@@ -153,17 +153,50 @@ def test_short_calls_read_no_further_than_their_operands(dtype):
 
 
 @pytest.mark.parametrize("at_end", [False, True])
-@pytest.mark.parametrize("columns", [16, 17, 33, 65, 130, 600])
-def test_transposed_nibbles(columns, at_end):
-    rng = np.random.default_rng(columns)
-    for rows, pitch in [(2, 34), (3, 33), (7, 35), (31, 36), (32, 37), (33, 40), (70, 71)]:
-        codes = rng.integers(0, 16, (columns, pitch))
-        memory = guarded((codes.size + 1) // 2, at_end)
-        memory[:] = oracle.pack(codes, 4)
-        x = tc.frombuffer(memory, "uint4", shape=codes.shape)
+@pytest.mark.parametrize("bits", range(1, 8))
+def test_transposed_packed_values(bits, at_end):
+    rng, least = np.random.default_rng(bits), -(-17 * 8 // bits)  # the pitch that holds a line
+    shapes = [(2, least), (3, least - 1), (15, least + 1), (31, 136), (33, 137), (70, 141)]
+    for columns, (rows, pitch) in itertools.product((17, 33, 65, 300), shapes):
+        codes = rng.integers(0, 1 << bits, (columns, pitch))
+        memory = guarded((codes.size * bits + 7) // 8, at_end)
+        memory[:] = oracle.pack(codes, bits)
+        x = tc.frombuffer(memory, f"uint{bits}", shape=codes.shape)
         for key in (np.s_[:, :rows], np.s_[:, -rows:], np.s_[::-1, -rows:]):
-            np.testing.assert_array_equal(codes_of(x[key].T.copy()), codes[key].T)
-            np.testing.assert_array_equal(codes_of(x[key].T + x[key].T), 2 * codes[key].T % 16)
+            view, expected = x[key].T, codes[key].T
+            np.testing.assert_array_equal(codes_of(view.copy()), expected)
+            np.testing.assert_array_equal(codes_of(view + view), 2 * expected % (1 << bits))
+
+
+PAIRS = [
+    ("e2m1", "e2m1"),
+    ("int4", "int4"),
+    ("uint1", "int7"),
+    ("e3m2fn", "int2"),
+    ("int3", "e2m1"),
+]
+
+
+@pytest.mark.parametrize("formats", [*PAIRS, ("int2", "int2"), ("int4", "int5")], ids=str)
+def test_tables_of_two_inputs(formats):
+    """From 4,096 values a function is tabled, and one of each pair takes the tile path."""
+    formats = [tc.dtype(name) for name in formats]
+    codes = [grid.ravel() for grid in np.indices([1 << dtype.bits for dtype in formats])]
+    picks = np.random.default_rng(0).integers(codes[0].size, size=9003)
+    few = [from_codes(some, dtype) for some, dtype in zip(codes, formats, strict=True)]
+    many = [from_codes(some[picks], dtype) for some, dtype in zip(codes, formats, strict=True)]
+    for function in (tc.subtract, tc.floor_divide, tc.less, lambda a, b: tc.clip(a, 1, b)):
+        np.testing.assert_array_equal(codes_of(function(*many)), codes_of(function(*few))[picks])
+    for dtype in ("e2m1", "e5m2", "bfloat16"):
+        results = [tc.atan2(*x, out=tc.empty(x[0].shape, dtype)) for x in (few, many)]
+        np.testing.assert_array_equal(codes_of(results[1]), codes_of(results[0])[picks])
+
+
+def test_a_table_of_two_inputs_finds_the_first_misfit():
+    a, b = tc.ones(9000, "e2m1"), tc.full(9000, 2, "e2m1")
+    a[8191], a[8500] = 4, 6
+    with tc.policy(overflow="raise"), pytest.raises(OverflowError, match=r"8\.0 at index 8191"):
+        a * b
 
 
 @pytest.mark.parametrize("first", [d for d in oracle.INTEGERS if d.bits <= 8], ids=str)

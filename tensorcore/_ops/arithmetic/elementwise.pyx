@@ -45,6 +45,9 @@ from tensorcore._ops.delegate import delegate_arithmetic, write_result
 cdef object gpu = Deferred("tensorcore._cuda.elementwise")
 cdef object gpu_maps = Deferred("tensorcore._cuda.maps")
 
+# These treat the two parts of a complex number alike, and apart.
+cdef frozenset BY_PARTS = frozenset(["add", "subtract", "negative", "positive"])
+
 
 cdef inline bint is_number(object value) except -1:
     """A Python number. NumPy's scalars have a format, and count as arrays."""
@@ -342,7 +345,7 @@ cdef bint all_have_format(list operands, Array out) except -1:
         if isinstance(value, Array):
             if (<Array>value).dtype is not out.dtype:
                 return False
-        elif on_gpu(out.storage.device) or out.dtype.bits < 16:
+        elif on_gpu(out.storage.device) or out.dtype.bits != 16:
             return False
         elif not holds_exactly(out.dtype, value):
             return False
@@ -410,6 +413,10 @@ cdef Array apply_complex(Elementwise op, list operands, DType dtype, object out)
     cdef DType result = dtype.real if op.__name__ == "abs" else dtype.scalar
     result = (BOOL if op.kernels.predicate else result).with_lanes(dtype.lanes)
     cdef Array target = make_output(operands, result, out)
+    if op.__name__ in BY_PARTS and target.dtype is dtype and all_have_format(operands, target):
+        inputs = [split_parts(as_input(value, target)) for value in operands]
+        run(op, inputs, dtype.real, split_parts(split_lanes(target)))
+        return target
     inputs = [
         as_array(type(target), as_input(value, target), computed, target.storage.device)
         if isinstance(value, Array)

@@ -51,13 +51,18 @@ void wrap_byte(const Codec* codec, const void* from, void* to, i64 n, const u32*
   transform_bytes(from, to, n, [&](u8v value) TC_LAMBDA { return value & ones; });
 }
 
-template <class In, bool kToFloat>
+template <class In, class Signed, bool kToFloat>
 void decode_integer(const Codec* codec, const void* from, void* to, i64 n, const u32*) {
   const Format format = codec->format;
+  const auto finish = [](i32v value)
+                          TC_LAMBDA { return kToFloat ? as_int(to_float(value)) : value; };
+  if (format.is_signed && format.bits == 8 * sizeof(In)) {
+    return transform<Signed, i32v, i32>(from, to, n, finish);
+  }
   const i32 sign_bit = i32(-format.lowest), ceiling = format.kind == kBool ? 1 : 0xffff;
   transform<In, i32v, i32>(from, to, n, [&](i32v code) TC_LAMBDA {
-    const i32v value = (min(code, splat<i32v>(ceiling)) ^ sign_bit) - sign_bit;
-    return kToFloat ? as_int(to_float(value)) : value;
+    return finish(format.is_signed ? (code ^ sign_bit) - sign_bit
+                                   : min(code, splat<i32v>(ceiling)));
   });
 }
 
@@ -209,8 +214,8 @@ void nonzero(const Codec* codec, const void* from, void* to, i64 n, const u32*) 
 const ConversionKernels conversion_kernels = {
     .extend_byte = extend_byte,
     .wrap_byte = wrap_byte,
-    .integer_to_i32 = {decode_integer<u8, false>, decode_integer<u16, false>},
-    .integer_to_f32 = {decode_integer<u8, true>, decode_integer<u16, true>},
+    .integer_to_i32 = {decode_integer<u8, i8, false>, decode_integer<u16, i16, false>},
+    .integer_to_f32 = {decode_integer<u8, i8, true>, decode_integer<u16, i16, true>},
     .i32_to_i64 = resize<i32, i64v, i64>,
     .u32_to_i64 = resize<u32, i64v, i64>,
     .float_to_f32 = {decode_float<u8, f32v>, decode_float<u16, f32v>},

@@ -127,5 +127,11 @@ void look_up(const CodeTable* table, const u8* codes, u8* to, i64 n) {
   }
 }
 
+void pair_codes(const u8* low, const u8* high, int bits, u8* to, i64 n) {
+  for (i64 i = 0; i < n; i += kVectorBytes) {
+    store(to + i, load<u16v>(low + i) | load<u16v>(high + i) << bits);
+  }
+}
+
 }  // namespace
 }  // namespace tc::TC_ISA

@@ -31,6 +31,8 @@ struct TileKernels {
   // Makes the planes from the entries, and returns the steps that a code will take.
   int (*prepare_table)(CodeTable* table);
   void (*look_up)(const CodeTable* table, const u8* codes, u8* to, i64 n);
+  // One code from two: `high` goes above the `bits` of `low`.
+  void (*pair_codes)(const u8* low, const u8* high, int bits, u8* to, i64 n);
 };
 
 TC_KERNEL_TABLE(TileKernels, tile_kernels)

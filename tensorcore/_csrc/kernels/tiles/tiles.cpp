@@ -27,6 +27,6 @@ void fill_noise(const Noise* noise, i64 start, i64 n, u32* words) {
 
 }  // namespace
 
-const TileKernels tile_kernels = {fill_noise, prepare_table, look_up};
+const TileKernels tile_kernels = {fill_noise, prepare_table, look_up, pair_codes};
 
 }  // namespace tc::TC_ISA

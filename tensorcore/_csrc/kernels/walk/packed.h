@@ -30,41 +30,57 @@ TC_INLINE void gather_columns(const Patch& patch, const Unpacker<Code>& unpack, 
   }
 }
 
-// For 4-bit values whose columns are runs. Transposes their bytes, each of which holds two rows.
-void gather_nibble_columns(const Patch patch, u8* tile) {
-  // A column is read 32 rows at a time, so a shorter one needs another after it.
-  const i64 pitch = patch.columns, rows = min<i64>(patch.rows, 32), columns = pitch - (rows < 32);
-  for (i64 row = 0; row < rows && columns < pitch; ++row) {
-    const i64 at = patch.position + 4 * row + columns * patch.stride;
-    tile[row * pitch + columns] = u8(read_value(patch.data, at, 4));
-  }
+// Each segment of a vector takes a line of kRows values from a column, and 16 such vectors are
+// transposed. `read(position)` gives one, and `row_of(lines, row)` a row of the result.
+// A line's read may run into the next column, so the last is left to a plain loop.
+template <int kRows, class Read, class RowOf>
+TC_INLINE void transpose_lines(const Patch& patch, u8* tile, Read read, RowOf row_of) {
+  const i64 rows = min<i64>(patch.rows, kRows), columns = patch.columns - 1;
   for (i64 j = 0; j < columns; j += kVectorBytes) {
-    for (i64 i = 0; i < patch.rows; i += 32) {
+    for (i64 i = 0; i < patch.rows; i += kRows) {
       const i64 row = min(i, patch.rows - rows), column = min(j, columns - kVectorBytes);
+      i64 position = patch.position + row * patch.bits + column * patch.stride;
       u8v lines[16];
 #pragma GCC unroll 16
-      for (int k = 0; k < 16; ++k) {
-        const i64 at = patch.position + 4 * row + (column + k) * patch.stride;
-        const auto bytes = [&](int skip) TC_LAMBDA {
-          return u16v(load_segments(patch.data + (at >> 3) + skip, 2 * patch.stride));
-        };
-        lines[k] = u8v(at & 4 ? (bytes(0) >> 4 & 0x0f0f) | (bytes(1) << 4 & 0xf0f0) : bytes(0));
-      }
+      for (int k = 0; k < 16; ++k, position += patch.stride) lines[k] = read(position);
       transpose(lines, [](u8v& a, u8v& b) TC_LAMBDA { interleave(a, b); });
-      u8* to = tile + row * pitch + column;
-#pragma GCC unroll 16
-      for (int k = 0; k < 16; ++k, to += 2 * pitch) {
-        if (2 * k < rows) store(to, lines[k] & 15);
-        if (2 * k + 1 < rows) store(to + pitch, u16v(lines[k]) >> 4 & 0x0f0f);
+      u8* to = tile + row * patch.columns + column;
+#pragma GCC unroll 32
+      for (int k = 0; k < kRows; ++k, to += patch.columns) {
+        if (k < rows) store(to, row_of(lines, k));
       }
     }
   }
+  for (i64 row = 0; row < patch.rows; ++row) {
+    const i64 position = patch.position + row * patch.bits + columns * patch.stride;
+    tile[row * patch.columns + columns] = u8(read_value(patch.data, position, patch.bits));
+  }
 }
 
-TC_INLINE bool has_nibble_columns(const Patch& patch) {
-  return patch.bits == 4 && patch.row_stride == 4 && patch.rows > 1 &&
-         patch.columns > kVectorBytes && patch.stride >= 17 * 8 &&
-         (patch.position | patch.stride) % 4 == 0;
+TC_INLINE bool has_long_columns(const Patch& patch) {
+  return kHasByteShuffle && patch.row_stride == patch.bits && patch.rows > 1 &&
+         patch.columns > kVectorBytes && patch.stride >= 17 * 8;
+}
+
+// For values of under 8 bits, whose columns are runs that lie far enough apart to hold a line.
+void gather_long_columns(const Patch patch, u8* tile) {
+  const auto bytes = [&](i64 position) TC_LAMBDA {
+    return u16v(load_segments(patch.data + (position >> 3), 2 * patch.stride));
+  };
+  if (patch.bits == 4 && (patch.position | patch.stride) % 4 == 0) {
+    // These are transposed as they are, two rows to a byte.
+    const auto read = [&](i64 at) TC_LAMBDA {
+      return u8v(at & 4 ? (bytes(at) >> 4 & 0x0f0f) | (bytes(at + 4) << 4 & 0xf0f0) : bytes(at));
+    };
+    return transpose_lines<32>(patch, tile, read, [](const u8v* lines, int row) TC_LAMBDA {
+      return u16v(lines[row / 2]) >> (row % 2 * 4) & 0x0f0f;
+    });
+  }
+  SegmentUnpacker unpackers[8];
+  for (int bit = 0; bit < 8; ++bit) unpackers[bit] = SegmentUnpacker(patch.bits, bit);
+  transpose_lines<16>(
+      patch, tile, [&](i64 at) TC_LAMBDA { return unpackers[at & 7](u8v(bytes(at))); },
+      [](const u8v* lines, int row) TC_LAMBDA { return lines[row]; });
 }
 
 // Values that each lie at the same place in a byte, as ml_dtypes' do.
@@ -102,7 +118,7 @@ template <class Code>
 void gather_bits(const Patch patch, Code* tile) {
   constexpr i64 kShortest = Unpacker<Code>::kShortest, kWidestStep = 8;
   if constexpr (sizeof(Code) == 1) {
-    if (has_nibble_columns(patch)) return gather_nibble_columns(patch, tile);
+    if (has_long_columns(patch)) return gather_long_columns(patch, tile);
     if (is_one_per_byte(patch)) return gather_one_per_byte(patch, tile);
   }
   const i64 down = (patch.rows - 1) * patch.row_stride, along = (patch.columns - 1) * patch.stride;

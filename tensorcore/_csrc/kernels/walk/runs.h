@@ -51,6 +51,34 @@ class Spreader {
   int shift_[kLevels];
 };
 
+// Unpacks 16 codes of under 8 bits from each 16-byte segment of a vector. A shuffle gives a code
+// the two bytes that it lies in, and a multiplication moves it to the upper one.
+class SegmentUnpacker {
+ public:
+  SegmentUnpacker() = default;
+
+  TC_INLINE SegmentUnpacker(int bits, int first_bit)
+      : ones_(splat<u16v>(u16(((1 << bits) - 1) << 8))) {
+    static constexpr u8 kFactorsLessOne[16] = {255, 127, 63, 31, 15, 7, 3, 1};
+    for (int odd = 0; odd < 2; ++odd) {
+      const u16v bit = (lane_numbers<u16v>() & 7) * u16(2 * bits) + u16(first_bit + odd * bits);
+      bytes_[odd] = u8v((bit >> 3) * 0x101 + 0x100) & 15;
+      factors_[odd] = u16v(lookup(load_table(kFactorsLessOne), u8v((bit & 7) | 0x800))) + 1;
+    }
+  }
+
+  TC_INLINE u8v operator()(u8v packed) const {
+    const auto codes = [&](int odd) TC_LAMBDA {
+      return u16v(lookup(packed, bytes_[odd])) * factors_[odd] & ones_;
+    };
+    return u8v(codes(0) >> 8 | codes(1));
+  }
+
+ private:
+  u16v ones_, factors_[2];
+  u8v bytes_[2];
+};
+
 // Unpacks runs that lie in `data` between two bit positions, and reads no byte outside those.
 template <class Code>
 class Unpacker {
@@ -71,7 +99,7 @@ class Unpacker {
       return nibbles(position, n, to);
     }
     if constexpr (sizeof(Code) == 1 && kHasByteShuffle) {
-      if (by_shuffles(position, n, to)) return;
+      if (by_segments(position, n, to)) return;
     }
     if (by_vectors<u64v>(position, n, to) || by_vectors<TwoWords>(position, n, to)) return;
     for (i64 i = 0; i < n; ++i) to[i] = value(position + i * bits_);
@@ -103,37 +131,25 @@ class Unpacker {
     for (; i < n; i += kVectorBytes) vector(min(i, n - kVectorBytes));
   }
 
-  // Each segment of a vector holds 16 codes. A shuffle gives a code the two bytes that it lies in,
-  // and a multiplication moves it to the upper one.
-  TC_INLINE bool by_shuffles(i64 position, i64 n, u8* to) const {
-    static constexpr u8 kFactors[16] = {255, 127, 63, 31, 15, 7, 3, 1};  // each less one
+  TC_INLINE bool by_segments(i64 position, i64 n, u8* to) const {
     const i64 segment_bytes = 2 * bits_, vector_bytes = kVectorBytes / 8 * bits_;
     // Segments are read 16 bytes at a time, so near the end they are read from further back.
     const i64 last_start = end_ - (vector_bytes - segment_bytes) - 16;
     if (n < kVectorBytes || last_start < first_) return false;
-    const u16v places = (lane_numbers<u16v>() & 7) * u16(2 * bits_);
-    const u16v ones = splat<u16v>(u16(((1 << bits_) - 1) << 8));
     const auto vectors = [&](i64 i, i64 count) TC_LAMBDA {
       const i64 at = position + i * bits_, start = min(at >> 3, last_start);
-      const auto mover = [&](u16v bit) TC_LAMBDA {
-        const u8v bytes = u8v((bit >> 3) * 0x101 + 0x100);
-        const u16v factor = u16v(lookup(load_table(kFactors), u8v((bit & 7) | 0x800))) + 1;
-        return [=](u8v packed)
-                   TC_LAMBDA { return u16v(lookup(packed, bytes & 15)) * factor & ones; };
-      };
-      const u16v first_bits = places + u16(at - 8 * start);
-      const auto even = mover(first_bits), odd = mover(first_bits + u16(bits_));
+      const SegmentUnpacker unpack(bits_, int(at - 8 * start));
       for (const u8* from = data_ + start; count--; from += vector_bytes, i += kVectorBytes) {
         __builtin_prefetch(from + 2048);
-        const u8v packed = load_segments(from, segment_bytes);
-        store(to + i, even(packed) >> 8 | odd(packed));
+        store(to + i, unpack(load_segments(from, segment_bytes)));
       }
     };
     i64 count = n / kVectorBytes;
     while (count && (position >> 3) + (count - 1) * vector_bytes > last_start) --count;
     vectors(0, count);
-    for (i64 i = count * kVectorBytes; i < n; i += kVectorBytes)
+    for (i64 i = count * kVectorBytes; i < n; i += kVectorBytes) {
       vectors(min(i, n - kVectorBytes), 1);
+    }
     return true;
   }
 
