@@ -1,6 +1,7 @@
 """The quantized tensor: its checks, its views and its operators."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any, Self, cast
 
 import numpy
@@ -31,10 +32,12 @@ def _factor_array(factor: float, codes: Array) -> Any:
     return as_array(type(codes), value, None, codes.device)
 
 
-def _matmul(left: object, right: object) -> Any:
+@cache
+def _matmul() -> Callable[[object, object], Any]:
+    """An import statement in each call would add a third to a small product's time."""
     from tensorcore._ops.linear.products import matmul
 
-    return matmul(left, right)
+    return matmul
 
 
 def _divmod(left: object, right: object) -> Any:
@@ -316,10 +319,15 @@ class QuantizedTensor(Encoded):
             f"nbytes={self.nbytes}{place})"
         )
 
+    def __matmul__(self, other: object) -> Any:
+        return _matmul()(self, other) if is_operand(other) else NotImplemented
+
+    def __rmatmul__(self, other: object) -> Any:
+        return _matmul()(other, self) if is_operand(other) else NotImplemented
+
     def __bool__(self) -> bool:
         return bool(self.dequantize())
 
-    __matmul__, __rmatmul__ = _operator(_matmul), _operator(_matmul, True)
     __divmod__, __rdivmod__ = _operator(_divmod), _operator(_divmod, True)
     __add__, __radd__ = _operator(functions.add), _operator(functions.add, True)
     __sub__, __rsub__ = _operator(functions.subtract), _operator(functions.subtract, True)
