@@ -69,9 +69,9 @@ def contest(
     ours = eval(f"lambda: {expression}", {"xp": tc, "a": a[0], "b": b[0]})
     theirs = eval(f"lambda: {expression}", {"xp": numpy, "a": a[1], "b": b[1]})
     result, expected = ours(), theirs()
-    tolerance = 0.3 if tc.dtype(formats[0]).bits <= 8 else 0.02
-    close = numpy.isclose(result.astype("float64").numpy(), expected, tolerance, 0.1)
-    assert close.mean() > 0.99 or result.dtype in (tc.int3, tc.int4)  # which wrap
+    narrowed = tc.asarray(expected).astype(result.dtype)
+    values = (x.astype("float64").numpy() for x in (result, narrowed))
+    assert numpy.isclose(*values, 0.02, 0.1).mean() > 0.95  # some narrow integers wrap
     return Contest(ours, {"NumPy": theirs}, idle_seconds=0.001, turn_seconds=0.005)
 
 

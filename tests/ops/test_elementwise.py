@@ -165,7 +165,7 @@ def test_complex_sums_take_each_part_alone(dtype):
     parts = np.random.default_rng(0).integers(-99, 99, (2, 5, 5, 2))
     x = parts[0] + 1j * parts[1]
     x[0, 0, 0] = complex(np.inf, 1)
-    z = tc.asarray(x, dtype)
+    z = tc.asarray(x, dtype, copy=True)
     assert (z[1:, ::2] - z[2, 0]).tolist() == (x[1:, ::2] - x[2, 0]).tolist()
     assert (-z).tolist() == (-x).tolist()
     pairs = tc.asarray(z, z.dtype.with_lanes(2))
