@@ -65,7 +65,8 @@ class Names:
     def __init__(self, folder):
         self.seeds = [*map(str, tc.dtypes()), *ALIASES, *AMBIGUOUS, *map(str, tc.schemes())]
         self.seeds += ["int4x32", "torch.float4_e2m1fn_x2", "cuda:1", "cpu", "<f4", "tf32"]
-        self.words = [*self.seeds, *["x", "_x", "x0", "x65535", "np.", "jax.numpy."] * 20]
+        self.seeds += ["int4:32:f16", "mxfp4:search", "uint4:row:zero_point", "e2m1:8:tensor_scale"]
+        self.words = [*self.seeds, *[":", "x", "_x", "x0", "x65535", "np.", "jax.numpy."] * 20]
 
     def __call__(self, choose):
         name = choose.among(self.seeds)
@@ -75,9 +76,11 @@ class Names:
             format = tc.dtype(name)
             assert format == name
             assert tc.dtype(format.name) is tc.DType.from_key(format.key) is format
-        for parse in (tc.scheme, tc.device):
-            with may_refuse(ValueError):
-                assert parse(str(parse(name))) is parse(name)
+        with may_refuse(ValueError):
+            assert tc.device(str(tc.device(name))) is tc.device(name)
+        with may_refuse(ValueError):
+            scheme = tc.scheme(name)
+            assert scheme == name and scheme == tc.scheme(scheme.name or name)
         if choose.rarely():
             with may_refuse(ValueError):
                 format = tc.register_float(name, exponent_bits=4, mantissa_bits=choose.below(12))

@@ -14,12 +14,6 @@ cdef enum Field:
     THREADS
     FIELD_COUNT
 
-cdef enum Precision:
-    FULL_FLOAT32
-    TF32X3
-    TF32
-    BFLOAT16_INPUTS
-
 cdef enum AllocatorChoice:
     CACHED
     DIRECT

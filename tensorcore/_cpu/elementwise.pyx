@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 from tensorcore._core.array cimport Array, count
 from tensorcore._cpu.conversion cimport is_scaled_half
 from tensorcore._cpu.runtime cimport ISA, Isa, TileKernel, kBlock, run_briefly
-from tensorcore._cpu.tiles cimport CHUNK, MAX_INPUTS
+from tensorcore._cpu.tiles cimport MAX_INPUTS, THREADS_FROM
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format, kFloat
 from tensorcore._dtypes.registry cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64
@@ -91,7 +91,7 @@ cdef void call_kernel(void* context, int64_t chunk, int worker) noexcept nogil:
 
 cdef bint is_small(const OpKernels* op, Array array) noexcept:
     """Whether the tile loop would take it as one chunk."""
-    return count(&array.dims) <= CHUNK // cost_of(op, array.dtype)
+    return count(&array.dims) < THREADS_FROM // cost_of(op, array.dtype)
 
 
 cdef void run_small(TileKernel kernel, Array out, tuple inputs) noexcept:

@@ -11,6 +11,7 @@ from tensorcore._dtypes.format cimport Format, Overflow, Rounding
 cdef enum:
     MAX_INPUTS = 3
     CHUNK = 16 * TILE  # values of cost 1 that a thread takes at a time
+    THREADS_FROM = 3 * CHUNK  # handing a job to a distant core takes as long as one or two
 
 
 # How values are narrowed to their destination.

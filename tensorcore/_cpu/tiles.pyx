@@ -42,7 +42,6 @@ cdef extern from "kernels/tiles/table.h" namespace "tc" nogil:
 cdef const TileKernels* kernels = tile_kernels(ISA)
 
 cdef enum:
-    THREADS_FROM = 3 * CHUNK  # handing a job to a distant core takes as long as one or two
     BUFFER_BYTES = 8 * TILE
     TABLE_FROM = 4 * TILE
     STEPS_PER_LOOP = 6  # of a table's, which take as long as a kernel of cost 1 or a conversion's
@@ -179,22 +178,22 @@ cdef int run_pass(TileJob* job, int threads, int64_t* misfits) except -1:
     for operand in range(job.operands):
         merge_axes(&job.walks[operand])
     cdef bint plain = only_copies(job) and is_plain(&job.walks[0]) and is_plain(&job.walks[1])
-    if plain and work.size <= CHUNK:
+    if plain and work.size < THREADS_FROM:
         nbytes = work.size * job.walks[0].bits // 8
         memmove(first_byte(&job.walks[0]), first_byte(&job.walks[1]), nbytes)
         return 0
     work.tabled = work.paired = work.streaming = 0
     work.span = work.chunk = TILE
-    if work.size > TILE and not plan_pass(&work):
-        threads = 1
+    if work.size > TILE:
+        plan_pass(&work)
     if work.size <= work.chunk:
         run_briefly(run_chunk, &work)
         return 0
     return run_chunks(run_chunk, &work, (work.size + work.chunk - 1) // work.chunk, threads)
 
 
-cdef bint plan_pass(Pass* work) noexcept nogil:
-    """Chooses how to take more than a tile of values. True if threads would pay."""
+cdef void plan_pass(Pass* work) noexcept nogil:
+    """Chooses how to take more than a tile of values."""
     cdef const TileJob* job = work.job
     if work.size >= TABLE_FROM:
         choose_tabled(work)
@@ -207,12 +206,13 @@ cdef bint plan_pass(Pass* work) noexcept nogil:
     if any_span:
         work.span = BUFFER_BYTES // work.table.width if work.tabled else buffered_span(job)
     work.chunk = max(CHUNK // work.span // cost, 1) * work.span
+    if work.size < THREADS_FROM // cost:
+        work.chunk = work.size
     work.streaming = outgrows_caches(job, work.size)
     if work.streaming:
         work.chunk *= STREAMED_CHUNKS
     elif any_span and not work.tabled and is_one_loop(job):
         work.span = work.chunk
-    return work.size >= THREADS_FROM // cost
 
 
 cdef bint outgrows_caches(const TileJob* job, int64_t size) noexcept nogil:

@@ -143,7 +143,7 @@ def test_every_sum_and_choice_of_two_small_floats(dtype):
 @pytest.mark.parametrize("dtype", ["int8", "float8_e5m2", "bfloat16", "float32", "uint64"])
 def test_short_calls_read_no_further_than_their_operands(dtype):
     dtype = tc.dtype(dtype)
-    for size in (1, 63, 64, 65, 300, 5461, 5462, 16_383, 16_385):
+    for size in (1, 63, 64, 65, 300, 16_383, 16_385, 49_151, 49_153):
         values = np.arange(size) % 4
         memory = guarded(size * dtype.bits // 8, at_end=True)
         memory[:] = tc.asarray(values).astype(dtype).tobytes()
