@@ -50,6 +50,15 @@ REDUCTIONS = [
     "xp.cumulative_sum(a, axis={})",
 ]
 REDUCED = [(1021, 1031), (350_000, 3), (65_000, 16), (25_000, 40), (10_000, 100), (3, 350_000)]
+OTHER_REDUCTIONS = [
+    ("a.min(0)", (2, 500_000)),
+    ("a.sum(0)", (12, 80_000)),
+    ("a.prod(0)", (3, 350_000)),
+    ("a.any(1)", (300, 3, 1000)),
+    ("a.sum(1)", (1000, 64)),
+    ("a.argmin(1)", (1000, 64)),
+    ("a.argmin()", (65_000,)),
+]
 SIZES = [8, 300, 4000, 16_385, 49_000, 50_000, 66_000, 140_000]
 BY_SIZE = ["a + b", "a * 2", "xp.exp(a)", "a.copy()", "a.sum()", "a.max()"]
 MIXED = [(F32, BF16), (BF16, "float16"), (BF16, FP8), (FP8, INT4), (F32, "int8"), (FP6, FP6)]
@@ -107,3 +116,6 @@ def rows() -> Iterator[Row]:
     for formats in MIXED:
         for size in (16_385, 1 << 20):
             yield row("a + b", [(size,)], *formats)
+    for format in (F32, FP8, "int32", "float64"):
+        for expression, shape in OTHER_REDUCTIONS:
+            yield row(expression, [shape], format)

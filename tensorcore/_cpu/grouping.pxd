@@ -33,6 +33,7 @@ cdef struct Unit:
 
 
 cdef void plan_grouping(
-    Grouping* plan, Array source, Array out, uint64_t reduced, bint ordered, bint sequential
+    Grouping* plan, Array source, Array out, uint64_t reduced, bint ordered, bint sequential,
+    bint has_lines,
 ) noexcept
 cdef Unit unit_at(const Grouping* plan, int64_t index) noexcept nogil

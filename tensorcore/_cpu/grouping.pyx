@@ -12,9 +12,9 @@ from tensorcore._cpu.walk cimport Walk, merge_axes
 
 cdef enum:
     LANES = 32  # the fewest states that are kept side by side, a multiple of any vector
-    # Groups of fewer values are gathered side by side. Packed values cost more to gather.
+    # Groups of fewer values are gathered side by side.
     SMALL_GROUP = 80
-    SMALL_PACKED_GROUP = 24
+    SMALL_LINE = 32
     NARROW_UNIT = 256  # columns
     UNIT_VALUES = 32 * TILE
     ENOUGH_UNITS = 128
@@ -67,11 +67,13 @@ cdef inline int64_t ceiling(int64_t a, int64_t b) noexcept nogil:
 
 
 cdef void plan_grouping(
-    Grouping* plan, Array source, Array out, uint64_t reduced, bint ordered, bint sequential
+    Grouping* plan, Array source, Array out, uint64_t reduced, bint ordered, bint sequential,
+    bint has_lines,
 ) noexcept:
     """`reduced` has a bit per axis. `out` is not empty, and has the source's axes.
 
     `ordered` keeps the rows in row-major order, and `sequential` takes them one by one.
+    `has_lines` says that there is a kernel for groups of one column.
     """
     cdef Axes axes[3]  # groups, rows and columns
     cdef int axis, kind
@@ -86,7 +88,7 @@ cdef void plan_grouping(
         if not reduced >> axis & 1 and spacing(source, axis) < nearest:
             inner *= source.dims.sizes[axis]
     cdef bint small = axes[1].size * inner < (
-        SMALL_PACKED_GROUP if source.dtype.bits & 7 else SMALL_GROUP
+        SMALL_LINE if has_lines and inner == 1 else SMALL_GROUP
     )
     for axis in range(source.dims.ndim):
         if not reduced >> axis & 1:

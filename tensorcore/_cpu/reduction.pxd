@@ -7,7 +7,22 @@ from tensorcore._dtypes.format cimport Format
 
 
 cdef extern from "kernels/reduction/table.h" namespace "tc" nogil:
-    struct ReductionSettings:
+    struct KeyRange:
+        int64_t first
+        int64_t last
+
+    struct Order:
+        int64_t keep
+        int64_t flip
+        int64_t before
+        int64_t turn
+        int64_t mirror
+        int64_t after
+        KeyRange zeros
+        KeyRange alike
+        int64_t alike_code
+
+    struct KernelSettings:
         uint64_t keep
         uint64_t flip
         int64_t count
@@ -17,26 +32,29 @@ cdef extern from "kernels/reduction/table.h" namespace "tc" nogil:
         bint root
         bint centred
         bint every
+        Order order
 
     enum:
         kBand
         kStrip
         kMaxSlots
-        kSum
         kArgLeast
         kIntegerArgLeast
 
     enum Encoding:
         kLanes64
         kLanes32
+        kCodes
         kBfloat16
         kFloat16
         kSmallFloat
         kInt8
         kUint8
+        kSmallInteger
+        kInt32
 
     struct States:
-        double* data
+        uint8_t* data
         int64_t pitch
 
     struct Rows:
@@ -51,26 +69,32 @@ cdef extern from "kernels/reduction/table.h" namespace "tc" nogil:
         const double* centres
         const double* factors
 
-    ctypedef const ReductionSettings* Settings "const tc::ReductionSettings*"
+    ctypedef const KernelSettings* Settings "const tc::KernelSettings*"
+    ctypedef void (*Line)(
+        Settings, const uint8_t* values, int64_t n, int64_t first, States
+    ) noexcept nogil
 
     struct Reducer:
-        int slots
+        int width
         void (*start)(Settings, States, int64_t columns) noexcept nogil
         void (*fold)(Settings, States, int64_t copies, int64_t columns, States to) noexcept nogil
-        void (*finish)(Settings, States, const double* centres, int64_t n, double*) noexcept nogil
-        void (*accumulate[7])(Settings, const Rows*, States) noexcept nogil
+        void (*finish)(Settings, States, const double* centres, int64_t n, uint8_t*) noexcept nogil
+        void (*accumulate[10])(Settings, const Rows*, States) noexcept nogil
         void (*emit[2])(Settings, const Rows*, States, uint8_t* results) noexcept nogil
-        void (*line)(Settings, const float* values, int64_t n, int64_t first, States) noexcept nogil
+        bint (*add_band[10])(const Rows*, uint8_t* totals) noexcept nogil
+        Line line
+        Line find
 
     struct ReductionKernels:
         Reducer methods[1]
-        void (*softmax_line)(Settings, const float* values, int64_t n, float* to) noexcept nogil
+        Reducer extremes[1]
+        void (*softmax_line)(const float* values, int64_t n, float* to) noexcept nogil
 
 
 # One pass over the values. A second pass takes the first one's results as its centres.
 cdef struct Stage:
     int method
-    ReductionSettings settings
+    KernelSettings settings
 
 
 cdef struct Reduction:
@@ -81,6 +105,9 @@ cdef struct Reduction:
     const Format* carrier  # that the kernels take: 32 or 64 bits wide
     const Format* result  # that they give
     bint fused  # whether a kernel may decode the values itself
+    # Where the first stage has an `order`: its kind, and the format of the code that it finds.
+    int order_kind
+    const Format* found  # NULL if it has none
 
 
 cdef bint run_reduction(

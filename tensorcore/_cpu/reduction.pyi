@@ -1,1 +1,2 @@
 METHODS: tuple[str, ...]
+ORDER_KINDS: tuple[str, ...]

@@ -7,163 +7,125 @@ from libc.string cimport memcpy
 from tensorcore._core.array cimport Array
 from tensorcore._cpu.conversion cimport TILE
 from tensorcore._cpu.grouping cimport Grouping, Unit, plan_grouping, unit_at
-from tensorcore._cpu.reduction_ports cimport (
-    Misfit, Reader, Writer, open_reader, open_writer, read_run, write_run,
+from tensorcore._cpu.reduction_plan cimport plan_kernels
+from tensorcore._cpu.reduction_ports cimport Misfit, place_for, write_run
+from tensorcore._cpu.reduction_rows cimport (
+    PITCH, Job, Workspace, copy_rows, cover, fetch_rows, line_of, lines_in_place,
 )
 from tensorcore._cpu.runtime cimport ISA, Isa, run_briefly, run_chunks
 from tensorcore._cpu.tiles cimport Narrowing
-from tensorcore._cpu.walk cimport position_of
-from tensorcore._dtypes.format cimport Format, kFloat, kIeee
 
 
 cdef extern from "kernels/reduction/table.h" namespace "tc" nogil:
     const ReductionKernels* reduction_kernels(Isa isa)
 
 
-cdef extern from *:
-    int __builtin_ctzll(uint64_t x) nogil
-
-
 cdef const ReductionKernels* kernels = reduction_kernels(ISA)
-cdef const Reducer* methods = &kernels.methods[0]
 
-# In the order of the C enum.
+# In the order of the C enums.
 METHODS = (
     "sum", "magnitude_sum", "compensated_sum", "integer_sum", "count", "product", "integer_product",
     "least", "integer_least", "arg_least", "integer_arg_least", "squares", "scaled_squares",
     "powers", "exponentials",
 )
+ORDER_KINDS = ("narrow8", "narrow16", "integer32", "integer64", "float32", "float64")
 
 cdef enum:
-    PITCH = TILE + 72  # a tile with room for a last whole block, and off the same cache sets
     BRIEF = 16 * TILE  # values that are not worth releasing the GIL for
     THREADS_FROM = 64 * TILE
-    LONGEST_LINE = 64 * TILE  # float32 values, which fill a workspace and stay in the cache
+    LINES_AT_ONCE = 4 * TILE  # values of short lines that are gathered together
 
 cdef double ZEROS[PITCH]
 
 
-cdef struct Workspace:
-    double values[32 * TILE]  # a line, or a band of rows
-    double emitted[32 * TILE]
-    double lanes[5 * PITCH]  # the states that a kernel works on
-    double totals[5 * PITCH]  # the folded states of a unit's results
-    double found[2][PITCH]  # each pass's results for the unit
-    double spread[2][PITCH]  # those of one group, for each copy of its columns
-    Misfit misfit
+cdef inline Encoding encoding_for(const Job* job, const Reducer* reducer) noexcept nogil:
+    return job.stored if reducer.accumulate[<int>job.stored] else job.encoding
 
 
-cdef struct Job:
-    const Reduction* reduction
-    Grouping grouping
-    Workspace* spaces
-
-    const Format* format
-    const uint8_t* end  # of the source's storage
-    bint in_place  # whether the layout lets kernels read the source where it is
-    Reader reader
-    Writer writer
-    Encoding encoding  # of the carrier
-    Encoding stored  # of the source, if a kernel could decode it; else the carrier's
-    bint by_lines  # whether the first pass takes each group as one run
-
-    # Where rows are cut into parts: the pass in hand, each part's states, and the results so far.
-    int stage
-    States partials
-    double* found[2]
+cdef inline States states_in(double* slots) noexcept nogil:
+    return States(<uint8_t*>slots, PITCH * sizeof(double))
 
 
-cdef Encoding encoding_of(const Format* format, const Format* carrier) noexcept nogil:
-    """kLanes32 where no kernel decodes the format to this 32-bit carrier."""
-    cdef bint ieee = format.specials == kIeee
-    if (format.kind == kFloat) != (carrier.kind == kFloat):
-        return kLanes32
-    if format.kind != kFloat:
-        return kLanes32 if format.bits != 8 else kInt8 if format.is_signed else kUint8
-    if format.bits == 16 and format.is_signed and ieee:
-        if format.mantissa_bits == 7 and format.bias == 127:
-            return kBfloat16
-        if format.mantissa_bits == 10 and format.bias == 15:
-            return kFloat16
-    if format.bits == 8 and format.is_signed and format.exponent_bits < 5 + ieee:
-        return kSmallFloat if format.bias > -100 else kLanes32
-    return kLanes32
+cdef inline States advanced(const Job* job, States states, int64_t columns) noexcept nogil:
+    return States(states.data + columns * job.reducers[0].width, states.pitch)
 
 
-cdef inline void cover(const Grouping* plan, Rows* rows, int64_t row, int64_t n) noexcept nogil:
-    """Counts n of a group's rows as the kernel sees them, with the copies side by side."""
-    cdef int shift = __builtin_ctzll(plan.copies)
-    rows.count, rows.tail = n >> shift, (n & (plan.copies - 1)) * plan.columns
-    rows.first_index = row * plan.width
-
-
-cdef bint find_in_place(
-    const Job* job, Rows* rows, int64_t start, int64_t n, int64_t columns
+cdef inline void open_rows(
+    const Job* job, Workspace* space, const Stage* stage, const Unit* unit, Rows* rows
 ) noexcept nogil:
-    """Points at n rows in the source, unless a kernel's last strip would leave the storage."""
     cdef const Grouping* plan = &job.grouping
-    rows.values = plan.source.data + (position_of(&plan.source, start) >> 3)
-    rows.stride = plan.copies * plan.row_stride >> 3
-    cdef int64_t reach = (n - 1) * max(plan.row_stride, 0) + columns * plan.source.bits
-    if rows.columns % kStrip or n & (plan.copies - 1):
-        reach += kStrip * plan.source.bits
-    return reach >> 3 <= job.end - rows.values
-
-
-cdef void sweep(
-    const Job* job, Workspace* space, const Stage* stage, bint emitting, const Unit* unit,
-    int64_t group, int64_t row, int64_t stop,
-) noexcept nogil:
-    """Takes one group's rows up to `stop` into `space.lanes`, or emits their results."""
-    cdef const Grouping* plan = &job.grouping
-    cdef const Reducer* reducer = &methods[stage.method]
-    cdef States lanes = States(&space.lanes[0], PITCH)
-    cdef int64_t n, i, start, size = job.reduction.carrier.bits >> 3
-    cdef bint whole = plan.blocks == 1
-    cdef Rows rows
     rows.format, rows.factors = job.format, space.spread[1]
     rows.centres = &space.spread[0][0] if stage.settings.centred else &ZEROS[0]
     rows.columns, rows.index_stride = plan.copies * unit.columns, plan.copies * plan.width
+
+
+cdef void sweep(
+    const Job* job, Workspace* space, int number, const Unit* unit, int64_t group, int64_t row,
+    int64_t stop, States lanes,
+) noexcept nogil:
+    """Takes one group's rows up to `stop` into fresh states."""
+    cdef const Stage* stage = &job.reduction.stages[number]
+    cdef const Reducer* reducer = job.reducers[number]
+    cdef Encoding encoding = encoding_for(job, reducer)
+    cdef Rows rows
+    open_rows(job, space, stage, unit, &rows)
     reducer.start(&stage.settings, lanes, rows.columns)
+    while row < stop:
+        row += fetch_rows(job, space, encoding, unit, group, row, stop, &rows)
+        reducer.accumulate[<int>encoding](&stage.settings, &rows, lanes)
 
-    cdef bint fused = job.stored != job.encoding and reducer.accumulate[<int>job.stored] != NULL
-    cdef bint as_stored = job.in_place and (fused or job.reader.decode.length == 0)
-    if as_stored and not emitting and row < stop:
-        start = (group * plan.rows + row) * plan.columns + unit.column
-        n = stop - row
-        if not find_in_place(job, &rows, start, n, unit.columns):
-            # The storage ends here. Whole bands that stop short of it can still be read in place.
-            n = (n - 1) // (kBand * plan.copies) * (kBand * plan.copies)
-            n = n if n and find_in_place(job, &rows, start, n, unit.columns) else 0
-        cover(plan, &rows, row, n)
-        reducer.accumulate[<int>job.stored](&stage.settings, &rows, lanes)
-        row += n
 
+cdef void emit(
+    const Job* job, Workspace* space, const Unit* unit, int64_t group, int64_t row, int64_t stop
+) noexcept nogil:
+    """Writes a result for each value of one group's rows up to `stop`."""
+    cdef const Grouping* plan = &job.grouping
+    cdef const Stage* stage = &job.reduction.stages[job.reduction.passes // 2]
+    cdef const Reducer* reducer = job.reducers[job.reduction.passes // 2]
+    cdef States lanes = states_in(space.lanes)
+    cdef int64_t n, i, start
+    cdef bint whole = plan.blocks == 1
+    cdef Rows rows
+    open_rows(job, space, stage, unit, &rows)
+    reducer.start(&stage.settings, lanes, rows.columns)
     while row < stop:
         start = (group * plan.rows + row) * plan.columns + unit.column
-        rows.values = <uint8_t*>space.values
-        if whole:
-            n = min(stop - row, kBand * plan.copies * max(1, TILE // 2 // rows.columns))
-            rows.stride = rows.columns * size
-            read_run(&job.reader, start, n * plan.columns, space.values)
-        else:
-            n, rows.stride = min(stop - row, kBand), PITCH * size
-            for i in range(n):
-                read_run(
-                    &job.reader, start + i * plan.columns, unit.columns,
-                    <uint8_t*>space.values + i * rows.stride,
-                )
+        n = copy_rows(job, space, job.encoding, unit, start, stop - row, &rows)
         cover(plan, &rows, row, n)
         row += n
-        if not emitting:
-            reducer.accumulate[<int>job.encoding](&stage.settings, &rows, lanes)
-            continue
         reducer.emit[<int>job.encoding](&stage.settings, &rows, lanes, <uint8_t*>space.emitted)
         for i in range(1 if whole else n):
             write_run(
                 &job.writer, start + i * plan.columns, n * plan.columns if whole else unit.columns,
                 <uint8_t*>space.emitted + i * rows.stride, &space.misfit,
             )
+
+
+cdef bint add_bands(const Job* job, Workspace* space, const Unit* unit) noexcept nogil:
+    """Writes the sums of groups that have one band each. False if one leaves float32's range."""
+    cdef const Grouping* plan = &job.grouping
+    cdef Encoding encoding = encoding_for(job, job.reducers[0])
+    cdef int64_t group, first = first_result(plan, unit), n = unit.groups * unit.columns
+    cdef uint8_t* place = NULL
+    if unit.columns % kStrip == 0:
+        place = place_for(&job.band_writer, first, n)
+    cdef uint8_t* totals = place if place else <uint8_t*>space.totals
+    cdef float total
+    cdef double widened
+    cdef Rows rows
+    open_rows(job, space, &job.reduction.stages[0], unit, &rows)
+    for group in range(unit.groups):
+        fetch_rows(job, space, encoding, unit, unit.group + group, 0, plan.rows, &rows)
+        if not job.reducers[0].add_band[<int>encoding](&rows, totals + 4 * group * unit.columns):
+            return False
+    if place == NULL:
+        earlier = space.misfit.position
+        write_run(&job.band_writer, first, n, totals, &space.misfit)
+        if space.misfit.position != earlier:  # which is reported as the states would have given it
+            memcpy(&total, space.misfit.value, sizeof(total))
+            widened = total
+            memcpy(space.misfit.value, &widened, sizeof(widened))
+    return True
 
 
 cdef void spread(double* to, const double* found, int64_t columns, int64_t copies) noexcept nogil:
@@ -182,22 +144,29 @@ cdef void spread(double* to, const double* found, int64_t columns, int64_t copie
         to[i] = first
 
 
-cdef const float* line_of(
-    const Job* job, Workspace* space, int64_t start, int64_t n
-) noexcept nogil:
-    cdef const Grouping* plan = &job.grouping
-    if plan.row_stride == 32 and job.reader.decode.length == 0:
-        return <float*>(plan.source.data + (position_of(&plan.source, start) >> 3))
-    read_run(&job.reader, start, n, space.values)
-    return <float*>space.values
-
-
 cdef void softmax_lines(const Job* job, Workspace* space, const Unit* unit) noexcept nogil:
     cdef int64_t group, n = job.grouping.rows
     for group in range(unit.group, unit.group + unit.groups):
-        line = line_of(job, space, group * n, n)
-        kernels.softmax_line(&job.reduction.stages[0].settings, line, n, <float*>space.emitted)
+        kernels.softmax_line(<float*>line_of(job, space, group * n, n), n, <float*>space.emitted)
         write_run(&job.writer, group * n, n, space.emitted, &space.misfit)
+
+
+cdef void reduce_lines(
+    const Job* job, Workspace* space, const Unit* unit, int64_t row, int64_t n, States to
+) noexcept nogil:
+    cdef const Grouping* plan = &job.grouping
+    cdef int64_t i, lines, group = 0, together = 1
+    if plan.parts == 1 and n < LINES_AT_ONCE and not lines_in_place(job):
+        together = LINES_AT_ONCE // n
+    while group < unit.groups:
+        lines = min(together, unit.groups - group)
+        line = line_of(job, space, (unit.group + group) * plan.rows + row, lines * n)
+        for i in range(lines):
+            job.line(
+                &job.reduction.stages[0].settings, line + i * n * job.reader.width, n, row,
+                advanced(job, to, group + i),
+            )
+        group += lines
 
 
 cdef void reduce_part(
@@ -205,45 +174,51 @@ cdef void reduce_part(
     const double* centres, States to,
 ) noexcept nogil:
     cdef const Grouping* plan = &job.grouping
-    cdef const Stage* stage = &job.reduction.stages[number]
     cdef int64_t group, row = part * plan.part_rows, stop = min(row + plan.part_rows, plan.rows)
+    cdef States totals, lanes = states_in(space.lanes)
+    if job.line and number == 0:
+        row = min(row, stop - kStrip)  # a short last part repeats values
+        reduce_lines(job, space, unit, row, stop - row, to)
+        return
     for group in range(unit.groups):
-        if job.by_lines and number == 0:
-            row = min(row, stop - kStrip)  # a short last part repeats values
-            line = line_of(job, space, (unit.group + group) * plan.rows + row, stop - row)
-            methods[stage.method].line(
-                &stage.settings, line, stop - row, row, States(to.data + group, to.pitch)
-            )
-            continue
+        totals = advanced(job, to, group * unit.columns)
         if number:
             spread(space.spread[0], centres + group * unit.columns, unit.columns, plan.copies)
-        sweep(job, space, stage, False, unit, unit.group + group, row, stop)
-        methods[stage.method].fold(
-            &stage.settings, States(&space.lanes[0], PITCH), plan.copies, unit.columns,
-            States(to.data + group * unit.columns, to.pitch),
+        # A kernel's last strip runs past its columns, where other parts keep their states.
+        if plan.copies == 1 and plan.parts == 1:
+            sweep(job, space, number, unit, unit.group + group, row, stop, totals)
+            continue
+        sweep(job, space, number, unit, unit.group + group, row, stop, lanes)
+        job.reducers[number].fold(
+            &job.reduction.stages[number].settings, lanes, plan.copies, unit.columns, totals
         )
 
 
-cdef void write_part(
+cdef void emit_part(
     const Job* job, Workspace* space, const Unit* unit, int64_t part, const double* first,
     const double* second,
 ) noexcept nogil:
-    """Writes the output, given the unit's results from each pass."""
+    """Writes each value's result, given the unit's results from each pass."""
     cdef const Grouping* plan = &job.grouping
-    cdef int passes = job.reduction.passes
     cdef int64_t group, row = part * plan.part_rows, stop = min(row + plan.part_rows, plan.rows)
-    if not job.reduction.per_value:
-        write_run(
-            &job.writer, first_result(plan, unit), unit.groups * unit.columns,
-            second if passes == 2 else first, &space.misfit,
-        )
-        return
-    cdef const Stage* stage = &job.reduction.stages[passes // 2]
     for group in range(unit.groups):
-        if passes:
+        if job.reduction.passes:
             spread(space.spread[0], first + group * unit.columns, unit.columns, plan.copies)
             spread(space.spread[1], second + group * unit.columns, unit.columns, plan.copies)
-        sweep(job, space, stage, True, unit, unit.group + group, row, stop)
+        emit(job, space, unit, unit.group + group, row, stop)
+
+
+cdef void write_results(
+    const Job* job, Workspace* space, const Unit* unit, States totals, const double* centres
+) noexcept nogil:
+    """Finishes the states of the last pass, which may be those in `space.totals`."""
+    cdef int last = job.reduction.passes - 1
+    cdef int64_t first = first_result(&job.grouping, unit), n = unit.groups * unit.columns
+    cdef uint8_t* place = place_for(&job.writer, first, n)
+    cdef uint8_t* results = place if place else <uint8_t*>space.totals
+    job.reducers[last].finish(&job.reduction.stages[last].settings, totals, centres, n, results)
+    if place == NULL:
+        write_run(&job.writer, first, n, results, &space.misfit)
 
 
 cdef inline int64_t first_result(const Grouping* plan, const Unit* unit) noexcept nogil:
@@ -255,47 +230,62 @@ cdef void run_unit(void* context, int64_t chunk, int worker) noexcept nogil:
     cdef const Job* job = <Job*>context
     cdef Workspace* space = &job.spaces[worker]
     cdef Unit unit = unit_at(&job.grouping, chunk)
-    cdef States totals = States(&space.totals[0], PITCH)
-    cdef const Stage* stage
+    cdef States totals = states_in(space.totals)
+    cdef const Reduction* reduction = job.reduction
     cdef int number
-    if job.by_lines and job.reduction.per_value:
+    if job.softmax_by_lines:
         softmax_lines(job, space, &unit)
         return
-    for number in range(job.reduction.passes):
-        stage = &job.reduction.stages[number]
+    if job.one_band and add_bands(job, space, &unit):
+        return
+    for number in range(reduction.passes):
         reduce_part(job, space, number, &unit, 0, space.found[0], totals)
-        methods[stage.method].finish(
-            &stage.settings, totals, space.found[0], unit.groups * unit.columns, space.found[number]
+        if is_last(job, number):
+            write_results(job, space, &unit, totals, space.found[0])
+            return
+        job.reducers[number].finish(
+            &reduction.stages[number].settings, totals, space.found[0], unit.groups * unit.columns,
+            <uint8_t*>space.found[number],
         )
-    write_part(job, space, &unit, 0, space.found[0], space.found[1])
+    emit_part(job, space, &unit, 0, space.found[0], space.found[1])
+
+
+cdef inline bint is_last(const Job* job, int number) noexcept nogil:
+    """Whether this pass gives the output."""
+    return number == job.reduction.passes - 1 and not job.reduction.per_value
 
 
 cdef void run_part(void* context, int64_t chunk, int worker) noexcept nogil:
     cdef const Job* job = <Job*>context
     cdef const Grouping* plan = &job.grouping
-    cdef bint writing = job.stage == job.reduction.passes
     cdef Unit unit = unit_at(plan, chunk % plan.units)
     cdef int64_t part = chunk // plan.units, first = first_result(plan, &unit)
-    cdef States to = job.partials
+    cdef States to = advanced(job, job.partials, part * plan.groups * plan.columns + first)
     cdef Workspace* space = &job.spaces[worker]
-    if writing:
-        write_part(job, space, &unit, part, job.found[0] + first, job.found[1] + first)
+    if job.stage == job.reduction.passes:
+        emit_part(job, space, &unit, part, job.found[0] + first, job.found[1] + first)
     else:
-        to.data += part * plan.groups * plan.columns + first
         reduce_part(job, space, job.stage, &unit, part, job.found[0] + first, to)
 
 
 cdef void join_parts(void* context, int64_t chunk, int worker) noexcept nogil:
     cdef Job* job = <Job*>context
+    cdef const Grouping* plan = &job.grouping
     cdef const Stage* stage = &job.reduction.stages[job.stage]
-    cdef const Reducer* reducer = &methods[stage.method]
-    cdef int64_t results = job.grouping.groups * job.grouping.columns
-    reducer.fold(&stage.settings, job.partials, job.grouping.parts, results, job.partials)
-    reducer.finish(&stage.settings, job.partials, job.found[0], results, job.found[job.stage])
+    cdef const Reducer* reducer = job.reducers[job.stage]
+    cdef int64_t first, results = plan.groups * plan.columns
+    cdef Unit unit
+    reducer.fold(&stage.settings, job.partials, plan.parts, results, job.partials)
+    if is_last(job, job.stage):
+        for chunk in range(plan.units):
+            unit = unit_at(plan, chunk)
+            first = first_result(plan, &unit)
+            totals = advanced(job, job.partials, first)
+            write_results(job, &job.spaces[worker], &unit, totals, job.found[0] + first)
+    else:
+        found = <uint8_t*>job.found[job.stage]
+        reducer.finish(&stage.settings, job.partials, job.found[0], results, found)
     job.stage += 1
-    if job.stage == job.reduction.passes and not job.reduction.per_value:
-        for chunk in range(job.grouping.units):
-            run_part(context, chunk, worker)
 
 
 cdef int run_in_parts(Job* job, int threads) except -1:
@@ -303,7 +293,7 @@ cdef int run_in_parts(Job* job, int threads) except -1:
     cdef int64_t chunks = job.grouping.units * job.grouping.parts
     cdef int64_t pitch = job.grouping.parts * results + PITCH - TILE
     cdef double* memory = <double*>checked(malloc((kMaxSlots + 2) * pitch * sizeof(double)))
-    job.stage, job.partials = 0, States(memory + 2 * pitch, pitch)
+    job.stage, job.partials = 0, States(<uint8_t*>(memory + 2 * pitch), pitch * sizeof(double))
     job.found[0], job.found[1] = memory, memory + pitch
     try:
         while job.stage < job.reduction.passes:
@@ -322,38 +312,6 @@ cdef void* checked(void* memory) except NULL:
     return memory
 
 
-cdef bint goes_by_lines(const Job* job) noexcept:
-    cdef const Reduction* reduction = job.reduction
-    cdef const Grouping* plan = &job.grouping
-    cdef const Reducer* first = &methods[reduction.stages[0].method]
-    if not (reduction.passes and first.line and job.encoding == kLanes32):
-        return False
-    # A kernel that decodes as it goes saves more than a line does.
-    cdef bint fuses = first.accumulate[<int>kBfloat16] != NULL and not reduction.per_value
-    if fuses and encoding_of(job.format, reduction.carrier) != kLanes32:
-        return False
-    # Only a search can take a value twice, and gives the same bits however it is cut.
-    if plan.parts > 1 and (reduction.stages[0].method == kSum or reduction.passes > 1):
-        return False
-    return plan.columns == 1 and kStrip <= plan.part_rows <= <int64_t>LONGEST_LINE
-
-
-cdef void plan_formats(Job* job, Array source, Array out, const Narrowing* narrowing) noexcept:
-    cdef const Reduction* reduction = job.reduction
-    cdef const Grouping* plan = &job.grouping
-    cdef const Format* cast = reduction.cast if reduction.cast else &source.dtype.format
-    job.format, job.end = &source.dtype.format, source.storage.data + source.storage.nbytes
-    open_reader(&job.reader, &plan.source, job.format, cast, reduction.carrier)
-    open_writer(&job.writer, &plan.out, reduction.result, &out.dtype.format, narrowing)
-    job.stored = job.encoding = kLanes64 if reduction.carrier.bits == 64 else kLanes32
-    if job.encoding == kLanes32 and reduction.fused:
-        job.stored = encoding_of(job.format, reduction.carrier)
-    job.in_place = job.reader.cast.length == 0 and plan.row_stride != 0 and (
-        plan.copies == 1 or plan.row_stride == plan.columns * job.format.bits
-    )
-    job.by_lines = goes_by_lines(job)
-
-
 cdef bint run_reduction(
     Reduction* reduction, Array source, Array out, uint64_t reduced, const Narrowing* narrowing,
     int threads, Misfit* misfit,
@@ -363,9 +321,12 @@ cdef bint run_reduction(
     cdef const Grouping* plan = &job.grouping
     cdef int worker, method = reduction.stages[0].method
     cdef bint ordered = method == kArgLeast or method == kIntegerArgLeast
-    plan_grouping(&job.grouping, source, out, reduced, ordered, reduction.passes == 0)
+    cdef bint lines = reduction.found != NULL or (
+        reduction.passes == 1 and reduction.carrier.bits == 32 and kernels.methods[method].line
+    )
+    plan_grouping(&job.grouping, source, out, reduced, ordered, reduction.passes == 0, lines)
     job.reduction = reduction
-    plan_formats(&job, source, out, narrowing)
+    plan_kernels(&job, kernels, source, out, narrowing, ordered)
     reduction.stages[0].settings.index_step = plan.width
 
     cdef int64_t values = plan.groups * max(plan.rows, 1) * plan.columns

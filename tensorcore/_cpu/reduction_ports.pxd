@@ -4,7 +4,9 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy
 
 from tensorcore._core.counters cimport Noise
-from tensorcore._cpu.conversion cimport TILE, Conversion, TileBuffer, convert, plan_conversion
+from tensorcore._cpu.conversion cimport (
+    TILE, Conversion, TileBuffer, container_bytes, convert, plan_conversion,
+)
 from tensorcore._cpu.tiles cimport Narrowing, noise_from
 from tensorcore._cpu.walk cimport Walk, gather, locate, position_of, read, scatter
 from tensorcore._dtypes.format cimport Format, kNative, kNearestEven, kRaise, kTowardZero
@@ -14,6 +16,7 @@ cdef struct Reader:
     const Walk* walk
     Conversion cast
     Conversion decode
+    bint converts  # whether either has a step
     int width  # of the kernel's values, in bytes
 
 
@@ -35,9 +38,10 @@ cdef inline void open_reader(
     Reader* reader, const Walk* walk, const Format* stored, const Format* cast,
     const Format* carrier,
 ) noexcept:
-    reader.walk, reader.width = walk, carrier.bits >> 3
+    reader.walk, reader.width = walk, container_bytes(carrier.bits)
     plan_conversion(&reader.cast, stored, cast, kTowardZero, kNative)
     plan_conversion(&reader.decode, cast, carrier, kNearestEven, kNative)
+    reader.converts = reader.cast.length or reader.decode.length
 
 
 cdef inline void open_writer(
@@ -45,7 +49,7 @@ cdef inline void open_writer(
     const Narrowing* how,
 ) noexcept:
     cdef bint raises = how.overflow == kRaise
-    writer.walk, writer.noise, writer.width = walk, &how.noise, result.bits >> 3
+    writer.walk, writer.noise, writer.width = walk, &how.noise, container_bytes(result.bits)
     writer.check.length = 0
     if raises:
         plan_conversion(&writer.check, result, stored, how.rounding, kRaise)
@@ -58,7 +62,7 @@ cdef inline void read_run(const Reader* reader, int64_t start, int64_t n, void* 
     cdef TileBuffer stored, cast
     cdef const void* codes
     cdef int64_t piece
-    if reader.cast.length == 0 and reader.decode.length == 0:
+    if not reader.converts:
         gather(reader.walk, start, n, to)
         return
     while n > 0:
@@ -72,6 +76,11 @@ cdef inline void read_run(const Reader* reader, int64_t start, int64_t n, void* 
         if reader.decode.length:
             convert(&reader.decode, codes, to, piece, NULL)
         start, n, to = start + piece, n - piece, <uint8_t*>to + piece * reader.width
+
+
+cdef inline uint8_t* place_for(const Writer* writer, int64_t start, int64_t n) noexcept nogil:
+    """Where a kernel can put these results itself, or NULL if they need `write_run`."""
+    return <uint8_t*>(NULL if writer.encode.length else locate(writer.walk, start, n))
 
 
 cdef inline void write_run(

@@ -131,14 +131,15 @@ void check_reduction(const char* what, Method method, Encoding encoding, Format 
   constexpr int kRows = 21, kColumns = 45, kPitch = 2 * kStrip;
   const Reducer& reducer = TC_ISA::reduction_kernels.methods[method];
   if (!reducer.accumulate[encoding]) return;
-  const ReductionSettings settings = {~u64(0), 0, kRows, 1, 1};
+  const KernelSettings settings = {{~u64(0), 0, kRows, 1, 1}};
   std::vector<Code> codes = values_of<Code>(kRows * kColumns, make);
   std::vector<double> slots = zeros<double>(kMaxSlots * kPitch), results = zeros<double>(kPitch);
   Rows rows = {bytes_of(codes), &format, kRows, kColumns * sizeof(Code), kColumns};
   rows.centres = rows.factors = results.data();
-  reducer.start(&settings, {slots.data(), kPitch}, kColumns);
-  reducer.accumulate[encoding](&settings, &rows, {slots.data(), kPitch});
-  reducer.finish(&settings, {slots.data(), kPitch}, rows.centres, kColumns, results.data());
+  const States states = {reinterpret_cast<u8*>(slots.data()), 8 * kPitch};
+  reducer.start(&settings, states, kColumns);
+  reducer.accumulate[encoding](&settings, &rows, states);
+  reducer.finish(&settings, states, rows.centres, kColumns, reinterpret_cast<u8*>(results.data()));
   for (int column = 0; column < kColumns; ++column) {
     double wanted = method == kLeast ? INFINITY : 0, got = results[column];
     for (int row = 0; row < kRows; ++row) {
@@ -151,7 +152,42 @@ void check_reduction(const char* what, Method method, Encoding encoding, Format 
   }
 }
 
+// With an order that leaves small positive codes as they are.
+template <class Code>
+void check_extremes(const char* what, OrderKind kind) {
+  const Reducer& reducer = TC_ISA::reduction_kernels.extremes[kind];
+  KernelSettings settings = {};
+  settings.order.keep = -1;
+  settings.order.turn = 127 << (sizeof(Code) == 2 ? 8 : 0);
+  settings.order.alike = {1, 0};
+  for (const long n : {32, 45, 131, 4500}) {
+    for (long place = 0; place < n; place += 1 + n / 50) {
+      std::vector<Code> codes = values_of<Code>(n, [](long) { return Code(9 + random_below(99)); });
+      codes[place] = codes[n - 1] = 5;
+      i64 found[2];
+      reducer.find(&settings, bytes_of(codes), n, 7, {reinterpret_cast<u8*>(found), 8});
+      expect_near(what, place, found[1], 7 + place, 0);
+
+      Code slots[2 * kStrip];
+      const States states = {reinterpret_cast<u8*>(slots), 0};
+      const Rows rows = {bytes_of(codes),       nullptr, n / kStrip,
+                         kStrip * sizeof(Code), kStrip,  n % kStrip};
+      reducer.start(&settings, states, kStrip);
+      reducer.accumulate[kCodes](&settings, &rows, states);
+      reducer.fold(&settings, states, kStrip, 1, states);
+      reducer.finish(&settings, states, nullptr, 1, states.data);
+      expect_near(what, place, slots[0], 5, 0);
+    }
+  }
+}
+
 void check_reductions() {
+  check_extremes<i8>("least of 8 bits", kNarrow8);
+  check_extremes<i16>("least of 16 bits", kNarrow16);
+  check_extremes<i32>("least int32", kInteger32);
+  check_extremes<i64>("least int64", kInteger64);
+  check_extremes<float>("least float32", kFloat32);
+  check_extremes<double>("least float64", kFloat64);
   for (const Method method : {kSum, kLeast}) {
     check_reduction<float>("float32 columns", method, kLanes32, {},
                            [](long) { return random_below(2000) - 1000.5f; });

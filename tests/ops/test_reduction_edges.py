@@ -344,7 +344,9 @@ def test_counts_past_32_bits():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
-@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16", "float8_e4m3fn", "int8"])
+@pytest.mark.parametrize(
+    "dtype", ["float64", "float32", "bfloat16", "float8_e4m3fn", "int8", "int32"]
+)
 @pytest.mark.cpu_only
 def test_reads_stay_inside_the_storage(dtype):
     """The values end where an unreadable page begins."""
@@ -356,7 +358,7 @@ def test_reads_stay_inside_the_storage(dtype):
         nbytes = math.prod(shape) * tc.dtype(dtype).bits // 8
         zeros = tc.frombuffer(memoryview(memory)[size - nbytes : size], dtype=dtype, shape=shape)
         for tensor, axis in itertools.product((zeros, zeros[::-1], zeros.T), (None, 0, -1)):
-            for function in (tc.sum, tc.max, tc.argmax, tc.var):
+            for function in (tc.sum, tc.prod, tc.max, tc.any, tc.argmax, tc.var):
                 assert not exact(function(tensor, axis=axis)).any()
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, holds, iinfo, is_bool, is_complex, is_float, is_integer
 from tensorcore._dtypes.registry import dtype as as_dtype
+from tensorcore._ops.reducing import code_orders
 from tensorcore._ops.reducing.reduction_runner import Recipe
 
 BOOL, INT32, INT64, UINT64 = map(as_dtype, ("bool", "int32", "int64", "uint64"))
@@ -93,7 +94,7 @@ def _sum_stage(carrier: DType, average: bool = False) -> Stage:
 
 
 @cache
-def total(name: str, format: DType, asked: DType | None) -> Recipe:
+def total(name: str, format: DType, asked: DType | None = None) -> Recipe:
     """sum, prod, cumulative_sum or cumulative_prod. Complex values can only be summed."""
     dtype = total_result(name, format, asked)
     scan, product = name.startswith("cumulative"), name.endswith("prod")
@@ -111,7 +112,7 @@ def total(name: str, format: DType, asked: DType | None) -> Recipe:
 
 
 @cache
-def mean(format: DType, asked: DType | None) -> Recipe:
+def mean(format: DType, asked: DType | None = None) -> Recipe:
     # A band of 16-bit integers adds exactly in float32.
     dtype, carrier = (
         fractional_result("mean", format, asked),
@@ -121,7 +122,7 @@ def mean(format: DType, asked: DType | None) -> Recipe:
 
 
 @cache
-def spread(name: str, format: DType, asked: DType | None) -> Recipe:
+def spread(name: str, format: DType, asked: DType | None = None) -> Recipe:
     """var or std."""
     require_real(name, format)
     carrier = _float_carrier(format, FLOAT32)
@@ -144,9 +145,10 @@ def extreme(name: str, format: DType) -> Recipe:
             Stage(f"integer_{method}", flip=flip),
             UINT64 if carrier is UINT64 else INT64,
         )
+    order = code_orders.by_value(format.scalar, greatest)
     if name.startswith("arg"):
         result, format = INT64, INT64.with_lanes(format.lanes)
-    return Recipe([stage], carrier, result, format, exact=True, needs_values=name)
+    return Recipe([stage], carrier, result, format, exact=True, needs_values=name, order=order)
 
 
 @cache
@@ -155,7 +157,8 @@ def nonzero(name: str, format: DType) -> Recipe:
     carrier = _exact_carrier(format)
     stage = Stage("count", keep=_MAGNITUDE if is_float(carrier) else _ALL_BITS, every=name == "all")
     dtype = INT64 if name == "count_nonzero" else BOOL
-    return Recipe([stage], carrier, INT64, dtype.with_lanes(format.lanes))
+    order = code_orders.by_truth(format.scalar, name == "any") if dtype is BOOL else None
+    return Recipe([stage], carrier, INT64, dtype.with_lanes(format.lanes), order=order)
 
 
 def norm_result(format: DType, asked: DType | None) -> DType:
@@ -171,8 +174,9 @@ def norm(format: DType, order: float, asked: DType | None) -> Recipe:
     if order == 0:
         return Recipe([Stage("count", keep=_MAGNITUDE)], carrier, INT64, dtype)
     if math.isinf(order):
-        stages = [heaviest]
-    elif order == 1:
+        by_codes = code_orders.by_magnitude(format.scalar, order > 0)
+        return Recipe([heaviest], carrier, FLOAT64, dtype, order=by_codes)
+    if order == 1:
         stages = [Stage("magnitude_sum" if narrow else "compensated_sum", keep=_MAGNITUDE)]
     elif order == 2:
         stages = [Stage("squares" if narrow else "scaled_squares", root=True)]

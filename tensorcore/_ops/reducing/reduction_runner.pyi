@@ -1,11 +1,17 @@
-from collections.abc import Sequence
-from typing import Any, final
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, final
 
 from tensorcore._core.array import Array
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._ops.reducing.code_orders import CodeOrder
 from tensorcore._ops.reducing.reduction_recipes import Stage
 
+_F = TypeVar("_F", bound=Callable[..., Any])
+
 def set_fusing(enabled: bool) -> None: ...
+def with_shortcut(
+    recipe_for: Callable[[DType], Recipe], scan: bool = False
+) -> Callable[[_F], _F]: ...
 
 @final
 class Recipe:
@@ -21,6 +27,7 @@ class Recipe:
         per_value: bool = False,
         exact: bool = False,
         needs_values: str | None = None,
+        order: CodeOrder | None = None,
     ) -> None: ...
     @property
     def dtype(self) -> DType: ...

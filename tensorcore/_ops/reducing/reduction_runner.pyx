@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint64_t
 from tensorcore._core.array cimport Array, Shape, alias, copy_shape, count, set_packed_strides
 from tensorcore._core.buffers cimport numpy_view, view_of_buffer
 from tensorcore._core.device cimport Device
-from tensorcore._core.views cimport normalise_axes, split_lanes, split_parts
+from tensorcore._core.views cimport normalise_axes, normalise_axis, split_lanes, split_parts
 from tensorcore._cpu.reduction cimport Reduction, Stage, run_reduction
 from tensorcore._cpu.reduction_ports cimport Misfit
 from tensorcore._cpu.tiles cimport Narrowing
@@ -17,8 +17,10 @@ from tensorcore._dtypes.registry cimport numpy_twin
 from tensorcore._ops.cast cimport PLAIN, gpu_narrowing, resolve_narrowing
 from tensorcore._ops.devices cimport allocate, on_gpu, threads_for
 
+from functools import wraps as _wraps
+
 from tensorcore._core.deferred import Deferred
-from tensorcore._cpu.reduction import METHODS as _METHODS
+from tensorcore._cpu.reduction import METHODS as _METHODS, ORDER_KINDS as _ORDER_KINDS
 from tensorcore._ops.cast import misfit_error
 
 cdef object gpu_reductions = Deferred("tensorcore._cuda.reductions")
@@ -47,8 +49,12 @@ cdef class Recipe:
     def __init__(
         self, stages, DType carrier not None, DType result not None, DType dtype not None, *,
         DType cast=None, bint scan=False, bint per_value=False, bint exact=False, needs_values=None,
+        order=None,
     ):
-        """`exact` results ignore the policy. `needs_values` names an operation with no identity."""
+        """`exact` results ignore the policy. `needs_values` names an operation with no identity.
+
+        With a `code_orders.CodeOrder`, the CPU finds the same results without decoding.
+        """
         cdef Stage* to
         cdef int number
         for number, stage in enumerate(stages):
@@ -61,12 +67,16 @@ cdef class Recipe:
         self.reduction.passes, self.reduction.per_value = 0 if scan else len(stages), per_value
         if cast is not None:
             self.reduction.cast = &cast.format
+        if order is not None:
+            self.reduction.stages[0].settings.order = order.settings
+            self.reduction.order_kind = _ORDER_KINDS.index(order.kind)
+            self.reduction.found = &(<DType?>order.found).format
         self.reduction.carrier, self.reduction.result = &carrier.format, &result.format
         self.dtype, self.result, self.needs_values = dtype, result, needs_values
         self.description = tuple(stages), cast, carrier, result, scan, per_value
         self.narrows = not exact and dtype.real.format.kind == kFloat and dtype.real.bits < 32
 
-    def reduce(self, Array source not None, axis, bint keepdims, double correction=0):
+    cpdef Array reduce(self, Array source, axis, bint keepdims, double correction=0):
         """A new array. The last stage, if it averages, divides by the count less `correction`."""
         cdef Shape dims
         cdef uint64_t reduced = axis_bits(axis, source.dims.ndim)
@@ -152,11 +162,48 @@ cdef class Recipe:
         raise misfit_error(value, bit // out.dtype.item_bits, out.shape, out.dtype)
 
 
+def with_shortcut(recipe_for, bint scan=False):
+    """Lets the plain calls of a reduction or a scan run no Python, which would take most of a short
+    one's time. `recipe_for(format)` is the recipe that the function itself uses for those.
+    """
+
+    def decorate(function):
+        cdef dict recipes = {}
+
+        @_wraps(function)
+        def reduce(x, /, *arguments, **options):
+            if arguments or not isinstance(x, Array) or not is_plain(<Array>x, options, scan):
+                return function(x, *arguments, **options)
+            format = (<Array>x).dtype
+            recipe = recipes.get(format)
+            if recipe is None:
+                recipe = recipes[format] = recipe_for(format)
+            keepdims = scan or options.get("keepdims")
+            return (<Recipe?>recipe).reduce(x, options.get("axis"), keepdims)
+
+        return reduce
+
+    return decorate
+
+
+cdef bint is_plain(Array source, dict options, bint scan) except -1:
+    """Whether the values are real, and the only options are one axis and `keepdims`."""
+    cdef int known = ("axis" in options) + (not scan and "keepdims" in options)
+    if len(options) > known or source.dtype.format.kind == kComplex:
+        return False
+    axis = options.get("axis")
+    if axis is None:
+        return not scan or source.dims.ndim == 1
+    return type(axis) is int and source.dims.ndim > 0
+
+
 cdef uint64_t axis_bits(object axes, int ndim) except? 0:
     cdef uint64_t bits = 0
     cdef int axis
     if axes is None:
         return (<uint64_t>1 << ndim) - 1
+    if type(axes) is int:
+        return <uint64_t>1 << normalise_axis(axes, ndim)
     for axis in normalise_axes(axes, ndim):
         bits |= <uint64_t>1 << axis
     return bits

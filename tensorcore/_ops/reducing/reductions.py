@@ -18,6 +18,7 @@ from tensorcore._ops.importing import assign, operand
 from tensorcore._ops.reducing import complex_reductions, reduction_recipes as recipes
 from tensorcore._ops.reducing.long_products import product_of_parts
 from tensorcore._ops.reducing.reduction_recipes import FLOAT64
+from tensorcore._ops.reducing.reduction_runner import with_shortcut
 from tensorcore._ops.reducing.slabs import Slabs, in_slabs, slab_by_slab
 
 Axes = int | Sequence[int] | None
@@ -72,21 +73,20 @@ def _join_norms(slabs: Slabs, ord: float = 2) -> Any:
     return vector_norm(slabs.each(vector_norm, ord=ord, dtype=FLOAT64), axis=0, ord=ord or 1)
 
 
+@with_shortcut(partial(recipes.total, "sum"))
 @in_slabs(_join_sums)
 def sum(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool = False) -> Any:
     """The sum along the axes, accumulated wide and rounded once.
 
     Floats under 16 bits give float32 and integers give 64 bits, unless `dtype` names the format.
     """
-    array = operand(x)
-    if dtype is None:
-        return recipes.total("sum", array.dtype, None).reduce(array, axis, keepdims)
-    asked = as_dtype(dtype)
-    if is_complex(asked) and not is_complex(array.dtype):
+    array, asked = operand(x), _asked(dtype)
+    if asked is not None and is_complex(asked) and not is_complex(array.dtype):
         return _as_complex(sum, array, asked, axis=axis, keepdims=keepdims)
     return recipes.total("sum", array.dtype, asked).reduce(array, axis, keepdims)
 
 
+@with_shortcut(partial(recipes.total, "prod"))
 @in_slabs(_join_products, _always)
 def prod(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool = False) -> Any:
     """The product along the axes, in the format that `sum` gives."""
@@ -99,6 +99,7 @@ def prod(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: boo
     return recipes.total("prod", array.dtype, asked).reduce(array, axis, keepdims)
 
 
+@with_shortcut(partial(recipes.total, "cumulative_sum"), scan=True)
 @slab_by_slab
 def cumulative_sum(
     x: object, /, *, axis: int | None = None, dtype: object = None, include_initial: bool = False
@@ -107,6 +108,7 @@ def cumulative_sum(
     return _scan(cumulative_sum, 0, operand(x), axis, dtype, include_initial)
 
 
+@with_shortcut(partial(recipes.total, "cumulative_prod"), scan=True)
 @slab_by_slab
 def cumulative_prod(
     x: object, /, *, axis: int | None = None, dtype: object = None, include_initial: bool = False
@@ -115,6 +117,7 @@ def cumulative_prod(
     return _scan(cumulative_prod, 1, operand(x), axis, dtype, include_initial)
 
 
+@with_shortcut(recipes.mean)
 @in_slabs(lambda slabs: _join_sums(slabs) / slabs.count)
 def mean(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool = False) -> Any:
     """The mean along the axes, accumulated wide and rounded once.
@@ -125,6 +128,7 @@ def mean(x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: boo
     return recipes.mean(array.dtype, _asked(dtype)).reduce(array, axis, keepdims)
 
 
+@with_shortcut(partial(recipes.spread, "var"))
 @in_slabs(_join_variances)
 def var(
     x: object,
@@ -142,6 +146,7 @@ def var(
     )
 
 
+@with_shortcut(partial(recipes.spread, "std"))
 @in_slabs(lambda slabs, **options: sqrt(_join_variances(slabs, **options)))
 def std(
     x: object,
@@ -159,6 +164,7 @@ def std(
     )
 
 
+@with_shortcut(partial(recipes.extreme, "min"))
 @in_slabs(partial(_join_extremes, greatest=False))
 def min(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """The least value along the axes, in the same format; NaN if there is one. -0 is below 0."""
@@ -166,6 +172,7 @@ def min(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     return recipes.extreme("min", array.dtype).reduce(array, axis, keepdims)
 
 
+@with_shortcut(partial(recipes.extreme, "max"))
 @in_slabs(partial(_join_extremes, greatest=True))
 def max(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """The greatest value along the axes, in the same format; NaN if there is one."""
@@ -173,30 +180,35 @@ def max(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     return recipes.extreme("max", array.dtype).reduce(array, axis, keepdims)
 
 
+@with_shortcut(partial(recipes.extreme, "argmin"))
 @in_slabs(partial(_join_indices, greatest=False))
 def argmin(x: object, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
     """The first index of the least value, or of a NaN. With no axis, it counts row by row."""
     return _find("argmin", operand(x), axis, keepdims)
 
 
+@with_shortcut(partial(recipes.extreme, "argmax"))
 @in_slabs(partial(_join_indices, greatest=True))
 def argmax(x: object, /, *, axis: int | None = None, keepdims: bool = False) -> Any:
     """The first index of the greatest value, or of a NaN. With no axis, it counts row by row."""
     return _find("argmax", operand(x), axis, keepdims)
 
 
+@with_shortcut(partial(recipes.nonzero, "any"))
 @in_slabs(lambda slabs: _join_counts(slabs) > 0, _always)
 def any(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """Whether any value along the axes is not zero. NaN is not zero."""
     return _count("any", operand(x), axis, keepdims)
 
 
+@with_shortcut(partial(recipes.nonzero, "all"))
 @in_slabs(lambda slabs: _join_counts(slabs) == slabs.count, _always)
 def all(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """Whether no value along the axes is zero."""
     return _count("all", operand(x), axis, keepdims)
 
 
+@with_shortcut(partial(recipes.nonzero, "count_nonzero"))
 @in_slabs(_join_counts, _always)
 def count_nonzero(x: object, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
     """How many values along the axes are not zero, as int64."""

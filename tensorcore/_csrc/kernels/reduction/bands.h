@@ -11,6 +11,11 @@ namespace tc::TC_ISA {
 
 constexpr int kHalf = kLanes / 2;
 
+// A band is not read in the order of memory, which the hardware's own prefetching expects.
+TC_INLINE i64 prefetch_distance(const Rows& rows) {
+  return rows.stride > 0 && rows.stride <= 512 ? 1024 : 256;
+}
+
 // One half of a vector's lanes, in 64 bits.
 template <class V>
 TC_INLINE f64v widened(V x, int half) {
@@ -104,20 +109,22 @@ TC_INLINE void reduce_band(const Exponentials<f64v>&, const Band<f32v>& band,
   widen_states(tree_sum(term), states);
 }
 
-// Four float32 factors cannot leave a double's range.
-TC_INLINE void reduce_band(const Product<f64v>& reducer, const Band<f32v>& band,
-                           State<f64v, 2>* states) {
-  for (int half = 0; half < 2; ++half) {
-    const auto at = [&](int row) TC_LAMBDA { return widened(band.rows[row], half); };
-    states[half] =
-        reducer.merge({(at(0) * at(1)) * (at(2) * at(3))}, {(at(4) * at(5)) * (at(6) * at(7))});
-  }
-}
-
 // The values have at most 16 bits.
 TC_INLINE void reduce_band(const IntegerSum<f64v>&, const Band<i32v>& band,
                            State<f64v, 1>* states) {
   widen_states(tree_sum([&](int row) TC_LAMBDA { return band.rows[row]; }), states);
+}
+
+// For values of 32 bits. The total of their high halves tells how often the plain total wrapped.
+template <class D>
+struct WordSum : IntegerSum<D> {};
+
+TC_INLINE void reduce_band(const WordSum<f64v>&, const Band<i32v>& band, State<f64v, 1>* states) {
+  const i32v high = tree_sum([&](int row) TC_LAMBDA { return band.rows[row] >> 16; });
+  const i32v low = tree_sum([&](int row) TC_LAMBDA { return band.rows[row]; }) - (high << 16);
+  for (int half = 0; half < 2; ++half) {
+    states[half] = {as_float((as_int(widened(high, half)) << 16) + as_int(widened(low, half)))};
+  }
 }
 
 TC_INLINE void reduce_band(const Count<f64v>& reducer, const Band<i32v>& band,
@@ -127,31 +134,11 @@ TC_INLINE void reduce_band(const Count<f64v>& reducer, const Band<i32v>& band,
   widen_states(tree_sum(minus_zeros) + kBand, states);
 }
 
-TC_INLINE f32v least(f32v a, f32v b) { return least_float(a, b); }
-TC_INLINE i32v least(i32v a, i32v b) { return min(a, b); }
-
-template <class V>
-TC_INLINE V least_in(const Band<V>& band, const ReductionSettings& settings) {
-  return tree([&](int row) TC_LAMBDA { return masked(band.rows[row], settings); },
-              [](V a, V b) TC_LAMBDA { return least(a, b); });
-}
-
 TC_INLINE void reduce_band(const Least<f64v>& reducer, const Band<f32v>& band,
                            State<f64v, 1>* states) {
-  // Plain comparisons are right unless they meet a NaN, which a total shows, or end on a zero.
-  const auto at = [&](int row) TC_LAMBDA { return band.rows[row]; };
-  f32v best = reducer.settings.flip ? -tree(at, [](f32v a, f32v b) TC_LAMBDA { return max(a, b); })
-                                    : tree(at, [](f32v a, f32v b) TC_LAMBDA { return min(a, b); });
-  const f32v total = tree_sum(at);
-  if (__builtin_expect(~reducer.settings.keep || any((total != total) | (best == 0)), 0)) {
-    best = least_in(band, reducer.settings);
-  }
-  widen_states(best, states);
-}
-
-TC_INLINE void reduce_band(const IntegerLeast<f64v>& reducer, const Band<i32v>& band,
-                           State<f64v, 1>* states) {
-  widen_states(least_in(band, reducer.settings), states);
+  widen_states(tree([&](int row) TC_LAMBDA { return masked(band.rows[row], reducer.settings); },
+                    [](f32v a, f32v b) TC_LAMBDA { return least_float(a, b); }),
+               states);
 }
 
 template <class R, class V>

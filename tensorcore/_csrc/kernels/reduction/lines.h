@@ -1,8 +1,8 @@
-// Reductions of one run of at least kStrip float32 values, with the states kept in registers.
+// Reductions of one run of at least kStrip 32-bit values, with the states kept in registers.
 // A last, partial vector is read as the whole one that ends the run.
 #pragma once
 
-#include "kernels/reduction/bands.h"
+#include "kernels/reduction/extremes.h"
 
 namespace tc::TC_ISA {
 
@@ -49,62 +49,19 @@ TC_INLINE double total_of(const float* values, i64 n) {
   return tree_sum([&](int i) TC_LAMBDA { return lanes[i] + lanes[i + kTurn / 2]; });
 }
 
-TC_INLINE float least_of(const float* values, i64 n, const ReductionSettings settings) {
-  constexpr int kVectors = kStrip / kLanes;
-  const auto at = [&](i64 i) TC_LAMBDA { return masked(load_ahead(values + i), settings); };
-  f32v best[kVectors];
-  for (int v = 0; v < kVectors; ++v) best[v] = at(n - kStrip + v * kLanes);
-  for (i64 i = 0; i + kStrip < n; i += kStrip) {
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) best[v] = least(best[v], at(i + v * kLanes));
-  }
-  for (int v = 1; v < kVectors; ++v) best[0] = least(best[0], best[v]);
-#pragma GCC unroll 4
-  for (int gap = kLanes / 2; gap > 0; gap /= 2) {
-    f32v swapped;
-#pragma GCC unroll 16
-    for (int lane = 0; lane < kLanes; ++lane) swapped[lane] = best[0][lane ^ gap];
-    best[0] = least(best[0], swapped);
-  }
-  return best[0][0];
+inline void sum_line(const KernelSettings*, const u8* values, i64 n, i64, States to) {
+  store(to.data, total_of(reinterpret_cast<const float*>(values), n));
 }
 
-// The run must have a match. `matches` takes a vector or a value.
-template <class Matches>
-TC_INLINE i64 first_match(const float* values, i64 n, Matches matches) {
-  i64 i = 0;
-  for (; i + kStrip <= n; i += kStrip) {
-    i32v found = {};
-#pragma GCC unroll 8
-    for (int lane = 0; lane < kStrip; lane += kLanes) {
-      found |= matches(load<f32v>(values + i + lane));
-    }
-    if (any(found)) break;
-  }
-  while (i + kLanes <= n && !any(matches(load<f32v>(values + i)))) i += kLanes;
-  while (!matches(load<float>(values + i))) ++i;
-  return i;
-}
-
-inline void sum_line(const ReductionSettings*, const float* values, i64 n, i64, States to) {
-  to.data[0] = total_of(values, n);
-}
-
-inline void least_line(const ReductionSettings* settings, const float* values, i64 n, i64,
-                       States to) {
-  to.data[0] = least_of(values, n, *settings);
-}
-
-inline void arg_least_line(const ReductionSettings* settings, const float* values, i64 n, i64 first,
-                           States to) {
-  const float best = masked(least_of(values, n, *settings), *settings);
-  const i64 index = best == best ? first_match(values, n, [&](auto x) { return x == best; })
-                                 : first_match(values, n, [](auto x) { return x != x; });
-  ArgLeast<double> reducer;
-  reducer.settings = *settings;
-  const auto state = reducer.lift(best, {0, first + index});
-  store(to.data, state[0]);
-  store(to.data + to.pitch, state[1]);
+// The values have at most 16 bits, and a line is too short for a lane's total to wrap.
+inline void integer_sum_line(const KernelSettings*, const u8* values, i64 n, i64, States to) {
+  i32v totals =
+      load<i32v>(values + 4 * (n - kLanes)) & (lane_numbers() >= i32(kLanes - n % kLanes));
+  for (i64 i = 0; i + kLanes <= n; i += kLanes) totals += load<i32v>(values + 4 * i);
+  const i64v halves = as_int(widened(totals, 0)) + as_int(widened(totals, 1));
+  i64 total = 0;
+  for (int lane = 0; lane < kHalf; ++lane) total += halves[lane];
+  store(to.data, total);
 }
 
 // `to` may be `values`.
@@ -130,8 +87,11 @@ TC_INLINE void map_line(const float* values, i64 n, float* to, Function function
 }
 
 // The line stays in the cache, so each exponential is computed once and kept.
-inline void softmax_line(const ReductionSettings* greatest, const float* values, i64 n, float* to) {
-  const float centre = -least_of(values, n, *greatest);
+inline void softmax_line(const float* values, i64 n, float* to) {
+  using Floats = Extremes<FloatOrder<i32>>;
+  const auto greatest = Floats::order_of({-1, INT32_MIN});
+  const float centre =
+      -as_float(Floats::least_of(greatest, reinterpret_cast<const u8*>(values), n));
   map_line(values, n, to, [&](f32v x) TC_LAMBDA { return exp(x - centre); });
   const float factor = float(1 / total_of(to, n));
   map_line(to, n, to, [&](f32v term) TC_LAMBDA { return term * factor; });

@@ -34,6 +34,18 @@ struct ByteLoader {
   i32 ceiling;
 };
 
+// Signed integers under 8 bits, one to a byte.
+struct SmallIntegerLoader {
+  using Code = u8;
+  using V = i32v;
+  TC_INLINE explicit SmallIntegerLoader(const Format& format) : lowest(i32(format.lowest)) {}
+  TC_INLINE void operator()(const u8* from, V& first, V& second) const {
+    first = (widen(from) ^ -lowest) + lowest;
+    second = (widen(from + kLanes) ^ -lowest) + lowest;
+  }
+  i32 lowest;
+};
+
 struct Bfloat16Loader : PlainLoader<u16, f32v> {
   using PlainLoader::PlainLoader;
   TC_INLINE void operator()(const u16* from, V& first, V& second) const {

@@ -1,4 +1,5 @@
 #include "kernels/reduction/bands.h"
+#include "kernels/reduction/extremes.h"
 #include "kernels/reduction/lines.h"
 #include "kernels/reduction/loaders.h"
 
@@ -6,7 +7,7 @@ namespace tc::TC_ISA {
 namespace {
 
 template <class R>
-TC_INLINE R configured(const ReductionSettings* settings) {
+TC_INLINE R configured(const KernelSettings* settings) {
   R reducer;
   reducer.settings = *settings;
   return reducer;
@@ -16,14 +17,14 @@ template <class R>
 TC_INLINE typename R::S load_state(States states, i64 column) {
   typename R::S state;
   for (int i = 0; i < R::kSlots; ++i) {
-    state.slot[i] = load<decltype(state[0])>(states.data + i * states.pitch + column);
+    state.slot[i] = load<decltype(state[0])>(states.data + i * states.pitch + 8 * column);
   }
   return state;
 }
 
 template <class D, int kSlots>
 TC_INLINE void store_state(States states, i64 column, State<D, kSlots> state) {
-  for (int i = 0; i < kSlots; ++i) store(states.data + i * states.pitch + column, state[i]);
+  for (int i = 0; i < kSlots; ++i) store(states.data + i * states.pitch + 8 * column, state[i]);
 }
 
 template <class R>
@@ -42,11 +43,6 @@ TC_INLINE Place<f64v> place_of(const Rows& rows, i64 row, i64 column) {
           counting_from(rows.first_index + row * rows.index_stride + column)};
 }
 
-// A band is not read in the order of memory, which the hardware's own prefetching expects.
-TC_INLINE i64 prefetch_distance(const Rows& rows) {
-  return rows.stride > 0 && rows.stride <= 512 ? 1024 : 256;
-}
-
 // The state in the lanes before column `end`, and the identity in the rest.
 template <class R>
 TC_INLINE typename R::S cut_off(const R& reducer, typename R::S state, i64 column, i64 end) {
@@ -57,7 +53,7 @@ TC_INLINE typename R::S cut_off(const R& reducer, typename R::S state, i64 colum
 }
 
 template <template <class> class Kind>
-void start(const ReductionSettings* settings, States states, i64 columns) {
+void start(const KernelSettings* settings, States states, i64 columns) {
   const auto identity = configured<Kind<f64v>>(settings).identity();
   for (i64 strip = 0; strip < columns; strip += kStrip) {
     for (int i = 0; i < kStrip; i += kHalf) store_state(states, strip + i, identity);
@@ -86,7 +82,7 @@ TC_INLINE typename One::S fold_strip(const Wide& wide, const One& one, States st
 }
 
 template <template <class> class Kind>
-void fold(const ReductionSettings* settings, States states, i64 copies, i64 columns, States to) {
+void fold(const KernelSettings* settings, States states, i64 copies, i64 columns, States to) {
   using Wide = Kind<f64v>;
   using One = Kind<double>;
   const Wide wide = configured<Wide>(settings);
@@ -109,33 +105,57 @@ void fold(const ReductionSettings* settings, States states, i64 copies, i64 colu
 }
 
 template <template <class> class Kind>
-void finish(const ReductionSettings* settings, States states, const double* centres, i64 n,
-            double* results) {
+void finish(const KernelSettings* settings, States states, const double* centres, i64 n,
+            u8* results) {
   using R = Kind<f64v>;
   const R reducer = configured<R>(settings);
   for (i64 i = 0; i < n; i += kHalf) {
-    store(results + i, reducer.finish(load_state<R>(states, i), load<f64v>(centres + i)));
+    store(results + 8 * i, reducer.finish(load_state<R>(states, i), load<f64v>(centres + i)));
   }
 }
 
+template <class R>
+TC_INLINE typename R::S with_value(const R& reducer, typename R::S state, typename R::S lifted) {
+  return reducer.merge(state, lifted);
+}
+
+// The same steps as `merge`. Half of them multiply by 1, since adders alone would set the pace.
+TC_INLINE State<f64v, 3> with_value(const CompensatedSum<f64v>&, State<f64v, 3> state,
+                                    State<f64v, 3> lifted) {
+  const f64v one = splat<f64v>(1), x = lifted[0], total = state[0] + x;
+  const f64v from_x = total - state[0], from_state = fma(from_x, -one, total);
+  const f64v lost = fma(state[0] - from_state, one, fma(from_x, -one, x));
+  return {total, state[1] + lost, fma(x, splat<f64v>(0x1p-64), state[2])};
+}
+
 template <template <class> class Kind>
-void accumulate_64(const ReductionSettings* settings, const Rows* given, States states) {
+void accumulate_64(const KernelSettings* settings, const Rows* given, States states) {
   using R = Kind<f64v>;
+  // Two chains of merges overlap, where there are registers for them.
+  constexpr int kVectors = R::kSlots <= 3 ? 2 : 1;
   const R reducer = configured<R>(settings);
   const Rows rows = *given;
   const i64 ahead = prefetch_distance(rows);
   const auto lift = [&](i64 row, i64 column) TC_LAMBDA {
     const u8* at = rows.values + row * rows.stride + 8 * column;
-    __builtin_prefetch(at + ahead);
     return reducer.lift(load<f64v>(at), place_of(rows, row, column));
   };
   for (i64 first = 0; first < rows.count; first += kBand) {
     const i64 stop = min(first + kBand, rows.count);
-    for (i64 column = 0; column < rows.columns; column += kHalf) {
-      auto state = load_state<R>(states, column);
+    for (i64 column = 0; column < rows.columns; column += kVectors * kHalf) {
+      typename R::S held[kVectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) held[v] = load_state<R>(states, column + v * kHalf);
 #pragma GCC unroll 1
-      for (i64 row = first; row < stop; ++row) state = reducer.merge(state, lift(row, column));
-      store_state(states, column, state);
+      for (i64 row = first; row < stop; ++row) {
+        __builtin_prefetch(rows.values + row * rows.stride + 8 * column + ahead);
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) {
+          held[v] = with_value(reducer, held[v], lift(row, column + v * kHalf));
+        }
+      }
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) store_state(states, column + v * kHalf, held[v]);
     }
   }
   for (i64 column = 0; column < rows.tail; column += kHalf) {
@@ -145,7 +165,7 @@ void accumulate_64(const ReductionSettings* settings, const Rows* given, States 
 }
 
 template <template <class> class Kind, class Loader>
-void accumulate_32(const ReductionSettings* settings, const Rows* given, States states) {
+void accumulate_32(const KernelSettings* settings, const Rows* given, States states) {
   using R = Kind<f64v>;
   using V = typename Loader::V;
   const R reducer = configured<R>(settings);
@@ -215,6 +235,73 @@ void accumulate_32(const ReductionSettings* settings, const Rows* given, States 
   }
 }
 
+// Six float32 factors cannot leave a double's range, so only their product needs a careful merge.
+void multiply_32(const KernelSettings* settings, const Rows* given, States states) {
+  constexpr i64 kSafe = 6;
+  const auto reducer = configured<Product<f64v>>(settings);
+  const Rows rows = *given;
+  const i64 ahead = prefetch_distance(rows);
+  const auto at = [&](i64 row, i64 column) TC_LAMBDA {
+    return reinterpret_cast<const float*>(rows.values + row * rows.stride) + column;
+  };
+  for (i64 first = 0; first < rows.count; first += kSafe) {
+    const i64 stop = min(first + kSafe, rows.count);
+    for (i64 strip = 0; strip < rows.columns; strip += 4 * kHalf) {
+      f64v products[4];
+      for (int v = 0; v < 4; ++v) products[v] = widen(at(first, strip + v * kHalf));
+      __builtin_prefetch(reinterpret_cast<const u8*>(at(first, strip)) + ahead);
+#pragma GCC unroll 1
+      for (i64 row = first + 1; row < stop; ++row) {
+        __builtin_prefetch(reinterpret_cast<const u8*>(at(row, strip)) + ahead);
+        for (int v = 0; v < 4; ++v) products[v] *= widen(at(row, strip + v * kHalf));
+      }
+#pragma GCC unroll 4
+      for (int v = 0; v < 4; ++v) merge_into(reducer, states, strip + v * kHalf, {products[v]});
+    }
+  }
+  for (i64 column = 0; column < rows.tail; column += kHalf) {
+    merge_into(reducer, states, column,
+               cut_off(reducer, {widen(at(rows.count, column))}, column, rows.tail));
+  }
+}
+
+template <class Loader>
+bool add_band(const Rows* given, u8* totals) {
+  using V = typename Loader::V;
+  const Rows rows = *given;
+  const Loader loader(*rows.format);
+  const V nothing = -V{};
+  for (i64 strip = 0; strip < rows.columns; strip += 2 * kLanes) {
+    const u8* codes = rows.values + strip * sizeof(typename Loader::Code);
+    V band[2][kBand];
+#pragma GCC unroll 8
+    for (int row = 0; row < kBand; ++row, codes += rows.stride) {
+      band[0][row] = band[1][row] = nothing;
+      if (row >= rows.count) continue;
+      __builtin_prefetch(codes + 512);
+      loader(reinterpret_cast<const typename Loader::Code*>(codes), band[0][row], band[1][row]);
+    }
+#pragma GCC unroll 2
+    for (int v = 0; v < 2; ++v) {
+      const auto at = [&](int row) TC_LAMBDA { return band[v][row]; };
+      V total = tree_sum(at);
+      if constexpr (Scalar<V>(0.5) != 0) {
+        if (__builtin_expect(any(~finite_lanes(total)), 0)) {
+          State<f64v, 1> wide[2];
+          sum_band(at, wide);
+          total = narrow(wide[0][0], wide[1][0]);
+          // Scaled down, only a true infinity stays one.
+          const i32v lost =
+              finite_lanes(narrow(wide[0][0] / 16, wide[1][0] / 16)) & ~finite_lanes(total);
+          if (any(lost & (lane_numbers() < i32(rows.columns - strip - v * kLanes)))) return false;
+        }
+      }
+      store(totals + 4 * (strip + v * kLanes), total);
+    }
+  }
+  return true;
+}
+
 template <class R>
 TC_INLINE void scan_column(const R& reducer, const Rows& rows, States states, u8* results,
                            i64 column) {
@@ -229,7 +316,7 @@ TC_INLINE void scan_column(const R& reducer, const Rows& rows, States states, u8
 }
 
 template <template <class> class Kind>
-void scan(const ReductionSettings* settings, const Rows* given, States states, u8* results) {
+void scan(const KernelSettings* settings, const Rows* given, States states, u8* results) {
   const auto wide = configured<Kind<f64v>>(settings);
   const auto one = configured<Kind<double>>(settings);
   const Rows rows = *given;
@@ -244,7 +331,7 @@ void scan(const ReductionSettings* settings, const Rows* given, States states, u
 
 // Row by row, so that what a row writes past its end is replaced by the next.
 template <class F>
-void softmax(const ReductionSettings*, const Rows* given, States, u8* results) {
+void softmax(const KernelSettings*, const Rows* given, States, u8* results) {
   const Rows rows = *given;
   for (i64 row = 0; row <= rows.count; ++row) {
     const i64 end = row < rows.count ? rows.columns : rows.tail;
@@ -264,27 +351,48 @@ void softmax(const ReductionSettings*, const Rows* given, States, u8* results) {
 }
 
 // What a method's table holds, beyond what every method has.
-enum Has { k64 = 1, kFloats = 2, kFusedFloats = 4, kIntegers = 8, kScan = 16, kSoftmax = 32 };
+enum Has {
+  k64 = 1,
+  kFloats = 2,
+  kIntegers = 4,
+  kBytes = 8,
+  kTotal = 16,  // a plain sum, which has lines, single bands and the most encodings
+  kFactors = 32,
+  kScan = 64,
+  kSoftmax = 128,
+};
+
+template <template <class> class Kind, int kHas, class Loader>
+constexpr void add_encoding(Reducer& entry, Encoding encoding) {
+  entry.accumulate[encoding] = accumulate_32<Kind, Loader>;
+  if constexpr (kHas & kTotal) entry.add_band[encoding] = add_band<Loader>;
+}
 
 template <template <class> class Kind, int kHas>
-constexpr Reducer reducer(Line line = nullptr) {
+constexpr Reducer reducer() {
   static_assert(Kind<double>::kSlots <= kMaxSlots);
-  Reducer entry = {Kind<double>::kSlots, start<Kind>, fold<Kind>, finish<Kind>};
-  entry.line = line;
+  Reducer entry = {8, start<Kind>, fold<Kind>, finish<Kind>};
   if constexpr (kHas & k64) entry.accumulate[kLanes64] = accumulate_64<Kind>;
-  if constexpr (kHas & kFloats) entry.accumulate[kLanes32] = accumulate_32<Kind, FloatLoader>;
-  if constexpr (kHas & kFusedFloats) {
-    entry.accumulate[kBfloat16] = accumulate_32<Kind, Bfloat16Loader>;
+  if constexpr (kHas & kFloats) add_encoding<Kind, kHas, FloatLoader>(entry, kLanes32);
+  if constexpr (kHas & kFloats && kHas & kTotal) {
+    entry.line = sum_line;
+    add_encoding<Kind, kHas, Bfloat16Loader>(entry, kBfloat16);
 #if TC_HAS_HALF
-    entry.accumulate[kFloat16] = accumulate_32<Kind, Float16Loader>;
-    entry.accumulate[kSmallFloat] = accumulate_32<Kind, SmallFloatLoader>;
+    add_encoding<Kind, kHas, Float16Loader>(entry, kFloat16);
+    add_encoding<Kind, kHas, SmallFloatLoader>(entry, kSmallFloat);
 #endif
   }
-  if constexpr (kHas & kIntegers) {
-    entry.accumulate[kLanes32] = accumulate_32<Kind, IntegerLoader>;
-    entry.accumulate[kInt8] = accumulate_32<Kind, ByteLoader<i8>>;
-    entry.accumulate[kUint8] = accumulate_32<Kind, ByteLoader<u8>>;
+  if constexpr (kHas & kIntegers) add_encoding<Kind, kHas, IntegerLoader>(entry, kLanes32);
+  if constexpr (kHas & kBytes) {
+    add_encoding<Kind, kHas, ByteLoader<i8>>(entry, kInt8);
+    add_encoding<Kind, kHas, ByteLoader<u8>>(entry, kUint8);
   }
+  if constexpr (kHas & kIntegers && kHas & kTotal) {
+    entry.line = integer_sum_line;
+    add_encoding<Kind, kHas, SmallIntegerLoader>(entry, kSmallInteger);
+    entry.accumulate[kInt32] = accumulate_32<WordSum, IntegerLoader>;
+  }
+  if constexpr (kHas & kFactors) entry.accumulate[kLanes32] = multiply_32;
   if constexpr (kHas & kScan) entry.emit[kLanes64] = scan<Kind>;
   if constexpr (kHas & kSoftmax) {
     entry.emit[kLanes64] = softmax<f64v>;
@@ -295,24 +403,32 @@ constexpr Reducer reducer(Line line = nullptr) {
 
 }  // namespace
 
-// In the order of Method.
+// In the order of Method, and of OrderKind.
 constexpr ReductionKernels reduction_kernels = {
     {
-        reducer<Sum, kFloats | kFusedFloats | kScan>(sum_line),
+        reducer<Sum, kFloats | kTotal | kScan>(),
         reducer<MagnitudeSum, kFloats>(),
         reducer<CompensatedSum, k64 | kScan>(),
-        reducer<IntegerSum, k64 | kIntegers | kScan>(),
-        reducer<Count, k64 | kIntegers>(),
-        reducer<Product, k64 | kFloats | kScan>(),
+        reducer<IntegerSum, k64 | kIntegers | kBytes | kTotal | kScan>(),
+        reducer<Count, k64 | kIntegers | kBytes>(),
+        reducer<Product, k64 | kFactors | kScan>(),
         reducer<IntegerProduct, k64 | kScan>(),
-        reducer<Least, k64 | kFloats | kFusedFloats>(least_line),
-        reducer<IntegerLeast, k64 | kIntegers>(),
-        reducer<ArgLeast, k64 | kFloats>(arg_least_line),
+        reducer<Least, k64 | kFloats>(),
+        {},  // only a GPU needs IntegerLeast
+        reducer<ArgLeast, k64 | kFloats>(),
         reducer<IntegerArgLeast, k64 | kIntegers>(),
         reducer<Squares, kFloats>(),
         reducer<ScaledSquares, k64>(),
         reducer<Powers, k64>(),
         reducer<Exponentials, k64 | kFloats | kSoftmax>(),
+    },
+    {
+        Extremes<NarrowOrder<i8>>::reducer(),
+        Extremes<NarrowOrder<i16>>::reducer(),
+        Extremes<IntegerOrder<i32>>::reducer(),
+        Extremes<IntegerOrder<i64>>::reducer(),
+        Extremes<FloatOrder<i32>>::reducer(),
+        Extremes<FloatOrder<i64>>::reducer(),
     },
     softmax_line};
 

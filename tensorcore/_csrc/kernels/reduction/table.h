@@ -31,21 +31,53 @@ enum Method {
   kMethodCount,
 };
 
-// How a kernel's values are stored. After the first two, it decodes them itself.
+// The reducers of extremes.h, by the codes that they take.
+enum OrderKind { kNarrow8, kNarrow16, kInteger32, kInteger64, kFloat32, kFloat64, kOrderCount };
+
+struct KeyRange {
+  i64 first;
+  i64 last;
+};
+
+// How a code becomes a key. _ops/reducing/code_orders.py works this out for each format.
+struct Order {
+  // Codes of 32 and 64 bits: `(code & keep) ^ flip`.
+  i64 keep;
+  i64 flip;
+
+  // Narrower ones: `before` is added to `code & keep`, what is then above `turn` is taken from
+  // `mirror`, and `after` is added. All of it wraps.
+  i64 before;
+  i64 turn;
+  i64 mirror;
+  i64 after;
+  KeyRange zeros;  // the two keys of 0 and -0, which tie in a search
+  KeyRange alike;  // keys of one value: the NaNs, or the bytes that are true
+  i64 alike_code;
+};
+
+struct KernelSettings : ReductionSettings {
+  Order order;
+};
+
+// How a kernel's values are stored. From kBfloat16 on, it decodes them itself.
 enum Encoding {
   kLanes64,
   kLanes32,
+  kCodes,
   kBfloat16,
   kFloat16,
   kSmallFloat,
   kInt8,
   kUint8,
+  kSmallInteger,
+  kInt32,
   kEncodingCount,
 };
 
-// Slot s of column c is `data[s * pitch + c]`.
+// Slot s of column c is at `data + s * pitch + c * width`, with the reducer's width.
 struct States {
-  double* data;
+  u8* data;
   i64 pitch;
 };
 
@@ -66,29 +98,33 @@ struct Rows {
   const double* factors;
 };
 
-using Accumulate = void (*)(const ReductionSettings*, const Rows*, States);
+using Accumulate = void (*)(const KernelSettings*, const Rows*, States);
 // Gives a result for each value, as wide as the value and `stride` apart like the rows.
-using Emit = void (*)(const ReductionSettings*, const Rows*, States, u8* results);
+using Emit = void (*)(const KernelSettings*, const Rows*, States, u8* results);
 
 // Gives the state of a run of at least kStrip values, the first of which has the index `first`.
-using Line = void (*)(const ReductionSettings*, const float* values, i64 n, i64 first, States);
+using Line = void (*)(const KernelSettings*, const u8* values, i64 n, i64 first, States);
+// Adds the rows of one band into 32-bit totals, with no states. False if a total does not fit.
+using AddBand = bool (*)(const Rows*, u8* totals);
 
 // Entries that no operation needs are null.
 struct Reducer {
-  int slots;
-  void (*start)(const ReductionSettings*, States, i64 columns);
+  int width;  // of a slot and of a result, in bytes
+  void (*start)(const KernelSettings*, States, i64 columns);
   // Merges `copies` successive sets of states into `to`, and spoils them.
-  void (*fold)(const ReductionSettings*, States, i64 copies, i64 columns, States to);
-  void (*finish)(const ReductionSettings*, States, const double* centres, i64 n, double* results);
+  void (*fold)(const KernelSettings*, States, i64 copies, i64 columns, States to);
+  void (*finish)(const KernelSettings*, States, const double* centres, i64 n, u8* results);
   Accumulate accumulate[kEncodingCount];
   Emit emit[2];  // for the first two encodings
+  AddBand add_band[kEncodingCount];
   Line line;
+  Line find;  // gives a state of kIntegerArgLeast
 };
 
 struct ReductionKernels {
   Reducer methods[kMethodCount];
-  // Takes the settings that find the greatest value.
-  void (*softmax_line)(const ReductionSettings*, const float* values, i64 n, float* to);
+  Reducer extremes[kOrderCount];
+  void (*softmax_line)(const float* values, i64 n, float* to);
 };
 
 TC_KERNEL_TABLE(ReductionKernels, reduction_kernels)
