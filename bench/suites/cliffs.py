@@ -40,6 +40,10 @@ SHAPED: list[tuple[str, tuple[int, ...], tuple[int, ...]]] = [
     ("xp.permute_dims(a, (2, 0, 1)).copy()", (600, 600, 3), ()),
     ("xp.permute_dims(a, (1, 2, 0)).copy()", (3, 600, 600), ()),
     ("xp.concat([a, b], axis=1)", (100_000, 5), (100_000, 5)),
+    ("xp.tile(a, (1, 3))", (60_000, 4), ()),
+    ("a + b", (50_000, 3, 4), (50_000, 1, 4)),
+    ("xp.abs(a) ** 0.5", SQUARE, ()),
+    ("a.T @ a", (60_000, 4), ()),
     ("xp.add(a[::2], b[::2], out=a[::2])", (1 << 20,), (1 << 20,)),
 ]
 REDUCTIONS = [

@@ -96,6 +96,8 @@ cdef enum:
     DOT_RUNS = 24
     DOT_LENGTH = 1024
     SWEEP_RUNS = 8
+    SHORT_RUN = 64  # values; eight such runs would not repay a call
+    SHORT_RUNS = 512
     DECODED_LENGTH = 1024
     PASS_ROWS = 4  # that a kernel multiplies in one pass over the weights
     PREFETCH_RUNS = 4
@@ -325,6 +327,8 @@ cdef void multiply_thin(
             lines, depth = DOT_RUNS // 2, DECODED_LENGTH
     else:
         lines = whole.lines if reading.fused else DECODED_LENGTH
+        if reading.fused and lines <= SHORT_RUN and not weights.factor.scales.data:
+            depth = SHORT_RUNS
 
     cdef ThinProduct call
     call.row_count, call.row_stride, call.sums_stride = count, rows.stride, sums.stride

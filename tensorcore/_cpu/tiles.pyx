@@ -58,6 +58,7 @@ cdef struct Pass:
     int64_t chunk
     int64_t span  # values taken at a time
     bint streaming
+    bint filling  # if every span has the same codes
     int tabled  # the input that varies, if `table` gives the output's codes from it; else 0
     int paired  # a second such input, whose bits go above the first's; else 0
     CodeTable table
@@ -182,7 +183,7 @@ cdef int run_pass(TileJob* job, int threads, int64_t* misfits) except -1:
         nbytes = work.size * job.walks[0].bits // 8
         memmove(first_byte(&job.walks[0]), first_byte(&job.walks[1]), nbytes)
         return 0
-    work.tabled = work.paired = work.streaming = 0
+    work.tabled = work.paired = work.streaming = work.filling = 0
     work.span = work.chunk = TILE
     if work.size > TILE:
         plan_pass(&work)
@@ -195,6 +196,7 @@ cdef int run_pass(TileJob* job, int threads, int64_t* misfits) except -1:
 cdef void plan_pass(Pass* work) noexcept nogil:
     """Chooses how to take more than a tile of values."""
     cdef const TileJob* job = work.job
+    cdef int operand
     if work.size >= TABLE_FROM:
         choose_tabled(work)
     if work.tabled:
@@ -204,6 +206,9 @@ cdef void plan_pass(Pass* work) noexcept nogil:
         cost = 2 if work.paired else 1
     cdef bint any_span = not (work.misfits or job.ordered or job.conversions[0].needs_noise)
     if any_span:
+        work.filling = True
+        for operand in range(1, job.operands):
+            work.filling &= is_constant(&job.walks[operand])
         work.span = BUFFER_BYTES // work.table.width if work.tabled else buffered_span(job)
     work.chunk = max(CHUNK // work.span // cost, 1) * work.span
     if work.size < THREADS_FROM // cost:
@@ -389,7 +394,7 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
     cdef const Walk* out = &job.walks[0]
     cdef Workspace space
     cdef const void* inputs[MAX_INPUTS]
-    cdef const void* codes
+    cdef const void* codes = NULL
     cdef void* place
     cdef void* to
     cdef int operand
@@ -399,7 +404,7 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
     while start < stop:
         n = min(stop - start, work.span)
         n -= n % kBlock if n > TILE else 0
-        place = NULL if work.misfits else locate(out, start, n)
+        place = NULL if work.misfits or work.filling else locate(out, start, n)
         to = space.codes.bytes if place == NULL or work.streaming else place
         if work.tabled:
             kernels.look_up(&work.table, table_keys(work, start, n, &space), <uint8_t*>to, n)
@@ -407,7 +412,7 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
         elif to == place and only_copies(job):
             gather(&job.walks[1], start, n, place)
             codes = place
-        else:
+        elif not (loaded and work.filling):
             for operand in range(1, job.operands):
                 if not is_constant(&job.walks[operand]):
                     inputs[operand - 1] = load(job, operand, start, n, &space)

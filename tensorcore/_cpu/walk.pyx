@@ -19,6 +19,7 @@ cdef extern from "kernels/walk/table.h" namespace "tc" nogil:
         int64_t columns
         int64_t stride
         int bits
+        const int64_t* offsets
 
     struct WalkKernels:
         void (*gather)(const Patch* patch, void* tile) noexcept nogil
@@ -30,6 +31,11 @@ cdef extern from "kernels/walk/table.h" namespace "tc" nogil:
 
 
 cdef const WalkKernels* kernels = walk_kernels(ISA)
+
+ctypedef void (*Mover)(const Patch* patch, void* tile) noexcept nogil
+
+cdef enum:
+    TINY_PATCH = 64  # values, for which finding a patch takes longer than moving it
 
 
 cdef void start_walk(Walk* walk, Array array, const Shape* dims) noexcept:
@@ -69,6 +75,7 @@ cdef inline void find_patch(
     cdef int64_t size, index
     patch.data, patch.bits, patch.stride = walk.data, walk.bits, walk.strides[last]
     patch.position, patch.rows, patch.row_stride, patch.columns = walk.offset, 1, 0, n
+    patch.offsets = NULL
     for axis in range(last, -1, -1):
         size = walk.dims.sizes[axis]
         index = start % size if axis else start
@@ -89,13 +96,51 @@ cdef void* locate(const Walk* walk, int64_t start, int64_t n) noexcept nogil:
     return walk.data + (patch.position >> 3) if patch.columns == n else NULL
 
 
-cdef void gather(const Walk* walk, int64_t start, int64_t n, void* tile) noexcept nogil:
+cdef inline void move_patches(
+    const Walk* walk, int64_t start, int64_t n, void* tile, Mover mover, const int64_t* offsets
+) noexcept nogil:
     cdef Patch patch
     cdef int64_t done = 0
     while done < n:
         find_patch(walk, start + done, n - done, &patch)
-        kernels.gather(&patch, <uint8_t*>tile + done * container_bytes(walk.bits))
+        if offsets:
+            patch.offsets = offsets + (start + done) % walk.dims.sizes[walk.dims.ndim - 1]
+        mover(&patch, <uint8_t*>tile + done * container_bytes(walk.bits))
         done += patch.rows * patch.columns
+
+
+cdef void move_listed(Walk walk, int64_t start, int64_t n, void* tile, Mover mover) noexcept nogil:
+    """Makes one axis of the last few, and lists where its values lie."""
+    cdef int64_t offsets[TINY_PATCH]
+    cdef int64_t i, listed = 1
+    cdef int axis = walk.dims.ndim - 1
+    while walk.strides[axis] == walk.bits and walk.bits in (8, 16, 32):  # neighbours move as one
+        if (walk.dims.sizes[axis] | start | n) & 1:
+            break
+        walk.bits = walk.strides[axis] = 2 * walk.bits
+        walk.dims.sizes[axis], start, n = walk.dims.sizes[axis] // 2, start // 2, n // 2
+    offsets[0] = 0
+    while axis > 0 and listed * walk.dims.sizes[axis] <= TINY_PATCH:
+        for i in range(listed, listed * walk.dims.sizes[axis]):
+            offsets[i] = offsets[i - listed] + walk.strides[axis]
+        listed *= walk.dims.sizes[axis]
+        axis -= 1
+    walk.dims.ndim, walk.dims.sizes[axis + 1], walk.strides[axis + 1] = axis + 2, listed, 0
+    move_patches(&walk, start, n, tile, mover, offsets)
+
+
+cdef inline void move(
+    const Walk* walk, int64_t start, int64_t n, void* tile, Mover mover
+) noexcept nogil:
+    cdef const int64_t* inner = &walk.dims.sizes[walk.dims.ndim - 1]
+    if walk.dims.ndim > 2 and n > TINY_PATCH and inner[0] * inner[-1] <= TINY_PATCH:
+        move_listed(walk[0], start, n, tile, mover)
+    else:
+        move_patches(walk, start, n, tile, mover, NULL)
+
+
+cdef void gather(const Walk* walk, int64_t start, int64_t n, void* tile) noexcept nogil:
+    move(walk, start, n, tile, kernels.gather)
 
 
 cdef const void* read(const Walk* walk, int64_t start, int64_t n, void* tile) noexcept nogil:
@@ -108,12 +153,7 @@ cdef const void* read(const Walk* walk, int64_t start, int64_t n, void* tile) no
 
 
 cdef void scatter(const Walk* walk, int64_t start, int64_t n, const void* tile) noexcept nogil:
-    cdef Patch patch
-    cdef int64_t done = 0
-    while done < n:
-        find_patch(walk, start + done, n - done, &patch)
-        kernels.scatter(&patch, <const uint8_t*>tile + done * container_bytes(walk.bits))
-        done += patch.rows * patch.columns
+    move(walk, start, n, <void*>tile, <Mover>kernels.scatter)
 
 
 cdef void scatter_past_caches(
@@ -121,7 +161,7 @@ cdef void scatter_past_caches(
 ) noexcept nogil:
     """As `scatter`, but streamed if the values are a run of whole bytes. They fit a TileBuffer."""
     cdef TileBuffer packed
-    cdef Patch run, staged = Patch(&packed.bytes[0], 0, 1, 0, n, walk.bits, walk.bits)
+    cdef Patch run, staged = Patch(&packed.bytes[0], 0, 1, 0, n, walk.bits, walk.bits, NULL)
     find_patch(walk, start, n, &run)
     if run.columns < n or run.stride != walk.bits or (run.position | n * walk.bits) & 7:
         scatter(walk, start, n, tile)

@@ -182,6 +182,18 @@ def test_nextafter_steps_through_the_format(dtype):
     assert tc.nextafter(t, t).tolist() == values.tolist()
 
 
+@pytest.mark.parametrize("dtype", [tc.float8_e5m2, tc.float16], ids=str)
+@pytest.mark.parametrize("computed", ["same", "float64"])
+def test_squares_and_roots_as_powers(dtype, computed):
+    x = every_code(dtype)[:: 1 if dtype.bits == 8 else 64]
+    x = x if computed == "same" else x.astype(computed)
+    values = oracle.values_of(x)
+    for power in (2, 2.0, 0.5):
+        expected = np.float_power(values, np.full(values.shape, power))
+        oracle.assert_same(x**power, oracle.round_to(expected, x.dtype))
+    assert (tc.asarray([100], "int8") ** 2.0).tolist() == [10_000]
+
+
 def test_python_scalars_keep_the_compute_precision():
     assert (tc.asarray([1024], dtype="f16") / 131072.0).tolist() == [0.0078125]
     assert (tc.asarray([-60000], dtype="f16") + 70000.0).tolist() == [10000]

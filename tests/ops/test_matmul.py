@@ -373,7 +373,8 @@ def at_the_edge(tensor, side):
 @pytest.mark.cpu_only
 def test_nothing_outside_an_operand_is_touched(dtype):
     rng = np.random.default_rng(9)
-    for (rows, depth, columns), side in itertools.product([*SHAPES, (2, 129, 64)], (0, 1)):
+    shapes = [*SHAPES, (2, 129, 64), (2, 1100, 3)]
+    for (rows, depth, columns), side in itertools.product(shapes, (0, 1)):
         w = tc.asarray(sample(rng, (depth, columns), dtype)).astype(dtype)
         for left in (dtype, "float32"):
             x = tc.asarray(sample(rng, (rows, depth), left)).astype(left)
@@ -384,3 +385,13 @@ def test_nothing_outside_an_operand_is_touched(dtype):
                     tc.matmul(at_the_edge(x, side), guarded, out=out).tobytes()
                     == expected.tobytes()
                 )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "float8_e5m2"])
+@pytest.mark.parametrize("columns", [2, 5, 19])
+def test_a_deep_product_ignores_what_lies_beside_its_few_columns(dtype, columns):
+    rng = np.random.default_rng(columns)
+    x, w = rng.integers(-2, 3, (3, 1100)), np.full((1100, columns + 2), np.nan)
+    w[:, :columns] = rng.integers(-2, 3, (1100, columns))
+    product = tc.asarray(x, "float32") @ tc.asarray(w).astype(dtype)[:, :columns]
+    assert product.tolist() == (x @ w[:, :columns]).tolist()

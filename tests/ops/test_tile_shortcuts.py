@@ -210,3 +210,32 @@ def test_every_pair_of_narrow_integers(first):
         assert tc.maximum(a, b).tolist() == np.maximum(x, y).tolist()
         product = tc.multiply(a, b, out=tc.empty((x.size, y.size), second))
         np.testing.assert_array_equal(codes_of(product), x * y % (1 << second.bits))
+
+
+@pytest.mark.parametrize("dtype", ["uint3", "uint4", "uint8", "uint16", "uint32", "uint64"])
+@pytest.mark.parametrize("inner", [(3, 4), (2, 2, 2), (5, 3), (2, 32), (3, 1, 2, 2, 3)], ids=str)
+def test_short_inner_axes(dtype, inner):
+    rng, dtype = np.random.default_rng(0), tc.dtype(dtype)
+    codes = rng.integers(0, 8, (700, *(size + 1 for size in inner)))
+    memory = guarded((codes.size * dtype.bits + 7) // 8, at_end=True)
+    memory[:] = oracle.pack(codes, dtype.bits)
+    x = tc.frombuffer(memory, dtype, shape=codes.shape)
+    for last in (slice(1, None), slice(None, 0, -1)):
+        key = (slice(None), *[slice(1, None)] * (len(inner) - 1), last)
+        np.testing.assert_array_equal(codes_of(x[key].copy()), codes[key])
+        codes[key] = rng.integers(0, 8, codes[key].shape)
+        x[key] = from_codes(codes[key], dtype)
+        assert memory == oracle.pack(codes, dtype.bits)
+    rows, counts = codes[:, 0, ..., 1:], (1, *[3] * (len(inner) - 1))
+    assert tc.tile(from_codes(rows, dtype), counts).tolist() == np.tile(rows, counts).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["int3", "e4m3fn", "bfloat16", "float64"])
+def test_filling_converts_its_value_once(dtype):
+    for key in (np.s_[:], np.s_[1:-1, 1:], np.s_[:, ::2]):
+        x, expected = tc.ones((300, 401), dtype), np.ones((300, 401))
+        x[key] = expected[key] = -2
+        np.testing.assert_array_equal(oracle.values_of(x), expected)
+        tc.add(tc.broadcast_to(x[0, 0] * 0, x[key].shape), 3, out=x[key])
+        expected[key] = 3
+        np.testing.assert_array_equal(oracle.values_of(x), expected)

@@ -21,6 +21,7 @@ struct Negative : Op<1, kNumbers | kFused> { TC_UNARY { return -x; } };
 struct Square : Op<1, kNumbers | kFused> { TC_UNARY { return x * x; } };
 struct Reciprocal : Op<1, kFloats> { TC_UNARY { return 1 / x; } };
 struct Sqrt : Op<1, kFloats> { TC_UNARY { return sqrt(x); } };
+struct HalfPower : Op<1, kFloats> { TC_UNARY { return x == -__builtin_inff() ? -x : sqrt(x + 0); } };
 struct Floor : Op<1, kFloats> { TC_UNARY { return floor(x); } };
 struct Ceil : Op<1, kFloats> { TC_UNARY { return ceil(x); } };
 struct Trunc : Op<1, kFloats> { TC_UNARY { return trunc(x); } };

@@ -13,6 +13,7 @@ cdef class Elementwise:
     cdef bint takes_bools
     cdef Elementwise on_integers
     cdef Elementwise on_bools
+    cdef dict by_number
     cdef dict __dict__
 
     cdef object apply(self, tuple arguments, object out)

@@ -11,6 +11,7 @@ class Elementwise:
         takes: str,
         integers: Elementwise | None = None,
         bools: Elementwise | None = None,
+        numbers: dict[float, Elementwise] | None = None,
     ) -> None: ...
     @property
     def __signature__(self) -> Signature: ...

@@ -134,14 +134,15 @@ cdef class Elementwise:
     # `takes` lists the kinds of format that the kernel serves: bool, integer, float, complex.
     # `integers` and `bools` are operations that stand in for those kinds. With neither, a
     # function of floats converts integers and bools, and a function of bools converts anything.
-    def __init__(self, str name, str doc, str takes, integers=None, bools=None):
+    # `numbers` has functions of one float that stand in where the second argument is that number.
+    def __init__(self, str name, str doc, str takes, integers=None, bools=None, numbers=None):
         kinds = takes.split()
         self.kernels = find_op(name)
         self.takes_floats, self.takes_complex = "float" in kinds, "complex" in kinds
         self.takes_bools = "bool" in kinds
         self.makes_bools = kinds == ["bool"]
         self.makes_floats = "integer" not in kinds and integers is None and self.takes_floats
-        self.on_integers, self.on_bools = integers, bools
+        self.on_integers, self.on_bools, self.by_number = integers, bools, numbers
         vars(self).update(__name__=name, __qualname__=name, __doc__=doc, __module__="tensorcore")
 
     @property
@@ -183,6 +184,8 @@ cdef class Elementwise:
             return self.on_bools.apply(arguments, out)
         elif kind == kInteger and self.on_integers is not None:
             return self.on_integers.apply(arguments, out)
+        elif kind == kFloat and self.by_number is not None and has_stand_in(self, operands, dtype):
+            return (<Elementwise>self.by_number[operands[1]]).apply((operands[0],), out)
         elif kind == kComplex and self.takes_complex:
             return apply_complex(self, operands, dtype, out)
         elif kind == kComplex or not (
@@ -198,6 +201,11 @@ cdef class Elementwise:
             return run(self, operands, dtype, target)
         cdef Array whole = self.apply(tuple(operands), None)
         return cast_into(target, whole, None, native_if_integer(target))
+
+
+cdef bint has_stand_in(Elementwise op, list operands, DType dtype) except -1:
+    x, y = operands
+    return not isinstance(y, Array) and y in op.by_number and x.dtype is dtype
 
 
 cdef bint copies_much(tuple arguments, bint to_bools) except -1:

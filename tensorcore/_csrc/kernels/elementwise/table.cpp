@@ -75,6 +75,7 @@ constexpr OpKernels kOps[] = {
     row<Gelu>("gelu"),
     row<Greater>("greater"),
     row<GreaterEqual>("greater_equal"),
+    row<HalfPower>("half_power"),
     row<Hypot>("hypot"),
     row<IntegerDivision<false>>("integer_floor_divide"),
     row<IntegerPow>("integer_pow"),

@@ -62,7 +62,12 @@ __attribute__((noinline)) void sweep_rows(const ThinProduct* given, i64 row, i64
   const ThinProduct product = *given;
   const Weights<R, kScaling> weights(product);
   const i64 runs = min<i64>(kRunsAtOnce, product.runs - first_run);
-  const i64 steps = product.length / R::kStep;
+  // A last, partial step is quicker read whole, if later runs make that safe. Its spare lanes go to
+  // the padding of the sums.
+  const i64 bits_after = (product.runs - first_run - runs) * product.run_stride;
+  const bool may_overrun = kScaling == kUnscaled && bits_after >= 16 * kVectorBytes;
+  const i64 length = may_overrun ? (product.length + R::kStep - 1) & -R::kStep : product.length;
+  const i64 steps = length / R::kStep;
   const auto read = [&](const Run& run, i64 at) TC_LAMBDA { return weights.read(run, at); };
   i64 step = 0;
   for (; step + kSteps <= steps; step += kSteps) {
@@ -71,7 +76,7 @@ __attribute__((noinline)) void sweep_rows(const ThinProduct* given, i64 row, i64
   for (; kSteps > 1 && step < steps; ++step) {
     sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights, prefetch, read);
   }
-  if (const int rest = product.length % R::kStep) {
+  if (const int rest = length % R::kStep) {
     sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights, prefetch,
                              [&](const Run& run, i64 at)
                                  TC_LAMBDA { return weights.read_last(run, at, rest); });

@@ -14,6 +14,7 @@ struct Patch {
   i64 columns;
   i64 stride;
   int bits;
+  const i64* offsets;  // if not null, each column's position in its row, in place of `stride`
 };
 
 // These touch exactly the tile's rows * columns containers, and no byte before the patch's lowest
