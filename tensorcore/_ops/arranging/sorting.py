@@ -3,6 +3,7 @@
 Every sort is stable. NaN is the largest value, and -0 equals 0.
 """
 
+from collections.abc import Collection
 from operator import index
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -109,14 +110,21 @@ def _first(lines: _A, k: int, descending: bool) -> _A:
     return codes.first_indices(lines, k, descending)
 
 
-def _find_keys(keys: _A, wanted: tuple[int, ...]) -> tuple[_A, ...]:
-    masks: tuple[_A, ...] = delegate(lambda _, view: tuple(view == key for key in wanted), keys)
-    return masks
+def _find_keys(keys: _A, wanted: Collection[int]) -> dict[int, _A]:
+    """A mask for each wanted key that occurs."""
+    found: list[int] = []
+
+    def masks(_: Any, view: Any) -> tuple[Any, ...]:
+        every = {key: view == key for key in wanted}
+        found.extend(key for key in wanted if every[key].any())
+        return tuple(every[key] for key in found)
+
+    results = delegate(masks, keys) if wanted else ()
+    return dict(zip(found, results, strict=True))
 
 
 def _copy_masked(library: Any, to: Any, to_mask: Any, source: Any, source_mask: Any) -> Any:
-    if source_mask.any():
-        to[to_mask] = source[source_mask]
+    to[to_mask] = source[source_mask]
     return to
 
 
@@ -135,11 +143,11 @@ def sort(x: _A, /, *, axis: int = -1, descending: bool = False, stable: bool = T
         codes.count_into_order(keys, lines.dtype)
     else:
         delegate(_sort_keys, keys, in_place=True)
-    places = _find_keys(keys, shared)
+    places = _find_keys(keys, sources)
     result = codes.keys_to_codes(keys, lines.dtype, descending)
     # Each line's zeros, and its NaNs, keep their signs, payloads and order.
-    for place, source in zip(places, sources, strict=True):
-        delegate(_copy_masked, result, place, codes.to_codes(lines), source, in_place=True)
+    for key, source in sources.items():
+        delegate(_copy_masked, result, places[key], codes.to_codes(lines), source, in_place=True)
     return _arranged_like(x, axis, codes.from_codes(result, lines.dtype))
 
 
