@@ -62,6 +62,18 @@ OTHER_REDUCTIONS = [
     ("a.sum(1)", (1000, 64)),
     ("a.argmin(1)", (1000, 64)),
     ("a.argmin()", (65_000,)),
+    ("a.argmax(1)", (300, 400)),
+    ("a.argmax(0)", (1021, 1031)),
+    ("a.argmax()", (4000,)),
+    ("a.argmax()", (30_000,)),
+    ("a.sum(0)", (12, 8000)),
+    ("a.prod(0)", (12, 80_000)),
+    ("a.mean(0)", (1021, 1031)),
+    ("a.mean(1)", (1000, 64)),
+    ("a.std(1)", (1000, 64)),
+    ("xp.linalg.vector_norm(a, axis=0)", (3, 350_000)),
+    ("xp.linalg.vector_norm(a, axis=1)", (1000, 64)),
+    ("xp.count_nonzero(a)", (8,)),
 ]
 SIZES = [8, 300, 4000, 16_385, 49_000, 50_000, 66_000, 140_000]
 BY_SIZE = ["a + b", "a * 2", "xp.exp(a)", "a.copy()", "a.sum()", "a.max()"]
@@ -120,6 +132,6 @@ def rows() -> Iterator[Row]:
     for formats in MIXED:
         for size in (16_385, 1 << 20):
             yield row("a + b", [(size,)], *formats)
-    for format in (F32, FP8, "int32", "float64"):
+    for format in (F32, FP8, FP6, "int8", "int32", "float64"):
         for expression, shape in OTHER_REDUCTIONS:
             yield row(expression, [shape], format)

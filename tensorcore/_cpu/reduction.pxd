@@ -70,9 +70,8 @@ cdef extern from "kernels/reduction/table.h" namespace "tc" nogil:
         const double* factors
 
     ctypedef const KernelSettings* Settings "const tc::KernelSettings*"
-    ctypedef void (*Line)(
-        Settings, const uint8_t* values, int64_t n, int64_t first, States
-    ) noexcept nogil
+    ctypedef void (*Lines)(Settings, const Rows*, States) noexcept nogil
+    ctypedef bint (*WholeBand)(Settings, const Rows*, uint8_t* results) noexcept nogil
 
     struct Reducer:
         int width
@@ -81,9 +80,10 @@ cdef extern from "kernels/reduction/table.h" namespace "tc" nogil:
         void (*finish)(Settings, States, const double* centres, int64_t n, uint8_t*) noexcept nogil
         void (*accumulate[10])(Settings, const Rows*, States) noexcept nogil
         void (*emit[2])(Settings, const Rows*, States, uint8_t* results) noexcept nogil
-        bint (*add_band[10])(const Rows*, uint8_t* totals) noexcept nogil
-        Line line
-        Line find
+        WholeBand add_band[10]
+        WholeBand finish_band[10]
+        Lines lines[3]
+        Lines find
 
     struct ReductionKernels:
         Reducer methods[1]

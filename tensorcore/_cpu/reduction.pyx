@@ -7,10 +7,10 @@ from libc.string cimport memcpy
 from tensorcore._core.array cimport Array
 from tensorcore._cpu.conversion cimport TILE
 from tensorcore._cpu.grouping cimport Grouping, Unit, plan_grouping, unit_at
-from tensorcore._cpu.reduction_plan cimport plan_kernels
+from tensorcore._cpu.reduction_plan cimport has_line_kernels, plan_kernels
 from tensorcore._cpu.reduction_ports cimport Misfit, place_for, write_run
 from tensorcore._cpu.reduction_rows cimport (
-    PITCH, Job, Workspace, copy_rows, cover, fetch_rows, line_of, lines_in_place,
+    PITCH, Job, Workspace, copy_rows, cover, encoding_for, fetch_lines, fetch_rows, line_of,
 )
 from tensorcore._cpu.runtime cimport ISA, Isa, run_briefly, run_chunks
 from tensorcore._cpu.tiles cimport Narrowing
@@ -33,13 +33,8 @@ ORDER_KINDS = ("narrow8", "narrow16", "integer32", "integer64", "float32", "floa
 cdef enum:
     BRIEF = 16 * TILE  # values that are not worth releasing the GIL for
     THREADS_FROM = 64 * TILE
-    LINES_AT_ONCE = 4 * TILE  # values of short lines that are gathered together
 
 cdef double ZEROS[PITCH]
-
-
-cdef inline Encoding encoding_for(const Job* job, const Reducer* reducer) noexcept nogil:
-    return job.stored if reducer.accumulate[<int>job.stored] else job.encoding
 
 
 cdef inline States states_in(double* slots) noexcept nogil:
@@ -101,8 +96,8 @@ cdef void emit(
             )
 
 
-cdef bint add_bands(const Job* job, Workspace* space, const Unit* unit) noexcept nogil:
-    """Writes the sums of groups that have one band each. False if one leaves float32's range."""
+cdef bint reduce_bands(const Job* job, Workspace* space, const Unit* unit) noexcept nogil:
+    """Writes the results of groups of one band each. False if a total leaves float32's range."""
     cdef const Grouping* plan = &job.grouping
     cdef Encoding encoding = encoding_for(job, job.reducers[0])
     cdef int64_t group, first = first_result(plan, unit), n = unit.groups * unit.columns
@@ -116,12 +111,14 @@ cdef bint add_bands(const Job* job, Workspace* space, const Unit* unit) noexcept
     open_rows(job, space, &job.reduction.stages[0], unit, &rows)
     for group in range(unit.groups):
         fetch_rows(job, space, encoding, unit, unit.group + group, 0, plan.rows, &rows)
-        if not job.reducers[0].add_band[<int>encoding](&rows, totals + 4 * group * unit.columns):
+        results = totals + job.band_writer.width * group * unit.columns
+        if not job.band(&job.reduction.stages[0].settings, &rows, results):
             return False
     if place == NULL:
         earlier = space.misfit.position
         write_run(&job.band_writer, first, n, totals, &space.misfit)
-        if space.misfit.position != earlier:  # which is reported as the states would have given it
+        # A misfit is reported as the states would have given it.
+        if space.misfit.position != earlier and job.band_writer.width != job.writer.width:
             memcpy(&total, space.misfit.value, sizeof(total))
             widened = total
             memcpy(space.misfit.value, &widened, sizeof(widened))
@@ -152,21 +149,17 @@ cdef void softmax_lines(const Job* job, Workspace* space, const Unit* unit) noex
 
 
 cdef void reduce_lines(
-    const Job* job, Workspace* space, const Unit* unit, int64_t row, int64_t n, States to
+    const Job* job, Workspace* space, int number, const Unit* unit, int64_t row, int64_t n,
+    const double* centres, States to,
 ) noexcept nogil:
-    cdef const Grouping* plan = &job.grouping
-    cdef int64_t i, lines, group = 0, together = 1
-    if plan.parts == 1 and n < LINES_AT_ONCE and not lines_in_place(job):
-        together = LINES_AT_ONCE // n
-    while group < unit.groups:
-        lines = min(together, unit.groups - group)
-        line = line_of(job, space, (unit.group + group) * plan.rows + row, lines * n)
-        for i in range(lines):
-            job.line(
-                &job.reduction.stages[0].settings, line + i * n * job.reader.width, n, row,
-                advanced(job, to, group + i),
-            )
-        group += lines
+    cdef int64_t done = 0
+    cdef Rows rows
+    rows.columns, rows.first_index = n, row
+    while done < unit.groups:
+        rows.centres = centres + done if number else &ZEROS[0]
+        fetch_lines(job, space, unit.group + done, unit.groups - done, &rows)
+        job.lines[number](&job.reduction.stages[number].settings, &rows, advanced(job, to, done))
+        done += rows.count
 
 
 cdef void reduce_part(
@@ -176,9 +169,9 @@ cdef void reduce_part(
     cdef const Grouping* plan = &job.grouping
     cdef int64_t group, row = part * plan.part_rows, stop = min(row + plan.part_rows, plan.rows)
     cdef States totals, lanes = states_in(space.lanes)
-    if job.line and number == 0:
+    if job.lines[number]:
         row = min(row, stop - kStrip)  # a short last part repeats values
-        reduce_lines(job, space, unit, row, stop - row, to)
+        reduce_lines(job, space, number, unit, row, stop - row, centres, to)
         return
     for group in range(unit.groups):
         totals = advanced(job, to, group * unit.columns)
@@ -236,7 +229,7 @@ cdef void run_unit(void* context, int64_t chunk, int worker) noexcept nogil:
     if job.softmax_by_lines:
         softmax_lines(job, space, &unit)
         return
-    if job.one_band and add_bands(job, space, &unit):
+    if job.band and reduce_bands(job, space, &unit):
         return
     for number in range(reduction.passes):
         reduce_part(job, space, number, &unit, 0, space.found[0], totals)
@@ -321,9 +314,7 @@ cdef bint run_reduction(
     cdef const Grouping* plan = &job.grouping
     cdef int worker, method = reduction.stages[0].method
     cdef bint ordered = method == kArgLeast or method == kIntegerArgLeast
-    cdef bint lines = reduction.found != NULL or (
-        reduction.passes == 1 and reduction.carrier.bits == 32 and kernels.methods[method].line
-    )
+    cdef bint lines = reduction.found != NULL or has_line_kernels(reduction, kernels)
     plan_grouping(&job.grouping, source, out, reduced, ordered, reduction.passes == 0, lines)
     job.reduction = reduction
     plan_kernels(&job, kernels, source, out, narrowing, ordered)

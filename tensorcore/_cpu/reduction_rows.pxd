@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from tensorcore._cpu.conversion cimport TILE, container_bytes
 from tensorcore._cpu.grouping cimport Grouping, Unit
 from tensorcore._cpu.reduction cimport (
-    Encoding, Line, Reducer, Reduction, Rows, States, kBand, kStrip,
+    Encoding, Lines, Reducer, Reduction, Rows, States, WholeBand, kBand, kStrip,
 )
 from tensorcore._cpu.reduction_ports cimport Misfit, Reader, Writer, read_run
 from tensorcore._cpu.walk cimport Walk, gather, position_of
@@ -18,6 +18,7 @@ cdef extern from *:
 
 cdef enum:
     PITCH = TILE + 72  # a tile with room for a last whole block, and off the same cache sets
+    LINES_AT_ONCE = 4 * TILE  # values of short lines that are gathered together
 
 
 cdef struct Workspace:
@@ -45,15 +46,19 @@ cdef struct Job:
     Encoding stored  # of the source, if a kernel could decode it; else the same
 
     # Ways round the states, for some layouts.
-    Line line  # or NULL. The first pass takes each group as one run
+    Lines lines[2]  # or NULL. That pass takes each group as one run
     bint softmax_by_lines
-    bint one_band  # the rows of a sum are few enough to add in the carrier
+    WholeBand band  # or NULL. The rows are few enough to give their results at once
     Writer band_writer
 
     # Where rows are cut into parts: the pass in hand, each part's states, and the results so far.
     int stage
     States partials
     double* found[2]
+
+
+cdef inline Encoding encoding_for(const Job* job, const Reducer* reducer) noexcept nogil:
+    return job.stored if reducer.accumulate[<int>job.stored] else job.encoding
 
 
 cdef inline void cover(const Grouping* plan, Rows* rows, int64_t row, int64_t n) noexcept nogil:
@@ -139,3 +144,21 @@ cdef inline const uint8_t* line_of(
         return plan.source.data + (position_of(&plan.source, start) >> 3)
     read_run(&job.reader, start, n, space.values)
     return <uint8_t*>space.values
+
+
+cdef inline void fetch_lines(
+    const Job* job, Workspace* space, int64_t group, int64_t most, Rows* rows
+) noexcept nogil:
+    """Points at the lines of the next `count` groups, each from `first_index` on."""
+    cdef const Grouping* plan = &job.grouping
+    cdef const Walk* walk = &plan.source
+    rows.count, rows.stride = 1, plan.rows * job.reader.width
+    if not lines_in_place(job):
+        if plan.parts == 1:
+            rows.count = min(most, max(1, LINES_AT_ONCE // rows.columns))
+    elif walk.dims.ndim == 1:
+        rows.count = most
+    elif walk.dims.ndim == 2 and walk.dims.sizes[1] == plan.rows:
+        rows.count, rows.stride = most, walk.strides[0] >> 3
+    cdef int64_t start = group * plan.rows + rows.first_index
+    rows.values = line_of(job, space, start, rows.count * rows.columns)

@@ -165,7 +165,8 @@ void check_extremes(const char* what, OrderKind kind) {
       std::vector<Code> codes = values_of<Code>(n, [](long) { return Code(9 + random_below(99)); });
       codes[place] = codes[n - 1] = 5;
       i64 found[2];
-      reducer.find(&settings, bytes_of(codes), n, 7, {reinterpret_cast<u8*>(found), 8});
+      const Rows line = {bytes_of(codes), nullptr, 1, 0, n, 0, 7};
+      reducer.find(&settings, &line, {reinterpret_cast<u8*>(found), 8});
       expect_near(what, place, found[1], 7 + place, 0);
 
       Code slots[2 * kStrip];

@@ -4,7 +4,9 @@ cimport cython
 from libc.math cimport NAN
 from libc.stdint cimport int64_t, uint64_t
 
-from tensorcore._core.array cimport Array, Shape, alias, copy_shape, count, set_packed_strides
+from tensorcore._core.array cimport (
+    Array, Shape, copy_shape, count, set_packed_strides, shape_tuple,
+)
 from tensorcore._core.buffers cimport numpy_view, view_of_buffer
 from tensorcore._core.device cimport Device
 from tensorcore._core.views cimport normalise_axes, normalise_axis, split_lanes, split_parts
@@ -78,32 +80,31 @@ cdef class Recipe:
 
     cpdef Array reduce(self, Array source, axis, bint keepdims, double correction=0):
         """A new array. The last stage, if it averages, divides by the count less `correction`."""
-        cdef Shape dims
+        cdef Shape dims, kept
         cdef uint64_t reduced = axis_bits(axis, source.dims.ndim)
-        cdef int index, kept = 0
+        cdef int index
         copy_shape(&dims, &source.dims)
+        kept.ndim = 0
         for index in range(dims.ndim):
             if reduced >> index & 1 and not self.reduction.per_value:
                 dims.sizes[index] = 1
+            if keepdims or not reduced >> index & 1:
+                kept.sizes[kept.ndim] = dims.sizes[index]
+                kept.ndim += 1
         cdef Array out = allocate(type(source), self.dtype, &dims, source.storage.device)
-        cdef Array target = alias(out)
-        if not keepdims:
-            for index in range(dims.ndim):
-                if not reduced >> index & 1:
-                    out.dims.sizes[kept] = dims.sizes[index]
-                    kept += 1
-            out.dims.ndim = kept
-            set_packed_strides(out)
-        self.run(source, target, reduced, correction, out)
+        self.run(source, out, reduced, correction, &kept)
+        copy_shape(&out.dims, &kept)
+        set_packed_strides(out)
         return out
 
     def scan_into(self, Array source not None, int axis, Array target not None, Array out not None):
         """`target` is the part of the packed array `out` that has the source's shape."""
-        self.run(source, target, <uint64_t>1 << axis, 0, out)
+        self.run(source, target, <uint64_t>1 << axis, 0, &out.dims)
 
     cdef int run(
-        self, Array source, Array target, uint64_t reduced, double correction, Array out
+        self, Array source, Array target, uint64_t reduced, double correction, const Shape* shape
     ) except -1:
+        """`shape` is that of the whole result, as the caller will see it."""
         cdef bint joins_parts = (
             source.dtype.format.kind == kComplex and self.dtype.format.kind != kComplex
         )
@@ -130,36 +131,37 @@ cdef class Recipe:
             freedom = values - correction
             reduction.stages[1].settings.divisor = freedom if freedom > 0 else NAN
         cdef Narrowing how = PLAIN
-        cdef Device device = out.storage.device
+        cdef Device device = target.storage.device
         if on_gpu(device):
-            return self.run_on_gpu(&reduction, source, target, reduced, out)
+            return self.run_on_gpu(&reduction, source, target, reduced, shape)
         if self.narrows:
             how = resolve_narrowing(device, count(&target.dims), None, None, None)
         cdef Misfit misfit
         if run_reduction(&reduction, source, target, reduced, &how, threads_for(device), &misfit):
             return 0
-        return self.refuse(misfit.value[:sizeof(misfit.value)], misfit.position, out)
+        return self.refuse(misfit.value[:sizeof(misfit.value)], misfit.position, shape)
 
     cdef int run_on_gpu(
-        self, const Reduction* reduction, Array source, Array target, uint64_t reduced, Array out
+        self, const Reduction* reduction, Array source, Array target, uint64_t reduced,
+        const Shape* shape,
     ) except -1:
         cdef Narrowing how = PLAIN
         cdef int bits = target.dtype.bits
         if self.narrows:
-            # Noise is indexed by the place in all of `out`.
-            values = count(&out.dims) * (out.dtype.item_bits // bits)
-            how = resolve_narrowing(out.storage.device, values, None, None, None)
+            # Noise is indexed by the place in the whole result.
+            values = count(shape) * (self.dtype.item_bits // bits)
+            how = resolve_narrowing(target.storage.device, values, None, None, None)
         divisors = reduction.stages[0].settings.divisor, reduction.stages[1].settings.divisor
         misfit = gpu_reductions.run_reduction(
             gpu_reductions.Reduction(*self.description), source, target, reduced, divisors,
             gpu_narrowing(&how),
         )
-        return 0 if misfit is None else self.refuse(misfit.code, misfit.position * bits, out)
+        return 0 if misfit is None else self.refuse(misfit.code, misfit.position * bits, shape)
 
-    cdef int refuse(self, bytes result, int64_t bit, Array out) except -1:
-        code = view_of_buffer(type(out), result, self.result, (), 0)
+    cdef int refuse(self, bytes result, int64_t bit, const Shape* shape) except -1:
+        code = view_of_buffer(Array, result, self.result, (), 0)
         value = numpy_view(code, numpy_twin(self.result)).item()
-        raise misfit_error(value, bit // out.dtype.item_bits, out.shape, out.dtype)
+        raise misfit_error(value, bit // self.dtype.item_bits, shape_tuple(shape), self.dtype)
 
 
 def with_shortcut(recipe_for, bint scan=False):
@@ -171,27 +173,27 @@ def with_shortcut(recipe_for, bint scan=False):
         cdef dict recipes = {}
 
         @_wraps(function)
-        def reduce(x, /, *arguments, **options):
-            if arguments or not isinstance(x, Array) or not is_plain(<Array>x, options, scan):
-                return function(x, *arguments, **options)
+        def reduce(x, /, *arguments, axis=None, **options):
+            if arguments or not isinstance(x, Array) or not is_plain(<Array>x, axis, options, scan):
+                return function(x, *arguments, axis=axis, **options)
             format = (<Array>x).dtype
             recipe = recipes.get(format)
             if recipe is None:
                 recipe = recipes[format] = recipe_for(format)
-            keepdims = scan or options.get("keepdims")
-            return (<Recipe?>recipe).reduce(x, options.get("axis"), keepdims)
+            keepdims = scan or (options and options["keepdims"])
+            return (<Recipe?>recipe).reduce(x, axis, keepdims)
 
         return reduce
 
     return decorate
 
 
-cdef bint is_plain(Array source, dict options, bint scan) except -1:
+cdef bint is_plain(Array source, axis, dict options, bint scan) except -1:
     """Whether the values are real, and the only options are one axis and `keepdims`."""
-    cdef int known = ("axis" in options) + (not scan and "keepdims" in options)
-    if len(options) > known or source.dtype.format.kind == kComplex:
+    if options and (scan or len(options) > 1 or "keepdims" not in options):
         return False
-    axis = options.get("axis")
+    if source.dtype.format.kind == kComplex:
+        return False
     if axis is None:
         return not scan or source.dims.ndim == 1
     return type(axis) is int and source.dims.ndim > 0

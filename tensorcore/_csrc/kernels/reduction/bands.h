@@ -24,6 +24,15 @@ TC_INLINE f64v widened(V x, int half) {
   return as_float(widen(lanes + half * kHalf));
 }
 
+// Each 64-bit lane changes places with the one `gap` away, a power of two.
+template <class V>
+TC_INLINE V exchanged(V x, int gap) {
+  V moved;
+#pragma GCC unroll 8
+  for (unsigned lane = 0; lane < sizeof(V) / 8; ++lane) moved[lane] = x[lane ^ gap];
+  return moved;
+}
+
 template <class At, class Join>
 TC_INLINE auto tree(At at, Join join) {
   static_assert(kBand == 8);

@@ -12,7 +12,24 @@ struct KeyLanes {
   static constexpr int kCount =
       kVectorBytes / sizeof(T) < kStrip ? kVectorBytes / sizeof(T) : kStrip;
   typedef T V __attribute__((vector_size(kCount * sizeof(T))));
-  typedef u64 Words __attribute__((vector_size(kCount * sizeof(T))));
+  // GCC sizes a vector late only if its lanes' type, here u64, depends on T too.
+  typedef decltype(T() + u64()) Words __attribute__((vector_size(kCount * sizeof(T))));
+
+  static TC_INLINE V numbers() {
+    V lanes;
+    for (int lane = 0; lane < kCount; ++lane) lanes[lane] = T(lane);
+    return lanes;
+  }
+
+  // Lane 0 meets the other words, and then the rest of its own.
+  template <class Join>
+  static TC_INLINE T joined(V x, Join join) {
+#pragma GCC unroll 8
+    for (unsigned gap = sizeof(V) / 2; gap >= sizeof(T); gap /= 2) {
+      x = join(x, V(gap >= 8 ? exchanged(Words(x), gap / 8) : Words(x) >> 8 * gap));
+    }
+    return x[0];
+  }
 };
 
 // An order gives each code a key, and the least key wins. This one serves 32 and 64-bit integers.
@@ -22,6 +39,7 @@ struct IntegerOrder {
   using V = typename KeyLanes<Key>::V;
   static constexpr int kCount = KeyLanes<Key>::kCount;
   static constexpr Key kWorst = Key(~u64(0) >> (65 - 8 * sizeof(Key)));
+  static constexpr bool kFloats = false;
   Order order;
 
   TC_INLINE V key(V code) const { return (code & Key(order.keep)) ^ Key(order.flip); }
@@ -29,7 +47,8 @@ struct IntegerOrder {
   TC_INLINE V least(V a, V b) const { return a < b ? a : b; }
   // The worst key that ties with this one.
   TC_INLINE Key last_tie(Key key) const { return key; }
-  TC_INLINE V reaches(V keys, Key last_tie) const { return V(keys <= last_tie); }
+  // Given that no code's key is less.
+  TC_INLINE V ties(V codes, Key last_tie) const { return V(codes == Key(last_tie ^ order.flip)); }
   // The same for keys that tie, and less for those that win.
   TC_INLINE i64 rank(Key last_tie) const { return last_tie; }
 };
@@ -53,6 +72,7 @@ struct NarrowOrder : IntegerOrder<Key> {
     if (order.alike.first <= key && key <= order.alike.last) return Key(order.alike.last);
     return key == order.zeros.first ? Key(order.zeros.last) : key;
   }
+  TC_INLINE V ties(V codes, Key last_tie) const { return V(key(codes) <= last_tie); }
 };
 
 // Keys are the bits of floats.
@@ -60,13 +80,15 @@ template <class Key>
 struct FloatOrder : IntegerOrder<Key> {
   using V = typename KeyLanes<Key>::V;
   static constexpr Key kWorst = Ieee<Key>::kInfinity;
+  static constexpr bool kFloats = true;
 
   TC_INLINE V code(V key) const {
     return as_float(key) != as_float(key) ? splat<V>(Ieee<Key>::kNan) : key ^ Key(this->order.flip);
   }
   TC_INLINE V least(V a, V b) const { return as_int(least_float(as_float(a), as_float(b))); }
-  TC_INLINE V reaches(V keys, Key last_tie) const {
-    return V((as_float(keys) <= as_float(last_tie)) | (as_float(keys) != as_float(keys)));
+  // For a key that is not a NaN.
+  TC_INLINE V ties(V codes, Key key) const {
+    return V(as_float(codes) == as_float(Key(key ^ this->order.flip)));
   }
   TC_INLINE i64 rank(Key key) const {
     const i64 magnitude = key & Ieee<Key>::kMagnitude;
@@ -79,6 +101,7 @@ struct Extremes {
   using Key = typename O::Key;
   using V = typename O::V;
   static constexpr i64 kCount = O::kCount, kSize = sizeof(Key);
+  static constexpr int kVectors = kStrip / kCount < 4 ? kStrip / kCount : 4;
 
   static TC_INLINE O order_of(const Order& order) {
     O configured;
@@ -88,9 +111,7 @@ struct Extremes {
 
   // Merges the first n of `keys`, or all, into the states at `to`.
   static TC_INLINE void merge_first(const O& order, u8* to, V keys, i64 n) {
-    V lanes;
-    for (int lane = 0; lane < kCount; ++lane) lanes[lane] = Key(lane);
-    const V held = load<V>(to);
+    const V lanes = KeyLanes<Key>::numbers(), held = load<V>(to);
     store(to, lanes < Key(min(n, kCount)) ? order.least(held, keys) : held);
   }
 
@@ -102,24 +123,39 @@ struct Extremes {
     }
   }
 
-  static void accumulate(const KernelSettings* settings, const Rows* given, States states) {
-    constexpr int kVectors = kStrip / kCount < 4 ? kStrip / kCount : 4;
+  // Merges a band's rows, from the byte `at` of each, into `best`.
+  static TC_INLINE void merge_rows(const O& order, const Rows& rows, i64 first, i64 at, V* best) {
+    const u8* codes = rows.values + first * rows.stride + at;
+    const i64 ahead = prefetch_distance(rows), height = min<i64>(rows.count - first, kBand);
+#pragma GCC unroll 1
+    for (i64 row = 0; row < height; ++row, codes += rows.stride) {
+      for (int v = 0; v < kVectors; ++v) {
+        if (v * sizeof(V) % 64 == 0) __builtin_prefetch(codes + v * sizeof(V) + ahead);
+        best[v] = order.least(best[v], order.key(load<V>(codes + v * sizeof(V))));
+      }
+    }
+  }
+
+  static bool finish_band(const KernelSettings* settings, const Rows* given, u8* results) {
     const O order = order_of(settings->order);
     const Rows rows = *given;
-    const i64 ahead = prefetch_distance(rows);
+    for (i64 at = 0; at < rows.columns * kSize; at += kVectors * sizeof(V)) {
+      V best[kVectors];
+      for (V& key : best) key = V{} + O::kWorst;
+      merge_rows(order, rows, 0, at, best);
+      for (int v = 0; v < kVectors; ++v) store(results + at + v * sizeof(V), order.code(best[v]));
+    }
+    return true;
+  }
+
+  static void accumulate(const KernelSettings* settings, const Rows* given, States states) {
+    const O order = order_of(settings->order);
+    const Rows rows = *given;
     for (i64 first = 0; first < rows.count; first += kBand) {
-      const i64 height = min<i64>(rows.count - first, kBand);
       for (i64 at = 0; at < rows.columns * kSize; at += kVectors * sizeof(V)) {
-        const u8* codes = rows.values + first * rows.stride + at;
         V best[kVectors];
         for (int v = 0; v < kVectors; ++v) best[v] = load<V>(states.data + at + v * sizeof(V));
-#pragma GCC unroll 1
-        for (i64 row = 0; row < height; ++row, codes += rows.stride) {
-          for (int v = 0; v < kVectors; ++v) {
-            if (v * sizeof(V) % 64 == 0) __builtin_prefetch(codes + v * sizeof(V) + ahead);
-            best[v] = order.least(best[v], order.key(load<V>(codes + v * sizeof(V))));
-          }
-        }
+        merge_rows(order, rows, first, at, best);
         for (int v = 0; v < kVectors; ++v) store(states.data + at + v * sizeof(V), best[v]);
       }
     }
@@ -163,63 +199,16 @@ struct Extremes {
     for (int v = 0; v < 3; ++v) {
       if (i + (v + 1) * kCount < n) best[v] = order.least(best[v], at(i + v * kCount));
     }
-    V least = order.least(order.least(best[0], best[1]), order.least(best[2], best[3]));
-    // Lane 0 meets the other words, and then the rest of its own.
-    using Words = typename KeyLanes<Key>::Words;
-#pragma GCC unroll 8
-    for (int gap = sizeof(V) / 2; gap >= kSize; gap /= 2) {
-      const Words words = Words(least);
-      Words moved = words >> 8 * gap % 64;
-#pragma GCC unroll 8
-      for (unsigned word = 0; gap >= 8 && word < sizeof(V) / 8; ++word) {
-        moved[word] = words[word ^ gap / 8];
-      }
-      least = order.least(least, V(moved));
-    }
-    return least[0];
+    const V least = order.least(order.least(best[0], best[1]), order.least(best[2], best[3]));
+    return KeyLanes<Key>::joined(least, [&](V a, V b) TC_LAMBDA { return order.least(a, b); });
   }
 
-  static void line(const KernelSettings* settings, const u8* codes, i64 n, i64, States to) {
-    store(to.data, least_of(order_of(settings->order), codes, n));
-  }
-
-  // The run must have a match.
-  static TC_INLINE i64 first_to_reach(const O& order, const u8* codes, i64 n, Key last_tie) {
-    for (i64 i = 0;; i = min(i + kCount, n - kCount)) {
-      const V hits = order.reaches(order.key(load<V>(codes + i * kSize)), last_tie);
-      if constexpr (sizeof(V) == kVectorBytes) {
-        if (!any(hits)) continue;
-      }
-      u64 words[sizeof(V) / 8];
-      store(words, hits);
-      for (unsigned word = 0; word < sizeof(V) / 8; ++word) {
-        if (words[word]) return i + (64 * word + __builtin_ctzll(words[word])) / (8 * kSize);
-      }
-    }
-  }
-
-  // Only the first block that holds the least key is read twice.
-  static void find(const KernelSettings* settings, const u8* codes, i64 n, i64 first, States to) {
-    constexpr i64 kSearched = 2048 / kSize;
+  static void lines(const KernelSettings* settings, const Rows* given, States to) {
     const O order = order_of(settings->order);
-    i64 best_block = 0;
-    Key best = 0;
-    for (i64 block = 0, length; block < n; block += length) {
-      length = n - block < kSearched + kStrip ? n - block : kSearched;
-      const Key least = order.last_tie(least_of(order, codes + block * kSize, length));
-      if (block == 0 || order.rank(least) < order.rank(best)) best = least, best_block = block;
+    const Rows rows = *given;
+    for (i64 row = 0; row < rows.count; ++row) {
+      store(to.data + row * kSize, least_of(order, rows.values + row * rows.stride, rows.columns));
     }
-    const i64 within = first_to_reach(order, codes + best_block * kSize, n - best_block, best);
-    store(to.data, order.rank(best));
-    store(to.data + to.pitch, first + best_block + within);
-  }
-
-  static constexpr Reducer reducer() {
-    Reducer entry = {kSize, start, fold, finish};
-    entry.accumulate[kCodes] = accumulate;
-    entry.line = line;
-    entry.find = find;
-    return entry;
   }
 };
 

@@ -49,19 +49,30 @@ TC_INLINE double total_of(const float* values, i64 n) {
   return tree_sum([&](int i) TC_LAMBDA { return lanes[i] + lanes[i + kTurn / 2]; });
 }
 
-inline void sum_line(const KernelSettings*, const u8* values, i64 n, i64, States to) {
-  store(to.data, total_of(reinterpret_cast<const float*>(values), n));
+inline void sum_lines(const KernelSettings*, const Rows* given, States to) {
+  const Rows rows = *given;
+  for (i64 row = 0; row < rows.count; ++row) {
+    const auto* values = reinterpret_cast<const float*>(rows.values + row * rows.stride);
+    store(to.data + 8 * row, total_of(values, rows.columns));
+  }
 }
 
 // The values have at most 16 bits, and a line is too short for a lane's total to wrap.
-inline void integer_sum_line(const KernelSettings*, const u8* values, i64 n, i64, States to) {
+TC_INLINE i64 integer_total_of(const u8* values, i64 n) {
   i32v totals =
       load<i32v>(values + 4 * (n - kLanes)) & (lane_numbers() >= i32(kLanes - n % kLanes));
   for (i64 i = 0; i + kLanes <= n; i += kLanes) totals += load<i32v>(values + 4 * i);
   const i64v halves = as_int(widened(totals, 0)) + as_int(widened(totals, 1));
   i64 total = 0;
   for (int lane = 0; lane < kHalf; ++lane) total += halves[lane];
-  store(to.data, total);
+  return total;
+}
+
+inline void integer_sum_lines(const KernelSettings*, const Rows* given, States to) {
+  const Rows rows = *given;
+  for (i64 row = 0; row < rows.count; ++row) {
+    store(to.data + 8 * row, integer_total_of(rows.values + row * rows.stride, rows.columns));
+  }
 }
 
 // `to` may be `values`.

@@ -2,55 +2,11 @@
 #include "kernels/reduction/extremes.h"
 #include "kernels/reduction/lines.h"
 #include "kernels/reduction/loaders.h"
+#include "kernels/reduction/searches.h"
+#include "kernels/reduction/wide.h"
 
 namespace tc::TC_ISA {
 namespace {
-
-template <class R>
-TC_INLINE R configured(const KernelSettings* settings) {
-  R reducer;
-  reducer.settings = *settings;
-  return reducer;
-}
-
-template <class R>
-TC_INLINE typename R::S load_state(States states, i64 column) {
-  typename R::S state;
-  for (int i = 0; i < R::kSlots; ++i) {
-    state.slot[i] = load<decltype(state[0])>(states.data + i * states.pitch + 8 * column);
-  }
-  return state;
-}
-
-template <class D, int kSlots>
-TC_INLINE void store_state(States states, i64 column, State<D, kSlots> state) {
-  for (int i = 0; i < kSlots; ++i) store(states.data + i * states.pitch + 8 * column, state[i]);
-}
-
-template <class R>
-TC_INLINE void merge_into(const R& reducer, States states, i64 column, typename R::S more) {
-  store_state(states, column, reducer.merge(load_state<R>(states, column), more));
-}
-
-TC_INLINE i64v counting_from(i64 first) {
-  i64v steps;
-  for (int lane = 0; lane < kHalf; ++lane) steps[lane] = lane;
-  return steps + first;
-}
-
-TC_INLINE Place<f64v> place_of(const Rows& rows, i64 row, i64 column) {
-  return {load<f64v>(rows.centres + column),
-          counting_from(rows.first_index + row * rows.index_stride + column)};
-}
-
-// The state in the lanes before column `end`, and the identity in the rest.
-template <class R>
-TC_INLINE typename R::S cut_off(const R& reducer, typename R::S state, i64 column, i64 end) {
-  for (int i = 0; i < R::kSlots; ++i) {
-    state.slot[i] = counting_from(column) < end ? state[i] : reducer.identity()[i];
-  }
-  return state;
-}
 
 template <template <class> class Kind>
 void start(const KernelSettings* settings, States states, i64 columns) {
@@ -61,18 +17,11 @@ void start(const KernelSettings* settings, States states, i64 columns) {
 }
 
 // What `fold` does for one strip of copies of one column, in the same order but in registers.
-template <class Wide, class One>
-TC_INLINE typename One::S fold_strip(const Wide& wide, const One& one, States states) {
-  const auto halve = [](const auto& reducer, auto* items, int n) TC_LAMBDA {
-#pragma GCC unroll 4
-    for (int gap = n / 2; gap > 0; gap /= 2) {
-#pragma GCC unroll 8
-      for (int i = 0; i < gap; ++i) items[i] = reducer.merge(items[i], items[i + gap]);
-    }
-  };
-  typename Wide::S vectors[kStrip / kHalf];
-  for (int i = 0; i < kStrip / kHalf; ++i) vectors[i] = load_state<Wide>(states, i * kHalf);
-  halve(wide, vectors, kStrip / kHalf);
+template <class Many, class One>
+TC_INLINE typename One::S fold_strip(const Many& many, const One& one, States states) {
+  typename Many::S vectors[kStrip / kHalf];
+  for (int i = 0; i < kStrip / kHalf; ++i) vectors[i] = load_state<Many>(states, i * kHalf);
+  halve(many, vectors, kStrip / kHalf);
   typename One::S lanes[kHalf];
   for (int lane = 0; lane < kHalf; ++lane) {
     for (int i = 0; i < One::kSlots; ++i) lanes[lane].slot[i] = vectors[0][i][lane];
@@ -83,22 +32,22 @@ TC_INLINE typename One::S fold_strip(const Wide& wide, const One& one, States st
 
 template <template <class> class Kind>
 void fold(const KernelSettings* settings, States states, i64 copies, i64 columns, States to) {
-  using Wide = Kind<f64v>;
+  using Many = Kind<f64v>;
   using One = Kind<double>;
-  const Wide wide = configured<Wide>(settings);
+  const Many many = configured<Many>(settings);
   const One one = configured<One>(settings);
-  if (copies == kStrip && columns == 1) return store_state(to, 0, fold_strip(wide, one, states));
+  if (copies == kStrip && columns == 1) return store_state(to, 0, fold_strip(many, one, states));
   for (; copies > 1; copies -= copies / 2) {
     const i64 n = copies / 2 * columns, gap = copies * columns - n;
     i64 i = 0;
     for (; i + kHalf <= n; i += kHalf) {
-      merge_into(wide, states, i, load_state<Wide>(states, gap + i));
+      merge_into(many, states, i, load_state<Many>(states, gap + i));
     }
 #pragma GCC unroll 1
     for (; i < n; ++i) merge_into(one, states, i, load_state<One>(states, gap + i));
   }
   i64 i = 0;
-  for (; i + kHalf <= columns; i += kHalf) store_state(to, i, load_state<Wide>(states, i));
+  for (; i + kHalf <= columns; i += kHalf) store_state(to, i, load_state<Many>(states, i));
   for (int left = 1; left < kHalf && i < columns; ++left, ++i) {
     store_state(to, i, load_state<One>(states, i));
   }
@@ -111,56 +60,6 @@ void finish(const KernelSettings* settings, States states, const double* centres
   const R reducer = configured<R>(settings);
   for (i64 i = 0; i < n; i += kHalf) {
     store(results + 8 * i, reducer.finish(load_state<R>(states, i), load<f64v>(centres + i)));
-  }
-}
-
-template <class R>
-TC_INLINE typename R::S with_value(const R& reducer, typename R::S state, typename R::S lifted) {
-  return reducer.merge(state, lifted);
-}
-
-// The same steps as `merge`. Half of them multiply by 1, since adders alone would set the pace.
-TC_INLINE State<f64v, 3> with_value(const CompensatedSum<f64v>&, State<f64v, 3> state,
-                                    State<f64v, 3> lifted) {
-  const f64v one = splat<f64v>(1), x = lifted[0], total = state[0] + x;
-  const f64v from_x = total - state[0], from_state = fma(from_x, -one, total);
-  const f64v lost = fma(state[0] - from_state, one, fma(from_x, -one, x));
-  return {total, state[1] + lost, fma(x, splat<f64v>(0x1p-64), state[2])};
-}
-
-template <template <class> class Kind>
-void accumulate_64(const KernelSettings* settings, const Rows* given, States states) {
-  using R = Kind<f64v>;
-  // Two chains of merges overlap, where there are registers for them.
-  constexpr int kVectors = R::kSlots <= 3 ? 2 : 1;
-  const R reducer = configured<R>(settings);
-  const Rows rows = *given;
-  const i64 ahead = prefetch_distance(rows);
-  const auto lift = [&](i64 row, i64 column) TC_LAMBDA {
-    const u8* at = rows.values + row * rows.stride + 8 * column;
-    return reducer.lift(load<f64v>(at), place_of(rows, row, column));
-  };
-  for (i64 first = 0; first < rows.count; first += kBand) {
-    const i64 stop = min(first + kBand, rows.count);
-    for (i64 column = 0; column < rows.columns; column += kVectors * kHalf) {
-      typename R::S held[kVectors];
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) held[v] = load_state<R>(states, column + v * kHalf);
-#pragma GCC unroll 1
-      for (i64 row = first; row < stop; ++row) {
-        __builtin_prefetch(rows.values + row * rows.stride + 8 * column + ahead);
-#pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) {
-          held[v] = with_value(reducer, held[v], lift(row, column + v * kHalf));
-        }
-      }
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) store_state(states, column + v * kHalf, held[v]);
-    }
-  }
-  for (i64 column = 0; column < rows.tail; column += kHalf) {
-    merge_into(reducer, states, column,
-               cut_off(reducer, lift(rows.count, column), column, rows.tail));
   }
 }
 
@@ -235,38 +134,8 @@ void accumulate_32(const KernelSettings* settings, const Rows* given, States sta
   }
 }
 
-// Six float32 factors cannot leave a double's range, so only their product needs a careful merge.
-void multiply_32(const KernelSettings* settings, const Rows* given, States states) {
-  constexpr i64 kSafe = 6;
-  const auto reducer = configured<Product<f64v>>(settings);
-  const Rows rows = *given;
-  const i64 ahead = prefetch_distance(rows);
-  const auto at = [&](i64 row, i64 column) TC_LAMBDA {
-    return reinterpret_cast<const float*>(rows.values + row * rows.stride) + column;
-  };
-  for (i64 first = 0; first < rows.count; first += kSafe) {
-    const i64 stop = min(first + kSafe, rows.count);
-    for (i64 strip = 0; strip < rows.columns; strip += 4 * kHalf) {
-      f64v products[4];
-      for (int v = 0; v < 4; ++v) products[v] = widen(at(first, strip + v * kHalf));
-      __builtin_prefetch(reinterpret_cast<const u8*>(at(first, strip)) + ahead);
-#pragma GCC unroll 1
-      for (i64 row = first + 1; row < stop; ++row) {
-        __builtin_prefetch(reinterpret_cast<const u8*>(at(row, strip)) + ahead);
-        for (int v = 0; v < 4; ++v) products[v] *= widen(at(row, strip + v * kHalf));
-      }
-#pragma GCC unroll 4
-      for (int v = 0; v < 4; ++v) merge_into(reducer, states, strip + v * kHalf, {products[v]});
-    }
-  }
-  for (i64 column = 0; column < rows.tail; column += kHalf) {
-    merge_into(reducer, states, column,
-               cut_off(reducer, {widen(at(rows.count, column))}, column, rows.tail));
-  }
-}
-
 template <class Loader>
-bool add_band(const Rows* given, u8* totals) {
+bool add_band(const KernelSettings*, const Rows* given, u8* totals) {
   using V = typename Loader::V;
   const Rows rows = *given;
   const Loader loader(*rows.format);
@@ -357,7 +226,7 @@ enum Has {
   kIntegers = 4,
   kBytes = 8,
   kTotal = 16,  // a plain sum, which has lines, single bands and the most encodings
-  kFactors = 32,
+  kShort = 32,  // short lines and single bands, of 64-bit values
   kScan = 64,
   kSoftmax = 128,
 };
@@ -372,10 +241,14 @@ template <template <class> class Kind, int kHas>
 constexpr Reducer reducer() {
   static_assert(Kind<double>::kSlots <= kMaxSlots);
   Reducer entry = {8, start<Kind>, fold<Kind>, finish<Kind>};
-  if constexpr (kHas & k64) entry.accumulate[kLanes64] = accumulate_64<Kind>;
+  if constexpr (kHas & k64) entry.accumulate[kLanes64] = accumulate_wide<Kind, Source<double>>;
+  if constexpr (kHas & kShort) {
+    entry.lines[kLanes64] = wide_lines<Kind, Source<double>>;
+    entry.finish_band[kLanes64] = finish_wide_band<Kind, Source<double>>;
+  }
   if constexpr (kHas & kFloats) add_encoding<Kind, kHas, FloatLoader>(entry, kLanes32);
   if constexpr (kHas & kFloats && kHas & kTotal) {
-    entry.line = sum_line;
+    entry.lines[kLanes32] = sum_lines;
     add_encoding<Kind, kHas, Bfloat16Loader>(entry, kBfloat16);
 #if TC_HAS_HALF
     add_encoding<Kind, kHas, Float16Loader>(entry, kFloat16);
@@ -388,16 +261,51 @@ constexpr Reducer reducer() {
     add_encoding<Kind, kHas, ByteLoader<u8>>(entry, kUint8);
   }
   if constexpr (kHas & kIntegers && kHas & kTotal) {
-    entry.line = integer_sum_line;
+    entry.lines[kLanes32] = integer_sum_lines;
     add_encoding<Kind, kHas, SmallIntegerLoader>(entry, kSmallInteger);
     entry.accumulate[kInt32] = accumulate_32<WordSum, IntegerLoader>;
+    entry.finish_band[kInt32] = finish_wide_band<Kind, Source<i32>>;
   }
-  if constexpr (kHas & kFactors) entry.accumulate[kLanes32] = multiply_32;
   if constexpr (kHas & kScan) entry.emit[kLanes64] = scan<Kind>;
   if constexpr (kHas & kSoftmax) {
     entry.emit[kLanes64] = softmax<f64v>;
     entry.emit[kLanes32] = softmax<f32v>;
   }
+  return entry;
+}
+
+// Lets a method read one more encoding where it is.
+template <template <class> class Kind, class From>
+constexpr Reducer widening(Encoding encoding, Reducer entry) {
+  entry.accumulate[encoding] = accumulate_wide<Kind, From>;
+  entry.finish_band[encoding] = finish_wide_band<Kind, From>;
+  return entry;
+}
+
+template <template <class> class Kind, class From>
+constexpr Reducer with_lines_32(Reducer entry) {
+  entry.lines[kLanes32] = wide_lines<Kind, From>;
+  return entry;
+}
+
+constexpr Reducer products() {
+  Reducer entry = with_lines_32<Product, Source<float>>(reducer<Product, k64 | kShort | kScan>());
+  entry = widening<Product, FloatFactors>(kLanes32, entry);
+  entry = widening<Product, DecodedFactors<Bfloat16Loader>>(kBfloat16, entry);
+#if TC_HAS_HALF
+  entry = widening<Product, DecodedFactors<SmallFloatLoader>>(kSmallFloat, entry);
+#endif
+  return entry;
+}
+
+template <class O>
+constexpr Reducer extremes() {
+  using E = Extremes<O>;
+  Reducer entry = {E::kSize, E::start, E::fold, E::finish};
+  entry.accumulate[kCodes] = E::accumulate;
+  entry.finish_band[kCodes] = E::finish_band;
+  entry.lines[kCodes] = E::lines;
+  entry.find = Search<O>::lines;
   return entry;
 }
 
@@ -407,28 +315,30 @@ constexpr Reducer reducer() {
 constexpr ReductionKernels reduction_kernels = {
     {
         reducer<Sum, kFloats | kTotal | kScan>(),
-        reducer<MagnitudeSum, kFloats>(),
-        reducer<CompensatedSum, k64 | kScan>(),
-        reducer<IntegerSum, k64 | kIntegers | kBytes | kTotal | kScan>(),
-        reducer<Count, k64 | kIntegers | kBytes>(),
-        reducer<Product, k64 | kFactors | kScan>(),
-        reducer<IntegerProduct, k64 | kScan>(),
+        with_lines_32<MagnitudeSum, Source<float>>(reducer<MagnitudeSum, kFloats>()),
+        widening<CompensatedSum, Int32Terms>(kInt32,
+                                             reducer<CompensatedSum, k64 | kShort | kScan>()),
+        reducer<IntegerSum, k64 | kIntegers | kBytes | kTotal | kShort | kScan>(),
+        with_lines_32<Count, HighWords>(reducer<Count, k64 | kIntegers | kBytes | kShort>()),
+        products(),
+        widening<IntegerProduct, Source<i32>>(kInt32,
+                                              reducer<IntegerProduct, k64 | kShort | kScan>()),
         reducer<Least, k64 | kFloats>(),
         {},  // only a GPU needs IntegerLeast
         reducer<ArgLeast, k64 | kFloats>(),
-        reducer<IntegerArgLeast, k64 | kIntegers>(),
-        reducer<Squares, kFloats>(),
-        reducer<ScaledSquares, k64>(),
+        reducer<IntegerArgLeast, k64 | kIntegers | kBytes>(),
+        with_lines_32<Squares, Source<float>>(reducer<Squares, kFloats>()),
+        widening<IntegerSquares, Int32AsDoubles>(kInt32, reducer<ScaledSquares, k64 | kShort>()),
         reducer<Powers, k64>(),
         reducer<Exponentials, k64 | kFloats | kSoftmax>(),
     },
     {
-        Extremes<NarrowOrder<i8>>::reducer(),
-        Extremes<NarrowOrder<i16>>::reducer(),
-        Extremes<IntegerOrder<i32>>::reducer(),
-        Extremes<IntegerOrder<i64>>::reducer(),
-        Extremes<FloatOrder<i32>>::reducer(),
-        Extremes<FloatOrder<i64>>::reducer(),
+        extremes<NarrowOrder<i8>>(),
+        extremes<NarrowOrder<i16>>(),
+        extremes<IntegerOrder<i32>>(),
+        extremes<IntegerOrder<i64>>(),
+        extremes<FloatOrder<i32>>(),
+        extremes<FloatOrder<i64>>(),
     },
     softmax_line};
 

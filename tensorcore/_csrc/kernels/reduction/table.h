@@ -102,10 +102,11 @@ using Accumulate = void (*)(const KernelSettings*, const Rows*, States);
 // Gives a result for each value, as wide as the value and `stride` apart like the rows.
 using Emit = void (*)(const KernelSettings*, const Rows*, States, u8* results);
 
-// Gives the state of a run of at least kStrip values, the first of which has the index `first`.
-using Line = void (*)(const KernelSettings*, const u8* values, i64 n, i64 first, States);
-// Adds the rows of one band into 32-bit totals, with no states. False if a total does not fit.
-using AddBand = bool (*)(const Rows*, u8* totals);
+// Gives a state for each row, which is a line of at least kStrip values of one result. Each starts
+// at `first_index`, and has one of the `centres`.
+using Lines = void (*)(const KernelSettings*, const Rows*, States);
+// Gives the results of a single band, with no states. False if one does not fit.
+using WholeBand = bool (*)(const KernelSettings*, const Rows*, u8* results);
 
 // Entries that no operation needs are null.
 struct Reducer {
@@ -115,10 +116,11 @@ struct Reducer {
   void (*fold)(const KernelSettings*, States, i64 copies, i64 columns, States to);
   void (*finish)(const KernelSettings*, States, const double* centres, i64 n, u8* results);
   Accumulate accumulate[kEncodingCount];
-  Emit emit[2];  // for the first two encodings
-  AddBand add_band[kEncodingCount];
-  Line line;
-  Line find;  // gives a state of kIntegerArgLeast
+  Emit emit[2];                           // for the first two encodings
+  WholeBand add_band[kEncodingCount];     // gives totals of 32 bits
+  WholeBand finish_band[kEncodingCount];  // gives what `finish` would
+  Lines lines[3];                         // for the first three encodings
+  Lines find;                             // gives states of kIntegerArgLeast
 };
 
 struct ReductionKernels {
