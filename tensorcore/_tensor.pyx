@@ -26,6 +26,12 @@ cdef object reductions = Deferred("tensorcore._ops.reducing.reductions")
 cdef tuple API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
+cdef inline object reduce_by(function, tensor, axis, dict options):
+    if options:
+        return ufuncs.reduce_with_options(function, tensor, axis, options)
+    return function(tensor, axis=axis)
+
+
 @cython.no_gc
 cdef class Tensor(Operators):
     """An array of any format, really packed. Make one with `tc.asarray`, `tc.zeros` or the like.
@@ -105,47 +111,47 @@ cdef class Tensor(Operators):
 
     def sum(self, axis=None, **options):
         """As `tc.sum`."""
-        return ufuncs.reduce_by(reductions.sum, self, axis, options)
+        return reduce_by(reductions.sum, self, axis, options)
 
     def prod(self, axis=None, **options):
         """As `tc.prod`."""
-        return ufuncs.reduce_by(reductions.prod, self, axis, options)
+        return reduce_by(reductions.prod, self, axis, options)
 
     def mean(self, axis=None, **options):
         """As `tc.mean`."""
-        return ufuncs.reduce_by(reductions.mean, self, axis, options)
+        return reduce_by(reductions.mean, self, axis, options)
 
     def var(self, axis=None, **options):
         """As `tc.var`."""
-        return ufuncs.reduce_by(reductions.var, self, axis, options)
+        return reduce_by(reductions.var, self, axis, options)
 
     def std(self, axis=None, **options):
         """As `tc.std`."""
-        return ufuncs.reduce_by(reductions.std, self, axis, options)
+        return reduce_by(reductions.std, self, axis, options)
 
     def min(self, axis=None, **options):
         """As `tc.min`."""
-        return ufuncs.reduce_by(reductions.min, self, axis, options)
+        return reduce_by(reductions.min, self, axis, options)
 
     def max(self, axis=None, **options):
         """As `tc.max`."""
-        return ufuncs.reduce_by(reductions.max, self, axis, options)
+        return reduce_by(reductions.max, self, axis, options)
 
     def argmin(self, axis=None, **options):
         """As `tc.argmin`."""
-        return ufuncs.reduce_by(reductions.argmin, self, axis, options)
+        return reduce_by(reductions.argmin, self, axis, options)
 
     def argmax(self, axis=None, **options):
         """As `tc.argmax`."""
-        return ufuncs.reduce_by(reductions.argmax, self, axis, options)
+        return reduce_by(reductions.argmax, self, axis, options)
 
     def any(self, axis=None, **options):
         """As `tc.any`."""
-        return ufuncs.reduce_by(reductions.any, self, axis, options)
+        return reduce_by(reductions.any, self, axis, options)
 
     def all(self, axis=None, **options):
         """As `tc.all`."""
-        return ufuncs.reduce_by(reductions.all, self, axis, options)
+        return reduce_by(reductions.all, self, axis, options)
 
     def __array__(self, dtype=None, copy=None):
         values = exporting.to_numpy(self, copy)

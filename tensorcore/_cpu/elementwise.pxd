@@ -11,6 +11,7 @@ cdef extern from "kernels/elementwise/table.h" namespace "tc" nogil:
         bint predicate
         TileKernel by_domain[12]
         TileKernel on_small_floats
+        int most_mantissa_bits
 
 
 cdef const OpKernels* find_op(str name) except NULL

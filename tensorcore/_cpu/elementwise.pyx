@@ -51,7 +51,9 @@ cdef TileKernel kernel_for(const OpKernels* op, DType dtype) noexcept:
         return op.by_domain[<int>kF32 if dtype is FLOAT32 else <int>kF64]
     if dtype is BFLOAT16 or dtype is FLOAT16:
         return op.by_domain[<int>kBf16 if dtype is BFLOAT16 else <int>kF16]
-    return op.on_small_floats if is_scaled_half(&dtype.format) else <TileKernel>NULL
+    if is_scaled_half(&dtype.format) and dtype.format.mantissa_bits <= op.most_mantissa_bits:
+        return op.on_small_floats
+    return NULL
 
 
 cdef int cost_of(const OpKernels* op, DType dtype) noexcept:

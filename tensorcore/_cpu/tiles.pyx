@@ -13,7 +13,9 @@ from tensorcore._cpu.walk cimport (
     Walk, finish_streaming, gather, locate, merge_axes, read, scatter, scatter_past_caches,
     start_walk,
 )
-from tensorcore._cpu.walk_order cimport crossing_axis, restrict, sort_axes, split_axis
+from tensorcore._cpu.walk_order cimport (
+    crossing_axis, regroup_as_bytes, restrict, sort_axes, split_axis,
+)
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kNative, kNearestEven, kRaise
 
@@ -109,6 +111,8 @@ cdef bint run_job(TileJob* job, int threads) except -1:
         run_pass(job, threads, NULL)
     else:
         sort_axes(job.walks, job.operands)
+        if job.walks[0].bits & 7 and only_copies(job):
+            regroup_as_bytes(job.walks, job.operands)
         run_in_blocks(job, threads)
     return True
 

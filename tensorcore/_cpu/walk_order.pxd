@@ -30,6 +30,27 @@ cdef inline void sort_axes(Walk* walks, int n) noexcept nogil:
             swap_axes(walks, n, at - 1, at)
 
 
+cdef inline void regroup_as_bytes(Walk* walks, int n) noexcept nogil:
+    """Makes the values bytes, if every row is a run of whole bytes. They have one width."""
+    cdef Walk* walk
+    cdef int operand, axis, bits = walks[0].bits, last = walks[0].dims.ndim - 1
+    cdef int64_t row_bits = walks[0].dims.sizes[last] * bits
+    cdef int64_t starts = row_bits
+    for operand in range(n):
+        walk = &walks[operand]
+        if walk.strides[last] != bits:
+            return
+        starts |= walk.offset
+        for axis in range(last):
+            starts |= walk.strides[axis]
+    if starts & 7:
+        return
+    for operand in range(n):
+        walk = &walks[operand]
+        walk.bits = walk.strides[last] = 8
+        walk.dims.sizes[last] = row_bits // 8
+
+
 cdef inline int crossing_axis(
     const Walk* walks, int n, int64_t rows, int64_t columns
 ) noexcept nogil:

@@ -48,10 +48,8 @@ def apply(ufunc: numpy.ufunc, method: str, inputs: tuple[Any, ...], options: dic
     return _on_host(getattr(ufunc, method), ufunc.__name__, inputs, options)
 
 
-def reduce_by(function: Any, array: Array, axis: object, options: dict[str, Any]) -> Any:
+def reduce_with_options(function: Any, array: Array, axis: object, options: dict[str, Any]) -> Any:
     """A reduction method. `numpy.mean(t)` and the like call it, with NumPy's keywords."""
-    if not options:
-        return function(array, axis=axis)
     given = {name: value for name, value in options.items() if value is not None}
     if given.keys() & _NUMPYS_OWN_KEYWORDS:
         name = function.__name__

@@ -95,7 +95,8 @@ void check_float_operations(Domain domain) {
 }
 
 template <class Code>
-void check_fused_sum(const char* what, const Format& format, TileKernel kernel) {
+void check_fused(const char* what, const Format& format, TileKernel kernel,
+                 double (*function)(double, double)) {
   if (!kernel) return;
   const auto make = [&](long) { return random_below(1 << format.bits); };
   const auto x = values_of<Code>(kCount, make), y = values_of<Code>(kCount, make);
@@ -104,18 +105,23 @@ void check_fused_sum(const char* what, const Format& format, TileKernel kernel) 
   kernel(inputs, result.data(), kCount, 0, &format);
   const double largest = value_of(format, format.max_code);
   for (int i = 0; i < kCount; ++i) {
-    const double sum = value_of(format, x[i]) + value_of(format, y[i]);
-    if (std::fabs(sum) > largest) continue;
-    expect_same(what, i, value_of(format, result[i]), sum != sum ? sum : nearest(format, sum));
+    const double exact = function(value_of(format, x[i]), value_of(format, y[i]));
+    if (std::fabs(exact) > largest) continue;
+    expect_same(what, i, value_of(format, result[i]),
+                exact != exact ? exact : nearest(format, exact));
   }
 }
 
 void check_operations() {
   const OpKernels& add = operation("add");
-  check_fused_sum<u16>("bfloat16 sum", float_format(8, 7, kIeee), add.by_domain[kBf16]);
-  check_fused_sum<u8>("e4m3fn sum", float_format(4, 3, kFn), add.on_small_floats);
-  check_fused_sum<u8>("e5m2 sum", float_format(5, 2, kIeee), add.on_small_floats);
-  check_fused_sum<u8>("e2m3 sum", float_format(2, 3, kFinite), add.on_small_floats);
+  check_fused<u16>("bfloat16 sum", float_format(8, 7, kIeee), add.by_domain[kBf16],
+                   OF_X_AND_Y(x + y));
+  for (const Format& format :
+       {float_format(4, 3, kFn), float_format(5, 2, kIeee), float_format(2, 3, kFinite)}) {
+    check_fused<u8>("small sum", format, add.on_small_floats, OF_X_AND_Y(x + y));
+    check_fused<u8>("small product", format, operation("multiply").on_small_floats,
+                    OF_X_AND_Y(x * y));
+  }
   check_float_operations<float>(kF32);
   check_float_operations<double>(kF64);
   check_operation<u8>("multiply", kU8, OF_X_AND_Y(u8(int(x * y))));

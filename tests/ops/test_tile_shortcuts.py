@@ -126,12 +126,16 @@ def test_a_python_number_is_never_rounded_to_a_16_bit_operand(dtype):
         assert_same(function(number, x), oracle.values_of(wanted), note=f"{function} {number}")
 
 
-@pytest.mark.parametrize("dtype", SMALL_FLOATS, ids=str)
-def test_every_sum_and_choice_of_two_small_floats(dtype):
+# Products are fused up to 3 bits of mantissa, whatever the scale.
+SCALED = [Custom(e, m, bias, "fn") for e, m in ((4, 3), (3, 4)) for bias in (-99, -3, 2, 20, 100)]
+
+
+@pytest.mark.parametrize("dtype", [*SMALL_FLOATS, *SCALED], ids=str)
+def test_every_sum_product_and_choice_of_two_small_floats(dtype):
     dtype = resolve(dtype)
     a, b = (from_codes(codes.ravel(), dtype) for codes in np.indices([1 << dtype.bits] * 2))
     x, y = oracle.values_of(a), oracle.values_of(b)
-    for name in ("add", "subtract", "maximum", "minimum"):
+    for name in ("add", "subtract", "multiply", "maximum", "minimum"):
         function, result = getattr(tc, name), getattr(tc, name)(a, b)
         # An operand of another format keeps the call off the fused kernel.
         assert result.tobytes() == function(a, b.astype("float64"), out=a.copy()).tobytes()
@@ -228,6 +232,28 @@ def test_short_inner_axes(dtype, inner):
         assert memory == oracle.pack(codes, dtype.bits)
     rows, counts = codes[:, 0, ..., 1:], (1, *[3] * (len(inner) - 1))
     assert tc.tile(from_codes(rows, dtype), counts).tolist() == np.tile(rows, counts).tolist()
+
+
+@pytest.mark.parametrize("bits", [1, 3, 4, 6, 12])
+def test_packed_rows_of_whole_bytes(bits):
+    dtype = resolve(Custom(4, 8, 7, "finite", False) if bits == 12 else f"uint{bits}")
+    rng = np.random.default_rng(bits)
+    for rows, pitch, start, n in itertools.product((3, 9001), (24, 25), (0, 1, 8), (2, 8, 9, 16)):
+        codes = rng.integers(0, 1 << bits, (rows, pitch))
+        x, key = from_codes(codes, dtype), np.s_[::-1, start : start + n]
+        tiled = tc.tile(x[key], (1, 3))
+        np.testing.assert_array_equal(codes_of(tiled), np.tile(codes[key], (1, 3)))
+        x[:, 8 : 8 + n], codes[:, 8 : 8 + n] = x[key], codes[key].copy()
+        assert x.tobytes() == oracle.pack(codes, bits)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int4", "uint16", "int32", "uint64"])
+def test_powers_of_integers_keep_the_promoted_format(dtype):
+    x = tc.asarray([0, 1, 4, 7]).astype(dtype)
+    for power in (0.5, 2.0):
+        result = x**power
+        assert result.dtype is tc.float32
+        assert result.tolist() == np.float32(np.float64(x.tolist()) ** power).tolist()
 
 
 @pytest.mark.parametrize("dtype", ["int3", "e4m3fn", "bfloat16", "float64"])

@@ -205,7 +205,9 @@ cdef class Elementwise:
 
 cdef bint has_stand_in(Elementwise op, list operands, DType dtype) except -1:
     x, y = operands
-    return not isinstance(y, Array) and y in op.by_number and x.dtype is dtype
+    if isinstance(y, Array) or y not in op.by_number:
+        return False
+    return dtype is (floating(x.dtype) if (<Elementwise>op.by_number[y]).makes_floats else x.dtype)
 
 
 cdef bint copies_much(tuple arguments, bint to_bools) except -1:

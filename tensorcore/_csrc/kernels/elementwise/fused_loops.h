@@ -78,7 +78,8 @@ class HalfRounder : EncoderBase<float> {
 
 // For a sum, a difference or a choice of two small floats, which need not know the scale that
 // their float16 lacks. Float16 has the bits to round such a result first without changing it.
-template <class Op>
+// A product lacks the scale twice, and has too many bits unless the mantissa has 3 or fewer.
+template <class Op, bool kProduct = false>
 void small_float_loop(const void* const* inputs, void* result, i64 n, i64, const void* parameters) {
   const Format format = *static_cast<const Format*>(parameters);
   const auto loop = [&]() TC_LAMBDA {
@@ -88,6 +89,7 @@ void small_float_loop(const void* const* inputs, void* result, i64 n, i64, const
       f32v x0, x1, y0, y1;
       widen_halves(decoder.to_halves(x), x0, x1);
       widen_halves(decoder.to_halves(y), y0, y1);
+      if constexpr (kProduct) x0 *= decoder.scale(), x1 *= decoder.scale();
       return round(join(to_halves(op(x0, y0)), to_halves(op(x1, y1))));
     };
     for_each_vector<Op>(inputs, result, n, &format, [&](const Op& op, auto at) TC_LAMBDA {
@@ -102,7 +104,7 @@ void small_float_loop(const void* const* inputs, void* result, i64 n, i64, const
 #else
 template <class Op>
 constexpr TileKernel float16_loop = nullptr;
-template <class Op>
+template <class Op, bool kProduct = false>
 constexpr TileKernel small_float_loop = nullptr;
 #endif
 

@@ -32,7 +32,8 @@ constexpr TileKernel loop_for() {
 }
 
 template <class Op>
-constexpr OpKernels row(const char* name, TileKernel on_small_floats = nullptr) {
+constexpr OpKernels row(const char* name, TileKernel on_small_floats = nullptr,
+                        int most_mantissa_bits = 7) {
   return {name,
           Op::kArity,
           Op::kCost,
@@ -41,7 +42,8 @@ constexpr OpKernels row(const char* name, TileKernel on_small_floats = nullptr) 
            loop_for<Op, kI16, i16v>(), loop_for<Op, kU32, u32v>(), loop_for<Op, kI32, i32v>(),
            loop_for<Op, kU64, u64v>(), loop_for<Op, kI64, i64v>(), loop_for<Op, kF32, f32v>(),
            loop_for<Op, kF64, f64v>(), loop_for<Op, kBf16, f32v>(), loop_for<Op, kF16, f32v>()},
-          on_small_floats};
+          on_small_floats,
+          most_mantissa_bits};
 }
 
 constexpr OpKernels kOps[] = {
@@ -96,7 +98,7 @@ constexpr OpKernels kOps[] = {
     row<LogicalXor>("logical_xor"),
     row<Maximum>("maximum", small_float_loop<Maximum>),
     row<Minimum>("minimum", small_float_loop<Minimum>),
-    row<Multiply>("multiply"),
+    row<Multiply>("multiply", small_float_loop<Multiply, true>, 3),
     row<Negative>("negative"),
     row<Nextafter>("nextafter"),
     row<NotEqual>("not_equal"),

@@ -14,6 +14,7 @@ struct OpKernels {
   bool predicate;
   TileKernel by_domain[kDomainCount];  // null where the operation has none
   TileKernel on_small_floats;          // for the formats that are a scaled float16; mostly null
+  int most_mantissa_bits;              // of the formats that `on_small_floats` rounds correctly
 };
 
 struct ElementwiseKernels {
