@@ -98,6 +98,7 @@ cdef enum:
     SWEEP_RUNS = 8
     SHORT_RUN = 64  # values; eight such runs would not repay a call
     SHORT_RUNS = 512
+    SHORT_DECODED_RUNS = 64  # these fit the first-level cache
     DECODED_LENGTH = 1024
     PASS_ROWS = 4  # that a kernel multiplies in one pass over the weights
     PREFETCH_RUNS = 4
@@ -327,8 +328,8 @@ cdef void multiply_thin(
             lines, depth = DOT_RUNS // 2, DECODED_LENGTH
     else:
         lines = whole.lines if reading.fused else DECODED_LENGTH
-        if reading.fused and lines <= SHORT_RUN and not weights.factor.scales.data:
-            depth = SHORT_RUNS
+        if whole.lines <= SHORT_RUN and not weights.factor.scales.data:
+            depth = SHORT_RUNS if reading.fused else SHORT_DECODED_RUNS
 
     cdef ThinProduct call
     call.row_count, call.row_stride, call.sums_stride = count, rows.stride, sums.stride
