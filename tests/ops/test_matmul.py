@@ -395,3 +395,11 @@ def test_a_deep_product_ignores_what_lies_beside_its_few_columns(dtype, columns)
     w[:, :columns] = rng.integers(-2, 3, (1100, columns))
     product = tc.asarray(x, "float32") @ tc.asarray(w).astype(dtype)[:, :columns]
     assert product.tolist() == (x @ w[:, :columns]).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["int4", "int3", "float6_e3m2fn", "float8_e4m3fn", "int64"])
+@pytest.mark.parametrize("columns", [4, 7, 64, 65])
+def test_deep_narrow_products_of_decoded_weights(dtype, columns):
+    w = np.random.default_rng(columns).integers(-2, 3, (1101, columns))
+    x = tc.asarray(w).astype(dtype)
+    assert (x[:, :7].T @ x).tolist() == (w[:, :7].T @ w).tolist()
