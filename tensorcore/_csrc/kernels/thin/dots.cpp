@@ -20,15 +20,18 @@ struct Dots {
   template <class Row>
   TC_INLINE void add(const Step (&steps)[kRuns], Row row) {
     if constexpr (kScaling != kUnscaled && kRows == 1) {
-      // Scaling a pair of products saves a multiplication.
+      // Scaling a few products at once saves multiplications.
+      constexpr int kGroups = R::kVectors < 4 ? 1 : 2;
       TC_UNROLL
-      for (int v = 0; v < R::kVectors / 2; ++v) {
-        const int next = v + R::kVectors / 2;
-        const V first = row(0, v), second = row(0, next);
+      for (int group = 0; group < kGroups; ++group) {
         TC_UNROLL
         for (int j = 0; j < kRuns; ++j) {
-          const V pair = fma(second, steps[j].codes[next], first * steps[j].codes[v]);
-          sums[0][j][v] = fma(pair, steps[j].scale, sums[0][j][v]);
+          V few = row(0, group) * steps[j].codes[group];
+          TC_UNROLL
+          for (int v = group + kGroups; v < R::kVectors; v += kGroups) {
+            few = fma(row(0, v), steps[j].codes[v], few);
+          }
+          sums[0][j][group] = fma(few, steps[j].scale, sums[0][j][group]);
         }
       }
     } else {
