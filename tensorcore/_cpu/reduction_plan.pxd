@@ -91,7 +91,7 @@ cdef inline void plan_values(Job* job, const ReductionKernels* kernels) noexcept
     job.stored = job.encoding = lanes_of(reduction.carrier)
     if reduction.fused and job.reader.cast.length == 0:
         job.stored = stored
-    # Only a search can take a value twice, so a line is never cut into parts here.
+    # Only an extreme can take a value twice, so a line is never cut into parts here.
     if reduction.passes == 0 or plan.parts > 1 or not has_lines(plan, 32, False):
         return
     job.softmax_by_lines = reduction.per_value and job.encoding == kLanes32

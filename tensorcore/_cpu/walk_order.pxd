@@ -31,14 +31,14 @@ cdef inline void sort_axes(Walk* walks, int n) noexcept nogil:
 
 
 cdef inline void regroup_as_bytes(Walk* walks, int n) noexcept nogil:
-    """Makes the values bytes, if every row is a run of whole bytes. They have one width."""
+    """Makes the values bytes, if they have one width and every row is a run of whole bytes."""
     cdef Walk* walk
     cdef int operand, axis, bits = walks[0].bits, last = walks[0].dims.ndim - 1
     cdef int64_t row_bits = walks[0].dims.sizes[last] * bits
     cdef int64_t starts = row_bits
     for operand in range(n):
         walk = &walks[operand]
-        if walk.strides[last] != bits:
+        if walk.bits != bits or walk.strides[last] != bits:
             return
         starts |= walk.offset
         for axis in range(last):

@@ -179,6 +179,8 @@ def test_plain_calls_still_check_their_arguments():
         tc.max(tensor, dtype="float32")
     with pytest.raises(TypeError, match="unexpected keyword argument 'keepdims'"):
         tc.cumulative_sum(tensor, axis=0, keepdims=True)
+    with pytest.raises(TypeError, match="1 positional argument but 2 were given"):
+        tc.cumulative_sum(tensor, 0)
     with pytest.raises(ValueError, match="needs an axis"):
         tc.cumulative_sum(tensor)
 

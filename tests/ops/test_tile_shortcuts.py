@@ -247,6 +247,15 @@ def test_packed_rows_of_whole_bytes(bits):
         assert x.tobytes() == oracle.pack(codes, bits)
 
 
+@pytest.mark.parametrize("bits", range(1, 8))
+def test_widening_a_stepped_view_leaves_out_the_skipped_values(bits):
+    for wider, step in itertools.product(range(bits + 1, 9), range(1, 9)):
+        values = np.random.default_rng(step).integers(0, 1 << bits, (3, 16 * step))
+        view = tc.asarray(values, f"uint{bits}")[:, ::step]
+        for kind in ("uint", "int"):
+            assert view.astype(f"{kind}{wider}").tolist() == values[:, ::step].tolist()
+
+
 @pytest.mark.parametrize("dtype", ["bool", "int4", "uint16", "int32", "uint64"])
 def test_powers_of_integers_keep_the_promoted_format(dtype):
     x = tc.asarray([0, 1, 4, 7]).astype(dtype)

@@ -175,7 +175,9 @@ def with_shortcut(recipe_for, bint scan=False):
         @_wraps(function)
         def reduce(x, /, *arguments, axis=None, **options):
             if arguments or not isinstance(x, Array) or not is_plain(<Array>x, axis, options, scan):
-                return function(x, *arguments, axis=axis, **options)
+                if axis is not None:
+                    options["axis"] = axis
+                return function(x, *arguments, **options)
             format = (<Array>x).dtype
             recipe = recipes.get(format)
             if recipe is None:

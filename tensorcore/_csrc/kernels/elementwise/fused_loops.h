@@ -66,10 +66,11 @@ class HalfRounder : EncoderBase<float> {
   TC_INLINE u16v operator()(u16v half) const {
     const Format& format = codec_.format;
     const int dropped = 10 - format.mantissa_bits;
+    const u16 under_half = u16((1 << (dropped - 1)) - 1), sign_bit = u16(1 << (format.bits - 1));
     const u16v magnitude = half & 0x7fff;
-    const u16v raised = magnitude + u16((1 << (dropped - 1)) - 1) + (magnitude >> dropped & 1);
+    const u16v raised = magnitude + under_half + (magnitude >> dropped & 1);
     const u16v code = min(raised >> dropped, splat<u16v>(u16(overflow_code_)));
-    u16v sign = half >> (16 - format.bits) & u16(1 << (format.bits - 1));
+    u16v sign = half >> (16 - format.bits) & sign_bit;
     if (format.specials == kFnuz) sign = code == 0 ? u16v{} : sign;
     if (format.specials == kFinite) return code | sign;
     return as_int(magnitude) > 0x7c00 ? splat<u16v>(u16(nan_code_)) : code | sign;
