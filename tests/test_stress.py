@@ -18,6 +18,8 @@ def run(*arguments):
 
 @pytest.mark.parametrize("scenario", stress.SCENARIOS)
 def test_scenario(scenario):
+    if scenario == "failed_allocations" and "libasan" in os.environ.get("LD_PRELOAD", ""):
+        pytest.skip("AddressSanitizer stops the process when its own mappings are refused")
     run(stress.__file__, scenario, str(LENGTH))
 
 
