@@ -1,5 +1,7 @@
 """Every way to ask for a size that no machine has raises MemoryError or ValueError."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -68,6 +70,7 @@ OF_A_VIEW = {
     "sum": lambda x: tc.sum(x, axis=1),
     "topk": lambda x: tc.topk(x, 1),
     "quantize": lambda x: tc.quantize(x, "mxfp4"),
+    "quantize with a tensor scale": lambda x: tc.quantize(x, "nvfp4"),
     "matmul": lambda x: x @ x.T,
     "tensordot": lambda x: tc.tensordot(x, x, axes=0),
     "meshgrid": lambda x: tc.asarray(tc.meshgrid(x[:, 0], x[:, 1])[0], copy=True),
@@ -102,3 +105,17 @@ def test_lengths(name):
 def test_results_of_vast_views(name):
     shapes = [(2**power, 4) for power in (50, 53, 55, 57)]
     check_refusals(lambda shape, dtype: OF_A_VIEW[name](spread(shape, dtype)), shapes)
+
+
+@pytest.mark.parametrize("name", OF_A_VIEW)
+def test_a_refusal_builds_nothing_large_first(name):
+    """At this size a list of the pieces of work would fit in memory, though no result does."""
+    view = spread((2**42, 4), "float64")
+    tracemalloc.start()
+    try:
+        with pytest.raises((MemoryError, ValueError)):
+            OF_A_VIEW[name](view)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 32 << 20

@@ -1,7 +1,6 @@
 """Applies an elementwise function piece by piece, where it would copy a large input whole."""
 
-from collections.abc import Callable, Sequence
-from itertools import product, repeat
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any
 
@@ -29,10 +28,7 @@ def in_pieces(
 ) -> Any:
     """`function(*operands, out=out)`, which broadcast to `shape`."""
     steps = _piece_shape(shape, piece_values(device))
-    # An empty result still has one piece, which checks the arguments.
-    ends = [max(length, 1) for length in shape]
-    for starts in product(*map(range, repeat(0), ends, steps)):
-        key = tuple(slice(start, start + step) for start, step in zip(starts, steps, strict=True))
+    for key in _keys(shape, steps):
         pieces = (_piece(value, key) for value in operands)
         if out is None:
             first = function(*pieces)
@@ -41,6 +37,17 @@ def in_pieces(
         else:
             function(*pieces, out=subview(out, key))
     return out
+
+
+def _keys(shape: Sequence[int], steps: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """One at a time: `itertools.product` would first list every start of a vast view."""
+    if not shape:
+        yield ()
+        return
+    # An empty result still has one piece, which checks the arguments.
+    for start in range(0, max(shape[0], 1), steps[0]):
+        for rest in _keys(shape[1:], steps[1:]):
+            yield slice(start, start + steps[0]), *rest
 
 
 def _laid_out_like(piece: Array, shape: Sequence[int]) -> Array:

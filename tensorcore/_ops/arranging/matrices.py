@@ -31,6 +31,7 @@ def _triangle(x: _A, k: int, upper: bool) -> _A:
     keeps = ge if upper else le
 
     def clear(library: Any, values: Any) -> Any:
+        result = library.empty(values.shape, values.dtype)
         if on_gpu(x.device):
             mask = keeps(library.arange(columns), library.arange(k, k + rows)[:, None])
         else:
@@ -38,7 +39,7 @@ def _triangle(x: _A, k: int, upper: bool) -> _A:
             kept = keeps(library.arange(1 - rows, columns), k)
             mask = library.lib.stride_tricks.sliding_window_view(kept, columns)[::-1]
         mask = mask[(..., *[None] * (values.ndim - x.ndim))]
-        return library.multiply(values, mask, out=library.empty(values.shape, values.dtype))
+        return library.multiply(values, mask, out=result)
 
     cleared: _A = codes.from_codes(delegate(clear, codes.to_codes(scalars)), scalars.dtype)
     return reshape(reinterpreted(reshape(cleared, -1), x.dtype), x.shape)

@@ -43,10 +43,9 @@ def quantize(x: object, /, scheme: str | Scheme, axis: int = -1) -> QuantizedTen
         raise ValueError("blocks run along an axis, and a 0-d tensor has none")
     axis = normalise_axis(axis, source.ndim)
     threads = current_policy(source.device).threads
-    factor = _tensor_scale(source, scheme, threads)
-
     order = working_order(source, scheme, axis)
     parts = _allocate(permuted(source, order), scheme)
+    factor = _tensor_scale(source, scheme, threads)
     if source.size:
         lanes = recipes.encoding_lanes(scheme, source.dtype, factor)
         if on_gpu(source.device):
