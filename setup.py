@@ -64,6 +64,8 @@ KERNEL_FLAGS = [
     # Clang suspects `&` between masks, which are bools when a template is given scalars.
     "-Wno-bitwise-conditional-parentheses",
     "-Wno-bitwise-instead-of-logical",
+    # It also warns of how a struct of vectors is passed, in calls that are always inlined.
+    "-Wno-psabi",
 ]
 
 
