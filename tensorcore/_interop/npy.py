@@ -13,6 +13,16 @@ from tensorcore._interop.file_errors import NPY_MAGIC, quoted
 from tensorcore._interop.safetensors import checked_shape
 
 _MAX_HEADER_BYTES = 1 << 16
+# Python's parser says MemoryError of an expression that is nested too deeply.
+_DAMAGE = (
+    ValueError,
+    SyntaxError,
+    TypeError,
+    LookupError,
+    OverflowError,
+    RecursionError,
+    MemoryError,
+)
 
 
 class Header(NamedTuple):
@@ -61,7 +71,7 @@ def read_header(stream: IO[bytes], file_size: int) -> Header:
         is_e5m2 = fields["descr"] in ("<f1", "|f1")
         dtype = numpy.dtype("V1") if is_e5m2 else descr_to_dtype(fields["descr"])
         shape, fortran_order = tuple(fields["shape"]), fields["fortran_order"]
-    except (ValueError, SyntaxError, TypeError, LookupError, RecursionError):
+    except _DAMAGE:
         raise ValueError("the .npy header is damaged") from None
     header = Header(dtype, checked_shape(shape), fortran_order, offset)
     if not dtype.hasobject and offset + header.nbytes > file_size:

@@ -143,6 +143,8 @@ def test_folders_without_safetensors(cli, tmp_path):
         (b"1.0,2.0\r\n3.0,4.0\r\n", "text"),
         (bytes(range(100)), "not a safetensors file"),
         (b"\x93NUMPY\x01\x00\x04\x00{1:}", "header is damaged"),
+        (b"\x93NUMPY\x01\x00\x00\x40" + b"-" * 0x3FFF + b"1", "header is damaged"),
+        (b"\x93NUMPY\x01\x00\x00\x02" + b"9" * 0x1FD + b"+1j", "header is damaged"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
