@@ -1,4 +1,5 @@
 cimport cython
+from cpython.ref cimport PyObject
 
 
 # In the order of FIELDS.
@@ -23,11 +24,21 @@ cdef enum AllocatorChoice:
 @cython.no_gc
 cdef class Layer:
     cdef object device  # the one that it speaks for; None for all
-    cdef list values  # by Field: None where unset, and a choice as its index
+    cdef PyObject* values[<int>FIELD_COUNT]  # owned. NULL where unset, and a choice as its index
     cdef str label
 
+    cdef void store(self, Field field, object value) noexcept
     cdef int update(self, dict fields) except -1
     cdef bint sets(self, Field field) noexcept
+
+
+cdef inline bint has(Layer layer, Field field) noexcept:
+    return layer.values[<int>field] != NULL
+
+
+cdef inline object value_in(Layer layer, Field field):
+    cdef PyObject* value = layer.values[<int>field]
+    return None if value == NULL else <object>value
 
 
 cdef Layer new_layer(object device, str label)

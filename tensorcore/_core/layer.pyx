@@ -2,8 +2,7 @@
 """One layer of the policy: a value, or none, for each field."""
 
 cimport cython
-from cpython.list cimport PyList_GET_ITEM
-from cpython.ref cimport PyObject
+from cpython.ref cimport Py_XDECREF, Py_XINCREF, PyObject
 
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kFloat, kInteger
@@ -12,6 +11,12 @@ from tensorcore._dtypes.registry cimport dtype
 from operator import index
 
 from tensorcore._core import environment
+
+
+cdef extern from *:
+    const int __ATOMIC_ACQ_REL
+    PyObject* __atomic_exchange_n(PyObject** place, PyObject* value, int order)
+
 
 FIELDS = (
     "device",
@@ -36,18 +41,27 @@ CHOICES = {
 
 cdef dict field_numbers = {name: number for number, name in enumerate(FIELDS)}
 cdef tuple choices = tuple(CHOICES.get(name) for name in FIELDS)
-cdef list UNSET = [None] * FIELD_COUNT
 
 
 @cython.final
 @cython.no_gc
 @cython.freelist(8)
 cdef class Layer:
+    def __dealloc__(self):
+        cdef int number
+        for number in range(<int>FIELD_COUNT):
+            Py_XDECREF(self.values[number])
+
+    cdef void store(self, Field field, object value) noexcept:
+        cdef PyObject* new = <PyObject*>NULL if value is None else <PyObject*>value
+        Py_XINCREF(new)
+        Py_XDECREF(__atomic_exchange_n(&self.values[<int>field], new, __ATOMIC_ACQ_REL))
+
     cdef int update(self, dict fields) except -1:
         """Sets all of these fields, or raises and sets none. None unsets a field."""
         # With one field there is nothing to undo.
-        cdef list checked = self.values if len(fields) == 1 else UNSET[:]
-        cdef int number, named = 0
+        cdef list checked = None if len(fields) == 1 else []
+        cdef int number
         for name, value in fields.items():
             number = field_numbers.get(name, -1)
             if number < 0:
@@ -57,11 +71,13 @@ cdef class Layer:
                     "the field 'device' belongs to no one device: "
                     "use tc.policy(device=...) or tc.set_default_device"
                 )
-            named |= 1 << number
-            checked[number] = None if value is None else checked_value(<Field>number, value)
-        for number in range(<int>FIELD_COUNT):
-            if named >> number & 1:
-                self.values[number] = checked[number]
+            value = None if value is None else checked_value(<Field>number, value)
+            if checked is None:
+                self.store(<Field>number, value)
+                return 0
+            checked.append((number, value))
+        for number, value in checked:
+            self.store(<Field>number, value)
         return 0
 
     cdef bint sets(self, Field field) noexcept:
@@ -70,13 +86,9 @@ cdef class Layer:
         return has(self, field)
 
 
-cdef inline bint has(Layer layer, Field field) noexcept:
-    return PyList_GET_ITEM(layer.values, field) != <PyObject*>None
-
-
 cdef Layer new_layer(object device, str label):
     cdef Layer layer = Layer.__new__(Layer)
-    layer.device, layer.label, layer.values = device, label, UNSET[:]
+    layer.device, layer.label = device, label
     return layer
 
 

@@ -1,14 +1,13 @@
 # cython: boundscheck=False, wraparound=False
 """Streams, and the rule that picks each field's value from the layers."""
 
-from cpython.list cimport PyList_GET_ITEM
 from cpython.ref cimport PyObject
 
 from tensorcore._core.counters cimport Counters
 from tensorcore._core.device cimport CPU, Device, device as as_device
 from tensorcore._core.layer cimport (
     ALLOCATOR, ALLOW_TF32, DEVICE, DIRECT, FIELD_COUNT, FLOAT_DTYPE, INT_DTYPE, PRECISION, Field,
-    Layer, checked_value, new_layer, public_value,
+    Layer, checked_value, has, new_layer, public_value, value_in,
 )
 from tensorcore._core.scope cimport Frame, Scope, innermost_frame, new_scope
 
@@ -133,9 +132,9 @@ cdef class Stream(Scope):
 
 cdef dict fields_of(Layer layer):
     return {
-        name: public_value(<Field><int>number, value)
-        for number, (name, value) in enumerate(zip(FIELDS, layer.values))
-        if value is not None
+        name: public_value(<Field><int>number, value_in(layer, <Field><int>number))
+        for number, name in enumerate(FIELDS)
+        if has(layer, <Field><int>number)
     }
 
 
@@ -166,7 +165,7 @@ cdef inline bint decides(Layer layer, Field field) noexcept:
     """`layer.sets`, without the call where it can: every operation asks this several times."""
     if field == PRECISION or field == ALLOW_TF32:
         return layer.sets(field)
-    return PyList_GET_ITEM(layer.values, field) != <PyObject*>None
+    return has(layer, field)
 
 
 cdef inline Layer deciding_layer(Device device, Field field):
@@ -192,8 +191,8 @@ cdef inline Layer deciding_layer(Device device, Field field):
 
 cdef object setting(Device device, Field field):
     """A field's value here and now, as a layer stores it."""
-    value = deciding_layer(device, field).values[<int>field]
-    return built_in.values[<int>field] if value is None else value
+    value = value_in(deciding_layer(device, field), field)
+    return value_in(built_in, field) if value is None else value
 
 
 cdef object argument_or_setting(object argument, Device device, Field field):
@@ -222,7 +221,7 @@ def policy(**fields):
     cdef Layer layer = new_layer(None, "a scope")
     layer.update(fields)
     if decides(layer, DEVICE):
-        layer.values[<int>DEVICE] = as_device(layer.values[<int>DEVICE])
+        layer.store(DEVICE, as_device(value_in(layer, DEVICE)))
     return new_scope((layer,))
 
 
