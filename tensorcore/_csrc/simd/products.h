@@ -211,13 +211,6 @@ TC_INLINE V pinned(V x) {
   return x;
 }
 
-template <class V>
-TC_INLINE V lane_numbers() {
-  V numbers = {};
-  for (int lane = 0; lane < kLanesOf<V>; ++lane) numbers[lane] = lane;
-  return numbers;
-}
-
 // The sum of the lanes, by halving.
 template <class T, int kBytes = kVectorBytes, class V>
 TC_INLINE T add_lanes(V x) {

@@ -35,6 +35,14 @@ template <> struct Lanes<u64v> : LaneTypes<f64v, i64v, u64v, u64> {};
 template <class V>
 constexpr int kLanesOf = sizeof(V) / sizeof(Scalar<V>);
 
+// For vectors of any length.
+template <class V>
+TC_INLINE V lane_numbers() {
+  V numbers = {};
+  for (unsigned lane = 0; lane < sizeof numbers / sizeof numbers[0]; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
 // No address in a tensor is assumed to be aligned.
 template <class V>
 TC_INLINE V load(const void* from) {

@@ -17,13 +17,6 @@ TC_INLINE const Scalar<F>* entries(const PerBlock& values) {
   return reinterpret_cast<const Scalar<F>*>(values.bytes);
 }
 
-template <class I>
-TC_INLINE I lane_numbers() {
-  I numbers;
-  for (int lane = 0; lane < kLanesOf<I>; ++lane) numbers[lane] = lane;
-  return numbers;
-}
-
 // Calls `visit(block, its first value, its length)`.
 template <class Visit>
 TC_INLINE void for_each_block(const Span& span, Visit visit) {

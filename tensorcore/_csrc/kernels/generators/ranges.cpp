@@ -5,13 +5,6 @@
 namespace tc::TC_ISA {
 namespace {
 
-template <class V>
-TC_INLINE V lane_numbers() {
-  V numbers;
-  for (int lane = 0; lane < kLanesOf<V>; ++lane) numbers[lane] = lane;
-  return numbers;
-}
-
 void integers(const void* const*, void* result, i64 n, i64 start, const void* parameters) {
   const IntegerRange range = *static_cast<const IntegerRange*>(parameters);
   const u64v firsts = range.first + (lane_numbers<u64v>() + u64(start)) * range.step;

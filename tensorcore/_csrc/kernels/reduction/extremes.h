@@ -15,12 +15,6 @@ struct KeyLanes {
   // GCC sizes a vector late only if its lanes' type, here u64, depends on T too.
   typedef decltype(T() + u64()) Words __attribute__((vector_size(kCount * sizeof(T))));
 
-  static TC_INLINE V numbers() {
-    V lanes;
-    for (int lane = 0; lane < kCount; ++lane) lanes[lane] = T(lane);
-    return lanes;
-  }
-
   // Lane 0 meets the other words, and then the rest of its own.
   template <class Join>
   static TC_INLINE T joined(V x, Join join) {
@@ -111,7 +105,7 @@ struct Extremes {
 
   // Merges the first n of `keys`, or all, into the states at `to`.
   static TC_INLINE void merge_first(const O& order, u8* to, V keys, i64 n) {
-    const V lanes = KeyLanes<Key>::numbers(), held = load<V>(to);
+    const V lanes = lane_numbers<V>(), held = load<V>(to);
     store(to, lanes < Key(min(n, kCount)) ? order.least(held, keys) : held);
   }
 

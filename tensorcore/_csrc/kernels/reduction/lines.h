@@ -14,12 +14,6 @@ TC_INLINE f32v load_ahead(const float* from) {
   return load<f32v>(from);
 }
 
-TC_INLINE i32v lane_numbers() {
-  i32v numbers;
-  for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
-  return numbers;
-}
-
 TC_INLINE double total_of(const float* values, i64 n) {
   const f32v nothing = splat<f32v>(-0.0f);
   f64v totals[2 * kTurnVectors];
@@ -40,7 +34,7 @@ TC_INLINE double total_of(const float* values, i64 n) {
     add_band([&](int row, int lane) TC_LAMBDA {
       if (row < n / kTurn) return load_ahead(values + row * kTurn + lane);
       if (row < kBand - 1) return nothing;
-      const auto unseen = lane_numbers() + lane >= i32(kTurn - n % kTurn);
+      const auto unseen = lane_numbers<i32v>() + lane >= i32(kTurn - n % kTurn);
       return unseen ? load<f32v>(values + n - kTurn + lane) : nothing;
     });
   }
@@ -60,7 +54,7 @@ inline void sum_lines(const KernelSettings*, const Rows* given, States to) {
 // The values have at most 16 bits, and a line is too short for a lane's total to wrap.
 TC_INLINE i64 integer_total_of(const u8* values, i64 n) {
   i32v totals =
-      load<i32v>(values + 4 * (n - kLanes)) & (lane_numbers() >= i32(kLanes - n % kLanes));
+      load<i32v>(values + 4 * (n - kLanes)) & (lane_numbers<i32v>() >= i32(kLanes - n % kLanes));
   for (i64 i = 0; i + kLanes <= n; i += kLanes) totals += load<i32v>(values + 4 * i);
   const i64v halves = as_int(widened(totals, 0)) + as_int(widened(totals, 1));
   i64 total = 0;

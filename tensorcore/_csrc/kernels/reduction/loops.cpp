@@ -162,7 +162,8 @@ bool add_band(const KernelSettings*, const Rows* given, u8* totals) {
           // Scaled down, only a true infinity stays one.
           const i32v lost =
               finite_lanes(narrow(wide[0][0] / 16, wide[1][0] / 16)) & ~finite_lanes(total);
-          if (any(lost & (lane_numbers() < i32(rows.columns - strip - v * kLanes)))) return false;
+          if (any(lost & (lane_numbers<i32v>() < i32(rows.columns - strip - v * kLanes))))
+            return false;
         }
       }
       store(totals + 4 * (strip + v * kLanes), total);

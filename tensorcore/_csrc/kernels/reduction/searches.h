@@ -64,7 +64,7 @@ struct Search {
       n = 4 * kCount;
     }
     // From the end, so that earlier matches replace later ones.
-    const V lanes = KeyLanes<Key>::numbers();
+    const V lanes = lane_numbers<V>();
     V found = V{} + Key(kWindow - 1), places = lanes + Key(n - kCount);
 #pragma GCC unroll 2
     for (i64 i = n - kCount; i > 0; i -= kCount, places -= Key(kCount)) {

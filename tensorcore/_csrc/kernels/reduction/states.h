@@ -31,11 +31,7 @@ TC_INLINE void merge_into(const R& reducer, States states, i64 column, typename 
   store_state(states, column, reducer.merge(load_state<R>(states, column), more));
 }
 
-TC_INLINE i64v counting_from(i64 first) {
-  i64v steps;
-  for (int lane = 0; lane < kHalf; ++lane) steps[lane] = lane;
-  return steps + first;
-}
+TC_INLINE i64v counting_from(i64 first) { return lane_numbers<i64v>() + first; }
 
 TC_INLINE Place<f64v> place_of(const Rows& rows, i64 row, i64 column) {
   return {load<f64v>(rows.centres + column),
