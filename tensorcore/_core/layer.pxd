@@ -29,7 +29,6 @@ cdef class Layer:
 
     cdef void store(self, Field field, object value) noexcept
     cdef int update(self, dict fields) except -1
-    cdef bint sets(self, Field field) noexcept
 
 
 cdef inline bint has(Layer layer, Field field) noexcept:

@@ -80,11 +80,6 @@ cdef class Layer:
             self.store(<Field>number, value)
         return 0
 
-    cdef bint sets(self, Field field) noexcept:
-        if field == PRECISION or field == ALLOW_TF32:
-            return has(self, PRECISION) or has(self, ALLOW_TF32)
-        return has(self, field)
-
 
 cdef Layer new_layer(object device, str label):
     cdef Layer layer = Layer.__new__(Layer)

@@ -162,9 +162,9 @@ cpdef Stream current_stream(object device=None):
 
 
 cdef inline bint decides(Layer layer, Field field) noexcept:
-    """`layer.sets`, without the call where it can: every operation asks this several times."""
+    """Setting either of `precision` and `allow_tf32` decides both."""
     if field == PRECISION or field == ALLOW_TF32:
-        return layer.sets(field)
+        return has(layer, PRECISION) or has(layer, ALLOW_TF32)
     return has(layer, field)
 
 
