@@ -17,8 +17,8 @@ import numpy as np
 from fuzz_mutations import TreeMutator, changed_bytes, changed_text
 
 import tensorcore as tc
-from tensorcore._cli.inputs import open_inputs
 from tensorcore._dtypes.spellings import ALIASES, AMBIGUOUS
+from tensorcore._io.inputs import open_inputs
 
 MAX_MESSAGE = 1000
 

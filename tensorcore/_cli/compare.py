@@ -12,16 +12,21 @@ from pathlib import Path
 import numpy
 
 import tensorcore as tc
-from tensorcore._cli import text
-from tensorcore._cli.comparison import Comparison, Trial
-from tensorcore._cli.inputs import open_inputs
-from tensorcore._cli.recall import DEFAULT_QUERIES, NeighbourTest, parse_metric, the_matrix
-from tensorcore._cli.sources import Source, matching, stored_source
-from tensorcore._cli.targets import Target, parse_target
+from tensorcore._cli import planning
+from tensorcore._cli.comparison_json import as_json
 from tensorcore._cli.terminal import note, progress, say, table
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._dtypes.schemes import NAMED
-from tensorcore._interop.safetensors import Layout
+from tensorcore._io.safetensors import Layout
+from tensorcore._io.shards import is_numbered, is_standard_name
+from tensorcore._io.stored import stored_tensor
+from tensorcore._models import text
+from tensorcore._models.comparison import Comparison, Trial
+from tensorcore._models.folders import open_model
+from tensorcore._models.patterns import matching
+from tensorcore._models.recall import DEFAULT_QUERIES, NeighbourTest, parse_metric, the_matrix
+from tensorcore._models.roles import ModelTensor, Role, classify
+from tensorcore._models.targets import Target
 
 DEFAULT_FORMATS = (
     *("float32", "float16", "bfloat16", "float8_e3m4", "float8_e4m3fn", "float8_e5m2", "int8"),
@@ -29,6 +34,7 @@ DEFAULT_FORMATS = (
     *(*NAMED, "int8:32:f16", "int4:32:f16"),
 )
 SAMPLE = "a seeded sample of the standard normal distribution"
+_FORMATS_PER_TABLE = 4
 
 
 def run(options: Namespace) -> None:
@@ -39,20 +45,23 @@ def run(options: Namespace) -> None:
         from tensorcore._cli import plot
 
         plot.check_path(options.plot)
-    floats, skipped = _chosen(options)
-    neighbours = _neighbour_test(options, floats)
-    comparison = Comparison(floats, targets)
+    tensors = _tensors(options)
+    planner = planning.planner_of(tensors, options)
+    overflow = "saturate" if options.overflow == "saturate" else None
+    chosen = _chosen(tensors, options)
+    comparison = Comparison(chosen, planner, targets, overflow, is_search=options.knn is not None)
+    neighbours = _neighbour_test(options, comparison.floats)
     with progress("Comparing", comparison.values) as advance:
         comparison.measure(advance)
     if neighbours is not None:
         with progress("Searching", len(targets)) as advance:
             comparison.search(neighbours, advance)
     if options.plot is not None:
-        plot.draw(comparison, _title(options.path, floats), options.plot)
+        plot.draw(comparison, _title(options.path, comparison.floats), options.plot)
     if options.json:
-        print(json.dumps(_as_json(options.path, comparison, skipped), indent=2))
+        print(json.dumps(as_json(options.path, comparison, options.per_tensor), indent=2))
     else:
-        _report(options, comparison, skipped)
+        _report(options, comparison)
 
 
 def _targets(options: Namespace) -> list[Target]:
@@ -64,68 +73,80 @@ def _targets(options: Namespace) -> list[Target]:
             names.append(name)
     if not names:
         raise ValueError("--formats names no format")
-    return list(dict.fromkeys(parse_target(n, options.rounding, options.overflow) for n in names))
+    return list(dict.fromkeys(planning.target_of(name, options) for name in names))
 
 
-def _sources(options: Namespace) -> list[Source]:
-    if options.path is None:
-        sample = numpy.random.default_rng(0).standard_normal((2048, 1024), numpy.float32)
-        return [stored_source("sample", Layout(tc.dtype("float32"), sample.shape), lambda: sample)]
-    files = open_inputs(options.path, options.raw_dtype)[0]
-    return [source for file in files for source in file.sources]
+def _tensors(options: Namespace) -> list[ModelTensor]:
+    if options.path is not None:
+        return classify(open_model(options.path, options.raw_dtype), options.axis)
+    values = numpy.random.default_rng(0).standard_normal((2048, 1024), numpy.float32)
+    stored = stored_tensor("sample", Layout(tc.dtype("float32"), values.shape), lambda: values)
+    axis = 1 if options.axis is None else options.axis % 2
+    return [ModelTensor(stored.name, stored, Role.WEIGHT, values.shape, values.shape, axis)]
 
 
-def _chosen(options: Namespace) -> tuple[list[Source], list[Source]]:
-    """The float tensors that were asked for, and the others."""
-    sources = _sources(options)
-    if options.tensor:
-        names = matching([source.name for source in sources], options.tensor)
-        sources = [source for source in sources if source.name in names]
-    floats = [source for source in sources if source.kind == "float"]
-    skipped = [source for source in sources if source.kind != "float"]
-    if not floats:
-        found = f"; skipped {'; '.join(_by_kind(skipped))}" if skipped else ""
-        raise ValueError(f"{options.path}: no float tensors to compare{found}")
-    return floats, skipped
+def _chosen(tensors: Sequence[ModelTensor], options: Namespace) -> list[ModelTensor]:
+    names = [tensor.name for tensor in tensors]
+    wanted = matching(names, options.tensor) if options.tensor else set(names)
+    wanted -= matching(names, options.exclude or ())
+    chosen = [tensor for tensor in tensors if tensor.name in wanted]
+    if all(tensor.role is Role.NOT_FLOAT for tensor in chosen):
+        found = f"; skipped {'; '.join(_by_kind(chosen))}" if chosen else ""
+        raise ValueError(f"{options.path or SAMPLE}: no float tensors to compare{found}")
+    return chosen
 
 
-def _neighbour_test(options: Namespace, floats: Sequence[Source]) -> NeighbourTest | None:
+def _neighbour_test(options: Namespace, floats: Sequence[ModelTensor]) -> NeighbourTest | None:
     if options.knn is None:
         if options.metric is not None or options.queries is not None:
             raise ValueError("--metric and --queries go with --knn K")
         return None
+    if options.set or options.keep or options.axis is not None:
+        raise ValueError("--knn stores whole rows in each format; drop --set, --keep and --axis")
     metric = parse_metric("l2" if options.metric is None else options.metric)
     queries = options.queries or DEFAULT_QUERIES
     return NeighbourTest(the_matrix(floats), options.knn, metric, queries)
 
 
-def _by_kind(sources: Sequence[Source]) -> list[str]:
+def _by_kind(tensors: Sequence[ModelTensor]) -> list[str]:
     kinds: dict[str, list[str]] = {}
-    for source in sources:
-        kinds.setdefault(source.kind, []).append(source.name)
+    for tensor in tensors:
+        if tensor.role is Role.NOT_FLOAT:
+            kinds.setdefault(tensor.stored.kind, []).append(tensor.name)
     return [
         f"{text.counted(len(names), f'{kind} tensor')}: {text.some_of(names)}"
         for kind, names in kinds.items()
     ]
 
 
-def _title(path: Path | None, floats: Sequence[Source]) -> str:
+def _title(path: Path | None, floats: Sequence[ModelTensor]) -> str:
     if path is None:
         return SAMPLE.capitalize()
-    name = os.path.basename(os.path.abspath(path))
+    name = _model_name(Path(os.path.abspath(path)))
     if len(floats) > 1 or floats[0].name == path.stem:
         return text.shortened(name, 80)
     tensor = text.shortened(floats[0].name, 58)
     return f"{text.shortened(name, 78 - len(tensor))}: {tensor}"
 
 
+def _model_name(path: Path) -> str:
+    """Every model's file is model.safetensors, and Hugging Face's cache names folders by hash."""
+    if is_standard_name(path) and not path.is_dir():
+        shard = f"/{path.name}" if is_numbered(path) else ""
+        return _model_name(path.parent) + shard
+    if cached := re.search(r"/models--([^/]+)/snapshots/[^/]+(.*)", path.as_posix()):
+        return cached[1].replace("--", "/") + cached[2]
+    return path.name
+
+
 def _row(trial: Trial, unbeaten: bool) -> dict[str, str]:
     accuracy, speed = trial.accuracy, trial.values_per_second / 1e9
+    mark = "*" if unbeaten else "!" if trial.refusal and trial.retrieval is None else " "
     cells = {
-        "  format": f"{'*' if unbeaten else ' '} {trial.target.name}",
-        "bits": f"{trial.bits_per_value:.3g}" if trial.values else "-",
+        "  format": f"{mark} {trial.target.name}",
+        "bits": f"{trial.bits_per_value:.3g}" if isfinite(trial.bits_per_value) else "-",
         "size": text.size(trial.nbytes),
-        "rel. err": text.percent(accuracy.relative_error),
+        "rel. err": text.percent(trial.relative_error),
         "max err": text.figure(accuracy.largest_error),
         "overflow": _share(accuracy.share(accuracy.overflowed)),
         "zeroed": _share(accuracy.share(accuracy.zeroed)),
@@ -147,12 +168,12 @@ def _share(share: float) -> str:
     return text.percent(share) if share in (0, 1) else f"{share:.{2 if share < 0.1 else 1}%}"
 
 
-def _report(options: Namespace, comparison: Comparison, skipped: Sequence[Source]) -> None:
-    sources = comparison.sources
-    formats = text.some_of(list(dict.fromkeys(source.format for source in sources)))
-    say(_title(options.path, sources), "bold")
+def _report(options: Namespace, comparison: Comparison) -> None:
+    floats = comparison.floats
+    formats = text.some_of(list(dict.fromkeys(tensor.stored.format for tensor in floats)))
+    say(_title(options.path, floats), "bold")
     note(
-        f"{text.counted(len(sources), 'tensor')}, {text.counted(comparison.values, 'value')}, "
+        f"{text.counted(len(floats), 'tensor')}, {text.counted(comparison.values, 'value')}, "
         f"{text.size(comparison.nbytes)} as {formats}"
     )
     say()
@@ -165,9 +186,13 @@ def _report(options: Namespace, comparison: Comparison, skipped: Sequence[Source
         marked=[number for number, flag in enumerate(unbeaten) if flag],
     )
     say()
+    if options.per_tensor:
+        _per_tensor(trials)
     neighbours = comparison.neighbours
     better = "does better" if neighbours is None else "has better recall"
     note(f"* No format of this size or smaller {better}.")
+    if neighbours is None and any(trial.refusal for trial in trials):
+        note("! convert refuses this format unasked: it would zero, clip or overflow a tensor.")
     if not options.formats:
         note("int4:32:f16 is int4 with a float16 scale for every 32 values.")
     threads = text.counted(tc.current_policy().threads, "thread")
@@ -175,65 +200,62 @@ def _report(options: Namespace, comparison: Comparison, skipped: Sequence[Source
     if neighbours is None:
         note(f"G/s is billions of values converted a second ({machine}).")
     else:
-        _explain_search(neighbours, sources[0], machine)
-    if options.overflow == "native" and any(trial.accuracy.lost for trial in comparison.trials):
+        _explain_search(neighbours, floats[0], machine)
+    if options.overflow != "saturate" and any(trial.accuracy.lost for trial in comparison.trials):
         note("An error of inf: values became NaN or infinity. Try --overflow saturate.")
     if comparison.nans or comparison.infinities:
         note(
             f"The data holds {comparison.nans:,} NaN and {comparison.infinities:,} infinite "
             "values, left out of the errors and shares."
         )
-    for kind in _by_kind(skipped):
+    if neighbours is None:
+        _explain_plan(comparison)
+    for kind in _by_kind(comparison.tensors):
         note(f"Skipped {kind}")
 
 
-def _explain_search(neighbours: NeighbourTest, matrix: Source, machine: str) -> None:
+def _per_tensor(trials: Sequence[Trial]) -> None:
+    def cell(trial: Trial, number: int) -> str:
+        step = trial.steps[number]
+        if step.target is None:
+            return "kept"
+        error = text.percent(trial.accuracies[step.tensor.name].relative_error)
+        return error if step.target == trial.target else f"({error})"
+
+    steps = trials[0].steps
+    numbers = [n for n in range(len(steps)) if any(trial.steps[n].target for trial in trials)]
+    for start in range(0, len(trials), _FORMATS_PER_TABLE):
+        group = trials[start : start + _FORMATS_PER_TABLE]
+        rows = [[steps[n].tensor.name, *(cell(trial, n) for trial in group)] for n in numbers]
+        table(["rel. err", *(trial.target.name for trial in group)], rows)
+        say()
+    if any(step.target not in (None, trial.target) for trial in trials for step in trial.steps):
+        note("An error in brackets is that of another format, which the tensor takes instead.")
+
+
+def _explain_plan(comparison: Comparison) -> None:
+    trials = comparison.trials
+    if not comparison.has_weights:
+        note("There is no weight here, so every float is scored. convert needs --set for them.")
+    elif any(len(trial.scored) < len(comparison.tensors) for trial in trials):
+        note("Size is all that convert would write. The rest is of the tensors in that format.")
+    steps = [step for trial in trials for step in trial.steps]
+    planning.explain_embeddings(steps, "--set overrides that.")
+    converted = {step.tensor for step in steps if step.target is not None}
+    kept = {
+        step.tensor.name: step.reason
+        for step in trials[0].steps
+        if step.tensor not in converted and step.tensor.role is not Role.NOT_FLOAT
+    }
+    planning.list_kept("Kept in every format", kept)
+
+
+def _explain_search(neighbours: NeighbourTest, matrix: ModelTensor, machine: str) -> None:
     note(
         f"Recall is the share of each query's {text.counted(neighbours.k, 'nearest row')} by "
         f"{neighbours.metric_name} that an exact search in the format still finds. The queries are "
-        f"{neighbours.queries:,} of the {neighbours.rows:,} rows, left as {matrix.format} and "
-        f"searched in one batch ({machine}). None counts as its own neighbour."
+        f"{neighbours.queries:,} of the {neighbours.rows:,} rows, left as {matrix.stored.format} "
+        f"and searched in one batch ({machine}). None counts as its own neighbour."
     )
     if left_out := matrix.shape[0] - neighbours.rows:
         note(f"The search leaves out {text.counted(left_out, 'row')} with NaN or infinity.")
-
-
-def _as_json(
-    path: Path | None, comparison: Comparison, skipped: Sequence[Source]
-) -> dict[str, object]:
-    def describe(trial: Trial) -> dict[str, object]:
-        accuracy = trial.accuracy
-        figures = {
-            "bits_per_value": trial.bits_per_value,
-            "relative_error": accuracy.relative_error,
-            "max_error": accuracy.largest_error,
-            "overflowed": accuracy.share(accuracy.overflowed),
-            "zeroed": accuracy.share(accuracy.zeroed),
-            "values_per_second": trial.values_per_second,
-            **({} if trial.retrieval is None else trial.retrieval._asdict()),
-        }
-        return {
-            "name": trial.target.name,
-            "bytes": trial.nbytes,
-            **{key: figure if isfinite(figure) else None for key, figure in figures.items()},
-            "unbeaten": comparison.is_unbeaten(trial, by_recall=True),
-        }
-
-    search = {}
-    if test := comparison.neighbours:
-        search["knn"] = dict(
-            k=test.k, metric=test.metric_name, queries=test.queries, rows=test.rows
-        )
-    return {
-        "path": path and str(path),
-        "tensors": len(comparison.sources),
-        "values": comparison.values,
-        "bytes": comparison.nbytes,
-        "nan": comparison.nans,
-        "infinite": comparison.infinities,
-        "skipped": [{"name": s.name, "dtype": s.format, "kind": s.kind} for s in skipped],
-        "instruction_set": tc.instruction_set(),
-        "threads": tc.current_policy().threads,
-        **search,
-        "formats": [describe(trial) for trial in comparison.trials],
-    }

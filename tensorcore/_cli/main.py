@@ -7,16 +7,36 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tensorcore import __version__, policy
-from tensorcore._cli.text import printable
+from tensorcore._models.text import printable
 
 BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero", "up", "down", "stochastic")
 
 
+class _Once(argparse.Action):
+    """argparse would drop all but the last of an option's values."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        if getattr(namespace, self.dest) not in (None, values):
+            advice = "; --set GLOB=FORMAT gives some tensors another format" * (self.dest == "to")
+            parser.error(f"{option_string} is given twice{advice}")
+        setattr(namespace, self.dest, values)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message} (see `{self.prog} --help`)")
 
@@ -59,6 +79,30 @@ def _add_raw_dtype(command: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_plan(command: argparse.ArgumentParser, *keep_aliases: str) -> None:
+    command.add_argument(
+        "--set",
+        action="append",
+        metavar="GLOB=FORMAT",
+        help="give these tensors this format, whatever it costs them; may be repeated",
+    )
+    command.add_argument(
+        "--keep",
+        *keep_aliases,
+        action="append",
+        metavar="GLOB",
+        help="leave these as they are; may be repeated",
+    )
+    command.add_argument("--all", action="store_true", help="convert gains and biases too")
+    command.add_argument(
+        "--axis",
+        type=int,
+        metavar="N",
+        help="the axis of the blocks (default: the inputs')",
+    )
+    command.add_argument("--per-tensor", action="store_true", help="show each tensor's error")
+
+
 def _add_compare(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "path",
@@ -71,14 +115,17 @@ def _add_compare(command: argparse.ArgumentParser) -> None:
         "--tensor", action="append", metavar="GLOB", help="only these tensors; may be repeated"
     )
     command.add_argument(
+        "--exclude", action="append", metavar="GLOB", help="not these tensors; may be repeated"
+    )
+    command.add_argument(
         "--formats", nargs="+", action="extend", metavar="A,B", help="formats or schemes, or 'all'"
     )
+    _add_plan(command)
     _add_rounding(command)
     command.add_argument(
         "--overflow",
         type=_mode,
         choices=("native", "saturate"),
-        default="native",
         metavar="MODE",
         help="native (the default: infinity or NaN where the format has one) or saturate",
     )
@@ -104,7 +151,7 @@ def _add_compare(command: argparse.ArgumentParser) -> None:
 def _add_convert(command: argparse.ArgumentParser) -> None:
     command.add_argument("input", type=_path, metavar="IN", help="a file or a model folder")
     command.add_argument(
-        "output", type=_expanded, metavar="OUT", help="a .safetensors file or a folder; may be IN"
+        "output", type=_expanded, metavar="OUT", help="a .safetensors file or a folder"
     )
     command.add_argument(
         "--to",
@@ -112,10 +159,8 @@ def _add_convert(command: argparse.ArgumentParser) -> None:
         metavar="FORMAT",
         help="a format (bf16), a scheme (nvfp4), or a format with scales (int4:32:f16)",
     )
-    command.add_argument(
-        "--keep", action="append", metavar="GLOB", help="leave these as they are; may be repeated"
-    )
-    command.add_argument("--all", action="store_true", help="convert 1-D float tensors too")
+    _add_plan(command, "--exclude")
+    command.add_argument("--overwrite", action="store_true", help="let OUT replace IN")
     _add_rounding(command)
     command.add_argument(
         "--overflow",

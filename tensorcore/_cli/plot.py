@@ -1,20 +1,28 @@
 """Error against bits per value, as a picture."""
 
 import warnings
-from math import inf, log10
+from collections.abc import Iterator
+from itertools import count
+from math import inf, isfinite
 from pathlib import Path
 from textwrap import fill
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.transforms import Bbox
 
-from tensorcore._cli.comparison import Comparison, Trial
-from tensorcore._interop.output_files import check_destination, replacing
+from tensorcore._io.output_files import check_destination, replacing
+from tensorcore._models import text
+from tensorcore._models.comparison import Comparison, Trial
 
-_BEST, _OTHER = "#0b6e4f", "#6b7280"
-_LABEL_HEIGHT = 0.03  # of the axes
+_BEST, _OTHER, _REFUSED = "#0b6e4f", "#4b5563", "#b45309"
+# Formats past these limits would squeeze the rest into a corner, so they are listed instead.
+_MOST_BITS, _ERROR_SPAN = 12, 1000
+_DPI, _MARKER_PIXELS = 150, 9
 
 
 def _file_type(path: Path) -> str:
@@ -31,75 +39,106 @@ def draw(comparison: Comparison, title: str, path: Path) -> None:
     literal = matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})
     with literal, warnings.catch_warnings(), replacing(path) as file:
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        _figure(comparison, title).savefig(file, format=_file_type(path), dpi=150)
+        figure_of(comparison, title).savefig(file, format=_file_type(path), dpi=_DPI)
 
 
-def _figure(comparison: Comparison, title: str) -> Figure:
-    figure = Figure(figsize=(9, 6), layout="tight")
+def figure_of(comparison: Comparison, title: str) -> Figure:
+    figure = Figure(figsize=(9, 6), dpi=_DPI, layout="tight")
+    FigureCanvasAgg(figure)
     axes = figure.subplots()
     axes.set_title(title, loc="left")
     axes.set(xlabel="bits per value", ylabel="relative error")
     axes.spines[["top", "right"]].set_visible(False)
-    errors = {trial.target.name: trial.accuracy.relative_error for trial in comparison.trials}
-    # A log scale has no place for these, so they are named below the axes.
-    off_scale = {
-        "No error": [name for name, error in errors.items() if error == 0],
-        "Overflowed to NaN or infinity": [name for name, error in errors.items() if error == inf],
-    }
-    notes = [fill(f"{why}: {', '.join(names)}", 130) for why, names in off_scale.items() if names]
-    if notes:
-        figure.supxlabel("\n".join(notes), x=0.01, ha="left", fontsize=9, color=_OTHER)
-    drawn = [trial for trial in comparison.trials if 0 < errors[trial.target.name] < inf]
+    trials = [trial for trial in comparison.largest_first() if isfinite(trial.bits_per_value)]
+    drawn = _in_view(trials)
+    if listed := [_caption(trial) for trial in trials if trial not in drawn]:
+        caption = fill(f"Not drawn: {', '.join(listed)}", 130)
+        figure.supxlabel(caption, x=0.01, ha="left", fontsize=9, color=_OTHER)
     if drawn:
-        _scatter(axes, drawn, [trial for trial in drawn if comparison.is_unbeaten(trial)])
+        colors = {
+            trial: _BEST if comparison.is_unbeaten(trial) else _REFUSED if trial.refusal else _OTHER
+            for trial in drawn
+        }
+        _scatter(axes, colors)
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")  # labels are placed in pixels, so nothing may move now
+        _label(axes, colors)
     return figure
 
 
+def _in_view(trials: list[Trial]) -> list[Trial]:
+    drawn = [trial for trial in trials if 0 < trial.relative_error < inf]
+    narrow = [trial for trial in drawn if trial.bits_per_value <= _MOST_BITS]
+    drawn = narrow if len(narrow) > 1 else drawn
+    # A cast can be wrong by many times the data, which tells no more than 100% does.
+    drawn = [trial for trial in drawn if trial.relative_error < 2] or drawn
+    largest = max((trial.relative_error for trial in drawn), default=0)
+    return [trial for trial in drawn if trial.relative_error * _ERROR_SPAN >= largest]
+
+
+def _caption(trial: Trial) -> str:
+    error = trial.relative_error
+    figure = "exact" if error == 0 else "overflows" if error == inf else text.percent(error)
+    return f"{trial.target.name} ({figure})"
+
+
 def _point(trial: Trial) -> tuple[float, float]:
-    return trial.bits_per_value, trial.accuracy.relative_error
+    return trial.bits_per_value, trial.relative_error
 
 
-def _scatter(axes: Axes, trials: list[Trial], best: list[Trial]) -> None:
-    bits, errors = zip(*map(_point, trials), strict=True)
-    axes.set(xscale="log", yscale="log")
-    axes.set(xlim=(min(bits) / 1.12, max(bits) * 1.35), ylim=(min(errors) / 8, max(errors) * 4))
-    ticks = sorted({int(width) for width in bits})
-    axes.set_xticks(ticks, [str(tick) for tick in ticks])
+def _scatter(axes: Axes, colors: dict[Trial, str]) -> None:
+    bits, errors = zip(*map(_point, colors), strict=True)
+    margin = max((max(bits) - min(bits)) / 5, 1)
+    axes.set(yscale="log", ylim=(min(errors) / 2, max(errors) * 2))
+    axes.set(xlim=(max(min(bits) - margin, 0), max(bits) + margin))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axes.minorticks_off()
     axes.grid(color="#e5e7eb")
     axes.set_axisbelow(True)
-    axes.scatter(bits, errors, color=[_BEST if t in best else _OTHER for t in trials], zorder=4)
-    if best:
-        label = "no format of this size or smaller does better"
-        axes.plot(
-            *zip(*sorted(map(_point, best)), strict=True), "o-", color=_BEST, lw=1, label=label
-        )
+    for color, style, label in (
+        (_BEST, "o-", "no format of this size or smaller does better"),
+        (_OTHER, "o", None),
+        (_REFUSED, "x", "convert refuses it unasked"),
+    ):
+        if points := sorted(_point(trial) for trial in colors if colors[trial] == color):
+            axes.plot(*zip(*points, strict=True), style, color=color, lw=1, label=label, zorder=4)
+    if set(colors.values()) != {_OTHER}:
         axes.legend(loc="lower left", frameon=False, fontsize=9)
-    _label(axes, trials, best)
 
 
-def _label(axes: Axes, trials: list[Trial], best: list[Trial]) -> None:
-    """Each name goes right of its point, and moves down until it is clear of the others."""
+def _offsets() -> Iterator[tuple[int, int]]:
+    """Where a label may go, in points from its marker, nearest first."""
+    for rise in count(0, 6):
+        for height in dict.fromkeys((rise, -rise)):
+            yield from ((8 + rise // 3, height), (-8 - rise // 3, height))
 
-    def fraction(value: float, limits: tuple[float, float]) -> float:
-        return (log10(value) - log10(limits[0])) / (log10(limits[1]) - log10(limits[0]))
 
-    placed: list[tuple[float, float]] = []
-    for trial in sorted(trials, key=lambda trial: -trial.accuracy.relative_error):
-        bits, error = _point(trial)
-        x, y = fraction(bits, axes.get_xlim()) + 0.025, fraction(error, axes.get_ylim())
-        y = min([y, *(low - _LABEL_HEIGHT for left, low in placed if abs(left - x) < 0.12)])
-        placed.append((x, y))
-        color = _BEST if trial in best else _OTHER
-        axes.annotate(
+def _label(axes: Axes, colors: dict[Trial, str]) -> None:
+    """Each name takes the nearest place that no marker or other name has."""
+    centres = axes.transData.transform(list(map(_point, colors)))
+    taken = [Bbox([centre, centre]).padded(_MARKER_PIXELS) for centre in centres]
+    for trial, color in sorted(colors.items(), key=lambda item: -item[0].relative_error):
+        label = axes.annotate(
             trial.target.name,
-            (bits, error),
-            (x, y),
-            textcoords="axes fraction",
+            _point(trial),
+            (0, 0),
+            textcoords="offset points",
             va="center",
             fontsize=9,
             color=color,
-            bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5, "alpha": 0.8},
-            arrowprops={"arrowstyle": "-", "color": color, "lw": 0.4, "relpos": (0, 0.5)},
+            bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.3, "alpha": 0.8},
+            zorder=5,
         )
+        for across, up in _offsets():
+            label.set(position=(across, up), ha="left" if across > 0 else "right")
+            box = label.get_window_extent().padded(1)
+            if not box.count_overlaps(taken):
+                break
+        taken.append(box)
+        if up:
+            leader = {"arrowstyle": "-", "color": color, "lw": 0.4, "shrinkA": 0, "shrinkB": 3}
+            axes.annotate(
+                "", _point(trial), (across, up), textcoords="offset points", arrowprops=leader
+            )

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from tensorcore._cli.text import printable
+from tensorcore._models.text import printable
 
 
 def say(line: str = "", style: str = "", wrap: bool = False) -> None:

@@ -1,1 +1,1 @@
-"""Exchange with other libraries, and files."""
+"""Exchange with other libraries."""

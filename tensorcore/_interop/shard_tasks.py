@@ -12,10 +12,10 @@ from tensorcore._core.device import device
 from tensorcore._core.policy import policy
 from tensorcore._core.snapshot import Policy, current_policy
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._interop import npy
-from tensorcore._interop.checkpoint import Shard
-from tensorcore._interop.file_errors import blaming, quoted
-from tensorcore._interop.mapped_files import map_file
+from tensorcore._io import npy
+from tensorcore._io.checkpoint import Shard
+from tensorcore._io.file_errors import blaming, quoted
+from tensorcore._io.mapped_files import map_file
 from tensorcore._ops.exporting import to_native
 from tensorcore._ops.importing import as_array, get_tensor_class
 from tensorcore._ops.search.flat_index import FlatIndex

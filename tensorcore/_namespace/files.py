@@ -19,7 +19,7 @@ def save(
 
     The file appears whole or not at all: after any failure, what was at `path` is still there.
     """
-    from tensorcore._interop import saving
+    from tensorcore._io import saving
 
     saving.save(path, tensors, {} if metadata is None else metadata)
 
@@ -30,7 +30,7 @@ def load(path: str | os.PathLike[str], *, device: Device | str = "cpu") -> dict[
     They are memory-mapped, so nothing is read until it is used. Writing to one never changes the
     file. On another `device` they are copies. A damaged file raises `ValueError`.
     """
-    from tensorcore._interop.checkpoint import open_checkpoint
+    from tensorcore._io.checkpoint import open_checkpoint
 
     shards = open_checkpoint(path)[0]
     return {name: shard.read(Tensor, name, device) for shard in shards for name in shard.layouts}
@@ -38,7 +38,7 @@ def load(path: str | os.PathLike[str], *, device: Device | str = "cpu") -> dict[
 
 def load_metadata(path: str | os.PathLike[str]) -> dict[str, str]:
     """The metadata that a file was saved with. Of a folder's shards, the last to set a key wins."""
-    from tensorcore._interop.checkpoint import open_checkpoint
+    from tensorcore._io.checkpoint import open_checkpoint
 
     shards = open_checkpoint(path)[0]
     return {key: value for shard in shards for key, value in shard.metadata.items()}

@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 import tensorcore as tc
 from tensorcore._cli import sources
-from tensorcore._cli.conversion import Converter
+from tensorcore._models.conversion import Converter
 
 RNG = np.random.default_rng(0)
 MODEL = {

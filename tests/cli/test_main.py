@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 import tensorcore as tc
-from tensorcore._cli.comparison import Comparison
+from tensorcore._models.comparison import Comparison
 
 COMMAND = [sys.executable, "-m", "tensorcore"]
 

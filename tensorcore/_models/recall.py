@@ -8,9 +8,10 @@ import numpy
 from numpy.typing import NDArray
 
 import tensorcore as tc
-from tensorcore._cli import text
-from tensorcore._cli.sources import Source
-from tensorcore._cli.targets import Target
+from tensorcore._models import text
+from tensorcore._models.chunks import read_values
+from tensorcore._models.roles import ModelTensor
+from tensorcore._models.targets import Blocks, Target
 
 DEFAULT_QUERIES = 1000
 # A search is repeated until this much time has gone, and its best time is kept.
@@ -35,13 +36,13 @@ def parse_metric(spelling: str) -> tc.Metric:
     return tc.Metric(name, p=p)
 
 
-def the_matrix(floats: Sequence[Source]) -> Source:
-    matrices = sorted((s for s in floats if len(s.shape) == 2), key=lambda source: -source.size)
+def the_matrix(floats: Sequence[ModelTensor]) -> ModelTensor:
+    matrices = sorted((s for s in floats if len(s.shape) == 2), key=lambda matrix: -matrix.size)
     if not matrices:
         name, shape = text.shortened(floats[0].name, 60), floats[0].shape
         raise ValueError(f"--knn needs a matrix, a row for each item, but {name} has shape {shape}")
     if len(floats) > 1:
-        names = text.some_of([source.name for source in matrices])
+        names = text.some_of([matrix.name for matrix in matrices])
         raise ValueError(f"--knn needs one matrix; choose it with --tensor. Largest first: {names}")
     return matrices[0]
 
@@ -49,13 +50,13 @@ def the_matrix(floats: Sequence[Source]) -> Source:
 class NeighbourTest:
     """A seeded sample of the rows, as stored, are the queries. None counts as its own neighbour."""
 
-    def __init__(self, source: Source, k: int, metric: tc.Metric, queries: int) -> None:
+    def __init__(self, matrix: ModelTensor, k: int, metric: tc.Metric, queries: int) -> None:
         self.k, self.metric = k, metric
         self.metric_name = metric.name if metric.p is None else f"{metric.name}:{metric.p:g}"
-        self._rows = _finite_rows(source)
+        self._rows = _finite_rows(matrix)
         self.rows = self._rows.shape[0]
         if k >= self.rows:
-            finite = " finite" if self.rows < source.shape[0] else ""
+            finite = " finite" if self.rows < matrix.shape[0] else ""
             raise ValueError(
                 f"--knn {k} needs more rows than that, since a row is not its own neighbour, "
                 f"but there are only {self.rows:,}{finite}"
@@ -68,7 +69,10 @@ class NeighbourTest:
             raise ValueError(f"every {metric.name} distance from the queries to other rows is NaN")
 
     def measure(self, target: Target) -> Retrieval:
-        index = tc.FlatIndex(target.encode(self._rows), self.metric)
+        if isinstance(target, Blocks):
+            index = tc.FlatIndex(target.encode(self._rows), self.metric)
+        else:
+            index = tc.FlatIndex(target.encode(self._rows, tc.random.default_rng(0)), self.metric)
         times: list[float] = []
         while sum(times) < _TIMED_SECONDS and len(times) < _MOST_REPEATS:
             start = perf_counter()
@@ -87,10 +91,10 @@ class NeighbourTest:
         return numpy.extract(others, rows + self.rows * numpy.arange(self.queries)[:, None])
 
 
-def _finite_rows(source: Source) -> Any:
-    if not source.size:
-        name = text.shortened(source.name, 60)
-        raise ValueError(f"--knn has nothing to search: {name} has shape {source.shape}")
-    rows = tc.asarray(source.values())
+def _finite_rows(matrix: ModelTensor) -> Any:
+    if not matrix.size:
+        name = text.shortened(matrix.name, 60)
+        raise ValueError(f"--knn has nothing to search: {name} has shape {matrix.shape}")
+    rows = tc.asarray(read_values(matrix.stored, matrix.shape))
     finite = tc.isfinite(tc.min(rows, axis=1)) & tc.isfinite(tc.max(rows, axis=1))
     return rows if tc.all(finite) else rows[finite]

@@ -10,9 +10,9 @@ import tensorcore as tc
 from tensorcore._dtypes import spellings
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._dtypes.schemes import NAME_PREFIXES, NAMED
-from tensorcore._interop import file_format
-from tensorcore._interop.file_format import QuantizedLayout
-from tensorcore._interop.safetensors import Layout
+from tensorcore._io import file_format
+from tensorcore._io.file_format import QuantizedLayout
+from tensorcore._io.safetensors import Layout
 from tensorcore._ops.blocks.block_layout import scales_shape
 from tensorcore._ops.blocks.block_recipes import zero_point_format
 
@@ -29,6 +29,10 @@ class Cast:
     def name(self) -> str:
         return self.dtype.name
 
+    @property
+    def element(self) -> tc.DType:
+        return self.dtype
+
     @cached_property
     def fitting(self) -> tuple[float, float]:
         """The closed range of values whose nearest neighbour, ties to even, is in the format."""
@@ -39,17 +43,12 @@ class Cast:
         highest = _reach(info.max, ldexp(info.eps, frexp(info.max)[1] - 1))
         return -highest if info.signed else 0.0, highest
 
-    @cached_property
-    def _rng(self) -> Any:
-        """Seeded, so that a command gives the same result each time."""
-        return tc.random.default_rng(0)
-
     def layout(self, shape: tuple[int, ...]) -> Layout:
         return Layout(self.dtype, shape)
 
-    def encode(self, values: tc.Tensor, out: tc.Tensor | None = None) -> tc.Tensor:
+    def encode(self, values: tc.Tensor, rng: Any = None, out: tc.Tensor | None = None) -> tc.Tensor:
         return values.astype(
-            self.dtype, rounding=self.rounding, overflow=self.overflow, rng=self._rng, out=out
+            self.dtype, rounding=self.rounding, overflow=self.overflow, rng=rng, out=out
         )
 
 
@@ -60,28 +59,40 @@ def _reach(largest: float, step: float) -> float:
 
 @dataclass(frozen=True)
 class Blocks:
-    """A scheme, with blocks along the last axis."""
+    """A scheme: a format with scales."""
 
     scheme: tc.Scheme
     name: str = field(compare=False)
 
-    # Clipping within a block is the scheme's own way of rounding.
-    fitting = (-inf, inf)
+    @property
+    def element(self) -> tc.DType:
+        return self.scheme.element
 
-    def layout(self, shape: tuple[int, ...]) -> QuantizedLayout:
-        scheme, shape = self.scheme, shape or (1,)
-        per_block = scales_shape(shape, scheme, len(shape) - 1)
+    @cached_property
+    def fitting(self) -> tuple[float, float]:
+        """The closed range that the scales reach. Clipping within it is the scheme's rounding."""
+        scheme = self.scheme
+        codes = (tc.iinfo if is_integer(scheme.element) else tc.finfo)(scheme.element)
+        extent = (codes.max - codes.min) / 2 if scheme.zero_point else codes.max
+        factor = inf if scheme.tensor_scale is True else scheme.tensor_scale or 1
+        highest = extent * Cast(scheme.scale, "nearest_even", "native").fitting[1] * factor
+        return -highest if codes.min < 0 or scheme.zero_point else 0.0, highest
+
+    def layout(self, shape: tuple[int, ...], axis: int = -1) -> QuantizedLayout:
+        scheme, axis = self.scheme, axis % len(shape)
+        moved = (*shape[:axis], *shape[axis + 1 :], shape[axis])
+        per_block = scales_shape(moved, scheme, len(shape) - 1)
         parts = {
-            "codes": Layout(scheme.element, shape),
+            "codes": Layout(scheme.element, moved),
             "scales": Layout(scheme.scale, per_block),
             "zero_points": Layout(zero_point_format(scheme.element), per_block),
             "tensor_scale": file_format.TENSOR_SCALE,
         }
-        stored = {role: parts[role] for role in file_format.roles(scheme)}
-        return QuantizedLayout(scheme, len(shape) - 1, stored)
+        return QuantizedLayout(scheme, axis, {r: parts[r] for r in file_format.roles(scheme)})
 
-    def encode(self, values: tc.Tensor) -> tc.QuantizedTensor:
-        return tc.quantize(values, self.scheme)
+    def encode(self, values: tc.Tensor, axis: int = -1) -> tc.QuantizedTensor:
+        """Clamps, so that what does not fit can be counted."""
+        return tc.quantize(values, self.scheme, axis, overflow="saturate")
 
 
 Target = Cast | Blocks

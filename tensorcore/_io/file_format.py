@@ -12,8 +12,8 @@ from tensorcore._dtypes import registry
 from tensorcore._dtypes.custom import restore_float
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.schemes import Scheme
-from tensorcore._interop.file_errors import blaming, quoted
-from tensorcore._interop.safetensors import (
+from tensorcore._io.file_errors import blaming, quoted
+from tensorcore._io.safetensors import (
     TYPE_NAMES,
     Header,
     Layout,
@@ -73,7 +73,8 @@ def roles(scheme: Scheme) -> list[str]:
     return ["codes", "scales", *(role for role, present in optional.items() if present)]
 
 
-def name_parts(layouts: Mapping[str, AnyLayout]) -> dict[str, dict[str, str]]:
+def name_parts(layouts: Mapping[str, AnyLayout], guarded: bool) -> dict[str, dict[str, str]]:
+    """Guarded codes keep their tensor's name, so that no model loader finds that one missing."""
     taken = set(layouts)
 
     def free(name: str) -> str:
@@ -83,31 +84,42 @@ def name_parts(layouts: Mapping[str, AnyLayout]) -> dict[str, dict[str, str]]:
         return name
 
     return {
-        name: {role: free(f"{name}.{role}") for role in layout.parts}
+        name: {
+            role: name if guarded and role == "codes" else free(f"{name}.{role}")
+            for role in layout.parts
+        }
         for name, layout in layouts.items()
         if isinstance(layout, QuantizedLayout)
     }
 
 
-def to_entries(contents: Contents) -> tuple[dict[str, Layout], dict[str, str]]:
-    """The container's entries and metadata."""
+def to_entries(contents: Contents, guarded: bool) -> tuple[dict[str, Layout], dict[str, str]]:
+    """The container's entries and metadata.
+
+    Guarded bytes have another rank than their tensor, so that a model loader raises an error
+    where it would have taken them for values.
+    """
     entries: dict[str, Layout] = {}
     packed, quantized = {}, {}
 
     def add(name: str, layout: Layout, as_bytes: bool) -> None:
-        entries[name] = _as_bytes(layout) if as_bytes else layout
+        entries[name] = layout
         if as_bytes:
+            flat = (layout.nbytes,) if len(layout.shape) > 1 else (layout.nbytes, 1)
+            is_guarded = guarded and name in contents.layouts
+            entries[name] = Layout(_BYTE, flat) if is_guarded else _as_bytes(layout)
             packed[name] = {"dtype": _describe_dtype(layout.dtype), "shape": layout.shape}
 
     for name, layout in contents.layouts.items():
         if isinstance(layout, Layout):
-            add(name, layout, not _is_native(layout))
+            add(name, layout, not is_native(layout))
             continue
         names = contents.part_names[name]
         quantized[name] = {"scheme": _describe_scheme(layout.scheme), "axis": layout.axis, **names}
         for role, part in layout.parts.items():
             # Narrow parts go as bytes even where they have a name, so that any reader loads them.
-            add(names[role], part, part.dtype.bits <= 8 or not _is_native(part))
+            is_narrow = part.dtype.bits <= 8
+            add(names[role], part, is_narrow or names[role] == name or not is_native(part))
     if not packed and not quantized:
         return entries, contents.metadata
     description = {"version": VERSION, "packed": packed, "quantized": quantized}
@@ -137,7 +149,7 @@ def _row_bits(layout: Layout) -> int:
     return prod(layout.shape[-1:]) * layout.dtype.bits * layout.dtype.lanes
 
 
-def _is_native(layout: Layout) -> bool:
+def is_native(layout: Layout) -> bool:
     # The container wants whole bytes per tensor, but its torch reader wants them per row.
     return layout.dtype in TYPE_NAMES and _row_bits(layout) % 8 == 0
 

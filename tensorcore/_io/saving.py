@@ -9,11 +9,11 @@ import numpy
 from tensorcore._core.array import Array
 from tensorcore._core.device import device
 from tensorcore._core.views import permuted
-from tensorcore._interop import file_format
-from tensorcore._interop.file_errors import blaming, checked_path, quoted
-from tensorcore._interop.file_format import AnyLayout, Contents, QuantizedLayout
-from tensorcore._interop.output_files import replacing
-from tensorcore._interop.safetensors import METADATA, Layout, encode_header
+from tensorcore._io import file_format
+from tensorcore._io.file_errors import blaming, checked_path, quoted
+from tensorcore._io.file_format import AnyLayout, Contents, QuantizedLayout
+from tensorcore._io.output_files import replacing
+from tensorcore._io.safetensors import METADATA, Layout, encode_header
 from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.exporting import to_bytes, to_scalar
 from tensorcore._ops.importing import as_array, get_tensor_class
@@ -51,14 +51,18 @@ def write_tensors(
     layouts: Mapping[str, AnyLayout],
     metadata: Mapping[str, str],
     produce: Callable[[str], Storable],
+    guarded: bool = False,
 ) -> dict[str, Layout]:
-    """Asks for each tensor in turn, and lets it go before the next. Returns the file's entries."""
+    """Asks for each tensor in turn, and lets it go before the next. Returns the file's entries.
+
+    Other programs' model loaders refuse a `guarded` file that holds codes; see `to_entries`.
+    """
     if METADATA in layouts:
         raise ValueError(f"safetensors reserves the name {METADATA!r}")
     if file_format.KEY in metadata:
         raise ValueError(f"the metadata key {file_format.KEY!r} is reserved")
-    contents = Contents(dict(layouts), file_format.name_parts(layouts), dict(metadata))
-    entries, full_metadata = file_format.to_entries(contents)
+    contents = Contents(dict(layouts), file_format.name_parts(layouts, guarded), dict(metadata))
+    entries, full_metadata = file_format.to_entries(contents, guarded)
     header, offsets = encode_header(entries, full_metadata)
     file.write(header)
 

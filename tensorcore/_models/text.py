@@ -25,12 +25,17 @@ def some_of(names: Sequence[str], shown: int = 3) -> str:
     return ", ".join(shortened(name, 60) for name in names[:shown]) + rest
 
 
+def rounded_size(nbytes: float) -> tuple[int, float]:
+    """The power of 1,000 and the figure that `size` shows."""
+    power = 0
+    while nbytes >= 999.95 and power < 4:
+        power, nbytes = power + 1, nbytes / 1000
+    return power, round(nbytes, 1)
+
+
 def size(nbytes: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if nbytes < 999.95 or unit == "TB":
-            break
-        nbytes /= 1000
-    return f"{nbytes:.{0 if unit == 'B' else 1}f} {unit}"
+    power, amount = rounded_size(nbytes)
+    return f"{amount:.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
 def figure(value: float) -> str:

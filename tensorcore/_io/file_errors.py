@@ -27,7 +27,7 @@ def checked_path(path: str | os.PathLike[str]) -> Path:
     name = os.fsdecode(path)
     if not name:
         raise FileNotFoundError(errno.ENOENT, "The path is empty", name)
-    return Path(name)
+    return Path(os.path.expanduser(name))
 
 
 def other_kind(start: bytes) -> str | None:

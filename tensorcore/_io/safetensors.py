@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype
-from tensorcore._interop.file_errors import blaming, other_kind, quoted
+from tensorcore._io.file_errors import blaming, other_kind, quoted
 
 MAX_HEADER_BYTES = 100_000_000
 MAX_DIMS = 32

@@ -1,8 +1,9 @@
-"""How far converted values are from the originals, added up slab by slab."""
+"""How far converted values are from the originals, added up chunk by chunk."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
 from decimal import Decimal
-from math import frexp, inf, isfinite
+from math import frexp, hypot, inf, isfinite, sqrt
 from typing import Any, Self
 
 import numpy
@@ -20,17 +21,21 @@ class Accuracy:
     """Figures over the finite originals. Sums of squares are decimals, which cannot overflow."""
 
     values: int = 0
+    nonzero: int = 0
     overflowed: int = 0
     lost: int = 0  # became NaN or infinity
     zeroed: int = 0
+    not_finite: int = 0  # among the originals
+    specials_changed: int = 0  # NaN or infinity that became something else
     data_squares: Decimal = Decimal(0)
     error_squares: Decimal = Decimal(0)
+    largest_value: float = 0.0
     largest_error: float = 0.0
 
     def __iadd__(self, other: Self) -> Self:
-        for name in _SUMS:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-        self.largest_error = max(self.largest_error, other.largest_error)
+        for name in (field.name for field in fields(self)):
+            figures = getattr(self, name), getattr(other, name)
+            setattr(self, name, max(figures) if name.startswith("largest") else sum(figures))
         return self
 
     @property
@@ -43,36 +48,55 @@ class Accuracy:
         return count / self.values if self.values else 0.0
 
 
-_SUMS = [field.name for field in fields(Accuracy) if field.name != "largest_error"]
+def total(accuracies: Iterable[Accuracy]) -> Accuracy:
+    result = Accuracy()
+    for accuracy in accuracies:
+        result += accuracy
+    return result
+
+
+def mean_relative_error(accuracies: Iterable[Accuracy]) -> float:
+    """The root mean square over tensors, so that none hides the rest by its size or magnitude."""
+    errors = [each.relative_error for each in accuracies if each.nonzero or each.relative_error]
+    return hypot(*errors) / sqrt(len(errors) or 1)
 
 
 class Reference:
-    """A slab of original values in float64, with zeros in place of NaN and infinity."""
+    """A chunk of original values in float64, with zeros in place of NaN and infinity."""
 
-    def __init__(self, slab: tc.Tensor) -> None:
-        self.values = widened(slab)
+    def __init__(self, chunk: tc.Tensor) -> None:
+        self.values = widened(chunk)
         self.nans = self.infinities = 0
         self.excluded: NDArray[numpy.bool] | None = None
         self.lowest, self.highest = _extremes(self.values)
         if not (isfinite(self.lowest) and isfinite(self.highest)):
             self.excluded = ~numpy.isfinite(self.values)
-            self.nans = _count(numpy.isnan(self.values))
-            self.infinities = _count(self.excluded) - self.nans
+            self._specials = self.values[self.excluded]
+            self.nans = _count(numpy.isnan(self._specials))
+            self.infinities = self._specials.size - self.nans
             self.values[self.excluded] = 0
             self.lowest, self.highest = _extremes(self.values)
-        self.largest = max(self.highest, -self.lowest)
-        self.squares = _sum_of_squares(self.values, self.largest)
-        self.nonzero = self.values != 0
+        largest = max(self.highest, -self.lowest)
+        self._is_nonzero = self.values != 0
+        self.exact = Accuracy(
+            values=self.values.size - self.nans - self.infinities,
+            nonzero=_count(self._is_nonzero),
+            not_finite=self.nans + self.infinities,
+            data_squares=_sum_of_squares(self.values, largest),
+            largest_value=largest,
+        )
 
     def accuracy_of(
         self, result: tc.Tensor | tc.QuantizedTensor, fitting: tuple[float, float]
     ) -> Accuracy:
         """`fitting` is the closed range of originals that do not overflow the result's format."""
-        errors = widened(result)
+        errors, found = widened(result), replace(self.exact)
         if self.excluded is not None:
+            before, after = self._specials, errors[self.excluded]
+            is_same = (before == after) | (numpy.isnan(before) & numpy.isnan(after))
+            found.specials_changed = _count(~is_same)
             errors[self.excluded] = 0
-        found = Accuracy(errors.size - self.nans - self.infinities, data_squares=self.squares)
-        found.zeroed = _count((errors == 0) & self.nonzero)
+        found.zeroed = _count((errors == 0) & self._is_nonzero)
         errors -= self.values
         lowest, highest = _extremes(errors)
         lost: Any = False

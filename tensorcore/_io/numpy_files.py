@@ -12,28 +12,29 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-import tensorcore as tc
-from tensorcore._cli.sources import Source, stored_source
-from tensorcore._interop import npy
-from tensorcore._interop.file_errors import PICKLE_ADVICE, ZIP_MAGIC, blaming, quoted
-from tensorcore._interop.mapped_files import drop_pages, map_file
-from tensorcore._interop.safetensors import Layout
+from tensorcore._dtypes import registry
+from tensorcore._dtypes.descriptor import DType
+from tensorcore._io import npy
+from tensorcore._io.file_errors import PICKLE_ADVICE, ZIP_MAGIC, blaming, quoted
+from tensorcore._io.mapped_files import drop_pages, map_file
+from tensorcore._io.safetensors import Layout
+from tensorcore._io.stored import StoredTensor, stored_tensor
 
 _FOREIGN_KINDS = {"O": "pickled", "V": "structured", "S": "text", "U": "text"}
 
 
-def numpy_sources(path: Path, raw_dtype: tc.DType | None) -> list[Source] | None:
+def numpy_tensors(path: Path, raw_dtype: DType | None) -> list[StoredTensor] | None:
     """None if the file is not NumPy's. Its first bytes decide, not its name."""
     with blaming(path):
         mapping = map_file(path)
         if bytes(mapping[:4]) in ZIP_MAGIC:
             with _zip_errors():
-                return _archive_sources(path, raw_dtype)
+                return _archive_tensors(path, raw_dtype)
         header = npy.header_of_file(mapping)
         if header is None:
             return None
         release = partial(drop_pages, mapping)
-        return [_source(path.stem, header, raw_dtype, lambda: mapping, release)]
+        return [_tensor(path.stem, header, raw_dtype, lambda: mapping, release)]
 
 
 @contextmanager
@@ -50,7 +51,7 @@ def _zip_errors() -> Iterator[None]:
         raise ValueError(f"the zip archive cannot be read ({error})") from None
 
 
-def _archive_sources(path: Path, raw_dtype: tc.DType | None) -> list[Source]:
+def _archive_tensors(path: Path, raw_dtype: DType | None) -> list[StoredTensor]:
     archive = zipfile.ZipFile(path)
     if any(name.endswith("data.pkl") for name in archive.namelist()):
         raise ValueError(f"it is a torch checkpoint, a pickle, {PICKLE_ADVICE}")
@@ -59,16 +60,16 @@ def _archive_sources(path: Path, raw_dtype: tc.DType | None) -> list[Source]:
         with blaming(path), _zip_errors():
             return archive.read(member)
 
-    sources = []
+    tensors = []
     for member in archive.infolist():
         name, _, suffix = member.filename.rpartition(".")
         if suffix.lower() == "npy" and not name.startswith("__MACOSX/"):
             with blaming(f"array {quoted(name)}"):
                 header = _member_header(archive, member)
-                sources.append(_source(name, header, raw_dtype, partial(contents, member)))
-    if not sources:
+                tensors.append(_tensor(name, header, raw_dtype, partial(contents, member)))
+    if not tensors:
         raise ValueError("the zip archive holds no .npy arrays")
-    return sources
+    return tensors
 
 
 def _member_header(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> npy.Header:
@@ -79,33 +80,35 @@ def _member_header(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> npy.Hea
         return npy.read_header(stream, member.file_size)
 
 
-def _source(
+def _tensor(
     name: str,
     header: npy.Header,
-    raw_dtype: tc.DType | None,
+    raw_dtype: DType | None,
     contents: Callable[[], Any],
     release: Callable[[], None] = lambda: None,
-) -> Source:
+) -> StoredTensor:
     dtype = _declared(header.dtype, raw_dtype) if header.is_raw else header.dtype
 
     def read() -> NDArray[Any]:
         return header._replace(dtype=dtype).array(contents())
 
     try:
-        return stored_source(name, Layout(tc.dtype(dtype), header.shape), read, release)
+        return stored_tensor(name, Layout(registry.dtype(dtype), header.shape), read, release)
     except TypeError:
         kind = _FOREIGN_KINDS.get(dtype.kind, dtype.name)
-        return Source(name, dtype.name, kind, header.shape, header.nbytes, None, read, release)
+        return StoredTensor(
+            name, dtype.name, kind, header.shape, header.nbytes, None, read, release
+        )
 
 
-def _declared(raw: numpy.dtype[Any], format: tc.DType | None) -> numpy.dtype[Any]:
+def _declared(raw: numpy.dtype[Any], format: DType | None) -> numpy.dtype[Any]:
     if format is None:
         example = "bfloat16" if raw.itemsize == 2 else "float8_e4m3fn"
         raise ValueError(
             f"it holds raw {raw.itemsize}-byte values, since numpy.save does not record an "
             f"ml_dtypes type; name it, as in --raw-dtype {example}"
         )
-    twin = tc.empty(0, format).numpy().dtype
-    if twin.name != format.name or twin.itemsize != raw.itemsize:
+    twin = registry.numpy_twin(format)
+    if twin is None or twin.itemsize != raw.itemsize:
         raise ValueError(f"its raw {raw.itemsize}-byte values cannot be {format}")
     return twin

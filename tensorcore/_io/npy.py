@@ -9,8 +9,8 @@ import numpy
 from numpy.lib.format import descr_to_dtype
 from numpy.typing import NDArray
 
-from tensorcore._interop.file_errors import NPY_MAGIC, quoted
-from tensorcore._interop.safetensors import checked_shape
+from tensorcore._io.file_errors import NPY_MAGIC, quoted
+from tensorcore._io.safetensors import checked_shape
 
 _MAX_HEADER_BYTES = 1 << 16
 # Python's parser says MemoryError of an expression that is nested too deeply.

@@ -1,5 +1,6 @@
 """Reading a checkpoint: its files, mapped, and the tensors in them."""
 
+from math import prod
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,11 @@ from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_buffer
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.views import permuted
-from tensorcore._interop.file_errors import blaming, checked_path, quoted
-from tensorcore._interop.file_format import QuantizedLayout, from_entries
-from tensorcore._interop.mapped_files import map_file
-from tensorcore._interop.safetensors import Layout, read_header
-from tensorcore._interop.shards import Index, find_shards
+from tensorcore._io.file_errors import blaming, checked_path, quoted
+from tensorcore._io.file_format import QuantizedLayout, from_entries
+from tensorcore._io.mapped_files import map_file
+from tensorcore._io.safetensors import Layout, read_header
+from tensorcore._io.shards import Index, find_shards, is_standard_name
 from tensorcore._ops.blocks.quantized import QuantizedTensor
 from tensorcore._ops.exporting import to_scalar
 from tensorcore._ops.transfers import moved
@@ -75,9 +76,27 @@ def open_checkpoint(path: str | PathLike[str]) -> tuple[list[Shard], Index | Non
                     f"{path}: both {homes[name].path.name} and {shard.path.name} hold "
                     f"{quoted(name)}, so they are not shards of one model; name one file"
                 )
-    if index is not None:
-        entries = {shard.path.name: shard.header.entries for shard in shards}
-        for name, file_name in index.weight_map.items():
-            if name not in entries[file_name]:
-                raise ValueError(f"{index.path}: {quoted(name)} is missing from {file_name}")
+    if index is None:
+        _check_one_copy(path, shards)
+        return shards, None
+    held = {shard.path.name: {*shard.header.entries, *shard.layouts} for shard in shards}
+    for name, file_name in index.weight_map.items():
+        if name not in held[file_name]:
+            raise ValueError(f"{index.path}: {quoted(name)} is missing from {file_name}")
     return shards, index
+
+
+def _check_one_copy(path: object, shards: list[Shard]) -> None:
+    """One model under two tools' names has tensors of just the same sizes."""
+
+    def sizes(group: list[Shard]) -> list[int]:
+        return sorted(prod(layout.shape) for shard in group for layout in shard.layouts.values())
+
+    standard = [shard for shard in shards if is_standard_name(shard.path)]
+    expected = sizes(standard)
+    for shard in shards:
+        if shard not in standard and len(set(expected)) > 1 and sizes([shard]) == expected:
+            raise ValueError(
+                f"{path}: {shard.path.name} and {standard[0].path.name} seem to be two copies "
+                "of one model; name one file"
+            )

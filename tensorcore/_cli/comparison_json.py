@@ -1,0 +1,80 @@
+"""What `tensorcore compare --json` prints."""
+
+from math import isfinite
+from pathlib import Path
+
+import tensorcore as tc
+from tensorcore._models.accuracy import Accuracy
+from tensorcore._models.comparison import Comparison, Trial
+from tensorcore._models.plan import Step
+from tensorcore._models.roles import Role
+from tensorcore._models.targets import Blocks
+
+
+def as_json(path: Path | None, comparison: Comparison, per_tensor: bool) -> dict[str, object]:
+    search = {}
+    if test := comparison.neighbours:
+        search["knn"] = dict(
+            k=test.k, metric=test.metric_name, queries=test.queries, rows=test.rows
+        )
+    return {
+        "path": path and str(path),
+        "tensors": len(comparison.floats),
+        "values": comparison.values,
+        "bytes": comparison.nbytes,
+        "nan": comparison.nans,
+        "infinite": comparison.infinities,
+        "skipped": [
+            {"name": tensor.name, "dtype": tensor.stored.format, "kind": tensor.stored.kind}
+            for tensor in comparison.tensors
+            if tensor.role is Role.NOT_FLOAT
+        ],
+        "instruction_set": tc.instruction_set(),
+        "threads": tc.current_policy().threads,
+        **search,
+        "formats": [_format(comparison, trial, per_tensor) for trial in comparison.trials],
+    }
+
+
+def _format(comparison: Comparison, trial: Trial, per_tensor: bool) -> dict[str, object]:
+    row = {
+        "name": trial.target.name,
+        "bytes": trial.nbytes,
+        "converted": len(trial.scored),
+        **_finite(
+            bits_per_value=trial.bits_per_value,
+            **_errors(trial.accuracy) | {"relative_error": trial.relative_error},
+            values_per_second=trial.values_per_second,
+            **({} if trial.retrieval is None else trial.retrieval._asdict()),
+        ),
+        "unbeaten": comparison.is_unbeaten(trial, by_recall=True),
+        "refused": trial.refusal,
+    }
+    if per_tensor:
+        row["tensors"] = [_tensor(trial, step) for step in trial.steps]
+    return row
+
+
+def _tensor(trial: Trial, step: Step) -> dict[str, object]:
+    tensor = step.tensor
+    return {
+        "name": tensor.name,
+        "role": tensor.role.name.lower(),
+        "format": step.target.name if step.target else tensor.stored.format,
+        "axis": tensor.axis if isinstance(step.target, Blocks) else None,
+        "bytes": step.nbytes,
+        **_finite(**_errors(trial.accuracies.get(tensor.name, Accuracy()))),
+    }
+
+
+def _errors(accuracy: Accuracy) -> dict[str, float]:
+    return {
+        "relative_error": accuracy.relative_error,
+        "max_error": accuracy.largest_error,
+        "overflowed": accuracy.share(accuracy.overflowed),
+        "zeroed": accuracy.share(accuracy.zeroed),
+    }
+
+
+def _finite(**figures: float) -> dict[str, float | None]:
+    return {key: figure if isfinite(figure) else None for key, figure in figures.items()}

@@ -1,0 +1,1 @@
+"""Files of tensors: their containers, and how they are read and replaced."""

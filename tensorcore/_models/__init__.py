@@ -1,0 +1,1 @@
+"""Comparing formats on a model, and converting it. Both follow one plan."""

@@ -1,0 +1,62 @@
+"""Reading a stored tensor in chunks, so that memory does not grow with it."""
+
+from collections.abc import Iterator
+from itertools import product
+from math import prod
+from typing import Any
+
+import tensorcore as tc
+from tensorcore._io.stored import StoredTensor
+
+# Enough for every thread to get a share of a cast, and few enough that float64 copies stay cached.
+CHUNK_VALUES = 1 << 18
+_CHUNKS_PER_RELEASE = 32
+
+Key = tuple[Any, ...]
+
+
+def read_values(stored: StoredTensor, shape: tuple[int, ...] | None = None) -> Any:
+    """A tensor, a quantized one or a NumPy array, in `shape` or else the stored shape."""
+    values = stored.read()
+    if isinstance(values, tc.Tensor):
+        values = tc.asarray(values, values.dtype.scalar)
+    if shape in (None, stored.shape):
+        return values
+    return (tc.asarray(values) if isinstance(values, tc.QuantizedTensor) else values).reshape(shape)
+
+
+def chunk_keys(shape: tuple[int, ...], axis: int = -1) -> Iterator[Key]:
+    """Slices that cover a shape. They cut `axis` only if it alone is longer than a chunk."""
+    if not prod(shape):
+        return
+    steps, room = [1] * len(shape), CHUNK_VALUES
+    axes = list(range(len(shape)))
+    for dimension in sorted(reversed(axes), key=lambda other: other != axes[axis]):
+        steps[dimension] = min(shape[dimension], room)
+        room //= steps[dimension]
+    cuts = [
+        [slice(start, start + step) for start in range(0, length, step)]
+        for length, step in zip(shape, steps, strict=True)
+    ]
+    for key in product(*cuts):
+        yield (*key, ...)
+
+
+def read_chunks(
+    stored: StoredTensor, values: Any, axis: int = -1
+) -> Iterator[tuple[Key, tc.Tensor]]:
+    """Pieces of the tensor's `values`. The file's pages are given back along the way."""
+    for number, key in enumerate(chunk_keys(values.shape, axis), 1):
+        piece = values[key]
+        is_quantized = isinstance(piece, tc.QuantizedTensor)
+        yield key, piece.dequantize("float64") if is_quantized else tc.asarray(piece)
+        if number % _CHUNKS_PER_RELEASE == 0:
+            stored.release()
+    stored.release()
+
+
+def splits_blocks(shape: tuple[int, ...], axis: int, block: int | str) -> bool:
+    """Whether some block of a scheme lies in more than one chunk."""
+    if block == "tensor":
+        return prod(shape) > CHUNK_VALUES
+    return shape[axis] > CHUNK_VALUES and (isinstance(block, str) or CHUNK_VALUES % block != 0)

@@ -1,0 +1,98 @@
+"""Writing a model by its plan, one tensor at a time."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import tensorcore as tc
+from tensorcore._io.file_errors import blaming, quoted
+from tensorcore._io.file_format import AnyLayout
+from tensorcore._io.output_files import Staging
+from tensorcore._io.safetensors import Layout
+from tensorcore._io.saving import write_tensors
+from tensorcore._models.accuracy import Accuracy
+from tensorcore._models.destination import Destination, Output
+from tensorcore._models.encoding import encode
+from tensorcore._models.objections import objection
+from tensorcore._models.plan import Planner, Step
+from tensorcore._models.roles import SHAPE_KEY, ModelTensor
+from tensorcore._models.targets import Cast, Target
+
+
+class Conversion:
+    """`overflow` is None if the user has not said what to do with values that do not fit."""
+
+    def __init__(
+        self,
+        tensors: Sequence[ModelTensor],
+        planner: Planner,
+        target: Target,
+        overflow: str | None,
+        destination: Destination,
+    ) -> None:
+        self.target, self.destination, self._overflow = target, destination, overflow
+        self.accuracies: dict[str, Accuracy] = {}
+        by_identity = {id(tensor.stored): tensor for tensor in tensors}
+        self._steps = {
+            path: [
+                planner.step(by_identity[id(stored)], target)
+                for file in output.inputs
+                for stored in file.tensors
+            ]
+            for path, output in destination.files.items()
+        }
+        self.steps = [step for steps in self._steps.values() for step in steps]
+
+    def stage(self, staging: Staging, advance: Callable[[int], None]) -> None:
+        """Writes every file. None takes its place until the staging is committed."""
+        self.destination.make_folders(staging)
+        entries: dict[Path, dict[str, Layout]] = {}
+        dtypes = {}
+        for path, output in self.destination.files.items():
+            steps = self._steps[path]
+            with staging.open(path, output.mode) as file:
+                entries[path] = self._write(file, output, steps, advance)
+            if isinstance(self.target, Cast) and any(s.target == self.target for s in steps):
+                dtypes[output.component.folder] = self.target.name
+        self.destination.stage_the_rest(staging, entries, dtypes)
+
+    def convert(self, step: Step, advance: Callable[[int], None]) -> Any:
+        tensor = step.tensor
+        tensor.stored.release()
+        if step.target is None or not step.changes_values:
+            advance(tensor.size)
+            stored = tensor.stored.read()
+            return stored if isinstance(stored, tc.QuantizedTensor) else tc.asarray(stored)
+        with blaming(f"tensor {quoted(tensor.name)}"):
+            result, accuracy = encode(tensor, step.target, self._overflow == "saturate", advance)
+            if why := objection(step, accuracy, self._overflow):
+                raise ValueError(why)
+        self.accuracies[tensor.name] = accuracy
+        return result
+
+    def _write(
+        self, file: BinaryIO, output: Output, steps: list[Step], advance: Callable[[int], None]
+    ) -> dict[str, Layout]:
+        by_name = {step.tensor.stored.name: step for step in steps}
+        layouts = {name: _layout(step) for name, step in by_name.items()}
+        metadata = {key: text for input in output.inputs for key, text in input.metadata.items()}
+        for name, step in by_name.items():
+            if step.target is not None:
+                metadata.pop(SHAPE_KEY + name, None)
+                if layouts[name].shape != step.tensor.shape:
+                    metadata[SHAPE_KEY + name] = json.dumps(step.tensor.shape)
+        entries = write_tensors(
+            file, layouts, metadata, lambda name: self.convert(by_name[name], advance), guarded=True
+        )
+        for step in steps:
+            step.tensor.stored.release()
+        return entries
+
+
+def _layout(step: Step) -> AnyLayout:
+    stored = step.tensor.stored
+    layout = step.layout if step.changes_values else stored.layout
+    if layout is None:
+        raise ValueError(f"safetensors cannot hold {quoted(stored.name)}, a {stored.kind} array")
+    return layout

@@ -1,0 +1,68 @@
+"""Carrying out one step of a plan: for the whole tensor, or chunk by chunk to the same values."""
+
+from collections.abc import Callable
+from math import isfinite, nan
+from typing import Any
+from zlib import crc32
+
+import tensorcore as tc
+from tensorcore._models.accuracy import Accuracy, Reference, largest_finite
+from tensorcore._models.chunks import Key, read_chunks, read_values, splits_blocks
+from tensorcore._models.roles import ModelTensor
+from tensorcore._models.targets import Blocks, Cast, Target
+from tensorcore._ops.blocks.block_recipes import derived_tensor_scale
+from tensorcore._ops.exporting import native_dtype
+
+ChunkEncoder = Callable[[Key, tc.Tensor], Any]
+
+
+def encode(
+    tensor: ModelTensor, target: Target, saturates: bool, advance: Callable[[int], None]
+) -> tuple[Any, Accuracy]:
+    """The converted tensor, and what that cost."""
+    values, accuracy = read_values(tensor.stored, tensor.blocked_shape), Accuracy()
+    result: Any
+    if isinstance(target, Blocks):
+        whole = tc.asarray(values)
+        if saturates and tc.any(tc.isinf(whole)):
+            largest = largest_finite(whole)
+            whole = tc.nan_to_num(whole, nan=nan, posinf=largest, neginf=-largest)
+        result = target.encode(whole, tensor.axis)
+    else:
+        result, rng = tc.empty(tensor.blocked_shape, target.dtype), _generator(tensor)
+    for key, chunk in read_chunks(tensor.stored, values, tensor.axis):
+        if isinstance(target, Cast):
+            target.encode(chunk, rng, out=result[key])
+        accuracy += Reference(chunk).accuracy_of(result[key], target.fitting)
+        advance(chunk.size)
+    return result.reshape(tensor.shape) if isinstance(target, Cast) else result, accuracy
+
+
+def chunk_encoder(tensor: ModelTensor, target: Target, values: Any) -> ChunkEncoder:
+    """A function that gives for each chunk in turn what `encode` gives for that part."""
+    if isinstance(target, Cast):
+        rng = _generator(tensor)
+        return lambda key, chunk: target.encode(chunk, rng)
+    scheme, blocks = target.scheme, target
+    if splits_blocks(tensor.blocked_shape, tensor.axis, scheme.block):
+        whole = tc.asarray(values)
+        if not (isfinite(tc.min(whole)) and isfinite(tc.max(whole))):
+            whole = without_specials(whole)
+        quantized = target.encode(whole, tensor.axis)
+        return lambda key, chunk: quantized[key]
+    if scheme.tensor_scale is True:
+        chunks = read_chunks(tensor.stored, values)
+        largest = max((largest_finite(chunk) for _, chunk in chunks), default=0)
+        fixed = scheme.replace(tensor_scale=derived_tensor_scale(scheme, largest))
+        blocks = Blocks(fixed, target.name)
+    return lambda key, chunk: blocks.encode(chunk, tensor.axis)
+
+
+def without_specials(values: tc.Tensor) -> Any:
+    """NaN would take the finite values of its block with it."""
+    return tc.where(tc.isfinite(values), values.astype(native_dtype(values.dtype), copy=False), 0.0)
+
+
+def _generator(tensor: ModelTensor) -> Any:
+    """Seeded by name, so that stochastic rounding does not depend on which tensors are chosen."""
+    return tc.random.default_rng(crc32(ascii(tensor.name).encode()))
