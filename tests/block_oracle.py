@@ -41,16 +41,20 @@ def exact_values(q):
 
 
 def reference(x, scheme, axis=-1):
-    """Codes and scales for finite values, with no zero point or derived tensor scale."""
+    """Saturated codes and scales for finite values, with no zero point or derived tensor scale."""
     x = np.asarray(x, np.float64)
     top, info = limits(scheme.element).max, tc.finfo(scheme.scale)
     factor = scheme.tensor_scale or 1
-    largest = per_block(np.maximum, np.abs(x), scheme, axis) / factor
+    held = np.abs(x) if limits(scheme.element).min < 0 else np.maximum(x, 0)
+    largest = per_block(np.maximum, held, scheme, axis) / factor
     if info.mantissa_bits:
         rounding = "up" if scheme.scale_rule == "ceil" else "nearest_even"
         scales = largest / top
         if info.bits < 64:
-            scales = round_to(scales, scheme.scale, rounding, "saturate")
+            rounded, up = (
+                round_to(scales, scheme.scale, how, "saturate") for how in (rounding, "up")
+            )
+            scales = np.where(scales < info.smallest_normal, up, rounded)
     else:
         if scheme.scale_rule == "even":
             step = top - round_to(top * (1 - 2**-30), scheme.element, "down")

@@ -21,7 +21,7 @@ cdef extern from "kernels/blocks/table.h" namespace "tc" nogil:
 
     struct ScaleRule:
         double double_above
-        bint round_up
+        double round_up_below
         double multiplier
 
     struct BlockRecipe:
@@ -30,10 +30,12 @@ cdef extern from "kernels/blocks/table.h" namespace "tc" nogil:
         double tensor_scale
         double full_extent
         double ceiling
+        double scale_limit
         bint zero_point
         double lowest_zero_point
         double highest_zero_point
         double least_relative_scale
+        double zero_point_reach
         bint reciprocal
 
     struct Decoding:
@@ -63,10 +65,13 @@ cdef extern from "kernels/blocks/table.h" namespace "tc" nogil:
         kMagnitude
         kFiniteMagnitude
         kRange
+        kRangeWithZero
 
     enum:
         kNotFinite
         kBeyondFloat32
+        kScaleOverflow
+        kNegative
 
     struct BlockKernels:
         void (*start)(Measure, int64_t blocks, Extremes*) noexcept nogil

@@ -5,6 +5,8 @@ from tensorcore._dtypes.descriptor import DType
 
 NOT_FINITE: int
 BEYOND_FLOAT32: int
+SCALE_OVERFLOW: int
+NEGATIVE: int
 SUM_ORDER: tuple[int, int, int]
 
 def quantize_blocks(

@@ -29,6 +29,7 @@ cdef extern from "runtime/processor.h" namespace "tc" nogil:
 cdef const BlockKernelsByWidth* by_width = block_kernels(ISA)
 
 NOT_FINITE, BEYOND_FLOAT32 = kNotFinite, kBeyondFloat32
+SCALE_OVERFLOW, NEGATIVE = kScaleOverflow, kNegative
 
 cdef enum:
     SHARE_BLOCKS_FROM = 8 * CHUNK
@@ -248,7 +249,7 @@ def quantize_blocks(
 ):
     """Fills the next three arrays from the first, which is not empty, and gives the findings.
 
-    After BEYOND_FLOAT32 the results are incomplete, and `compute` must be float64.
+    After BEYOND_FLOAT32 the results and the other findings are void: use float64.
     """
     cdef Job job
     start_job(&job, values, block, compute, threads)
@@ -262,7 +263,10 @@ def quantize_blocks(
     job.has_zero_points = zero_points is not None
     if job.has_zero_points:
         open_output(&job.zero_points, zero_points, compute, kSaturate)
-    job.measure = kRange if job.has_zero_points else kMagnitude
+    if job.has_zero_points:
+        job.measure = kRange
+    else:
+        job.measure = kMagnitude if recipe.element.lowest else kRangeWithZero
     job.recipe, job.rule_count = recipe, min(len(rules), MAX_RULES)
     cdef int index, findings = 0
     for index in range(job.rule_count):

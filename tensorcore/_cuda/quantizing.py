@@ -39,7 +39,7 @@ class Grid(NamedTuple):
 
 class ScaleRule(NamedTuple):
     double_above: float
-    round_up: bool
+    round_up_below: float
     multiplier: float
 
 
@@ -53,10 +53,12 @@ class BlockRecipe(NamedTuple):
     tensor_scale: float
     full_extent: float
     ceiling: float
+    scale_limit: float
     zero_point: bool
     lowest_zero_point: float
     highest_zero_point: float
     least_relative_scale: float
+    zero_point_reach: float
     reciprocal: bool
 
 
@@ -76,6 +78,8 @@ class Attempt:
         recipe = _record(BlockRecipe, fields)
         rules = [_record(ScaleRule, rule) for rule in rule_fields]
         self.lanes, self.rules = lanes, len(rules)
+        needs_range = recipe.zero_point or recipe.element.lowest == 0
+        self.measure = Measure.RANGE if needs_range else Measure.MAGNITUDE
         self.arguments = recipe.tensor_scale, recipe.scale.highest
         if varies:
             recipe = recipe._replace(tensor_scale=1.0, scale=recipe.scale._replace(highest=1.0))
@@ -148,9 +152,10 @@ def largest_finite(values: Array, lanes: DType) -> float:
     return float(memory.first_value(sweeps.extremes(), lanes.name))
 
 
-def read_findings(findings: Array) -> int:
-    """Waits for the device."""
-    return int(memory.first_value(findings, "int32"))
+def read_findings(findings: Array) -> tuple[int, int]:
+    """Those of the first attempt and of the second. It waits for the device."""
+    second, first = divmod(int(memory.first_value(findings, "int64")), 1 << 32)
+    return first, second
 
 
 def quantize_blocks(
@@ -166,12 +171,13 @@ def quantize_blocks(
 
     A second attempt takes effect only if the first finds values beyond float32's reach.
     """
-    findings = memory.new_array(type(values), INT32, 1, values.device, zeroed=True)
+    findings = memory.new_array(type(values), INT32, 2, values.device, zeroed=True)
     scale_bytes = _in_whole_bytes(scales)
     point_bytes = None if points is None else _in_whole_bytes(points)
-    measure = Measure.MAGNITUDE if points is None else Measure.RANGE
     for number, attempt in enumerate(attempts):
-        sweeps = _Sweeps(values, block, attempt.lanes, measure, findings if number else None)
+        sweeps = _Sweeps(
+            values, block, attempt.lanes, attempt.measure, findings if number else None
+        )
         _attempt(sweeps, codes, scale_bytes, point_bytes, attempt, order, findings)
     for out, staged in (scales, scale_bytes), (points, point_bytes):
         if out is not None and staged is not None and staged is not out:

@@ -33,8 +33,8 @@ def assert_same_fields(found, expected, device):
 
 def check(gpu, x, scheme, axis=-1, view=lambda x: x):
     x = tc.asarray(x)
-    expected = tc.quantize(view(x), scheme, axis)
-    q = tc.quantize(view(x.to_device(gpu)), scheme, axis)
+    expected = tc.quantize(view(x), scheme, axis, overflow="saturate")
+    q = tc.quantize(view(x.to_device(gpu)), scheme, axis, overflow="saturate")
     assert_same_fields(q, expected, gpu)
     values = q.dequantize()
     assert values.device is gpu
@@ -81,6 +81,15 @@ def test_blocks_that_need_float64_or_are_not_finite(gpu, block, odd):
         check(gpu, x, scheme.replace(block=block))
 
 
+@pytest.mark.parametrize("source", ["float8_e4m3fn", "float16", "float32"])
+@pytest.mark.parametrize("block", [32, 30, 500])
+def test_blocks_near_the_top_of_their_format_or_with_subnormal_scales(gpu, source, block):
+    x = tc.asarray(normal((3, 1000), dtype=np.float64) * [[tc.finfo(source).max / 2], [1], [1e-6]])
+    x = x.astype(source, overflow="saturate")
+    for name in "mxint8", "uint4:f16:search", "int8:f16", "e2m3fn:zero_point":
+        check(gpu, x, f"{name}:{block}")
+
+
 def test_only_the_slab_with_an_extreme_block_is_computed_in_float64(gpu, monkeypatch):
     for module in block_layout, quantize:
         monkeypatch.setattr(module, "SLAB_VALUES", 1024)
@@ -112,11 +121,19 @@ def test_a_tile_from_any_corner(gpu, block, axis):
         moved._dequantize_into(tc.empty((8, 8), device=gpu), (50, 0))
 
 
-def test_the_host_waits_only_for_a_derived_tensor_scale(gpu, monkeypatch):
+def test_the_host_waits_only_for_a_derived_tensor_scale_or_a_possible_error(gpu, monkeypatch):
     x = tc.asarray(normal((8, 64)), device=gpu)
     nvfp4 = tc.quantize(x, "nvfp4")
     monkeypatch.delattr(memory, "_copy_from_gpu")
-    for q in nvfp4, tc.quantize(x, "mxint8"), tc.quantize(x, SHIFTED.replace(block="tensor")):
+    for q in (
+        nvfp4,
+        tc.quantize(x, "mxint8"),
+        tc.quantize(x, "mxfp4"),
+        tc.quantize(x, "int8:row"),
+        tc.quantize(x.astype("float16"), INT4),
+        tc.quantize(x, "uint4:32:f16", overflow="saturate"),
+        tc.quantize(x, SHIFTED.replace(block="tensor"), overflow="saturate"),
+    ):
         q[2:, 32:].T.dequantize("float16")
 
 

@@ -42,7 +42,7 @@ def graded(shape, seed=0):
 
 
 def check(x, scheme, axis=-1, source=None):
-    q = tc.quantize(x if source is None else source, scheme, axis=axis)
+    q = tc.quantize(x if source is None else source, scheme, axis=axis, overflow="saturate")
     codes, scales = reference(x, q.scheme, axis)
     assert_same(q.scales, scales, note=f"scales of {scheme}")
     assert_same(values_of(q.codes) + 0.0, codes + 0.0, x, note=f"codes of {scheme}")
@@ -56,7 +56,8 @@ def assert_equal_fields(a, b):
 
 
 def block_errors(x, scheme):
-    return per_block(np.add, (values_of(tc.quantize(x, scheme).dequantize()) - x) ** 2, scheme)
+    q = tc.quantize(x, scheme, overflow="saturate")
+    return per_block(np.add, (values_of(q.dequantize()) - x) ** 2, scheme)
 
 
 def test_zeros_as_nvfp4():
@@ -206,9 +207,10 @@ def test_the_largest_float32_comes_back_finite(scheme, rule):
     x = np.random.default_rng(0).uniform(-0.9, 1, (8, 64)).astype(np.float32) * top
     x[:, 0], x[0] = top, np.abs(x[0])
     scheme = scheme.replace(scale_rule=rule)
-    result = values_of(tc.quantize(x, scheme).dequantize())
+    overflow = "saturate" if scheme.scale is tc.float16 else "raise"
+    result = values_of(tc.quantize(x, scheme, overflow=overflow).dequantize())
     assert np.isfinite(result).all()
-    if scheme.scale is not tc.float16:
+    if overflow == "raise":
         assert np.linalg.norm(result - x) < 0.3 * np.linalg.norm(x.astype(np.float64))
 
 

@@ -34,7 +34,7 @@ def test_mx_equals_gfloat(name):
             gfloat.quantize_block(format, block, gfloat.compute_scale_amax)
             for block in x.astype(np.float64)
         ]
-        result = values_of(tc.quantize(x, name).dequantize("float64"))
+        result = values_of(tc.quantize(x, name, overflow="saturate").dequantize("float64"))
         assert_same(result + 0.0, np.array(expected) + 0.0, x)
 
 

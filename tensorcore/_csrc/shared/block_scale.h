@@ -37,40 +37,50 @@ template <class F>
 struct BlockChoice {
   F scale;
   F zero_point;
-  F factor;  // what `BlockScaler` applies
+  F factor;         // what `BlockScaler` applies
+  Int<F> findings;  // the same under every rule
 };
 
 template <class F>
 class ScaleChooser {
   using S = Scalar<F>;
+  using I = Int<F>;
 
  public:
   TC_INLINE ScaleChooser(const BlockRecipe& recipe, const ScaleRule& rule)
       : recipe_(recipe), rule_(rule) {}
 
-  // `above` is the largest magnitude. With a zero point it is the largest value, and `below` is
-  // minus the smallest. Either is NaN or infinite if the block holds such a value.
+  // `above` is the largest magnitude. With a zero point or an unsigned element it is the largest
+  // value, and `below` is minus the smallest. Either is NaN or infinite if the block holds such.
   TC_INLINE BlockChoice<F> operator()(F above, F below) const {
-    const F magnitude = largest(above, below);
+    F magnitude = largest(above, below);
+    const auto finite = as_int(magnitude) < Ieee<F>::kInfinity;
+    I findings = flag_beyond_float32(magnitude);
     BlockChoice<F> choice{};
     F divisor;
     if (recipe_.zero_point) {
       if (!has_integers()) above = max(above, F{}), below = max(below, F{});
-      choice.scale = scale_for_range(above * S(0.5) + below * S(0.5), magnitude);
+      choice.scale = scale_for_range(above * S(0.5) + below * S(0.5), magnitude, findings);
       divisor = divisor_of(choice.scale, magnitude);
       choice.zero_point = centre(above, below, divisor);
     } else {
-      choice.scale = scale_for(magnitude, splat<F>(S(recipe_.scale.lowest)));
+      if (recipe_.element.lowest == 0) {
+        // Negative values become zero, so they have no say in the scale.
+        magnitude = max(above, F{});
+        findings |= flag(below > 0, kNegative) | flag_beyond_float32(magnitude);
+      }
+      const F needed = needed_scale(magnitude);
+      findings |= flag(needed > S(recipe_.scale_limit), kScaleOverflow);
+      choice.scale = scale_for(magnitude, needed, splat<F>(S(recipe_.scale.lowest)));
       divisor = divisor_of(choice.scale, magnitude);
     }
     choice.factor = divisor;
     if (recipe_.reciprocal) {
       choice.factor = magnitude == 0 ? divisor : 1 / S(recipe_.tensor_scale) / choice.scale;
     }
-    const auto finite = as_int(magnitude) < Ieee<F>::kInfinity;
-    const F nan = as_float(splat<Int<F>>(Ieee<F>::kNan));
+    const F nan = as_float(splat<I>(Ieee<F>::kNan));
     return {finite ? choice.scale : nan, finite ? choice.zero_point : F{},
-            finite ? choice.factor : nan};
+            finite ? choice.factor : nan, finite ? findings : splat<I>(kNotFinite)};
   }
 
   // As integers, so that NaN wins.
@@ -85,29 +95,59 @@ class ScaleChooser {
     return recipe_.tensor_scale == 1 ? x : x / S(recipe_.tensor_scale);
   }
 
-  TC_INLINE F scale_for(F extent, F least) const {
+  template <class Mask>
+  static TC_INLINE I flag(Mask found, int finding) {
+    return found ? splat<I>(finding) : I{};
+  }
+
+  static TC_INLINE I flag_beyond_float32(F magnitude) {
+    if constexpr (sizeof(S) == 4) {
+      return flag((magnitude > 0x1p80f) | ((magnitude < 0x1p-80f) & (magnitude > 0)),
+                  kBeyondFloat32);
+    } else {
+      return I{};
+    }
+  }
+
+  // Before any rule, and whatever the scale's format can hold. A power of two is OCP's.
+  TC_INLINE F needed_scale(F extent) const {
+    const S full = S(recipe_.full_extent);
+    if (recipe_.scale.eps == 1) return binade(without_tensor_scale(extent)) * (1 / binade(full));
+    return without_tensor_scale(extent / full);
+  }
+
+  TC_INLINE F scale_for(F extent, F needed, F least) const {
     const Grid& grid = recipe_.scale;
-    const S full = S(recipe_.full_extent), multiplier = S(rule_.multiplier);
+    const S multiplier = S(rule_.multiplier);
     F scale;
     if (grid.eps == 1) {
-      extent = without_tensor_scale(extent);
-      scale = binade(extent) * (1 / binade(full));
-      scale = (extent > scale * S(rule_.double_above) ? scale + scale : scale) * multiplier;
+      const auto doubles = without_tensor_scale(extent) > needed * S(rule_.double_above);
+      scale = (doubles ? needed + needed : needed) * multiplier;
     } else {
-      scale = min(without_tensor_scale(extent / full) * multiplier, splat<F>(S(grid.highest)));
-      const F step = max(binade(scale) * S(grid.eps), splat<F>(S(grid.finest)));
-      scale = (rule_.round_up ? ceil(scale / step) : rint(scale / step)) * step;
+      const F exact = min(needed * multiplier, splat<F>(S(grid.highest)));
+      const F step = max(binade(exact) * S(grid.eps), splat<F>(S(grid.finest)));
+      const F steps = exact / step;
+      scale = (exact < S(rule_.round_up_below) ? ceil(steps) : rint(steps)) * step;
+      if constexpr (sizeof(S) == 8) {
+        // The division has already rounded a subnormal float64, perhaps down.
+        const auto clips = scale * recipe_.full_extent * recipe_.tensor_scale < extent;
+        scale = (exact < min(rule_.round_up_below, 0x1p-1022)) & clips ? scale + step : scale;
+      }
     }
     return min(max(scale, least), splat<F>(S(grid.highest)));
   }
 
-  TC_INLINE F scale_for_range(F extent, F magnitude) const {
+  TC_INLINE F scale_for_range(F extent, F magnitude, I& findings) const {
+    const auto constant = extent == 0;
     // A constant block is one step from its zero point, where the scale is precise enough for that.
     if (recipe_.scale.eps < recipe_.least_relative_scale) {
-      extent = extent == 0 ? magnitude * S(recipe_.full_extent) : extent;
+      extent = constant ? magnitude * S(recipe_.full_extent) : extent;
     }
-    const F least = binade(without_tensor_scale(magnitude)) * S(recipe_.least_relative_scale);
-    return scale_for(extent, max(least, splat<F>(S(recipe_.scale.lowest))));
+    const F needed = needed_scale(extent), distance = without_tensor_scale(magnitude);
+    const auto too_wide = (constant ? F{} : needed) > S(recipe_.scale_limit);
+    findings |= flag(too_wide | (distance > S(recipe_.zero_point_reach)), kScaleOverflow);
+    const F least = binade(distance) * S(recipe_.least_relative_scale);
+    return scale_for(extent, needed, max(least, splat<F>(S(recipe_.scale.lowest))));
   }
 
   TC_INLINE F divisor_of(F scale, F magnitude) const {
@@ -135,46 +175,77 @@ class ScaleChooser {
 template <class F, bool kReciprocal, bool kZeroPoint>
 class BlockScaler {
   using S = Scalar<F>;
-  // Only float64 lanes are given values near the ceiling.
-  static constexpr bool kLimits = kZeroPoint && sizeof(S) == 8;
 
  public:
   TC_INLINE BlockScaler(const BlockRecipe& recipe, S factor, S zero_point)
-      : factor_(factor), zero_point_(zero_point), has_integers_(recipe.element.eps == 0) {
-    if constexpr (kLimits) {
-      // A float element is yet to be rounded, perhaps up.
-      const Grid& grid = recipe.element;
-      const F steps = splat<F>(recipe.ceiling / factor);
-      const S rounding = max(binade(grid.highest) * grid.eps, grid.finest) / 2;
-      most_steps_ = has_integers_ ? floor(steps) : max(steps - rounding, F{});
-    }
-  }
+      : factor_(factor), zero_point_(zero_point), has_integers_(recipe.element.eps == 0) {}
 
   TC_INLINE F operator()(F x) const {
     x = kReciprocal ? x * factor_ : x / factor_;
     if constexpr (!kZeroPoint) return x;
-    if (has_integers_) x = rint(x);
-    if constexpr (kLimits) x = min(most_steps_, max(-most_steps_, x));
-    return x + zero_point_;
+    return (has_integers_ ? rint(x) : x) + zero_point_;
   }
 
  private:
   S factor_;
   S zero_point_;
   bool has_integers_;
-  F most_steps_{};
 };
 
+// Float32 lanes are given no magnitude above 2^80, and rounding at most doubles one.
 template <class F>
-TC_INLINE Int<F> findings_of(F magnitude) {
-  using I = Int<F>;
-  I found{};
-  if constexpr (sizeof(Scalar<F>) == 4) {
-    const auto beyond = (magnitude > 0x1p80f) | ((magnitude < 0x1p-80f) & (magnitude > 0));
-    found = beyond ? splat<I>(kBeyondFloat32) : found;
-  }
-  return as_int(magnitude) < Ieee<F>::kInfinity ? found : splat<I>(kNotFinite);
+TC_INLINE bool ceiling_is_in_reach(const BlockRecipe& recipe) {
+  return sizeof(Scalar<F>) == 8 || recipe.ceiling < 0x1p82;
 }
+
+// Whether one of a block's codes stands for a magnitude above the ceiling.
+template <class F>
+TC_INLINE auto passes_ceiling(const BlockRecipe& recipe, F factor, F zero_point) {
+  using S = Scalar<F>;
+  const S ceiling = S(recipe.ceiling);
+  const F steps =
+      max(S(recipe.element.highest) - zero_point, zero_point - S(recipe.element.lowest));
+  return recipe.reciprocal ? steps > ceiling * factor : steps * factor > ceiling;
+}
+
+// The recipe's kind of `BlockScaler`, kept off the codes that pass the ceiling.
+template <class F>
+class LimitedScaler {
+  using S = Scalar<F>;
+
+ public:
+  TC_INLINE LimitedScaler(const BlockRecipe& recipe, S factor, S zero_point)
+      : shifting_(recipe, factor, zero_point),
+        multiplying_(recipe, factor, zero_point),
+        dividing_(recipe, factor, zero_point),
+        shifts_(recipe.zero_point),
+        multiplies_(recipe.reciprocal),
+        highest_(as_float(Int<S>(Ieee<S>::kInfinity))),
+        lowest_(-highest_) {
+    if (!ceiling_is_in_reach<F>(recipe) || !passes_ceiling(recipe, factor, zero_point)) return;
+    const Grid& grid = recipe.element;
+    const S steps = recipe.reciprocal ? S(recipe.ceiling) * factor : S(recipe.ceiling) / factor;
+    highest_ = round_down(within(zero_point + steps, S(grid.lowest), S(grid.highest)), grid);
+    lowest_ = -round_down(-within(zero_point - steps, S(grid.lowest), S(grid.highest)), grid);
+  }
+
+  TC_INLINE F operator()(F x) const {
+    x = shifts_ ? shifting_(x) : multiplies_ ? multiplying_(x) : dividing_(x);
+    return min(splat<F>(highest_), max(splat<F>(lowest_), x));  // in this order, NaN stays
+  }
+
+ private:
+  static TC_INLINE S round_down(S x, const Grid& grid) {
+    const S step = max(binade(x) * S(grid.eps), S(grid.finest));
+    return floor(x / step) * step;
+  }
+
+  BlockScaler<F, false, true> shifting_;
+  BlockScaler<F, true, false> multiplying_;
+  BlockScaler<F, false, false> dividing_;
+  bool shifts_, multiplies_;
+  S highest_, lowest_;
+};
 
 // How far from `x` it would come back, where a `BlockScaler` has made it `scaled`.
 template <class F>

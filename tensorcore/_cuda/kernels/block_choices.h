@@ -17,10 +17,10 @@ TC_INLINE ScaleRule rule_at(int number) {
   ScaleRule rule = rules.each[0];
 #pragma unroll
   for (int i = 1; i < kMaxRules; ++i) {
-    const auto [double_above, round_up, multiplier] = rules.each[i];
+    const auto [double_above, round_up_below, multiplier] = rules.each[i];
     if (i >= RULE_COUNT) continue;
     rule.double_above = i == number ? +double_above : +rule.double_above;
-    rule.round_up = i == number ? +round_up : +rule.round_up;
+    rule.round_up_below = i == number ? +round_up_below : +rule.round_up_below;
     rule.multiplier = i == number ? +multiplier : +rule.multiplier;
   }
   return rule;
@@ -33,17 +33,11 @@ TC_INLINE BlockRecipe recipe_with(double tensor_scale, double highest_scale) {
   return recipe;
 }
 
-// The recipe's kind of `BlockScaler`.
 class Scaler {
  public:
-  TC_INLINE Scaler(Real factor, Real zero_point)
-      : shifting_(RECIPE, factor, zero_point),
-        multiplying_(RECIPE, factor, zero_point),
-        dividing_(RECIPE, factor, zero_point) {}
+  TC_INLINE Scaler(Real factor, Real zero_point) : scaler_(RECIPE, factor, zero_point) {}
 
-  TC_INLINE Real scaled(Real x) const {
-    return RECIPE.zero_point ? shifting_(x) : RECIPE.reciprocal ? multiplying_(x) : dividing_(x);
-  }
+  TC_INLINE Real scaled(Real x) const { return scaler_(x); }
 
   // From a code of SOURCE to one of ELEMENT.
   TC_INLINE u64 operator()(u64 code) const {
@@ -51,9 +45,7 @@ class Scaler {
   }
 
  private:
-  BlockScaler<Real, false, true> shifting_;
-  BlockScaler<Real, true, false> multiplying_;
-  BlockScaler<Real, false, false> dividing_;
+  LimitedScaler<Real> scaler_;
 };
 
 // For a team of one. The eight sums and their order are the CPU's, so that both choose alike.

@@ -3,7 +3,7 @@
 //
 // If blocks are LONG, other kernels have left their `extremes` and `errors`. With ENCODES the team
 // writes the codes too, from values that are still in its cache; else block_codes.cu does, from
-// `factors`.
+// `factors`. Each attempt has a word of `findings`.
 #include "block_choices.h"
 
 namespace tc::cuda {
@@ -60,8 +60,7 @@ block_scales(u8* codes, u8* scales, u8* points, void* factors, Input values, con
       write_value(scales, block, SCALE, kNative, best.scale);
       if (recipe.zero_point) write_value(points, block, POINT, kSaturate, best.zero_point);
       if (!ENCODES) static_cast<Real*>(factors)[block] = best.factor;
-      const int found = int(findings_of(ScaleChooser<Real>::largest(above, below)));
-      if (!RETRY && found != 0) atomicOr(findings, found);
+      if (best.findings != 0) atomicOr(findings + int(RETRY), int(best.findings));
     }
     if (!ENCODES) continue;
     const Scaler scaler(best.factor, best.zero_point);

@@ -28,7 +28,7 @@ class Parts(NamedTuple):
 def scales_shape(shape: tuple[int, ...], scheme: Scheme, axis: int) -> tuple[int, ...]:
     if scheme.block == "tensor":
         return (1,) * len(shape)
-    blocks = 1 if scheme.block == "row" else -(-shape[axis] // scheme.block)
+    blocks = min(shape[axis], 1) if scheme.block == "row" else -(-shape[axis] // scheme.block)
     return (*shape[:axis], blocks, *shape[axis + 1 :])
 
 

@@ -5,13 +5,13 @@ The dictionaries are the structs of `_csrc/shared/block_recipe.h` and `kernels/b
 
 import sys
 from functools import lru_cache
-from math import frexp, inf, ldexp
+from math import frexp, inf, ldexp, nextafter
 from typing import Any, NamedTuple
 
 import numpy
 
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._dtypes.limits import finfo, holds, iinfo, is_float, is_integer
+from tensorcore._dtypes.limits import finfo, holds, iinfo, is_bool, is_float, is_integer
 from tensorcore._dtypes.registry import dtype
 from tensorcore._dtypes.schemes import Scheme
 
@@ -19,6 +19,8 @@ FLOAT32, FLOAT64 = dtype("float32"), dtype("float64")
 # What "search" multiplies a float scale by. Clipping a little helps narrow integers, and a larger
 # scale can move a block's peak to where a narrow float's values lie closer.
 NEIGHBOURS = (0.8, 0.875, 0.9375, 1.0625, 1.125, 1.25, 1.5)
+# Leaves room under a limit for the few roundings of a kernel's float32 arithmetic.
+MARGIN = 1 - 2**-20
 
 
 class Grid(NamedTuple):
@@ -65,12 +67,19 @@ def derived_tensor_scale(scheme: Scheme, largest: float) -> float:
     """Maps the largest magnitude to the largest element under the largest scale."""
     if largest == 0:
         return 1.0
+    # Just under a ceiling, so that the top block can still take the largest scale.
+    largest = min(
+        largest, _ceiling(FLOAT32 if largest <= finfo(FLOAT32).max else FLOAT64) * MARGIN**2
+    )
     # A scale with float32's range needs no help, and its top would make the factor underflow.
     top = finfo(scheme.scale).max
     factor = largest / (_full_extent(scheme) * (top if top < 2**64 else 1))
     if finfo(FLOAT32).smallest_normal <= factor <= finfo(FLOAT32).max:
         return float(numpy.float32(factor))
-    return min(max(factor, finfo(FLOAT64).smallest_subnormal), sys.float_info.max)
+    # A subnormal factor that has rounded down would clip.
+    return (
+        nextafter(factor, inf) if factor < sys.float_info.min else min(factor, sys.float_info.max)
+    )
 
 
 def may_pass_float32(source: DType) -> bool:
@@ -93,16 +102,70 @@ def encoding_lanes(scheme: Scheme, source: DType, factor: float) -> DType:
     return lanes_for(source) if in_range else FLOAT64
 
 
+def _overflow_threshold(format: DType) -> float:
+    """Smaller magnitudes round to a finite value of the float format."""
+    grid = _grid(format)
+    return min(grid.highest + grid.step_at(grid.highest) / 2, sys.float_info.max)
+
+
+@lru_cache(256)
+def _ceiling(source: DType) -> float:
+    """The most that a value may come back as, to be finite in the format that it came from."""
+    can_overflow = is_float(source) and finfo(source).has_nan
+    return _overflow_threshold(source if can_overflow else lanes_for(source)) * MARGIN
+
+
+def _highest_scale(scheme: Scheme, ceiling: float, factor: float) -> float:
+    """Near the ceiling, either the scale or the largest values' codes must step down.
+
+    The scale does if its steps are the finer. Otherwise it only leaves room for one element.
+    """
+    element, scale, full_extent = _grid(scheme.element), _grid(scheme.scale), _full_extent(scheme)
+    highest = ceiling / full_extent / factor
+    if highest >= scale.highest and ceiling >= scale.highest * factor:
+        return scale.highest
+    is_finer = scale.step_at(highest) / element.step_at(full_extent) <= highest / full_extent
+    if scheme.zero_point or not is_finer:
+        highest = ceiling / element.finest / factor
+    highest = max(min(highest, sys.float_info.max * MARGIN / factor, scale.highest), scale.finest)
+    return highest - highest % scale.step_at(highest)
+
+
+def _scale_limit(scheme: Scheme) -> float:
+    scale = _grid(scheme.scale)
+    return scale.highest if scale.eps == 1 else _overflow_threshold(scheme.scale)
+
+
+def _zero_point_reach(scheme: Scheme) -> float:
+    """A float element's blocks include zero, so only an integer's zero point can fall short."""
+    if not is_integer(scheme.element):
+        return inf
+    element, points = _grid(scheme.element), _grid(zero_point_format(scheme.element))
+    return min((points.highest - element.highest) * _grid(scheme.scale).highest, sys.float_info.max)
+
+
+def may_overflow_scale(scheme: Scheme, source: DType, factor: float) -> bool:
+    """Whether the source's format has values too large for the scheme's scales."""
+    if scheme.tensor_scale is True and factor < sys.float_info.max:
+        return False
+    largest = (1 if is_bool(source) else _bounds(source).largest) / factor
+    if _grid(scheme.scale).eps == 1 and largest < inf and not scheme.zero_point:
+        return _binade(largest) / _binade(_full_extent(scheme)) > _scale_limit(scheme)
+    return largest / _full_extent(scheme) > _scale_limit(scheme) * MARGIN
+
+
+def may_lose_sign(scheme: Scheme, source: DType) -> bool:
+    """Whether the source's format has negative values, and the scheme has none."""
+    is_signed = not is_bool(source) and _grid(source).lowest < 0
+    return is_signed and _grid(scheme.element).lowest == 0 and not scheme.zero_point
+
+
 @lru_cache(256)
 def recipe(scheme: Scheme, source: DType, factor: float, lanes: DType) -> dict[str, object]:
     element, scale = _grid(scheme.element), _grid(scheme.scale)
     points, full_extent = _grid(zero_point_format(scheme.element)), _full_extent(scheme)
-    # Finite values must come back finite, so near the ceiling no rule may round a scale up.
-    ceiling = finfo(lanes_for(source)).max
-    highest = scale.highest
-    if not scheme.zero_point and ceiling / full_extent / factor < highest:
-        highest = max(ceiling / full_extent / factor, scale.finest)
-        highest -= highest % scale.step_at(highest)
+    ceiling = _ceiling(source)
+    highest = _highest_scale(scheme, ceiling * MARGIN, factor)
     shifts = scheme.zero_point and is_integer(scheme.element)
     # Multiplying by a reciprocal is exact for powers of two. Under a derived tensor scale it is
     # what makes nvfp4 agree with torchao's on values next to a tie.
@@ -113,10 +176,12 @@ def recipe(scheme: Scheme, source: DType, factor: float, lanes: DType) -> dict[s
         "tensor_scale": factor,
         "full_extent": full_extent,
         "ceiling": ceiling,
+        "scale_limit": _scale_limit(scheme),
         "zero_point": scheme.zero_point,
         "lowest_zero_point": points.lowest,
         "highest_zero_point": points.highest,
         "least_relative_scale": 4 / -points.lowest if shifts else 0,
+        "zero_point_reach": _zero_point_reach(scheme),
         "reciprocal": lanes is FLOAT32 and not scheme.zero_point and multiplies,
     }
 
@@ -124,13 +189,15 @@ def recipe(scheme: Scheme, source: DType, factor: float, lanes: DType) -> dict[s
 @lru_cache(256)
 def scale_rules(scheme: Scheme, lanes: DType) -> list[dict[str, object]]:
     """The rules to try. The first wins a tie."""
+    # Subnormal scales lie far apart, so one that rounded down could clip a third of the range.
+    normal = finfo(scheme.scale).smallest_normal
 
-    def rule(above: float = inf, up: bool = False, multiplier: float = 1) -> dict[str, object]:
-        return {"double_above": above, "round_up": up, "multiplier": multiplier}
+    def rule(above: float = inf, up: float = normal, multiplier: float = 1) -> dict[str, object]:
+        return {"double_above": above, "round_up_below": up, "multiplier": multiplier}
 
     full_extent = _full_extent(scheme)
     if scheme.scale_rule == "ceil":
-        return [rule(full_extent, up=True)]
+        return [rule(full_extent, up=inf)]
     if scheme.scale_rule == "even":
         # From half a step below the next binade, the extent rounds up into it.
         step = _grid(scheme.element).step_at(full_extent) / (2 if scheme.zero_point else 1)
@@ -140,7 +207,7 @@ def scale_rules(scheme: Scheme, lanes: DType) -> list[dict[str, object]]:
         return [rule()]
     if finfo(scheme.scale).mantissa_bits == 0:
         return [rule(), rule(multiplier=2), rule(multiplier=0.5)]
-    return [rule(), rule(up=True), *(rule(multiplier=near) for near in NEIGHBOURS)]
+    return [rule(), rule(up=inf), *(rule(up=0, multiplier=near) for near in NEIGHBOURS)]
 
 
 class Bounds(NamedTuple):

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from math import frexp
-from typing import Any
+from typing import Any, Literal
 
 from tensorcore._core.array import Array
 from tensorcore._core.policy import policy
@@ -29,13 +29,25 @@ from tensorcore._ops.devices import allocate_shaped, on_gpu
 from tensorcore._ops.importing import operand
 
 
-def quantize(x: object, /, scheme: str | Scheme, axis: int = -1) -> QuantizedTensor:
+def quantize(
+    x: object,
+    /,
+    scheme: str | Scheme,
+    axis: int = -1,
+    *,
+    overflow: Literal["raise", "saturate"] = "raise",
+) -> QuantizedTensor:
     """The values in a block-scaled format, with blocks along `axis`. The last may be short.
 
-    Elements round to nearest even and clamp, whatever the policy. Zeros stay zeros. A block that
-    holds NaN or infinity gets a NaN scale, and a scale that its format cannot reach is clamped.
+    Elements round to nearest even, whatever the policy. Zeros stay zeros, and finite values come
+    back finite in the format of `x`. A block that holds NaN or infinity gets a NaN scale.
+
+    A value too large for the scale's format raises OverflowError, and a negative value that the
+    scheme cannot hold raises ValueError. `overflow="saturate"` clamps both instead.
     """
     scheme = schemes.scheme(scheme)
+    if not isinstance(overflow, str) or overflow not in ("raise", "saturate"):
+        raise ValueError(f'overflow is "raise" or "saturate" when quantizing, not {overflow!r}')
     source = split_lanes(x if isinstance(x, Array) else _plain_operand(x))
     if is_complex(source.dtype):
         raise TypeError(f"quantize takes real values, not {source.dtype}")
@@ -48,11 +60,15 @@ def quantize(x: object, /, scheme: str | Scheme, axis: int = -1) -> QuantizedTen
     factor = _tensor_scale(source, scheme, threads)
     if source.size:
         lanes = recipes.encoding_lanes(scheme, source.dtype, factor)
+        errors = _possible_errors(scheme, source.dtype, factor, overflow)
         if on_gpu(source.device):
-            _fill_on_gpu(parts, scheme, factor, lanes)
+            findings = _fill_on_gpu(parts, scheme, factor, lanes, waits=bool(errors))
         else:
+            findings = 0
             for slab in slabs(parts, "values"):
-                _fill(slab, scheme, factor, lanes, threads)
+                findings |= _fill(slab, scheme, factor, lanes, threads)
+        if findings & errors:
+            raise _error(findings & errors, source, scheme, threads)
     return QuantizedTensor(
         restored(parts.codes, order),
         restored(parts.scales, order),
@@ -75,18 +91,22 @@ def _plain_operand(x: object) -> Array:
 def _tensor_scale(source: Array, scheme: Scheme, threads: int) -> float:
     if scheme.tensor_scale is not True or source.size == 0:
         return float(scheme.tensor_scale or 1)
+    return recipes.derived_tensor_scale(scheme, _largest_finite(source, threads))
+
+
+def _largest_finite(source: Array, threads: int) -> float:
     in_order = permuted(source, memory_order(source))
     lanes = recipes.lanes_for(source.dtype)
     if on_gpu(source.device):
         from tensorcore._cuda import quantizing as gpu
 
-        return recipes.derived_tensor_scale(scheme, gpu.largest_finite(in_order, lanes))
-    return recipes.derived_tensor_scale(scheme, blocks.largest_finite(in_order, lanes, threads))
+        return gpu.largest_finite(in_order, lanes)
+    return blocks.largest_finite(in_order, lanes, threads)
 
 
 def _allocate(values: Array, scheme: Scheme) -> Parts:
     def new(format: DType, shape: tuple[int, ...]) -> Array:
-        # With no values, a "row" or "tensor" block still has a scale that nothing would write.
+        # With no values, a "tensor" block still has a scale that nothing would write.
         return allocate_shaped(type(values), format, shape, values.device, values.size == 0)
 
     shape = scales_shape(values.shape, scheme, values.ndim - 1)
@@ -94,19 +114,40 @@ def _allocate(values: Array, scheme: Scheme) -> Parts:
     return Parts(values, new(scheme.element, values.shape), new(scheme.scale, shape), points)
 
 
-def _fill(parts: Parts, scheme: Scheme, factor: float, lanes: DType, threads: int) -> None:
+def _fill(parts: Parts, scheme: Scheme, factor: float, lanes: DType, threads: int) -> int:
+    """Gives the findings."""
     recipe = recipes.recipe(scheme, parts.values.dtype, factor, lanes)
     block, rules = block_length(parts.values.shape, scheme), recipes.scale_rules(scheme, lanes)
     findings = blocks.quantize_blocks(*parts, block, lanes, recipe, rules, threads)
     if findings & blocks.BEYOND_FLOAT32:
-        _fill(parts, scheme, factor, recipes.FLOAT64, threads)
-    elif findings & blocks.NOT_FINITE and not finfo(scheme.scale).has_nan:
-        raise _unmarked_error(scheme)
+        return _fill(parts, scheme, factor, recipes.FLOAT64, threads)
+    return findings
 
 
-def _unmarked_error(scheme: Scheme) -> ValueError:
-    return ValueError(
-        f"the values hold NaN or infinity, and {scheme.scale} has no NaN to mark their blocks"
+@lru_cache(256)
+def _possible_errors(scheme: Scheme, source: DType, factor: float, overflow: str) -> int:
+    """The findings that would be errors. Where there can be none, the host need not wait."""
+    errors = 0 if finfo(scheme.scale).has_nan else blocks.NOT_FINITE
+    if overflow == "raise":
+        errors |= blocks.NEGATIVE * recipes.may_lose_sign(scheme, source)
+        errors |= blocks.SCALE_OVERFLOW * recipes.may_overflow_scale(scheme, source, factor)
+    return errors
+
+
+def _error(findings: int, source: Array, scheme: Scheme, threads: int) -> Exception:
+    if findings & blocks.NOT_FINITE:
+        return ValueError(
+            f"the values hold NaN or infinity, and {scheme.scale} has no NaN to mark their blocks"
+        )
+    if findings & blocks.NEGATIVE:
+        return ValueError(
+            f"some values are negative, and {scheme.element} elements are unsigned; add zero_point "
+            'to the scheme, use a signed element, or make them zero with overflow="saturate"'
+        )
+    return OverflowError(
+        f"magnitudes up to {_largest_finite(source, threads):.6g} are too large for "
+        f"{scheme.element} elements with {scheme.scale} scales; use a wider format for the scales, "
+        'add tensor_scale to the scheme, or clamp them with overflow="saturate"'
     )
 
 
@@ -121,7 +162,8 @@ def _gpu_attempt(scheme: Scheme, source: DType, factor: float, lanes: DType) -> 
     return gpu.Attempt(lanes, recipe, rules, scheme.tensor_scale is True or frexp(factor)[0] != 0.5)
 
 
-def _fill_on_gpu(parts: Parts, scheme: Scheme, factor: float, lanes: DType) -> None:
+def _fill_on_gpu(parts: Parts, scheme: Scheme, factor: float, lanes: DType, waits: bool) -> int:
+    """Gives the findings if it `waits` for them."""
     from tensorcore._cuda import quantizing as gpu
 
     values = parts.values
@@ -132,10 +174,10 @@ def _fill_on_gpu(parts: Parts, scheme: Scheme, factor: float, lanes: DType) -> N
     attempts = [_gpu_attempt(scheme, values.dtype, factor, each) for each in all_lanes]
     block, order = block_length(values.shape, scheme), gpu.SumOrder(*blocks.SUM_ORDER)
     report = gpu.quantize_blocks(*parts, block, attempts, order)
-    has_nan = finfo(scheme.scale).has_nan
-    findings = gpu.read_findings(report) if by_slabs or not has_nan else 0
-    if findings & blocks.NOT_FINITE and not has_nan:
-        raise _unmarked_error(scheme)
-    if findings & blocks.BEYOND_FLOAT32 and by_slabs:
+    findings, retried = gpu.read_findings(report) if waits or by_slabs else (0, 0)
+    if not findings & blocks.BEYOND_FLOAT32:
+        return findings
+    if by_slabs:
         for slab in slabs(parts, "values"):
-            _fill_on_gpu(slab, scheme, factor, lanes)
+            retried |= _fill_on_gpu(slab, scheme, factor, lanes, waits)
+    return retried

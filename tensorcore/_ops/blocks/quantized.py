@@ -62,7 +62,7 @@ class QuantizedTensor(Encoded):
     - `axis`: the axis that blocks run along, counted from 0. Code `i` there is in block
       `i // scheme.block`, and the last block may be short.
     - `scales`: a tensor of `scheme.scale`, with the shape of the codes but for one entry per block
-      along `axis`. That length is 1 for "row" blocks, and every length is 1 for "tensor".
+      along `axis`. A "row" is one block unless it is empty. Every length is 1 for "tensor".
     - `zero_points`: None, or a tensor of any integer or float format with the shape of the scales.
     - `tensor_scale`: None, or a 0-d float tensor; there too where the scheme fixes its value.
     """
@@ -100,11 +100,13 @@ class QuantizedTensor(Encoded):
         if part.shape == wanted:
             return part
         # Checkpoints leave out the axes that "row" and "tensor" blocks reduce to length 1.
-        without_axis = wanted[: self._axis] + wanted[self._axis + 1 :]
-        if (self._scheme.block == "tensor" and part.size == 1) or (
-            self._scheme.block == "row" and part.shape == without_axis
-        ):
+        if self._scheme.block == "tensor" and part.size == 1:
             return reshape(part, wanted)
+        before, after = wanted[: self._axis], wanted[self._axis + 1 :]
+        if self._scheme.block == "row" and part.shape in (before + after, (*before, 1, *after)):
+            # They may also hold a scale for each empty row, which needs none.
+            key = (*(_ALL,) * self._axis, slice(wanted[self._axis]))
+            return subview(reshape(part, (*before, 1, *after)), key)
         raise ValueError(
             f"codes of shape {self.shape} with block={self._scheme.block!r} along axis "
             f"{self._axis} need {role} of shape {wanted}, not {part.shape}"
@@ -270,7 +272,8 @@ class QuantizedTensor(Encoded):
             if block == "tensor":
                 return self._view(codes, axis, lambda part: reshape(part, (1,) * codes.ndim))
             if block == "row":
-                return self._view(codes, axis, lambda part: subview(part, (*before, _ALL, *after)))
+                kept = (*before, slice(codes.shape[axis]), *after)
+                return self._view(codes, axis, lambda part: subview(part, kept))
             if step == 1 and start % block == 0:
                 blocks = slice(start // block, -(-stop // block) if stop > start else 0)
                 return self._view(

@@ -112,8 +112,16 @@ void measure(Measure what, const void* values, const Span* span, Extremes* extre
       return bits & (bits < Wide::kInfinity);
     });
   } else {
-    raise_to_largest<F>(values, *span, extremes->above,
-                        [](I bits) TC_LAMBDA { return ordered(bits); });
+    if (what == kRange) {
+      raise_to_largest<F>(values, *span, extremes->above,
+                          [](I bits) TC_LAMBDA { return ordered(bits); });
+    } else {
+      // Negative values lose to the zero that `above` starts at, so their order does not matter.
+      I signs{};
+      raise_to_largest<F>(values, *span, extremes->above,
+                          [&](I bits) TC_LAMBDA { return signs |= bits, bits; });
+      if (!any(signs < 0)) return;
+    }
     raise_to_largest<F>(values, *span, extremes->below,
                         [](I bits) TC_LAMBDA { return ~ordered(bits); });
   }
@@ -124,7 +132,8 @@ int choose(const BlockRecipe* recipe, const ScaleRule* rule, const Extremes* ext
            Choices* choices) {
   using I = Int<F>;
   const ScaleChooser<F> chooser(*recipe, *rule);
-  I findings{};
+  const bool has_ceiling = ceiling_is_in_reach<F>(*recipe);
+  I findings{}, limited{};
   for (i64 block = 0; block < blocks; block += kLanesOf<F>) {
     const F above = load<F>(entries<F>(extremes->above) + block);
     const F below = load<F>(entries<F>(extremes->below) + block);
@@ -133,16 +142,21 @@ int choose(const BlockRecipe* recipe, const ScaleRule* rule, const Extremes* ext
     store(entries<F>(choices->zero_points) + block, choice.zero_point);
     store(entries<F>(choices->factors) + block, choice.factor);
 
-    const I found = findings_of(chooser.largest(above, below));
-    findings |= found & (lane_numbers<I>() < Scalar<I>(blocks - block));
+    const I used = lane_numbers<I>() < Scalar<I>(blocks - block);
+    findings |= choice.findings & used;
+    if (has_ceiling) limited |= passes_ceiling(*recipe, choice.factor, choice.zero_point) & used;
   }
-  return any((findings & kNotFinite) != 0) * kNotFinite |
-         any((findings & kBeyondFloat32) != 0) * kBeyondFloat32;
+  choices->limited = any(limited);
+  if (!any(findings != 0)) return 0;
+  int found = 0;
+  for (int lane = 0; lane < kLanesOf<F>; ++lane) found |= int(findings[lane]);
+  return found;
 }
 
-// Calls `run` with a null pointer to the recipe's kind of `BlockScaler`.
+// Calls `run` with a null pointer to the quickest kind of scaler that serves.
 template <class F, class Run>
-TC_INLINE void with_scaler(const BlockRecipe& recipe, Run run) {
+TC_INLINE void with_scaler(const BlockRecipe& recipe, const Choices* choices, Run run) {
+  if (choices->limited) return run(static_cast<LimitedScaler<F>*>(nullptr));
   if (recipe.zero_point) return run(static_cast<BlockScaler<F, false, true>*>(nullptr));
   if (recipe.reciprocal) return run(static_cast<BlockScaler<F, true, false>*>(nullptr));
   run(static_cast<BlockScaler<F, false, false>*>(nullptr));
@@ -190,7 +204,7 @@ void add_errors(const BlockRecipe* given, const void* values, const Span* span,
   using S = Scalar<F>;
   const BlockRecipe recipe = *given;
   const Int<F> lanes = lane_numbers<Int<F>>();
-  with_scaler<F>(recipe, [&](auto* kind) TC_LAMBDA {
+  with_scaler<F>(recipe, choices, [&](auto* kind) TC_LAMBDA {
     for_each_block_unrolled<F>(*span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
       const auto scaler = scaler_of(kind, F{}, recipe, choices, block);
       const S scale = entries<F>(choices->scales)[block];
@@ -220,6 +234,7 @@ void keep_better(const Choices* trial, const double* errors, i64 blocks, Choices
   keep(trial->scales, best->scales);
   keep(trial->zero_points, best->zero_points);
   keep(trial->factors, best->factors);
+  best->limited |= trial->limited;
   for (i64 block = 0; block < blocks; ++block) least[block] = min(errors[block], least[block]);
 }
 
@@ -228,7 +243,7 @@ template <class F, class Finish>
 TC_INLINE void scale_then(const BlockRecipe recipe, const void* values, const Span& span,
                           const Choices* choices, void* to, const void* upcoming, Finish finish) {
   using S = Scalar<F>;
-  with_scaler<F>(recipe, [&](auto* kind) TC_LAMBDA {
+  with_scaler<F>(recipe, choices, [&](auto* kind) TC_LAMBDA {
     for_each_block_unrolled<F>(span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
       const auto scaler = scaler_of(kind, F{}, recipe, choices, block);
       for (i64 i = 0; i < n; i += kLanesOf<F>) {

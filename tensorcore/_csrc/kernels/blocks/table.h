@@ -34,6 +34,7 @@ struct Choices {
   PerBlock scales;
   PerBlock zero_points;
   PerBlock factors;
+  bool limited;  // some block has codes that pass the ceiling
 };
 
 struct BlockKernels {
