@@ -181,9 +181,9 @@ class Npy:
         self.path.write_bytes(self.contents(choose))
         with may_refuse(ValueError):
             (file,), _ = open_inputs(self.path, choose.among((None, "bf16", "e5m2")))
-            for source in file.sources:
-                if source.layout is not None:
-                    use_tensor(tc.asarray(source.values()))
+            for stored in file.tensors:
+                if stored.layout is not None:
+                    use_tensor(tc.asarray(stored.read()))
 
 
 class Call(NamedTuple):

@@ -16,11 +16,13 @@ LAYERS = [
     "_core",
     "_cpu _cuda",
     "_ops",
+    "_io",
     "_interop",
     "_operators _tensor",
     "_creation _linalg _random random linalg distributed",
     "_namespace",
     "__init__",
+    "_models",
     "_cli __main__",
 ]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}

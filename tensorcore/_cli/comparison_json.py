@@ -37,7 +37,7 @@ def as_json(path: Path | None, comparison: Comparison, per_tensor: bool) -> dict
 
 
 def _format(comparison: Comparison, trial: Trial, per_tensor: bool) -> dict[str, object]:
-    row = {
+    row: dict[str, object] = {
         "name": trial.target.name,
         "bytes": trial.nbytes,
         "converted": len(trial.scored),
@@ -60,7 +60,7 @@ def _tensor(trial: Trial, step: Step) -> dict[str, object]:
     return {
         "name": tensor.name,
         "role": tensor.role.name.lower(),
-        "format": step.target.name if step.target else tensor.stored.format,
+        "format": step.format,
         "axis": tensor.axis if isinstance(step.target, Blocks) else None,
         "bytes": step.nbytes,
         **_finite(**_errors(trial.accuracies.get(tensor.name, Accuracy()))),

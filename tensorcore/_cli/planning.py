@@ -32,9 +32,7 @@ def planner_of(tensors: Sequence[ModelTensor], options: Namespace) -> Planner:
 def explain_embeddings(steps: Iterable[Step], advice: str) -> None:
     spared = [step for step in steps if step.reason == Role.EMBEDDING.value]
     if names := list(dict.fromkeys(step.tensor.name for step in spared)):
-        formats = dict.fromkeys(
-            (s.target.name if s.target else s.tensor.stored.format) for s in spared
-        )
+        formats = dict.fromkeys(step.format for step in spared)
         note(
             f"Embeddings and output heads keep at least {LEAST_EMBEDDING_BITS} bits "
             f"({' or '.join(formats)}): {text.some_of(names)}. {advice}"

@@ -103,7 +103,8 @@ def _scatter(axes: Axes, colors: dict[Trial, str]) -> None:
         (_REFUSED, "x", "convert refuses it unasked"),
     ):
         if points := sorted(_point(trial) for trial in colors if colors[trial] == color):
-            axes.plot(*zip(*points, strict=True), style, color=color, lw=1, label=label, zorder=4)
+            x, y = zip(*points, strict=True)
+            axes.plot(x, y, style, color=color, lw=1, label=label, zorder=3 + (color == _BEST))
     if set(colors.values()) != {_OTHER}:
         axes.legend(loc="lower left", frameon=False, fontsize=9)
 

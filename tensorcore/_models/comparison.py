@@ -85,7 +85,7 @@ class Comparison:
             steps = [trial.steps[number] for trial in self.trials]
             # Several plans give an embedding the same format, which is then measured once.
             distinct = {step.target: step for step in steps if step.target is not None}
-            if not distinct:
+            if not distinct and tensor.role in (Role.NOT_FLOAT, Role.FOREIGN, Role.BUFFER):
                 advance(tensor.size if tensor.role is not Role.NOT_FLOAT else 0)
                 continue
             accuracies = self._measure_tensor(tensor, distinct, advance)

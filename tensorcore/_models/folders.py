@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensorcore._io.file_errors import quoted
 from tensorcore._io.inputs import open_inputs
@@ -32,8 +32,9 @@ _COPY_FILE = re.compile(
 _STAGE_FOLDER = re.compile(r"\d+_")
 
 
-class Component(NamedTuple):
-    """One checkpoint of a model. `folder` is relative to the model's, and empty for the main one."""
+@dataclass(frozen=True)
+class Component:
+    """One checkpoint of a model. `folder` is relative to the model's; empty for the main one."""
 
     folder: Path
     files: list[TensorFile]
@@ -107,9 +108,10 @@ def _survey(
 def _survey_subfolder(model: Model, root: Path, folder: Path, excluded: Path | None) -> None:
     path, component = root / folder, None
     is_copy = _COPY_FOLDER.fullmatch(folder.name.lower()) is not None
-    if not is_copy and any(map(is_standard_name, checkpoint_files(path))):
+    main = [other for other in model.components if other.folder == Path()]
+    is_numpy = bool(main) and not checkpoint_files(root)
+    if not (is_copy or is_numpy) and any(map(is_standard_name, checkpoint_files(path))):
         component = _component(folder, path, None, read_config(path))
-        main = [other for other in model.components if other.folder == Path()]
         is_copy = not _STAGE_FOLDER.match(folder.name) and _names([component]) == _names(main)
     if is_copy:
         model.left_out.append(folder)

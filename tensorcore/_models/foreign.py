@@ -42,7 +42,8 @@ def foreign_layouts(component: Component) -> dict[str, str]:
         if leaf == "weight_scale" and name.removesuffix("_scale") not in tensors:
             layers.setdefault(layer, _BY_SCALES[leaf])
         elif _may_be_codes(tensor):
-            own = [s for s in scales[layer] if _CODES.search(leaf) or s.startswith(leaf)]
+            others = [scale for scale in scales[layer] if scale != leaf]
+            own = [scale for scale in others if _CODES.search(leaf) or scale.startswith(leaf)]
             if own:
                 layers.setdefault(layer, _layout_of(own[0], leaf))
             elif declared and _CODES.search(leaf):

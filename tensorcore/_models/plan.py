@@ -34,6 +34,10 @@ class Step:
         return tensor.stored.layout if self.target is None else self.target.layout(tensor.shape)
 
     @property
+    def format(self) -> str:
+        return self.target.name if self.target else self.tensor.stored.format
+
+    @property
     def nbytes(self) -> int:
         return (self.layout or self.tensor.stored).nbytes
 
@@ -86,7 +90,7 @@ class Planner:
         if tensor.role is Role.FOREIGN:
             raise ValueError(
                 f"{quoted(tensor.name)} is part of a layer that is already quantized, in a layout "
-                f"that tensorcore does not read ({tensor.foreign}); start from the unquantized model"
+                f"that tensorcore does not read ({tensor.foreign}); start from the original model"
             )
         is_named = tensor.name in self._named
         target = self._named.get(tensor.name, target)
@@ -117,6 +121,6 @@ def _embedding_step(tensor: ModelTensor, narrow: Target) -> Step:
 
 
 def _unless_it_grows(step: Step) -> Step:
-    if step.nbytes > step.tensor.stored.nbytes or not step.tensor.size:
+    if step.tensor.size and step.nbytes > step.tensor.stored.nbytes:
         return Step(step.tensor, None, "no smaller with scales")
     return step

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from tensorcore._cli import sources
+from tensorcore._cli import plot
+from tensorcore._cli.compare import DEFAULT_FORMATS
+from tensorcore._models import chunks
 
 WEIGHTS = np.random.default_rng(0).standard_normal((37, 75)).astype(np.float32)
 
@@ -15,13 +17,13 @@ def figures(cli, values, formats, *options):
     return cli.compare("x.npy", "--formats", formats, *options)["formats"]
 
 
-@pytest.mark.parametrize("slab", [16, 200, 1 << 18])
+@pytest.mark.parametrize("chunk", [16, 200, 1 << 18])
 @pytest.mark.parametrize(
     ("name", "bits"),
     [("bfloat16", 16), ("float8_e4m3fn", 8), ("float6_e3m2fn", 6), ("float4_e2m1fn", 4)],
 )
-def test_figures_agree_with_ml_dtypes_at_any_slab_size(cli, monkeypatch, name, bits, slab):
-    monkeypatch.setattr(sources, "SLAB_VALUES", slab)
+def test_figures_agree_with_ml_dtypes_at_any_chunk_size(cli, monkeypatch, name, bits, chunk):
+    monkeypatch.setattr(chunks, "CHUNK_VALUES", chunk)
     rounded = WEIGHTS.astype(getattr(ml_dtypes, name)).astype(np.float64)
     errors = rounded - WEIGHTS
     row = figures(cli, WEIGHTS, name)[name]
@@ -33,21 +35,24 @@ def test_figures_agree_with_ml_dtypes_at_any_slab_size(cli, monkeypatch, name, b
     assert row["values_per_second"] > 0
 
 
+@pytest.mark.parametrize("axis", [0, -1])
 @pytest.mark.parametrize("shape", [(), (0, 3), (1000,), (7, 11, 13), (2, 3, 100), (300, 1)])
-def test_slabs_cover_each_value_once(monkeypatch, shape):
-    monkeypatch.setattr(sources, "SLAB_VALUES", 40)
+def test_chunks_cover_each_value_once(monkeypatch, shape, axis):
+    monkeypatch.setattr(chunks, "CHUNK_VALUES", 40)
     visits = np.zeros(shape)
-    for key in sources.slab_keys(shape, unit=16):
+    for key in chunks.chunk_keys(shape, axis):
         assert visits[key].size <= 40
+        assert not shape or shape[axis] > 40 or visits[key].shape[axis] == shape[axis]
         visits[key] += 1
     assert (visits == 1).all()
 
 
-def test_tensors_add_up_as_one_norm(cli):
-    np.savez("x.npz", exact=np.float32([3]), rounded=np.float32([2.25]))
-    row = cli.compare("x.npz", "--formats", "fp4")["formats"]["float4_e2m1fn"]
-    assert row["relative_error"] == pytest.approx(0.25 / 3.75)
-    assert row["bytes"] == 2
+def test_no_tensor_hides_the_rest_by_its_size_or_magnitude(cli):
+    huge = np.full((300, 300), 2.0**20, np.float32)
+    np.savez("x.npz", exact=huge, rounded=np.full((2, 2), 1 + 2**-9), zeros=np.zeros((2, 2)))
+    row = cli.compare("x.npz", "--formats", "bf16")["formats"]["bfloat16"]
+    assert row["relative_error"] == pytest.approx(1 / 513 / 2**0.5)
+    assert row["bytes"] == 2 * (huge.size + 8)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +124,25 @@ def test_marks_the_formats_that_no_smaller_one_beats(cli):
     assert [line[:10] for line in lines if "float16" in line] == ["* float16 ", "  bfloat16"]
 
 
+def test_stars_follow_the_figures_that_are_shown(cli):
+    """nvfp4's tensor scale makes it four bytes larger, which the table does not show."""
+    rows = figures(cli, np.tile(WEIGHTS[:, :64], (20, 1)), "nvfp4,int4:32:f16")
+    assert rows["nvfp4"]["bytes"] == rows["int4:32:f16"]["bytes"] + 4
+    assert [name for name, row in rows.items() if row["unbeaten"]] == ["nvfp4"]
+
+
+def test_a_format_that_convert_refuses_has_no_star(cli):
+    rows = figures(cli, WEIGHTS / 50, "int4,mxfp4")
+    assert (rows["int4"]["unbeaten"], rows["mxfp4"]["unbeaten"]) == (False, True)
+    assert rows["int4"]["refused"] in cli.refusal("convert", "x.npy", "out", "--to", "int4")
+    assert "\n! int4 " in cli.output("compare", "x.npy", "--formats", "int4")
+
+
+def test_values_that_a_scheme_cannot_hold_count_as_overflow(cli):
+    rows = figures(cli, np.float32([[1, -1e9], [-2, 3]] * 8), "int4:2:f16,uint4:2:f16,int4:2:bf16")
+    assert [row["overflowed"] for row in rows.values()] == [0.25, 0.5, 0]
+
+
 def test_formats_as_people_type_them(cli):
     np.save("x.npy", WEIGHTS)
     report = cli.compare("x.npy", "--formats", "FP4, half,", "torch.bfloat16", "--formats", "f16")
@@ -139,6 +163,7 @@ def test_choosing_tensors(cli):
     assert cli.compare("m.safetensors", "--tensor", "*.weight")["tensors"] == 2
     assert cli.compare("m.safetensors", "--tensor", "b[0]")["values"] == 75
     assert cli.compare("m.safetensors", "--tensor", "a*", "--tensor", "b*")["tensors"] == 3
+    assert cli.compare("m.safetensors", "--exclude", "a*", "--exclude", "b[0]")["tensors"] == 1
     assert "'*weight*'" in cli.refusal("compare", "m.safetensors", "--tensor", "weight")
     assert "a.weight" in cli.refusal("compare", "m.safetensors", "--tensor", "a.wieght")
 
@@ -164,3 +189,37 @@ def test_plot(cli, tmp_path):
     assert (tmp_path / "OUT.PNG").read_bytes().startswith(b"\x89PNG")
     assert "No such folder" in cli.refusal("compare", "x.npy", "--plot", "missing/out.png")
     assert "use .png" in cli.refusal("compare", "x.npy", "--plot", "x.npy")
+
+
+@pytest.mark.parametrize("formats", [DEFAULT_FORMATS, ["all"]], ids=["default", "all"])
+def test_the_plot_is_readable(cli, monkeypatch, formats):
+    figures, figure_of = [], plot.figure_of
+    monkeypatch.setattr(plot, "figure_of", lambda *a: figures.append(figure_of(*a)) or figures[0])
+    np.save("x.npy", (WEIGHTS / 50).astype(ml_dtypes.bfloat16).astype(np.float32))
+    rows = cli.compare("x.npy", "--plot", "x.png", "--formats", *formats)["formats"]
+    (axes,) = figures[0].axes
+    (left, right), (low, high) = axes.get_xlim(), axes.get_ylim()
+    assert right - left < 13 and high / low < 5000
+    labels = {label.get_text(): label.get_window_extent() for label in axes.texts}
+    labels.pop("", None)
+    markers = np.concatenate([axes.transData.transform(line.get_xydata()) for line in axes.lines])
+    for box in labels.values():
+        assert box.count_overlaps(list(labels.values())) == 1
+        assert not box.count_contains(markers)
+    listed = figures[0].get_supxlabel()
+    assert all(name in labels or name in listed for name in rows)
+    assert "nvfp4" in labels and "bfloat16 (exact)" in listed.replace("\n", " ")
+
+
+@pytest.mark.parametrize(
+    ("folder", "file", "title"),
+    [
+        ("hub/models--org--tiny/snapshots/93efa2f0", "", "org/tiny"),
+        ("hub/models--org--tiny/snapshots/93efa2f0", "model.safetensors", "org/tiny"),
+        ("tiny", "model.safetensors", "tiny"),
+    ],
+)
+def test_the_title_is_the_name_of_the_model(cli, tmp_path, folder, file, title):
+    (tmp_path / folder).mkdir(parents=True)
+    save_file({"a": WEIGHTS, "b": WEIGHTS}, f"{folder}/model.safetensors")
+    assert cli.output("compare", f"{folder}/{file}", "--formats", "f16").startswith(f"{title}\n")

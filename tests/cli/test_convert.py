@@ -1,12 +1,6 @@
-"""What `tensorcore convert` writes, and what it leaves alone when it fails."""
+"""What `tensorcore convert` does to values."""
 
-import json
 import os
-import resource
-import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -15,8 +9,8 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import tensorcore as tc
-from tensorcore._cli import sources
-from tensorcore._models.conversion import Converter
+from tensorcore._models import chunks
+from tensorcore._models.conversion import Conversion
 
 RNG = np.random.default_rng(0)
 MODEL = {
@@ -32,39 +26,22 @@ IN, OUT = "in.safetensors", "out.safetensors"
 
 @pytest.fixture(autouse=True)
 def model(cli, monkeypatch):
-    monkeypatch.setattr(sources, "SLAB_VALUES", 64)
+    monkeypatch.setattr(chunks, "CHUNK_VALUES", 64)
     save_file(MODEL, IN, {"format": "pt"})
-
-
-@pytest.fixture
-def sharded():
-    Path("model/pooling").mkdir(parents=True)
-    Path("model/.git").mkdir()
-    weight_map = {name: f"part-{int(name >= 'b')}.safetensors" for name in MODEL}
-    for shard in set(weight_map.values()):
-        save_file({n: MODEL[n] for n in MODEL if weight_map[n] == shard}, f"model/{shard}")
-    index = {"metadata": {"total_size": 1, "total_parameters": 889}, "weight_map": weight_map}
-    Path("model/model.safetensors.index.json").write_text(json.dumps(index))
-    for name in ("config.json", "pooling/config.json", "pytorch_model.bin", ".git/HEAD"):
-        Path("model", name).write_text(name)
-
-
-def snapshot():
-    return {str(path): path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
 def test_a_plain_format(cli):
     out = cli.output("convert", IN, OUT, "--to", "BF16")
     loaded = tc.load(OUT)
-    errors = squares = 0
+    errors = []
     for name, values in MODEL.items():
         converts = name.endswith(("weight", "empty"))
         expected = values.astype(ml_dtypes.bfloat16) if converts else values
         np.testing.assert_array_equal(loaded[name].numpy(), expected, strict=True)
-        if converts:
-            errors += ((expected.astype(float) - values) ** 2).sum()
-            squares += (values.astype(float) ** 2).sum()
-    assert f"relative error {100 * (errors / squares) ** 0.5:.3f}%" in out
+        if name.endswith("weight"):
+            wide = values.astype(float)
+            errors.append(np.linalg.norm(expected.astype(float) - wide) / np.linalg.norm(wide))
+    assert f"relative error {100 * np.mean(np.square(errors)) ** 0.5:.3f}%" in out
     assert "a.weight" in out and "Kept unchanged: 3 tensors" in out
     with safe_open(OUT, "np") as official:
         assert official.metadata() == {"format": "pt"}
@@ -111,10 +88,31 @@ def test_compare_predicts_convert(cli, name):
     assert with_nan["relative_error"] == pytest.approx(row["relative_error"], rel=1e-3)
 
 
-def test_says_when_a_format_without_scales_wipes_the_data_out(cli):
-    assert "became zero" not in cli.output("convert", IN, OUT, "--to", "fp4")
-    save_file({"w": MODEL["a.weight"] / 100}, IN)
-    assert "became zero" in cli.output("convert", IN, OUT, "--to", "fp4")
+@pytest.mark.parametrize(
+    ("spread", "options", "cause"),
+    [
+        (0.02, "int8", "would zero 100%"),
+        (0.02, "fp4", "would zero 100%"),
+        (0.02, "int8 --overflow saturate", "would zero 100%"),
+        (0.0005, "e4m3fn", "would zero 9"),
+        (100, "int4", "would clip 9"),
+        (1e-9, "f16", "error would be 100%"),
+    ],
+)
+def test_a_cast_that_wipes_a_weight_out_must_be_asked_for_by_name(cli, spread, options, cause):
+    save_file({"w": MODEL["a.weight"] * np.float32(spread)}, IN)
+    command = ("convert", IN, OUT, "--to", *options.split())
+    message = cli.refusal(*command)
+    assert "'w'" in message and cause in message and "--set" in message
+    assert os.listdir() == [IN]
+    cli.output(*command, "--set", f"w={command[4]}")
+    assert tc.load(OUT)["w"].dtype is tc.dtype(command[4])
+
+
+def test_dead_weights_are_no_reason_to_refuse_float16(cli):
+    save_file({"w": np.float32([[1, 1e-20, 1e-20]] * 2)}, IN)
+    cli.output("convert", IN, OUT, "--to", "f16")
+    assert tc.load(OUT)["w"].tolist() == [[1, 0, 0]] * 2
 
 
 @pytest.mark.filterwarnings("error")
@@ -130,9 +128,11 @@ def test_any_stored_format_and_extreme_values(cli, name):
         "complex": np.ones((2, 2), np.complex64),
     }
     tc.save(IN, tensors)
-    report = cli.compare(IN, "--formats", name)
+    report = cli.compare(IN, "--formats", name, "--all")
     assert (report["values"], report["nan"], report["infinite"]) == (1038, 60, 1)
-    cli.output("convert", IN, OUT, "--to", name, "--overflow", "saturate")
+    cli.output(
+        "convert", IN, OUT, "--to", name, "--overflow", "saturate", "--set", f"*={name}", "--all"
+    )
     loaded = tc.load(OUT)
     assert (loaded["laned"].shape, loaded["complex"].dtype) == ((50, 3), tc.complex64)
     np.testing.assert_allclose(tc.asarray(loaded["laned"], "f64").numpy(), 1, rtol=1e-6)
@@ -140,7 +140,7 @@ def test_any_stored_format_and_extreme_values(cli, name):
 
 def test_keep(cli):
     cli.output("convert", IN, OUT, "--to", "nvfp4", "--keep", "b.*", "--keep", "empty")
-    cli.output("convert", OUT, OUT, "--to", "mxfp8_e4m3", "--keep", "a.weight")
+    cli.output("convert", OUT, OUT, "--to", "mxfp8_e4m3", "--keep", "a.weight", "--overwrite")
     schemes = {name: str(getattr(t, "scheme", "")) for name, t in tc.load(OUT).items()}
     assert (schemes["a.weight"], schemes["b.weight"]) == ("nvfp4", "mxfp8_e4m3")
     assert "no tensor matches" in cli.refusal("convert", IN, OUT, "--to", "f16", "--keep", "c.*")
@@ -160,29 +160,59 @@ def test_rounding(cli):
 
 
 def test_overflow_must_be_asked_for(cli):
-    save_file({"w": np.float32([[1, 1000, np.inf]])}, IN)
+    save_file({"w": np.float32([[1, 1000, np.inf], [1, 1, 1]])}, IN)
     command = ("convert", IN, OUT, "--to", "e4m3fn")
     message = cli.refusal(*command)
     assert "'w'" in message and "--overflow" in message
     assert "do not fit" in cli.refusal("convert", IN, OUT, "--to", "fp4", "--overflow", "raise")
     assert os.listdir() == [IN]
     assert "1 value did not fit" in cli.output(*command, "--overflow", "saturate")
-    assert tc.load(OUT)["w"].tolist() == [[1, 448, 448]]
+    assert tc.load(OUT)["w"].tolist() == [[1, 448, 448], [1, 1, 1]]
     assert "1 finite value became NaN" in cli.output(*command, "--overflow", "native")
-    np.testing.assert_array_equal(tc.load(OUT)["w"].tolist(), [[1, np.nan, np.nan]])
+    np.testing.assert_array_equal(tc.load(OUT)["w"].tolist()[0], [1, np.nan, np.nan])
 
 
-def test_infinity_that_was_there_is_no_reason_to_refuse(cli):
-    save_file({"mask": np.float32([[0, -np.inf]])}, IN)
-    assert "holds 1 NaN or infinite" in cli.output("convert", IN, OUT, "--to", "f16")
-    assert tc.load(OUT)["mask"].tolist() == [[0, -np.inf]]
+def test_infinity_that_stays_infinity_is_no_reason_to_refuse(cli):
+    save_file({"w": np.float32([[2, -np.inf]] * 2)}, IN)
+    assert "holds 2 NaN or infinite" in cli.output("convert", IN, OUT, "--to", "f16")
+    assert tc.load(OUT)["w"].tolist() == [[2, -np.inf]] * 2
+
+
+@pytest.mark.parametrize("mode", [(), ("--overflow", "raise")])
+@pytest.mark.parametrize(
+    ("special", "name"),
+    [(-np.inf, "e4m3fn"), (np.inf, "fp4"), (np.nan, "int4"), (np.inf, "int8:row")],
+)
+def test_infinity_and_nan_never_change_in_silence(cli, special, name, mode):
+    save_file({"w": np.float32([[special] * 8, [2] * 8])}, IN)
+    assert "would turn into something" in cli.refusal("convert", IN, OUT, "--to", name, *mode)
+    out = cli.output("convert", IN, OUT, "--to", name, "--overflow", "native")
+    assert "of which 8 changed" in out
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("int4:32:f16", "1.00e+09"), ("uint4:32", "zero_point")]
+)
+def test_a_scheme_clamps_only_when_asked(cli, name, cause):
+    weights = np.abs(MODEL["a.weight"])
+    weights[0, 0] = -1e9
+    save_file({"w": weights}, IN)
+    assert cause in cli.refusal("convert", IN, OUT, "--to", name)
+    out = cli.output("convert", IN, OUT, "--to", name, "--overflow", "saturate")
+    assert "1 value did not fit" in out
+
+
+def test_an_empty_tensor_makes_a_small_file(cli):
+    tc.save(IN, {"w": tc.zeros((2**28, 0))})
+    cli.output("convert", IN, OUT, "--to", "int8:row")
+    assert os.path.getsize(OUT) < 1000 and tc.load(OUT)["w"].shape == (2**28, 0)
 
 
 def test_infinity_would_take_its_block_with_it(cli):
-    save_file({"w": np.float32([[1, 4, -np.inf]])}, IN)
+    save_file({"w": np.float32([[1, 4, -np.inf]] * 2)}, IN)
     assert "share a block" in cli.refusal("convert", IN, OUT, "--to", "mxfp4")
     cli.output("convert", IN, OUT, "--to", "mxfp4", "--overflow", "saturate")
-    assert tc.load(OUT)["w"].dequantize().tolist() == [[1, 4, -4]]
+    assert tc.load(OUT)["w"].dequantize().tolist() == [[1, 4, -4]] * 2
 
 
 @pytest.mark.parametrize(
@@ -193,6 +223,13 @@ def test_infinity_would_take_its_block_with_it(cli):
         ((OUT, "--to", "int4:0"), "length"),
         ((OUT, "--to", "int4:16:32"), "twice"),
         ((OUT,), "--to"),
+        ((OUT, "--to", "nvfp4", "--to", "int8:row"), "--to is given twice; --set"),
+        ((OUT, "--to", "nvfp4", "--axis", "0", "--axis", "1"), "--axis is given twice"),
+        ((OUT, "--to", "nvfp4", "--axis", "2"), "'a.weight': --axis 2 is out of range"),
+        ((OUT, "--to", "bf16", "--axis", "0"), "--axis is for schemes"),
+        ((OUT, "--to", "bf16", "--set", "a.weight"), "GLOB=FORMAT"),
+        ((OUT, "--to", "bf16", "--set", "c.*=f16"), "no tensor matches"),
+        ((OUT, "--to", "bf16", "--set", "ids=f16"), "no float tensor"),
         (("out.gguf", "--to", "f16"), "out.safetensors"),
         (("no/out.safetensors", "--to", "f16"), "No such folder"),
     ],
@@ -202,122 +239,16 @@ def test_bad_arguments(cli, arguments, cause):
     assert os.listdir() == [IN]
 
 
-def test_a_sharded_folder(cli, sharded):
-    assert "not copied: pytorch_model.bin" in cli.output(
-        "convert", "model", "new/4", "--to", "nvfp4"
-    )
-    assert Path("new/4/pooling/config.json").read_text() == "pooling/config.json"
-    assert set(os.listdir("new/4")) == set(os.listdir("model")) - {".git", "pytorch_model.bin"}
-    index = json.loads(Path("new/4/model.safetensors.index.json").read_text())
-    held = {shard: load_file(f"new/4/{shard}") for shard in set(index["weight_map"].values())}
-    assert index["weight_map"] == {name: shard for shard in held for name in held[shard]}
-    size = sum(array.nbytes for arrays in held.values() for array in arrays.values())
-    assert index["metadata"] == {"total_size": size, "total_parameters": 889}
-    assert set(tc.load("new/4")) == set(MODEL)
-
-
-def test_other_destinations(cli, sharded):
-    cli.output("convert", "model", OUT, "--to", "mxfp4")
-    assert set(tc.load(OUT)) == set(MODEL)
-    cli.output("convert", IN, "single/", "--to", "f16")
-    assert os.listdir("single") == [IN]
-    assert "other weights" in cli.refusal("convert", "model", "single", "--to", "f16")
-    assert "is a file" in cli.refusal("convert", "model", "model/config.json", "--to", "f16")
-    assert "one of the shards" in cli.refusal(
-        "convert", "model", "model/part-0.safetensors", "--to", "f16"
-    )
-    for _ in range(2):
-        cli.output("convert", "model", "model/small", "--to", "f16")
-    assert not Path("model/small/small").exists()
-
-
-@pytest.mark.parametrize("path", [IN, "model"])
-def test_onto_itself(cli, sharded, path):
-    save_file({"z": np.float32([[1e9]])} | load_file(IN), IN)
-    last = "model/part-1.safetensors"
-    save_file({"z": np.float32([[1e9]])} | load_file(last), last)
-    before = snapshot()
-    assert "'z'" in cli.refusal("convert", path, path, "--to", "f16")
-    assert snapshot() == before
-    cli.output("convert", path, path, "--to", "mxint8")
-    assert snapshot().keys() == before.keys()
-    expected = tc.quantize(MODEL["a.weight"], "mxint8").dequantize().tolist()
-    assert tc.load(path)["a.weight"].dequantize().tolist() == expected
-
-
-DESTINATIONS = [(IN, OUT), (IN, IN), ("model", "old"), ("model", "model"), ("model", "new/deep")]
-
-
-@pytest.fixture
-def before(cli, sharded):
-    cli.output("convert", IN, OUT, "--to", "fp4")
-    cli.output("convert", "model", "old", "--to", "fp4")
-    return snapshot()
-
-
-@pytest.mark.parametrize("paths", DESTINATIONS)
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_leaves_everything_as_it_was(cli, monkeypatch, before, paths, number):
-    convert = Converter.convert
-
-    def interrupted(self, source, advance):
-        if source.name == "b.weight":
-            assert any(name.endswith(".partial") for name in snapshot())
-            signal.raise_signal(number)
-        return convert(self, source, advance)
-
-    monkeypatch.setattr(Converter, "convert", interrupted)
-    assert cli.run("convert", *paths, "--to", "bf16") == (130, "", "tensorcore: interrupted\n")
-    assert snapshot() == before
-
-
-def test_a_background_job_keeps_ignoring_ctrl_c(cli, monkeypatch, before):
-    convert = Converter.convert
-    monkeypatch.setattr(
-        Converter, "convert", lambda *a: (signal.raise_signal(signal.SIGINT), convert(*a))[1]
-    )
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        cli.output("convert", IN, OUT, "--to", "bf16")
-    finally:
-        signal.signal(signal.SIGINT, handler)
-    assert tc.load(OUT)["a.weight"].dtype is tc.bfloat16
-
-
-def test_an_interrupt_cannot_split_the_renames(cli, monkeypatch, before):
-    replace = os.replace
-    monkeypatch.setattr(os, "replace", lambda *a: (replace(*a), signal.raise_signal(signal.SIGINT)))
-    cli.output("convert", "model", "old", "--to", "bf16")
-    loaded = tc.load("old")
-    assert loaded["a.weight"].dtype is loaded["b.weight"].dtype is tc.bfloat16
-
-
-@pytest.mark.parametrize("paths", DESTINATIONS[:3])
-def test_a_write_that_the_system_refuses_leaves_everything_as_it_was(before, paths):
-    script = f"""
-import resource, sys
-sys.path.insert(0, {str(Path(tc.__file__).parents[1])!r})
-from tensorcore._cli.main import main
-resource.setrlimit({resource.RLIMIT_FSIZE}, (4000, 4000))
-sys.exit(main())
-"""
-    arguments = [sys.executable, "-B", "-c", script, "convert", *paths, "--to", "f64"]
-    done = subprocess.run(arguments, capture_output=True, text=True)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
-    assert paths[1] in done.stderr and "File too large" in done.stderr
-    assert snapshot() == before
-
-
 def test_one_tensor_is_held_at_a_time(cli, monkeypatch):
-    monkeypatch.setattr(sources, "SLAB_VALUES", 1 << 14)
+    monkeypatch.setattr(chunks, "CHUNK_VALUES", 1 << 14)
     save_file({str(number): np.ones((256, 256), np.float32) for number in range(8)}, IN)
-    convert, held = Converter.convert, []
+    convert, held = Conversion.convert, []
 
     def watched(*arguments):
         held.append(tc.memory_stats()["allocated_bytes"])
         return convert(*arguments)
 
-    monkeypatch.setattr(Converter, "convert", watched)
+    monkeypatch.setattr(Conversion, "convert", watched)
     cli.output("convert", IN, OUT, "--to", "f64")
     assert len(held) == 8 and max(held) - held[0] < 256 * 256
 

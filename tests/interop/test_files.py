@@ -226,6 +226,69 @@ def test_a_folder_of_shards(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("numbers", "missing"),
+    [
+        (["00001", "00003"], "shard 2 of 3 is missing .model-00002-of-00003.safetensors"),
+        (["00002", "00003"], "shard 1 of 3"),
+        (["00000", "00001"], "shard 2 of 3"),
+        (["00000", "00001", "00002"], None),
+        (["1", "2", "3"], None),
+    ],
+)
+def test_numbered_shards_must_all_be_there(tmp_path, numbers, missing):
+    for number in numbers:
+        tc.save(tmp_path / f"model-{number}-of-00003.safetensors", {number: WEIGHTS})
+    if missing is None:
+        assert list(tc.load(tmp_path)) == numbers
+    else:
+        with pytest.raises(ValueError, match=missing):
+            tc.load(tmp_path)
+
+
+@pytest.mark.parametrize("copy", ["consolidated", "open_clip_model", "model.fp16", "Model.BF16"])
+def test_a_second_copy_of_the_model_is_left_out(tmp_path, copy):
+    tc.save(tmp_path / f"{copy}.safetensors", {"other": WEIGHTS})
+    assert list(tc.load(tmp_path)) == ["other"]
+    tc.save(tmp_path / "model.safetensors", {"w": WEIGHTS})
+    assert list(tc.load(tmp_path)) == ["w"]
+
+
+def test_a_second_copy_under_unknown_names_is_refused(tmp_path):
+    tc.save(tmp_path / "model.safetensors", {"w": WEIGHTS, "b": WEIGHTS[0]})
+    tc.save(tmp_path / "native.safetensors", {"kernel": WEIGHTS.T, "shift": WEIGHTS[0]})
+    with pytest.raises(ValueError, match="two copies"):
+        tc.load(tmp_path)
+
+
+def test_the_index_of_a_variant(tmp_path):
+    shard, index = "model.fp16-00001-of-00001.safetensors", "model.safetensors.index.fp16.json"
+    tc.save(tmp_path / shard, {"half": tc.quantize(WEIGHTS, "mxfp4")})
+    (tmp_path / index).write_text(json.dumps({"weight_map": {"half": shard}}))
+    assert list(tc.load(tmp_path)) == ["half"]
+    tc.save(tmp_path / "model.safetensors", {"full": WEIGHTS})
+    assert (list(tc.load(tmp_path)), list(tc.load(tmp_path / index))) == (["full"], ["half"])
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    tc.save("~/w.safetensors", {"w": [1]}, {"note": "text"})
+    assert tc.load(Path("~/w.safetensors"))["w"].tolist() == [1]
+    assert tc.load_metadata("~") == {"note": "text"}
+
+
+def test_a_second_interrupt_leaves_no_partial_file(path, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    calls = iter([interrupt, os.unlink])
+    monkeypatch.setattr(os, "fsync", interrupt)
+    monkeypatch.setattr(os, "unlink", lambda name: next(calls)(name))
+    with pytest.raises(KeyboardInterrupt):
+        tc.save(path, {"w": WEIGHTS})
+    assert not list(path.parent.iterdir())
+
+
+@pytest.mark.parametrize(
     ("tensors", "metadata", "error", "cause"),
     [
         (WEIGHTS, None, TypeError, "dict by name"),
