@@ -17,6 +17,7 @@ from tensorcore._ops.importing cimport as_array, assign, device_among, operand
 
 from operator import index
 
+from tensorcore._core.buffers import packed_bytes
 from tensorcore._core.deferred import Deferred
 from tensorcore._core.options import merge_options
 from tensorcore._dtypes.registry import stored_dtype
@@ -51,6 +52,10 @@ def asarray(obj, /, dtype=None, *, device=None, copy=None, options=None):
 def frombuffer(buffer, dtype=None, *, shape=None, offset=0):
     """A tensor that shares packed bytes, from byte `offset` on. With no shape it takes them all."""
     dtype = setting(CPU, FLOAT_DTYPE) if dtype is None else stored_dtype(dtype)
+    if isinstance(buffer, Array):
+        buffer = packed_bytes(buffer)
+        if buffer is None:
+            raise BufferError("this view is no plain run of bytes; use its tobytes()")
     return view_of_buffer(Tensor, buffer, dtype, shape, offset)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from numpy.linalg import LinAlgError
 
 from tensorcore._core.views import normalise_axis
+from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import finfo, is_bool, is_complex, is_integer
 from tensorcore._dtypes.promotion import compute_dtype, promote
 from tensorcore._dtypes.registry import dtype as as_dtype
@@ -161,6 +162,7 @@ def _tolerance(x: Tensor, rtol: float | Tensor | None) -> Any:
     return to_native(given)[..., None] if x.dtype.lanes > given.dtype.lanes else to_native(given)
 
 
+@in_default_float_mode
 def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """The pseudo-inverse, without the singular values up to `rtol` times the largest.
 
@@ -171,6 +173,7 @@ def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     return inverse
 
 
+@in_default_float_mode
 def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """The number of singular values above `rtol` times the largest. The default is `pinv`'s."""
     x = _finite(operand(x, device_among((rtol,))), "matrix_rank")

@@ -3,24 +3,27 @@
 cimport cython
 from cpython.buffer cimport PyBUF_FORMAT, PyObject_GetBuffer
 
+from tensorcore._core.array cimport Array, count
 from tensorcore._core.device cimport device as as_device
 from tensorcore._core.views cimport is_basic_index, permuted, reinterpreted, subview
 from tensorcore._dtypes.format cimport kInteger
 from tensorcore._operators cimport Operators
-from tensorcore._ops.cast cimport copied, reshape
+from tensorcore._ops.cast cimport LONG_WRITE, copied, reshape
 from tensorcore._ops.importing cimport assign
 
 import math
 import sys
 
 from tensorcore._core.deferred import Deferred
+from tensorcore._core.interrupts import interrupt_deferred
 from tensorcore._dtypes.registry import stored_dtype
 from tensorcore._interop import dlpack, pickles
-from tensorcore._ops import cast, exporting, importing, transfers, ufuncs
+from tensorcore._ops import cast, exporting, importing, printing, transfers, ufuncs
 from tensorcore._ops.arithmetic import composites
 
 cdef object foreign_arrays = Deferred("tensorcore._interop.foreign_arrays")
 cdef object indexing = Deferred("tensorcore._ops.arranging.indexing")
+cdef object numpy_functions = Deferred("tensorcore._ops.numpy_functions")
 cdef object reductions = Deferred("tensorcore._ops.reducing.reductions")
 
 cdef tuple API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -30,6 +33,10 @@ cdef inline object reduce_by(function, tensor, axis, dict options):
     if options:
         return ufuncs.reduce_with_options(function, tensor, axis, options)
     return function(tensor, axis=axis)
+
+
+cdef inline object write(tensor, Array view, key, value):
+    return indexing.place(tensor, key, value) if view is None else assign(view, value)
 
 
 @cython.no_gc
@@ -99,7 +106,7 @@ cdef class Tensor(Operators):
 
     def tolist(self):
         """The values as nested lists of Python numbers."""
-        return exporting.to_native(self).tolist()
+        return exporting.to_list(self)
 
     def item(self):
         """The one value, as a Python number."""
@@ -154,12 +161,10 @@ cdef class Tensor(Operators):
         return reduce_by(reductions.all, self, axis, options)
 
     def __array__(self, dtype=None, copy=None):
-        values = exporting.to_numpy(self, copy)
-        if dtype is None or values.dtype == dtype:
-            return values
-        if copy is not None and not copy:
-            raise ValueError(f"copy=False, but {self.dtype} needs a copy to become {dtype}")
-        return exporting.to_native(self).astype(dtype)
+        return exporting.to_array(self, dtype, copy)
+
+    def __array_function__(self, function, types, arguments, options):
+        return numpy_functions.apply(function, types, arguments, options)
 
     def __array_ufunc__(self, ufunc, method, *inputs, **options):
         return ufuncs.apply(ufunc, method, inputs, options)
@@ -195,10 +200,12 @@ cdef class Tensor(Operators):
         return subview(self, key) if is_basic_index(key) else indexing.select(self, key)
 
     def __setitem__(self, key, value):
-        if is_basic_index(key):
-            assign(subview(self, key), value)
+        cdef Array view = subview(self, key) if is_basic_index(key) else None
+        if count(&self.dims if view is None else &view.dims) <= LONG_WRITE:
+            write(self, view, key, value)
         else:
-            indexing.place(self, key, value)
+            with interrupt_deferred():
+                write(self, view, key, value)
 
     def __len__(self):
         if self.dims.ndim == 0:
@@ -214,28 +221,28 @@ cdef class Tensor(Operators):
     def __bool__(self):
         if self.size * self.dtype.lanes != 1:
             raise ValueError(f"the truth of {self.dtype} of shape {self.shape} is ambiguous")
-        return bool(exporting.to_scalar(self))
+        return exporting.apply_to_scalar(bool, self)
 
     def __int__(self):
         return int(exporting.to_scalar(self))
 
     def __float__(self):
-        return float(exporting.to_scalar(self))
+        return exporting.apply_to_scalar(float, self)
 
     def __complex__(self):
         return complex(exporting.to_scalar(self))
 
     def __round__(self, ndigits=None):
-        return round(exporting.to_scalar(self), ndigits)
+        return exporting.apply_to_scalar(round, self, ndigits)
 
     def __trunc__(self):
         return math.trunc(exporting.to_scalar(self))
 
     def __floor__(self):
-        return math.floor(exporting.to_scalar(self))
+        return exporting.apply_to_scalar(math.floor, self)
 
     def __ceil__(self):
-        return math.ceil(exporting.to_scalar(self))
+        return exporting.apply_to_scalar(math.ceil, self)
 
     def __index__(self):
         if self.dtype.format.kind != kInteger or self.dims.ndim:
@@ -243,10 +250,10 @@ cdef class Tensor(Operators):
         return exporting.to_scalar(self)
 
     def __format__(self, spec):
-        return format(exporting.to_scalar(self), spec) if spec else repr(self)
+        return exporting.apply_to_scalar(format, self, spec) if spec else repr(self)
 
     def __repr__(self):
-        return exporting.to_text(self)
+        return printing.to_text(self)
 
 
 importing.set_tensor_class(Tensor)

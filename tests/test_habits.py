@@ -55,7 +55,6 @@ def test_each_hint_is_for_a_missing_name_and_gives_one_that_exists():
         (lambda x: tc.sort(x, axis=None), TypeError, "the axis here is one integer, not None"),
         (lambda x: x.reshape(6 / 2, 2), TypeError, "a shape's lengths are integers, not 3.0"),
         (lambda x: tc.concat({"x": x}), TypeError, "concat takes a sequence of tensors, not dict"),
-        (lambda x: x.sum(out=x[0, 0]), TypeError, "sum cannot write into a tensor"),
     ],
 )
 def test_a_mistake_says_what_to_type(call, error, hint):
@@ -117,7 +116,7 @@ def test_numpys_ufuncs_treat_a_quantized_tensor_as_a_plain_one():
     total = same = VALUES.copy()
     total += q
     assert total is same and total.tolist() == (2 * VALUES).tolist()
-    with pytest.raises(TypeError, match="cannot write into a tensor"):
+    with pytest.raises(TypeError, match="cannot write into a quantized tensor"):
         numpy.add(VALUES, 1, out=q)
 
 
@@ -135,3 +134,39 @@ def test_torchs_devices_stand_for_their_names():
     torch = pytest.importorskip("torch")
     assert tc.zeros(1, device=torch.device("cpu")).device is tc.device("cpu")
     assert tc.device(torch.device("cuda", 1)) is tc.device("cuda:1")
+
+
+@pytest.mark.parametrize(
+    "spelling", ["bf16", "BFloat16", "torch.bfloat16", tc.bfloat16, ml_dtypes.bfloat16], ids=repr
+)
+def test_a_precision_has_every_spelling_of_its_format(spelling):
+    x = tc.asarray([[1 + 2**-10]])
+    assert tc.matmul(x, x, precision=spelling).item() == 1
+    assert tc.matmul(x, x, precision="FP32").item() == (1 + 2**-10) ** 2
+    with tc.policy(precision=spelling):
+        assert tc.current_policy().precision == "bfloat16" and (x @ x).item() == 1
+    assert tc.Metric("cosine", precision=spelling) == tc.Metric("cosine", precision="bfloat16")
+
+
+@pytest.mark.parametrize("other", ["fp16", tc.float64, "bf16x2", 16, ["bf16"]], ids=repr)
+def test_other_formats_are_no_precision(other):
+    with pytest.raises(ValueError, match="precision must be one of"):
+        tc.policy(precision=other)
+
+
+def test_a_choice_has_any_letter_case():
+    with tc.policy(rounding="Toward-Zero", overflow="RAISE", precision="TF32", allocator="Direct"):
+        now = tc.current_policy()
+    chosen = now.rounding, now.overflow, now.precision, now.allocator
+    assert chosen == ("toward_zero", "raise", "tf32", "direct")
+    assert tc.asarray([0.5]).astype("INT4", rounding="UP").tolist() == [1]
+    assert tc.Scheme("INT8", block="Row", scale_rule="SEARCH") == "int8:row:search"
+    fields = {"exponent_bits": 3, "mantissa_bits": 1, "specials": "FN"}
+    assert tc.finfo(tc.register_float("habits_e3m1", **fields)).specials == "fn"
+    assert tc.isdtype("BF16", "Real Floating") and tc.CreationOptions(kind="Int").kind == "int"
+
+
+def test_torchs_objects_are_options_too():
+    torch = pytest.importorskip("torch")
+    assert tc.zeros(1, options=torch.bfloat16).dtype is tc.bfloat16
+    assert tc.zeros(1, options=torch.device("cpu")).device == "cpu"

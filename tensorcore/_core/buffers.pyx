@@ -74,6 +74,10 @@ def view_of_address(
     return wrap_memory(cls, <void*>first, dtype, &dims, strides, device, readonly, owner)
 
 
+def is_readonly(Array array not None):
+    return array.readonly
+
+
 def starts_a_run(Array array not None):
     """Whether the elements are packed, from a byte boundary on."""
     return count(&array.dims) == 0 or (array.offset % 8 == 0 and is_packed(array))

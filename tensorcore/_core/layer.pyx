@@ -11,6 +11,8 @@ from tensorcore._dtypes.registry cimport dtype
 from operator import index
 
 from tensorcore._core import environment
+from tensorcore._dtypes.registry import stands_for
+from tensorcore._dtypes.spellings import normalise
 
 
 cdef extern from *:
@@ -87,6 +89,13 @@ cdef Layer new_layer(object device, str label):
     return layer
 
 
+cdef bint spells(object value, str name, Field field) except -1:
+    """A precision that is a format has all of the format's spellings, and its object."""
+    if isinstance(value, str) and normalise(value) == name:
+        return True
+    return field == PRECISION and not name.startswith("tf32") and stands_for(value, dtype(name))
+
+
 cdef object checked_value(Field field, object value):
     """A field's value as a layer stores it. A device is for the caller to check.
 
@@ -95,9 +104,12 @@ cdef object checked_value(Field field, object value):
     cdef DType format
     cdef tuple names = choices[<int>field]
     if names is not None:
-        if not isinstance(value, str) or value not in names:
-            raise ValueError(f"{FIELDS[field]} must be one of {', '.join(names)}; not {value!r}")
-        return names.index(value)
+        if type(value) is str and value in names:
+            return names.index(value)
+        for number, name in enumerate(names):
+            if spells(value, name, field):
+                return number
+        raise ValueError(f"{FIELDS[field]} must be one of {', '.join(names)}; not {value!r}")
     if field == FLOAT_DTYPE or field == INT_DTYPE:
         format = dtype(value)
         if format.lanes > 1 or format.format.kind != (kInteger if field == INT_DTYPE else kFloat):

@@ -32,6 +32,7 @@ class CreationOptions:
         self, device: Device | str | None = None, dtype: object = None, kind: str | None = None
     ) -> None:
         format = None if dtype is None else as_dtype(dtype)
+        kind = kind.lower() if isinstance(kind, str) else kind
         if kind not in (None, *_KINDS):
             raise ValueError(f"kind is 'float', 'int' or None, not {kind!r}")
         if kind and format and not _KINDS[kind](format.scalar):
@@ -79,16 +80,17 @@ class CreationOptions:
 OptionsLike = CreationOptions | Device | DType | str | tuple[Device | str | None, object] | None
 
 
-def _as_options(options: object) -> CreationOptions:
+def _as_options(options: Any) -> CreationOptions:
     if isinstance(options, CreationOptions):
         return options
     if isinstance(options, tuple) and len(options) == 2:
         return CreationOptions(*options)
-    if isinstance(options, Device):
+    of_torch = type(options).__name__ if type(options).__module__ == "torch" else None
+    if isinstance(options, Device) or of_torch == "device":
         return CreationOptions(options)
     if isinstance(options, str) and re.match(r"(cpu|cuda(_host)?)\b", options.strip().lower()):
         return CreationOptions(options)
-    if isinstance(options, DType | str | type | numpy.dtype):
+    if isinstance(options, DType | str | type | numpy.dtype) or of_torch == "dtype":
         return CreationOptions(dtype=options)
     raise TypeError(
         "options is a CreationOptions, a device, a format or a (device, format) pair, "

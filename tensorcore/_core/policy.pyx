@@ -265,7 +265,7 @@ def product_precision(Device device not None, precision=None, allow_tf32=None):
     if allow_tf32 is not None:
         checked_value(ALLOW_TF32, allow_tf32)
     if precision is not None:
-        checked_value(PRECISION, precision)
+        precision = public_value(PRECISION, checked_value(PRECISION, precision))
     elif allow_tf32 is None:
         precision = public_value(PRECISION, setting(device, PRECISION))
         allow_tf32 = setting(device, ALLOW_TF32)

@@ -15,6 +15,7 @@ from tensorcore._cpu.factors cimport (
     kWhole, read_words, round_up,
 )
 from tensorcore._cpu.runtime cimport ISA, Isa, kBlock, usable_threads
+from tensorcore._dtypes.float_mode cimport is_float32_value
 from tensorcore._dtypes.format cimport Format, kFloat, kNative, kNearestEven
 from tensorcore._dtypes.registry cimport FLOAT32
 
@@ -69,7 +70,7 @@ cdef bint scales_narrow_safely(const Factor* factor) noexcept:
         has_modest_codes
         and factor.scales.format.fits_32
         and (zeros.fits_32 if zeros.kind == kFloat else zeros.bits <= 16)
-        and <float>factor.tensor_scale == factor.tensor_scale
+        and is_float32_value(factor.tensor_scale)
     )
 
 

@@ -104,6 +104,7 @@ def _checked_definition(
             f"mantissa_bits must be 0 to {16 - signed - exponent_bits}, not {mantissa_bits}: "
             "a registered float has at most 16 bits"
         )
+    specials = specials.lower() if isinstance(specials, str) else specials
     if specials not in SPECIALS:
         raise ValueError(f"specials must be one of {SPECIALS}, not {specials!r}")
     if specials == "ieee" and mantissa_bits == 0:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tensorcore._dtypes import catalog
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.registry import dtype
 
 
@@ -74,6 +75,7 @@ def iinfo(type: object, /) -> IntInfo:
 
 
 @cache
+@in_default_float_mode
 def _float_info(format: DType) -> FloatInfo:
     if is_complex(format):
         format = dtype(catalog.COMPLEX[format.name][1])
@@ -108,6 +110,7 @@ def _float_info(format: DType) -> FloatInfo:
 
 
 @cache
+@in_default_float_mode
 def holds(wide: DType, narrow: DType) -> bool:
     """Whether a signed IEEE format has every value of a real scalar format."""
     outer = finfo(wide)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy
 
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import finfo, iinfo, is_float, is_integer
 from tensorcore._dtypes.registry import dtype
 from tensorcore._dtypes.spellings import normalise
@@ -49,7 +50,7 @@ class Scheme:
     ) -> None:
         if not isinstance(zero_point, bool | numpy.bool):
             raise TypeError(f"zero_point is True or False, not {zero_point!r}")
-        if scale_rule not in SCALE_RULES:
+        if normalise(str(scale_rule)) not in SCALE_RULES:
             raise ValueError(f"scale_rule must be one of {SCALE_RULES}, not {scale_rule!r}")
         values = (
             _checked_element(dtype(element), zero_point),
@@ -57,7 +58,7 @@ class Scheme:
             _checked_scale(dtype(scale)),
             bool(zero_point),
             _checked_tensor_scale(tensor_scale),
-            str(scale_rule),
+            normalise(str(scale_rule)),
         )
         for field, value in zip(fields(self), values, strict=True):
             object.__setattr__(self, field.name, value)
@@ -119,9 +120,9 @@ def _checked_element(element: DType, zero_point: object) -> DType:
 
 def _checked_block(block: object) -> object:
     if isinstance(block, str):
-        if block not in ("row", "tensor"):
+        if normalise(block) not in ("row", "tensor"):
             raise ValueError(f'block is a length, "row" or "tensor", not {block!r}')
-        return str(block)
+        return normalise(block)
     if isinstance(block, bool) or not isinstance(block, Integral):
         raise TypeError(f'block is a length, "row" or "tensor", not {block!r}')
     if not 1 <= int(block) < 1 << 63:
@@ -135,6 +136,7 @@ def _checked_scale(scale: DType) -> DType:
     return scale
 
 
+@in_default_float_mode
 def _checked_tensor_scale(factor: object) -> bool | float:
     if factor is None or isinstance(factor, bool | numpy.bool):
         return bool(factor)

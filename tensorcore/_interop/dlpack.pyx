@@ -4,7 +4,7 @@ cimport cython
 from cpython.pycapsule cimport (
     PyCapsule_CheckExact, PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New, PyCapsule_SetName,
 )
-from cpython.ref cimport Py_DECREF, Py_INCREF
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
@@ -26,6 +26,7 @@ cdef object cuda_exchange = Deferred("tensorcore._cuda.exchange")
 
 cdef extern from "Python.h":
     bint Py_IsInitialized() nogil
+    PyObject* PyEval_GetGlobals()
 
 
 # The layouts of dlpack.h, with its device and dtype structs written in line.
@@ -182,6 +183,12 @@ cdef int order_stream(Array array, object stream) except -1:
     return 0
 
 
+cdef bint consumer_is_torch() except -1:
+    """torch ignores the read-only flag, and asks as NumPy does, so only its frame tells."""
+    cdef PyObject* caller = PyEval_GetGlobals()
+    return caller != NULL and str((<dict>caller).get("__name__")).startswith("torch.")
+
+
 def export(Array array not None, stream, max_version, dl_device, copy):
     wanted = device_of(array) if dl_device is None else tuple(dl_device)
     if wanted != device_of(array) and wanted != (HOST, 0):
@@ -198,6 +205,8 @@ def export(Array array not None, stream, max_version, dl_device, copy):
         raise BufferError(f"copy=False, but this tensor {obstacle}")
     if downloads:
         return new_capsule(moved(array, CPU), versioned, COPIED)
+    if copy is None and array.readonly:
+        copy = consumer_is_torch()
     if obstacle or copy:
         array = copied(array)
     order_stream(array, stream)

@@ -23,3 +23,8 @@ cpdef Array cast_into(Array out, Array source, object rounding=*, object overflo
 cpdef Array converted(Array source, DType dtype)
 cpdef Array copied(Array source)
 cpdef Array reshape(Array array, object shape, object copy=*)
+
+
+cdef enum:
+    # Values. A shorter write ends before the pool first looks for Ctrl-C.
+    LONG_WRITE = 1 << 20

@@ -1,14 +1,17 @@
 """Cold functions, which the device's own array library computes: NumPy, or CuPy on a GPU."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_numpy
+from tensorcore._core.interrupts import run_interruptibly
 from tensorcore._core.views import join_lanes, split_lanes
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import finfo, is_complex, is_float
 from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.cast import cast_into, converted, copied
@@ -23,13 +26,19 @@ _NARROWER = {wide: narrow for narrow, wide in _WIDER.items()}
 
 
 def delegate(
-    function: Callable[..., Any], first: _A, *others: Array, in_place: bool = False
+    function: Callable[..., Any],
+    first: _A,
+    *others: Array,
+    in_place: bool = False,
+    work: int | None = None,
+    uses_blas: bool = False,
 ) -> Any:
     """Calls `function(library, *views)`, and wraps the array or tuple of arrays that it returns.
 
     A view shares its array if the library has the format, and is an exact wider copy if not.
     `in_place` says that the function writes to the first. CuPy's own kernels take float32's
-    subnormals for zero, so widen an array first where they matter.
+    subnormals for zero, so widen an array first where they matter. `work` is what
+    `run_interruptibly` takes: by default the largest array's size.
     """
     for other in others:
         check_same_device(first, other)
@@ -39,15 +48,24 @@ def delegate(
     def wrapped(part: object) -> _A:
         return moved(view_of_numpy(type(first), numpy.asarray(part)), first.device)
 
-    with numpy.errstate(all="ignore"):
-        result = function(numpy, to_native(first), *map(to_native, others))
+    views = [to_native(first), *map(to_native, others)]
+    work = max([view.size for view in views]) if work is None else work
+    result = run_interruptibly(partial(_on_numpy, function, views), work, uses_blas)
     return tuple(map(wrapped, result)) if isinstance(result, tuple) else wrapped(result)
 
 
-def delegate_arithmetic(function: Callable[..., Any], first: Array, *others: Array) -> Any:
+@in_default_float_mode
+def _on_numpy(function: Callable[..., Any], views: list[Any]) -> Any:
+    with numpy.errstate(all="ignore"):
+        return function(numpy, *views)
+
+
+def delegate_arithmetic(
+    function: Callable[..., Any], first: Array, *others: Array, **options: Any
+) -> Any:
     """`delegate`, for floats of one format. A GPU works in 64 bits, where it keeps subnormals."""
     if not on_gpu(first.device) or first.dtype.scalar not in _WIDER:
-        return delegate(function, first, *others)
+        return delegate(function, first, *others, **options)
 
     def changed(array: Array, formats: dict[DType, DType]) -> Array:
         format = formats.get(array.dtype.scalar)

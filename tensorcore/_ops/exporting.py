@@ -1,5 +1,6 @@
-"""Arrays as NumPy arrays, Python values, bytes and text."""
+"""Arrays as NumPy arrays, Python values and bytes."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -7,13 +8,16 @@ import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import numpy_view, packed_bytes
-from tensorcore._core.views import reinterpreted, split_lanes, subview
+from tensorcore._core.views import reinterpreted, split_lanes
 from tensorcore._dtypes import limits
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.registry import dtype, numpy_twin
 from tensorcore._ops.cast import converted, copied
 from tensorcore._ops.devices import on_gpu
 from tensorcore._ops.transfers import on_host
+
+_LISTED_AT_ONCE = 1 << 20
 
 
 @cache
@@ -55,6 +59,41 @@ def to_numpy(array: Array, copy: bool | None = None) -> numpy.ndarray[Any, Any]:
     return numpy_view(converted(codes, dtype("uint8")), twin)
 
 
+@in_default_float_mode
+def to_array(array: Array, wanted: Any, copy: bool | None) -> numpy.ndarray[Any, Any]:
+    """`__array__`."""
+    values = to_numpy(array, copy)
+    if wanted is None or values.dtype == wanted:
+        return values
+    if copy is not None and not copy:
+        raise ValueError(f"copy=False, but {array.dtype} needs a copy to become {wanted}")
+    return to_native(array).astype(wanted)
+
+
+@in_default_float_mode
+def to_list(array: Array) -> Any:
+    return _listed(to_native(array))
+
+
+def _listed(values: numpy.ndarray[Any, Any]) -> Any:
+    """In pieces, since NumPy does not look for Ctrl-C."""
+    if values.size <= _LISTED_AT_ONCE:
+        return values.tolist()
+    rows = _LISTED_AT_ONCE * len(values) // values.size
+    if rows == 0:
+        return [_listed(row) for row in values]
+    items: list[Any] = [None] * len(values)
+    for start in range(0, len(values), rows):
+        items[start : start + rows] = values[start : start + rows].tolist()
+    return items
+
+
+@in_default_float_mode
+def apply_to_scalar(function: Callable[..., Any], array: Array, *arguments: object) -> Any:
+    return function(to_scalar(array), *arguments)
+
+
+@in_default_float_mode
 def to_scalar(array: Array) -> Any:
     if array.size * array.dtype.lanes != 1:
         raise TypeError(
@@ -71,44 +110,20 @@ def to_bytes(array: Array) -> memoryview:
     return view if view is not None else to_bytes(copied(array))
 
 
-def to_buffer(array: Array, with_format: bool = True) -> numpy.ndarray[Any, Any] | memoryview:
-    """What the buffer protocol exports: NumPy's own types, or bytes if no format is wanted."""
+def to_buffer(array: Array, with_format: bool) -> numpy.ndarray[Any, Any]:
+    """What the buffer protocol exports: NumPy's own types, to a consumer that reads the format."""
     if on_gpu(array.device):
         raise BufferError(f"the buffer protocol cannot share memory on {array.device}")
     array = split_lanes(array)
-    if is_numpy_type(array.dtype):
-        return to_numpy(array)
     # NumPy would read any stand-in format as the values.
-    if with_format:
+    if not is_numpy_type(array.dtype):
         raise BufferError(
             f"the buffer protocol has no format for {array.dtype}; "
             "use tobytes(), or view the tensor as uint8"
         )
-    view = packed_bytes(array)
-    if view is None:
-        raise BufferError(f"this view of {array.dtype} is no plain run of bytes; use tobytes()")
-    return view
-
-
-def _edges(array: Array, kept: int, axis: int = 0) -> numpy.ndarray[Any, Any]:
-    """The corners that NumPy prints of a large array, and one more item to stand for the rest."""
-    for long_axis in range(axis, array.ndim):
-        if array.shape[long_axis] > 2 * kept:
-            before = (slice(None),) * long_axis
-            ends = (slice(None, kept + 1), slice(array.shape[long_axis] - kept, None))
-            parts = [_edges(subview(array, (*before, end)), kept, long_axis + 1) for end in ends]
-            return numpy.concatenate(parts, axis=long_axis)
-    return to_native(array)
-
-
-def to_text(array: Array) -> str:
-    options = numpy.get_printoptions()
-    scalars = split_lanes(array)
-    abridged = scalars.size > options["threshold"]
-    values = _edges(scalars, options["edgeitems"]) if abridged else to_native(scalars)
-    prefix = f"{type(array).__name__}("
-    threshold = 0 if abridged else None
-    body = numpy.array2string(values, separator=", ", prefix=prefix, threshold=threshold)
-    shape = f", shape={array.shape}" if abridged or (array.size == 0 and array.ndim > 1) else ""
-    place = "" if array.device.type == "cpu" else f", device='{array.device}'"
-    return f"{prefix}{body}{shape}, dtype={array.dtype}{place})"
+    # torch.asarray asks in this way, and reads the bytes as float32.
+    if not with_format:
+        raise BufferError(
+            "a tensor gives no buffer without its format; use tobytes(), or memoryview(tensor)"
+        )
+    return to_numpy(array)

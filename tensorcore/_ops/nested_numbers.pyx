@@ -1,5 +1,6 @@
 """Reads Python numbers, in any nesting of lists, into a 64-bit array."""
 
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport isnan
 from libc.stdint cimport int64_t, uint64_t
@@ -9,6 +10,7 @@ from tensorcore._core.device cimport CPU, Device
 from tensorcore._core.layer cimport FLOAT_DTYPE, INT_DTYPE, OVERFLOW, ROUNDING
 from tensorcore._core.policy cimport setting
 from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._dtypes.float_mode cimport enter_default_float_mode, restore_float_mode
 from tensorcore._dtypes.format cimport (
     kBool, kDown, kInteger, kNearestAway, kRaise, kTowardZero, kUp,
 )
@@ -18,6 +20,10 @@ from tensorcore._ops.devices cimport allocate
 import numpy
 
 from tensorcore._ops.cast import misfit_error
+
+
+cdef inline int look_for_signals(int64_t done) except -1:
+    return PyErr_CheckSignals() if done & 0xFFFF == 0xFFFF else 0
 
 
 cdef int kind_of(object leaf) except -1:
@@ -38,6 +44,7 @@ cdef int flatten(object source, const Shape* dims, int depth, list leaves) excep
         kinds = FLOATS if type(source) is float else kind_of(source)
         if depth == dims.ndim or kinds == ARRAYS:
             leaves.append(source)
+            look_for_signals(len(leaves))
             return kinds
     elif depth < dims.ndim and len(source) == dims.sizes[depth]:
         for item in source:
@@ -127,10 +134,22 @@ cdef Array from_leaves(
     if len(leaves) != count(dims):
         raise ValueError("the nested sequence is ragged: it misstates its length")
     cdef Array array = allocate(cls, wide, dims, CPU)
+    cdef uint64_t mode = enter_default_float_mode()
+    try:
+        write_leaves(array, leaves, dtype, device)
+    finally:
+        restore_float_mode(mode)
+    return array
+
+
+cdef int write_leaves(Array array, list leaves, DType dtype, Device device) except -1:
+    cdef DType wide = array.dtype
+    cdef const Shape* dims = &array.dims
     cdef void* data = array.storage.data
     cdef bint whole = wide is INT64 or wide is UINT64
     cdef int64_t i
     for i, leaf in enumerate(leaves):
+        look_for_signals(i)
         if wide is FLOAT64:
             (<double*>data)[i] = real_number(leaf, dtype.real, device)
         elif whole and read_fitting_int(leaf, dtype, <int64_t*>data + i):
@@ -144,4 +163,4 @@ cdef Array from_leaves(
         else:
             (<double*>data)[2 * i] = real_number(leaf.real, dtype.real, device)
             (<double*>data)[2 * i + 1] = leaf.imag
-    return array
+    return 0

@@ -5,11 +5,9 @@ from typing import Any
 import numpy
 
 from tensorcore._core.array import Array
-from tensorcore._core.encoded import Encoded
 from tensorcore._ops.arithmetic import composites, functions
 from tensorcore._ops.devices import on_gpu
-from tensorcore._ops.exporting import to_native
-from tensorcore._ops.importing import operand
+from tensorcore._ops.stand_ins import call_numpy, computable
 
 # Where NumPy's name for a ufunc is not the standard's.
 _STANDARD_NAMES = {
@@ -42,10 +40,9 @@ def apply(ufunc: numpy.ufunc, method: str, inputs: tuple[Any, ...], options: dic
     ours = _ours(ufunc) if method == "__call__" and options.keys() <= {"out"} else None
     if ours is not None and all(isinstance(out, Array) for out in outputs):
         return ours(*inputs, out=outputs[0] if outputs else None)
-    written = (*outputs, inputs[0]) if method == "at" else outputs
-    if any(isinstance(out, Array | Encoded) for out in written):
-        raise TypeError(f"this use of numpy.{ufunc.__name__} cannot write into a tensor")
-    return _on_host(getattr(ufunc, method), ufunc.__name__, inputs, options)
+    if method == "at":
+        outputs = inputs[:1]
+    return _on_host(getattr(ufunc, method), ufunc.__name__, inputs, options, outputs)
 
 
 def reduce_with_options(function: Any, array: Array, axis: object, options: dict[str, Any]) -> Any:
@@ -53,24 +50,21 @@ def reduce_with_options(function: Any, array: Array, axis: object, options: dict
     given = {name: value for name, value in options.items() if value is not None}
     if given.keys() & _NUMPYS_OWN_KEYWORDS:
         name = function.__name__
-        if isinstance(given.get("out"), Array):
-            raise TypeError(f"{name} cannot write into a tensor")
-        return _on_host(getattr(numpy, name), name, (array, axis), given)
+        return _on_host(getattr(numpy, name), name, (array, axis), given, [given.get("out")])
     if "ddof" in given:
         given["correction"] = given.pop("ddof")
     return function(array, axis=axis, **given)
 
 
-def _on_host(function: Any, name: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    def exported(value: Any) -> Any:
-        if not isinstance(value, Array | Encoded):
-            return value
-        tensor = operand(value)
+def _on_host(
+    function: Any, name: str, inputs: tuple[Any, ...], options: dict[str, Any], outputs: Any
+) -> Any:
+    def export(tensor: Array) -> Any:
         if on_gpu(tensor.device):
             raise TypeError(
                 f"this use of numpy.{name} runs on the host, and the tensor is on "
                 f"{tensor.device}; pass numpy.asarray of it"
             )
-        return to_native(tensor)
+        return computable(tensor)
 
-    return function(*map(exported, inputs), **{key: exported(options[key]) for key in options})
+    return call_numpy(function, name, inputs, options, outputs, export=export)

@@ -286,6 +286,25 @@ def test_repr():
 
 
 @pytest.mark.cpu_only
+@pytest.mark.parametrize("shape", [(2,) * 24, (7,) * 18, (1, 2) * 16, (2**40, 0, 2)], ids=str)
+def test_repr_of_many_axes_is_short(shape):
+    text = repr(tc.broadcast_to(tc.asarray(9, "int8"), shape))
+    assert text.count("9") <= 6**5 and text.count("[") == text.count("]")
+    assert text.endswith(f"], shape={shape}, dtype=int8)")
+
+
+def test_repr_marks_the_axes_that_it_cuts():
+    with np.printoptions(edgeitems=1, threshold=1):
+        text = repr(tc.arange(128).reshape(2, 1, 2, 2, 2, 2, 2, 2))
+    assert text.startswith("Tensor([[[[[[[[ 0,  1],\n              [ 2,  3]],")
+    assert "[30, 31]]]]], ...]], ...], shape=" in text
+
+
+def test_tolist_of_many_values():
+    values = np.arange(2 * 1_100_000, dtype=np.uint8).reshape(2, -1)
+    assert tc.asarray(values).tolist() == values.tolist()
+
+
 def test_repr_of_a_huge_tensor_reads_only_its_corners():
     huge = tc.asarray(np.broadcast_to(np.arange(9).astype(ml_dtypes.bfloat16), (2**40, 9)))
     lines = repr(huge).splitlines()

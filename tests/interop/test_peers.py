@@ -127,3 +127,39 @@ def test_tvm_takes_packed_formats_and_lanes(name):
     for back in backs:
         assert back.dtype is x.dtype
         assert (oracle.codes_of(back) == oracle.codes_of(x)).all()
+
+
+def samples():
+    for format in (*tc.dtypes(), tc.dtype("float32x2"), tc.dtype("int4x2")):
+        yield tc.asarray(np.array([[1, 2], [2, 1]]), format)
+    yield tc.quantize([[1, 2], [2, 1]], "mxfp4")
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+@pytest.mark.parametrize("name", ["asarray", "as_tensor", "tensor", "from_dlpack"])
+def test_torch_gets_the_values_or_raises(torch, name):
+    taken = set()
+    for x in samples():
+        try:
+            theirs = getattr(torch, name)(x)
+        except (BufferError, RuntimeError, TypeError):
+            continue
+        assert theirs.to(torch.complex128).tolist() == x.tolist(), x
+        taken.add(x.dtype.name)
+    assert name == "asarray" or taken >= set(COMMON)
+
+
+def test_torch_never_writes_to_read_only_memory(torch):
+    data = bytes(range(1, 5))
+    x = tc.frombuffer(data, "uint8")
+    for take in (torch.from_dlpack, torch.as_tensor):
+        take(x).zero_()
+        assert list(data) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("name", [*COMMON, "int64", "int3", "int4", "float4_e2m1fn", "mxfp4"])
+def test_jax_asarray_gets_the_values(jnp, name):
+    x = tc.quantize(VALUES, name) if name == "mxfp4" else tc.asarray(VALUES, "int8").astype(name)
+    for view in (x, x[:, ::2]):
+        assert jnp.asarray(view).tolist() == jnp.array(view).tolist() == np.asarray(view).tolist()
+    assert name not in COMMON or jnp.asarray(x).dtype.name == name

@@ -150,15 +150,17 @@ def test_other_formats_have_no_typed_buffer(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["int4", "bfloat16", "float32", "uint3x2"])
-def test_files_read_and_write_the_packed_bytes(dtype):
+@pytest.mark.cpu_only
+def test_bytes_go_only_to_a_consumer_that_knows_their_format(dtype):
     data = bytes(range(24))
     x, file = tc.frombuffer(bytearray(24), dtype), io.BytesIO()
-    assert io.BytesIO(data).readinto(x) == file.write(x) == 24
+    with pytest.raises(BufferError, match="use tobytes"):
+        file.write(x)
+    raw = memoryview(tc.frombuffer(x, "uint8"))
+    assert io.BytesIO(data).readinto(raw) == file.write(raw) == 24
     assert x.tobytes() == file.getvalue() == data
-    with pytest.raises((BufferError, ValueError), match=r"contiguous|run of bytes"):
-        file.write(x[::2])
-    with pytest.raises(TypeError, match="read-write"):
-        file.readinto(tc.frombuffer(data, dtype))
+    with pytest.raises(BufferError, match="run of bytes"):
+        tc.frombuffer(x[::2], "uint8")
 
 
 def test_results_and_functions_of_earlier_versions_load():

@@ -122,3 +122,10 @@ def test_the_sign_of_negative_zero_is_zero(name):
 
 def test_complex_expm1_of_negative_zero():
     assert repr(tc.expm1(tc.asarray(complex(-0.0, 0.0))).item()) == "0j"
+
+
+def test_complex_tanh_at_infinity_has_the_standards_zero():
+    inf = float("inf")
+    found = tc.tanh(tc.asarray([complex(inf, 2), complex(inf, -2), complex(-inf, 2)])).tolist()
+    assert list(map(repr, found)) == ["(1+0j)", "(1-0j)", "(-1+0j)"]
+    assert repr(tc.tanh(tc.asarray(complex(inf, 2))).item()) == "(1+0j)"

@@ -1,15 +1,10 @@
 """Casts amid what else a process does: forks, signals, and other libraries' float modes."""
 
-import ctypes
-import ctypes.util
 import os
-import platform
 import subprocess
 import sys
 import textwrap
-from contextlib import contextmanager
 
-import numpy as np
 import pytest
 
 import tensorcore as tc
@@ -72,47 +67,6 @@ def test_seeded_stochastic_casts_ignore_instruction_set_threads_and_layout():
     plainest = tc.instruction_sets()[0]
     plain = run(script.format(order="C"), TENSORCORE_ISA=plainest, TENSORCORE_NUM_THREADS="1")
     assert run(script.format(order="F"), TENSORCORE_NUM_THREADS="3") == plain
-
-
-@contextmanager
-def hostile_float_mode():
-    """Flush-to-zero, denormals-are-zero, and rounding upward. Gives a reader of the mode."""
-    libm = ctypes.CDLL(ctypes.util.find_library("m"))
-
-    def environment():
-        words = (ctypes.c_uint32 * 8)()
-        libm.fegetenv(words)
-        return words
-
-    saved, changed = environment(), environment()
-    changed[7] |= 0xC040
-    libm.fesetenv(changed)
-    try:
-        yield lambda: environment()[7] & 0xE040
-    finally:
-        libm.fesetenv(saved)
-
-
-@pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="sets MXCSR through fenv_t"
-)
-@pytest.mark.parametrize("size", [64, 200_000])
-def test_another_librarys_float_mode_changes_nothing(size):
-    tiny = np.resize([2.0**-149, -(2.0**-130), 2.0**-127, 1 + 2.0**-30, 2.0**-25, 1e-320], size)
-    formats = ["float64", "float32", "bfloat16", "float16", "e4m3fn", "e8m0", "bool"]
-    sources = [tc.asarray(tiny, dtype) for dtype in formats]
-
-    def results():
-        casts = [x.astype(dtype) for x in sources for dtype in formats]
-        casts += [x.astype("int8", rounding="up") for x in sources]
-        casts += [tc.asarray([2.0**-149, 2**53 + 1], dtype) for dtype in formats]
-        return [cast.tobytes() for cast in casts]
-
-    expected = results()
-    with hostile_float_mode() as mode:
-        actual, after = results(), mode()
-    assert after == 0xC040
-    assert actual == expected
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

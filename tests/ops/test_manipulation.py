@@ -152,3 +152,16 @@ def test_triangles(format):
         assert_codes(tc.tril(tensor, k=k), format, numpy.tril(codes_of(tensor), k))
         assert_codes(tc.triu(tensor, k=k), format, numpy.triu(codes_of(tensor), k))
     assert tc.tril(tensor, k=10**30).tobytes() == tensor.tobytes()
+
+
+def test_a_triangle_of_a_format_without_zero_has_true_zeros():
+    x = tc.full((2, 2), 4, "e8m0")
+    assert (tc.tril(x).tolist(), tc.triu(x).tolist()) == ([[4, 0], [4, 4]], [[4, 4], [0, 4]])
+    assert tc.tril(x).dtype is tc.float32
+
+
+@pytest.mark.cpu_only
+def test_repeats_of_millions():
+    counts = [0, 2**21, 0, 0, 3, 2**21 + 5, 1, 0]
+    found = tc.repeat(tc.arange(8, dtype="int8"), counts)
+    assert numpy.array_equal(found, numpy.arange(8).repeat(counts))

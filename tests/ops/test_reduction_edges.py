@@ -440,3 +440,18 @@ def test_a_misfit_in_a_slab_is_placed_in_the_whole(monkeypatch, function, place)
     values[15] = 32768
     with tc.policy(overflow="raise"), pytest.raises(OverflowError, match=place):
         function(tc.quantize(values, "mxfp4"), axis=1, dtype="float16")
+
+
+@pytest.mark.parametrize("count", [20, 1300])
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("first", [100, -100])
+def test_complex_products_survive_leaving_the_range(monkeypatch, count, dtype, first):
+    exponents = [first] * count + [-first] * count
+    x = tc.asarray([[2.0**exponent * 1j, 1] for exponent in exponents], dtype)
+    assert tc.prod(x, axis=0).tolist() == [1, 1] and tc.prod(x).item() == 1
+    assert tc.prod(x.view(f"{dtype}x2")).tolist() == [1, 1]
+    running = tc.cumulative_prod(x, axis=0)
+    assert running[-2:].tolist() == [[2.0**first * -1j, 1], [1, 1]]
+    assert abs(running[count, 0].item()) == (float("inf") if first > 0 else 0)
+    monkeypatch.setattr(slabs, "SLAB_VALUES", 16 * count // 10)
+    assert tc.prod(x).item() == 1

@@ -190,3 +190,67 @@ def test_python_numbers_are_compared_in_the_compute_format():
 def test_errors_name_the_cause(call, error, message):
     with pytest.raises(error, match=message):
         call(tc.zeros((2, 4), dtype="int4"))
+
+
+@pytest.mark.parametrize(
+    ("specials", "signed"),
+    [(kind, sign) for kind in ("finite", "fn", "ieee") for sign in (False, True)]
+    + [("fnuz", True)],
+)
+@pytest.mark.parametrize("fields", emulating([(2, 2), (1, 1), (4, 3), (4, 4), (5, 10)], (2, 2)))
+def test_every_kind_of_custom_float_is_ordered_as_its_values(specials, signed, fields):
+    exponent_bits, mantissa_bits = fields
+    format = tc.register_float(
+        f"ordered_e{exponent_bits}m{mantissa_bits}_{specials}_{signed}",
+        exponent_bits=exponent_bits,
+        mantissa_bits=mantissa_bits,
+        specials=specials,
+        signed=signed,
+    )
+    x = every_kind_of_code(format, numpy.random.default_rng(0))
+    values, same = values_of(x), numpy.testing.assert_array_equal
+    distinct, counts = numpy.unique_counts(values)
+    found = tc.unique_all(x)
+    same(values_of(found.values), numpy.sort(distinct))
+    same(found.counts, counts[distinct.argsort(kind="stable")])
+    same(values_of(found.values)[found.inverse_indices.numpy()], values)
+    same(values_of(tc.unique_values(x)), numpy.sort(distinct))
+    for descending in (False, True):
+        order = stable_order(values, descending=descending)
+        same(tc.argsort(x, descending=descending), order)
+        same(codes_of(tc.sort(x, descending=descending)), codes_of(x)[order])
+        same(tc.topk(x, 3, largest=descending).indices, order[:3])
+    for side in ("left", "right"):
+        places = numpy.sort(values).searchsorted(values, side)
+        same(tc.searchsorted(tc.sort(x), x, side=side), places)
+    same(tc.isin(x, x[::3]), numpy.isin(values, values[::3]))
+    same([tc.argmin(x).item(), tc.argmax(x).item()], [values.argmin(), values.argmax()])
+    same([tc.min(x).item(), tc.max(x).item()], [values.min(), values.max()])
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("format", ["float64", "int64", "uint64"])
+def test_long_rows_of_wide_values_sort_stably(format):
+    rng = numpy.random.default_rng(0)
+    # Values that tie, and values that differ only in their high or only in their low bits.
+    codes = rng.integers(8, size=(2, 5000), dtype="u8") << 61 | rng.integers(
+        9, size=5000, dtype="u8"
+    )
+    x = from_codes(codes | rng.integers(2, size=5000, dtype="u8") << 13, tc.dtype(format))
+    for descending in (False, True):
+        order = stable_order(x.numpy(), descending=descending)
+        assert numpy.array_equal(tc.argsort(x, descending=descending), order)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("format", ["float32", "int64", "complex64"])
+def test_isin_among_many_values(format):
+    values = numpy.random.default_rng(0).integers(-5000, 5000, (2, 70, 70)) * 1000
+    values = values.astype(format)
+    if format != "int64":
+        values[:, 0, :2] = [[math.nan, 0.0], [math.nan, -0.0]]
+    values[0, 1, 0] = 2**30
+    for invert in (False, True):
+        found = tc.isin(tc.asarray(values[0]).T, tc.asarray(values[1]), invert=invert)
+        assert numpy.array_equal(found, numpy.isin(values[0].T, values[1], invert=invert))
+        assert tc.isin(tc.asarray(values[1, 5, 5]), values[1], invert=invert).item() != invert

@@ -8,6 +8,7 @@ from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import split_lanes, split_parts, subview
 from tensorcore._dtypes import limits
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops import importing
 from tensorcore._ops.arithmetic.elementwise import Elementwise, where
@@ -72,6 +73,7 @@ def clip(x: object, /, min: Any = None, max: Any = None, *, out: Any = None) -> 
     return maximum(array, min, out=out) if max is None else _clip(array, min, max, out=out)
 
 
+@in_default_float_mode
 def nan_to_num(
     x: object,
     /,

@@ -17,6 +17,7 @@ cdef class Elementwise:
     cdef dict __dict__
 
     cdef object apply(self, tuple arguments, object out)
+    cdef object promote_and_run(self, tuple arguments, object out)
 
 
 cpdef bint is_operand(object value) except -1

@@ -16,6 +16,7 @@ from tensorcore._cpu.elementwise cimport (
 from tensorcore._cpu.runtime cimport TileKernel
 from tensorcore._cpu.tiles cimport Narrowing, TileJob, add_input, start_job
 from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._dtypes.float_mode cimport enter_default_float_mode, restore_float_mode
 from tensorcore._dtypes.format cimport (
     kBool, kComplex, kFloat, kInteger, kNative, kNearestEven, kRaise, kStochastic,
 )
@@ -27,7 +28,7 @@ from tensorcore._ops.arithmetic.outputs cimport (
     as_input, make_output, native_if_integer, takes_directly,
 )
 from tensorcore._ops.cast cimport (
-    PLAIN, cast_into, converted, resolve_narrowing, run_on_gpu, run_or_raise,
+    LONG_WRITE, PLAIN, cast_into, converted, resolve_narrowing, run_on_gpu, run_or_raise,
 )
 from tensorcore._ops.devices cimport allocate, on_gpu
 from tensorcore._ops.importing cimport as_array, device_among, operand
@@ -39,6 +40,7 @@ from numpy import generic
 
 from tensorcore._core.deferred import Deferred
 from tensorcore._core.encoded import Encoded
+from tensorcore._core.interrupts import interrupt_deferred
 from tensorcore._ops.arithmetic.pieces import PIECE_VALUES, in_pieces, piece_values
 from tensorcore._ops.delegate import delegate_arithmetic, write_result
 
@@ -167,6 +169,18 @@ cdef class Elementwise:
         cdef Array target = None if out is not None else apply_if_alike(self, arguments)
         if target is not None:
             return target
+        # Python numbers are compared and converted on the way to the kernel.
+        cdef uint64_t mode = enter_default_float_mode()
+        try:
+            if not overwrites_much(arguments, out):
+                return self.promote_and_run(arguments, out)
+            with interrupt_deferred():
+                return self.promote_and_run(arguments, out)
+        finally:
+            restore_float_mode(mode)
+
+    cdef object promote_and_run(self, tuple arguments, object out):
+        cdef Array target
         if copies_much(arguments, False):
             target = apply_in_pieces(self, arguments, out)
             if target is not None:
@@ -201,6 +215,16 @@ cdef class Elementwise:
             return run(self, operands, dtype, target)
         cdef Array whole = self.apply(tuple(operands), None)
         return cast_into(target, whole, None, native_if_integer(target))
+
+
+cdef bint overwrites_much(tuple arguments, object out) except -1:
+    """Whether stopping halfway would leave an input neither old nor new."""
+    if not isinstance(out, Array) or count(&(<Array>out).dims) <= LONG_WRITE:
+        return False
+    for value in arguments:
+        if isinstance(value, Array) and may_overlap(<Array>out, <Array>value):
+            return True
+    return False
 
 
 cdef bint has_stand_in(Elementwise op, list operands, DType dtype) except -1:
@@ -415,6 +439,10 @@ def call_library(name, library, *views):
     if name == "expm1":  # NumPy's departs from the standard at zero, infinities and NaN
         ordinary = library.isfinite(views[0]) & (views[0] != 0)
         return library.where(ordinary, values, library.exp(views[0]) - 1)
+    if name == "tanh":  # at infinity NumPy's zero has the sign of sin(2y), and the standard's of y
+        values, z = library.asarray(values), views[0]
+        at_infinity = library.isinf(z.real) & library.isfinite(z.imag)
+        values.imag[...] = library.where(at_infinity, z.imag * 0.0, values.imag)
     return values
 
 
@@ -433,13 +461,20 @@ cdef Array apply_complex(Elementwise op, list operands, DType dtype, object out)
         else number_as(value, computed, target)
         for value in operands
     ]
-    values = delegate_arithmetic(partial(call_library, op.__name__), *inputs)
+    values = delegate_arithmetic(partial(call_library, op.__name__), *inputs, work=target.size)
     write_result(split_lanes(target), values)
     return target
 
 
 def where(condition, x1, x2, /, *, out=None):
     """Elements of `x1` where `condition` is true, and of `x2` elsewhere."""
+    if not overwrites_much((condition, x1, x2), out):
+        return choose(condition, x1, x2, out)
+    with interrupt_deferred():
+        return choose(condition, x1, x2, out)
+
+
+cdef object choose(condition, x1, x2, out):
     if copies_much((condition, x1, x2), False):
         result = apply_in_pieces(where, (condition, x1, x2), out)
         if result is not None:

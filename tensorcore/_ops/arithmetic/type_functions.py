@@ -77,8 +77,8 @@ def isdtype(dtype: object, kind: object) -> bool:
     format = as_dtype(dtype)
     if isinstance(kind, tuple):
         return any([isdtype(format, one) for one in kind])
-    if isinstance(kind, str) and kind in _KINDS:
-        return _KINDS[kind](format)
+    if isinstance(kind, str) and kind.lower() in _KINDS:
+        return _KINDS[kind.lower()](format)
     try:
         return format is as_dtype(kind)
     except ValueError as error:

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import Any, TypeVar
 
+import numpy
+
 from tensorcore._core.array import Array
 from tensorcore._core.counters import Counters
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.encoded import Encoded
+from tensorcore._core.interrupts import LONG_WORK
 from tensorcore._core.views import broadcast_view, normalise_axis
 from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops import cast
@@ -158,7 +161,21 @@ def _repeated_positions(library: Any, counts: Any) -> Any:
     _checked_count(int(counts.min()))
     if float(counts.sum(dtype=library.float64)) >= 2**59:
         raise ValueError(f"repeats of up to {int(counts.max())} make a tensor that is too large")
-    return library.repeat(library.arange(counts.size), counts.astype(library.int64))
+    return run_numbers(library, counts.astype(library.int64))
+
+
+def run_numbers(library: Any, counts: Any) -> Any:
+    """0, 1, 2 and so on, each repeated its count of times."""
+    if library is not numpy or (total := int(counts.sum())) <= LONG_WORK:
+        return library.repeat(library.arange(counts.size), counts)
+    # In pieces, since NumPy's `repeat` holds the GIL, and so keeps Ctrl-C waiting.
+    numbers, ends = numpy.empty(total, numpy.int64), counts.cumsum()
+    for start in range(0, total, LONG_WORK):
+        stop = min(start + LONG_WORK, total)
+        first, last = ends.searchsorted([start, stop - 1], "right")
+        inside = numpy.diff(ends[first : last + 1].clip(max=stop), prepend=start)
+        numbers[start:stop] = numpy.repeat(numpy.arange(first, last + 1), inside)
+    return numbers
 
 
 def tile(x: _A, repetitions: int | Sequence[int], /) -> _A:

@@ -9,11 +9,13 @@ from tensorcore._cpu.ordering cimport (
 )
 from tensorcore._cpu.tiles cimport TileJob, add_input, run_job, start_job
 from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._dtypes.format cimport kFinite
 from tensorcore._dtypes.registry cimport INT64, UINT8, UINT16, UINT32, UINT64
 from tensorcore._ops.cast cimport PLAIN
 from tensorcore._ops.devices cimport allocate, on_gpu, threads_for
 
 from tensorcore._core.deferred import Deferred
+from tensorcore._core.interrupts import run_interruptibly
 
 cdef object gpu_keys = Deferred("tensorcore._cuda.keys")
 cdef object gpu_selection = Deferred("tensorcore._cuda.selection")
@@ -72,14 +74,22 @@ def keys_to_codes(Array keys not None, DType format not None, bint descending):
 
 
 def shared_keys(DType format not None, bint descending):
-    """The keys that may stand for more than one code: those of zero and NaN."""
+    """The keys that may stand for more than one code: those of zero, and of NaN if there is one."""
     cdef KeyLayout layout = key_layout(&format.format, descending)
-    return (layout.zero_key ^ layout.flip, layout.nan_key ^ layout.flip) if layout.is_float else ()
+    if not layout.is_float:
+        return ()
+    zero, nan = layout.zero_key ^ layout.flip, layout.nan_key ^ layout.flip
+    # An unsigned format with no NaN gives the highest key to its largest value.
+    if format.format.specials == kFinite:
+        return (zero,)
+    return zero, nan
 
 
 def count_into_order(Array keys not None, DType format not None):
     """Sorts the fresh keys of a format of up to 16 bits along the last axis, in place."""
-    sort_by_counting(keys, format.bits, threads_for(keys.storage.device))
+    cdef int threads = threads_for(keys.storage.device)
+    # The pool looks for Ctrl-C only between rows.
+    run_interruptibly(lambda: sort_by_counting(keys, format.bits, threads), keys.shape[-1] // 16)
 
 
 def first_indices(Array array not None, k, bint descending):
@@ -94,5 +104,7 @@ def first_indices(Array array not None, k, bint descending):
     copy_shape(&dims, &array.dims)
     dims.sizes[dims.ndim - 1] = k
     cdef Array indices = allocate(type(array), INT64, &dims, array.storage.device)
-    find_first(indices, array, &layout, threads_for(array.storage.device))
+    cdef int threads = threads_for(array.storage.device)
+    work = array.shape[-1] // 8 + 4 * k  # of one row
+    run_interruptibly(lambda: find_first(indices, array, &layout, threads), work)
     return indices

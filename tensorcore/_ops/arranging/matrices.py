@@ -5,10 +5,12 @@ from typing import Any, TypeVar
 
 from tensorcore._core.array import Array
 from tensorcore._core.views import reinterpreted, split_lanes, split_parts
+from tensorcore._dtypes.limits import finfo, is_float
+from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.arranging import codes
 from tensorcore._ops.arranging.indexing import positions
 from tensorcore._ops.arranging.picking import gather
-from tensorcore._ops.cast import copied, reshape
+from tensorcore._ops.cast import converted, copied, reshape
 from tensorcore._ops.delegate import delegate
 from tensorcore._ops.devices import on_gpu
 from tensorcore._ops.importing import operand
@@ -24,6 +26,8 @@ def matrix_shape(x: Array, name: str) -> tuple[int, int]:
 
 def _triangle(x: _A, k: int, upper: bool) -> _A:
     rows, columns = matrix_shape(x, "triu" if upper else "tril")
+    if is_float(x.dtype) and finfo(x.dtype).min > 0:
+        x = converted(x, dtype("float32").with_lanes(x.dtype.lanes))  # its own has no zero
     if x.size == 0:
         return copied(x)
     k = min(max(index(k), -rows), columns)
@@ -46,13 +50,13 @@ def _triangle(x: _A, k: int, upper: bool) -> _A:
 
 
 def tril(x: _A, /, *, k: int = 0) -> _A:
-    """Each matrix with zero bits above diagonal `k`, which counts up from the main one."""
+    """Each matrix with zeros above diagonal `k`, which counts up from the main one."""
     x = operand(x)
     return _triangle(x, k, upper=False)
 
 
 def triu(x: _A, /, *, k: int = 0) -> _A:
-    """Each matrix with zero bits below diagonal `k`, which counts up from the main one."""
+    """Each matrix with zeros below diagonal `k`, which counts up from the main one."""
     x = operand(x)
     return _triangle(x, k, upper=True)
 

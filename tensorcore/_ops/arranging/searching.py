@@ -3,6 +3,7 @@ widened in place of the tensor.
 """
 
 from collections.abc import Callable
+from functools import partial
 from numbers import Integral
 from typing import Any, TypeVar, cast
 
@@ -10,6 +11,7 @@ import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.views import split_lanes
+from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import is_bool, is_complex, is_integer
 from tensorcore._dtypes.promotion import compute_dtype, promote
 from tensorcore._dtypes.registry import dtype
@@ -24,11 +26,14 @@ from tensorcore._ops.importing import as_array, device_among, operand
 
 _A = TypeVar("_A", bound=Array)
 
+_SORTED_FROM = 1 << 12
+
 
 def _is_literal(source: object) -> bool:
     return type(source) in (bool, int, float, complex, list, tuple, range)
 
 
+@in_default_float_mode
 def _literal(source: object, like: _A) -> _A:
     """Python numbers in the format in which they are compared with `like`, whatever the policy."""
     cls, format = type(like), like.dtype.scalar
@@ -70,17 +75,19 @@ def _is_narrow(array: Array) -> bool:
     return not is_native(array.dtype) and not is_complex(array.dtype)
 
 
-def _for_each_value(function: Callable[..., Any], needles: _A, *others: Array) -> _A:
-    """Delegates a function that maps each needle alone."""
+def _for_each_value(
+    function: Callable[..., Any], needles: _A, *others: Array, setup: int = 0
+) -> _A:
+    """Delegates a function that maps each needle alone. `setup` is its work on the others."""
     scalars, count = split_lanes(needles), 1 << needles.dtype.bits
     found: _A
     if _is_narrow(scalars) and scalars.size > count:
         every_code = numpy.arange(count, dtype=numpy.min_scalar_type(count - 1))
         every_value = codes.from_codes(beside(needles, every_code), scalars.dtype)
-        table = delegate(function, every_value, *others)
+        table = delegate(function, every_value, *others, work=setup)
         found = delegate(lambda _, table, at: table[at], table, codes.to_codes(scalars))
     else:
-        found = delegate(function, scalars, *others)
+        found = delegate(function, scalars, *others, work=4 * scalars.size + setup)
     return with_lanes(found, needles.dtype.lanes)
 
 
@@ -118,6 +125,23 @@ def searchsorted(x1: _A, x2: object, /, *, side: str = "left", sorter: object = 
     return indices
 
 
+def _membership(invert: bool, library: Any, needles: Any, haystack: Any) -> Any:
+    if library is not numpy or haystack.size < _SORTED_FROM or _suits_table(needles, haystack):
+        return library.isin(needles, haystack, invert=invert)
+    # NumPy's own would build a hash set, which is slower, and keeps Ctrl-C waiting.
+    ordered, order = numpy.sort(haystack, axis=None), needles.argsort(axis=None)
+    wanted, found = needles.reshape(-1)[order], numpy.empty(needles.size, bool)
+    found[order] = ordered.take(ordered.searchsorted(wanted), mode="clip") == wanted
+    return (~found if invert else found).reshape(needles.shape)
+
+
+def _suits_table(needles: Any, haystack: Any) -> bool:
+    """Whether NumPy would look the needles up in a table with an entry for each integer."""
+    if needles.dtype.kind not in "biu" or haystack.dtype.kind not in "biu":
+        return False
+    return bool(int(haystack.max()) - int(haystack.min()) <= 6 * (needles.size + haystack.size))
+
+
 def isin(x1: _A | complex, x2: _A | complex, /, *, invert: bool = False) -> _A:
     """Whether each value of `x1` equals one of `x2`, or with `invert` none. NaN equals nothing."""
     needles, haystack = _operands(x1, x2, "isin")
@@ -129,6 +153,6 @@ def isin(x1: _A | complex, x2: _A | complex, /, *, invert: bool = False) -> _A:
     if _is_narrow(haystack):
         haystack = runs(sort(reshape(haystack, -1)), merge_nans=True)[0]
     found: _A = _for_each_value(
-        lambda library, *arrays: library.isin(*arrays, invert=invert), needles, haystack
+        partial(_membership, invert), needles, haystack, setup=haystack.size
     )
     return found

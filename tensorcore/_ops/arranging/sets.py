@@ -8,6 +8,7 @@ from tensorcore._core.views import subview
 from tensorcore._dtypes.limits import is_complex
 from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.arranging import codes
+from tensorcore._ops.arranging.assembly import run_numbers
 from tensorcore._ops.arranging.picking import gather
 from tensorcore._ops.arranging.sorting import argsort, sort
 from tensorcore._ops.cast import converted, reshape
@@ -65,7 +66,8 @@ def runs(ordered: _A, merge_nans: bool = False) -> tuple[_A, _A]:
         bounds = delegate(partial(_changes, None), ordered)
     else:
         shared = () if merge_nans else codes.shared_keys(ordered.dtype, False)
-        bounds = delegate(partial(_changes, shared[1] if shared else None), codes.to_keys(ordered))
+        nan_key = shared[1] if len(shared) > 1 else None
+        bounds = delegate(partial(_changes, nan_key), codes.to_keys(ordered))
     return _take(ordered, _starts(bounds)), bounds
 
 
@@ -104,9 +106,9 @@ def _sorted(x: _A) -> _A:
     return ordered
 
 
-def _run_numbers(library: Any, order: Any, counts: Any) -> Any:
+def _inverse(library: Any, order: Any, counts: Any) -> Any:
     numbers = library.empty_like(order)
-    numbers[order] = library.repeat(library.arange(counts.size), counts)
+    numbers[order] = run_numbers(library, counts)
     return numbers
 
 
@@ -134,5 +136,5 @@ def unique_all(x: _A, /) -> UniqueAll[_A]:
     order = _order(flat)
     values, bounds = runs(_take(flat, order))
     counts = _counts(bounds)
-    inverse = reshape(delegate(_run_numbers, order, counts), x.shape)
+    inverse = reshape(delegate(_inverse, order, counts), x.shape)
     return UniqueAll(values, _take(order, _starts(bounds)), inverse, counts)

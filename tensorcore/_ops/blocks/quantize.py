@@ -11,6 +11,7 @@ from tensorcore._core.views import memory_order, normalise_axis, permuted, split
 from tensorcore._cpu import blocks
 from tensorcore._dtypes import schemes
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import finfo, is_complex
 from tensorcore._dtypes.schemes import Scheme
 from tensorcore._ops.blocks import block_recipes as recipes
@@ -29,6 +30,7 @@ from tensorcore._ops.devices import allocate_shaped, on_gpu
 from tensorcore._ops.importing import operand
 
 
+@in_default_float_mode
 def quantize(x: object, /, scheme: str | Scheme, axis: int = -1) -> QuantizedTensor:
     """The values in a block-scaled format, with blocks along `axis`. The last may be short.
 

@@ -12,6 +12,7 @@ from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import is_basic_index, normalise_axis, permuted, subview
 from tensorcore._dtypes import registry, schemes
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._dtypes.schemes import Scheme
 from tensorcore._ops import transfers, ufuncs
@@ -24,6 +25,7 @@ from tensorcore._ops.exporting import to_scalar
 from tensorcore._ops.importing import as_array, device_among, operand
 
 
+@in_default_float_mode
 def _factor_array(factor: float, codes: Array) -> Any:
     """A tensor scale as a 0-d tensor: float32 if that holds it, else float64."""
     with numpy.errstate(all="ignore"):
@@ -123,6 +125,7 @@ class QuantizedTensor(Encoded):
             raise TypeError(f"zero_points must be integers or real floats, not {points.dtype}")
         return self._per_block(points, "zero_points")
 
+    @in_default_float_mode
     def _checked_factor(self, given: object) -> Any:
         declared = self._scheme.tensor_scale
         if given is None:
@@ -202,6 +205,7 @@ class QuantizedTensor(Encoded):
         parts = (self._codes, self._scales, self._zero_points, factor)
         return sum(part.nbytes for part in parts if part is not None)
 
+    @in_default_float_mode
     def dequantize(self, dtype: object = "float32") -> Any:
         """The values in a float format, rounded to nearest even whatever the policy."""
         from tensorcore._ops.blocks.dequantize import dequantize
@@ -302,11 +306,17 @@ class QuantizedTensor(Encoded):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
+    @in_default_float_mode
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if copy is not None and not copy:
             raise ValueError("copy=False, but the values of a quantized tensor must be computed")
         wide = dtype is not None and numpy.dtype(dtype) != numpy.float32
         return numpy.asarray(self.dequantize("float64" if wide else "float32"), dtype)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        from tensorcore._ops import numpy_functions
+
+        return numpy_functions.apply(function, types, arguments, options)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return ufuncs.apply(ufunc, method, inputs, options)

@@ -9,6 +9,7 @@ from tensorcore._core.device import Device
 from tensorcore._core.policy import default_dtype
 from tensorcore._core.views import split_parts, subview
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import iinfo, is_bool, is_complex, is_integer
 from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops.creation.generators import fill_integer_range, fill_real_range
@@ -67,6 +68,7 @@ def _check_fit(ends: tuple[int, int], dtype: DType) -> None:
             raise OverflowError(f"arange reaches {end}, outside {dtype} ({lowest} to {highest})")
 
 
+@in_default_float_mode
 def arange(
     cls: type[_A], start: Any, stop: Any, step: Any, dtype: DType | None, device: Device
 ) -> _A:
@@ -92,6 +94,7 @@ def arange(
     return _in_every_lane(out, dtype)
 
 
+@in_default_float_mode
 def linspace(
     cls: type[_A],
     start: Any,

@@ -23,17 +23,21 @@ from tensorcore._cpu.product_store cimport Store, start_store
 from tensorcore._cpu.runtime cimport CACHED_MEMORY, DIRECT_MEMORY
 from tensorcore._cpu.tiles cimport Narrowing
 from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._dtypes.float_mode cimport is_float32_value
 from tensorcore._dtypes.format cimport Format, kBool, kComplex, kFloat, kInteger, kRaise
 from tensorcore._dtypes.promotion cimport promote
 from tensorcore._dtypes.registry cimport BOOL, FLOAT32, FLOAT64, INT32, INT64, dtype as as_dtype
-from tensorcore._ops.cast cimport PLAIN, convert_into, resolve_narrowing
+from tensorcore._ops.cast cimport LONG_WRITE, PLAIN, convert_into, resolve_narrowing
 from tensorcore._ops.devices cimport allocate, check_same_device, on_gpu, threads_for
 from tensorcore._ops.importing cimport operand
+
+from contextlib import nullcontext
 
 from numpy import unravel_index
 
 from tensorcore._core.deferred import Deferred
 from tensorcore._core.encoded import Encoded
+from tensorcore._core.interrupts import interrupt_deferred
 from tensorcore._core.policy import product_precision
 from tensorcore._ops.exporting import to_scalar
 
@@ -108,7 +112,7 @@ cdef bint factor_fits_float32(const Factor* factor) noexcept:
         fits_float32(factor.codes.format)
         and (factor.scales.data == NULL or fits_float32(factor.scales.format))
         and (factor.zeros.data == NULL or factor.zeros.format.fits_32)
-        and <float>factor.tensor_scale == factor.tensor_scale
+        and is_float32_value(factor.tensor_scale)
     )
 
 
@@ -392,5 +396,6 @@ cdef Array contract(
         fill_part(&product, a, b, 1, batch_axes, wanted, mode, result, how)
     if out is None or result is out:
         return result
-    convert_into(out, result, &PLAIN)
+    with interrupt_deferred() if count(&dims) > LONG_WRITE else nullcontext():
+        convert_into(out, result, &PLAIN)
     return out

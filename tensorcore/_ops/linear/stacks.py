@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from math import prod
 from typing import Any, TypeVar
 
 from tensorcore._core.array import Array
@@ -67,5 +68,9 @@ def on_matrices(function: Callable[..., Any], *operands: Array) -> Any:
         array = rounded(array, format)
         return array if lanes == 1 else with_lanes(moveaxis(array, depth, -1), lanes)
 
-    result = delegate_arithmetic(function, *map(prepared, operands))
+    # A factorization's time for each value grows with the shorter side.
+    stacked = prod(broadcast_shapes(*(array.shape[:-2] for array in operands))) * lanes
+    values = stacked * max(max(array.shape[-2:]) * array.shape[-2] for array in operands)
+    work = values * max(min(operands[0].shape[-2:]) // 16, 4)
+    result = delegate_arithmetic(function, *map(prepared, operands), work=work, uses_blas=True)
     return tuple(map(finished, result)) if isinstance(result, tuple) else finished(result)

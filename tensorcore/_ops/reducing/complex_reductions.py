@@ -1,5 +1,6 @@
 """The reductions of complex values that do not work part by part. They compute in complex128."""
 
+from functools import partial
 from typing import Any
 
 from tensorcore._core.array import Array
@@ -9,6 +10,7 @@ from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops.cast import converted
 from tensorcore._ops.delegate import delegate, with_lanes, write_result
 from tensorcore._ops.devices import allocate_shaped
+from tensorcore._ops.reducing.long_products import product, running_products
 
 
 def _widened(array: Array) -> Array:
@@ -18,12 +20,12 @@ def _widened(array: Array) -> Array:
 
 
 def prod(array: Array, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Any:
-    wide = delegate(lambda xp, x: xp.prod(x, axes, keepdims=keepdims), _widened(array))
+    wide = delegate(partial(product, axes, keepdims), _widened(array))
     return narrowed(with_lanes(wide, dtype.lanes), dtype)
 
 
 def cumulative_prod(array: Array, axis: int, out: Array) -> None:
-    write_result(split_lanes(out), delegate(lambda xp, x: xp.cumprod(x, axis), _widened(array)))
+    write_result(split_lanes(out), delegate(partial(running_products, axis), _widened(array)))
 
 
 def magnitudes(array: Array) -> Any:

@@ -13,6 +13,7 @@ from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops.arithmetic.elementwise import where
 from tensorcore._ops.arithmetic.functions import sqrt
 from tensorcore._ops.cast import converted
+from tensorcore._ops.delegate import with_lanes
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.importing import assign, operand
 from tensorcore._ops.reducing import complex_reductions, reduction_recipes as recipes
@@ -39,9 +40,10 @@ def _join_sums(slabs: Slabs) -> Any:
 
 def _join_products(slabs: Slabs) -> Any:
     if slabs.is_complex:
-        return prod(slabs.each(prod, dtype="complex128"), axis=0)
+        products = product_of_parts(slabs, slabs.axes, as_dtype("complex128"))
+        return with_lanes(products, slabs.result.lanes)
     if is_float(recipes.part_of(slabs.result)):
-        return product_of_parts(slabs, slabs.axes)
+        return product_of_parts(slabs, slabs.axes, FLOAT64)
     return prod(slabs.each(prod, dtype=slabs.result), axis=0)
 
 

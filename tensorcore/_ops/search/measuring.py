@@ -18,6 +18,7 @@ from tensorcore._cpu.measures import BIT_METRICS, PREPARED_METRICS, PRODUCT_METR
 from tensorcore._cpu.screens import Origin
 from tensorcore._dtypes import registry
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._ops.cast import copied
 from tensorcore._ops.devices import allocate_shaped, on_gpu, require_backend
 from tensorcore._ops.exporting import to_scalar
@@ -139,6 +140,7 @@ class Plan:
         is_large = queries * rows * (self.width + 32) >= PRODUCT_WORK
         return self.may_multiply and queries >= PRODUCT_QUERIES and is_large
 
+    @in_default_float_mode
     def find_origin(self, parts: Sequence[RowSet]) -> Origin:
         """Any origin gives the same neighbours. Medians keep bounds tight despite outliers."""
         total = sum(map(len, parts))

@@ -49,10 +49,11 @@ class Metric:
 
     def __post_init__(self) -> None:
         name, spelling = _known_name(self.name), self.name.lower()
-        product_precision(device("cpu"), self.precision, self.allow_tf32)
+        precision = product_precision(device("cpu"), self.precision, self.allow_tf32)
         settled = {
             "name": name,
             "squared": _checked_flag(self.squared, "squared") or spelling == "sqeuclidean",
+            "precision": None if self.precision is None else precision,
             "fast": _checked_flag(self.fast, "fast"),
             "p": 2.0 if spelling == "minkowski" and self.p is None else _checked_power(self.p),
         }
