@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary, finalize
 from tensorcore._core.device import Device
 from tensorcore._core.policy import Stream, entered_stream
 from tensorcore._cuda import compiler, library
+from tensorcore._cuda.current_device import CurrentDevice
 from tensorcore._cuda.streams import LEGACY, Block as Block, Ledger, Queue, lock
 
 _gpus: dict[Device, "Gpu"] = {}
@@ -26,34 +27,40 @@ class Handle:
 class Using:
     """Makes a GPU and a queue current, and orders the work inside by the blocks that it touches."""
 
-    __slots__ = ("device", "queue", "reads", "writes")
+    __slots__ = ("place", "previous", "queue", "reads", "writes")
 
     def __init__(
-        self, device: Any, queue: Queue, reads: Sequence[Block], writes: Sequence[Block]
+        self, place: "Gpu", queue: Queue, reads: Sequence[Block], writes: Sequence[Block]
     ) -> None:
-        self.device, self.queue, self.reads, self.writes = device, queue, reads, writes
+        self.place, self.queue, self.reads, self.writes = place, queue, reads, writes
 
     def __enter__(self) -> Any:
         self.queue.wait_for_blocks(self.reads, self.writes)
-        self.device.__enter__()
-        return self.queue.native.__enter__()
+        self.place.current.__enter__()
+        # Leaving a stream's own `with` block would forget one that the caller chose by `use()`.
+        self.previous = self.place.cupy.cuda.get_current_stream()
+        return self.queue.native.use()
 
     def __exit__(self, *error: object) -> None:
-        self.queue.native.__exit__(*error)
-        self.device.__exit__(*error)
+        self.previous.use()
+        self.place.current.__exit__(*error)
         self.queue.note_blocks(self.reads, self.writes)
 
 
 class Gpu:
     def __init__(self, cupy: Any, device: Device) -> None:
         self.cupy, self.device = cupy, device
+        self.current = CurrentDevice(cupy, device.index)
         self.native = cupy.cuda.Device(device.index)
-        self.architecture: str = f"sm_{self.native.compute_capability}"
+        with self.current:  # CuPy makes the GPU current to ask this, and then goes back
+            capability = self.native.compute_capability
+        compiler.check_gpu(capability)
+        self.architecture: str = f"sm_{capability}"
         self.multiprocessors: int = self.native.attributes["MultiProcessorCount"]
         self.ledger = Ledger()
         # By its own handle, since CuPy may be set to read the null stream as the per-thread one.
         legacy = cupy.cuda.Stream.from_external(Handle(LEGACY))
-        self.default_queue = Queue(cupy, self.native, legacy, alone=True)
+        self.default_queue = Queue(cupy, self.current, legacy, alone=True)
         self.queues: WeakKeyDictionary[Stream, Queue] = WeakKeyDictionary()
         self.by_handle: WeakValueDictionary[int, Queue] = WeakValueDictionary()
         self.by_handle[LEGACY] = self.default_queue
@@ -70,7 +77,7 @@ class Gpu:
         queue = self.queues.get(stream)
         if queue is not None:
             return queue
-        with lock, self.native:
+        with lock, self.current:
             if stream not in self.queues:
                 self.attach(stream, self._idle_stream())
                 finalize(stream, self._dropped.append, self.queues[stream])
@@ -88,7 +95,7 @@ class Gpu:
         queue = self.by_handle.get(native.ptr or LEGACY)
         if queue is None:
             self.default_queue.expect_others()
-            queue = self.by_handle[native.ptr] = Queue(self.cupy, self.native, native)
+            queue = self.by_handle[native.ptr] = Queue(self.cupy, self.current, native)
         self.queues[stream] = queue
 
     def queue_by_handle(self, handle: int) -> Queue:
@@ -96,14 +103,14 @@ class Gpu:
         queue = self.by_handle.get(handle)
         if queue is not None:
             return queue
-        return Queue(self.cupy, self.native, self.cupy.cuda.Stream.from_external(Handle(handle)))
+        return Queue(self.cupy, self.current, self.cupy.cuda.Stream.from_external(Handle(handle)))
 
     def using(self, reads: Sequence[Block] = (), writes: Sequence[Block] = ()) -> Using:
         """For library calls. Entering gives the current stream as CuPy's."""
-        return Using(self.native, self.current_queue(), reads, writes)
+        return Using(self, self.current_queue(), reads, writes)
 
     def load(self, cubin: str | PathLike[str], name: str) -> Any:
-        with self.native:
+        with self.current:
             return self.cupy.RawModule(path=fspath(cubin)).get_function(name)
 
     def launch(
@@ -130,11 +137,12 @@ class Gpu:
 
     def _allocate(self, nbytes: int, direct: bool) -> Block:
         queue = self.current_queue()
-        with self.native, queue.native:
+        # The queue may still be working on this memory for its last owner, so it counts as written.
+        written: list[Block] = []
+        with Using(self, queue, (), written):
             pointer = self.allocator(direct)(nbytes)
-        block = Block(self.ledger, pointer, pointer.ptr, nbytes, queue)
-        # The queue may still be working on this memory for its last owner.
-        queue.note_blocks((), (block,))
+            block = Block(self.ledger, pointer, pointer.ptr, nbytes, queue)
+            written.append(block)
         return block
 
     def allocator(self, direct: bool) -> Any:
@@ -151,6 +159,11 @@ class Gpu:
 
     def release_retired(self, wait: bool = False) -> None:
         """Lets go of retired memory, oldest first, as far as the work on it is over."""
+        if self.ledger.retired:
+            with self.current:
+                self._release_retired(wait)
+
+    def _release_retired(self, wait: bool) -> None:
         retired = self.ledger.retired
         while retired:
             try:
@@ -172,7 +185,7 @@ class Gpu:
 
     def empty_cache(self) -> None:
         self.release_retired(wait=True)
-        with self.native:
+        with self.current:
             self.cupy.get_default_memory_pool().free_all_blocks()
 
 
@@ -186,10 +199,9 @@ def gpu(device: Device) -> Gpu:
         there = "is only cuda:0" if count == 1 else f"are only cuda:0 to cuda:{count - 1}"
         raise RuntimeError(f"cannot use {device}: there {there}")
     try:
-        compiler.check_gpu(cupy.cuda.Device(device.index).compute_capability)
+        return _gpus.setdefault(device, Gpu(cupy, device))
     except library.Unavailable as error:
         raise RuntimeError(f"cannot use {device}: {error}") from error.__cause__
-    return _gpus.setdefault(device, Gpu(cupy, device))
 
 
 def require_library(device: Device) -> tuple[Any, int]:

@@ -1,11 +1,13 @@
 """Lending device memory to other libraries, and borrowing theirs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tensorcore._core.array import Array
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._cuda import library
-from tensorcore._cuda.driver import Gpu, Using, gpu
+from tensorcore._cuda.driver import Gpu, gpu
 from tensorcore._cuda.memory import block_of
 from tensorcore._cuda.streams import LEGACY, Block
 
@@ -39,9 +41,16 @@ def _gpu_to_borrow_on(index: int) -> Gpu:
         ) from None
 
 
-def asking_on(index: int) -> Using:
-    """Around a producer's `__dlpack__`: torch exports only from the current GPU."""
-    return _gpu_to_borrow_on(index).using()
+@contextmanager
+def asking_on(index: int) -> Iterator[int]:
+    """Around a producer's `__dlpack__`. Gives the handle of the stream that is to wait.
+
+    torch exports only from the current GPU. Our stream must not become CuPy's current one, since
+    that is the stream whose work CuPy makes ours wait for.
+    """
+    place = _gpu_to_borrow_on(index)
+    with place.current:
+        yield place.current_queue().handle
 
 
 def gpu_holding(address: int) -> int:
@@ -58,7 +67,7 @@ def gpu_holding(address: int) -> int:
 def adopt(owner: Any, address: int, index: int, ready_on: int | None) -> tuple[Device, Block]:
     """A block for memory that `owner` keeps alive. `ready_on` is the handle of a stream."""
     place = _gpu_to_borrow_on(index)
-    with place.native:
+    with place.current:
         gpu_holding(address)
     block = Block(place.ledger, owner, address, 0, None)
     if ready_on is not None:

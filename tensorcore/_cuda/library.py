@@ -11,6 +11,11 @@ INSTALL = (
     "driver older than 580 the same with cupy-cuda12x and 12.* (the cuda12 extra)"
 )
 OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation, for which CuPy has no public name
+NOT_INITIALIZED = 3  # cudaErrorInitializationError, and the driver's CUDA_ERROR_NOT_INITIALIZED
+AFTER_FORK = (
+    "forked after its parent started CUDA, through any library. CUDA does not survive that; "
+    "use multiprocessing's 'spawn' or 'forkserver' method"
+)
 
 _started = False
 _forked = False
@@ -38,6 +43,18 @@ def import_cupyx() -> Any:
     return import_module("cupyx")
 
 
+def import_driver() -> Any:
+    """NVIDIA's bindings, for the little that CuPy does not wrap."""
+    return import_module("cuda.bindings.driver")
+
+
+def has_context(index: int) -> bool:
+    """Whether any library in this process has started that GPU."""
+    driver = import_driver()
+    _, _, is_active = driver.cuDevicePrimaryCtxGetState(driver.cuDeviceGet(index)[1])
+    return bool(is_active)
+
+
 @cache
 def _start() -> tuple[Any, int]:
     global _started
@@ -46,10 +63,15 @@ def _start() -> tuple[Any, int]:
     try:
         count = runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
-        raise Unavailable(
-            f"no NVIDIA driver with a GPU answers ({error}); the driver must be as new as "
-            f"CuPy's CUDA, so use {INSTALL}"
-        ) from None
+        if error.status != NOT_INITIALIZED:
+            raise Unavailable(
+                f"no NVIDIA driver with a GPU answers ({error}); the driver must be as new as "
+                f"CuPy's CUDA, so use {INSTALL}"
+            ) from None
+        count = None
+    # If the parent used CuPy itself, the count may be one that it left behind.
+    if count is None or import_driver().cuInit(0)[0] == NOT_INITIALIZED:
+        raise Unavailable(f"CUDA cannot be initialized, as in a process that was {AFTER_FORK}")
     _started = True
     return cupy, count
 
@@ -57,10 +79,7 @@ def _start() -> tuple[Any, int]:
 def start() -> tuple[Any, int]:
     """CuPy, and the number of GPUs."""
     if _forked:
-        raise Unavailable(
-            "this process was forked after its parent started CUDA, which does not survive that; "
-            "use multiprocessing's 'spawn' or 'forkserver' method"
-        )
+        raise Unavailable(f"this process was {AFTER_FORK}")
     return _start()
 
 

@@ -16,8 +16,9 @@ from tensorcore._core.buffers import (
 )
 from tensorcore._core.device import Device
 from tensorcore._core.policy import allocates_directly
+from tensorcore._cuda import pinned
 from tensorcore._cuda.driver import Gpu, gpu, require_library, started_gpus
-from tensorcore._cuda.library import OUT_OF_MEMORY, is_running, start
+from tensorcore._cuda.library import is_running, start
 from tensorcore._cuda.streams import Block, Ledger
 from tensorcore._dtypes.descriptor import DType
 
@@ -76,21 +77,9 @@ def _allocate_on_gpu(device: Device, nbytes: int, unset: int) -> Block:
 
 
 def _allocate_pinned(device: Device, nbytes: int, unset: int) -> Block:
-    memory = _pinned_memory(require_library(device)[0], nbytes, allocates_directly(device))
+    memory = pinned.allocate(require_library(device)[0], nbytes, allocates_directly(device))
     ctypes.memset(memory.ptr + unset, 0, nbytes - unset)
     return Block(pinned_ledger, memory, memory.ptr, nbytes, None)
-
-
-def _pinned_memory(cupy: Any, nbytes: int, direct: bool) -> Any:
-    runtime = cupy.cuda.runtime
-    try:
-        if direct:
-            return cupy.cuda.PinnedMemory(nbytes, runtime.hostAllocPortable)
-        return cupy.get_default_pinned_memory_pool().malloc(nbytes)
-    except runtime.CUDARuntimeError as error:
-        if error.status != OUT_OF_MEMORY:
-            raise
-        raise MemoryError(str(error)) from None
 
 
 def memory_stats(device: Device) -> dict[str, int]:
@@ -98,7 +87,7 @@ def memory_stats(device: Device) -> dict[str, int]:
         return {"allocated_bytes": pinned_ledger.allocated, "peak_bytes": pinned_ledger.peak}
     place = gpu(device)
     place.release_retired()
-    with place.native:
+    with place.current:
         cached = place.cupy.get_default_memory_pool().free_bytes()
     ledger = place.ledger
     return {"allocated_bytes": ledger.allocated, "peak_bytes": ledger.peak, "cached_bytes": cached}
@@ -108,7 +97,7 @@ def empty_cache() -> None:
     for place in started_gpus().values():
         place.empty_cache()
     if is_running():
-        start()[0].get_default_pinned_memory_pool().free_all_blocks()
+        pinned.empty_cache(start()[0])
 
 
 def copy_bytes(out: Array, source: Array) -> None:
@@ -136,8 +125,7 @@ def _copy_to_gpu(place: Gpu, out: Array, source: Array) -> None:
     runtime, nbytes, origin = place.cupy.cuda.runtime, out.nbytes, address_of(source)
     staged = []
     if nbytes <= STAGED_BYTES:
-        with place.native:
-            memory = _pinned_memory(place.cupy, nbytes, False)
+        memory = pinned.allocate(place.cupy, nbytes, False)
         ctypes.memmove(memory.ptr, origin, nbytes)
         origin = memory.ptr
         staged.append(Block(place.ledger, memory, origin, 0, None))

@@ -345,7 +345,7 @@ def borrow(type cls, source, Device target=None, copy=None):
         request["dl_device"] = (HOST, 0)
     elif kind in GPU_KINDS:
         with cuda_exchange.asking_on(index) as stream:
-            request["stream"] = stream.ptr
+            request["stream"] = stream
             capsule = capsule_of(source, request)
         return consume(cls, capsule, CPU, request["stream"])
     else:

@@ -69,7 +69,7 @@ def test_a_formats_name_never_reaches_the_text():
     [("75", r"7\.5, and 8\.0 .* is needed"), ("990", r"NVRTC .* does not know .* 99\.0")],
 )
 def test_a_gpu_that_kernels_cannot_be_compiled_for(capability, cause, gpu, record, monkeypatch):
-    monkeypatch.setattr(cupy_double.cupy.cuda.Device, "compute_capability", capability)
+    monkeypatch.setattr(cupy_double.cupy.cuda.Device, "_capability", capability)
     with pytest.raises(RuntimeError, match=f"cannot use cuda:0: .*{cause}"):
         tc.empty(1, device=gpu)
 

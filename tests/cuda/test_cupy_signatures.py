@@ -71,6 +71,16 @@ def test_the_attributes_that_we_read():
         assert cupyx.geterr()["linalg"] == "raise"
 
 
+def test_the_drivers_functions_and_status():
+    from cuda.bindings import driver as bindings
+
+    for name, ours in vars(runtime.DRIVER).items():
+        (parameter,) = inspect.signature(ours).parameters
+        assert getattr(bindings, name).__doc__.partition("\n")[0].endswith(f"{parameter})")
+    assert bindings.CUresult.CUDA_ERROR_NOT_INITIALIZED == library.NOT_INITIALIZED
+    assert "InitializationError" in str(cupy.cuda.runtime.CUDARuntimeError(library.NOT_INITIALIZED))
+
+
 def test_cupy_takes_our_streams_and_views(gpu):
     stream = tc.Stream(gpu)
     assert cupy.cuda.Stream.from_external(stream).ptr == stream.__cuda_stream__()[1]

@@ -1,5 +1,6 @@
 """DLPack and `__cuda_array_interface__` on a GPU. test_peer_exchange.py has torch and CuPy."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import cupy_double
@@ -47,6 +48,38 @@ class GpuProducer(Producer):
     def _delete(self, address):
         super()._delete(address)
         self.on_gpu = None
+
+
+class CupyProducer(GpuProducer):
+    """As CuPy's array, it knows only the current stream, and orders no stream after itself."""
+
+    def __dlpack__(self, **request):
+        current = cuda.get_current_stream()
+        if request["stream"] != (current.ptr or 1):
+            consumer = SimpleNamespace(__cuda_stream__=lambda: (0, request["stream"]))
+            cuda.Stream.from_external(consumer).wait_event(current.record())
+        return Producer.__dlpack__(self, **request)
+
+
+@pytest.mark.parametrize("take", [tc.from_dlpack, tc.asarray, lambda x: tc.add(x, 0)])
+@pytest.mark.parametrize("has_stream", [False, True])
+def test_a_cupy_array_is_read_after_cupys_current_stream(gpu, record, take, has_stream):
+    producer = CupyProducer([1, 2, 3])
+    with producer.stream, tc.Stream(gpu) if has_stream else nullcontext():
+        x = take(producer)
+    assert not record.host_waited()
+    assert x.tolist() == [1, 2, 3]
+
+
+def test_a_stream_that_cupy_was_told_to_use_stays_its_current_one(gpu, record):
+    producer, before = CupyProducer([1, 2, 3]), cuda.get_current_stream()
+    producer.stream.use()
+    try:
+        ones = tc.ones(3, "uint8", device=gpu)
+        assert cuda.get_current_stream() is producer.stream
+        assert tc.add(ones, producer).tolist() == [2, 3, 4]
+    finally:
+        before.use()
 
 
 @pytest.mark.parametrize("place", [(CUDA, 0), (CUDA, 1), (MANAGED, 0)])

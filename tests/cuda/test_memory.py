@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import cupy_double
 import numpy as np
@@ -13,7 +14,7 @@ import pytest
 import tensorcore as tc
 from tensorcore._cli.main import main
 from tensorcore._core.buffers import view_of_address
-from tensorcore._cuda import memory
+from tensorcore._cuda import library, memory
 
 FORMATS = ["int3", "float4_e2m1fn", "uint8", "bfloat16", "float64", "complex64", "int4x3", "bool"]
 VIEWS = {
@@ -132,6 +133,72 @@ def test_each_call_has_its_gpu_current_and_restores_the_callers(gpu, record):
     assert cupy_double.model.current.streams == [[], []]
 
 
+def in_a_new_thread(function):
+    """Its current GPU is the first."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
+
+
+def test_using_one_gpu_starts_no_other(gpu, record, monkeypatch):
+    def work():
+        x = tc.asarray([[2.0, 0.0], [0.0, 4.0]], device="cuda:1")
+        with tc.Stream("cuda:1") as stream:
+            y = tc.from_dlpack(tc.linalg.inv(x @ x).__dlpack__())
+        stream.synchronize()
+        return y.tolist()
+
+    monkeypatch.setattr(cupy_double.model, "contexts", set())
+    assert in_a_new_thread(work) == [[1 / 4, 0], [0, 1 / 16]]
+    in_a_new_thread(lambda: tc.zeros(4, device="cuda_host"))
+    in_a_new_thread(lambda: tc.memory_stats("cuda:1"))
+    in_a_new_thread(tc.empty_cache)
+    assert cupy_double.model.contexts == {1}
+    cupy_double.model.contexts.add(0)  # so that cleaning up leaves this thread on it
+
+
+def test_a_gpu_that_another_library_has_started_stays_current(gpu, record, monkeypatch):
+    def work():
+        tc.ones(2, device="cuda:1")
+        return cupy_double.model.current.device
+
+    monkeypatch.setattr(cupy_double.model, "contexts", {0})
+    assert in_a_new_thread(work) == 0
+
+
+def pinned_bytes():
+    return sum(cupy_double.model.pinned_sizes.values())
+
+
+@pytest.mark.parametrize("nbytes", [17 << 20, (16 << 20) + 1, (2 << 20) - 1])
+def test_a_large_pinned_tensor_pins_about_its_size_and_is_cached(gpu, record, nbytes):
+    tc.empty_cache()
+    before = pinned_bytes()
+    x = tc.ones(nbytes, "uint8", device="cuda_host")
+    assert nbytes <= pinned_bytes() - before <= nbytes * 33 / 32
+    address, held = memory.address_of(x), pinned_bytes()
+    del x
+    assert pinned_bytes() == held
+    first, second = (tc.zeros(nbytes, "uint8", device="cuda_host") for _ in range(2))
+    assert memory.address_of(first) == address != memory.address_of(second)
+    assert not first.numpy().any()
+    del first, second
+    tc.empty_cache()
+    assert pinned_bytes() == before
+
+
+def test_cached_pinned_memory_makes_way(gpu, record, monkeypatch):
+    tc.empty_cache()
+    before = pinned_bytes()
+    monkeypatch.setattr("tensorcore._cuda.pinned.CACHED_BYTES", 8 << 20)
+    for size in range(2, 13):
+        tc.empty(size << 20, "uint8", device="cuda_host")
+        assert pinned_bytes() - before <= (8 + size) << 20
+    tc.empty(3 << 20, "uint8", device="cuda_host")
+    monkeypatch.setattr(cupy_double.model, "CAPACITY", before + (5 << 20))
+    assert tc.empty(4 << 20, "uint8", device="cuda_host").size == 4 << 20
+    tc.empty_cache()
+
+
 @pytest.mark.parametrize("allocator", ["cached", "direct"])
 def test_the_allocator_field_and_the_figures(gpu, allocator):
     tc.empty_cache()
@@ -215,6 +282,22 @@ def test_a_forked_child_is_told_why_it_has_no_gpu(gpu):
         finally:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("count_is_inherited", [False, True])
+def test_a_fork_after_another_library_started_cuda_is_named(
+    gpu, record, monkeypatch, count_is_inherited
+):
+    def refuse():
+        raise cupy_double.runtime.CUDARuntimeError(3)
+
+    monkeypatch.setattr(library, "_start", library._start.__wrapped__)
+    monkeypatch.setattr(cupy_double.runtime.DRIVER, "cuInit", lambda flags: (3,))
+    if not count_is_inherited:
+        monkeypatch.setattr(cupy_double.cupy.cuda.runtime, "getDeviceCount", refuse)
+    with pytest.raises(RuntimeError, match=r"forked .* 'spawn'") as raised:
+        tc.zeros(2, device=gpu)
+    assert "driver" not in str(raised.value)
 
 
 def test_a_gpu_that_is_not_there(gpu):

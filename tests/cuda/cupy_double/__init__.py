@@ -33,3 +33,4 @@ def install(load_kernel):
     runtime.load_kernel = load_kernel
     library.import_cupy = lambda: cupy
     library.import_cupyx = lambda: cupyx
+    library.import_driver = lambda: runtime.DRIVER

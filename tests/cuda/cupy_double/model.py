@@ -26,11 +26,15 @@ class _Current(threading.local):
     def __init__(self):
         self.device = 0
         self.devices = []
+        # As in CuPy, `with` pushes a stream and makes it current, and `use()` only does the latter.
         self.streams = [[] for _ in range(DEVICES)]
+        self.stream = [None] * DEVICES
 
 
 current = _Current()
 host_clock = {}
+contexts = set()  # the GPUs that have been started. CUDA starts the current one when it needs any
+pinned_sizes = {}  # by address
 
 
 def merge(clock, other):
@@ -52,6 +56,7 @@ class Line:
     def enqueue(self, what, takes_time=True):
         with lock:
             raise_late_violations()
+            contexts.add(current.device)
             if self.device != current.device:
                 raise Violation(f"{what} on {self} while cuda:{current.device} is current")
             self.clock[self] += takes_time
@@ -74,8 +79,8 @@ def line_of(handle):
 
 
 def current_stream():
-    entered = current.streams[current.device]
-    return line_of(entered[-1].ptr if entered else 1)
+    stream = current.stream[current.device]
+    return line_of(1 if stream is None else stream.ptr)
 
 
 def raise_late_violations():

@@ -22,7 +22,7 @@ class CUDARuntimeError(RuntimeError):
 
 
 class Device:
-    compute_capability = "90"
+    _capability = "90"
 
     def __init__(self, device=None):
         self.id = current.device if device is None else device
@@ -32,17 +32,24 @@ class Device:
     def attributes(self):
         return {"MultiProcessorCount": 4}
 
+    @property
+    def compute_capability(self):
+        with self:
+            return self._capability
+
     def __enter__(self):
         current.devices.append(current.device)
-        current.device = self.id
+        if self.id != current.device:
+            setDevice(self.id)
         return self
 
     def __exit__(self, *args):
-        current.device = current.devices.pop()
+        setDevice(current.devices.pop())
 
     def synchronize(self):
-        model.log.append(("synchronize device", None))
-        model.host_waits_for_device(self.id)
+        with self:
+            model.log.append(("synchronize device", None))
+            model.host_waits_for_device(self.id)
 
 
 class Event:
@@ -51,9 +58,11 @@ class Event:
 
     @property
     def done(self):
+        model.contexts.add(current.device)
         return model.has_passed(self._clock)
 
     def synchronize(self):
+        model.contexts.add(current.device)
         model.host_waits(self._clock)
 
 
@@ -75,14 +84,20 @@ class Stream:
     def __cuda_stream__(self):
         return 0, self.ptr
 
-    def __enter__(self):
+    def use(self):
         if model.line_of(self.ptr).device != current.device:
             raise Violation(f"stream {self.ptr} is entered while another GPU is current")
-        current.streams[current.device].append(self)
+        current.stream[current.device] = self
+        return self
+
+    def __enter__(self):
+        current.streams[current.device].append(self.use())
         return self
 
     def __exit__(self, *args):
-        assert current.streams[current.device].pop() is self
+        entered = current.streams[current.device]
+        assert entered.pop() is self
+        current.stream[current.device] = entered[-1] if entered else None
 
     @property
     def done(self):
@@ -107,6 +122,13 @@ class Stream:
         line = model.line_of(self.ptr)
         model.log.append(("synchronize", line))
         model.host_waits(line.clock)
+
+
+_null_stream = Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, 0)))
+
+
+def get_current_stream():
+    return current.stream[current.device] or _null_stream
 
 
 class Memory:
@@ -172,20 +194,24 @@ class PinnedMemory:
     _allocation, ptr = None, 0
 
     def __init__(self, size, flags=0):
-        if size > model.CAPACITY:
+        self.size = size
+        if sum(model.pinned_sizes.copy().values()) + size > model.CAPACITY:
             raise CUDARuntimeError(2)
         if size:
+            model.contexts.add(current.device)
             self._allocation = Allocation(size, None)
             self.ptr = self._allocation.address
+            model.pinned_sizes[self.ptr] = size
 
     def __del__(self, is_exiting=sys.is_finalizing):
         if self._allocation is not None and not is_exiting():
+            del model.pinned_sizes[self.ptr]
             self._allocation.release(None)
 
 
 class PinnedMemoryPool:
     def malloc(self, size):
-        return PinnedMemory(size)
+        return PinnedMemory(size and max(1 << (size - 1).bit_length(), 512))
 
     def free_all_blocks(self):
         model.log.append(("free pinned blocks", None))
@@ -250,6 +276,12 @@ def getDevice():
     return current.device
 
 
+def setDevice(device):
+    """Since CUDA 12 this makes a context."""
+    current.device = device
+    model.contexts.add(device)
+
+
 def getDeviceCount():
     return model.DEVICES
 
@@ -298,9 +330,9 @@ def _named(*members):
 
 CUDA = {
     **_named(Device, Event, Memory, MemoryPointer, MemoryPool, PinnedMemory, PinnedMemoryPool),
-    **_named(Stream, UnownedMemory, using_allocator),
+    **_named(Stream, UnownedMemory, get_current_stream, using_allocator),
     "runtime": SimpleNamespace(
-        **_named(CUDARuntimeError, getDevice, getDeviceCount, getDeviceProperties),
+        **_named(CUDARuntimeError, getDevice, getDeviceCount, getDeviceProperties, setDevice),
         **_named(memcpyAsync, memcpyPeerAsync, memsetAsync, pointerGetAttributes),
         hostAllocPortable=1,
         memcpyHostToDevice=1,
@@ -309,3 +341,10 @@ CUDA = {
         memoryTypeHost=1,
     ),
 }
+
+# Of `cuda.bindings.driver`, whose results follow a status.
+DRIVER = SimpleNamespace(
+    cuInit=lambda Flags: (0,),
+    cuDeviceGet=lambda ordinal: (0, ordinal),
+    cuDevicePrimaryCtxGetState=lambda dev: (0, 0, int(dev in model.contexts)),
+)
