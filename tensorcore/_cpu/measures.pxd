@@ -12,6 +12,7 @@ cdef extern from "kernels/measures/table.h" namespace "tc" nogil:
         double p
         int whole_p
         bint squared
+        bint has_float64
 
     enum Preparation:
         kUnprepared

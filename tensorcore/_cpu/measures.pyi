@@ -25,6 +25,7 @@ class Ruler:
         p: float,
         whole_p: int,
         squared: bool,
+        has_float64: bool,
         precision: str,
         counts_bits: bool,
         device: Device,

@@ -107,14 +107,14 @@ cdef class Ruler:
     """A metric for rows of one width, with the device's threads and a way to allocate bytes."""
 
     def __init__(
-        self, str name, int64_t width, double p, int whole_p, bint squared, str precision,
-        bint counts_bits, Device device not None, allocate,
+        self, str name, int64_t width, double p, int whole_p, bint squared, bint has_float64,
+        str precision, bint counts_bits, Device device not None, allocate,
     ):
         cdef Measure* measure = &self.measure
         cdef int64_t bits = 1 if counts_bits else 64
         measure.metric = &kernels.metrics[<int>METRICS.index(name)]
         measure.settings.width, measure.settings.p, measure.settings.squared = width, p, squared
-        measure.settings.whole_p = whole_p
+        measure.settings.whole_p, measure.settings.has_float64 = whole_p, has_float64
         measure.portion = (
             kTf32 if precision == "tf32" else kBfloat16 if precision == "bfloat16" else kWhole
         )

@@ -3,5 +3,10 @@ from tensorcore._cpu.measures import RowSet, Ruler
 from tensorcore._cpu.screens import Origin
 
 def fill_distances(
-    ruler: Ruler, origin: Origin | None, queries: RowSet, rows: RowSet, out: Array
+    ruler: Ruler,
+    origin: Origin | None,
+    queries: RowSet,
+    rows: RowSet,
+    out: Array,
+    repairs: bool = False,
 ) -> None: ...

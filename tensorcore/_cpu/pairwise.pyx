@@ -1,5 +1,6 @@
 """Fills a matrix of distances, a group of queries by a block of rows at a time."""
 
+from libc.math cimport isfinite
 from libc.stdint cimport int64_t, uint8_t
 
 from tensorcore._core.array cimport Array
@@ -36,6 +37,7 @@ cdef struct Job:
     int64_t worker_bytes
     uint8_t* result
     int size  # of a distance
+    bint repairs
 
 
 cdef inline uint8_t* result_at(const Job* job, int64_t query, int64_t row) noexcept nogil:
@@ -58,6 +60,33 @@ cdef void fill_directly(
             measure.metric.distances[job.size == 8](
                 keys + i * count, count, &measure.settings, result_at(job, queries.first + i, row)
             )
+        row += count
+
+
+cdef inline double entry(const Job* job, const uint8_t* line, int64_t i) noexcept nogil:
+    return (<const double*>line)[i] if job.size == 8 else (<const float*>line)[i]
+
+
+cdef void repair(const Job* job, const Worker* worker, int64_t first, int64_t n) noexcept nogil:
+    cdef const Measure* measure = job.screen.measure
+    cdef const Queries* queries = &worker.queries
+    cdef int64_t i, j, count, row = first
+    cdef uint8_t* line
+    cdef double key
+    cdef Rows rows
+    while row < first + n:
+        count, rows.data = min(measure.tile_rows, first + n - row), <uint8_t*>NULL
+        for i in range(queries.count):
+            line = result_at(job, queries.first + i, row)
+            for j in range(count):
+                if isfinite(entry(job, line, j)):
+                    continue
+                if not rows.data:
+                    rows = load_rows(measure, job.rows, row, count, worker.bench.loaded)
+                find_keys(measure, rows_at(queries.loaded, i, 0), 1, rows_at(rows, j, 0), 1, &key)
+                measure.metric.distances[job.size == 8](
+                    &key, 1, &measure.settings, line + j * job.size
+                )
         row += count
 
 
@@ -96,6 +125,8 @@ cdef void fill_tile(void* context, int64_t tile, int number) noexcept nogil:
     )
     if screen.frame:
         fill_by_product(job, worker, row, n)
+    elif job.repairs:
+        repair(job, worker, row, n)
     else:
         fill_directly(job, worker, row, n)
 
@@ -114,9 +145,12 @@ cdef inline int64_t evenly(int64_t total, int64_t most) noexcept:
 
 def fill_distances(
     Ruler ruler not None, Origin origin, RowSet queries not None, RowSet rows not None,
-    Array out not None,
+    Array out not None, bint repairs=False,
 ):
-    """`out` is packed and not empty. With an origin it is float32, and a product is used."""
+    """`out` is packed and not empty. With an origin it is float32, and a product is used.
+
+    With `repairs`, only the entries that are not finite are filled.
+    """
     cdef Job job
     cdef const Measure* measure = &ruler.measure
     cdef int64_t m = queries.part.count, n = rows.part.count, length = measure.row_bytes // 8
@@ -129,7 +163,7 @@ def fill_distances(
         group = evenly(m, min(group, max(share, FEWEST_CUT_LINES)))
     start_screen(&job.screen, measure, frame_of(origin), group, block)
     job.queries, job.rows, job.blocks = &queries.part, &rows.part, divide_up(n, block)
-    job.result, job.size = first_byte(out), out.dtype.bits // 8
+    job.result, job.size, job.repairs = first_byte(out), out.dtype.bits // 8, repairs
 
     cdef Worker sizing
     cdef uint8_t* start

@@ -53,6 +53,17 @@ def test_float64_beyond_float32(name, scale, offset, gpu):
     assert same(tc.knn(rows[:2], rows[1:], 3, name), direct)
 
 
+@pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
+def test_the_screen_keeps_float64_rows_of_every_scale(name, gpu, sifted):
+    rng = numpy.random.default_rng(3)
+    rows = rng.standard_normal((400, 6))
+    rows[::2] *= 10 ** rng.uniform(-320, 307, (200, 1))
+    found = tc.knn(rows[:12], tc.asarray(rows, device=gpu), 4, name)
+    expected = tc.knn(rows[:12], rows, 4, tc.Metric(name, fast=False))
+    assert sifted and found[1].tolist() == expected[1].tolist()
+    numpy.testing.assert_allclose(found[0].numpy(), expected[0].numpy(), rtol=1e-11)
+
+
 @pytest.mark.parametrize("name", ["l2", "cosine", "inner_product"])
 def test_rows_that_float16_cannot_tell_apart(name, gpu, monkeypatch):
     """In two columns, the rounding of a direction comes near its bound.

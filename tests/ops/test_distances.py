@@ -186,6 +186,15 @@ def test_metric_is_a_frozen_value():
 
 
 @pytest.mark.parametrize(
+    ("short", "name"), [("ip", "inner_product"), ("IP", "inner_product"), ("Cos", "cosine")]
+)
+def test_short_names(short, name):
+    x = [[1.0, 2.0], [3.0, 5.0]]
+    assert tc.Metric(short).name == tc.FlatIndex(x, short).metric.name == name
+    assert tc.pairwise_distance(x, x, short).tolist() == tc.pairwise_distance(x, x, name).tolist()
+
+
+@pytest.mark.parametrize(
     ("name", "keywords"),
     [
         ("l3", {}),

@@ -47,8 +47,25 @@ def test_float64_beyond_float32(name, scale, offset):
     rows = numpy.random.default_rng(2).standard_normal((1500, 60)) * scale + offset
     direct = tc.knn(rows[:30], rows[9:], 5, tc.Metric(name, fast=False))
     assert direct[0].dtype is tc.float64
+    if name != "inner_product" and not offset:
+        assert same([direct[1]], [tc.knn(rows[:30] / scale, rows[9:] / scale, 5, name)[1]])
     assert same(tc.FlatIndex(rows[9:], name).search(rows[:30], 5), direct)
     assert same(tc.knn(rows[:30], rows[9:], 5, name), direct)
+
+
+@pytest.mark.parametrize("name", ["l2", "cosine", "correlation"])
+@pytest.mark.large
+def test_screens_keep_float64_rows_of_every_scale(name):
+    rng = numpy.random.default_rng(3)
+    rows = rng.standard_normal((4200, 64))
+    rows[::3] *= 10 ** rng.uniform(-320, 307, (1400, 1))
+    rows[1000:1030] = rows[:30]
+    direct = tc.knn(rows[:130], rows, 5, tc.Metric(name, fast=False))
+    assert direct[1][:, 0].tolist() == list(range(130))
+    assert same(tc.knn(rows[:130], rows, 5, name), direct)
+    for count in (2, 130):
+        found = tc.FlatIndex(rows, name).search(rows[:count], 5)
+        assert same(found, [part[:count] for part in direct])
 
 
 @pytest.mark.parametrize(
@@ -57,7 +74,7 @@ def test_float64_beyond_float32(name, scale, offset):
         (lambda x: x * 1e20 + 1e22, "codes"),
         (lambda x: numpy.where(numpy.arange(128) < 2, numpy.sign(x) * 100, x), "stored"),
         (lambda x: numpy.where(numpy.arange(128) < 2, numpy.sign(x) * 100, x) + 1e5, "centred"),
-        (lambda x: x * 0, "none"),
+        (lambda x: numpy.sign(x[:, :1]) * 1e7 + x, "none"),
     ],
 )
 @pytest.mark.cpu_only
@@ -68,6 +85,15 @@ def test_search_falls_back_only_as_far_as_it_must(change, last_copy, monkeypatch
         found = tc.FlatIndex(rows).search(rows[:20], 3)
     assert copies == [last_copy]
     oracle.assert_nearest(found, rows[:20], rows, "l2")
+
+
+@pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
+@pytest.mark.cpu_only
+def test_plain_rows_are_screened_by_their_codes(name, monkeypatch):
+    rows, copies, find = normal(9000, 128), [], distances.find_neighbours
+    monkeypatch.setattr(distances, "find_neighbours", lambda *given: copies.append(find(*given)))
+    tc.FlatIndex(rows, name).search(rows[:20], 3)
+    assert copies == ["codes"]
 
 
 @pytest.mark.cpu_only
@@ -128,7 +154,9 @@ def test_any_width_and_layout(width):
     for view in (rows, numpy.asfortranarray(rows), rows[::-2, ::-1]):
         for count in (2, 19):
             queries = normal(count, width, 6)
-            oracle.assert_nearest(tc.FlatIndex(view).search(queries, 2), queries, view, "l2")
+            oracle.assert_nearest(
+                tc.FlatIndex(view, copy=False).search(queries, 2), queries, view, "l2"
+            )
 
 
 @pytest.mark.parametrize("width", [24, 128, 384, 1000])
@@ -264,19 +292,63 @@ def test_an_addition_does_not_visit_the_parts_that_cannot_be_joined():
     assert index.search([1, 1, 1, 1], 5001)[1].tolist() == list(range(5001))
 
 
+@pytest.mark.parametrize("make", [normal, lambda *shape: tc.asarray(normal(*shape))])
+def test_an_index_owns_its_rows(make):
+    rows = make(50, 4)
+    index = tc.FlatIndex(rows)
+    expected = index.search(normal(3, 4), 5)
+    rows[...] = 0
+    assert same(index.search(normal(3, 4), 5), expected)
+
+
+@pytest.mark.parametrize("shape", [(4,), (1, 4), (2, 4)])
+def test_one_buffer_may_be_added_again_and_again(shape):
+    index, buffer = tc.FlatIndex(tc.zeros((0, 4))), tc.zeros(shape)
+    for value in range(5):
+        buffer[...] = value
+        index.add(buffer)
+    expected = numpy.repeat([0, 4, 8, 12, 16], len(index) // 5)
+    assert index.search([0, 0, 0, 0], len(index))[0].tolist() == (expected / 2).tolist()
+
+
+@pytest.mark.parametrize("field", ["codes", "scales", "zero_points", "tensor_scale"])
+def test_an_index_owns_every_part_of_quantized_rows(field):
+    scheme = tc.Scheme("uint4", block=8, zero_point=True, tensor_scale=True)
+    queries, rows = normal(3, 16, 1), tc.quantize(normal(20, 16), scheme)
+    index = tc.FlatIndex(rows)
+    expected = index.search(queries, 5)
+    getattr(rows, field)[...] = 1
+    index.add(rows)
+    assert same(index.search(queries, 5, numpy.arange(40) < 20), expected)
+
+
 @pytest.mark.cpu_only
-def test_copy_frees_the_callers_rows():
-    rows = normal(50, 4)
-    index, queries = tc.FlatIndex(rows, copy=True), rows[7:8].copy()
-    rows[:] = 0
-    assert index.search(queries, 1)[1].tolist() == [[7]]
+def test_an_index_outlives_its_file_and_its_pickles_buffers(tmp_path):
+    rows, buffers = normal(50, 4), []
+    numpy.save(tmp_path / "rows.npy", rows)
+    index = tc.FlatIndex(numpy.load(tmp_path / "rows.npy", mmap_mode="r"))
+    numpy.save(tmp_path / "rows.npy", -rows)
+    data = pickle.dumps(index, 5, buffer_callback=lambda part: buffers.append(bytearray(part)))
+    loaded = pickle.loads(data, buffers=buffers)
+    buffers[0][:] = bytes(rows.nbytes)
+    for each in (index, loaded):
+        assert same(each.search(rows[:3], 5), tc.knn(rows[:3], rows, 5))
+
+
+def test_rows_are_shared_on_request():
+    rows = tc.asarray(normal(1000, 8))
+    narrow = rows.astype("float16")
+    before = tc.memory_stats()["allocated_bytes"]
+    index = tc.FlatIndex(rows, "l1", copy=False)
+    index.add(narrow, copy=False)
+    assert tc.memory_stats()["allocated_bytes"] <= before and len(index) == 2000
 
 
 @pytest.mark.cpu_only
 def test_pickle_and_mapped_rows(tmp_path):
     queries, rows = normal(3, 128, 11), normal(900, 128)
     tc.save(tmp_path / "rows.safetensors", {"rows": tc.asarray(rows)})
-    index = tc.FlatIndex(tc.load(tmp_path / "rows.safetensors")["rows"], "cosine")
+    index = tc.FlatIndex(tc.load(tmp_path / "rows.safetensors")["rows"], "cosine", copy=False)
     assert same(index.search(queries, 5), tc.knn(queries, rows, 5, "cosine"))
     index.add(tc.quantize(queries, "mxint8"))
     data = pickle.dumps(index)
@@ -340,7 +412,7 @@ def test_ctrl_c_stops_a_search_that_would_take_hours(shape):
 def test_an_index_adds_at_most_30_percent(dtype, width):
     rows = tc.asarray(normal(20_000, width)).astype(dtype)
     before = tc.memory_stats()["allocated_bytes"]
-    index = tc.FlatIndex(rows)
+    index = tc.FlatIndex(rows, copy=False)
     assert tc.memory_stats()["allocated_bytes"] - before <= 0.301 * rows.nbytes
     assert index.search(rows[5], 1)[0].tolist() == [0]
 

@@ -10,6 +10,7 @@ struct MetricSettings {
   double p;
   int whole_p;  // p, if that is a small integer; else 0
   bool squared;
+  bool has_float64;  // if not, no product of two values overflows or vanishes
 };
 
 // What is done to each row before it is measured.

@@ -1,9 +1,15 @@
 // The metrics. `add` takes one column of two rows into a few sums, and must leave them alone for
 // two zeros. `key` makes of the sums the value that neighbours are ranked by, least first, and
 // `distance` makes of that the value returned.
+//
+// Sums can overflow or vanish though the distance is in range. The loop over columns does not pay
+// for that: a metric with `kRescales` tells it afterwards from what `key` gave, the raw key. If
+// that `is_in_range`, `final_key` finishes it. If not, `rescaled_key` goes over the pair again,
+// with `pair.sum(term)` and `pair.largest(term)`. A term takes x and y, and is 0 for two zeros.
 #pragma once
 
 #include "shared/metric_settings.h"
+#include "shared/norm_keys.h"
 #include "shared/wide_math.h"
 
 namespace tc::TC_ISA::metrics {
@@ -17,12 +23,20 @@ struct Defaults {
   static constexpr bool kCheap = true;  // whether many pairs fit the registers at once
   static constexpr bool kFirstIsMax = false;
   static constexpr bool kNeedsSquares = false;  // each row's squared length then follows the sums
-  // Whether `key_of_bits` exists: the key of 1-bit rows, from the columns that differ and those
-  // set in both.
+  // Whether `key_of_bits` exists: the raw key of 1-bit rows, from the columns that differ and
+  // those set in both.
   static constexpr bool kCountsBits = false;
+  static constexpr bool kRescales = false;
 
   static TC_INLINE double key(const double* sums, Settings) { return sums[0]; }
-  static TC_INLINE double distance(double key, Settings) { return key; }
+  template <class F>
+  static TC_INLINE F final_key(F raw) {
+    return raw;
+  }
+  template <class F>
+  static TC_INLINE F distance(F key, Settings) {
+    return key;
+  }
 };
 
 struct CountsDifferences : Defaults {
@@ -35,14 +49,49 @@ TC_INLINE F count_if(Mask mask) {
   return mask ? splat<F>(1) : F{};
 }
 
-struct L2 : CountsDifferences {
+// For metrics whose raw key is not finite if a sum overflowed.
+template <class Base>
+struct MayOverflow : Base {
+  static constexpr bool kRescales = true;
+  template <class F>
+  static TC_INLINE auto is_in_range(F raw, Settings settings) {
+    return (fabs(raw) < kWideInf) | (splat<F>(settings.has_float64) == 0);
+  }
+};
+
+struct Norm : CountsDifferences {
+  static constexpr bool kRescales = true;
+  template <class F>
+  static TC_INLINE F final_key(F sum) {
+    return norm_keys::of_sum(sum);
+  }
+};
+
+struct L2 : Norm {
   static constexpr Geometry kGeometry = kLength;
   template <class F>
   static TC_INLINE void add(F x, F y, F* sums, Settings) {
     sums[0] = fma(x - y, x - y, sums[0]);
   }
-  static TC_INLINE double distance(double key, Settings settings) {
-    return settings.squared ? key : sqrt(key);
+  template <class F>
+  static TC_INLINE auto is_in_range(F sum, Settings settings) {
+    return norm_keys::is_moderate(sum) | (sum == (settings.has_float64 ? kWideNaN : 0));
+  }
+  template <class Pair>
+  static TC_INLINE double rescaled_key(double sum, const Pair& pair, Settings) {
+    if (sum != sum) return sum;
+    const double factor = sum > 1 ? 0x1p-600 : 0x1p600;
+    const double scaled = pair.sum([&](auto x, auto y) TC_LAMBDA {
+      const auto gap = (x - y) * factor;
+      return gap * gap;
+    });
+    return norm_keys::of_root(sqrt(scaled) / factor);
+  }
+  template <class F>
+  static TC_INLINE F distance(F key, Settings settings) {
+    const F root = norm_keys::root_of(key), sum = norm_keys::sum_of(key);
+    if (settings.squared) return norm_keys::holds_root(key) ? root * root : sum;
+    return norm_keys::holds_root(key) ? root : sqrt(sum);
   }
 };
 
@@ -65,21 +114,44 @@ struct Linf : Defaults {
   static TC_INLINE double key(const double* sums, Settings) { return sums[sums[1] != sums[1]]; }
 };
 
-struct Lp : CountsDifferences {
+struct Lp : Norm {
   static constexpr bool kCheap = false;
   template <class F>
-  static TC_INLINE void add(F x, F y, F* sums, Settings settings) {
-    const F gap = fabs(x - y);
+  static TC_INLINE F power_of(F gap, Settings settings) {
     // Multiplying keeps whole numbers exact, and so keeps their ties.
     F power = settings.whole_p ? gap : wide_exp(wide_log(gap) * settings.p);
     for (int i = 1; i < settings.whole_p; ++i) power *= gap;
-    sums[0] += power;
+    return power;
   }
-  static TC_INLINE double distance(double key, Settings settings) {
-    return __builtin_pow(key, 1 / settings.p);
+  template <class F>
+  static TC_INLINE void add(F x, F y, F* sums, Settings settings) {
+    sums[0] += power_of(fabs(x - y), settings);
+  }
+  template <class F>
+  static TC_INLINE auto is_in_range(F sum, Settings) {
+    return norm_keys::is_moderate(sum);
+  }
+  // Only the largest gap itself is a scale that suits every p.
+  template <class Pair>
+  static TC_INLINE double rescaled_key(double sum, const Pair& pair, Settings settings) {
+    if (sum != sum) return sum;
+    const double peak = pair.largest([](auto x, auto y) TC_LAMBDA { return fabs(x - y); });
+    if (peak == 0 || peak == kWideInf) return norm_keys::of_root(peak);
+    const double scaled =
+        pair.sum([&](auto x, auto y) TC_LAMBDA { return power_of(fabs(x - y) / peak, settings); });
+    return norm_keys::of_root(peak * __builtin_pow(scaled, 1 / settings.p));
+  }
+  template <class F>
+  static TC_INLINE F distance(F keys, Settings settings) {
+    const auto root = [&](double key) TC_LAMBDA {
+      if (norm_keys::holds_root(key)) return norm_keys::root_of(key);
+      return __builtin_pow(norm_keys::sum_of(key), 1 / settings.p);
+    };
+    return by_lane(root, keys);
   }
 };
 
+// Each row comes scaled, so that the product of two squared lengths is in range.
 struct Cosine : Defaults {
   static constexpr bool kNeedsSquares = true;
   static constexpr Geometry kGeometry = kAngle;
@@ -89,10 +161,7 @@ struct Cosine : Defaults {
   }
   // The root of a square is exact, which puts equal rows at 0.
   static TC_INLINE double key(const double* sums, Settings) {
-    const double product = sums[1] * sums[2];
-    const double lengths = product > 0x1p-1000 && product < kWideInf ? sqrt(product)
-                           : sums[1] == sums[2] ? sums[1]
-                                                : sqrt(sums[1]) * sqrt(sums[2]);
+    const double lengths = sqrt(sums[1] * sums[2]);
     return lengths == 0 ? kWideNaN : clamp(1 - sums[0] / lengths, 0, 2);
   }
 };
@@ -101,7 +170,7 @@ struct Correlation : Cosine {
   static constexpr Preparation kPreparation = kLessItsMean;
 };
 
-struct InnerProduct : Defaults {
+struct InnerProduct : MayOverflow<Defaults> {
   static constexpr Geometry kGeometry = kProjection;
   static constexpr bool kCountsBits = true;
   template <class F>
@@ -110,7 +179,23 @@ struct InnerProduct : Defaults {
   }
   static TC_INLINE double key(const double* sums, Settings) { return 0 - sums[0]; }
   static TC_INLINE double key_of_bits(i64, i64 both, Settings) { return double(-both); }
-  static TC_INLINE double distance(double key, Settings) { return 0 - key; }
+  // Large products are summed apart from the rest, which would vanish at their scale.
+  static constexpr double kLarge = 0x1p960, kFactor = 0x1p-544;
+  template <class Pair>
+  static TC_INLINE double rescaled_key(double, const Pair& pair, Settings) {
+    const double large = pair.sum([](auto x, auto y) TC_LAMBDA {
+      using F = decltype(x);
+      const auto are_finite = (fabs(x) < kWideInf) & (fabs(y) < kWideInf);
+      return are_finite ? (fabs(x * y) < kLarge ? F{} : (x * kFactor) * (y * kFactor)) : x * y;
+    });
+    const double rest = pair.sum(
+        [](auto x, auto y) TC_LAMBDA { return fabs(x * y) < kLarge ? x * y : decltype(x){}; });
+    return 0 - (large / kFactor / kFactor + rest);
+  }
+  template <class F>
+  static TC_INLINE F distance(F key, Settings) {
+    return 0 - key;
+  }
 };
 
 struct Hamming : CountsDifferences {
@@ -118,7 +203,10 @@ struct Hamming : CountsDifferences {
   static TC_INLINE void add(F x, F y, F* sums, Settings) {
     sums[0] += count_if<F>(x != y);
   }
-  static TC_INLINE double distance(double key, Settings settings) { return key / settings.width; }
+  template <class F>
+  static TC_INLINE F distance(F key, Settings settings) {
+    return key / double(settings.width);
+  }
 };
 
 // For metrics of sets. A column is in a row's set unless it is zero.
@@ -152,44 +240,76 @@ struct RussellRao : OfSets<RussellRao> {
   static TC_INLINE double key_of_bits(i64, i64 both, Settings settings) {
     return double(settings.width - both);
   }
-  static TC_INLINE double distance(double key, Settings settings) { return key / settings.width; }
-};
-
-struct Canberra : CountsDifferences {
   template <class F>
-  static TC_INLINE void add(F x, F y, F* sums, Settings) {
-    sums[0] += fabs(x - y) / max(splat<F>(0x1p-1074), fabs(x) + fabs(y));
+  static TC_INLINE F distance(F key, Settings settings) {
+    return Hamming::distance(key, settings);
   }
 };
 
-struct BrayCurtis : Defaults {
+struct Canberra : MayOverflow<CountsDifferences> {
+  // A denominator that overflows gives NaN, not 0, so that it shows in the sum.
+  template <class F>
+  static TC_INLINE F term(F x, F y) {
+    const F size = fabs(x) + fabs(y);
+    return fma(size, F{}, fabs(x - y) / max(splat<F>(0x1p-1074), size));
+  }
+  template <class F>
+  static TC_INLINE void add(F x, F y, F* sums, Settings) {
+    sums[0] += term(x, y);
+  }
+  template <class Pair>
+  static TC_INLINE double rescaled_key(double, const Pair& pair, Settings) {
+    return pair.sum([](auto x, auto y) TC_LAMBDA {
+      using F = decltype(x);
+      const F factor = fabs(x) + fabs(y) > 1 ? splat<F>(0.5) : splat<F>(1);
+      return term(x * factor, y * factor);
+    });
+  }
+};
+
+// At this scale no row is long enough for its sum to overflow.
+constexpr double kSumFactor = 0x1p-64;
+
+struct BrayCurtis : MayOverflow<Defaults> {
   static constexpr int kSums = 2;
   template <class F>
   static TC_INLINE void add(F x, F y, F* sums, Settings) {
     sums[0] += fabs(x - y), sums[1] += fabs(x + y);
   }
-  static TC_INLINE double key(const double* sums, Settings) { return sums[0] / sums[1]; }
-};
-
-struct Hellinger : Defaults {
-  static constexpr Preparation kPreparation = kSquareRoots;
-  template <class F>
-  static TC_INLINE void add(F x, F y, F* sums, Settings settings) {
-    L2::add(x, y, sums, settings);
+  static TC_INLINE double key(const double* sums, Settings) {
+    return sums[1] < kWideInf ? sums[0] / sums[1] : kWideNaN;
   }
-  static TC_INLINE double distance(double key, Settings) { return sqrt(key / 2); }
+  template <class Pair>
+  static TC_INLINE double rescaled_key(double raw, const Pair& pair, Settings) {
+    const auto total = [&](double other) TC_LAMBDA {
+      return pair.sum([&](auto x, auto y) TC_LAMBDA { return fabs(x * kSumFactor + y * other); });
+    };
+    const double gaps = total(-kSumFactor), sizes = total(kSumFactor);
+    return max(gaps, sizes) < 1 ? raw : gaps / sizes;
+  }
 };
 
-// x ln(x / y), with the edges of SciPy's rel_entr.
+struct Hellinger : L2 {
+  static constexpr Preparation kPreparation = kSquareRoots;
+  static constexpr Geometry kGeometry = kNoGeometry;
+  static constexpr bool kCountsBits = false;
+  template <class F>
+  static TC_INLINE F distance(F key, Settings) {
+    return norm_keys::holds_root(key) ? norm_keys::root_of(key) * 0x1.6a09e667f3bcdp-1
+                                      : sqrt(norm_keys::sum_of(key) / 2);
+  }
+};
+
+// x ln(x / y) times a factor, with the edges of SciPy's rel_entr.
 template <class F>
-TC_INLINE F relative_entropy(F x, F y) {
+TC_INLINE F relative_entropy(F x, F y, double factor = 1) {
   const F edge = (x != x) | (y != y) ? x + y : (x == 0) & (y >= 0) ? F{} : splat<F>(kWideInf);
   const auto positive = (x > 0) & (y > 0);
   const F ratio = x / y;
   F logarithm = wide_log(ratio);
   const auto out_of_range = positive & ((ratio < 0x1p-1022) | (ratio == kWideInf));
   if (any(out_of_range)) logarithm = out_of_range ? wide_log(x) - wide_log(y) : logarithm;
-  return positive ? x * logarithm : edge;
+  return positive ? x * factor * logarithm : edge;
 }
 
 struct JensenShannon : Defaults {
@@ -197,18 +317,29 @@ struct JensenShannon : Defaults {
   static constexpr bool kCheap = false;
   template <class F>
   static TC_INLINE void add(F x, F y, F* sums, Settings) {
-    const F middle = (x + y) * 0.5;
+    // Half of the least subnormal is 0, which would put the rows infinitely far apart.
+    const F middle = x + y == 0x1p-1074 ? x + y : (x + y) * 0.5;
     sums[0] += relative_entropy(x, middle) + relative_entropy(y, middle);
   }
   static TC_INLINE double key(const double* sums, Settings) { return max(0., sums[0]); }
-  static TC_INLINE double distance(double key, Settings) { return sqrt(key / 2); }
+  template <class F>
+  static TC_INLINE F distance(F key, Settings) {
+    return sqrt(key / 2);
+  }
 };
 
-struct KlDivergence : Defaults {
+struct KlDivergence : MayOverflow<Defaults> {
   static constexpr bool kCheap = false;
   template <class F>
   static TC_INLINE void add(F x, F y, F* sums, Settings) {
     sums[0] += relative_entropy(x, y);
+  }
+  template <class Pair>
+  static TC_INLINE double rescaled_key(double raw, const Pair& pair, Settings) {
+    // Infinity is a common answer, so look for large values before taking logarithms again.
+    if (pair.largest([](auto x, auto) TC_LAMBDA { return x; }) < 0x1p900) return raw;
+    return pair.sum([](auto x, auto y) TC_LAMBDA { return relative_entropy(x, y, kSumFactor); }) /
+           kSumFactor;
   }
 };
 

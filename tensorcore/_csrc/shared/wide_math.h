@@ -10,6 +10,13 @@ constexpr double kWideNaN = __builtin_nan("");
 constexpr double kWideRounder = 0x1.8p52;
 constexpr double kWideLn2High = 0x1.62e42fee00000p-1, kWideLn2Low = 0x1.a39ef35793c76p-33;
 
+// The power of two that brings a row near 1, if its largest magnitude is so far from 1 that sums
+// of squares could leave the range. Otherwise 1.
+TC_INLINE double moderating_scale(double peak) {
+  const bool is_extreme = (peak > 0 && peak < 0x1p-160) || (peak > 0x1p160 && peak < kWideInf);
+  return is_extreme ? as_float(max<i64>(2046 - (as_int(peak) >> 52), 1) << 52) : 1;
+}
+
 // With x = 2^n m and s = (m - 1) / (m + 1), ln m is 2 atanh s.
 template <class F>
 TC_INLINE F wide_log(F x) {

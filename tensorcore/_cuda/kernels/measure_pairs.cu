@@ -37,9 +37,10 @@ TC_INLINE void load_tile(Tile<kLines>& tile, const View& rows, const Stored& sto
     const int line = (turn * kThreads + threadIdx.x) / kDepth;
     const i64 row = first_row + line;
     if (at >= depth || row >= rows.sizes[0]) continue;
-    tile[line][at] = COUNTS_BITS ? word_of_bits(rows, stored.format.bits, row, 64 * (first + at))
-                                 : as_uint(prepared(stored_value(rows, stored, row, first + at),
-                                                    terms_of(terms, row).total));
+    tile[line][at] =
+        COUNTS_BITS
+            ? word_of_bits(rows, stored.format.bits, row, 64 * (first + at))
+            : as_uint(prepared(stored_value(rows, stored, row, first + at), terms_of(terms, row)));
   }
 }
 
@@ -48,13 +49,19 @@ struct Tally {
   i64 differ, both;
 };
 
+// Returns false if the pair must be measured again, at another scale.
 template <class M = Metric>
-TC_INLINE double key_from(const Tally& tally, RowTerms query, RowTerms row,
-                          const MetricSettings& settings) {
+TC_INLINE bool find_key(double& key, const Tally& tally, RowTerms query, RowTerms row,
+                        const MetricSettings& settings) {
   if constexpr (M::kCountsBits) {
-    if (COUNTS_BITS) return M::key_of_bits(tally.differ, tally.both, settings);
+    if (COUNTS_BITS) {
+      key = M::final_key(M::key_of_bits(tally.differ, tally.both, settings));
+      return true;
+    }
   }
-  return key_from(tally.sums, query, row, settings);
+  const double raw = raw_key(tally.sums, query, row, settings);
+  key = M::final_key(raw);
+  return is_in_range(raw, settings);
 }
 
 TC_KERNEL(256, 1)
@@ -100,13 +107,7 @@ measure_pairs(Output out, Input queries, const double* query_terms, Input rows,
     __syncthreads();
   }
 
-#pragma unroll
-  for (int pair = 0; pair < kEach * kEach; ++pair) {
-    const int i = pair / kEach, j = pair % kEach;
-    if (i >= down || lane + j * kWarp >= lines) continue;
-    const i64 query = first_query + top + i, row = first_row + lane + j * kWarp;
-    const double key =
-        key_from(tallies[i][j], terms_of(query_terms, query), terms_of(row_terms, row), settings);
+  const auto write = [&](i64 query, i64 row, double key) {
     u8* at = out.data + (out.offset + query * out.strides[0] + row * out.strides[1]) / 8;
     if (RANKS) {
       *reinterpret_cast<u64*>(at) = mask && !mask[row] ? kUnranked : rank_of(key);
@@ -115,6 +116,25 @@ measure_pairs(Output out, Input queries, const double* query_terms, Input rows,
     } else {
       *reinterpret_cast<float*>(at) = float(Metric::distance(key, settings));
     }
+  };
+  u32 out_of_range = 0;
+#pragma unroll
+  for (int pair = 0; pair < kEach * kEach; ++pair) {
+    const int i = pair / kEach, j = pair % kEach;
+    if (i >= down || lane + j * kWarp >= lines) continue;
+    const i64 query = first_query + top + i, row = first_row + lane + j * kWarp;
+    const RowTerms own = terms_of(query_terms, query), theirs = terms_of(row_terms, row);
+    double key;
+    out_of_range |= u32(!find_key(key, tallies[i][j], own, theirs, settings)) << pair;
+    write(query, row, key);
+  }
+  // These come last, when the tallies have left the registers.
+  for (; Metric::kRescales && out_of_range != 0; out_of_range &= out_of_range - 1) {
+    const int pair = __ffs(out_of_range) - 1;
+    const i64 query = first_query + top + pair / kEach;
+    const i64 row = first_row + lane + pair % kEach * kWarp;
+    const Row x = {queries, QUERIES, query, terms_of(query_terms, query)};
+    write(query, row, RowPair{x, {rows, ROWS, row, terms_of(row_terms, row)}, settings}.key());
   }
 }
 

@@ -1,4 +1,4 @@
-// A lower bound on a pair's key, from a product of float16 directions. docs/cuda.md derives it.
+// A lower bound on a pair's raw key, from a product of float16 directions. docs/cuda.md derives it.
 #pragma once
 
 #include "measuring.h"
@@ -15,21 +15,17 @@ TC_INLINE bool is_moderate(double square) { return square > 0x1p-800 && square <
 class Point {
  public:
   TC_INLINE Point(const View& rows, const Stored& stored, const double* terms, i64 row)
-      : rows_(rows), stored_(stored), row_(row), total_(terms_of(terms, row).total), factor_(1) {
+      : row_{rows, stored, row, terms_of(terms, row)}, factor_(1) {
     if (Metric::kGeometry != kAngle) return;
-    const double square = terms_of(terms, row).square;
+    const double square = row_.terms.square;
     factor_ = is_moderate(square) ? 1 / sqrt(square) : kWideNaN;
   }
 
-  TC_INLINE double operator[](i64 column) const {
-    return prepared(stored_value(rows_, stored_, row_, column), total_) * factor_;
-  }
+  TC_INLINE double operator[](i64 column) const { return row_[column] * factor_; }
 
  private:
-  const View& rows_;
-  Stored stored_;
-  i64 row_;
-  double total_, factor_;
+  Row row_;
+  double factor_;
 };
 
 // Of sums of `width` products in float64, relative to the product of the two lengths.

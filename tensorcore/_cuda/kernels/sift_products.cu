@@ -16,25 +16,18 @@ sift_products(u64* ranks, u64* indices, i32 k, i64 parts, const float* products,
   const MetricSettings settings = settings_from(given);
   const Share share = share_of(queries.sizes[0], parts, rows.sizes[0]);
   const Bound bound(query_lengths[share.query], offsets[share.query], settings.width);
-  const RowTerms own = terms_of(query_terms, share.query);
+  const Row query = {queries, QUERIES, share.query, terms_of(query_terms, share.query)};
   const float* line = products + share.query * spacing;
   Nearest nearest(ranks, indices, share.list, k);
 
   const auto rank_directly = [&](i64 row) {
-    const RowTerms terms = terms_of(row_terms, row);
-    Sums sums{};
-#pragma unroll 4
-    for (i64 column = 0; column < settings.width; ++column) {
-      Metric::add(prepared(stored_value(queries, QUERIES, share.query, column), own.total),
-                  prepared(stored_value(rows, ROWS, row, column), terms.total), sums.values,
-                  settings);
-    }
-    return rank_of(key_from(sums, own, terms, settings));
+    return rank_of(RowPair{query, {rows, ROWS, row, terms_of(row_terms, row)}, settings}.key());
   };
 
   for (i64 start = share.begin; start < share.end; start += kAhead * kWarp) {
     // This is NaN, and rules nothing out, until the list is full of numbers.
-    const double limit = key_of(nearest.last().rank);
+    const double last = key_of(nearest.last().rank);
+    const double limit = Metric::kGeometry == kLength ? norm_keys::greatest_sum(last) : last;
     const i64 first = start + threadIdx.x % kWarp;
     u32 doubtful = 0;
 #pragma unroll

@@ -53,6 +53,7 @@ class Measure(NamedTuple):
     p: float
     whole_p: int
     squared: bool
+    has_float64: bool
     precision: str
     counts_bits: bool
     has_terms: bool  # whether rows are prepared, or their lengths are needed
@@ -63,7 +64,8 @@ class Measure(NamedTuple):
 
     @property
     def settings(self) -> list[int]:
-        return parameter_words([self.width, float(self.p), self.whole_p, self.squared])
+        flags = (self.squared, self.has_float64)
+        return parameter_words([self.width, float(self.p), self.whole_p, *flags])
 
     def allocate(self, format: DType, *shape: int) -> Array:
         return new_array(Array, format, shape, self.device)
@@ -88,7 +90,7 @@ class Measure(NamedTuple):
         stored = Stored(values.dtype, Coarsening[self.precision if is_coarsened else "float32"])
         if not self.has_terms:
             return Lines(values, stored, None, start)
-        terms = self.allocate(FLOAT64, values.shape[0], 2)
+        terms = self.allocate(FLOAT64, values.shape[0], 3)
         kernel = self.kernel("row_terms", ROWS=stored)
         launch(kernel, self.device, blocks_for(values.shape[0], 128), 128, terms, values)
         return Lines(values, stored, terms, start)
@@ -112,3 +114,14 @@ def fill_distances(measure: Measure, queries: Any, rows: Any, out: Array) -> Non
     for group in measure.blocks(queries):
         for block in measure.blocks(rows):
             measure.pairs(subview(out, (group.span, block.span)), group, block)
+
+
+def repair_distances(measure: Measure, queries: Any, rows: Any, out: Array) -> None:
+    """Fills the entries that are not finite, with no wait to learn whether there are any."""
+    for group in measure.blocks(queries):
+        for block in measure.blocks(rows):
+            formats = {"QUERIES": group.stored, "ROWS": block.stored}
+            kernel = measure.kernel("repair_distances", **formats, DISTANCE_BITS=out.dtype.bits)
+            part = subview(out, (group.span, block.span))
+            arguments = (part, group.values, block.values, measure.settings)
+            launch(kernel, measure.device, blocks_for(part.size, THREADS), THREADS, *arguments)

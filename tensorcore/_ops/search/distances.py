@@ -1,5 +1,6 @@
 """Pairwise distances, and the exact search that `knn` and `FlatIndex` share."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,9 +16,10 @@ from tensorcore._cpu.pairwise import fill_distances
 from tensorcore._cpu.screens import Origin
 from tensorcore._dtypes import registry
 from tensorcore._ops.cast import converted
-from tensorcore._ops.exporting import to_native
+from tensorcore._ops.exporting import to_native, to_scalar
 from tensorcore._ops.importing import device_among, operand
 from tensorcore._ops.linear.products import matmul
+from tensorcore._ops.reducing import reductions
 from tensorcore._ops.search.measuring import (
     BOOL,
     FLOAT32,
@@ -34,6 +36,7 @@ from tensorcore._ops.search.metric import Metric, as_metric
 INT64 = registry.dtype("int64")
 # When k is more than this share of the rows, screening would spare too few of them.
 SCREENED_SHARE = 1 / 20
+SAFE_SUM = 2.0**120  # rounding cannot take a float32 sum from under this to infinity
 
 
 class Found(NamedTuple):
@@ -55,19 +58,39 @@ def pairwise_distance(x: object, y: object = None, metric: Metric | str = "l2") 
     right = left if y is None else as_matrix(y, "y", left.device)
     check_width(left, "x", right.shape[1], "y")
     plan, m, n = Plan(metric, (left, right)), left.shape[0], right.shape[0]
-    if plan.name == "inner_product" and plan.may_multiply:
-        return matmul(left, right.T, dtype=plan.result, precision=plan.precision)
-    out = plan.allocate(plan.result, m, n)
-    if m and n and plan.on_gpu:
+    is_product = plan.name == "inner_product" and plan.may_multiply
+    if is_product:
+        out = matmul(left, right.T, dtype=plan.result, precision=plan.precision)
+    else:
+        out = plan.allocate(plan.result, m, n)
+    if not (m and n):
+        return out
+    # A product's partial sums can overflow where its result would not, so those are repaired.
+    if plan.on_gpu:
         from tensorcore._cuda.search import measuring
 
-        measuring.fill_distances(plan.gpu_measure(), left, right, out)
-    elif m and n:
+        fill = measuring.repair_distances if is_product else measuring.fill_distances
+        fill(plan.gpu_measure(), left, right, out)
+    elif not is_product:
         rows = row_set(right)
         multiplies = plan.result is FLOAT32 and plan.repays_product(min(m, n), max(m, n))
         origin = plan.find_origin([rows]) if multiplies else None
         fill_distances(plan.ruler, origin, row_set(left), rows, out)
+    elif _may_have_overflowed(left, right, out):
+        fill_distances(plan.ruler, None, row_set(left), row_set(right), out, repairs=True)
     return out
+
+
+def _may_have_overflowed(left: Any, right: Any, product: Any) -> bool:
+    """Reads the factors or their product, whichever is less."""
+    are_plain = isinstance(left, Array) and isinstance(right, Array)
+    if are_plain and 2 * (left.nbytes + right.nbytes) < product.nbytes:
+        return not _peak(left) * _peak(right) * left.shape[1] < SAFE_SUM
+    return not math.isfinite(to_scalar(reductions.sum(product)))
+
+
+def _peak(rows: Array) -> float:
+    return abs(float(to_scalar(reductions.max(rows)))) + abs(float(to_scalar(reductions.min(rows))))
 
 
 def knn(

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tensorcore._core.array import Array
@@ -55,19 +56,19 @@ class _Contents(NamedTuple):
 class FlatIndex:
     """Exact nearest neighbours among rows of any format, for repeated searches.
 
-    The index shares `rows`, which may be mapped from a file and must then stay unchanged;
-    `copy=True` copies them. It adds at most 30% to their size. Any number of threads may search
-    and add at once.
+    The index keeps its own copy of `rows`, and adds at most 30% to their size. `copy=False` shares
+    them, as suits a mapped file, and they must then stay unchanged. Any number of threads may
+    search and add at once.
     """
 
-    def __init__(self, rows: object, metric: Metric | str = "l2", *, copy: bool = False) -> None:
+    def __init__(self, rows: object, metric: Metric | str = "l2", *, copy: bool = True) -> None:
         self._metric = as_metric(metric)
         # One for each process, since a fork may copy a lock that another thread holds.
         self._adding: dict[int, threading.Lock] = {}
         if isinstance(rows, int):
             raise ValueError(f"rows must be a matrix; an empty one is tc.zeros((0, {rows}))")
         first = as_matrix(rows, "rows")
-        self._contents = self._extended(_Contents(), _own(first) if copy else first)
+        self._contents = self._extended(_Contents(), owned(first) if copy else first)
 
     @property
     def metric(self) -> Metric:
@@ -85,14 +86,18 @@ class FlatIndex:
     def __repr__(self) -> str:
         return f"FlatIndex(rows={len(self)}, width={self.width}, metric={self._metric})"
 
-    def add(self, rows: object, *, copy: bool = False) -> None:
-        """Appends rows, or one vector, of this width and any format. They take the next indices."""
+    def add(self, rows: object, *, copy: bool = True) -> None:
+        """Appends rows, or one vector, of this width and any format. They take the next indices.
+
+        They are copied, unless `copy=False`.
+        """
         given = as_rows(rows, "the new rows", self._contents.examples[0].device)
         more = as_matrix(given[None] if given.ndim == 1 else given, "the new rows")
         check_width(more, "the new rows", self.width, "the index")
         if more.shape[0]:
+            more = owned(more) if copy else more
             with self._adding.setdefault(os.getpid(), threading.Lock()):
-                self._contents = self._extended(self._contents, _own(more) if copy else more)
+                self._contents = self._extended(self._contents, more)
 
     def search(self, queries: object, k: int, mask: object = None) -> tuple[Any, Any]:
         """The distances and the indices of each query's `k` nearest rows, as `knn` gives them."""
@@ -140,15 +145,17 @@ class FlatIndex:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if not {"metric", "rows"} <= set(state):
             raise ValueError("damaged pickle of an index: it lacks its metric or its rows")
+        # The rows are copied, since out of band they are views of the caller's buffers.
         first, *others = state["rows"]
         FlatIndex.__init__(self, first, state["metric"])
         for rows in others:
             self.add(rows)
 
 
-def _own(rows: Any) -> Any:
+def owned(rows: Any, copy: Callable[[Any], Array] = copied) -> Any:
+    """Rows that share no memory with these. `copy` is given each tensor that they consist of."""
     if isinstance(rows, Array):
-        return copied(rows)
+        return copy(rows)
     parts = (rows.codes, rows.scales, rows.zero_points, rows.tensor_scale)
-    codes, scales, zeros, factor = (None if part is None else copied(part) for part in parts)
+    codes, scales, zeros, factor = (None if part is None else copy(part) for part in parts)
     return QuantizedTensor(codes, scales, rows.scheme, rows.axis, zeros, factor)

@@ -95,6 +95,14 @@ def format_of(rows: Any) -> DType | None:
     return rows.dtype if isinstance(rows, Array) else None
 
 
+def fields_of(rows: Any) -> list[Any]:
+    """The tensors that hold the values."""
+    if isinstance(rows, Array):
+        return [rows]
+    fields = (rows.codes, rows.scales, rows.zero_points, rows.tensor_scale)
+    return [field for field in fields if field is not None]
+
+
 def uses_product(metric: Metric, width: int) -> bool:
     return metric.fast and _kernel_name(metric) in PRODUCT_METRICS and width <= screens.WIDEST
 
@@ -122,7 +130,11 @@ class Plan:
         self.on_gpu = on_gpu(self.device)
         p = metric.p or 0
         whole_p = int(p) if p <= LARGEST_WHOLE_P and p == int(p) else 0
-        settings = (self.width, p, whole_p, metric.squared)
+        has_float64 = FLOAT64 in formats or (
+            None in formats
+            and any(field.dtype is FLOAT64 for rows in operands for field in fields_of(rows))
+        )
+        settings = (self.width, p, whole_p, metric.squared, has_float64)
         self._how = (self.name, *settings, self.precision, self.counts_bits)
         scratch = partial(allocate_shaped, Array, UINT8, device=self.device)
         self.ruler = Ruler(*self._how, self.device, scratch)
@@ -160,6 +172,8 @@ class Plan:
             if not len(sample):
                 return Origin(self.ruler, view_of_numpy(Array, centre), 1.0)
             centre[: self.width] = numpy.sort(sample, axis=0)[len(sample) // 2]
+            if self.name == "correlation":  # a centre with a mean would loosen every bound
+                centre[: self.width] -= centre[: self.width].mean()
             sample -= numpy.tile(centre[: self.width], (len(sample), 1))
             spreads = numpy.abs(sample).max(axis=1)
         spreads = numpy.sort(spreads[spreads > 0])

@@ -13,7 +13,9 @@ from tensorcore._core.device import device
 from tensorcore._core.policy import product_precision
 from tensorcore._cpu.measures import METRICS, PRODUCT_METRICS
 
-SCIPY_SPELLINGS = {
+ALIASES = {
+    "ip": "inner_product",
+    "cos": "cosine",
     "euclidean": "l2",
     "sqeuclidean": "l2",
     "cityblock": "l1",
@@ -31,7 +33,8 @@ class Metric:
     """A distance between rows. The `name` says what is measured, and the keywords say how.
 
     Names: l2, l1, linf, lp, cosine, correlation, inner_product, hamming, jaccard, dice,
-    russell_rao, canberra, bray_curtis, hellinger, jensen_shannon, kl_divergence, and SciPy's.
+    russell_rao, canberra, bray_curtis, hellinger, jensen_shannon, kl_divergence. SciPy's
+    names work too, as do ip and cos, in any letter case.
 
     - `squared`: for l2, leave out the root.
     - `p`: the power of lp, above 0.
@@ -105,7 +108,7 @@ def as_metric(metric: object) -> Metric:
 def _known_name(spelling: object) -> str:
     if not isinstance(spelling, str):
         raise TypeError(f"a metric is a name or a Metric, not {type(spelling).__name__}")
-    name = SCIPY_SPELLINGS.get(spelling.lower(), spelling.lower())
+    name = ALIASES.get(spelling.lower(), spelling.lower())
     if name not in METRICS:
         raise ValueError(f"unknown metric {spelling!r}; the metrics are {', '.join(METRICS)}")
     return name

@@ -14,3 +14,6 @@ def calls(device):
     tc.pairwise_distance(rows(1, "int4"), rows(1, "e4m3fn"), "linf")
     tc.pairwise_distance(rows(1, "float64"), rows(1), "jensen_shannon")
     tc.pairwise_distance(rows(1), rows(1), tc.Metric("lp", p=0.7))
+    tc.pairwise_distance(rows(1), rows(1), "inner_product")
+    for name in ("l2", "canberra", "bray_curtis", "kl_divergence"):
+        tc.pairwise_distance(rows(1, "float64"), rows(1, "float64"), name)

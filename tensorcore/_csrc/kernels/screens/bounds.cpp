@@ -1,6 +1,7 @@
 #include "kernels/screens/table.h"
 #include "kernels/wide_rows.h"
 // These need the vector words.
+#include "shared/norm_keys.h"
 #include "shared/wide_math.h"
 
 namespace tc::TC_ISA {
@@ -64,12 +65,15 @@ TC_INLINE float round_to_codes(const float* z, i64 width, i8* codes, float& step
 
 void encode_row(const Frame* given, double* row, float* z, i8* codes, float* terms) {
   const Frame frame = *given;
-  const double mean = frame.less_mean ? subtract_mean(row, frame.width) : 0;
-  const double square = row_dot(row, row, frame.width), root_width = sqrt(double(frame.width));
   const bool is_angle = frame.geometry == kAngle;
+  const auto [mean, was_scaled] = frame.less_mean ? subtract_mean(row, frame.width) : RowTotal{};
+  double square = row_dot(row, row, frame.width);
+  const bool is_scaled_now = is_angle && moderate_row(row, frame.width, square);
+  if (is_scaled_now) square = row_dot(row, row, frame.width);
+  const double root_width = sqrt(double(frame.width));
   const double g = is_angle ? 1 / sqrt(square) : 1;
   const double z_square = move(frame, row, g, frame.unit, z), length = sqrt(z_square);
-  if (!(length <= 0x1p40) || (is_angle && !within(square, 0x1p600))) {
+  if (!(length <= 0x1p40)) {
     const bool is_always_nan = square != square || (is_angle && square == 0);
     for (int term = 0; term < kRowTerms; ++term) terms[term] = 0;
     terms[kBias] = is_always_nan ? kInf : kNaN;
@@ -79,7 +83,7 @@ void encode_row(const Frame* given, double* row, float* z, i8* codes, float* ter
   }
   const double error = product_error(frame.width), gain = g * frame.unit;
   const double stored = sqrt(square + mean * mean * frame.width);
-  const bool fits = stored <= 0x1p105 && within(gain, 0x1p110);
+  const bool fits = !was_scaled && !is_scaled_now && stored <= 0x1p105 && within(gain, 0x1p110);
   terms[kBias] = frame.geometry == kProjection ? 0 : z_square / 2;
   terms[kCentredSlack] = error * length;
   terms[kStoredGain] = gain;
@@ -115,6 +119,7 @@ void encode_query(const Frame* given, const double* query, float* a, void* codes
   }
   const double length = max<double>(sqrt(a_square), kShortest);
   const double wide_error = (frame.width + 8) * 0x1p-50;
+  terms->is_length = frame.geometry == kLength;
   terms->reach = length * (1 + kRounding) + mean_error / kRounding;
   terms->margin = terms->weight * (wide_error * length * (length + sqrt(centre_square) * unit) +
                                    frame.width * 0x1p-38 * (1 + length)) +
@@ -157,6 +162,7 @@ void measure_codes(const i8* codes, i64 width, i64 n, const float* gains, float*
 template <bool kAreIntegers, bool kHasGains, bool kHasLengths = false>
 TC_INLINE int sift_as(const Estimates rows, const QueryTerms& query, double base, double limit,
                       i64* start, Hit* hits) {
+  if (query.is_length) limit = norm_keys::greatest_sum(limit);
   const double score = (limit + query.margin - base) / query.weight;
   const float bar = float(score + fabs(score) * kRounding);
   const f32v step = splat<f32v>(query.code_step), reach = splat<f32v>(query.reach);
@@ -182,7 +188,10 @@ TC_INLINE int sift_as(const Estimates rows, const QueryTerms& query, double base
     for (int j = 0; j < found && i + lanes[j] < rows.n; ++j) {
       const double middle = base + query.weight * estimate[lanes[j]];
       const double radius = query.weight * doubt[lanes[j]] + query.margin;
-      hits[count++] = {i + lanes[j], middle - radius, middle + radius};
+      const double lower = middle - radius, upper = middle + radius;
+      hits[count++] = query.is_length ? Hit{i + lanes[j], norm_keys::of_lower_bound(lower),
+                                            norm_keys::of_upper_bound(upper)}
+                                      : Hit{i + lanes[j], lower, upper};
     }
   }
   *start = i;

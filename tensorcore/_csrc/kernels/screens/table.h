@@ -28,7 +28,8 @@ struct QueryTerms {
   double base;         // NaN if the query cannot be bounded
   double stored_base;  // for products with x in place of z
   double weight;
-  double margin;  // for float64 rounding and for underflow, in units of the key
+  double margin;   // for float64 rounding and for underflow, in units of the key
+  bool is_length;  // if so, the terms give the sum of squares that a norm's key stands for
   float reach;
   float code_step;
   float code_loss;  // the length of what int8 codes lost; the slacks allow for int16 ones
