@@ -36,6 +36,7 @@ __all__ = ["ShardedIndex"]
 _BATCH_BYTES = 1 << 22
 _NEIGHBOUR_BYTES = 24
 _MERGED_AT_ONCE = 8
+_PATIENCE = 1.0  # seconds between looks at whether a worker is still there
 
 _CPU = device("cpu")
 _Submit = Callable[..., Any]
@@ -60,8 +61,9 @@ class ShardedIndex:
 
     Rows are numbered through the files in the order given, and `search` answers exactly as one
     index of them all would. A file is a .npy or a safetensors file that every worker can read;
-    `tensor` names the rows in safetensors files that hold more. `close`, or the end of a `with`
-    block, frees the workers' memory.
+    `tensor` names the rows in safetensors files that hold more. Workers keep a copy of their rows,
+    or with `copy=False` map the files. A file whose rows have changed when it is next read raises
+    ValueError. `close`, or the end of a `with` block, frees the workers' memory.
     """
 
     def __init__(
@@ -71,10 +73,9 @@ class ShardedIndex:
         metric: Metric | str = "l2",
         *,
         tensor: str | None = None,
+        copy: bool = True,
     ) -> None:
         from pathlib import Path
-
-        from tensorcore._interop import shard_tasks
 
         self._client, self._metric = _checked_client(dask_client), as_metric(metric)
         if isinstance(shard_paths, str | bytes | os.PathLike | set | frozenset):
@@ -84,14 +85,9 @@ class ShardedIndex:
         if not paths:
             raise ValueError("there are no shards: shard_paths is empty")
 
-        # Left to itself, Dask gives such short tasks to whichever worker is quickest to start.
-        homes = cycle(sorted(self._client.nthreads()) or [None])
         with _submitting(self._client) as submit:
-            opener = shard_tasks.open_shard
-            shards = [
-                submit(opener, path, tensor, self._metric, home=next(homes)) for path in paths
-            ]
-            outlines = _results([submit(shard_tasks.outline_shard, shard) for shard in shards])
+            files = [(path, tensor, self._metric, copy) for path in paths]
+            shards, outlines = zip(*_open_shards(self._client, submit, files), strict=True)
             self._width = _common_width(paths, outlines)
         self._offsets = tuple(accumulate((outline.rows for outline in outlines), initial=0))
         parts = map(_Part, shards, outlines, self._offsets)
@@ -190,6 +186,40 @@ def _submitting(client: Any) -> Iterator[_Submit]:
         raise
 
 
+def _open_shards(client: Any, submit: _Submit, files: list[Any]) -> list[tuple[Any, Outline]]:
+    """The future and the outline of each file, given as the arguments of `open_shard`.
+
+    Each is dealt a home, or Dask would give such short tasks to whichever worker starts first.
+    But a task that has waited for a cluster with no workers only ever goes to its home, even with
+    `allow_other_workers`. So no task may keep a home that is lost.
+    """
+    from tensorcore._interop.shard_tasks import open_shard, outline_shard
+
+    def start(file: Any, home: str | None) -> tuple[Any, Any]:
+        shard = submit(open_shard, *file, home=home)
+        return shard, submit(outline_shard, shard)
+
+    def finish(file: Any, home: str | None, shard: Any, described: Any) -> tuple[Any, Outline]:
+        while home is not None:
+            try:
+                outline = described.result(timeout=_PATIENCE)
+            except TimeoutError:
+                if described.status == "error":  # the task's own
+                    raise
+                if home not in client.nthreads():
+                    described.release()
+                    shard.release()
+                    home, (shard, described) = None, start(file, None)
+            else:
+                client.sync(client.scheduler.set_restrictions, worker={shard.key: None})
+                return shard, outline
+        return shard, described.result()
+
+    homes = cycle(sorted(client.nthreads()) or [None])
+    started = [(file, home, *start(file, home)) for file, home in zip(files, homes, strict=False)]
+    return [finish(*each) for each in started]
+
+
 def _allowed_rows(submit: _Submit, part: _Part, flags: Array | None) -> tuple[Any, int]:
     """The shard's share of a mask, on its way to the cluster, and how many rows it allows."""
     if flags is None:
@@ -227,7 +257,7 @@ def _checked_client(client: Any) -> Any:
     return client
 
 
-def _common_width(paths: list[Any], outlines: list[Outline]) -> int:
+def _common_width(paths: list[Any], outlines: Iterable[Outline]) -> int:
     examples: dict[int, object] = {
         o.width: path for path, o in zip(paths, outlines, strict=True) if o.rows
     }

@@ -181,7 +181,8 @@ def test_only_a_chosen_thread_count_travels():
         assert threads_on_a_worker(tc.current_policy()) == 3
 
 
-def test_workers_keep_their_shards_until_the_index_is_closed(client, saved, tmp_path):
+@pytest.mark.parametrize("copy", [True, False])
+def test_workers_keep_their_shards_until_the_index_is_closed(client, saved, tmp_path, copy):
     def mapped():
         maps = client.run(lambda: Path("/proc/self/maps").read_text()).values()
         return any(str(tmp_path) in text for text in maps)
@@ -189,9 +190,9 @@ def test_workers_keep_their_shards_until_the_index_is_closed(client, saved, tmp_
     gc.collect()
     wait_until(lambda: not any(held(client).values()))
     paths = saved(*np.split(ROWS, 4))
-    with ShardedIndex(client, paths) as index:
+    with ShardedIndex(client, paths, copy=copy) as index:
         assert set.union(*held(client).values()) == {path.name for path in paths}
-        assert sys.platform != "linux" or mapped()
+        assert sys.platform != "linux" or mapped() is not copy
         assert_same(index.search(QUERIES, 3), tc.knn(QUERIES, ROWS, 3))
         with pytest.raises(ValueError) as kept_traceback:
             index.search(QUERIES, 0)
@@ -220,7 +221,7 @@ def test_an_interrupt_leaves_no_task_behind(client, saved, monkeypatch):
 
 
 def test_a_shard_moves_as_its_path_and_notices_a_changed_file(saved):
-    shard = shard_tasks.open_shard(*saved(ROWS), None, tc.Metric())
+    shard = shard_tasks.open_shard(*saved(ROWS), None, tc.Metric(), True)
     moved = pickle.dumps(shard)
     assert len(moved) < 1000 < ROWS.nbytes <= sys.getsizeof(pickle.loads(moved))
     arguments = (shard.outline, 0, QUERIES, 3, None)
@@ -229,6 +230,53 @@ def test_a_shard_moves_as_its_path_and_notices_a_changed_file(saved):
     saved(ROWS[1:])
     with pytest.raises(ValueError, match=r"0\.npy has changed since the index was made"):
         shard_tasks.search_shard(pickle.loads(moved), *arguments)
+
+
+def quantized(scheme="nvfp4", **changes):
+    rows = tc.quantize(ROWS[:64], scheme)
+    parts = {name: getattr(rows, name) for name in ("codes", "scales", "tensor_scale")}
+    return tc.QuantizedTensor(**(parts | changes), scheme=scheme)
+
+
+@pytest.mark.parametrize("copy", [True, False])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (ROWS, ROWS[::-1]),
+        (ROWS, np.vstack([ROWS[:-1], ROWS[0]])),
+        (np.asfortranarray(ROWS), np.asfortranarray(-ROWS)),
+        (tc.asarray(ROWS[:, :5] > 0).astype("uint1"), tc.asarray(ROWS[:, :5] > 1).astype("uint1")),
+        (quantized(), quantized(tensor_scale=1.0)),
+        (quantized(), quantized(scales=quantized().scales[::-1])),
+    ],
+)
+def test_a_file_is_known_again_by_its_rows(saved, monkeypatch, first, second, copy):
+    monkeypatch.setattr(shard_tasks, "_CHUNK_BYTES", 999)
+    shard = shard_tasks.open_shard(*saved(first), None, tc.Metric(), copy)
+    moved, arguments = pickle.dumps(shard), (shard.outline, 0, first[-3:], 3, None)
+    saved(first)
+    for same in (shard, pickle.loads(moved)):
+        found = shard_tasks.search_shard(same, *arguments)
+        assert found.indices.tolist() == tc.knn(first[-3:], first, 3)[1].tolist()
+    saved(second)
+    with pytest.raises(ValueError, match=r"0\.\w+ has changed since the index was made"):
+        shard_tasks.search_shard(pickle.loads(moved), *arguments)
+
+
+@pytest.mark.parametrize("rewritten", [ROWS[::-1], ROWS[:2]])
+def test_a_file_that_is_rewritten_under_a_worker_never_changes_the_answer(client, saved, rewritten):
+    paths = saved(ROWS)
+    with ShardedIndex(client, paths) as own, ShardedIndex(client, paths, copy=False) as mapped:
+        saved(rewritten)
+        assert_same(own.search(QUERIES, 3), tc.knn(QUERIES, ROWS, 3))
+        with pytest.raises(ValueError, match=r"0\.npy has changed"):
+            mapped.search(QUERIES, 3)
+
+
+def test_shards_merge_in_order_at_any_scale(client, saved):
+    sizes = [1e200, 1e-200, 3.0, 0.0, 1e-300, 1e300, 0.5]
+    paths = saved(*(np.array([[size, 0]]) for size in sizes))
+    assert ShardedIndex(client, paths).search([0, 0], 7)[0].tolist() == sorted(sizes)
 
 
 def test_a_spilled_shard_is_opened_again(client, saved):
@@ -336,6 +384,41 @@ def test_losing_a_worker_during_a_search_leaves_the_answer_unchanged(saved, tmp_
         assert before - set(client.nthreads()) == {record.read_text()}
         assert_same(found, tc.knn(QUERIES, ROWS, 25))
         assert_same(index.search(QUERIES, 25), found)
+
+
+def replace_every_worker(client):
+    client.cluster.scale(0)
+    wait_until(lambda: not client.nthreads() and not client.cluster.workers)
+    client.cluster.scale(1)
+
+
+def test_new_workers_take_over_from_a_cluster_that_lost_them_all(saved):
+    with local_client() as client:
+        paths = saved(*np.split(ROWS, 4))
+        index, other = ShardedIndex(client, paths[:3]), ShardedIndex(client, paths[2:])
+        saved(*np.split(ROWS, 4)[:3], ROWS[:750])
+        replace_every_worker(client)
+        assert_same(index.search(QUERIES, 5), tc.knn(QUERIES, ROWS[:2250], 5))
+        with pytest.raises(ValueError, match=r"3\.npy has changed since the index was made"):
+            other.search(QUERIES, 5)
+
+
+def test_losing_every_worker_while_the_files_are_opened(saved):
+    class DieOnOpening(distributed.WorkerPlugin):
+        def __init__(self, doomed):
+            self.doomed = doomed
+
+        def setup(self, worker):
+            self.is_doomed = worker.address in self.doomed
+
+        def transition(self, key, start, finish, **details):
+            if self.is_doomed and finish == "executing":
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    with local_client() as client:
+        client.register_plugin(DieOnOpening(set(client.nthreads())))
+        index = ShardedIndex(client, saved(*np.split(ROWS, 4)))
+        assert_same(index.search(QUERIES, 5), tc.knn(QUERIES, ROWS, 5))
 
 
 def test_the_default_device_has_no_say_and_a_gpu_tensor_is_refused(client, saved, gpu):
