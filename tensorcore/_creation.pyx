@@ -9,7 +9,7 @@ from tensorcore._core.layer cimport FLOAT_DTYPE, ROUNDING
 from tensorcore._core.policy cimport chosen_device, setting
 from tensorcore._core.views cimport subview
 from tensorcore._dtypes.descriptor cimport DType
-from tensorcore._dtypes.format cimport kFloat, kStochastic
+from tensorcore._dtypes.format cimport kStochastic
 from tensorcore._dtypes.registry cimport dtype as as_dtype
 from tensorcore._ops.cast cimport reshape
 from tensorcore._ops.devices cimport allocate, allocate_shaped
@@ -70,8 +70,6 @@ cdef Array create(shape, Contents contents, dtype, device, options):
     cdef DType format = setting(place, FLOAT_DTYPE) if dtype is None else as_dtype(dtype)
     if contents == ONES:
         return filled(shape, 1, format, place)
-    if contents == ZEROS and format.format.kind == kFloat and not format.format.has_zero:
-        return filled(shape, 0, format, place)
     # A plain length skips the parser, which is a large part of a small call.
     cdef Shape line
     cdef int overflow
@@ -95,7 +93,7 @@ def empty(shape, dtype=None, *, device=None, options=None):
 
 
 def zeros(shape, dtype=None, *, device=None, options=None):
-    """A tensor of zeros. e8m0 has no zero, and gets what a cast of zero gives: NaN by default."""
+    """A tensor of zeros. e8m0 has no zero, and gets its nearest value, 2^-127."""
     return create(shape, ZEROS, dtype, device, options)
 
 

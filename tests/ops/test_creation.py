@@ -21,20 +21,26 @@ def same(a, b):
 def test_every_function_agrees_with_asarray(scalar, lanes):
     dtype = scalar.with_lanes(lanes)
 
-    def expected(values):
+    def expected(values, overflow="native"):
         values = numpy.asarray(values, dtype=numpy.int64)
         spread = numpy.repeat(values[..., None], lanes, -1) if lanes > 1 else values
-        return tc.asarray(spread.tolist(), dtype=dtype)
+        with tc.policy(overflow=overflow):
+            return tc.asarray(spread.tolist(), dtype=dtype)
 
     model = tc.empty((3, 5), dtype=dtype)
     assert (model.shape, model.dtype) == ((3, 5), dtype)
-    for zeros in tc.zeros((3, 5), dtype=dtype), tc.zeros_like(model), tc.full_like(model, 0):
-        assert same(zeros, expected(numpy.zeros((3, 5))))
+    for zeros in tc.zeros((3, 5), dtype=dtype), tc.zeros_like(model):
+        assert same(zeros, expected(numpy.zeros((3, 5)), "saturate"))
+    assert same(tc.full_like(model, 0), expected(numpy.zeros((3, 5))))
     for ones in tc.ones((3, 5), dtype=dtype), tc.ones_like(model), tc.full((3, 5), 1, dtype=dtype):
         assert same(ones, expected(numpy.ones((3, 5))))
-    assert same(tc.eye(3, 5, k=1, dtype=dtype), expected(numpy.eye(3, 5, k=1)))
+    assert same(tc.eye(3, 5, k=1, dtype=dtype), expected(numpy.eye(3, 5, k=1), "saturate"))
     assert same(tc.arange(2, dtype=dtype), expected([0, 1]))
     assert same(tc.linspace(1, 0, 2, dtype=dtype), expected([1, 0]))
+
+
+def test_zeros_in_a_format_without_zero_are_its_nearest_value():
+    assert tc.zeros(2, dtype="float8_e8m0fnu").tolist() == [2.0**-127] * 2
 
 
 def test_defaults_follow_the_policy():
