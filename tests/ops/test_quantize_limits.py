@@ -215,6 +215,14 @@ def test_small_blocks_of_nvfp4_do_not_clip():
     assert tc.quantize(x, "nvfp4").dequantize().tolist() == [[6 * 448], [4 * 2 * 2**-9]]
 
 
+def test_a_derived_tensor_scale_reaches_scales_that_are_all_huge():
+    huge = tc.register_float("block_huge", exponent_bits=4, mantissa_bits=3, bias=-200)
+    x = weights((4, 64))
+    assert (
+        relative_error(tc.quantize(x, tc.Scheme("int4", scale=huge, tensor_scale=True)), x) < 0.11
+    )
+
+
 def test_a_subnormal_tensor_scale_does_not_clip():
     x = np.array([1.4 * 6 * 448]) * 2.0**-1074
     assert exact_values(tc.quantize(x, "nvfp4")) / x == pytest.approx(1, abs=0.07)

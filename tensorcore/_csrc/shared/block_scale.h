@@ -208,43 +208,61 @@ TC_INLINE auto passes_ceiling(const BlockRecipe& recipe, F factor, F zero_point)
   return recipe.reciprocal ? steps > ceiling * factor : steps * factor > ceiling;
 }
 
-// The recipe's kind of `BlockScaler`, kept off the codes that pass the ceiling.
+template <class F>
+struct CodeLimits {
+  F lowest;
+  F highest;
+};
+
+template <class F>
+TC_INLINE F element_at_or_below(F x, const Grid& grid) {
+  using S = Scalar<F>;
+  const F step = max(binade(x) * S(grid.eps), splat<F>(S(grid.finest)));
+  return floor(x / step) * step;
+}
+
+// The outermost codes that stay under the ceiling; infinite where all of them do.
+template <class F>
+TC_INLINE CodeLimits<F> code_limits(const BlockRecipe& recipe, F factor, F zero_point) {
+  using S = Scalar<F>;
+  const F infinity = as_float(splat<Int<F>>(Ieee<F>::kInfinity));
+  const auto passes = passes_ceiling(recipe, factor, zero_point);
+  if (!ceiling_is_in_reach<F>(recipe) || !any(passes)) return {-infinity, infinity};
+  const Grid& grid = recipe.element;
+  const F steps = recipe.reciprocal ? S(recipe.ceiling) * factor : S(recipe.ceiling) / factor;
+  const F lowest = within(zero_point - steps, S(grid.lowest), S(grid.highest));
+  const F highest = within(zero_point + steps, S(grid.lowest), S(grid.highest));
+  return {passes ? -element_at_or_below(-lowest, grid) : -infinity,
+          passes ? element_at_or_below(highest, grid) : infinity};
+}
+
+// The recipe's kind of `BlockScaler`, kept within limits.
 template <class F>
 class LimitedScaler {
   using S = Scalar<F>;
 
  public:
-  TC_INLINE LimitedScaler(const BlockRecipe& recipe, S factor, S zero_point)
+  TC_INLINE LimitedScaler(const BlockRecipe& recipe, S factor, S zero_point, CodeLimits<S> limits)
       : shifting_(recipe, factor, zero_point),
         multiplying_(recipe, factor, zero_point),
         dividing_(recipe, factor, zero_point),
         shifts_(recipe.zero_point),
         multiplies_(recipe.reciprocal),
-        highest_(as_float(Int<S>(Ieee<S>::kInfinity))),
-        lowest_(-highest_) {
-    if (!ceiling_is_in_reach<F>(recipe) || !passes_ceiling(recipe, factor, zero_point)) return;
-    const Grid& grid = recipe.element;
-    const S steps = recipe.reciprocal ? S(recipe.ceiling) * factor : S(recipe.ceiling) / factor;
-    highest_ = round_down(within(zero_point + steps, S(grid.lowest), S(grid.highest)), grid);
-    lowest_ = -round_down(-within(zero_point - steps, S(grid.lowest), S(grid.highest)), grid);
-  }
+        limits_(limits) {}
 
   TC_INLINE F operator()(F x) const {
     x = shifts_ ? shifting_(x) : multiplies_ ? multiplying_(x) : dividing_(x);
-    return min(splat<F>(highest_), max(splat<F>(lowest_), x));  // in this order, NaN stays
+    // In this order, NaN stays.
+    return min(splat<F>(limits_.highest), max(splat<F>(limits_.lowest), x));
   }
 
  private:
-  static TC_INLINE S round_down(S x, const Grid& grid) {
-    const S step = max(binade(x) * S(grid.eps), S(grid.finest));
-    return floor(x / step) * step;
-  }
-
   BlockScaler<F, false, true> shifting_;
   BlockScaler<F, true, false> multiplying_;
   BlockScaler<F, false, false> dividing_;
-  bool shifts_, multiplies_;
-  S highest_, lowest_;
+  bool shifts_;
+  bool multiplies_;
+  CodeLimits<S> limits_;
 };
 
 // How far from `x` it would come back, where a `BlockScaler` has made it `scaled`.

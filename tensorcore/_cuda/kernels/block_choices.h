@@ -35,7 +35,8 @@ TC_INLINE BlockRecipe recipe_with(double tensor_scale, double highest_scale) {
 
 class Scaler {
  public:
-  TC_INLINE Scaler(Real factor, Real zero_point) : scaler_(RECIPE, factor, zero_point) {}
+  TC_INLINE Scaler(Real factor, Real zero_point)
+      : scaler_(RECIPE, factor, zero_point, code_limits(RECIPE, factor, zero_point)) {}
 
   TC_INLINE Real scaled(Real x) const { return scaler_(x); }
 

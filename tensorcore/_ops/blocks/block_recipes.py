@@ -67,13 +67,14 @@ def derived_tensor_scale(scheme: Scheme, largest: float) -> float:
     """Maps the largest magnitude to the largest element under the largest scale."""
     if largest == 0:
         return 1.0
-    # Just under a ceiling, so that the top block can still take the largest scale.
-    largest = min(
-        largest, _ceiling(FLOAT32 if largest <= finfo(FLOAT32).max else FLOAT64) * MARGIN**2
-    )
+    if largest > 2**127:
+        # Just under a ceiling, so that the top block can still take the largest scale.
+        format = FLOAT32 if largest <= finfo(FLOAT32).max else FLOAT64
+        largest = min(largest, _ceiling(format) * MARGIN**2)
     # A scale with float32's range needs no help, and its top would make the factor underflow.
-    top = finfo(scheme.scale).max
-    factor = largest / (_full_extent(scheme) * (top if top < 2**64 else 1))
+    scale = _grid(scheme.scale)
+    top = 1 if scale.highest >= 2**64 and scale.finest <= 2**-24 else scale.highest
+    factor = largest / (_full_extent(scheme) * top)
     if finfo(FLOAT32).smallest_normal <= factor <= finfo(FLOAT32).max:
         return float(numpy.float32(factor))
     # A subnormal factor that has rounded down would clip.

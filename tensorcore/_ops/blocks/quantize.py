@@ -60,15 +60,17 @@ def quantize(
     factor = _tensor_scale(source, scheme, threads)
     if source.size:
         lanes = recipes.encoding_lanes(scheme, source.dtype, factor)
-        errors = _possible_errors(scheme, source.dtype, factor, overflow)
         if on_gpu(source.device):
-            findings = _fill_on_gpu(parts, scheme, factor, lanes, waits=bool(errors))
+            waits = bool(_possible_errors(scheme, source.dtype, factor, overflow))
+            findings = _fill_on_gpu(parts, scheme, factor, lanes, waits)
         else:
             findings = 0
             for slab in slabs(parts, "values"):
                 findings |= _fill(slab, scheme, factor, lanes, threads)
-        if findings & errors:
-            raise _error(findings & errors, source, scheme, threads)
+        if errors := findings and findings & _possible_errors(
+            scheme, source.dtype, factor, overflow
+        ):
+            raise _error(errors, source, scheme, threads)
     return QuantizedTensor(
         restored(parts.codes, order),
         restored(parts.scales, order),

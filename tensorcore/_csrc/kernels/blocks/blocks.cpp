@@ -128,12 +128,11 @@ void measure(Measure what, const void* values, const Span* span, Extremes* extre
 }
 
 template <class F>
-int choose(const BlockRecipe* recipe, const ScaleRule* rule, const Extremes* extremes, i64 blocks,
-           Choices* choices) {
+TC_INLINE Int<F> choose_each(const BlockRecipe& recipe, const ScaleRule& rule,
+                             const Extremes* extremes, i64 blocks, Choices* choices) {
   using I = Int<F>;
-  const ScaleChooser<F> chooser(*recipe, *rule);
-  const bool has_ceiling = ceiling_is_in_reach<F>(*recipe);
-  I findings{}, limited{};
+  const ScaleChooser<F> chooser(recipe, rule);
+  I findings{};
   for (i64 block = 0; block < blocks; block += kLanesOf<F>) {
     const F above = load<F>(entries<F>(extremes->above) + block);
     const F below = load<F>(entries<F>(extremes->below) + block);
@@ -141,31 +140,70 @@ int choose(const BlockRecipe* recipe, const ScaleRule* rule, const Extremes* ext
     store(entries<F>(choices->scales) + block, choice.scale);
     store(entries<F>(choices->zero_points) + block, choice.zero_point);
     store(entries<F>(choices->factors) + block, choice.factor);
-
-    const I used = lane_numbers<I>() < Scalar<I>(blocks - block);
-    findings |= choice.findings & used;
-    if (has_ceiling) limited |= passes_ceiling(*recipe, choice.factor, choice.zero_point) & used;
+    findings |= choice.findings & (lane_numbers<I>() < Scalar<I>(blocks - block));
   }
-  choices->limited = any(limited);
+  return findings;
+}
+
+template <class F>
+TC_INLINE bool needs_limits(const BlockRecipe& recipe, const Choices* choices, i64 blocks) {
+  using I = Int<F>;
+  if (!ceiling_is_in_reach<F>(recipe)) return false;
+  I found{};
+  for (i64 block = 0; block < blocks; block += kLanesOf<F>) {
+    found |= passes_ceiling(recipe, load<F>(entries<F>(choices->factors) + block),
+                            load<F>(entries<F>(choices->zero_points) + block)) &
+             (lane_numbers<I>() < Scalar<I>(blocks - block));
+  }
+  return any(found);
+}
+
+template <class F>
+int choose(const BlockRecipe* given, const ScaleRule* rule, const Extremes* extremes, i64 blocks,
+           Choices* choices) {
+  const BlockRecipe recipe = *given;
+  const auto run = [&]() TC_LAMBDA {
+    return choose_each<F>(recipe, *rule, extremes, blocks, choices);
+  };
+  // Each usual kind of recipe gets a loop of its own, without the others' branches.
+  const bool is_plain = !recipe.zero_point && recipe.element.lowest != 0;
+  const Int<F> findings = !is_plain ? run() : recipe.scale.eps == 1 ? run() : run();
+  choices->limited = needs_limits<F>(recipe, choices, blocks);
   if (!any(findings != 0)) return 0;
   int found = 0;
   for (int lane = 0; lane < kLanesOf<F>; ++lane) found |= int(findings[lane]);
   return found;
 }
 
-// Calls `run` with a null pointer to the quickest kind of scaler that serves.
-template <class F, class Run>
-TC_INLINE void with_scaler(const BlockRecipe& recipe, const Choices* choices, Run run) {
-  if (choices->limited) return run(static_cast<LimitedScaler<F>*>(nullptr));
-  if (recipe.zero_point) return run(static_cast<BlockScaler<F, false, true>*>(nullptr));
-  if (recipe.reciprocal) return run(static_cast<BlockScaler<F, true, false>*>(nullptr));
-  run(static_cast<BlockScaler<F, false, false>*>(nullptr));
+template <class Scaler, class S>
+TC_INLINE auto unlimited(const BlockRecipe& recipe, const S* factors, const S* zero_points) {
+  return [&recipe, factors, zero_points](i64 block)
+             TC_LAMBDA { return Scaler(recipe, factors[block], zero_points[block]); };
 }
 
-template <class Scaler, class F>
-TC_INLINE Scaler scaler_of(Scaler*, F, const BlockRecipe& recipe, const Choices* choices,
-                           i64 block) {
-  return {recipe, entries<F>(choices->factors)[block], entries<F>(choices->zero_points)[block]};
+// Calls `run` with a function that gives a block's scaler, of the quickest kind that serves.
+template <class F, class Run>
+TC_INLINE void with_scaler(const BlockRecipe& recipe, const Choices* choices, i64 blocks, Run run) {
+  using S = Scalar<F>;
+  const S *factors = entries<F>(choices->factors), *zero_points = entries<F>(choices->zero_points);
+  if (choices->limited) {
+    S lowest[kSpanBlocks], highest[kSpanBlocks];
+    for (i64 block = 0; block < blocks; block += kLanesOf<F>) {
+      const CodeLimits<F> limits =
+          code_limits(recipe, load<F>(factors + block), load<F>(zero_points + block));
+      store(lowest + block, limits.lowest);
+      store(highest + block, limits.highest);
+    }
+    return run([&](i64 block) TC_LAMBDA {
+      return LimitedScaler<F>(recipe, factors[block], zero_points[block],
+                              {lowest[block], highest[block]});
+    });
+  }
+  if (recipe.zero_point)
+    return run(unlimited<BlockScaler<F, false, true>>(recipe, factors, zero_points));
+  if (recipe.reciprocal)
+    return run(unlimited<BlockScaler<F, true, false>>(recipe, factors, zero_points));
+  run(unlimited<BlockScaler<F, false, false>>(recipe, factors, zero_points));
 }
 
 // Eight running sums on every instruction set, so that all of them choose the same scales.
@@ -204,9 +242,9 @@ void add_errors(const BlockRecipe* given, const void* values, const Span* span,
   using S = Scalar<F>;
   const BlockRecipe recipe = *given;
   const Int<F> lanes = lane_numbers<Int<F>>();
-  with_scaler<F>(recipe, choices, [&](auto* kind) TC_LAMBDA {
+  with_scaler<F>(recipe, choices, span->blocks, [&](auto scaler_of) TC_LAMBDA {
     for_each_block_unrolled<F>(*span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
-      const auto scaler = scaler_of(kind, F{}, recipe, choices, block);
+      const auto scaler = scaler_of(block);
       const S scale = entries<F>(choices->scales)[block];
       const S zero_point = entries<F>(choices->zero_points)[block];
       const S unit =
@@ -243,9 +281,9 @@ template <class F, class Finish>
 TC_INLINE void scale_then(const BlockRecipe recipe, const void* values, const Span& span,
                           const Choices* choices, void* to, const void* upcoming, Finish finish) {
   using S = Scalar<F>;
-  with_scaler<F>(recipe, choices, [&](auto* kind) TC_LAMBDA {
+  with_scaler<F>(recipe, choices, span.blocks, [&](auto scaler_of) TC_LAMBDA {
     for_each_block_unrolled<F>(span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
-      const auto scaler = scaler_of(kind, F{}, recipe, choices, block);
+      const auto scaler = scaler_of(block);
       for (i64 i = 0; i < n; i += kLanesOf<F>) {
         if (i * sizeof(S) % 64 == 0)
           __builtin_prefetch(static_cast<const S*>(upcoming) + start + i);
