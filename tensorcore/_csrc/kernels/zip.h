@@ -10,7 +10,7 @@ template <int kHalf, class V, int... kLane>
 TC_INLINE V zip(V a, V b) {
   constexpr int kCount = sizeof a / sizeof a[0];
   if constexpr (sizeof...(kLane) == kCount) {
-    return __builtin_shufflevector(a, b, (kHalf * kCount / 2 + kLane / 2 + kLane % 2 * kCount)...);
+    return shuffle<(kHalf * kCount / 2 + kLane / 2 + kLane % 2 * kCount)...>(a, b);
   } else {
     return zip<kHalf, V, kLane..., int(sizeof...(kLane))>(a, b);
   }

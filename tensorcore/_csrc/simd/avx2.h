@@ -51,6 +51,9 @@ TC_INLINE void widen_halves(u16v halves, f32v& first, f32v& second) {
 TC_INLINE void narrow_to_halves(u16* to, f32v x) {
   store(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
+TC_INLINE u16v join(HalfVector a, HalfVector b) {
+  return u16v(_mm256_set_m128i(__m128i(b), __m128i(a)));
+}
 
 TC_INLINE f32v rint(f32v x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT); }
 TC_INLINE f64v rint(f64v x) { return _mm256_round_pd(x, _MM_FROUND_TO_NEAREST_INT); }

@@ -54,6 +54,9 @@ TC_INLINE void widen_halves(u16v halves, f32v& first, f32v& second) {
 TC_INLINE void narrow_to_halves(u16* to, f32v x) {
   store(to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
+TC_INLINE u16v join(HalfVector a, HalfVector b) {
+  return u16v(_mm512_inserti64x4(_mm512_castsi256_si512(__m256i(a)), __m256i(b), 1));
+}
 
 TC_INLINE f32v rint(f32v x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT); }
 TC_INLINE f64v rint(f64v x) { return _mm512_roundscale_pd(x, _MM_FROUND_TO_NEAREST_INT); }

@@ -5,8 +5,8 @@
 
 namespace tc::TC_ISA {
 
-// Whether `fma` rounds once, and whether float16 converts in hardware. Only then do `widen_halves`
-// and `narrow_to_halves` exist.
+// Whether `fma` rounds once, and whether float16 converts in hardware. Only then do `widen_halves`,
+// `narrow_to_halves` and `join` exist.
 constexpr bool kHasFma = false;
 #define TC_HAS_HALF 0
 

@@ -42,6 +42,7 @@ TC_INLINE void widen_halves(u16v halves, f32v& first, f32v& second) {
   second = vcvt_high_f32_f16(float16x8_t(halves));
 }
 TC_INLINE void narrow_to_halves(u16* to, f32v x) { store(to, vcvt_f16_f32(x)); }
+TC_INLINE u16v join(HalfVector a, HalfVector b) { return vcombine_u16(a, b); }
 
 TC_INLINE f32v rint(f32v x) { return vrndnq_f32(x); }
 TC_INLINE f64v rint(f64v x) { return vrndnq_f64(x); }

@@ -121,8 +121,8 @@ constexpr int kRegisters = 32;
 TC_INLINE i16v widen_signed_bytes(const u8* from) { return vmovl_s8(load<int8x8_t>(from)); }
 // A panel uses each vector several times, and so shares these shuffles.
 TC_INLINE i32v dot_pairs(i16v a, i16v b, i32v sum) {
-  const i16v x = __builtin_shufflevector(a, a, 0, 2, 4, 6, 1, 3, 5, 7);
-  const i16v y = __builtin_shufflevector(b, b, 0, 2, 4, 6, 1, 3, 5, 7);
+  const i16v x = shuffle<0, 2, 4, 6, 1, 3, 5, 7>(a, a);
+  const i16v y = shuffle<0, 2, 4, 6, 1, 3, 5, 7>(b, b);
   return vmlal_high_s16(vmlal_s16(sum, vget_low_s16(x), vget_low_s16(y)), x, y);
 }
 TC_INLINE i32v multiply_pairs(i16v a, i16v b) {
@@ -149,16 +149,16 @@ TC_INLINE i16v multiply_byte_pairs(u8v a, i8v b) {
 // Within each segment of 16 bytes, alternates the lanes of a and b: a gets the first halves.
 TC_INLINE void interleave(u8v& a, u8v& b) {
   const u8v x = a, y = b;
-  a = __builtin_shufflevector(x, y, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-  b = __builtin_shufflevector(x, y, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+  a = shuffle<0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23>(x, y);
+  b = shuffle<8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31>(x, y);
 }
 TC_INLINE void interleave(u32v& a, u32v& b) {
   const u32v x = a, y = b;
-  a = __builtin_shufflevector(x, y, 0, 4, 1, 5), b = __builtin_shufflevector(x, y, 2, 6, 3, 7);
+  a = shuffle<0, 4, 1, 5>(x, y), b = shuffle<2, 6, 3, 7>(x, y);
 }
 TC_INLINE void interleave(u64v& a, u64v& b) {
   const u64v x = a, y = b;
-  a = __builtin_shufflevector(x, y, 0, 2), b = __builtin_shufflevector(x, y, 1, 3);
+  a = shuffle<0, 2>(x, y), b = shuffle<1, 3>(x, y);
 }
 
 // A vector whose segments lie `stride` bytes apart.
@@ -215,7 +215,7 @@ TC_INLINE V pinned(V x) {
 template <class T, int kBytes = kVectorBytes, class V>
 TC_INLINE T add_lanes(V x) {
   if constexpr (kBytes == 16) {
-    if constexpr (sizeof(T) == 4) x += __builtin_shufflevector(x, x, 2, 3, 2, 3);
+    if constexpr (sizeof(T) == 4) x += shuffle<2, 3, 2, 3>(x, x);
     return x[0] + x[1];
   } else {
     typedef T Half __attribute__((vector_size(kBytes / 2)));

@@ -18,6 +18,7 @@ typedef i64 i64v __attribute__((vector_size(kVectorBytes)));
 typedef u64 u64v __attribute__((vector_size(kVectorBytes)));
 typedef float f32v __attribute__((vector_size(kVectorBytes)));
 typedef double f64v __attribute__((vector_size(kVectorBytes)));
+typedef u16 HalfVector __attribute__((vector_size(kVectorBytes / 2)));
 
 // clang-format off
 template <> struct Lanes<i8v> : LaneTypes<void, i8v, u8v, i8> {};
@@ -41,6 +42,16 @@ TC_INLINE V lane_numbers() {
   V numbers = {};
   for (unsigned lane = 0; lane < sizeof numbers / sizeof numbers[0]; ++lane) numbers[lane] = lane;
   return numbers;
+}
+
+// These lanes of `a` and `b`, numbered through both.
+template <int... kLane, class V>
+TC_INLINE V shuffle(V a, V b) {
+#if __has_builtin(__builtin_shufflevector)
+  return __builtin_shufflevector(a, b, kLane...);
+#else  // GCC 11
+  return __builtin_shuffle(a, b, decltype(a == b){kLane...});
+#endif
 }
 
 // No address in a tensor is assumed to be aligned.

@@ -30,8 +30,6 @@ void bfloat16_loop(const void* const* inputs, void* result, i64 n, i64, const vo
 }
 
 #if TC_HAS_HALF
-typedef u16 HalfVector __attribute__((vector_size(kVectorBytes / 2)));
-
 TC_INLINE HalfVector to_halves(f32v x) {
   u16 halves[kLanes];
   narrow_to_halves(halves, x);
@@ -46,15 +44,6 @@ void float16_loop(const void* const* inputs, void* result, i64 n, i64, const voi
     return to_halves(call<Op::kArity>(op, get));
   };
   for_each_vector<Op, kVectorBytes / 2>(inputs, result, n * 2, format, body);
-}
-
-template <int... kLane>
-TC_INLINE u16v join(HalfVector first, HalfVector second) {
-  if constexpr (sizeof...(kLane) == 2 * kLanes) {
-    return __builtin_shufflevector(first, second, kLane...);
-  } else {
-    return join<kLane..., int(sizeof...(kLane))>(first, second);
-  }
 }
 
 // The way back from `SmallFloatDecoder::to_halves`.

@@ -129,7 +129,11 @@ void where(const void* const* inputs, void* result, i64 n, i64, const void*) {
   const u8* condition = static_cast<const u8*>(inputs[0]);
   const Code *x = static_cast<const Code*>(inputs[1]), *y = static_cast<const Code*>(inputs[2]);
   for (i64 first = 0; first < n; first += kBlock) {
+#ifdef __clang__
+#pragma clang loop vectorize(assume_safety)
+#else
 #pragma GCC ivdep
+#endif
     for (i64 i = first; i < first + kBlock; ++i) {
       const Code a = load<Code>(x + i), b = load<Code>(y + i);
       store(static_cast<Code*>(result) + i, condition[i] ? a : b);
