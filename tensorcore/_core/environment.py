@@ -3,12 +3,9 @@
 import os
 import warnings
 
+from tensorcore._core.resources import usable_cores
+
 MAX_THREADS = 256
-
-
-def _usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MAX_THREADS)
 
 
 def _threads() -> tuple[str, int] | None:
@@ -30,7 +27,7 @@ def _tf32_override() -> str:
     return text
 
 
-USABLE_CORES = _usable_cores()
+USABLE_CORES = min(usable_cores(), MAX_THREADS)
 THREADS = _threads()
 _TF32_OVERRIDE = _tf32_override()
 TF32_BY_DEFAULT = _TF32_OVERRIDE == "1"

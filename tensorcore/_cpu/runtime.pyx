@@ -9,6 +9,7 @@ from tensorcore._core.array cimport Allocator
 import os
 import threading
 
+from tensorcore._core.resources import usable_memory
 from tensorcore._cpu.pool_limits import register_pool
 
 
@@ -20,9 +21,12 @@ cdef extern from "Python.h":
     int check_signals "PyErr_CheckSignals"()
 
 
-cdef extern from "runtime/processor.h" namespace "tc" nogil:
+cdef extern from "runtime/features.h" namespace "tc" nogil:
     const char* BUILT_SETS "TC_BUILT_SETS"
-    bint processor_has(Isa isa)
+    bint processor_has(const char* feature)
+
+
+cdef extern from "runtime/processor.h" namespace "tc" nogil:
     uint64_t enter_default_float_mode()
     void restore_float_mode(uint64_t saved)
 
@@ -45,38 +49,43 @@ cdef extern from "runtime/allocator.h" namespace "tc" nogil:
 
     void* allocate(int64_t nbytes, bint zeroed, bint cached)
     void release(void* block, int64_t nbytes, bint cached)
+    void size_cache(int64_t memory_bytes)
     void release_cache "tc::empty_cache"()
     MemoryStats read_stats "tc::memory_stats"()
 
 
 # In the order of the C enum, which is slowest first.
 INSTRUCTION_SETS = ("generic", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "neon")
-# A set is chosen unasked only once it has passed the tests on real hardware.
-PROVEN = ("generic", "avx2")
+# The features that each set of this build was compiled with.
+cdef dict needs = dict([entry.split(":") for entry in BUILT_SETS.decode().split(";")])
+
+
+cdef bint can_run(str name) except -1:
+    return name in needs and all([processor_has(need.encode()) for need in needs[name].split()])
+
+
+cdef tuple available = tuple([name for name in INSTRUCTION_SETS if can_run(name)])
 
 
 def instruction_sets():
-    """The instruction sets of this build that this processor can run."""
-    built = BUILT_SETS.decode().split()
-    return tuple(
-        [name for isa, name in enumerate(INSTRUCTION_SETS) if name in built and processor_has(isa)]
-    )
+    """The instruction sets of this build that this processor can run, the best last."""
+    return available
 
 
 def instruction_set():
-    """The instruction set in use. `TENSORCORE_ISA` chooses one at import."""
+    """The instruction set in use: the best, unless `TENSORCORE_ISA` names another at import."""
     return INSTRUCTION_SETS[<int>ISA]
 
 
 cdef Isa choose_isa() except *:
-    available = instruction_sets()
-    name = os.environ.get("TENSORCORE_ISA", "").strip().lower()
     if not available:
-        raise ImportError(f"this processor runs none of the sets built: {BUILT_SETS.decode()}")
-    if not name:
-        name = [available[0], *[candidate for candidate in available if candidate in PROVEN]].pop()
+        raise ImportError(f"this processor runs none of the sets built: {', '.join(needs)}")
+    name = os.environ.get("TENSORCORE_ISA", "").strip().lower() or available[-1]
     if name not in available:
-        raise ImportError(f"TENSORCORE_ISA is {name!r}; this processor runs {', '.join(available)}")
+        reason = "this processor cannot run" if name in needs else "is not in this build"
+        raise ImportError(
+            f"TENSORCORE_ISA is {name!r}, which {reason}; choose from {', '.join(available)}"
+        )
     return <Isa><int>INSTRUCTION_SETS.index(name)
 
 
@@ -151,6 +160,7 @@ cdef void release_direct(void* block, int64_t nbytes) noexcept nogil:
     release(block, nbytes, False)
 
 
+size_cache(usable_memory())
 CACHED_MEMORY = Allocator(acquire_cached, release_cached)
 DIRECT_MEMORY = Allocator(acquire_direct, release_direct)
 

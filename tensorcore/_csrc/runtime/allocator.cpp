@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -21,6 +20,7 @@ constexpr i64 kAlignment = 64;
 constexpr i64 kLarge = 128 << 10;  // from here malloc would map and unmap each block
 constexpr i64 kHugePage = 2 << 20;
 constexpr int kSlots = 64;
+constexpr i64 kMaxCacheBytes = 1 << 30;
 
 // AddressSanitizer knows nothing of our padding and cache, and would miss a stray access there.
 #ifdef __SANITIZE_ADDRESS__
@@ -43,8 +43,7 @@ Block cache[kSlots];  // oldest first
 int cache_size = 0;
 i64 cached_bytes = 0, hits = 0, misses = 0;
 std::atomic<i64> allocated_bytes{0}, peak_bytes{0};
-
-const i64 cache_limit = std::min<i64>(1 << 30, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 8);
+i64 cache_limit = kMaxCacheBytes;
 
 [[maybe_unused]] const int fork_handler =
     pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
@@ -159,6 +158,8 @@ void release(void* block, i64 bytes, bool cached) {
   cache[cache_size++] = {block, size};
   cached_bytes += size;
 }
+
+void size_cache(i64 memory_bytes) { cache_limit = std::min(kMaxCacheBytes, memory_bytes / 8); }
 
 void empty_cache() {
   std::lock_guard<std::mutex> lock(mutex);

@@ -19,6 +19,9 @@ struct MemoryStats {
 void* allocate(i64 bytes, bool zeroed, bool cached);
 void release(void* block, i64 bytes, bool cached);
 
+// Fits the cache's limit to the memory that the process may use. Call it before any allocation.
+void size_cache(i64 memory_bytes);
+
 void empty_cache();
 MemoryStats memory_stats();
 

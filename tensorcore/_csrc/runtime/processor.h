@@ -1,38 +1,9 @@
-// What the processor can run, and its floating-point mode.
+// The processor's floating-point mode, and its hint for a spin loop.
 #pragma once
 
-#include "kernels/dispatch.h"
-
-#if defined(__x86_64__)
-#include <cpuid.h>
-#elif defined(__linux__)
-#include <sys/auxv.h>
-#endif
+#include "shared/format.h"
 
 namespace tc {
-
-inline bool processor_has(Isa isa) {
-#if defined(__x86_64__)
-  // These also check that the system saves the registers. Every AVX2 processor has F16C.
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
-                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                      __builtin_cpu_supports("avx512vl");
-  const bool avx512_vnni = avx512 && __builtin_cpu_supports("avx512vnni");
-  if (isa == kAvx2) return avx2;
-  if (isa == kAvx512) return avx512;
-  if (isa == kAvx512Vnni) return avx512_vnni;
-  if (isa == kAvx512Bf16) return avx512_vnni && __builtin_cpu_supports("avx512bf16");
-  if (isa == kAvx2Vnni) {
-    // Clang 14's __builtin_cpu_supports has no name for this one.
-    u32 eax, ebx, ecx, edx;
-    return avx2 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI);
-  }
-#elif defined(__linux__)
-  if (isa == kNeon) return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-#endif
-  return isa == kGeneric;
-}
 
 // Another library may have left flush-to-zero or a rounding mode on. `enter_default_float_mode`
 // turns them off for this thread, and returns what `restore_float_mode` needs.
