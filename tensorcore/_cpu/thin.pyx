@@ -9,7 +9,7 @@ from libc.string cimport memcpy, memset
 
 from tensorcore._cpu.factors cimport (
     DEPTH, LINE, NO_READER, Codes, Factor, Matrix, Region, Rows, Runs, block_along, codes_of,
-    divide_up, kBytePairReader, kFloat8Reader, kIntegerCodes, kNibbleReader, kPairs, kWhole,
+    divide_up, kBytePairReader, kF32, kFloat8Reader, kIntegerCodes, kNibbleReader, kPairs, kWhole,
     padded_stride, read_blocks, read_words, round_up, rows_at, runs_of, word_bytes, word_values,
 )
 from tensorcore._cpu.product cimport DOTS, MAX_SPAN, Product, Scratch
@@ -18,6 +18,8 @@ from tensorcore._dtypes.format cimport Format, kFloat
 
 
 cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
+    ctypedef bint Bool "bool"
+
     enum:
         kTailBytes
 
@@ -66,6 +68,7 @@ cdef extern from "kernels/thin/table.h" namespace "tc" nogil:
         void (*deal)(void* values, int64_t n, int size, int ways, bint undo) noexcept nogil
         SmallKernel small[1]
         ThinKernel paired[1]
+        Bool (*has_headroom)(const float* values, int64_t n) noexcept nogil
 
     const DotKernels* dot_kernels(Isa isa)
     const SweepKernels* sweep_kernels(Isa isa)
@@ -104,7 +107,9 @@ cdef enum:
     PREFETCH_RUNS = 4
     LONG_RUN_BYTES = 8192
     NEAR_BYTES = 384
-    LARGEST_EXPONENT = 16  # of codes that are summed before they are scaled
+    # Of codes that are summed before they are scaled.
+    LEAST_EXPONENT = -24
+    LARGEST_EXPONENT = 16
     SCALES = DOT_RUNS * MAX_SPAN // SMALLEST_BLOCK + 128
 
 
@@ -114,6 +119,7 @@ cdef struct Reading:
     ReaderShape shape
     bint fused
     bint reads_tail
+    bint scales_late  # whether a scale, or the reader's unit, may come after the multiplication
     bint by_column  # whether the scales stay the same all through the depth of a kernel's call
     int run_axis
 
@@ -143,7 +149,16 @@ cdef bint suits_byte_dot(const Product* product) noexcept nogil:
     return byte_dot and are_bytes and product.form == DOTS and product.span <= kLongestByteDot
 
 
-cdef Reading plan_reading(const Product* product, const Matrix* matrix) noexcept nogil:
+cdef inline bint has_narrow_range(const Format* format) noexcept nogil:
+    return format.kind != kFloat or (
+        1 - format.bias - format.mantissa_bits >= LEAST_EXPONENT
+        and format.max_exponent <= LARGEST_EXPONENT
+    )
+
+
+cdef Reading plan_reading(
+    const Product* product, const Matrix* matrix, bint may_fuse
+) noexcept nogil:
     cdef const Factor* weights = matrix.factor
     cdef const Format* format = weights.codes.format
     cdef int reader = weights.reader, carrier = product.carrier
@@ -156,11 +171,15 @@ cdef Reading plan_reading(const Product* product, const Matrix* matrix) noexcept
         and block_along(weights, DEPTH) % (MAX_SPAN if product.form == DOTS else SWEEP_RUNS) == 0
         and not (weights.blocked_axis == LINE and weights.scales.strides[<int>LINE])
         and reader > kPairs
-        and (format.kind != kFloat or format.max_exponent <= LARGEST_EXPONENT)
     )
+    reading.scales_late = carrier == kF32 and (
+        scaling or (reader >= kFloat8Reader and format.kind == kFloat and format.bits <= 8)
+    )
+    may_fuse = may_fuse and (not scaling or has_narrow_range(format))
     scaling -= reading.by_column
     reading.fused = (
-        reader != NO_READER
+        may_fuse
+        and reader != NO_READER
         and not is_single
         and matrix.portion == kWhole
         and not matrix.negated
@@ -190,21 +209,35 @@ cdef void measure_thin(const Product* product, const int64_t* lines, int64_t* si
     sizes[2] = 2 * SCALES * sizeof(float) if product.factors[1 - product.few].scales.data else 0
 
 
+cdef inline bint needs_padding(const Product* product, ReaderShape shape) noexcept nogil:
+    return shape.step > dots.shapes[<int>product.carrier].step and product.form == DOTS
+
+
 cdef Rows read_rows(
     const Product* product, const Matrix* matrix, Region region, ReaderShape shape, uint8_t* room
 ) noexcept nogil:
-    """The few lines, as a kernel with this shape of reader wants them."""
+    """The few lines, in `room` if a reader of this shape needs them padded."""
+    cdef bint must_copy = needs_padding(product, shape) or region.lines > 4
+    return read_words(matrix, DEPTH, region, Rows(room, row_stride(product)), must_copy)
+
+
+cdef bint have_headroom(Rows rows, Region region) noexcept nogil:
+    cdef int64_t row
+    for row in range(region.lines):
+        if not sweeps.has_headroom(<float*>rows_at(rows, row, 0).data, region.depth):
+            return False
+    return True
+
+
+cdef void pad_and_deal(
+    const Product* product, Rows rows, Region region, ReaderShape shape
+) noexcept nogil:
     cdef int size = word_bytes(product.carrier) // word_values(product.carrier)
-    cdef bint padded = shape.step > dots.shapes[<int>product.carrier].step and product.form == DOTS
-    cdef Rows rows = read_words(
-        matrix, DEPTH, region, Rows(room, row_stride(product)), padded or region.lines > 4
-    )
     cdef int64_t row, length = round_up(region.depth, shape.step)
-    for row in range(region.lines if padded else 0):
+    for row in range(region.lines):
         memset(rows_at(rows, row, region.depth * size).data, 0, (length - region.depth) * size)
         if shape.ways > 1:
             sweeps.deal(rows_at(rows, row, 0).data, length, size, shape.ways, False)
-    return rows
 
 
 cdef void point_at_scales(
@@ -305,10 +338,13 @@ cdef void multiply_thin(
     """The sums have a row for each of the few lines, whichever factor has them."""
     cdef const Matrix* weights = &matrices[1 - product.few]
     cdef Region whole = regions[1 - product.few], part = whole
-    cdef Reading reading = plan_reading(product, weights)
-    cdef Rows rows = read_rows(
-        product, &matrices[product.few], regions[product.few], reading.shape, scratch.left
-    )
+    cdef Region few = regions[product.few]
+    cdef Reading reading = plan_reading(product, weights, True)
+    cdef Rows rows = read_rows(product, &matrices[product.few], few, reading.shape, scratch.left)
+    if reading.fused and reading.scales_late and not have_headroom(rows, few):
+        reading = plan_reading(product, weights, False)
+    if needs_padding(product, reading.shape):
+        pad_and_deal(product, rows, few, reading.shape)
     cdef int size = word_bytes(product.carrier), group = word_values(product.carrier)
     cdef int64_t row, count = product.lines[product.few]
     cdef int64_t padded_lines = round_up(whole.lines, reading.shape.step)

@@ -99,6 +99,34 @@ def test_codes_near_the_largest_float_are_scaled_before_they_are_summed():
     for y in (codes, codes.T):
         q = tc.QuantizedTensor(y, scales, tc.Scheme("bfloat16", block="row"), axis=0)
         assert (tc.ones(64) @ q).tolist() == [128] * 64
+    codes, scales = tc.full((8, 256), 2.0**127, dtype="bfloat16"), tc.full((8, 1), 2.0**-126)
+    q = tc.QuantizedTensor(codes, scales, tc.Scheme("bfloat16", block="row"))
+    assert (tc.ones(256) @ q.T).tolist() == [512] * 8
+
+
+@pytest.mark.parametrize(
+    "name", large_but(SCHEMES, "mxfp8_e5m2", "nvfp4", "int8 rows", "fp8 tensor")
+)
+@pytest.mark.parametrize(("size", "spread"), [(5e37, 1e-3), (1e-40, 1e4)])
+def test_operands_at_either_end_of_float32_meet_scaled_weights(name, size, spread):
+    """The terms are within range, though the products with unscaled codes are not."""
+    rng = np.random.default_rng(7)
+    spread = spread if size > 1 or SCHEMES[name].scale is tc.float16 else 1e20
+    q = tc.quantize((spread * rng.standard_normal((70, 261))).astype(np.float32), SCHEMES[name])
+    for weights, values in [(q, exact_values(q)), (q.T, exact_values(q).T)]:
+        for rows, dtype in [(1, "float32"), (3, "float32"), (20, "bfloat16")]:
+            x = tc.asarray(size * rng.standard_normal((rows, len(values)))).astype(dtype)
+            result = tc.matmul(x, weights, dtype="float32")
+            assert_within_bound(result, oracle.values_of(x), values, f"{rows} rows by {weights}")
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e3m4", "float6_e2m3fn"])
+@pytest.mark.parametrize("position", [0, 150, 260])
+def test_one_tiny_value_keeps_its_digits_against_narrow_floats(dtype, position):
+    x = np.zeros((2, 261), np.float32)
+    x[1, position] = np.nextafter(np.float32(2.0**-125), np.float32(1))
+    for weights in tc.ones((261, 70), dtype=dtype), tc.ones((70, 261), dtype=dtype).T:
+        assert (tc.asarray(x) @ weights).tolist() == [[0] * 70, [x[1, position]] * 70]
 
 
 @every_scheme

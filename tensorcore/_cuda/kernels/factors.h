@@ -38,6 +38,19 @@ struct Factor {
   Plane tensor_scale;
 };
 
+// A scale is its power of two times its significand. A factor may stand for only one of them.
+enum class ScalePart { kWhole, kPower, kSignificand };
+
+template <class T>
+TC_INLINE T part_of(T scale, ScalePart part) {
+  if constexpr (kIsFloat<T>) {
+    const i32 power = min(max(as_int(float(scale)) & 0x7f800000, 0x00800000), 0x7e800000);
+    if (part == ScalePart::kPower) return as_float(power);
+    if (part == ScalePart::kSignificand) return scale * as_float(0x7f000000 - power);
+  }
+  return scale;
+}
+
 // A value is (code - zero point) * scale * tensor scale * multiplier, less what is absent.
 struct Encoding {
   Format codes, scales, zeros, tensor_scale;
@@ -46,6 +59,7 @@ struct Encoding {
   int blocked_axis;
   i64 block;
   bool aligned;  // whether each code of each plane starts at a multiple of its width
+  ScalePart scales_part, multiplier_part;  // the second is of the tensor scale too
 };
 
 // What is kept of a value. tf32x3 has three of these, and uint8 goes to int8 as two halves.
@@ -113,6 +127,7 @@ struct Matrix {
         multiplier(T(e.multiplier)) {
     if (e.has_tensor_scale)
       multiplier *= read(f.tensor_scale, f.tensor_scale.offset, e.tensor_scale);
+    multiplier = part_of(multiplier, e.multiplier_part);
   }
 
   TC_INLINE T read(const Plane& plane, i64 bit, const Format& format) const {
@@ -136,7 +151,7 @@ struct Matrix {
   TC_INLINE T scale(i64 line, i64 k) const {
     if (!encoding.has_scales) return multiplier;
     const i64 bit = scales + block_bit(factor.scales, line, k);
-    return read(factor.scales, bit, encoding.scales) * multiplier;
+    return part_of(read(factor.scales, bit, encoding.scales), encoding.scales_part) * multiplier;
   }
 
   TC_INLINE T zero(i64 line, i64 k) const {

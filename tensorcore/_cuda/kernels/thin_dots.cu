@@ -15,10 +15,18 @@ struct alignas(16) Four {
 // A gap after each strip puts the threads of a warp in different banks.
 TC_INLINE int padded(int index) { return index + index / kStrip * 4; }
 
+// Whether a value's products with unscaled codes, from 2^-24 to 2^17, might leave float32's range.
+template <class T>
+TC_INLINE bool lacks_headroom(T value) {
+  const float size = fabs(float(value));
+  return size > 0x1p97f || (size < 0x1p-102f && size != 0);
+}
+
 TC_KERNEL(256, RESIDENT) thin_dots(Product product) {
   const auto& [left, right, sink, n] = product;
   using T = SUM;
   __shared__ Four<T> shared[kSharedValues / kStrip * (kStrip + 4) / 4];
+  __shared__ bool lacking[8];  // by warp: whether a value that it stored lacks headroom
   const Format format = RIGHT.codes;
   const int lane = threadIdx.x % kWarp, chunk = kSharedValues / ROWS;
 
@@ -34,6 +42,7 @@ TC_KERNEL(256, RESIDENT) thin_dots(Product product) {
   T totals[kMostLines][kMostRows] = {};
   for (i64 start = part * n.span; start < stop; start += chunk) {
     const int length = int(min<i64>(chunk, stop - start));
+    bool lacks = false;
     __syncthreads();
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
@@ -43,9 +52,15 @@ TC_KERNEL(256, RESIDENT) thin_dots(Product product) {
         const T value = portion_of(x(row, start + min(j, length - 1)), PORTION);
         const int place = padded(r * chunk + j);
         shared[place / 4].values[place % 4] = j < length ? value : 0;
+        lacks |= lacks_headroom(value);
       }
     }
+    if (w.is_scaled()) {
+      lacks = __any_sync(kWholeWarp, lacks);
+      if (lane == 0) lacking[threadIdx.x / kWarp] = lacks;
+    }
     __syncthreads();
+    if (w.is_scaled() && __any_sync(kWholeWarp, lacking[lane % 8])) break;
     if (first_line >= n.columns) continue;
 
 #pragma unroll 1
@@ -106,6 +121,20 @@ TC_KERNEL(256, RESIDENT) thin_dots(Product product) {
   for (int i = 0; i < LINES * ROWS; ++i) {
     const T total = group_sum(totals[i / ROWS][i % ROWS], kWarp);
     if (lane == i) own = total;
+  }
+  if (w.is_scaled() && __any_sync(kWholeWarp, lacking[lane % 8])) {
+    // The sums are formed again, with each weight scaled before it is multiplied.
+#pragma unroll 1
+    for (int i = 0; i < LINES * ROWS; ++i) {
+      const i64 row = min(first_row + i % ROWS, n.rows - 1);
+      T sum = 0;
+#pragma unroll 1
+      for (i64 k = part * n.span + lane; k < stop; k += kWarp) {
+        sum = multiply_add(w(read_line + i / ROWS, k), portion_of(x(row, k), PORTION), sum);
+      }
+      sum = group_sum(sum, kWarp);
+      if (lane == i) own = sum;
+    }
   }
   const i64 row = first_row + lane % ROWS, line = read_line + lane / ROWS;
   if (lane < LINES * ROWS && row < n.rows && line >= first_line) {

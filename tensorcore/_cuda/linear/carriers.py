@@ -20,6 +20,7 @@ from tensorcore._cuda.linear.factors import (
     Factor,
     Portion,
     Product,
+    ScalePart,
 )
 from tensorcore._cuda.linear.sinks import LONGEST_SPAN
 from tensorcore._dtypes.descriptor import DType
@@ -45,6 +46,19 @@ class Arithmetic(NamedTuple):
     negated: bool = False
     scales_sums: bool = False  # whether the factors are taken apart by `split_scales`
 
+    def split(self, factor: Factor) -> tuple[Factor, Factor]:
+        """What cuBLAS multiplies, and the scales that are then applied to its sums."""
+        inner, outer = split_scales(factor) if self.scales_sums else (factor, Factor())
+        if self.carrier is not BFLOAT16 or not outer.encoding.is_scaled:
+            return inner, outer
+        # The other factor may be near float32's limits, and unscaled codes would take the sums past
+        # them. So the codes keep their scales' powers of two, which costs no digits.
+        power, rest = ScalePart.POWER, ScalePart.SIGNIFICAND
+        scales_part = power if outer.encoding.has_scales else ScalePart.WHOLE
+        kept = factor.encoding._replace(scales_part=scales_part, multiplier_part=power)
+        applied = outer.encoding._replace(scales_part=rest, multiplier_part=rest)
+        return factor._replace(encoding=kept), outer._replace(encoding=applied)
+
 
 @cache
 def _extremes(format: DType) -> tuple[int, float, float]:
@@ -54,6 +68,12 @@ def _extremes(format: DType) -> tuple[int, float, float]:
         return info.mantissa_bits + 1, info.smallest_subnormal, info.max
     lowest, highest = (0, 1) if format is BOOL else iinfo(format)[2:]
     return max(highest.bit_length(), 1), 1, max(-lowest, highest)
+
+
+def has_narrow_range(format: DType) -> bool:
+    """Whether its values are within float16's binades, as codes that are scaled late must be."""
+    _, least, greatest = _extremes(format)
+    return least >= 2**-24 and greatest < 2**17
 
 
 @cache

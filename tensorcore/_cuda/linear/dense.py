@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensorcore._cuda.launch import RUN, THREADS, blocks_for, round_up
 from tensorcore._cuda.linear import cublas
-from tensorcore._cuda.linear.carriers import WHOLE, Arithmetic, split_scales
+from tensorcore._cuda.linear.carriers import WHOLE, Arithmetic
 from tensorcore._cuda.linear.cublas import Matrices
 from tensorcore._cuda.linear.factors import (
     BATCH,
@@ -73,7 +73,7 @@ def _suits_integer_cores(plane: Plane, x: Matrices, *lengths: int) -> bool:
 
 def factor_in_place(product: Product, arithmetic: Arithmetic, side: int) -> Matrices | None:
     factor, lines = (product.right, product.columns) if side else (product.left, product.rows)
-    encoding = (split_scales(factor)[0] if arithmetic.scales_sums else factor).encoding
+    encoding = arithmetic.split(factor)[0].encoding
     if encoding.codes is not arithmetic.carrier or encoding.is_scaled:
         return None
     if arithmetic.portions[side] != WHOLE:
@@ -112,9 +112,7 @@ class _Source:
 
     def __init__(self, product: Product, arithmetic: Arithmetic, side: int) -> None:
         factor = product.right if side else product.left
-        self.factor, self.scales = (
-            split_scales(factor) if arithmetic.scales_sums else (factor, Factor())
-        )
+        self.factor, self.scales = arithmetic.split(factor)
         self.product, self.carrier = product, arithmetic.carrier
         self.portions = arithmetic.portions[side]
         self.whole = factor_in_place(product, arithmetic, side)

@@ -24,6 +24,7 @@ FLOAT32, FLOAT64 = registry.dtype("float32"), registry.dtype("float64")
 DEPTH, LINE, BATCH = 0, 1, 2
 
 Portion = IntEnum("Portion", "WHOLE TF32 BFLOAT16 BIG SMALL FINITE_BIG LOW_HALF HIGH_HALF", start=0)
+ScalePart = IntEnum("ScalePart", "WHOLE POWER SIGNIFICAND", start=0)
 # What our own kernels do for a precision. They have no use for tf32x3, which only imitates float32.
 ROUNDINGS = {"tf32": Portion.TF32, "bfloat16": Portion.BFLOAT16}
 
@@ -81,6 +82,8 @@ class Encoding(NamedTuple):
     blocked_axis: int = DEPTH
     block: int = 1
     aligned: bool = True  # whether each code of each plane starts at a multiple of its width
+    scales_part: ScalePart = ScalePart.WHOLE
+    multiplier_part: ScalePart = ScalePart.WHOLE  # of the tensor scale too
 
     @property
     def is_scaled(self) -> bool:

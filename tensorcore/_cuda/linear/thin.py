@@ -3,7 +3,7 @@
 from math import gcd, prod
 
 from tensorcore._cuda.launch import blocks_for, ceiling_power, round_up
-from tensorcore._cuda.linear.carriers import digits_of
+from tensorcore._cuda.linear.carriers import digits_of, has_narrow_range
 from tensorcore._cuda.linear.factors import (
     DEPTH,
     FLOAT32,
@@ -29,6 +29,8 @@ def plan_thin(product: Product) -> bool:
     if product.rows > MOST_ROWS or bits > 16 or product.second.exists:
         return False
     if product.sums is not FLOAT32 and not product.has_narrow_integers:
+        return False
+    if weights.encoding.is_scaled and not has_narrow_range(weights.encoding.codes):
         return False
     # The kernels round only the rows.
     kept = _KEPT_DIGITS.get(product.precision)

@@ -16,10 +16,12 @@ def calls(device):
 
     registered = tc.register_float("cubin_e4m6", exponent_bits=4, mantissa_bits=6)
     mxfp4 = weights("float4_e2m1fn", "float8_e8m0fnu", 32)
+    nvfp4 = tc.quantize(zeros((64, 128)), "nvfp4")
     offset = weights("uint4", "float16", 16, zero_point=True)
 
     zeros((1, 128), "float16") @ mxfp4.T
     zeros((4, 128)) @ offset.T
+    zeros((8, 128)) @ nvfp4.T
     zeros((8, 128), "int8") @ zeros((64, 128), "int3").T
     zeros((2, 129)) @ zeros((64, 129), registered).T
 
@@ -28,6 +30,7 @@ def calls(device):
     zeros((2, 64)) @ weights("uint8", "float32", 32, axis=0, zero_point=True)
 
     zeros((32, 128), "bfloat16") @ mxfp4.T
+    zeros((32, 128), "bfloat16") @ nvfp4.T
     zeros((32, 64), "uint8") @ zeros((64, 128), "uint8")
     tc.matmul(zeros((2, 32, 32)), zeros((32, 32)), precision="tf32x3")
     with tc.policy(rounding="stochastic", overflow="raise"):

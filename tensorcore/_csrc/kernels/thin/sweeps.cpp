@@ -142,6 +142,19 @@ void deal(void* values, i64 n, int size, int ways, bool undo) {
   (ways == 2 ? two : eight)(static_cast<u32*>(values), n);
 }
 
+// An unscaled code is from 2^-24 to 2^17, and a span has at most 2^13 terms.
+bool has_headroom(const float* values, i64 n) {
+  constexpr i32 kLeast = (127 - 102) << 23, kMost = (127 + 97) << 23;
+  const auto lacks = [](i32v bits) TC_LAMBDA {
+    bits &= INT32_MAX;
+    return (bits > kMost) | ((bits < kLeast) & (bits > 0));
+  };
+  const i64 whole = n & -kLanes;
+  i32v found = lacks(i32v(load_first(values + whole, int(n - whole))));
+  for (i64 i = 0; i < whole; i += kLanes) found |= lacks(load<i32v>(values + i));
+  return !any(found);
+}
+
 template <class A, class T>
 TC_INLINE T small_dot(const T* left, const T* right, i64 depth) {
   using V = typename A::Vector;
@@ -215,6 +228,7 @@ constexpr void list(SweepKernels& table, int reader) {
 constexpr SweepKernels listed_sweeps() {
   SweepKernels table = {};
   table.deal = deal;
+  table.has_headroom = has_headroom;
   list<WordReader<F32Arithmetic>>(table, kF32);
   list<WordReader<F64Arithmetic>>(table, kF64);
   list<WordReader<I32Arithmetic>>(table, kI32);

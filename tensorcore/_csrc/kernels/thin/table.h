@@ -64,6 +64,9 @@ struct SweepKernels {
   SmallKernel small[kI64 + 1];
   // Multiplies each run by its own row, value by value, and adds up the runs.
   ThinKernel paired[kI64 + 1];
+  // Whether each of n floats is zero, or far enough from both ends of float32's range that its
+  // products with unscaled codes, and their sums, stay inside it.
+  bool (*has_headroom)(const float* values, i64 n);
 };
 
 TC_KERNEL_TABLE(DotKernels, dot_kernels)
