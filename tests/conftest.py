@@ -1,6 +1,7 @@
-"""Chooses the device that the tests run on."""
+"""Chooses the device that the tests run on, and which of their cases run."""
 
 import platform
+import random
 import signal
 from collections import Counter
 from functools import cache
@@ -17,6 +18,8 @@ def pytest_addoption(parser):
         default="cpu",
         help="the default device. `emulated` is cuda, with its kernels run on the host",
     )
+    parser.addoption("--one-in", type=int, default=1, metavar="N", help="run about 1 case in N")
+    parser.addoption("--seed", default="0", help="chooses the cases for --one-in")
 
 
 def pytest_configure():
@@ -26,9 +29,13 @@ def pytest_configure():
 
 def pytest_collection_modifyitems(config, items):
     device = config.getoption("--device")
+    one_in, seed = config.getoption("--one-in"), config.getoption("--seed")
     cases = Counter()
 
     def is_left_out(item):
+        # Each case draws for itself, so adding a test leaves the rest of a slice as it was.
+        if random.Random(f"{seed} {tc.instruction_set()} {item.nodeid}").randrange(one_in):
+            return True
         if device != "cpu" and item.get_closest_marker("cpu_only"):
             return True
         large = item.get_closest_marker("large")
