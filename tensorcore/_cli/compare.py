@@ -81,6 +81,8 @@ def _tensors(options: Namespace) -> list[ModelTensor]:
         return classify(open_model(options.path, options.raw_dtype), options.axis)
     values = numpy.random.default_rng(0).standard_normal((2048, 1024), numpy.float32)
     stored = stored_tensor("sample", Layout(tc.dtype("float32"), values.shape), lambda: values)
+    if options.axis not in (None, -2, -1, 0, 1):
+        raise ValueError(f"--axis {options.axis} is out of range for the sample, a matrix")
     axis = 1 if options.axis is None else options.axis % 2
     return [ModelTensor(stored.name, stored, Role.WEIGHT, values.shape, values.shape, axis)]
 

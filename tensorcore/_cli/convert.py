@@ -9,9 +9,11 @@ from pathlib import Path
 
 from tensorcore._cli import planning
 from tensorcore._cli.terminal import note, progress, say, table
+from tensorcore._dtypes.limits import is_float
 from tensorcore._io.file_format import is_native
 from tensorcore._io.output_files import Staging
 from tensorcore._io.safetensors import Layout
+from tensorcore._io.shards import is_standard_name
 from tensorcore._models import text
 from tensorcore._models.accuracy import mean_relative_error, total
 from tensorcore._models.conversion import Conversion
@@ -143,7 +145,7 @@ def _report_kept(conversion: Conversion) -> None:
     if Role.VECTOR.value in kept.values():
         note("--all converts gains and biases too.")
     if left_out := conversion.destination.left_out:
-        note(f"Other weights, not copied: {text.some_of(list(map(str, left_out)))}")
+        note(f"Other weights or broken links, not copied: {text.some_of(list(map(str, left_out)))}")
 
 
 def _readers(conversion: Conversion, model: Model) -> str:
@@ -158,8 +160,16 @@ def _readers(conversion: Conversion, model: Model) -> str:
         )
     if any(step.tensor.foreign for step in conversion.steps):
         return "The layers that another tool quantized are as they were, and need that tool."
-    is_whole = path.is_dir() and model.root and any(c.config for c in model.components)
-    programs = "tensorcore, torch and JAX"
-    if is_whole:
-        return f"{programs} can load this, and so can whatever loaded the input's folder."
-    return f"{programs} can load this, as ordinary safetensors."
+    # safetensors reaches JAX through NumPy, which has no float8.
+    has_float8 = any(is_float(p.dtype) and p.dtype.bits == 8 for p in plain)
+    programs = "tensorcore and torch" if has_float8 else "tensorcore, torch and JAX"
+    sentence = f"{programs} can load this, as ordinary safetensors."
+    is_for_transformers = any(
+        "model_type" in output.component.config and is_standard_name(file)
+        for file, output in conversion.destination.files.items()
+        if file.parent == path
+    )
+    if model.root and is_for_transformers:
+        condition = ", with a dtype of 16 bits or more" if has_float8 else ""
+        sentence += f" So can transformers{condition}."
+    return sentence

@@ -81,11 +81,26 @@ def find_shards(path: Path) -> tuple[list[Path], Index | None]:
         if len(indexes) > 1:
             names = ", ".join(index.name for index in indexes)
             raise ValueError(f"{path}: the folder has several indexes; name one of {names}")
-        path = indexes[0]
+        path = _index_or_whole(indexes[0], files)
     if not is_index(path):
         return [path], None
     index = read_index(path)
     return [path.parent / name for name in sorted(set(index.weight_map.values()))], index
+
+
+def _index_or_whole(index: Path, files: list[Path]) -> Path:
+    """transformers loads model.safetensors before any index, and can leave an old index behind."""
+    listed = set(read_index(index).weight_map.values())
+    for whole in files:
+        is_whole = stem(whole) == stem(index) and not is_index(whole) and not is_numbered(whole)
+        if is_whole and whole.name not in listed:
+            if listed.isdisjoint(file.name for file in files):
+                return whole
+            raise ValueError(
+                f"{index.parent} holds both {whole.name} and the shards of {index.name}, "
+                "which may be different models; remove one, or name one"
+            )
+    return index
 
 
 def _check_numbering(shards: list[Path]) -> None:

@@ -57,6 +57,6 @@ def read_chunks(
 
 def splits_blocks(shape: tuple[int, ...], axis: int, block: int | str) -> bool:
     """Whether some block of a scheme lies in more than one chunk."""
-    if block == "tensor":
+    if block == "tensor" or prod(shape) <= CHUNK_VALUES:
         return prod(shape) > CHUNK_VALUES
     return shape[axis] > CHUNK_VALUES and (isinstance(block, str) or CHUNK_VALUES % block != 0)

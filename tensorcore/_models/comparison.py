@@ -15,7 +15,7 @@ from tensorcore._models.objections import objection
 from tensorcore._models.plan import Planner, Step
 from tensorcore._models.recall import NeighbourTest, Retrieval
 from tensorcore._models.roles import ModelTensor, Role
-from tensorcore._models.targets import Target
+from tensorcore._models.targets import Blocks, Target
 
 TIMINGS = 8
 
@@ -131,13 +131,12 @@ class Comparison:
             reference = Reference(chunk)
             self.nans += reference.nans
             self.infinities += reference.infinities
-            if reference.excluded is not None:
-                chunk = without_specials(chunk)
+            finite = chunk if reference.excluded is None else without_specials(chunk)
             for target in accuracies:
                 found = reference.exact
                 if target in encoders:
-                    found = reference.accuracy_of(encoders[target](key, chunk), target.fitting)
-                    found.specials_changed = 0  # they were left out
+                    result = encoders[target](key, finite if isinstance(target, Blocks) else chunk)
+                    found = reference.accuracy_of(result, target.fitting)
                 accuracies[target] += found
             advance(chunk.size)
         return accuracies

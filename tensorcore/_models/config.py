@@ -6,7 +6,7 @@ from typing import Any
 
 CONFIG = "config.json"
 _DTYPE_KEYS = ("dtype", "torch_dtype")
-_COMPUTE_DTYPES = ("float16", "bfloat16", "float32", "float64")
+COMPUTE_DTYPES = ("float16", "bfloat16", "float32", "float64")
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -30,8 +30,8 @@ def with_dtype(config: dict[str, Any], dtype: str) -> dict[str, Any]:
     def updated(key: str, value: Any) -> Any:
         if isinstance(value, dict) and key.endswith(("_config", "encoder", "decoder")):
             return with_dtype(value, dtype)
-        return dtype if key in _DTYPE_KEYS and value in _COMPUTE_DTYPES else value
+        return dtype if key in _DTYPE_KEYS and value in COMPUTE_DTYPES else value
 
-    if dtype not in _COMPUTE_DTYPES:
+    if dtype not in COMPUTE_DTYPES:
         return config
     return {key: updated(key, value) for key, value in config.items()}

@@ -11,12 +11,14 @@ from tensorcore._io.file_format import AnyLayout
 from tensorcore._io.output_files import Staging
 from tensorcore._io.safetensors import Layout
 from tensorcore._io.saving import write_tensors
-from tensorcore._models.accuracy import Accuracy
+from tensorcore._models.accuracy import Accuracy, largest_finite
+from tensorcore._models.chunks import read_chunks, read_values
+from tensorcore._models.config import COMPUTE_DTYPES
 from tensorcore._models.destination import Destination, Output
 from tensorcore._models.encoding import encode
 from tensorcore._models.objections import objection
 from tensorcore._models.plan import Planner, Step
-from tensorcore._models.roles import SHAPE_KEY, ModelTensor
+from tensorcore._models.roles import SHAPE_KEY, ModelTensor, Role
 from tensorcore._models.targets import Cast, Target
 
 
@@ -48,14 +50,11 @@ class Conversion:
         """Writes every file. None takes its place until the staging is committed."""
         self.destination.make_folders(staging)
         entries: dict[Path, dict[str, Layout]] = {}
-        dtypes = {}
         for path, output in self.destination.files.items():
             steps = self._steps[path]
             with staging.open(path, output.mode) as file:
                 entries[path] = self._write(file, output, steps, advance)
-            if isinstance(self.target, Cast) and any(s.target == self.target for s in steps):
-                dtypes[output.component.folder] = self.target.name
-        self.destination.stage_the_rest(staging, entries, dtypes)
+        self.destination.stage_the_rest(staging, entries, self._config_dtypes())
 
     def convert(self, step: Step, advance: Callable[[int], None]) -> Any:
         tensor = step.tensor
@@ -70,6 +69,19 @@ class Conversion:
                 raise ValueError(why)
         self.accuracies[tensor.name] = accuracy
         return result
+
+    def _config_dtypes(self) -> dict[Path, str]:
+        """By folder. A loader casts every tensor to the config's dtype, even one that was kept."""
+        if not isinstance(self.target, Cast) or self.target.name not in COMPUTE_DTYPES:
+            return {}
+        converted, overflowing = set(), set()
+        for path, output in self.destination.files.items():
+            for step in self._steps[path]:
+                if step.target == self.target:
+                    converted.add(output.component.folder)
+                elif output.component.config and _overflows(step.tensor, self.target):
+                    overflowing.add(output.component.folder)
+        return dict.fromkeys(converted - overflowing, self.target.name)
 
     def _write(
         self, file: BinaryIO, output: Output, steps: list[Step], advance: Callable[[int], None]
@@ -88,6 +100,14 @@ class Conversion:
         for step in steps:
             step.tensor.stored.release()
         return entries
+
+
+def _overflows(tensor: ModelTensor, target: Cast) -> bool:
+    """A mask does not count, since it hides as well at minus infinity."""
+    if tensor.role in (Role.NOT_FLOAT, Role.BUFFER):
+        return False
+    chunks = read_chunks(tensor.stored, read_values(tensor.stored))
+    return any(largest_finite(chunk) > target.fitting[1] for _, chunk in chunks)
 
 
 def _layout(step: Step) -> AnyLayout:

@@ -23,7 +23,7 @@ from tensorcore._models.config import read_config
 _EXPORT_SUFFIXES = (".gguf", ".onnx", ".onnx_data", ".tflite", ".mlmodel")
 OTHER_FORMATS = (".npy", ".npz", ".h5", ".msgpack", ".ot", *_EXPORT_SUFFIXES, *PICKLE_SUFFIXES)
 
-_COPY_FOLDER = re.compile(r"original|onnx|openvino|coreml|metal|checkpoint-\d+")
+_COPY_FOLDER = re.compile(r"original|onnx|openvino|coreml|metal|checkpoint-\d+|global_step\d+")
 _COPY_FILE = re.compile(
     r"((diffusion_|open_clip_)?pytorch_|tf_|flax_|rust_|openvino_|open_clip_)?model\b"
     r"|consolidated|weights\b|optimizer\b"
@@ -58,7 +58,7 @@ class Model:
 
 
 def open_model(path: Path, raw_dtype: str | None = None, excluded: Path | None = None) -> Model:
-    """A file, an index or a folder. `excluded` is a folder within it that is no part of it."""
+    """A file, an index or a folder. `excluded` is the output, which may lie within it."""
     if not path.is_dir() and not is_index(path):
         config = read_config(path.parent) if is_standard_name(path) else {}
         return Model(path, None, [_component(Path(), path, raw_dtype, config)])
@@ -96,7 +96,7 @@ def _survey(
     if component is not None:
         read = {file.path.name for file in component.files}
         read |= {component.index.path.name} if component.index else set()
-    for path in _entries(root, folder, excluded):
+    for path in _entries(root, folder):
         relative = folder / path.name
         if path.is_dir():
             _survey_subfolder(model, root, relative, excluded)
@@ -113,6 +113,9 @@ def _survey_subfolder(model: Model, root: Path, folder: Path, excluded: Path | N
     if not (is_copy or is_numpy) and any(map(is_standard_name, checkpoint_files(path))):
         component = _component(folder, path, None, read_config(path))
         is_copy = not _STAGE_FOLDER.match(folder.name) and _names([component]) == _names(main)
+    # A part of the model stays an input, so that the output cannot replace it unasked.
+    if (is_copy or component is None) and excluded and path.resolve() == excluded.resolve():
+        return
     if is_copy:
         model.left_out.append(folder)
         return
@@ -125,19 +128,14 @@ def _names(components: list[Component]) -> set[str]:
     return {tensor.name for component in components for tensor in component.tensors}
 
 
-def _entries(root: Path, folder: Path, excluded: Path | None) -> Iterator[Path]:
+def _entries(root: Path, folder: Path) -> Iterator[Path]:
     """Links are followed, except those that lead back up."""
     above = [(root / parent).resolve() for parent in (folder, *folder.parents)]
     for path in sorted((root / folder).iterdir()):
         if path.name.startswith("."):
             continue
-        if path.is_dir():
-            target = path.resolve()
-            if any(parent.is_relative_to(target) for parent in above):
-                continue
-            if excluded is not None and target == excluded.resolve():
-                continue
-        yield path
+        if not (path.is_dir() and any(up.is_relative_to(path.resolve()) for up in above)):
+            yield path
 
 
 def _is_copy(path: Path, folder: Path, component: Component | None) -> bool:

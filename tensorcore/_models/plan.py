@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import tensorcore as tc
+from tensorcore._dtypes.limits import is_float
 from tensorcore._io.file_errors import quoted
 from tensorcore._io.file_format import AnyLayout, QuantizedLayout
 from tensorcore._models.patterns import matching
@@ -101,10 +102,18 @@ class Planner:
             return Step(tensor, target, is_named=is_named)
         if tensor.role not in self._roles and not is_quantized:
             return Step(tensor, None, tensor.role.value)
-        if tensor.role is Role.EMBEDDING and target.element.bits < LEAST_EMBEDDING_BITS:
+        if tensor.role is Role.EMBEDDING and _is_too_coarse_for_embeddings(target):
             return _embedding_step(tensor, target)
         step = Step(tensor, target)
         return _unless_it_grows(step) if isinstance(target, Blocks) and not is_quantized else step
+
+
+def _is_too_coarse_for_embeddings(target: Target) -> bool:
+    """float8 has four significant bits, which GPT-2's head survives only under scales of 2^n."""
+    element = target.element
+    if isinstance(target, Blocks) and is_float(element) and element.bits == LEAST_EMBEDDING_BITS:
+        return target.scheme.scale is not tc.float8_e8m0fnu
+    return element.bits < LEAST_EMBEDDING_BITS
 
 
 def _embedding_step(tensor: ModelTensor, narrow: Target) -> Step:

@@ -25,11 +25,15 @@ SHAPE_KEY = "tensorcore.shape."
 _BUFFER = re.compile(
     r"mask|inv_freq|freqs|^(cos|sin)$|(cos|sin)_cache|^running_|filters$|^window$|coords_table|^pe$"
 )
-_GAIN_OR_BIAS = re.compile(r"norm|bias|^ln(_|\d|$)|scale_shift|^(gamma|beta|a_log)$|^time_")
-_EMBEDDING = re.compile(r"wte|wpe|lm_head|embed_(tokens|positions|in|out)|(tok|word)_embeddings?")
+_GAIN_OR_BIAS = re.compile(r"norm|bias|^ln(_|\d|$)|scale_shift|^(gamma|beta|a_log)$")
+# As a layer's name, time_ is a diffusion model's matrix. As a parameter's, it is RWKV's decay.
+_GAIN_PARAMETER = re.compile(r"^time_|(^|_)scales?$")
+_EMBEDDING = re.compile(r"wte|wpe|lm_heads?|embed_(tokens|positions|in|out)|(tok|word)_embeddings?")
 # These could also name plain data, such as a file of vectors to search.
-_EMBEDDING_IN_A_MODEL = re.compile(r".*embed.*|(.*_)?embd?|shared|codebook")
-_HEAD = re.compile(r"output(_layer|_projection)?|head|proj_out|classifier|score|decoder")
+_EMBEDDING_IN_A_MODEL = re.compile(r".*embed.*|(.*_)?embd?|shared|codebook|.*_tokens|rel_pos_.")
+_HEAD = re.compile(r"output(_layer|_projection)?|head|proj_out|classifier|score|decoder|qa_outputs")
+_LAST_LAYER_OF_A_HEAD = re.compile(r"(^|\.)(lm_head|head|classifier)\.(linear|fc|out_proj)\.")
+_ROUTER = re.compile(r"(^|\.)(router|gate\.wg)\.")
 _CONV1D = ("c_attn", "q_attn", "c_fc", "c_proj")
 # A mask hides a position by adding a number at least this far below zero.
 _MASKED = -1e4
@@ -112,13 +116,15 @@ class _Classifier:
             return Role.BUFFER
         if _is_mask(stored):
             return Role.BUFFER
-        if len(long_axes) < 2 or (self._is_model and _GAIN_OR_BIAS.search(layer)):
+        is_named_as_a_gain = _GAIN_OR_BIAS.search(layer) or _GAIN_PARAMETER.search(leaf)
+        if len(long_axes) < 2 or (self._is_model and is_named_as_a_gain):
             return Role.VECTOR
         if len(shape) > 2 and shape[0] != 1 and _is_convolution(stored.name, shape):
             return Role.CONVOLUTION
         if self._is_embedding(stored.name, long_axes):
             return Role.EMBEDDING
-        if self._has_experts and layer in ("gate", "router") and shape[0] < shape[-1]:
+        is_router = _ROUTER.search(stored.name) or (self._has_experts and layer == "gate")
+        if is_router and shape[0] < shape[-1]:
             return Role.ROUTER
         return Role.CONVOLUTION if _is_convolution(stored.name, shape) else Role.WEIGHT
 
@@ -126,10 +132,12 @@ class _Classifier:
         layer = _layer(name)
         if _EMBEDDING.fullmatch(layer):
             return True
-        if not self._is_model or len(long_axes) != 2:
+        if not self._is_model:
             return False
-        if _EMBEDDING_IN_A_MODEL.fullmatch(layer):
+        if _EMBEDDING_IN_A_MODEL.fullmatch(layer) or _LAST_LAYER_OF_A_HEAD.search(name):
             return True
+        if len(long_axes) != 2:
+            return False
         words = _words(name)
         is_in_a_block = any(word.isdecimal() for word in words[: words.index(layer)])
         has_a_row_for_each_token = long_axes[0] == setting(self._config, "vocab_size")
@@ -156,12 +164,19 @@ class _Classifier:
     def _is_transposed(self, name: str, shape: Shape) -> bool:
         """Whether a weight is stored (in, out)."""
         if len(shape) == 3:
-            family = str(self._config.get("model_type"))
-            return "experts" in name and family.startswith(("gpt_oss", "llama4"))
+            return self._are_experts_transposed(name.rpartition(".")[0])
         bias = self._shapes.get(name.removesuffix("weight") + "bias")
         if bias in (shape[:1], shape[1:]) and shape[0] != shape[1]:
             return bias == shape[1:]
         return self._has_conv1d and _layer(name) in _CONV1D
+
+    def _are_experts_transposed(self, experts: str) -> bool:
+        """gate_up_proj has twice as many outputs as down_proj has inputs, which gives that away."""
+        up, down = (self._shapes.get(f"{experts}.{leaf}") for leaf in ("gate_up_proj", "down_proj"))
+        if up and down and len(up) == len(down) == 3:
+            return up[1:] == (down[2], 2 * down[1])
+        family = str(self._config.get("model_type"))
+        return "experts" in experts and family.startswith(("gpt_oss", "llama4"))
 
 
 def _words(name: str) -> list[str]:

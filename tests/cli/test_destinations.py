@@ -276,6 +276,36 @@ def test_a_folder_comes_out_as_a_whole_model(cli):
     assert json.loads(Path("out/config.json").read_text()) == expected
 
 
+def test_a_part_of_the_model_is_not_replaced_unasked(cli):
+    Path("m/2_Dense").mkdir(parents=True)
+    save_file(MODEL, "m/model.safetensors")
+    save_file({"linear.weight": MODEL["a.weight"]}, "m/2_Dense/model.safetensors")
+    before = snapshot()
+    assert "is the input" in cli.refusal("convert", "m", "m/2_Dense", "--to", "bf16")
+    assert snapshot() == before
+
+
+@pytest.mark.parametrize(("gain", "dtype"), [(1e3, "float16"), (1e5, "float32")])
+def test_the_config_names_no_dtype_that_a_kept_tensor_overflows(cli, gain, dtype):
+    Path("m").mkdir()
+    kept = {"gain": np.full(4, gain, np.float32), "mask": np.full((2, 2), -1e9, np.float32)}
+    save_file(MODEL | kept, "m/model.safetensors")
+    Path("m/config.json").write_text('{"dtype": "float32", "model_type": "bert"}')
+    assert "transformers." in cli.output("convert", "m", "out", "--to", "f16")
+    assert json.loads(Path("out/config.json").read_text())["dtype"] == dtype
+
+
+def test_an_old_index_does_not_hide_the_file_that_transformers_loads(cli, sharded):
+    newer = {"a.weight": 2 * MODEL["a.weight"]}
+    save_file(newer, "model/model.safetensors")
+    assert "holds both" in cli.refusal("convert", "model", "out", "--to", "f32")
+    for shard in Path("model").glob("part-*"):
+        shard.unlink()
+    cli.output("convert", "model", "out", "--to", "f32")
+    assert not Path("out/model.safetensors.index.json").exists()
+    assert tc.load("out")["a.weight"].tolist() == newer["a.weight"].tolist()
+
+
 def test_a_pipeline_of_subfolders(cli):
     for part in ("unet/diffusion_pytorch_model", "text_encoder/model", "all-in-one"):
         Path(f"m/{part}").parent.mkdir(parents=True, exist_ok=True)

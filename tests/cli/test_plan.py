@@ -54,6 +54,17 @@ def formats(path):
         ("h.0.mlp.c_fc.weight", normal(128, 32), "weight", 1),
         ("layers_0/dense/kernel", normal(32, 64), "weight", 0),
         ("layers.0.mlp.gate.weight", normal(8, 64), "router", None),
+        ("layers.0.moe.router.layer.weight", normal(8, 64), "router", None),
+        ("block.0.mlp.router.classifier.weight", normal(8, 64), "router", None),
+        ("blocks.0.time_emb_proj.weight", normal(32, 64), "weight", 1),
+        ("blocks.0.attention.time_decay", normal(32, 64), "vector", None),
+        ("layers.0.fc.input_scale", normal(32, 64), "vector", None),
+        ("lm_head.dense.weight", normal(64, 64), "weight", 1),
+        ("lm_head.linear.weight", normal(99, 64), "embedding", 1),
+        ("decoder.lm_heads.0.weight", normal(99, 64), "embedding", 1),
+        ("classifier.out_proj.weight", normal(2, 64), "embedding", 1),
+        ("vision_encoder.pos_embed", normal(1, 4, 4, 64), "embedding", 3),
+        ("embeddings.register_tokens", normal(1, 4, 64), "embedding", 2),
         ("model.embed_tokens.weight", normal(99, 64), "embedding", 1),
         ("lm_head.weight", normal(99, 64), "embedding", 1),
         ("output.weight", normal(99, 64), "embedding", 1),
@@ -91,6 +102,12 @@ def test_a_bias_or_the_config_tells_the_input_axis(cli):
     assert (found["h.0.c_proj.weight"]["axis"], found["a.b"]["role"]) == (0, "embedding")
 
 
+@pytest.mark.parametrize(("up", "down", "axis"), [((64, 96), (48, 64), 1), ((96, 64), (64, 48), 2)])
+def test_the_shapes_of_stacked_experts_tell_their_input_axis(cli, up, down, axis):
+    save_file({"experts.gate_up_proj": normal(2, *up), "experts.down_proj": normal(2, *down)}, IN)
+    assert [t["axis"] for t in tensors(cli, IN, "--formats", "mxfp4").values()] == [axis, axis]
+
+
 def test_a_file_of_vectors_is_plain_data(cli):
     np.save("my.embeddings.npy", normal(50, 64))
     np.savez("x.npz", embeddings=normal(50, 64), ids=np.arange(50))
@@ -104,6 +121,7 @@ def test_a_file_of_vectors_is_plain_data(cli):
     [
         ("nvfp4", str(tc.scheme("int8:32:f16"))),
         ("mxfp6_e2m3", str(tc.scheme("int8:32:f16"))),
+        ("e4m3fn:row", str(tc.scheme("int8:32:f16"))),
         ("mxint8", "mxint8"),
         ("fp4", "bfloat16"),
         ("e4m3fn", "float8_e4m3fn"),
@@ -202,6 +220,25 @@ def test_compare_scores_what_convert_writes(cli, monkeypatch, options, chunk):
     assert f"relative error {100 * row['relative_error']:#.3g}%" in " ".join(out.split())
 
 
+@pytest.mark.parametrize("special", [np.inf, np.nan])
+@pytest.mark.parametrize("name", ["bf16", "e4m3fn", "e5m2", "int8", "nvfp4"])
+def test_compare_foresees_a_refusal_over_nan_or_infinity(cli, name, special):
+    weight = normal(64, 64) * 500
+    weight[3, 3] = special
+    save_file({"w": weight}, IN)
+    (row,) = cli.compare(IN, "--formats", name)["formats"].values()
+    assert bool(row["refused"]) == bool(cli.run("convert", IN, OUT, "--to", name).status)
+
+
+def test_compare_takes_an_empty_tensor_with_long_rows(cli):
+    save_file({"empty": np.zeros((0, 1 << 28), np.float32), "w": normal(4, 64)}, IN)
+    assert cli.compare(IN, "--formats", "int8:row")["formats"]["int8:row"]["bytes"] == 4 * (64 + 4)
+
+
+def test_the_sample_has_two_axes(cli):
+    assert "out of range" in cli.refusal("compare", "--axis", "2")
+
+
 def test_each_tensors_error_can_be_shown(cli):
     save_file(MODEL, IN)
     expected = tensors(cli, IN, "--formats", "nvfp4")["h.0.conv.weight"]["relative_error"]
@@ -221,6 +258,18 @@ def test_convert_ends_by_saying_what_can_load_its_output(cli, name, readers):
     # A loader that goes by name must find the tensor, and see that these are not its values.
     entry = load_file(OUT)["h.0.mlp.up.weight"]
     assert (entry.shape == (70, 75)) == (name == "f16")
+
+
+@pytest.mark.parametrize("name", ["bf16", "e4m3fn", "e5m2"])
+def test_jax_is_named_only_if_it_can_load_the_output(cli, name):
+    pytest.importorskip("jax")
+    from safetensors import flax
+
+    save_file(MODEL, IN)
+    is_named = "JAX" in cli.output("convert", IN, OUT, "--to", name)
+    assert is_named == (name == "bf16")
+    if is_named:
+        assert flax.load_file(OUT)["wte.weight"].dtype == ml_dtypes.bfloat16
 
 
 E4M3 = normal(256, 256).astype(ml_dtypes.float8_e4m3fn)
