@@ -9,6 +9,8 @@ from tensorcore._models.targets import Blocks, Cast, Target
 
 # Just under the error of losing every value of one sign, which is sqrt(1/2).
 _RUINOUS_ERROR = 2 / 3
+# A scheme of two bits can pass that by design. This much means that its scales have vanished.
+_VANISHED_ERROR = 0.9
 
 
 def objection(step: Step, accuracy: Accuracy, overflow: str | None) -> str | None:
@@ -24,6 +26,13 @@ def objection(step: Step, accuracy: Accuracy, overflow: str | None) -> str | Non
         return (
             f"{target.name} has no scales, and {loss}; use a scheme such as int8:32:f16, "
             f"or insist with --set '*={target.name}'"
+        )
+    has_vanished = _VANISHED_ERROR <= accuracy.relative_error and not accuracy.overflowed
+    if isinstance(target, Blocks) and has_vanished and not step.is_named:
+        return (
+            f"{target.name} would leave next to nothing of it (magnitudes reach "
+            f"{text.figure(accuracy.largest_value)}); use wider scales or shorter blocks, --keep "
+            f"it, or insist with --set '*={target.name}'"
         )
     return None
 

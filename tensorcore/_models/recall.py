@@ -70,9 +70,10 @@ class NeighbourTest:
 
     def measure(self, target: Target) -> Retrieval:
         if isinstance(target, Blocks):
-            index = tc.FlatIndex(target.encode(self._rows), self.metric)
+            rows: object = target.encode(self._rows)
         else:
-            index = tc.FlatIndex(target.encode(self._rows, tc.random.default_rng(0)), self.metric)
+            rows = target.encode(self._rows, tc.random.default_rng(0))
+        index = tc.FlatIndex(rows, self.metric, copy=False)
         times: list[float] = []
         while sum(times) < _TIMED_SECONDS and len(times) < _MOST_REPEATS:
             start = perf_counter()

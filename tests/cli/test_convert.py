@@ -109,6 +109,12 @@ def test_a_cast_that_wipes_a_weight_out_must_be_asked_for_by_name(cli, spread, o
     assert tc.load(OUT)["w"].dtype is tc.dtype(command[4])
 
 
+def test_a_weight_that_vanishes_below_the_smallest_scale_is_refused(cli):
+    save_file({"w": MODEL["a.weight"] * np.float32(1e-12)}, IN)
+    assert "next to nothing" in cli.refusal("convert", IN, OUT, "--to", "int8:32:f16")
+    assert "relative error 0.5" in cli.output("convert", IN, OUT, "--to", "int8:32:f32")
+
+
 def test_dead_weights_are_no_reason_to_refuse_float16(cli):
     save_file({"w": np.float32([[1, 1e-20, 1e-20]] * 2)}, IN)
     cli.output("convert", IN, OUT, "--to", "f16")
