@@ -1,12 +1,13 @@
 """Builds each .pyx as an extension, and each kernel once per instruction set.
 
-The kernels in `_csrc/kernels/NAME/` are linked into `_cpu/NAME.pyx`. `_csrc/runtime/` holds state,
-so it is linked into one extension only. TENSORCORE_BUILD_ISAS, as in "generic,avx2", names the sets
-to compile in place of all that the compiler can.
+A .pyx that begins with `# kernels: FOLDER` is linked with the kernels in `_csrc/kernels/FOLDER/`.
+`_csrc/runtime/` holds state, so it is linked into one extension only. TENSORCORE_BUILD_ISAS, as in
+"generic,avx2", names the sets to compile in place of all that the compiler can.
 """
 
 import os
 import platform
+import re
 import runpy
 import shlex
 import subprocess
@@ -24,7 +25,7 @@ from setuptools.modified import newer_group
 
 PACKAGE = Path("tensorcore")
 CSRC = PACKAGE / "_csrc"
-RUNTIME = PACKAGE / "_cpu/runtime.pyx"
+RUNTIME = PACKAGE / "_backend/cpu/runtime.pyx"
 BYTES_PER_JOB = 768 << 20
 
 
@@ -51,7 +52,7 @@ def x86(vector_bytes: int, features: str, flags: str, *rest: Sequence[str]) -> I
 AVX2 = "sse3 ssse3 sse4.1 sse4.2 popcnt xsave avx avx2 fma f16c bmi2"
 AVX512 = f"{AVX2} bmi lzcnt movbe avx512f avx512cd avx512bw avx512dq avx512vl"
 AVX512_TUNING = "-mtune=skylake-avx512 -mprefer-vector-width=512"
-BYTE_DOT_KERNELS = ["blocked/panels.cpp", "thin/byte_dots.cpp"]
+BYTE_DOT_KERNELS = ["gemm/panels.cpp", "gemv/byte_dots.cpp"]
 GENERIC = {"generic": InstructionSet(16)}
 X86_SETS = GENERIC | {
     "avx2": x86(32, AVX2, "", "vpermq $0, %ymm0, %ymm0"),
@@ -78,7 +79,7 @@ X86_SETS = GENERIC | {
         f"{AVX512_TUNING} -DTC_VNNI -DTC_BF16",
         "vdpbf16ps %zmm0, %zmm0, %zmm0",
         "avx512",
-        ["blocked/panels.cpp"],
+        ["gemm/panels.cpp"],
     ),
 }
 ARM_SETS = GENERIC | {
@@ -166,13 +167,20 @@ def kernel_flags(name: str, isa: InstructionSet, clang: bool) -> list[str]:
     ]
 
 
-def kernel_sources(isa: InstructionSet, folder: str = "*") -> list[Path]:
-    sources = sorted(CSRC.glob(f"kernels/{folder}/*.cpp"))
+def linked_folder(module: str) -> str | None:
+    """The folder of kernels that a module names in its first line."""
+    source = Path(*module.split(".")).with_suffix(".pyx")
+    match = re.match(r"# kernels: (\S+)", source.read_text("utf-8"))
+    return match and match[1]
+
+
+def kernel_sources(isa: InstructionSet, folder: str | None = "**") -> list[Path]:
+    sources = sorted(CSRC.glob(f"kernels/{folder}/*.cpp")) if folder else []
     return [source for source in sources if any(map(source.match, isa.kernels))]
 
 
 def built_sets_macro(sets: dict[str, InstructionSet]) -> str:
-    """Tells `_cpu/runtime.pyx` which sets there are, and what each needs."""
+    """Tells `_backend/cpu/runtime.pyx` which sets there are, and what each needs."""
     text = ";".join(f"{name}:{isa.features}" for name, isa in sets.items())
     return f'-DTC_BUILT_SETS="{text}"'
 
@@ -209,14 +217,14 @@ class BuildWithKernels(build_ext):
                 module.name: [
                     pool.submit(self.compile_kernel, source, name, flags[name], records[name])
                     for name, isa in sets.items()
-                    for source in kernel_sources(isa, module.name.removeprefix("tensorcore._cpu."))
+                    for source in kernel_sources(isa, linked_folder(module.name))
                 ]
                 for module in self.extensions
             }
         for module in self.extensions:
             module.extra_objects = [job.result() for job in objects[module.name]]
             module.extra_compile_args = [*MODULE_FLAGS, "-MMD"]
-            if module.name == "tensorcore._cpu.runtime":
+            if module.name == "tensorcore._backend.cpu.runtime":
                 module.extra_compile_args.append(built_sets_macro(sets))
             command = [*compiler, *module.extra_compile_args, *module.extra_objects]
             module.depends = [self.record(module.name, command), *module.extra_objects]

@@ -17,18 +17,18 @@ import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.device import device
-from tensorcore._core.snapshot import current_policy
-from tensorcore._ops.exporting import to_native
-from tensorcore._ops.importing import as_array
-from tensorcore._ops.search.distances import checked_k, checked_mask
-from tensorcore._ops.search.measuring import FLOAT64, as_matrix, as_rows, check_width
-from tensorcore._ops.search.metric import Metric, as_metric
-from tensorcore._tensor import Tensor
+from tensorcore._core.policy.snapshot import current_policy
+from tensorcore._ops.exchange.exporting import to_native
+from tensorcore._ops.exchange.importing import as_array
+from tensorcore._ops.knn.distances import checked_k, checked_mask
+from tensorcore._ops.knn.metric import Metric, as_metric
+from tensorcore._ops.knn.operands import FLOAT64, as_matrix, as_rows, check_width
+from tensorcore._tensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from tensorcore._interop.shard_tasks import Outline
+    from tensorcore._index.shard_tasks import Outline
 
 __all__ = ["ShardedIndex"]
 
@@ -161,7 +161,7 @@ class ShardedIndex:
 @contextmanager
 def _submitting(client: Any) -> Iterator[_Submit]:
     """Gives a function that starts a task under the caller's policy. A failure drops them all."""
-    from tensorcore._interop.shard_tasks import run_under
+    from tensorcore._index.shard_tasks import run_under
 
     snapshot = current_policy("cpu")
     futures: WeakSet[Any] = WeakSet()
@@ -193,7 +193,7 @@ def _open_shards(client: Any, submit: _Submit, files: list[Any]) -> list[tuple[A
     But a task that has waited for a cluster with no workers only ever goes to its home, even with
     `allow_other_workers`. So no task may keep a home that is lost.
     """
-    from tensorcore._interop.shard_tasks import open_shard, outline_shard
+    from tensorcore._index.shard_tasks import open_shard, outline_shard
 
     def start(file: Any, home: str | None) -> tuple[Any, Any]:
         shard = submit(open_shard, *file, home=home)
@@ -231,7 +231,7 @@ def _allowed_rows(submit: _Submit, part: _Part, flags: Array | None) -> tuple[An
 
 def _search(submit: _Submit, searches: list[_Search], queries: Any, k: int) -> Any:
     """The future of the queries' neighbours in all the shards."""
-    from tensorcore._interop.shard_tasks import merge_neighbours, search_shard
+    from tensorcore._index.shard_tasks import merge_neighbours, search_shard
 
     sent = submit(_sent, queries)
     found = [

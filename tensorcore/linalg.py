@@ -10,7 +10,12 @@ from numpy.linalg import LinAlgError
 
 from tensorcore._interop.other_names import missing as _missing
 from tensorcore._interop.publishing import publish as _publish
-from tensorcore._linalg import (
+from tensorcore._ops.manipulation.matrices import diagonal
+from tensorcore._ops.manipulation.shapes import matrix_transpose
+from tensorcore._ops.matmul.functions import matmul, vecdot
+from tensorcore._ops.matmul.tensordot import tensordot
+from tensorcore._ops.reduce.functions import vector_norm
+from tensorcore._tensor.linalg import (
     EigResult,
     QRResult,
     SlogdetResult,
@@ -35,11 +40,6 @@ from tensorcore._linalg import (
     svdvals,
     trace,
 )
-from tensorcore._ops.arranging.matrices import diagonal
-from tensorcore._ops.arranging.shapes import matrix_transpose
-from tensorcore._ops.linear.products import matmul, vecdot
-from tensorcore._ops.linear.tensordot import tensordot
-from tensorcore._ops.reducing.reductions import vector_norm
 
 __all__ = [
     "EigResult",

@@ -8,7 +8,7 @@ import typing as _typing
 
 from tensorcore._interop.other_names import missing as _missing
 from tensorcore._interop.publishing import publish as _publish
-from tensorcore._random import (
+from tensorcore._tensor.random import (
     Generator,
     bernoulli,
     default_rng,

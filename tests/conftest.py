@@ -55,7 +55,7 @@ def emulate_cuda():
     import cupy_double
     import host_kernels
 
-    from tensorcore._cuda import compiler
+    from tensorcore._backend.cuda.runtime import compiler
 
     cupy_double.install(host_kernels.load_kernel)
     compiler.cubin_path = host_kernels.stand_in_path

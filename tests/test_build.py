@@ -152,7 +152,7 @@ def test_windows_is_refused(monkeypatch):
 def test_an_edit_rebuilds_only_what_includes_it(tmp_path):
     files = {
         "_core/resources.py": (ROOT / "tensorcore/_core/resources.py").read_text(),
-        "_cpu/unit.pyx": 'cdef extern from "outer.h":\n    pass\n',
+        "any/unit.pyx": '# kernels: unit\ncdef extern from "outer.h":\n    pass\n',
         "_csrc/outer.h": "",
         "_csrc/inner.h": "",
         "_csrc/kernels/unit/first.cpp": '#include "inner.h"\n',

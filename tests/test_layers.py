@@ -13,13 +13,15 @@ PACKAGE = Path(__file__).parents[1] / "tensorcore"
 # Lowest first. Names on one line are peers.
 LAYERS = [
     "_dtypes",
+    "_quant",
     "_core",
-    "_cpu _cuda",
+    "_backend",
     "_ops",
     "_io",
     "_interop",
-    "_operators _tensor",
-    "_creation _linalg _random random linalg distributed",
+    "_index",
+    "_tensor",
+    "random linalg distributed",
     "_namespace",
     "__init__",
     "_models",
@@ -63,7 +65,7 @@ def test_modules_import_only_their_own_layer_or_a_lower_one():
     for path, text in sources(".py", ".pyx", ".pxd", ".pyi"):
         own = path.parts[0].partition(".")[0]
         for other in imported_layers(text):
-            if RANKS[other] > RANKS[own] or {own, other} == {"_cpu", "_cuda"}:
+            if RANKS[other] > RANKS[own]:
                 wrong.append(f"{path} imports {other}")
     assert not wrong
 

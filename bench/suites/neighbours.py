@@ -92,8 +92,8 @@ def without_index(count: int) -> Contest:
 
 def worst_case(count: int) -> Contest:
     """Two large columns of random sign leave int8 no steps for the ones that rank the rows."""
-    from tensorcore._cpu.neighbours import find_neighbours
-    from tensorcore._ops.search.measuring import Plan, row_set
+    from tensorcore._backend.cpu.knn.search import find_neighbours
+    from tensorcore._ops.knn.operands import Plan, row_set
 
     queries, rows = (values.copy() for values in dataset(GAUSSIAN))
     for values in (queries, rows):

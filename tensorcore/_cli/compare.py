@@ -16,7 +16,6 @@ from tensorcore._cli import planning
 from tensorcore._cli.comparison_json import as_json
 from tensorcore._cli.terminal import note, progress, say, table
 from tensorcore._dtypes.limits import is_float, is_integer
-from tensorcore._dtypes.schemes import NAMED
 from tensorcore._io.safetensors import Layout
 from tensorcore._io.shards import is_numbered, is_standard_name
 from tensorcore._io.stored import stored_tensor
@@ -27,6 +26,7 @@ from tensorcore._models.patterns import matching
 from tensorcore._models.recall import DEFAULT_QUERIES, NeighbourTest, parse_metric, the_matrix
 from tensorcore._models.roles import ModelTensor, Role, classify
 from tensorcore._models.targets import Target
+from tensorcore._quant.schemes import NAMED
 
 DEFAULT_FORMATS = (
     *("float32", "float16", "bfloat16", "float8_e3m4", "float8_e4m3fn", "float8_e5m2", "int8"),

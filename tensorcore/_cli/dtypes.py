@@ -8,8 +8,8 @@ import tensorcore as tc
 from tensorcore._cli.terminal import note, say, table
 from tensorcore._dtypes import spellings
 from tensorcore._dtypes.limits import is_bool, is_complex, is_float, is_integer
-from tensorcore._dtypes.schemes import NAME_PREFIXES, NAMED
 from tensorcore._models.targets import Blocks, parse_target
+from tensorcore._quant.schemes import NAME_PREFIXES, NAMED
 
 
 def run(options: Namespace) -> None:

@@ -5,8 +5,8 @@ from argparse import Namespace
 from importlib.metadata import version
 
 import tensorcore as tc
+from tensorcore._backend.cuda.runtime import library
 from tensorcore._cli.terminal import say, table
-from tensorcore._cuda import library
 
 
 def _gpus() -> list[tuple[str, str]]:

@@ -54,14 +54,14 @@ cdef Array wrap_memory(
     Device device, bint readonly, object owner,
 )
 cdef Array alias(Array array)
-cdef void set_packed_strides(Array array) noexcept
+cdef void set_contiguous_strides(Array array) noexcept
 
 cdef int parse_shape(object spec, Shape* dims, bint allow_unknown=*) except -1
 cdef int check_ndim(int ndim) except -1
 cdef int64_t checked_bits(const Shape* dims, DType dtype) except -1
 cdef tuple shape_tuple(const Shape* dims)
 cdef int check_writable(Array array) except -1
-cdef bint is_packed(Array array) noexcept
+cdef bint is_contiguous(Array array) noexcept
 cdef bint may_overlap(Array a, Array b) noexcept
 cdef bint same_elements(Array a, Array b) noexcept
 

@@ -93,7 +93,7 @@ cdef Array wrap_storage(type cls, Storage storage, DType dtype, const Shape* dim
     cdef Array array = blank(cls)
     array.storage, array.dtype, array.readonly = storage, dtype, storage.readonly
     copy_shape(&array.dims, dims)
-    set_packed_strides(array)
+    set_contiguous_strides(array)
     return array
 
 
@@ -148,7 +148,7 @@ cdef Array alias(Array array):
     return view
 
 
-cdef void set_packed_strides(Array array) noexcept:
+cdef void set_contiguous_strides(Array array) noexcept:
     cdef int64_t stride = array.dtype.item_bits
     cdef int axis
     for axis in reversed(range(array.dims.ndim)):
@@ -211,7 +211,7 @@ cdef int check_writable(Array array) except -1:
     return 0
 
 
-cdef bint is_packed(Array array) noexcept:
+cdef bint is_contiguous(Array array) noexcept:
     """Whether the elements follow each other in row-major order, with no gap."""
     cdef int64_t stride = array.dtype.item_bits
     cdef int axis

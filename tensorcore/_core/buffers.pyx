@@ -5,7 +5,7 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_STRIDES, PyBuffer_Release, PyObj
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from tensorcore._core.array cimport (
-    MAX_AXES, Array, Shape, borrow_storage, check_ndim, checked_bits, count, is_packed,
+    MAX_AXES, Array, Shape, borrow_storage, check_ndim, checked_bits, count, is_contiguous,
     parse_shape, wrap_memory, wrap_storage,
 )
 from tensorcore._core.device cimport CPU, Device
@@ -80,7 +80,7 @@ def is_readonly(Array array not None):
 
 def starts_a_run(Array array not None):
     """Whether the elements are packed, from a byte boundary on."""
-    return count(&array.dims) == 0 or (array.offset % 8 == 0 and is_packed(array))
+    return count(&array.dims) == 0 or (array.offset % 8 == 0 and is_contiguous(array))
 
 
 cdef int check_on_host(Array array) except -1:
@@ -128,7 +128,7 @@ def packed_bytes(Array array not None):
     check_on_host(array)
     if bits == 0:
         return memoryview(b"")
-    if array.offset % 8 or not is_packed(array):
+    if array.offset % 8 or not is_contiguous(array):
         return None
     if bits % 8 and array.storage.data[first + bits // 8] >> bits % 8:
         return None

@@ -1,11 +1,11 @@
 from libc.stdint cimport int64_t, uint64_t
 
 
-cdef extern from "shared/noise.h" namespace "tc" nogil:
+cdef extern from "shared/random_bits.h" namespace "tc" nogil:
     enum:
-        kNoiseGroup
+        kRandomBitsGroup
 
-    struct Noise:
+    struct RandomBits:
         uint64_t key
         uint64_t first
         uint64_t domain
@@ -14,7 +14,7 @@ cdef extern from "shared/noise.h" namespace "tc" nogil:
 # Each purpose has a counter of its own, so that stochastic rounding never shifts a seeded sample.
 cdef enum:
     SAMPLING
-    ROUNDING_NOISE
+    ROUNDING_BITS
 
 
 cdef class Counters:
@@ -23,4 +23,4 @@ cdef class Counters:
     cdef bint seeded
     cdef uint64_t forks_seen
 
-    cdef Noise reserve(self, int purpose, int64_t words) except *
+    cdef RandomBits reserve(self, int purpose, int64_t words) except *

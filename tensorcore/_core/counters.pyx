@@ -51,25 +51,25 @@ cdef class Counters:
     def __init__(self, seed=None):
         self.key = fresh_key() if seed is None else key_for(seed)
         self.seeded = seed is not None
-        self.next[SAMPLING] = self.next[ROUNDING_NOISE] = 0
+        self.next[SAMPLING] = self.next[ROUNDING_BITS] = 0
         self.forks_seen = forks
 
-    cdef Noise reserve(self, int purpose, int64_t words) except *:
+    cdef RandomBits reserve(self, int purpose, int64_t words) except *:
         """A stretch of this many words that no other call gets."""
-        cdef Noise noise
+        cdef RandomBits random_bits
         part_from_parent(self)
         with cython.critical_section(self):
-            noise.key, noise.first, noise.domain = self.key, self.next[purpose], purpose
-            self.next[purpose] += (words + kNoiseGroup - 1) // kNoiseGroup * (kNoiseGroup // 4)
-        return noise
+            random_bits.key, random_bits.first, random_bits.domain = self.key, self.next[purpose], purpose
+            self.next[purpose] += (words + kRandomBitsGroup - 1) // kRandomBitsGroup * (kRandomBitsGroup // 4)
+        return random_bits
 
     def __getstate__(self):
         part_from_parent(self)
-        return self.key, self.next[SAMPLING], self.next[ROUNDING_NOISE], self.seeded
+        return self.key, self.next[SAMPLING], self.next[ROUNDING_BITS], self.seeded
 
     def __setstate__(self, state):
         key, sampling, rounding, seeded = state
-        if sampling % (kNoiseGroup // 4) or rounding % (kNoiseGroup // 4):
+        if sampling % (kRandomBitsGroup // 4) or rounding % (kRandomBitsGroup // 4):
             raise ValueError("damaged generator state: its counters are not at a group's start")
-        self.key, self.next[SAMPLING], self.next[ROUNDING_NOISE] = key, sampling, rounding
+        self.key, self.next[SAMPLING], self.next[ROUNDING_BITS] = key, sampling, rounding
         self.seeded, self.forks_seen = seeded, forks

@@ -1,6 +1,6 @@
 cimport cython
 
-from tensorcore._core.layer cimport Layer
+from tensorcore._core.policy.layer cimport Layer
 
 
 @cython.final
@@ -9,6 +9,7 @@ cdef class Device:
     cdef readonly str type
     cdef readonly int index
     cdef Layer defaults
+    cdef object backend  # None until `backend_of` has loaded it
 
 
 cdef Device CPU

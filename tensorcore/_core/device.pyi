@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import TypeVar, final, overload
 
-from tensorcore._core.scope import Scope
+from tensorcore._core.policy.scope import Scope
 
 _Result = TypeVar("_Result")
 

@@ -2,13 +2,13 @@
 
 cimport cython
 
-from tensorcore._core.layer cimport Layer, dtype_field, new_layer
-from tensorcore._core.scope cimport new_scope
+from tensorcore._core.policy.layer cimport Layer, dtype_field, new_layer
+from tensorcore._core.policy.scope cimport new_scope
 from tensorcore._dtypes.registry cimport dtype as as_dtype
 
 import re
 
-from tensorcore._core.layer import DEVICE_FIELDS
+from tensorcore._core.policy.layer import DEVICE_FIELDS
 
 cdef dict by_name = {}
 cdef dict dtype_scopes = {}  # a scope never changes, so one serves each device and format

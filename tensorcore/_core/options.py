@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 
 from tensorcore._core.device import Device, device as as_device
-from tensorcore._core.policy import default_dtype
+from tensorcore._core.policy.resolve import default_dtype
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._dtypes.registry import dtype as as_dtype

@@ -5,8 +5,8 @@ from cpython.slice cimport PySlice_GetIndicesEx
 from libc.stdint cimport int64_t
 
 from tensorcore._core.array cimport (
-    MAX_DIMS, Array, Shape, alias, check_ndim, checked_bits, copy_shape, count, is_packed,
-    parse_shape, set_packed_strides, shape_tuple,
+    MAX_DIMS, Array, Shape, alias, check_ndim, checked_bits, copy_shape, count, is_contiguous,
+    parse_shape, set_contiguous_strides, shape_tuple,
 )
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kComplex
@@ -179,8 +179,8 @@ cdef Array reshaped(Array array, const Shape* dims):
     """A view with as many elements, or None if no strides can describe it."""
     cdef Array view = alias(array)
     copy_shape(&view.dims, dims)
-    if is_packed(array):
-        set_packed_strides(view)
+    if is_contiguous(array):
+        set_contiguous_strides(view)
         return view
     # From the right, each new axis takes its elements from a run of evenly spaced old ones.
     cdef int axis, old = array.dims.ndim

@@ -12,7 +12,7 @@ import numpy
 from tensorcore._dtypes import registry, spellings
 from tensorcore._dtypes.catalog import FloatDefinition
 from tensorcore._dtypes.descriptor import SPECIALS, DType
-from tensorcore._dtypes.schemes import NAMED
+from tensorcore._quant.schemes import NAMED
 
 # Every value lies within 2 to the plus or minus this, so float64 holds the product of any two.
 MAX_EXPONENT = 500

@@ -14,14 +14,14 @@ from tensorcore._core.array cimport (
 )
 from tensorcore._core.device cimport CPU, Device, device as as_device
 from tensorcore._dtypes.descriptor cimport DType
-from tensorcore._ops.cast cimport copied
+from tensorcore._ops.cast.convert cimport copied
 from tensorcore._ops.devices cimport on_gpu, require_backend
 
 from tensorcore._core.deferred import Deferred
-from tensorcore._ops.importing import get_tensor_class
-from tensorcore._ops.transfers import moved
+from tensorcore._ops.exchange.importing import get_tensor_class
+from tensorcore._ops.cast.transfers import moved
 
-cdef object cuda_exchange = Deferred("tensorcore._cuda.exchange")
+cdef object cuda_exchange = Deferred("tensorcore._backend.cuda.runtime.exchange")
 
 
 cdef extern from "Python.h":

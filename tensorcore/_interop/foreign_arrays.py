@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy
 
+from tensorcore._backend.cuda.runtime import library
 from tensorcore._core.array import Array, placement
 from tensorcore._core.buffers import packed_bits, starts_a_run, view_of_address
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.views import split_lanes
-from tensorcore._cuda import library
 from tensorcore._dtypes.registry import dtype
 from tensorcore._interop import dlpack
 from tensorcore._ops.devices import on_gpu
-from tensorcore._ops.exporting import is_numpy_type
+from tensorcore._ops.exchange.exporting import is_numpy_type
 
 
 def gpu_of(source: Any) -> Device | None:
@@ -27,7 +27,7 @@ def gpu_of(source: Any) -> Device | None:
     interface = getattr(source, "__cuda_array_interface__", None)
     if not isinstance(interface, dict):
         return None
-    from tensorcore._cuda import exchange
+    from tensorcore._backend.cuda.runtime import exchange
 
     library.start()  # there is no other way to read it
     return as_device(f"cuda:{exchange.gpu_holding(interface['data'][0])}")
@@ -57,7 +57,7 @@ def _from_cuda_interface(cls: type[Array], source: Any) -> Array:
         raise ValueError(f"the strides {strides} do not match the shape {shape}")
     if packed_bits(dtype(element), shape) and not address:
         raise ValueError("the CUDA array interface gives no data")
-    from tensorcore._cuda import exchange
+    from tensorcore._backend.cuda.runtime import exchange
 
     device, block = exchange.adopt(source, address, exchange.gpu_holding(address), stream)
     bit_strides = None if strides is None else [8 * step for step in strides]
@@ -73,7 +73,7 @@ def cuda_interface(array: Array, readonly: bool) -> dict[str, Any]:
     array = split_lanes(array)
     if not is_numpy_type(array.dtype):
         raise AttributeError(f"__cuda_array_interface__ has no type for {array.dtype}; use DLPack")
-    from tensorcore._cuda import exchange
+    from tensorcore._backend.cuda.runtime import exchange
 
     address, offset, strides, _ = placement(array)
     exchange.lend_unordered(array)

@@ -1,7 +1,7 @@
 """What to say in place of a name from NumPy or torch that this library spells another way."""
 
 from tensorcore._dtypes import registry, spellings
-from tensorcore._dtypes.schemes import NAMED
+from tensorcore._quant.schemes import NAMED
 
 _INSTEAD = {
     "array tensor as_tensor from_numpy": "tc.asarray",

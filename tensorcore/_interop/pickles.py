@@ -12,18 +12,18 @@ from typing import Any
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_buffer
 from tensorcore._core.device import Device, device
-from tensorcore._core.layer import FIELDS
-from tensorcore._core.policy import snapshot_scope
-from tensorcore._core.snapshot import Policy
+from tensorcore._core.policy.layer import FIELDS
+from tensorcore._core.policy.resolve import snapshot_scope
+from tensorcore._core.policy.snapshot import Policy
 from tensorcore._dtypes import custom, registry
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import FloatInfo, IntInfo, finfo, iinfo
-from tensorcore._dtypes.schemes import Scheme
-from tensorcore._ops.blocks.quantized import QuantizedTensor
-from tensorcore._ops.cast import copied
-from tensorcore._ops.exporting import to_bytes
-from tensorcore._ops.importing import get_tensor_class
-from tensorcore._ops.transfers import moved
+from tensorcore._ops.cast.convert import copied
+from tensorcore._ops.cast.transfers import moved
+from tensorcore._ops.exchange.exporting import to_bytes
+from tensorcore._ops.exchange.importing import get_tensor_class
+from tensorcore._ops.quantize.quantized import QuantizedTensor
+from tensorcore._quant.schemes import Scheme
 
 
 def restore_dtype(name: str, lanes: int, definition: tuple[Any, ...] | None) -> DType:

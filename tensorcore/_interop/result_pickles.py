@@ -4,8 +4,8 @@ import copyreg
 from typing import Any
 
 from tensorcore._interop.pickles import restore_result
-from tensorcore._ops.arranging.sets import UniqueAll, UniqueCounts, UniqueInverse
-from tensorcore._ops.arranging.sorting import TopK
+from tensorcore._ops.sort.sets import UniqueAll, UniqueCounts, UniqueInverse
+from tensorcore._ops.sort.sorting import TopK
 
 RESULTS: dict[str, Any] = {
     "topk": TopK,

@@ -14,9 +14,9 @@ from tensorcore._io.file_format import QuantizedLayout, from_entries
 from tensorcore._io.mapped_files import map_file
 from tensorcore._io.safetensors import Layout, read_header
 from tensorcore._io.shards import Index, find_shards, is_standard_name
-from tensorcore._ops.blocks.quantized import QuantizedTensor
-from tensorcore._ops.exporting import to_scalar
-from tensorcore._ops.transfers import moved
+from tensorcore._ops.cast.transfers import moved
+from tensorcore._ops.exchange.exporting import to_scalar
+from tensorcore._ops.quantize.quantized import QuantizedTensor
 
 
 class Shard:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from tensorcore._dtypes import registry
 from tensorcore._dtypes.custom import restore_float
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._dtypes.schemes import Scheme
 from tensorcore._io.file_errors import blaming, quoted
 from tensorcore._io.safetensors import (
     TYPE_NAMES,
@@ -21,6 +20,7 @@ from tensorcore._io.safetensors import (
     field,
     parse_object,
 )
+from tensorcore._quant.schemes import Scheme
 
 KEY = "tensorcore"
 VERSION = 1

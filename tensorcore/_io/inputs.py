@@ -9,7 +9,7 @@ from tensorcore._io.mapped_files import drop_pages
 from tensorcore._io.numpy_files import numpy_tensors
 from tensorcore._io.shards import Index, checkpoint_files, files_ending
 from tensorcore._io.stored import TensorFile, stored_tensor
-from tensorcore._ops.importing import get_tensor_class
+from tensorcore._ops.exchange.importing import get_tensor_class
 
 
 def open_inputs(path: Path, raw_dtype: str | None = None) -> tuple[list[TensorFile], Index | None]:

@@ -14,9 +14,9 @@ from tensorcore._io.file_errors import blaming, checked_path, quoted
 from tensorcore._io.file_format import AnyLayout, Contents, QuantizedLayout
 from tensorcore._io.output_files import replacing
 from tensorcore._io.safetensors import METADATA, Layout, encode_header
-from tensorcore._ops.blocks.quantized import QuantizedTensor
-from tensorcore._ops.exporting import to_bytes, to_scalar
-from tensorcore._ops.importing import as_array, get_tensor_class
+from tensorcore._ops.exchange.exporting import to_bytes, to_scalar
+from tensorcore._ops.exchange.importing import as_array, get_tensor_class
+from tensorcore._ops.quantize.quantized import QuantizedTensor
 
 Storable = Array | QuantizedTensor
 

@@ -10,8 +10,8 @@ import numpy
 from numpy.typing import NDArray
 
 import tensorcore as tc
-from tensorcore._cpu import blocks
-from tensorcore._ops.blocks.block_recipes import lanes_for
+from tensorcore._backend.cpu.quantize import encode as blocks
+from tensorcore._ops.quantize.parameters import lanes_for
 
 Floats = NDArray[numpy.float64]
 

@@ -27,7 +27,7 @@ def objection(step: Step, accuracy: Accuracy, overflow: str | None) -> str | Non
             f"{target.name} has no scales, and {loss}; use a scheme such as int8:32:f16, "
             f"or insist with --set '*={target.name}'"
         )
-    has_vanished = _VANISHED_ERROR <= accuracy.relative_error and not accuracy.overflowed
+    has_vanished = accuracy.relative_error >= _VANISHED_ERROR and not accuracy.overflowed
     if isinstance(target, Blocks) and has_vanished and not step.is_named:
         return (
             f"{target.name} would leave next to nothing of it (magnitudes reach "

@@ -9,12 +9,12 @@ from typing import Any
 import tensorcore as tc
 from tensorcore._dtypes import spellings
 from tensorcore._dtypes.limits import is_float, is_integer
-from tensorcore._dtypes.schemes import NAME_PREFIXES, NAMED
 from tensorcore._io import file_format
 from tensorcore._io.file_format import QuantizedLayout
 from tensorcore._io.safetensors import Layout
-from tensorcore._ops.blocks.block_layout import scales_shape
-from tensorcore._ops.blocks.block_recipes import zero_point_format
+from tensorcore._ops.quantize.layout import scales_shape
+from tensorcore._ops.quantize.parameters import zero_point_format
+from tensorcore._quant.schemes import NAME_PREFIXES, NAMED
 
 
 @dataclass(frozen=True)

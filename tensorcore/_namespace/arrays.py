@@ -3,13 +3,20 @@
 from math import e, inf, nan, pi
 
 from tensorcore._interop import result_pickles  # noqa: F401
-from tensorcore._ops.arranging.assembly import astype, concat, meshgrid, repeat, roll, stack, tile
-from tensorcore._ops.arranging.differences import diff
-from tensorcore._ops.arranging.indexing import nonzero, take, take_along_axis
-from tensorcore._ops.arranging.matrices import tril, triu
-from tensorcore._ops.arranging.searching import isin, searchsorted
-from tensorcore._ops.arranging.sets import unique_all, unique_counts, unique_inverse, unique_values
-from tensorcore._ops.arranging.shapes import (
+from tensorcore._ops.indexing.advanced import nonzero, take, take_along_axis
+from tensorcore._ops.inspection import __array_namespace_info__
+from tensorcore._ops.manipulation.assembly import (
+    astype,
+    concat,
+    meshgrid,
+    repeat,
+    roll,
+    stack,
+    tile,
+)
+from tensorcore._ops.manipulation.differences import diff
+from tensorcore._ops.manipulation.matrices import tril, triu
+from tensorcore._ops.manipulation.shapes import (
     broadcast_arrays,
     broadcast_shapes,
     broadcast_to,
@@ -22,8 +29,9 @@ from tensorcore._ops.arranging.shapes import (
     squeeze,
     unstack,
 )
-from tensorcore._ops.arranging.sorting import argsort, sort, topk
-from tensorcore._ops.inspection import __array_namespace_info__
+from tensorcore._ops.sort.searching import isin, searchsorted
+from tensorcore._ops.sort.sets import unique_all, unique_counts, unique_inverse, unique_values
+from tensorcore._ops.sort.sorting import argsort, sort, topk
 
 __array_api_version__ = "2025.12"
 newaxis = None

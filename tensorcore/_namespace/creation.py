@@ -1,7 +1,7 @@
 """Creation."""
 
 from tensorcore._core.options import CreationOptions
-from tensorcore._creation import (
+from tensorcore._tensor.creation import (
     arange,
     asarray,
     empty,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorcore._core.device import Device
-from tensorcore._tensor import Tensor
+from tensorcore._tensor.tensor import Tensor
 
 __all__ = ["load", "load_metadata", "save"]
 

@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from tensorcore._ops.linear.products import matmul, vecdot
-from tensorcore._ops.linear.tensordot import tensordot
+from tensorcore._ops.matmul.functions import matmul, vecdot
+from tensorcore._ops.matmul.tensordot import tensordot
 
 __all__ = ["matmul", "tensordot", "vecdot"]

@@ -1,6 +1,6 @@
 """Reductions and scans."""
 
-from tensorcore._ops.reducing.reductions import (
+from tensorcore._ops.reduce.functions import (
     all,
     any,
     argmax,

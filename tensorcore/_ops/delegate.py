@@ -14,10 +14,10 @@ from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import finfo, is_complex, is_float
 from tensorcore._dtypes.registry import dtype
-from tensorcore._ops.cast import cast_into, converted, copied
+from tensorcore._ops.cast.convert import cast_into, converted, copied
+from tensorcore._ops.cast.transfers import moved
 from tensorcore._ops.devices import check_same_device, on_gpu
-from tensorcore._ops.exporting import native_dtype, to_native
-from tensorcore._ops.transfers import moved
+from tensorcore._ops.exchange.exporting import native_dtype, to_native
 
 _A = TypeVar("_A", bound=Array)
 
@@ -80,7 +80,7 @@ def delegate_arithmetic(
 def _delegate_on_gpu(
     function: Callable[..., Any], arrays: tuple[Array, ...], in_place: bool
 ) -> Any:
-    from tensorcore._cuda import delegation
+    from tensorcore._backend.cuda.delegate import arrays as delegation
 
     def prepared(array: Array) -> Array:
         array = split_lanes(array)

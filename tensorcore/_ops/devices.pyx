@@ -2,17 +2,17 @@
 
 from tensorcore._core.array cimport Array, Shape, new_array, parse_shape, shape_tuple
 from tensorcore._core.device cimport CPU, Device
-from tensorcore._core.layer cimport ALLOCATOR, DIRECT, THREADS
-from tensorcore._core.policy cimport setting
-from tensorcore._cpu.runtime cimport CACHED_MEMORY, DIRECT_MEMORY
+from tensorcore._core.policy.layer cimport ALLOCATOR, DIRECT, THREADS
+from tensorcore._core.policy.resolve cimport setting
+from tensorcore._backend.cpu.runtime cimport CACHED_MEMORY, DIRECT_MEMORY
 from tensorcore._dtypes.descriptor cimport DType
 
 from tensorcore._core.deferred import Deferred
-from tensorcore._core.policy import set_real_streams
+from tensorcore._core.policy.resolve import set_real_streams
 
-cdef object cuda_memory = Deferred("tensorcore._cuda.memory")
+cdef object cuda_memory = Deferred("tensorcore._backend.cuda.runtime.memory")
 
-set_real_streams(Deferred("tensorcore._cuda.stream_methods"))
+set_real_streams(Deferred("tensorcore._backend.cuda.runtime.stream_methods"))
 
 
 cpdef int require_backend(Device device) except -1:

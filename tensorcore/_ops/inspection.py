@@ -1,11 +1,11 @@
 """What the Array API standard lets a program ask about a namespace."""
 
 from tensorcore._core.device import Device, device as as_device
-from tensorcore._core.snapshot import current_policy
+from tensorcore._core.policy.snapshot import current_policy
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype
-from tensorcore._ops.arithmetic.type_functions import isdtype
 from tensorcore._ops.devices import require_backend
+from tensorcore._ops.elementwise.type_functions import isdtype
 
 STANDARD_DTYPES = (
     "bool",
@@ -27,7 +27,7 @@ class __array_namespace_info__:
 
     def devices(self) -> tuple[Device, ...]:
         """The devices that can hold a tensor."""
-        from tensorcore._cuda.library import device_count
+        from tensorcore._backend.cuda.runtime.library import device_count
 
         gpus = [f"cuda:{index}" for index in range(device_count())]
         return tuple(map(as_device, ["cpu", *gpus, "cuda_host"] if gpus else ["cpu"]))

@@ -1,7 +1,7 @@
 """The allocators' figures and caches, on every device."""
 
+from tensorcore._backend.cpu import runtime
 from tensorcore._core.device import Device, device as as_device
-from tensorcore._cpu import runtime
 
 
 def memory_stats(device: Device | str = "cpu") -> dict[str, int]:
@@ -9,14 +9,14 @@ def memory_stats(device: Device | str = "cpu") -> dict[str, int]:
     place = as_device(device)
     if place.type == "cpu":
         return runtime.memory_stats()
-    from tensorcore._cuda import memory
+    from tensorcore._backend.cuda.runtime import memory
 
     return memory.memory_stats(place)
 
 
 def empty_cache() -> None:
     """Returns the allocators' cached blocks to the system, on the host and on each GPU in use."""
-    from tensorcore._cuda import memory
+    from tensorcore._backend.cuda.runtime import memory
 
     runtime.empty_cache()
     memory.empty_cache()

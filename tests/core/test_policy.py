@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import pytest
 
 import tensorcore as tc
-from tensorcore._core.policy import product_precision
+from tensorcore._core.policy.resolve import product_precision
 
 CPU, GPU0, GPU1 = map(tc.device, ("cpu", "cuda", "cuda:1"))
 

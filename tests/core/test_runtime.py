@@ -79,7 +79,7 @@ def test_tf32_override_of_1_is_a_default():
 
 def test_tf32_override_of_0_is_a_veto_on_cuda():
     code = """
-        from tensorcore._core.policy import product_precision
+        from tensorcore._core.policy.resolve import product_precision
         cpu, cuda = tc.device("cpu"), tc.device("cuda")
         for precision, allowed in ("tf32", "float32"), ("tf32x3", "float32"), ("bfloat16",) * 2:
             assert product_precision(cuda, precision) == allowed

@@ -5,7 +5,7 @@ import gc
 import cupy_double
 import pytest
 
-from tensorcore._cuda import driver
+from tensorcore._backend.cuda.runtime import driver
 
 
 class Record:

@@ -14,9 +14,9 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
-from tensorcore._cuda import compiler
-from tensorcore._cuda.launch import signature_of
-from tensorcore._cuda.records import expression, source_text
+from tensorcore._backend.cuda.runtime import compiler
+from tensorcore._backend.cuda.runtime.launch import signature_of
+from tensorcore._backend.cuda.runtime.records import expression, source_text
 
 HOST = Path(__file__).parent / "host"
 BUILD = Path(__file__).parents[2] / "build" / "host_kernels"

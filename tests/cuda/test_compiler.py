@@ -7,7 +7,7 @@ import cupy_double
 import pytest
 
 import tensorcore as tc
-from tensorcore._cuda.records import Kernel, source_text
+from tensorcore._backend.cuda.runtime.records import Kernel, source_text
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -18,7 +18,7 @@ KERNEL = Kernel("halves", {}, {"OPERATION": 0, "BFLOAT": True})
 def compiler(tmp_path, monkeypatch):
     """A copy of the module, as a new process has it."""
     monkeypatch.setenv("TENSORCORE_CACHE_DIR", str(tmp_path / "a caché"))
-    spec = importlib.util.find_spec("tensorcore._cuda.compiler")
+    spec = importlib.util.find_spec("tensorcore._backend.cuda.runtime.compiler")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

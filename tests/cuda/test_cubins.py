@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import tensorcore as tc
-from tensorcore._cuda import compiler, launch
-from tensorcore._cuda.elementwise import functor_for
-from tensorcore._cuda.records import Kernel, expression
+from tensorcore._backend.cuda.elementwise.functors import functor_for
+from tensorcore._backend.cuda.runtime import compiler, launch
+from tensorcore._backend.cuda.runtime.records import Kernel, expression
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -49,7 +49,7 @@ def test_kernels_compile_with_no_spills(sample, architecture, gpu, monkeypatch):
 
 def test_the_samples_reach_every_kernel(gpu, monkeypatch):
     reached = {k.name for sample in SAMPLES for k in kernels_of(sample, gpu, monkeypatch)}
-    assert reached == {path.stem for path in compiler.KERNELS.glob("*.cu")}
+    assert reached == {path.stem for path in compiler.KERNELS.rglob("*.cu")}
 
 
 EVERY_LANE = """

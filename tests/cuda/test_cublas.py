@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import tensorcore as tc
-from tensorcore._core import environment
-from tensorcore._cuda.memory import address_of
+from tensorcore._backend.cuda.runtime.memory import address_of
+from tensorcore._core.policy import environment
 
 FP8, FP4 = "float8_e4m3fn", "float4_e2m1fn"
 

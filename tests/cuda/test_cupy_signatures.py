@@ -14,8 +14,9 @@ from cupy_double import arrays, runtime
 from cupy_double.signatures import real, signature_of
 
 import tensorcore as tc
-from tensorcore._cuda import delegation, driver, library
-from tensorcore._cuda.memory import address_of
+from tensorcore._backend.cuda.delegate import arrays as delegation
+from tensorcore._backend.cuda.runtime import driver, library
+from tensorcore._backend.cuda.runtime.memory import address_of
 
 cupy = pytest.importorskip("cupy")
 SPECIAL = {"__call__", "__cuda_stream__", "__enter__", "__exit__"}

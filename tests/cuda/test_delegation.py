@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tensorcore as tc
-from tensorcore._ops.arithmetic import functions
 from tensorcore._ops.delegate import delegate
+from tensorcore._ops.elementwise import functions
 
 UNARY = """abs acos acosh asin asinh atan atanh cos cosh exp expm1 isfinite isinf isnan log log10
 log1p log2 negative positive reciprocal round sign sin sinh sqrt square tan tanh"""

@@ -10,7 +10,7 @@ import numpy
 import pytest
 
 import tensorcore as tc
-from tensorcore._cuda import library
+from tensorcore._backend.cuda.runtime import library
 
 # The arguments are those of `argument`, and `d` is their device.
 CALLS = """

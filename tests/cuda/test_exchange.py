@@ -10,7 +10,7 @@ from cupy_double import model, resolve
 from dlpack_structs import Producer, contents, name_of
 
 import tensorcore as tc
-from tensorcore._cuda.memory import address_of
+from tensorcore._backend.cuda.runtime.memory import address_of
 
 CUDA, PINNED, MANAGED = 2, 3, 13
 cuda = cupy_double.cupy.cuda

@@ -8,8 +8,8 @@ import pytest
 from host_kernels import KernelFault
 
 import tensorcore as tc
-from tensorcore._cuda import compiler, launch
-from tensorcore._cuda.records import Kernel
+from tensorcore._backend.cuda.runtime import compiler, launch
+from tensorcore._backend.cuda.runtime.records import Kernel
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def plant(gpu, request, tmp_path, monkeypatch):
     shutil.copytree(compiler.KERNELS, tmp_path / "kernels")
 
     def change(name, old, new):
-        path = tmp_path / "kernels" / name
+        (path,) = (tmp_path / "kernels").rglob(name)
         assert path.read_text().count(old) == 1
         path.write_text(path.read_text().replace(old, new))
         monkeypatch.setattr(compiler, "KERNELS", tmp_path / "kernels")

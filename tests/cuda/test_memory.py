@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import tensorcore as tc
+from tensorcore._backend.cuda.runtime import library, memory
 from tensorcore._cli.main import main
 from tensorcore._core.buffers import view_of_address
-from tensorcore._cuda import library, memory
 
 FORMATS = ["int3", "float4_e2m1fn", "uint8", "bfloat16", "float64", "complex64", "int4x3", "bool"]
 VIEWS = {
@@ -189,7 +189,7 @@ def test_a_large_pinned_tensor_pins_about_its_size_and_is_cached(gpu, record, nb
 def test_cached_pinned_memory_makes_way(gpu, record, monkeypatch):
     tc.empty_cache()
     before = pinned_bytes()
-    monkeypatch.setattr("tensorcore._cuda.pinned.CACHED_BYTES", 8 << 20)
+    monkeypatch.setattr("tensorcore._backend.cuda.runtime.pinned.CACHED_BYTES", 8 << 20)
     for size in range(2, 13):
         tc.empty(size << 20, "uint8", device="cuda_host")
         assert pinned_bytes() - before <= (8 + size) << 20

@@ -4,7 +4,7 @@ import cupy_double
 import pytest
 
 import tensorcore as tc
-from tensorcore._cuda import driver
+from tensorcore._backend.cuda.runtime import driver
 
 COUNT = 1 << 24
 

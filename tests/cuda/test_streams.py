@@ -11,8 +11,8 @@ import pytest
 from cupy_double import Violation, model
 
 import tensorcore as tc
-from tensorcore._cuda import driver, streams
-from tensorcore._cuda.memory import address_of, block_of
+from tensorcore._backend.cuda.runtime import driver, streams
+from tensorcore._backend.cuda.runtime.memory import address_of, block_of
 
 LEGACY = 1
 

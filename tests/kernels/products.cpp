@@ -1,8 +1,8 @@
 // The panels, the decoders, the thin products and the search's screens.
 #include "checks.h"
-#include "kernels/blocked/table.h"
-#include "kernels/screens/table.h"
-#include "kernels/thin/byte_dots.h"
+#include "kernels/matmul/gemm/table.h"
+#include "kernels/knn/prefilter/table.h"
+#include "kernels/matmul/gemv/byte_dots.h"
 
 namespace checks {
 namespace {

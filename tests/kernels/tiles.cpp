@@ -1,8 +1,8 @@
 // The conversions, the elementwise operations and the reductions.
 #include "checks.h"
-#include "kernels/conversion/table.h"
-#include "kernels/elementwise/table.h"
-#include "kernels/reduction/table.h"
+#include "kernels/cast/table.h"
+#include "kernels/elementwise/ops/table.h"
+#include "kernels/reduce/table.h"
 
 namespace checks {
 namespace {

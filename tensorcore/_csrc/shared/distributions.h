@@ -2,7 +2,7 @@
 #pragma once
 
 #include "shared/float_codec.h"
-#include "shared/noise.h"
+#include "shared/random_bits.h"
 #include "shared/philox.h"
 #include "shared/variates.h"
 
@@ -12,7 +12,7 @@ constexpr double kLargestDouble = 0x1.fffffffffffffp1023;
 
 // A call reserves one word for each value. Whatever more a value needs comes from the same counter
 // with these added to its high half, so no value's draws depend on another tile's.
-enum NoisePlane : u64 {
+enum RandomBitsPlane : u64 {
   kLowWords = 1 << 8,
   kSpareWords = 1 << 9,
   kNextVariate = 1 << 10,
@@ -20,17 +20,17 @@ enum NoisePlane : u64 {
   kNextAttempt = u64(1) << 32,
 };
 
-TC_INLINE Noise in_plane(Noise noise, u64 plane) {
-  noise.domain += plane;
-  return noise;
+TC_INLINE RandomBits in_plane(RandomBits random_bits, u64 plane) {
+  random_bits.domain += plane;
+  return random_bits;
 }
 
 // More bits for the rare value that needs them, without making a whole tile.
-TC_INLINE u64 spare_word(const Noise& noise, i64 value, u64 attempt) {
-  const u64 index = noise.first * 4 + value;
-  const u64 domain = noise.domain + kSpareWords + attempt * kNextAttempt;
+TC_INLINE u64 spare_word(const RandomBits& random_bits, i64 value, u64 attempt) {
+  const u64 index = random_bits.first * 4 + value;
+  const u64 domain = random_bits.domain + kSpareWords + attempt * kNextAttempt;
   u32 counter[1][4] = {{u32(index), u32(index >> 32), u32(domain), u32(domain >> 32)}};
-  philox(counter, noise.key);
+  philox(counter, random_bits.key);
   return u64(counter[0][0]) << 32 | counter[0][1];
 }
 
@@ -151,8 +151,8 @@ TC_INLINE F bernoulli_lead(F p, F word) {
 }
 
 // Where the lead is between 0 and 1, 64 more bits decide.
-TC_INLINE bool wins_tie(double lead, const Noise& noise, i64 value) {
-  return spare_word(noise, value, 0) < lead * 0x1p64;
+TC_INLINE bool wins_tie(double lead, const RandomBits& random_bits, i64 value) {
+  return spare_word(random_bits, value, 0) < lead * 0x1p64;
 }
 
 // `excluded` is 1 if `high` itself is left out, else 0.
@@ -173,9 +173,9 @@ TC_INLINE void multiply_wide(u64 a, u64 b, u64& high, u64& low) {
 
 // Lemire's (2019) method: the high half of word * count is uniform below `count`, once the few
 // words with the smallest low halves are drawn again. A count of 0 stands for 2^64.
-TC_INLINE u64 uniform_below(u64 count, u64 word, const Noise& noise, i64 value) {
+TC_INLINE u64 uniform_below(u64 count, u64 word, const RandomBits& random_bits, i64 value) {
   if (count == 0) return word;
-  for (u64 attempt = 0;; word = spare_word(noise, value, attempt++)) {
+  for (u64 attempt = 0;; word = spare_word(random_bits, value, attempt++)) {
     u64 high, low;
     multiply_wide(word, count, high, low);
     if (low >= count || low >= -count % count) return high;
@@ -183,9 +183,9 @@ TC_INLINE u64 uniform_below(u64 count, u64 word, const Noise& noise, i64 value) 
 }
 
 // Takes the place of a 32-bit word that this method rejects.
-TC_INLINE u32 redrawn_below(u32 count, const Noise& noise, i64 value) {
+TC_INLINE u32 redrawn_below(u32 count, const RandomBits& random_bits, i64 value) {
   return u32(
-      uniform_below(count, spare_word(in_plane(noise, kNextVariate), value, 0), noise, value));
+      uniform_below(count, spare_word(in_plane(random_bits, kNextVariate), value, 0), random_bits, value));
 }
 
 }  // namespace tc::TC_ISA

@@ -95,12 +95,12 @@ class FloatEncoder : EncoderBase<F> {
  public:
   TC_INLINE explicit FloatEncoder(const Codec& codec) : Base(codec) {}
 
-  TC_INLINE I operator()(F x, U noise) const {
+  TC_INLINE I operator()(F x, U random_bits) const {
     const Codec& codec = this->codec_;
     const I magnitude = as_int(x) & Wide::kMagnitude;
-    I code = round(x, magnitude, noise);
+    I code = round(x, magnitude, random_bits);
     if (!codec.format.has_zero) code = max(code - 1, I{});
-    if (codec.overflow == kRaise) return misfit(x, magnitude, code);
+    if (codec.overflow == kRaise) return overflowed(x, magnitude, code);
     I limit = splat<I>(this->overflow_code_);
     if (directed()) {
       const I truncated = magnitude < Wide::kInfinity ? ~away(x) : I{};
@@ -122,7 +122,7 @@ class FloatEncoder : EncoderBase<F> {
   }
 
   // The code that the magnitude would have if the format's exponent had no top.
-  TC_INLINE I round(F x, I magnitude, U noise) const {
+  TC_INLINE I round(F x, I magnitude, U random_bits) const {
     const Codec& codec = this->codec_;
     const I first_normal = splat<I>(this->first_normal_);
     const I exponent =
@@ -135,7 +135,7 @@ class FloatEncoder : EncoderBase<F> {
       value += mask & as_uint(away(x));
     } else if (codec.rounding == kStochastic) {
       value >>= as_uint(min(dropped - as_int(shift), splat<I>(Wide::kBits - 1)));
-      value += noise >> (Wide::kBits - shift);
+      value += random_bits >> (Wide::kBits - shift);
     } else if (codec.rounding == kNearestEven && codec.format.has_zero) {
       value += (mask >> 1) + ((value >> shift) & 1);
     } else {
@@ -144,7 +144,7 @@ class FloatEncoder : EncoderBase<F> {
     return as_int(value >> shift);
   }
 
-  TC_INLINE I misfit(F x, I magnitude, I code) const {
+  TC_INLINE I overflowed(F x, I magnitude, I code) const {
     const Format& format = this->codec_.format;
     I bad = one_if<I>(code > this->max_code_);
     if (format.specials == kIeee) bad = magnitude == Wide::kInfinity ? I{} : bad;

@@ -7,20 +7,20 @@ namespace tc::TC_ISA {
 
 // Uniform in [0, 1), from the top bits of `noise`.
 template <class U>
-TC_INLINE Float<U> unit_interval(U noise) {
+TC_INLINE Float<U> unit_interval(U random_bits) {
   using Wide = Ieee<U>;
   constexpr auto kOne = Scalar<U>(Wide::kBias) << Wide::kMantissa;
-  return as_float(noise >> (Wide::kBits - Wide::kMantissa) | kOne) - 1;
+  return as_float(random_bits >> (Wide::kBits - Wide::kMantissa) | kOne) - 1;
 }
 
 template <class F>
-TC_INLINE F round_to_integer(F x, Rounding mode, Uint<F> noise) {
+TC_INLINE F round_to_integer(F x, Rounding mode, Uint<F> random_bits) {
   if (mode == kTowardZero) return trunc(x);
   if (mode == kNearestEven) return rint(x);
   if (mode == kUp) return ceil(x);
   if (mode == kDown) return floor(x);
   const F whole = trunc(fabs(x)), rest = fabs(x) - whole;
-  const auto away = mode == kStochastic ? unit_interval(noise) < rest : rest >= 0.5f;
+  const auto away = mode == kStochastic ? unit_interval(random_bits) < rest : rest >= 0.5f;
   return copysign(away ? whole + 1 : whole, x);
 }
 
@@ -50,8 +50,8 @@ class IntegerEncoder {
         beyond_(Scalar<F>(codec.format.highest) + 1),
         mask_(Word(~u64(0) >> (64 - codec.format.bits))) {}
 
-  TC_INLINE I operator()(F x, Uint<F> noise) const {
-    const F whole = round_to_integer(x, codec_.rounding, noise);
+  TC_INLINE I operator()(F x, Uint<F> random_bits) const {
+    const F whole = round_to_integer(x, codec_.rounding, random_bits);
     if (codec_.overflow == kRaise) return whole >= lowest_ ? one_if<I>(whole >= beyond_) : 1;
     // NaN fails the comparison too, and so becomes zero.
     const I code = whole_to_int(whole < beyond_ ? max(whole, splat<F>(lowest_)) : F{});
@@ -93,7 +93,7 @@ class IntegerNarrower {
 
 // Int64 or uint64 lanes to float64, rounded once in any mode.
 template <class V>
-TC_INLINE Float<V> wide_integer_to_float(V x, Rounding mode, Uint<V> noise) {
+TC_INLINE Float<V> wide_integer_to_float(V x, Rounding mode, Uint<V> random_bits) {
   using F = Float<V>;
   using I = Int<V>;
   constexpr bool kSigned = Scalar<V>(-1) < 0;
@@ -113,7 +113,7 @@ TC_INLINE Float<V> wide_integer_to_float(V x, Rounding mode, Uint<V> noise) {
   if (mode == kNearestAway) away = one_if<I>(rest + rest >= step);
   if (mode == kUp) away = one_if<I>(nearest > 0);
   if (mode == kDown) away = one_if<I>(nearest < 0);
-  if (mode == kStochastic) away = one_if<I>(unit_interval(noise) * step < rest);
+  if (mode == kStochastic) away = one_if<I>(unit_interval(random_bits) * step < rest);
   return as_float(inner + (away & inexact));
 }
 

@@ -6,16 +6,16 @@ from typing import Any, TypeVar
 
 from tensorcore._core.array import Array
 from tensorcore._core.device import Device
-from tensorcore._core.policy import default_dtype
+from tensorcore._core.policy.resolve import default_dtype
 from tensorcore._core.views import split_parts, subview
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import iinfo, is_bool, is_complex, is_integer
 from tensorcore._dtypes.registry import dtype as as_dtype
-from tensorcore._ops.creation.generators import fill_integer_range, fill_real_range
 from tensorcore._ops.devices import allocate_shaped
-from tensorcore._ops.exporting import to_scalar
-from tensorcore._ops.importing import assign, operand
+from tensorcore._ops.exchange.exporting import to_scalar
+from tensorcore._ops.exchange.importing import assign, operand
+from tensorcore._ops.random.generators import fill_integer_range, fill_real_range
 
 _A = TypeVar("_A", bound=Array)
 _WIDE_INTEGERS = (iinfo("int64"), iinfo("uint64"))

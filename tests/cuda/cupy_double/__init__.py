@@ -8,7 +8,7 @@ of them a write, must be ordered by a stream, an event or the host. `model` keep
 
 from types import SimpleNamespace
 
-from tensorcore._cuda import library
+from tensorcore._backend.cuda.runtime import library
 
 from . import arrays, cublas, model, runtime
 from .model import Violation, current_stream, log, resolve

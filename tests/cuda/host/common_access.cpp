@@ -3,4 +3,4 @@
 
 #include <prelude.h>
 
-#include "access.h"
+#include "runtime/access.h"

@@ -3,4 +3,4 @@
 
 #include <prelude.h>
 
-#include "convert.h"
+#include "cast/convert.h"

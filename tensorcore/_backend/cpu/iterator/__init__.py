@@ -1,0 +1,1 @@
+"""Strided iterators, which read and write any layout."""

@@ -1,0 +1,114 @@
+cimport cython
+from libc.stdint cimport int64_t, uint8_t
+
+from tensorcore._core.array cimport Array
+from tensorcore._backend.cpu.cast.conversion cimport Conversion
+from tensorcore._backend.cpu.matmul.operands cimport Factor, Matrix, Portion, Rows
+
+
+cdef extern from "kernels/knn/distances/table.h" namespace "tc" nogil:
+    struct MetricSettings:
+        int64_t width
+        double p
+        int whole_p
+        bint squared
+        bint has_float64
+
+    enum Preparation:
+        kUnprepared
+        kLessItsMean
+
+    enum Geometry:
+        kNoGeometry
+        kAngle
+
+    struct Pairs:
+        const uint8_t* queries
+        int64_t query_stride
+        int64_t query_count
+        const uint8_t* rows
+        int64_t row_stride
+        int64_t row_count
+        double* keys
+
+    ctypedef void (*KeyKernel)(const Pairs* pairs, const MetricSettings* settings) noexcept nogil
+    ctypedef void (*DistanceKernel)(
+        const double* keys, int64_t n, const MetricSettings* settings, void* to
+    ) noexcept nogil
+
+    struct MetricKernels:
+        const char* name
+        Preparation preparation
+        Geometry geometry
+        void (*prepare)(double* row, int64_t width) noexcept nogil
+        KeyKernel keys
+        KeyKernel keys_of_bits
+        DistanceKernel distances[2]
+
+
+# The rows of one matrix, and what an index has worked out about them.
+cdef struct Part:
+    Factor narrow  # read as float32
+    Factor wide  # read as float64
+    int64_t count
+    bint is_float32
+    bint narrows_safely  # whether `narrow` gives each value to within a few roundings
+    uint8_t* codes  # a row of int8 for each row, or NULL
+    float* terms  # an array for each RowTerm but the last, or NULL
+    int64_t term_stride
+
+
+@cython.final
+cdef class RowSet:
+    cdef Part part
+    cdef readonly object rows
+    cdef list owned
+
+
+# A metric, as one call applies it.
+cdef struct Measure:
+    const MetricKernels* metric
+    MetricSettings settings
+    Portion portion  # what is kept of float32 values
+    Conversion widening
+    bint counts_bits
+    int64_t row_bytes  # from one loaded row to the next
+    int64_t tile_rows  # that stay in the first-level cache
+
+
+@cython.final
+cdef class Ruler:
+    cdef Measure measure
+    cdef int threads
+    cdef object allocate
+
+    cdef Array memory(self, int64_t nbytes)
+    cdef int threads_for(self, int64_t queries, int64_t rows) noexcept
+
+
+cdef Matrix matrix_of(const Measure* measure, const Part* part, const Factor* factor) noexcept nogil
+cdef void read_wide(
+    const Measure* measure, const Part* part, int64_t row, int64_t n, uint8_t* to
+) noexcept nogil
+cdef Rows load_rows(
+    const Measure* measure, const Part* part, int64_t row, int64_t n, uint8_t* room
+) noexcept nogil
+cdef void find_keys(
+    const Measure* measure, Rows queries, int64_t query_count, Rows rows, int64_t row_count,
+    double* keys,
+) noexcept nogil
+cdef double key_of(
+    const Measure* measure, Rows query, const Part* part, int64_t row, uint8_t* room
+) noexcept nogil
+cdef int64_t next_within(const double* keys, int64_t start, int64_t n, double limit) noexcept nogil
+
+
+cdef inline uint8_t* first_byte(Array array) noexcept:
+    return array.storage.data + (array.offset >> 3)
+
+
+cdef inline uint8_t* carve(uint8_t** memory, int64_t nbytes) noexcept nogil:
+    """Takes whole cache lines off the front. Starting from NULL measures a layout."""
+    cdef uint8_t* taken = memory[0]
+    memory[0] = <uint8_t*>(<size_t>taken + (nbytes + 63) // 64 * 64)
+    return taken

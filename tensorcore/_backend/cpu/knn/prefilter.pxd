@@ -1,0 +1,136 @@
+cimport cython
+from libc.stdint cimport int8_t, int64_t, uint8_t
+
+from tensorcore._core.array cimport Array
+from tensorcore._backend.cpu.matmul.operands cimport Factor, Rows
+from tensorcore._backend.cpu.knn.distances cimport Geometry, Measure, Part
+from tensorcore._backend.cpu.matmul.problem cimport Product, Scratch
+
+
+cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
+    enum:
+        kSpan
+        kWidestScreen
+        kMostHits
+
+    struct Frame:
+        const double* centre
+        double unit
+        int64_t width
+        Geometry geometry
+        bint less_mean
+
+    enum:
+        kBias
+        kStoredGain
+        kStoredSlack
+        kCodeGain
+        kCodeSlack
+        kCentredSlack
+        kRowTerms
+
+    struct QueryTerms:
+        double base
+        double stored_base
+
+    struct Estimates:
+        const void* products
+        const float* biases
+        const float* gains
+        const float* slacks
+        const float* lengths
+        int64_t n
+        bint are_integers
+
+    struct Hit:
+        int64_t place
+        double lower
+        double upper
+
+    struct ScreenKernels:
+        void (*encode_row)(
+            const Frame* frame, double* row, float* z, int8_t* codes, float* terms
+        ) noexcept nogil
+        void (*encode_query)(
+            const Frame* frame, const double* query, float* a, void* codes, int bits,
+            QueryTerms* terms,
+        ) noexcept nogil
+        void (*measure_codes)(
+            const int8_t* codes, int64_t width, int64_t n, const float* gains, float* lengths
+        ) noexcept nogil
+        int (*sift)(
+            const Estimates* estimates, const QueryTerms* query, double base, double limit,
+            int64_t* start, Hit* hits,
+        ) noexcept nogil
+        bint (*finish)(
+            const Frame* frame, const Estimates* estimates, const QueryTerms* query, bint take_root,
+            float* to,
+        ) noexcept nogil
+
+
+# What stands in for a row in a product, from the fastest to the tightest.
+cdef enum Copy:
+    CODES  # int8
+    STORED  # the row itself
+    CENTRED  # float32
+    NO_COPY
+
+
+@cython.final
+cdef class Origin:
+    cdef Frame frame
+    cdef Array centre
+
+
+# The products of one call: groups of queries by blocks of rows.
+cdef struct Screen:
+    const Measure* measure
+    const Frame* frame
+    int64_t group
+    int64_t block
+    int64_t padded_width
+    int64_t sums_stride
+    Product floats  # its factors are dense float32
+    Product integers  # int16 by int8, or in quads int8 by int8
+
+
+# A group of queries, in each form.
+cdef struct Queries:
+    int64_t first
+    int64_t count
+    uint8_t* room
+    Rows loaded
+    float* floats
+    uint8_t* codes
+    QueryTerms* terms
+
+
+# A worker's memory.
+cdef struct Bench:
+    uint8_t* loaded  # a tile of rows
+    uint8_t* copies  # of a block of rows
+    float* z
+    float* terms
+    float* lengths
+    uint8_t* sums
+    Scratch scratch
+
+
+cdef const ScreenKernels* kernels
+
+cdef void start_screen(
+    Screen* screen, const Measure* measure, const Frame* frame, int64_t group, int64_t block
+) noexcept nogil
+cdef void carve_queries(Queries* queries, const Screen* screen, uint8_t** memory) noexcept nogil
+cdef void carve_bench(Bench* bench, const Screen* screen, uint8_t** memory) noexcept nogil
+cdef void load_queries(
+    const Screen* screen, Queries* queries, const Part* part, int64_t first, int64_t count
+) noexcept nogil
+cdef Estimates estimate(
+    const Screen* screen, const Queries* queries, const Part* part, int64_t row, int64_t n,
+    Copy copy, const Bench* bench,
+) noexcept nogil
+
+
+cdef inline const Frame* frame_of(Origin origin) noexcept:
+    return <Frame*>NULL if origin is None else &origin.frame

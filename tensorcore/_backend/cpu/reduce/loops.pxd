@@ -1,0 +1,116 @@
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+
+from tensorcore._core.array cimport Array
+from tensorcore._backend.cpu.reduce.loaders cimport Overflowed
+from tensorcore._backend.base cimport CastMode
+from tensorcore._dtypes.format cimport Format
+
+
+cdef extern from "kernels/reduce/table.h" namespace "tc" nogil:
+    struct KeyRange:
+        int64_t first
+        int64_t last
+
+    struct Order:
+        int64_t keep
+        int64_t flip
+        int64_t before
+        int64_t turn
+        int64_t mirror
+        int64_t after
+        KeyRange zeros
+        KeyRange alike
+        int64_t alike_code
+
+    struct KernelSettings:
+        uint64_t keep
+        uint64_t flip
+        int64_t count
+        int64_t index_step
+        double divisor
+        double power
+        bint root
+        bint centred
+        bint every
+        Order order
+
+    enum:
+        kBand
+        kStrip
+        kMaxSlots
+        kArgLeast
+        kIntegerArgLeast
+
+    enum Encoding:
+        kLanes64
+        kLanes32
+        kCodes
+        kBfloat16
+        kFloat16
+        kSmallFloat
+        kInt8
+        kUint8
+        kSmallInteger
+        kInt32
+
+    struct States:
+        uint8_t* data
+        int64_t pitch
+
+    struct Rows:
+        const uint8_t* values
+        const Format* format
+        int64_t count
+        int64_t stride
+        int64_t columns
+        int64_t tail
+        int64_t first_index
+        int64_t index_stride
+        const double* centres
+        const double* factors
+
+    ctypedef const KernelSettings* Settings "const tc::KernelSettings*"
+    ctypedef void (*Lines)(Settings, const Rows*, States) noexcept nogil
+    ctypedef bint (*WholeBand)(Settings, const Rows*, uint8_t* results) noexcept nogil
+
+    struct Reducer:
+        int width
+        void (*start)(Settings, States, int64_t columns) noexcept nogil
+        void (*fold)(Settings, States, int64_t copies, int64_t columns, States to) noexcept nogil
+        void (*finish)(Settings, States, const double* centres, int64_t n, uint8_t*) noexcept nogil
+        void (*accumulate[10])(Settings, const Rows*, States) noexcept nogil
+        void (*emit[2])(Settings, const Rows*, States, uint8_t* results) noexcept nogil
+        WholeBand add_band[10]
+        WholeBand finish_band[10]
+        Lines lines[3]
+        Lines find
+
+    struct ReductionKernels:
+        Reducer methods[1]
+        Reducer extremes[1]
+        void (*softmax_line)(const float* values, int64_t n, float* to) noexcept nogil
+
+
+# One pass over the values. A second pass takes the first one's results as its centres.
+cdef struct Stage:
+    int method
+    KernelSettings settings
+
+
+cdef struct Reduction:
+    int passes  # 0 for a scan, which runs the first stage as it goes
+    Stage stages[2]
+    bint per_value  # whether each value has a result, which the last stage emits
+    const Format* cast  # that the values are cast to first, toward zero; or NULL
+    const Format* carrier  # that the kernels take: 32 or 64 bits wide
+    const Format* result  # that they give
+    bint fused  # whether a kernel may decode the values itself
+    # Where the first stage has an `order`: its kind, and the format of the code that it finds.
+    int order_kind
+    const Format* found  # NULL if it has none
+
+
+cdef bint run_reduction(
+    Reduction* reduction, Array source, Array out, uint64_t reduced, const CastMode* cast_mode,
+    int threads, Overflowed* overflowed,
+) except -1

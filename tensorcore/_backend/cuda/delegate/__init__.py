@@ -1,0 +1,1 @@
+"""Cold functions, which CuPy computes."""

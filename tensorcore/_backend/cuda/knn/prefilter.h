@@ -1,0 +1,55 @@
+// A lower bound on a pair's raw key, from a product of float16 directions. docs/cuda.md derives it.
+#pragma once
+
+#include "knn/distances.h"
+
+namespace tc::cuda {
+
+// The length of a direction. It keeps values that matter far above float16's subnormals.
+constexpr double kDirectionLength = 0x1p12;
+
+// Far enough inside float64's range that no term of a bound leaves it.
+TC_INLINE bool is_moderate(double square) { return square > 0x1p-800 && square < 0x1p800; }
+
+// A row as a point: on the unit sphere, if the metric is an angle.
+class Point {
+ public:
+  TC_INLINE Point(const View& rows, const Stored& stored, const double* terms, i64 row)
+      : row_{rows, stored, row, terms_of(terms, row)}, factor_(1) {
+    if (Metric::kGeometry != kAngle) return;
+    const double square = row_.terms.square;
+    factor_ = is_moderate(square) ? 1 / sqrt(square) : kWideNaN;
+  }
+
+  TC_INLINE double operator[](i64 column) const { return row_[column] * factor_; }
+
+ private:
+  Row row_;
+  double factor_;
+};
+
+// Of sums of `width` products in float64, relative to the product of the two lengths.
+TC_INLINE double wide_error(i64 width) { return (width + 8) * 0x1p-48; }
+
+// The lengths are those of the points less the centre, or NaN. Then the bound is NaN too.
+class Bound {
+ public:
+  // `offset` is what a projection's key owes to the centre.
+  TC_INLINE Bound(double length, double offset, i64 width)
+      : length_(length), offset_(offset), error_(1.001 * 0x1p-10 + (width + 32) * 0x1p-21) {
+    if (Metric::kGeometry == kAngle) offset_ = -wide_error(width);
+  }
+
+  TC_INLINE double operator()(float product, double row_length) const {
+    const double cosine = fma(double(product), 1 / (kDirectionLength * kDirectionLength), error_);
+    const double most = length_ * row_length * cosine;
+    if (Metric::kGeometry == kProjection) return offset_ - most;
+    const double half = fma(length_, length_, row_length * row_length) * (0.5 - 0x1p-30) - most;
+    return Metric::kGeometry == kAngle ? half + offset_ : 2 * half;
+  }
+
+ private:
+  double length_, offset_, error_;
+};
+
+}  // namespace tc::cuda

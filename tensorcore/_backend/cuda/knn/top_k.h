@@ -1,0 +1,81 @@
+// A query's nearest rows so far: a sorted list in memory, which one warp keeps.
+// select_first.cu holds its lists in registers instead, since they need not outlast one launch.
+#pragma once
+
+#include "runtime/access.h"
+#include "cast/convert.h"
+
+namespace tc::cuda {
+
+// A rank is a float64 key as an integer of the same order, with NaN after every number.
+constexpr u64 kUnranked = ~u64(0), kNanRank = kUnranked - 1, kTopBit = u64(1) << 63;
+
+TC_INLINE u64 rank_of(double key) {
+  const u64 bits = as_uint(key + 0);
+  return key != key ? kNanRank : bits & kTopBit ? ~bits : bits | kTopBit;
+}
+
+TC_INLINE double key_of(u64 rank) { return as_float(rank & kTopBit ? rank ^ kTopBit : ~rank); }
+
+struct Neighbour {
+  u64 rank;
+  u64 index;
+
+  TC_INLINE bool operator<(const Neighbour& other) const {
+    return rank < other.rank || (rank == other.rank && index < other.index);
+  }
+};
+
+// How a launch shares out a table: each warp takes one part of one query's columns.
+struct Share {
+  i64 query, list, begin, end;
+};
+
+TC_INLINE Share share_of(i64 queries, i64 parts, i64 columns) {
+  const i64 warp = thread_number() / kWarp, query = warp % queries, part = warp / queries;
+  const i64 length = (columns + parts * kWarp - 1) / (parts * kWarp) * kWarp;
+  return {query, query * parts + part, part * length, min((part + 1) * length, columns)};
+}
+
+// Every lane of a warp makes each call. Places that are not yet taken hold all ones.
+class Nearest {
+ public:
+  TC_INLINE Nearest(u64* ranks, u64* indices, i64 list, int k)
+      : ranks_(ranks + list * k), indices_(indices + list * k), k_(k), last_(at(k - 1)) {}
+
+  TC_INLINE Neighbour last() const { return last_; }
+
+  TC_INLINE void offer(Neighbour own, bool is_offered) {
+    u32 waiting = __ballot_sync(kWholeWarp, is_offered && own < last_);
+    while (waiting != 0) {
+      const int lane = __ffs(waiting) - 1;
+      insert({__shfl_sync(kWholeWarp, own.rank, lane), __shfl_sync(kWholeWarp, own.index, lane)});
+      waiting &= (waiting - 1) & __ballot_sync(kWholeWarp, own < last_);
+    }
+  }
+
+ private:
+  TC_INLINE Neighbour at(int place) const { return {ranks_[place], indices_[place]}; }
+
+  // From the back, each place after the new one's takes its predecessor.
+  TC_INLINE void insert(Neighbour added) {
+    for (int top = k_ - 1; top >= 0; top -= kWarp) {
+      const int place = top - int(threadIdx.x % kWarp);
+      const bool changes = place >= 0 && added < at(place);
+      Neighbour taken = added;
+      if (changes && place > 0 && added < at(place - 1)) taken = at(place - 1);
+      __syncwarp();
+      if (changes) ranks_[place] = taken.rank, indices_[place] = taken.index;
+      if (__ballot_sync(kWholeWarp, changes) != kWholeWarp) break;
+    }
+    __syncwarp();
+    last_ = at(k_ - 1);
+  }
+
+  u64* ranks_;
+  u64* indices_;
+  int k_;
+  Neighbour last_;
+};
+
+}  // namespace tc::cuda

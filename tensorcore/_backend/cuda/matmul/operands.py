@@ -1,0 +1,235 @@
+"""The description of a product, and its records in kernels/factors.h."""
+
+import struct
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy
+
+from tensorcore._backend.cuda.matmul.plans import NO_MEMORY, Plan, Template
+from tensorcore._backend.cuda.runtime.launch import MAX_AXES, Record
+from tensorcore._backend.cuda.runtime.records import Codec
+from tensorcore._dtypes import registry
+from tensorcore._dtypes.descriptor import DType
+
+BOOL, INT8, INT32, INT64 = map(registry.dtype, ("bool", "int8", "int32", "int64"))
+FLOAT16, BFLOAT16 = registry.dtype("float16"), registry.dtype("bfloat16")
+FLOAT32, FLOAT64 = registry.dtype("float32"), registry.dtype("float64")
+
+# A factor's axes are its depth, its lines, then the batch axes from the innermost out.
+# A result has its columns and its rows in the first two places.
+DEPTH, LINE, BATCH = 0, 1, 2
+
+Portion = IntEnum("Portion", "WHOLE TF32 BFLOAT16 BIG SMALL FINITE_BIG LOW_HALF HIGH_HALF", start=0)
+ScalePart = IntEnum("ScalePart", "WHOLE POWER SIGNIFICAND", start=0)
+# What our own kernels do for a precision. They have no use for tf32x3, which only imitates float32.
+ROUNDINGS = {"tf32": Portion.TF32, "bfloat16": Portion.BFLOAT16}
+
+
+class Layout(NamedTuple):
+    """All that a plan knows of an array."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    phase: int  # the bit at which it starts, modulo 16 bytes
+
+
+# A quantized tensor's axis, its scheme's block, and any tensor scale that the scheme fixes.
+Blocking = tuple[int, Any, float]
+
+
+class Plane(NamedTuple):
+    """Real scalars. All is counted in bits, and an axis of length 1 has the stride 0."""
+
+    slot: int
+    strides: tuple[int, ...]
+    offset: int = 0  # from the slot's address
+    phase: int = 0  # of that address, modulo 16 bytes
+
+    def with_strides(self, strides: Sequence[int]) -> "Plane":
+        return self._replace(strides=tuple(strides))
+
+    def shifted(self, bits: int) -> "Plane":
+        return self._replace(offset=self.offset + bits)
+
+    def alignment(self, but_for_axis: int | None = None) -> int:
+        """The largest power of two, up to 128 bits, that divides the place of each element."""
+        places = 128 | self.phase + self.offset
+        for axis, stride in enumerate(self.strides):
+            if axis != but_for_axis:
+                places |= stride
+        return places & -places
+
+
+NO_PLANE = Plane(NO_MEMORY, ())
+
+
+class Encoding(NamedTuple):
+    """A value is (code - zero point) x scale x tensor scale x multiplier, less what is absent."""
+
+    codes: DType = BOOL
+    scales: DType = BOOL
+    zeros: DType = BOOL
+    tensor_scale: DType = BOOL
+    has_scales: bool = False
+    has_zeros: bool = False
+    has_tensor_scale: bool = False
+    multiplier: float = 1.0
+    blocked_axis: int = DEPTH
+    block: int = 1
+    aligned: bool = True  # whether each code of each plane starts at a multiple of its width
+    scales_part: ScalePart = ScalePart.WHOLE
+    multiplier_part: ScalePart = ScalePart.WHOLE  # of the tensor scale too
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.has_scales or self.has_tensor_scale or self.multiplier != 1
+
+
+class Factor(NamedTuple):
+    encoding: Encoding = Encoding()
+    codes: Any = None  # a Plane, which only a factor of nothing but scales lacks
+    scales: Plane | None = None
+    zeros: Plane | None = None
+    tensor_scale: Plane | None = None
+
+    def varies_in_scale(self, axis: int) -> bool:
+        return any(plane and plane.strides[axis] for plane in (self.scales, self.zeros))
+
+
+class SecondTerm(NamedTuple):
+    """A complex product has one, over other parts of the same codes. Shifts count bits."""
+
+    exists: bool = False
+    left_shift: int = 0
+    right_shift: int = 0
+    negated: bool = False
+
+
+class Product(NamedTuple):
+    """`out[batch, row, column]` is the sum of `left[batch, row, k] * right[batch, column, k]`."""
+
+    plan: Plan  # takes the steps that form it
+    rows: int
+    columns: int
+    depth: int
+    batch: tuple[int, ...]
+    left: Factor
+    right: Factor
+    sums: DType  # float32 or float64; or the integer format in which sums wrap
+    precision: str  # one of the policy's, or "allow_tf32"
+    out: Plane
+    codec: Codec
+    second: SecondTerm = SecondTerm()
+    negated: bool = False
+    indices: Plane | None = None  # each sum's row-major index, if the narrowing needs it
+    overflowed: Plane | None = None  # if overflow raises
+
+    @property
+    def result(self) -> DType:
+        return self.codec.format
+
+    @property
+    def has_narrow_integers(self) -> bool:
+        bits = max(self.left.encoding.codes.bits, self.right.encoding.codes.bits)
+        return self.sums in (INT32, INT64) and bits <= 8
+
+    def transposed(self) -> "Product":
+        def swapped(plane: Plane) -> Plane:
+            columns, rows, *batch = plane.strides
+            return plane.with_strides((rows, columns, *batch))
+
+        exists, left_shift, right_shift, negated = self.second
+        return self._replace(
+            rows=self.columns,
+            columns=self.rows,
+            left=self.right,
+            right=self.left,
+            out=swapped(self.out),
+            indices=self.indices and swapped(self.indices),
+            second=SecondTerm(exists, right_shift, left_shift, negated),
+        )
+
+    def template(self, span: int = 0, parts: int = 1, part_stride: int = 0) -> Template:
+        planes = (*self.left[1:], *self.right[1:], self.out, self.indices, self.overflowed)
+        sizes = (self.rows, self.columns, self.depth, span, parts, prod(self.batch), *self.batch)
+        return _template(planes, part_stride, sizes)
+
+
+class Window(NamedTuple):
+    """A block of one factor, or of the result."""
+
+    batch: int
+    batches: int
+    line: int
+    lines: int
+    start: int  # in depth, or in the result's columns
+    length: int
+    padded_lines: int
+    padded_length: int
+
+    def record(self) -> Record:
+        return Record(struct.pack("8q", *self))
+
+
+# The steps of a large product have most of theirs in common.
+@lru_cache(maxsize=16)
+def _template(
+    planes: tuple[Plane | None, ...], part_stride: int, sizes: tuple[int, ...]
+) -> Template:
+    present, words = [plane or NO_PLANE for plane in planes], []
+    for plane in present:
+        words += [0, plane.offset, *plane.strides, *[0] * (MAX_AXES - len(plane.strides))]
+    words += [0, 0, 0, 0, part_stride, *sizes, *[0] * (4 + MAX_AXES - len(sizes))]
+    packed = numpy.array(words, numpy.int64).view(numpy.uint64)
+    return Template(packed, [plane.slot for plane in present])
+
+
+def plane_of(layout: Layout, slot: int, axes: Sequence[int]) -> Plane:
+    """`axes` gives the array's axis for each of the plane's, or -1 for none."""
+    _, shape, strides, phase = layout
+    own = (strides[axis] if shape and axis >= 0 and shape[axis] > 1 else 0 for axis in axes)
+    return Plane(slot, tuple(own), phase % 8, phase - phase % 8)
+
+
+def factor_of(
+    layouts: Sequence[Any], slot: int, blocking: Blocking | None, axes: Sequence[int], shift: int
+) -> Factor:
+    """The factor whose arrays start at this slot. `shift` is added to the place of its codes."""
+    parts = [fields and Layout(*fields) for fields in layouts[slot : slot + 4]]
+    planes = [part and plane_of(part, own, axes) for own, part in enumerate(parts, slot)]
+    planes[0] = planes[0].shifted(shift)
+    aligned = all(
+        plane.alignment() >= part.dtype.bits & -part.dtype.bits
+        for part, plane in zip(parts, planes, strict=True)
+        if part
+    )
+    codes, scales, zeros, tensor_scale = parts
+    encoding = Encoding(codes.dtype, aligned=aligned)
+    if blocking is not None:
+        axis, block, multiplier = blocking
+        encoding = encoding._replace(
+            scales=scales.dtype,
+            zeros=zeros.dtype if zeros else BOOL,
+            tensor_scale=tensor_scale.dtype if tensor_scale else BOOL,
+            has_scales=True,
+            has_zeros=zeros is not None,
+            has_tensor_scale=tensor_scale is not None,
+            multiplier=multiplier,
+        )
+        if scales.shape[axis] > 1:
+            encoding = encoding._replace(blocked_axis=axes.index(axis), block=block)
+    return Factor(encoding, *planes)
+
+
+def row_major(sizes: Sequence[int], step: int) -> tuple[int, ...]:
+    """Packed strides for sizes that are listed from the innermost out."""
+    strides = []
+    for size in sizes:
+        strides.append(step * (size > 1))
+        step *= size
+    return tuple(strides)

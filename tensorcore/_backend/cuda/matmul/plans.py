@@ -1,0 +1,100 @@
+"""A product's launches, worked out once for its layout and then run on any memory.
+
+Working them out takes longer than a GPU needs for most products.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy
+from numpy.typing import NDArray
+
+from tensorcore._backend.cuda.runtime.driver import Gpu
+from tensorcore._backend.cuda.runtime.launch import (
+    PLANE_WORDS,
+    PLANES,
+    READ_PLANES,
+    THREADS,
+    Record,
+    launch,
+)
+from tensorcore._backend.cuda.runtime.memory import new_array
+from tensorcore._backend.cuda.runtime.records import Kernel
+from tensorcore._core.array import Array, placement
+from tensorcore._dtypes.descriptor import DType
+
+# A plan names memory by slot. A factor has four: codes, scales, zero points and tensor scale.
+NO_MEMORY, OUT, LEFT, RIGHT, MISFIT, FIRST_BUFFER = 0, 1, 2, 6, 10, 11
+
+_ADDRESSES = slice(0, PLANES * PLANE_WORDS, PLANE_WORDS)
+_SOUGHT_AND_NOISE = slice(_ADDRESSES.stop, _ADDRESSES.stop + 4)
+
+
+class Run(NamedTuple):
+    """What differs from one run of a plan to the next. The lists go by slot."""
+
+    gpu: Gpu
+    arrays: list[Any]
+    addresses: list[int]
+    blocks: list[Any]
+    sought_and_random_bits: tuple[int, ...]  # see `Sink` in kernels/factors.h
+
+
+class Template:
+    """A `Product` of kernels/factors.h, less what each run supplies."""
+
+    def __init__(self, words: NDArray[numpy.uint64], slots: Sequence[int]) -> None:
+        self.words, self.slots = words, slots
+        self.reads = [slot for slot in slots[:READ_PLANES] if slot != NO_MEMORY]
+        self.writes = [slot for slot in slots[READ_PLANES:] if slot != NO_MEMORY]
+
+    def record(self, run: Run) -> Record:
+        words, block_at = self.words.copy(), run.blocks.__getitem__
+        words[_ADDRESSES] = list(map(run.addresses.__getitem__, self.slots))
+        words[_SOUGHT_AND_NOISE] = run.sought_and_random_bits
+        return Record(words, list(map(block_at, self.reads)), list(map(block_at, self.writes)))
+
+
+class _Launch(NamedTuple):
+    kernel: Kernel
+    blocks: int
+    product: Template
+    window: Record | None
+    buffer: int
+
+    def __call__(self, run: Run) -> None:
+        kernel, blocks, product, window, buffer = self
+        others = () if window is None else (window, run.arrays[buffer])
+        launch(kernel, run.gpu.device, blocks, THREADS, product.record(run), *others)
+
+
+class Plan:
+    def __init__(self, multiprocessors: int) -> None:
+        self.multiprocessors = multiprocessors
+        self.buffers: list[tuple[DType, int]] = []
+        self.steps: list[Any] = []  # each is called with the run
+
+    def add_buffer(self, dtype: DType, size: int) -> int:
+        """Gives its slot. It starts on 16 bytes."""
+        self.buffers.append((dtype, size))
+        return FIRST_BUFFER + len(self.buffers) - 1
+
+    def add_launch(
+        self,
+        kernel: Kernel,
+        blocks: int,
+        product: Template,
+        window: Record | None = None,
+        buffer: int = NO_MEMORY,
+    ) -> None:
+        """A kernel that takes a window takes a buffer too."""
+        self.steps.append(_Launch(kernel, blocks, product, window, buffer))
+
+    def __call__(self, run: Run) -> None:
+        for slot, (dtype, size) in enumerate(self.buffers, FIRST_BUFFER):
+            buffer = new_array(Array, dtype, size, run.gpu.device)
+            address, _, _, block = placement(buffer)
+            run.arrays[slot:] = [buffer]
+            run.addresses[slot:], run.blocks[slot:] = [address], [block]
+        for step in self.steps:
+            step(run)

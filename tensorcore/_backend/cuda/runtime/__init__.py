@@ -1,0 +1,1 @@
+"""Memory, streams, and compiling and launching kernels."""

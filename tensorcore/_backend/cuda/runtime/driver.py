@@ -1,0 +1,215 @@
+"""A GPU: its streams, its memory, and launching on it."""
+
+from collections.abc import Sequence
+from os import PathLike, fspath
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary, finalize
+
+from tensorcore._backend.cuda.runtime import compiler, library
+from tensorcore._backend.cuda.runtime.current_device import CurrentDevice
+from tensorcore._backend.cuda.runtime.streams import LEGACY, Block as Block, Ledger, Queue, lock
+from tensorcore._core.device import Device
+from tensorcore._core.policy.resolve import Stream, entered_stream
+
+_gpus: dict[Device, "Gpu"] = {}
+
+
+class Handle:
+    """A stream that is known only by its number."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.number
+
+
+class Using:
+    """Makes a GPU and a queue current, and orders the work inside by the blocks that it touches."""
+
+    __slots__ = ("place", "previous", "queue", "reads", "writes")
+
+    def __init__(
+        self, place: "Gpu", queue: Queue, reads: Sequence[Block], writes: Sequence[Block]
+    ) -> None:
+        self.place, self.queue, self.reads, self.writes = place, queue, reads, writes
+
+    def __enter__(self) -> Any:
+        self.queue.wait_for_blocks(self.reads, self.writes)
+        self.place.current.__enter__()
+        # Leaving a stream's own `with` block would forget one that the caller chose by `use()`.
+        self.previous = self.place.cupy.cuda.get_current_stream()
+        return self.queue.native.use()
+
+    def __exit__(self, *error: object) -> None:
+        self.previous.use()
+        self.place.current.__exit__(*error)
+        self.queue.note_blocks(self.reads, self.writes)
+
+
+class Gpu:
+    def __init__(self, cupy: Any, device: Device) -> None:
+        self.cupy, self.device = cupy, device
+        self.current = CurrentDevice(cupy, device.index)
+        self.native = cupy.cuda.Device(device.index)
+        with self.current:  # CuPy makes the GPU current to ask this, and then goes back
+            capability = self.native.compute_capability
+        compiler.check_gpu(capability)
+        self.architecture: str = f"sm_{capability}"
+        self.multiprocessors: int = self.native.attributes["MultiProcessorCount"]
+        self.ledger = Ledger()
+        # By its own handle, since CuPy may be set to read the null stream as the per-thread one.
+        legacy = cupy.cuda.Stream.from_external(Handle(LEGACY))
+        self.default_queue = Queue(cupy, self.current, legacy, alone=True)
+        self.queues: WeakKeyDictionary[Stream, Queue] = WeakKeyDictionary()
+        self.by_handle: WeakValueDictionary[int, Queue] = WeakValueDictionary()
+        self.by_handle[LEGACY] = self.default_queue
+        self._dropped: list[Queue] = []
+
+    def current_queue(self) -> Queue:
+        stream = entered_stream(self.device)
+        return self.default_queue if stream is None else self.queue_of(stream)
+
+    def queue_of(self, stream: Stream) -> Queue:
+        """Every thread's default stream is CUDA's legacy one, as in torch and CuPy."""
+        if stream._is_default:
+            return self.default_queue
+        queue = self.queues.get(stream)
+        if queue is not None:
+            return queue
+        with lock, self.current:
+            if stream not in self.queues:
+                self.attach(stream, self._idle_stream())
+                finalize(stream, self._dropped.append, self.queues[stream])
+            return self.queues[stream]
+
+    def _idle_stream(self) -> Any:
+        """Streams are used again, since what CuPy's pool keeps for one serves no other."""
+        for queue in tuple(self._dropped):
+            if queue.native.done:
+                self._dropped.remove(queue)
+                return queue.native
+        return self.cupy.cuda.Stream(non_blocking=True)
+
+    def attach(self, stream: Stream, native: Any) -> None:
+        queue = self.by_handle.get(native.ptr or LEGACY)
+        if queue is None:
+            self.default_queue.expect_others()
+            queue = self.by_handle[native.ptr] = Queue(self.cupy, self.current, native)
+        self.queues[stream] = queue
+
+    def queue_by_handle(self, handle: int) -> Queue:
+        """For use at once: nothing keeps a stream alive that we know only by its handle."""
+        queue = self.by_handle.get(handle)
+        if queue is not None:
+            return queue
+        return Queue(self.cupy, self.current, self.cupy.cuda.Stream.from_external(Handle(handle)))
+
+    def using(self, reads: Sequence[Block] = (), writes: Sequence[Block] = ()) -> Using:
+        """For library calls. Entering gives the current stream as CuPy's."""
+        return Using(self, self.current_queue(), reads, writes)
+
+    def load(self, cubin: str | PathLike[str], name: str) -> Any:
+        with self.current:
+            return self.cupy.RawModule(path=fspath(cubin)).get_function(name)
+
+    def launch(
+        self,
+        function: Any,
+        blocks: tuple[int, ...],
+        threads: int,
+        arguments: tuple[Any, ...],
+        reads: Sequence[Block],
+        writes: Sequence[Block],
+    ) -> None:
+        """Each argument is a NumPy scalar or a structured array of one element, passed by value."""
+        if all(blocks):  # CuPy would launch one block in place of none
+            with self.using(reads, writes):
+                function(blocks, (threads,), arguments)
+
+    def allocate(self, nbytes: int, direct: bool) -> Block:
+        self.release_retired()
+        try:
+            return self._allocate(nbytes, direct)
+        except MemoryError:
+            self.empty_cache()
+        return self._allocate(nbytes, direct)
+
+    def _allocate(self, nbytes: int, direct: bool) -> Block:
+        queue = self.current_queue()
+        # The queue may still be working on this memory for its last owner, so it counts as written.
+        written: list[Block] = []
+        with Using(self, queue, (), written):
+            pointer = self.allocator(direct)(nbytes)
+            block = Block(self.ledger, pointer, pointer.ptr, nbytes, queue)
+            written.append(block)
+        return block
+
+    def allocator(self, direct: bool) -> Any:
+        return self._allocate_directly if direct else self.cupy.get_default_memory_pool().malloc
+
+    def _allocate_directly(self, nbytes: int) -> Any:
+        cuda = self.cupy.cuda
+        try:
+            return cuda.MemoryPointer(cuda.Memory(nbytes), 0)
+        except cuda.runtime.CUDARuntimeError as error:
+            if error.status != library.OUT_OF_MEMORY:
+                raise
+            raise MemoryError(str(error)) from None
+
+    def release_retired(self, wait: bool = False) -> None:
+        """Lets go of retired memory, oldest first, as far as the work on it is over."""
+        if self.ledger.retired:
+            with self.current:
+                self._release_retired(wait)
+
+    def _release_retired(self, wait: bool) -> None:
+        retired = self.ledger.retired
+        while retired:
+            try:
+                entry = _, marks, lent_to = retired.popleft()
+            except IndexError:  # another thread took the last
+                return
+            while lent_to:
+                queue = self.by_handle.get(lent_to.pop())
+                if queue is None:  # a borrower's stream, which may no longer exist
+                    self.native.synchronize()
+                else:
+                    marks.append(queue.mark())
+            for mark in marks:
+                if wait:
+                    mark.event().synchronize()
+                elif not mark.has_passed():
+                    retired.appendleft(entry)
+                    return
+
+    def empty_cache(self) -> None:
+        self.release_retired(wait=True)
+        with self.current:
+            self.cupy.get_default_memory_pool().free_all_blocks()
+
+
+def gpu(device: Device) -> Gpu:
+    """Raises RuntimeError, with what is missing, if the device cannot be used."""
+    found = _gpus.get(device)
+    if found is not None and library.is_running():
+        return found
+    cupy, count = require_library(device)
+    if device.index >= count:
+        there = "is only cuda:0" if count == 1 else f"are only cuda:0 to cuda:{count - 1}"
+        raise RuntimeError(f"cannot use {device}: there {there}")
+    try:
+        return _gpus.setdefault(device, Gpu(cupy, device))
+    except library.Unavailable as error:
+        raise RuntimeError(f"cannot use {device}: {error}") from error.__cause__
+
+
+def require_library(device: Device) -> tuple[Any, int]:
+    try:
+        return library.start()
+    except library.Unavailable as error:
+        raise RuntimeError(f"cannot use {device}: {error}") from error.__cause__
+
+
+def started_gpus() -> dict[Device, Gpu]:
+    return dict(_gpus) if library.is_running() else {}

@@ -1,0 +1,176 @@
+"""Launches a kernel. CuPy checks no argument, so each is checked here against the kernel's text."""
+
+import re
+import struct
+from collections.abc import Sequence
+from functools import cache
+from numbers import Real
+from operator import index
+from typing import Any, NamedTuple
+
+import numpy
+
+from tensorcore._backend.cuda.runtime import compiler, driver
+from tensorcore._backend.cuda.runtime.layouts import View, view_of
+from tensorcore._backend.cuda.runtime.records import Kernel, kernel_file
+from tensorcore._core.array import Array, placement
+from tensorcore._core.device import Device
+
+WARP = 32
+THREADS = 256  # in a block, unless a kernel has a reason for another number
+RUN = 8  # kRun: a thread's values, which fill whole bytes in any format
+ENOUGH_WARPS = 4096  # to fill a large GPU
+MAX_AXES = 36  # kMaxAxes
+_MAX_BLOCKS = (2**31 - 1, 65535, 65535)
+
+_INTEGERS = {
+    "int": numpy.int32,
+    "i32": numpy.int32,
+    "u32": numpy.uint32,
+    "i64": numpy.int64,
+    "u64": numpy.uint64,
+}
+_FLOATS = {"float": numpy.float32, "double": numpy.float64}
+_RECORDS = {"Noise": struct.Struct("3Q"), "Parameters": struct.Struct("8Q")}
+_VIEW = struct.Struct(f"Q{2 + 2 * MAX_AXES}q")
+# Pointers to these take only arrays of that width. Any other pointer is to bytes or packed codes.
+_POINTEE_BITS = {"float": 32, "double": 64, "int": 32, "i32": 32, "i64": 64, "u64": 64}
+# A `Product` of factors.h starts with planes, each led by an address; the last three are written.
+PLANE_WORDS, READ_PLANES, PLANES = 2 + MAX_AXES, 8, 11
+_PACKED_TYPES = {
+    "Product": numpy.dtype(f"V{8 * (PLANES * PLANE_WORDS + 9 + MAX_AXES)}"),
+    "Window": numpy.dtype("V64"),
+}
+
+
+class Record(NamedTuple):
+    """A struct that arrives packed, and the memory that it points at."""
+
+    data: Any
+    reads: Sequence[Any] = ()
+    writes: Sequence[Any] = ()
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str  # of a pointer, what it points at
+    is_pointer: bool
+    is_written: bool
+
+    @property
+    def addresses(self) -> list[tuple[int, bool]]:
+        """The bytes at which the argument holds a device's address, and whether that is written."""
+        if self.type == "Product":
+            return [(8 * PLANE_WORDS * i, i >= READ_PLANES) for i in range(PLANES)]
+        return [(0, self.is_written)] * (self.is_pointer or self.type in ("Input", "Output"))
+
+
+class Signature(NamedTuple):
+    max_threads: int | None  # None if a macro gives it
+    parameters: list[Parameter]
+
+
+@cache
+def signature_of(name: str) -> Signature:
+    text = (compiler.KERNELS / kernel_file(name)).read_text(encoding="utf-8")
+    ((limit, declared),) = re.findall(rf"TC_KERNEL\((.+?)\)\s*{name}\(([^)]*)\)", text)
+    parameters = []
+    for declaration in declared.split(","):
+        *words, own_name = re.findall(r"\w+", declaration)
+        kind = next(word for word in words if word != "const")
+        is_pointer = "*" in declaration
+        is_written = words[0] != "const" if is_pointer else kind == "Output"
+        parameters.append(Parameter(own_name, kind, is_pointer, is_written))
+    return Signature(int(limit) if limit.isdigit() else None, parameters)
+
+
+def _record(layout: struct.Struct, *fields: int) -> object:
+    return numpy.frombuffer(layout.pack(*fields), f"V{layout.size}")
+
+
+def _pack_view(view: View) -> object:
+    rest = (0,) * (MAX_AXES - len(view.sizes))
+    axes = (*view.sizes, *rest, *view.strides, *rest)
+    return _record(_VIEW, view.address, view.offset, len(view.sizes), *axes)
+
+
+def _pack_pointer(pointee: str, array: Array | None) -> tuple[object, Any]:
+    if array is None:
+        return numpy.uint64(0), None
+    address, offset, _, block = placement(array)
+    if offset % 8:
+        raise ValueError("the array starts inside a byte")
+    bits = _POINTEE_BITS.get(pointee, array.dtype.bits)
+    if array.dtype.bits != bits:
+        raise TypeError(f"an array of {array.dtype} is not one of {pointee}")
+    return numpy.uint64(address + offset // 8), block
+
+
+def _pack(parameter: Parameter, value: Any, device: Device) -> tuple[object, Any]:
+    """The argument for CuPy, and the block of memory that it names, if any."""
+    if isinstance(value, Array) and value.device is not device:
+        raise ValueError(f"the array is on {value.device}, and the launch on {device}")
+    if parameter.is_pointer:
+        return _pack_pointer(parameter.type, value)
+    if parameter.type in ("Input", "Output"):
+        view = value if isinstance(value, View) else view_of(value)
+        return _pack_view(view), view.block
+    if parameter.type in _INTEGERS:
+        return _INTEGERS[parameter.type](index(value)), None
+    if parameter.type in _RECORDS:
+        return _record(_RECORDS[parameter.type], *value), None
+    if not isinstance(value, Real):
+        raise TypeError(f"{value!r} is not a number")
+    return _FLOATS[parameter.type](value), None
+
+
+@cache
+def _function(kernel: Kernel, gpu: "driver.Gpu") -> Any:
+    return gpu.load(compiler.cubin_path(kernel, gpu.architecture), kernel.name)
+
+
+def launch(
+    kernel: Kernel, device: Device, blocks: int | Sequence[int], threads: int, *arguments: object
+) -> None:
+    """Queues a kernel on the device's current stream. With no blocks it does nothing."""
+    max_threads, parameters = signature_of(kernel.name)
+    grid = (blocks,) if isinstance(blocks, int) else tuple(blocks)
+    if len(arguments) != len(parameters):
+        raise TypeError(f"{kernel.name} takes {len(parameters)} arguments, not {len(arguments)}")
+    if threads % WARP or not 0 < threads <= (max_threads or 1024):
+        raise ValueError(f"{kernel.name} cannot run in blocks of {threads} threads")
+    if any(count > limit for count, limit in zip(grid, _MAX_BLOCKS, strict=False)):
+        raise ValueError(f"{grid} blocks are too many for one launch of {kernel.name}")
+    if 0 in grid:
+        return
+    packed: list[object] = []
+    reads: list[Any] = []
+    writes: list[Any] = []
+    for parameter, value in zip(parameters, arguments, strict=True):
+        try:
+            if type(value) is Record:
+                packed.append(numpy.frombuffer(value.data, _PACKED_TYPES[parameter.type], 1))
+                reads += value.reads
+                writes += value.writes
+                continue
+            argument, block = _pack(parameter, value, device)
+        except (TypeError, ValueError, OverflowError, struct.error) as error:
+            raise TypeError(f"bad {parameter.name} for {kernel.name}: {error}") from error
+        packed.append(argument)
+        if block is not None:
+            (writes if parameter.is_written else reads).append(block)
+    gpu = driver.gpu(device)
+    gpu.launch(_function(kernel, gpu), grid, threads, tuple(packed), reads, writes)
+
+
+def blocks_for(items: int, per_block: int) -> int:
+    return -(-items // per_block)
+
+
+def round_up(size: int, unit: int) -> int:
+    return blocks_for(size, unit) * unit
+
+
+def ceiling_power(count: int) -> int:
+    """The least power of two that is at least `count`."""
+    return 1 << max(count - 1, 0).bit_length()

@@ -1,0 +1,65 @@
+"""What the methods of `tc.Stream` do on a GPU."""
+
+from typing import Any
+
+from tensorcore._backend.cuda.runtime.driver import Handle, gpu, require_library, started_gpus
+from tensorcore._backend.cuda.runtime.streams import LEGACY, PER_THREAD, lock
+from tensorcore._core.device import Device, device as as_device
+from tensorcore._core.policy.resolve import Stream
+
+_external: set[Stream] = set()
+
+
+def synchronize(stream: Stream) -> None:
+    """A GPU that was never used has no work, and is not needed to say so."""
+    place = started_gpus().get(stream.device)
+    if place is not None:
+        place.queue_of(stream).synchronize()
+        place.release_retired()
+
+
+def wait(stream: Stream, other: Stream) -> None:
+    waiting, awaited = (gpu(each.device).queue_of(each) for each in (stream, other))
+    if waiting is not awaited:
+        waiting.wait(awaited.mark())
+
+
+def handle_of(stream: Stream) -> int:
+    return gpu(stream.device).queue_of(stream).handle
+
+
+def from_external(source: Any, device: Device | None) -> Stream:
+    """Kept for good, with its source, so that its policy lasts and its handle is never reused."""
+    stream = wrap(source, device)
+    _external.add(stream)
+    return stream
+
+
+def wrap(source: Any, device: Device | None) -> Stream:
+    if not hasattr(source, "__cuda_stream__"):
+        raise TypeError(f"expected a stream with __cuda_stream__, not {type(source).__name__}")
+    if device is None:
+        cupy, _ = require_library(as_device("cuda"))
+        device = as_device(f"cuda:{cupy.cuda.runtime.getDevice()}")
+    if device.type != "cuda":
+        raise ValueError(f"a CUDA stream belongs to a GPU, not to {device}")
+    place = gpu(device)
+    native = place.cupy.cuda.Stream.from_external(source)
+    if native.ptr == PER_THREAD:
+        raise ValueError("CUDA's per-thread stream cannot be wrapped: it differs in each thread")
+    with lock:
+        for stream, queue in place.queues.items():
+            if queue.handle == (native.ptr or LEGACY):
+                return stream
+        stream = Stream(device)
+        place.attach(stream, native)
+        return stream
+
+
+def for_copy(source: Any, device: Device) -> Stream:
+    """The standard lets `to_device` take a stream's handle, as DLPack does."""
+    if type(source) is not int:
+        return wrap(source, device)
+    if source < LEGACY:
+        raise ValueError(f"a CUDA stream's handle is 1 or more, not {source}")
+    return wrap(Handle(source), device)

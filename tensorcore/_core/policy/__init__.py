@@ -1,0 +1,1 @@
+"""The policy: its layers, its scopes, and which of them decides a field."""

@@ -1,1 +1,0 @@
-"""The outer loops that run kernels on the CPU."""

@@ -1,6 +1,0 @@
-from tensorcore._core.array cimport Array
-from tensorcore._cpu.factors cimport Carrier, Factor, Plane
-
-cdef void start_plane(Plane* plane, Array array, const int* axes, int batch_axes) noexcept
-cdef void start_factor(Factor* factor, Array codes, const int* axes, int batch_axes) noexcept
-cdef void choose_carrier(Factor* factor, Carrier carrier, bint is_large) noexcept nogil

@@ -1,4 +1,0 @@
-from tensorcore._core.array cimport Allocator
-from tensorcore._cpu.product cimport Product
-
-cdef int run_product(Product* product, int threads, const Allocator* allocator) except -1

@@ -1,0 +1,268 @@
+#include "kernels/knn/distances/table.h"
+#include "kernels/knn/wide_rows.h"
+#include "kernels/zip.h"
+// The functors need the vector words.
+#include "shared/metrics.h"
+
+namespace tc::TC_ISA {
+namespace {
+
+// Where a prepared row keeps its squared length: in the spare line after its blocks.
+TC_INLINE i64 square_at(i64 width) { return (width + kBlock - 1) / kBlock * kBlock * 8; }
+
+// Each vector's `add_lanes`, with the same bits, in fewer steps.
+TC_INLINE f64v add_lanes_of_each(f64v (&sums)[kWideLanes]) {
+  TC_UNROLL
+  for (int half = kWideLanes / 2; half > 0; half /= 2) {
+    TC_UNROLL
+    for (int i = 0; i < half; ++i) {
+      sums[i] = zip<0>(sums[i], sums[i + half]) + zip<1>(sums[i], sums[i + half]);
+    }
+  }
+  return sums[0];
+}
+
+// Two prepared rows, for `rescaled_key`.
+struct Pair {
+  const u8* query;
+  const u8* row;
+  i64 width;
+
+  template <class Term>
+  TC_INLINE auto at_column(Term term) const {
+    return [this, term](i64 i)
+               TC_LAMBDA { return term(load<f64v>(query + 8 * i), load<f64v>(row + 8 * i)); };
+  }
+  template <class Term>
+  TC_INLINE double sum(Term term) const {
+    return sum_over(width, at_column(term));
+  }
+  template <class Term>
+  TC_INLINE double largest(Term term) const {
+    return largest_over(width, at_column(term));
+  }
+};
+
+template <class Metric>
+__attribute__((noinline)) double rescaled_key(Pairs pairs, i64 place, MetricSettings settings) {
+  const Pair pair = {pairs.queries + place / pairs.row_count * pairs.query_stride,
+                     pairs.rows + place % pairs.row_count * pairs.row_stride, settings.width};
+  return Metric::rescaled_key(pairs.keys[place], pair, settings);
+}
+
+template <class Metric>
+struct OfValues {
+  static constexpr int kQueries = Metric::kCheap && Metric::kSums == 1 ? 2 : 1;
+  static constexpr int kRows = Metric::kCheap ? 4 : 1;
+
+  template <int kDown, int kAcross>
+  static TC_INLINE void measure(const Pairs& pairs, const u8* queries, const u8* rows, double* keys,
+                                const MetricSettings& settings) {
+    f64v sums[kDown][kAcross][Metric::kSums] = {};
+    for (i64 at = 0; at < settings.width * 8; at += kVectorBytes) {
+      TC_UNROLL
+      for (int j = 0; j < kAcross; ++j) {
+        const f64v y = pinned(load<f64v>(rows + j * pairs.row_stride + at));
+        TC_UNROLL
+        for (int i = 0; i < kDown; ++i) {
+          Metric::add(load<f64v>(queries + i * pairs.query_stride + at), y, sums[i][j], settings);
+        }
+      }
+    }
+    constexpr bool kAddsTogether = Metric::kSums == 1 && kDown * kAcross % kWideLanes == 0;
+    f64v added[kDown * kAcross];
+    TC_UNROLL
+    for (int first = 0; kAddsTogether && first < kDown * kAcross; first += kWideLanes) {
+      f64v some[kWideLanes];
+      TC_UNROLL
+      for (int pair = first; pair < first + kWideLanes; ++pair) {
+        some[pair - first] = sums[pair / kAcross][pair % kAcross][0];
+      }
+      added[first / kWideLanes] = add_lanes_of_each(some);
+    }
+    TC_UNROLL
+    for (int pair = 0; pair < kDown * kAcross; ++pair) {
+      const int i = pair / kAcross, j = pair % kAcross;
+      double totals[Metric::kSums + 2];
+      TC_UNROLL
+      for (int sum = 0; sum < Metric::kSums; ++sum) {
+        const f64v lanes = sums[i][j][sum];
+        totals[sum] = kAddsTogether                 ? added[pair / kWideLanes][pair % kWideLanes]
+                      : Metric::kFirstIsMax && !sum ? largest_lane(lanes)
+                                                    : add_lanes<double>(lanes);
+      }
+      if constexpr (Metric::kNeedsSquares) {
+        const i64 at = square_at(settings.width);
+        totals[Metric::kSums] = load<double>(queries + i * pairs.query_stride + at);
+        totals[Metric::kSums + 1] = load<double>(rows + j * pairs.row_stride + at);
+      }
+      keys[i * pairs.row_count + j] = Metric::key(totals, settings);
+    }
+  }
+
+  // Makes final the raw keys from place i up to n.
+  static TC_INLINE void finish(const Pairs& pairs, i64 i, i64 n, const MetricSettings& settings) {
+    if constexpr (Metric::kRescales) {
+      double* keys = pairs.keys;
+      while (i < n) {
+        for (; i + kWideLanes <= n; i += kWideLanes) {
+          const f64v raw = load<f64v>(keys + i);
+          if (__builtin_expect(any(~Metric::is_in_range(raw, settings)), 0)) break;
+          store(keys + i, Metric::final_key(raw));
+        }
+        for (const i64 end = min(i + kWideLanes, n); i < end; ++i) {
+          const bool is_in_range = Metric::is_in_range(keys[i], settings);
+          keys[i] =
+              is_in_range ? Metric::final_key(keys[i]) : rescaled_key<Metric>(pairs, i, settings);
+        }
+      }
+    }
+  }
+};
+
+template <class Metric>
+struct OfBits {
+  static constexpr int kQueries = 1, kRows = 4;
+
+  template <int, int kAcross>
+  static TC_INLINE void measure(const Pairs& pairs, const u8* query, const u8* rows, double* keys,
+                                const MetricSettings& settings) {
+    i64 differ[kAcross] = {}, both[kAcross] = {};
+    const u8* end = query + (settings.width + 63) / 64 * 8;
+    for (; query < end; query += 8, rows += 8) {
+      const u64 x = load<u64>(query);
+      TC_UNROLL
+      for (int j = 0; j < kAcross; ++j) {
+        const u64 y = load<u64>(rows + j * pairs.row_stride);
+        differ[j] += __builtin_popcountll(x ^ y), both[j] += __builtin_popcountll(x & y);
+      }
+    }
+    TC_UNROLL
+    for (int j = 0; j < kAcross; ++j) keys[j] = Metric::key_of_bits(differ[j], both[j], settings);
+  }
+
+  static TC_INLINE void finish(const Pairs& pairs, i64 i, i64 n, const MetricSettings&) {
+    if constexpr (Metric::kRescales) {
+      for (; i + kWideLanes <= n; i += kWideLanes) {
+        store(pairs.keys + i, Metric::final_key(load<f64v>(pairs.keys + i)));
+      }
+      for (; i < n; ++i) pairs.keys[i] = Metric::final_key(pairs.keys[i]);
+    }
+  }
+};
+
+template <class Way, int kDown>
+TC_INLINE void measure_band(const Pairs& pairs, i64 query, const MetricSettings& settings) {
+  const u8* queries = pairs.queries + query * pairs.query_stride;
+  double* keys = pairs.keys + query * pairs.row_count;
+  i64 row = 0;
+  for (; Way::kRows > 1 && row + Way::kRows <= pairs.row_count; row += Way::kRows) {
+    Way::template measure<kDown, Way::kRows>(pairs, queries, pairs.rows + row * pairs.row_stride,
+                                             keys + row, settings);
+  }
+  for (; row < pairs.row_count; ++row) {
+    Way::template measure<kDown, 1>(pairs, queries, pairs.rows + row * pairs.row_stride, keys + row,
+                                    settings);
+  }
+  Way::finish(pairs, query * pairs.row_count, (query + kDown) * pairs.row_count, settings);
+}
+
+template <class Way>
+void find_keys(const Pairs* given, const MetricSettings* given_settings) {
+  const Pairs pairs = *given;
+  const MetricSettings settings = *given_settings;
+  i64 query = 0;
+  for (; Way::kQueries > 1 && query + Way::kQueries <= pairs.query_count; query += Way::kQueries) {
+    measure_band<Way, Way::kQueries>(pairs, query, settings);
+  }
+  for (; query < pairs.query_count; ++query) measure_band<Way, 1>(pairs, query, settings);
+}
+
+template <class Metric, class T>
+void distances(const double* keys, i64 n, const MetricSettings* given, void* to) {
+  typedef T Results __attribute__((vector_size(sizeof(T) * kWideLanes)));
+  const MetricSettings settings = *given;
+  T* out = static_cast<T*>(to);
+  i64 i = 0;
+  for (; i + kWideLanes <= n; i += kWideLanes) {
+    const Results results =
+        __builtin_convertvector(Metric::distance(load<f64v>(keys + i), settings), Results);
+    __builtin_memcpy(out + i, &results, sizeof results);
+  }
+  for (; i < n; ++i) out[i] = T(Metric::distance(keys[i], settings));
+}
+
+// In the order of a product's sum, so that a row's product with itself has the same bits.
+TC_INLINE double square_of(const double* row, i64 width) {
+  f64v sum = {};
+  for (i64 i = 0; i < width; i += kWideLanes) {
+    sum = fma(load<f64v>(row + i), load<f64v>(row + i), sum);
+  }
+  return add_lanes<double>(sum);
+}
+
+template <class Metric>
+void prepare(double* row, i64 width) {
+  if (Metric::kPreparation == kLessItsMean) subtract_mean(row, width);
+  if (Metric::kPreparation == kSquareRoots) {
+    for (i64 i = 0; i < width; i += kWideLanes) store(row + i, sqrt(load<f64v>(row + i)));
+  }
+  if (Metric::kPreparation == kOverItsSum) {
+    // A row that is no distribution keeps a negative value, which puts it infinitely far.
+    const double sum = moderate_sum(row, width).value;
+    for (i64 i = 0; i < width; ++i) row[i] = sum <= 0 ? -1 : row[i] / sum;
+  }
+  if (Metric::kNeedsSquares) {
+    const auto square = [](const double* x, i64 n) TC_LAMBDA { return square_of(x, n); };
+    row[square_at(width) / 8] = moderate_total(row, width, square).value;
+  }
+}
+
+template <class Metric>
+constexpr MetricKernels metric(const char* name) {
+  KeyKernel of_bits = nullptr;
+  if constexpr (Metric::kCountsBits) of_bits = find_keys<OfBits<Metric>>;
+  return {name,
+          Metric::kPreparation,
+          Metric::kGeometry,
+          prepare<Metric>,
+          find_keys<OfValues<Metric>>,
+          of_bits,
+          {distances<Metric, float>, distances<Metric, double>}};
+}
+
+constexpr MetricKernels kMetrics[] = {
+    metric<metrics::L2>("l2"),
+    metric<metrics::L1>("l1"),
+    metric<metrics::Linf>("linf"),
+    metric<metrics::Lp>("lp"),
+    metric<metrics::Cosine>("cosine"),
+    metric<metrics::Correlation>("correlation"),
+    metric<metrics::InnerProduct>("inner_product"),
+    metric<metrics::Hamming>("hamming"),
+    metric<metrics::Jaccard>("jaccard"),
+    metric<metrics::Dice>("dice"),
+    metric<metrics::RussellRao>("russell_rao"),
+    metric<metrics::Canberra>("canberra"),
+    metric<metrics::BrayCurtis>("bray_curtis"),
+    metric<metrics::Hellinger>("hellinger"),
+    metric<metrics::JensenShannon>("jensen_shannon"),
+    metric<metrics::KlDivergence>("kl_divergence"),
+    {},
+};
+
+i64 next_within(const double* keys, i64 start, i64 n, double limit) {
+  for (; start + 4 * kWideLanes <= n; start += 4 * kWideLanes) {
+    i64v above = load<f64v>(keys + start) > limit;
+    for (int j = 1; j < 4; ++j) above &= load<f64v>(keys + start + j * kWideLanes) > limit;
+    if (any(~above)) break;
+  }
+  while (start < n && keys[start] > limit) ++start;
+  return start;
+}
+
+}  // namespace
+
+const MeasureKernels measure_kernels = {kMetrics, next_within};
+
+}  // namespace tc::TC_ISA

@@ -1,0 +1,239 @@
+#include "kernels/knn/prefilter/table.h"
+#include "kernels/knn/wide_rows.h"
+// These need the vector words.
+#include "shared/norm_keys.h"
+#include "shared/wide_math.h"
+
+namespace tc::TC_ISA {
+namespace {
+
+// More than the few float32 roundings outside a product can add up to.
+constexpr float kRounding = 0x1p-20f;
+// The length of a query's codes. Their product with 2^16 row codes stays within int32.
+constexpr double kQueryCodeLength = 32000;
+constexpr float kShortest = 0x1p-60f;
+
+TC_INLINE bool within(double x, double limit) { return x >= 1 / limit && x <= limit; }
+
+// Of a float32 product, relative to the lengths of its factors.
+TC_INLINE double product_error(i64 width) {
+  return (min<i64>(width, kSpan) + width / kSpan + 1) * 0x1.01p-24 + kRounding;
+}
+
+// Writes (gain row - centre) unit, up to a whole block. Returns its squared length.
+template <bool kCentres = true>
+TC_INLINE double move(const Frame& frame, const double* row, double gain, double unit, float* to) {
+  f64v sums[2] = {};
+  i64 i = 0;
+  for (; i < frame.width; i += kLanes) {
+    f64v halves[2];
+    for (int j = 0; j < 2; ++j) {
+      const i64 at = i + j * kWideLanes;
+      const f64v centre = kCentres ? load<f64v>(frame.centre + at) : f64v{};
+      halves[j] = (load<f64v>(row + at) * gain - centre) * unit;
+      sums[j] = fma(halves[j], halves[j], sums[j]);
+    }
+    store(to + i, narrow(halves[0], halves[1]));
+  }
+  for (; i % kBlock; i += kLanes) store(to + i, f32v{});
+  return add_lanes<double>(sums[0] + sums[1]);
+}
+
+// Returns the length of what rounding lost.
+TC_INLINE float round_to_codes(const float* z, i64 width, i8* codes, float& step) {
+  f32v peaks[4] = {}, lost[4] = {};
+  for (i64 i = 0; i < width; i += 4 * kLanes) {
+    for (int j = 0; j < 4; ++j) peaks[j] = max(fabs(load<f32v>(z + i + j * kLanes)), peaks[j]);
+  }
+  const f32v lanes = max(max(peaks[0], peaks[1]), max(peaks[2], peaks[3]));
+  float peak = kShortest;
+  for (int lane = 0; lane < kLanes; ++lane) peak = max(lanes[lane], peak);
+  step = peak / 127;
+  const f32v inverse = splat<f32v>(127 / peak), back = splat<f32v>(-step);
+  for (i64 i = 0; i < width; i += 4 * kLanes) {
+    i32v bytes[4];
+    for (int j = 0; j < 4; ++j) {
+      const f32v value = load<f32v>(z + i + j * kLanes);
+      const f32v rounded = fma(value, inverse, splat<f32v>(kRounder));
+      const f32v rest = fma(rounded - kRounder, back, value);
+      bytes[j] = as_int(rounded) & 0xff, lost[j] = fma(rest, rest, lost[j]);
+    }
+    store(codes + i, narrow(bytes[0], bytes[1], bytes[2], bytes[3]));
+  }
+  return sqrt(add_lanes<float>((lost[0] + lost[1]) + (lost[2] + lost[3])));
+}
+
+void encode_row(const Frame* given, double* row, float* z, i8* codes, float* terms) {
+  const Frame frame = *given;
+  const bool is_angle = frame.geometry == kAngle;
+  const auto [mean, was_scaled] = frame.less_mean ? subtract_mean(row, frame.width) : RowTotal{};
+  double square = row_dot(row, row, frame.width);
+  const bool is_scaled_now = is_angle && moderate_row(row, frame.width, square);
+  if (is_scaled_now) square = row_dot(row, row, frame.width);
+  const double root_width = sqrt(double(frame.width));
+  const double g = is_angle ? 1 / sqrt(square) : 1;
+  const double z_square = move(frame, row, g, frame.unit, z), length = sqrt(z_square);
+  if (!(length <= 0x1p40)) {
+    const bool is_always_nan = square != square || (is_angle && square == 0);
+    for (int term = 0; term < kRowTerms; ++term) terms[term] = 0;
+    terms[kBias] = is_always_nan ? kInf : kNaN;
+    __builtin_memset(z, 0, frame.width * sizeof(float));
+    if (codes) __builtin_memset(codes, 0, frame.width);
+    return;
+  }
+  const double error = product_error(frame.width), gain = g * frame.unit;
+  const double stored = sqrt(square + mean * mean * frame.width);
+  const bool fits = !was_scaled && !is_scaled_now && stored <= 0x1p105 && within(gain, 0x1p110);
+  terms[kBias] = frame.geometry == kProjection ? 0 : z_square / 2;
+  terms[kCentredSlack] = error * length;
+  terms[kStoredGain] = gain;
+  terms[kStoredSlack] = fits ? gain * (error * stored + root_width * 0x1p-130) : kNaN;
+  if (!codes) return;
+  const double lost = round_to_codes(z, frame.width, codes, terms[kCodeGain]) * (1 + 0x1p-7);
+  terms[kCodeSlack] = lost + (root_width / 2 / kQueryCodeLength + 2 * kRounding) * (length + lost);
+}
+
+void encode_query(const Frame* given, const double* query, float* a, void* codes, int bits,
+                  QueryTerms* terms) {
+  const Frame frame = *given;
+  const double square = row_dot(query, query, frame.width), unit = frame.unit;
+  const double centre_square = row_dot(frame.centre, frame.centre, frame.width);
+  const double g = frame.geometry == kLength ? 1 : 1 / sqrt(square);
+  double a_square, mean_error = 0;
+  if (frame.geometry == kProjection) {
+    a_square = move<false>(frame, query, g, 1, a);
+    terms->weight = sqrt(square) / unit;
+    terms->base = -row_dot(query, frame.centre, frame.width), terms->stored_base = 0;
+  } else {
+    a_square = move(frame, query, g, unit, a);
+    terms->weight = (frame.geometry == kLength ? 2 : 1) / (unit * unit);
+    terms->base = terms->weight * a_square / 2;
+    const auto moved = [&](i64 i) TC_LAMBDA {
+      return load<f64v>(query + i) * g - load<f64v>(frame.centre + i);
+    };
+    const double along_centre = sum_over(
+        frame.width, [&](i64 i) TC_LAMBDA { return moved(i) * load<f64v>(frame.centre + i); });
+    terms->stored_base = terms->base + terms->weight * unit * unit * along_centre;
+    // A stored row still has its mean, which meets whatever keeps a from adding up to zero.
+    if (frame.less_mean) mean_error = fabs(sum_over(frame.width, moved)) * unit;
+  }
+  const double length = max<double>(sqrt(a_square), kShortest);
+  const double wide_error = (frame.width + 8) * 0x1p-50;
+  terms->is_length = frame.geometry == kLength;
+  terms->reach = length * (1 + kRounding) + mean_error / kRounding;
+  terms->margin = terms->weight * (wide_error * length * (length + sqrt(centre_square) * unit) +
+                                   frame.width * 0x1p-38 * (1 + length)) +
+                  (frame.geometry == kAngle ? wide_error : 0);
+  if (!(a_square <= 0x1p40) || (frame.geometry != kLength && !within(square, 0x1p600))) {
+    terms->base = terms->stored_base = kWideNaN;
+    __builtin_memset(a, 0, frame.width * sizeof(float));
+  }
+  if (bits == 8) {
+    const double lost = round_to_codes(a, frame.width, static_cast<i8*>(codes), terms->code_step);
+    // The squares of what a very short query loses may have underflowed.
+    terms->code_loss = lost * (1 + 0x1p-7) + sqrt(double(frame.width)) * 0x1p-70;
+    return;
+  }
+  terms->code_step = length / kQueryCodeLength, terms->code_loss = 0;
+  const float inverse = kQueryCodeLength / length;
+  for (i64 i = 0; i < frame.width; i += 2 * kLanes) {
+    const i32v first = as_int(load<f32v>(a + i) * inverse + kRounder);
+    const i32v second = as_int(load<f32v>(a + i + kLanes) * inverse + kRounder);
+    store(static_cast<i16*>(codes) + i, narrow(first & 0xffff, second & 0xffff));
+  }
+}
+
+void measure_codes(const i8* codes, i64 width, i64 n, const float* gains, float* lengths) {
+  constexpr int kStep = kLanesOf<i16v>;
+  const i64 whole = width / kStep * kStep;
+  const i16v kept = lane_numbers<i16v>() < i16(width - whole);
+  for (i64 row = 0; row < n; ++row) {
+    const u8* from = reinterpret_cast<const u8*>(codes + row * width);
+    const i16v last = widen_signed_bytes(from + whole) & kept;
+    i32v squares = multiply_pairs(last, last);
+    for (i64 i = 0; i < whole; i += kStep) {
+      const i16v values = widen_signed_bytes(from + i);
+      squares += multiply_pairs(values, values);
+    }
+    lengths[row] = sqrt(float(add_lanes<i32>(squares))) * gains[row];
+  }
+}
+
+template <bool kAreIntegers, bool kHasGains, bool kHasLengths = false>
+TC_INLINE int sift_as(const Estimates rows, const QueryTerms& query, double base, double limit,
+                      i64* start, Hit* hits) {
+  if (query.is_length) limit = norm_keys::greatest_sum(limit);
+  const double score = (limit + query.margin - base) / query.weight;
+  const float bar = float(score + fabs(score) * kRounding);
+  const f32v step = splat<f32v>(query.code_step), reach = splat<f32v>(query.reach);
+  const f32v loss = splat<f32v>(query.code_loss);
+  const auto bound = [&](i64 i, f32v& estimate, f32v& doubt) TC_LAMBDA {
+    const float* at = static_cast<const float*>(rows.products) + i;
+    const f32v product = kAreIntegers ? to_float(load<i32v>(at)) * step : load<f32v>(at);
+    const f32v bias = load<f32v>(rows.biases + i);
+    estimate = kHasGains ? fma(-product, load<f32v>(rows.gains + i), bias) : bias - product;
+    // An infinite bias, which marks a row to skip, must stay infinite.
+    doubt = fma(reach, load<f32v>(rows.slacks + i), min(bias, splat<f32v>(0x1p90f)) * kRounding);
+    if (kHasLengths) doubt = fma(loss, load<f32v>(rows.lengths + i), doubt);
+  };
+  int count = 0;
+  i64 i = *start;
+  for (; i < rows.n && count <= kMostHits - kLanes; i += kLanes) {
+    f32v estimate, doubt;
+    bound(i, estimate, doubt);
+    const i32v passed = ~(estimate - doubt > bar);
+    if (__builtin_expect(!any(passed), 1)) continue;
+    int lanes[kLanes + 1], found = 0;
+    for (int lane = 0; lane < kLanes; ++lane) lanes[found] = lane, found -= passed[lane];
+    for (int j = 0; j < found && i + lanes[j] < rows.n; ++j) {
+      const double middle = base + query.weight * estimate[lanes[j]];
+      const double radius = query.weight * doubt[lanes[j]] + query.margin;
+      const double lower = middle - radius, upper = middle + radius;
+      hits[count++] = query.is_length ? Hit{i + lanes[j], norm_keys::of_lower_bound(lower),
+                                            norm_keys::of_upper_bound(upper)}
+                                      : Hit{i + lanes[j], lower, upper};
+    }
+  }
+  *start = i;
+  return count;
+}
+
+int sift(const Estimates* rows, const QueryTerms* query, double base, double limit, i64* start,
+         Hit* hits) {
+  if (rows->lengths) return sift_as<true, true, true>(*rows, *query, base, limit, start, hits);
+  if (rows->are_integers) return sift_as<true, true>(*rows, *query, base, limit, start, hits);
+  if (rows->gains) return sift_as<false, true>(*rows, *query, base, limit, start, hits);
+  return sift_as<false, false>(*rows, *query, base, limit, start, hits);
+}
+
+bool finish(const Frame* frame, const Estimates* given, const QueryTerms* query, bool take_root,
+            float* to) {
+  const Estimates rows = *given;
+  const float own = query->base / query->weight, back = 1 / frame->unit;
+  const float margin = query->margin / query->weight, times = frame->geometry == kLength ? 2 : 1;
+  const f32v reach = splat<f32v>(query->reach);
+  const f32v most = splat<f32v>(frame->geometry == kLength ? kInf : 2);
+  i32v doubted = {};
+  for (i64 i = 0; i < rows.n; i += kLanes) {
+    const f32v lengths = load<f32v>(rows.biases + i) + own;
+    const f32v score = lengths - load<f32v>(static_cast<const float*>(rows.products) + i);
+    const f32v doubt = fma(reach, load<f32v>(rows.slacks + i), lengths * kRounding + margin);
+    const f32v distance = take_root ? sqrt(score * times) * back : score * times * back * back;
+    const i32v trusted = (score * 9e-4f > doubt) & (distance < kInf);
+    const f32v result = trusted ? min(distance, most) : splat<f32v>(-1);
+    if (i + kLanes <= rows.n) {
+      store(to + i, result), doubted |= ~trusted;
+    } else {
+      for (int lane = 0; i + lane < rows.n; ++lane) {
+        to[i + lane] = result[lane], doubted[0] |= ~trusted[lane];
+      }
+    }
+  }
+  return any(doubted);
+}
+
+}  // namespace
+
+const ScreenKernels screen_kernels = {encode_row, encode_query, measure_codes, sift, finish};
+
+}  // namespace tc::TC_ISA

@@ -1,0 +1,82 @@
+// Rows of float64, followed by zeros up to a whole vector.
+#pragma once
+
+#include "kernels/matmul/multiply_add.h"
+// This needs the vector words.
+#include "shared/wide_math.h"
+
+namespace tc::TC_ISA {
+
+constexpr int kWideLanes = kLanesOf<f64v>;
+
+// The sum of `term(i)` over the vectors of a row.
+template <class Term>
+TC_INLINE double sum_over(i64 width, Term term) {
+  f64v sums[4] = {};
+  i64 i = 0;
+  for (; i + 3 * kWideLanes < width; i += 4 * kWideLanes) {
+    for (int j = 0; j < 4; ++j) sums[j] += term(i + j * kWideLanes);
+  }
+  for (; i < width; i += kWideLanes) sums[0] += term(i);
+  return add_lanes<double>((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+TC_INLINE double largest_lane(f64v x) {
+  double largest = x[0];
+  for (int lane = 1; lane < kWideLanes; ++lane) largest = max(x[lane], largest);
+  return largest;
+}
+
+// The largest `term(i)`, or 0. NaN is passed over.
+template <class Term>
+TC_INLINE double largest_over(i64 width, Term term) {
+  f64v largest = {};
+  for (i64 i = 0; i < width; i += kWideLanes) largest = max(term(i), largest);
+  return largest_lane(largest);
+}
+
+TC_INLINE double row_sum(const double* row, i64 width) {
+  return sum_over(width, [&](i64 i) TC_LAMBDA { return load<f64v>(row + i); });
+}
+
+TC_INLINE double row_dot(const double* a, const double* b, i64 width) {
+  return sum_over(width, [&](i64 i) TC_LAMBDA { return load<f64v>(a + i) * load<f64v>(b + i); });
+}
+
+// For a metric that ignores a row's scale. `total` is a sum of its values or of their squares, and
+// only if that is extreme is the row looked at. Returns whether it was scaled.
+TC_INLINE bool moderate_row(double* row, i64 width, double total) {
+  if (__builtin_expect(fabs(total) >= 0x1p-500 && fabs(total) <= 0x1p500, 1)) return false;
+  const double factor = moderating_scale(
+      largest_over(width, [&](i64 i) TC_LAMBDA { return fabs(load<f64v>(row + i)); }));
+  if (factor == 1) return false;
+  for (i64 i = 0; i < width; i += kWideLanes) store(row + i, load<f64v>(row + i) * factor);
+  return true;
+}
+
+struct RowTotal {
+  double value;
+  bool was_scaled;
+};
+
+// What `total` gives for the row, once `moderate_row` has seen to it.
+template <class Total>
+TC_INLINE RowTotal moderate_total(double* row, i64 width, Total total) {
+  const double first = total(row, width);
+  if (!moderate_row(row, width, first)) return {first, false};
+  return {total(row, width), true};
+}
+
+TC_INLINE RowTotal moderate_sum(double* row, i64 width) {
+  return moderate_total(row, width, [](const double* x, i64 n) TC_LAMBDA { return row_sum(x, n); });
+}
+
+// Returns the mean.
+TC_INLINE RowTotal subtract_mean(double* row, i64 width) {
+  RowTotal mean = moderate_sum(row, width);
+  mean.value /= width;
+  for (i64 i = 0; i < width; ++i) row[i] -= mean.value;
+  return mean;
+}
+
+}  // namespace tc::TC_ISA

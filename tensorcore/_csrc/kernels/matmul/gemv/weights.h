@@ -1,0 +1,128 @@
+// The large factor of a thin product, read one step at a time.
+#pragma once
+
+#include "kernels/matmul/operands/code_readers.h"
+#include "kernels/matmul/gemv/table.h"
+
+namespace tc::TC_ISA {
+
+// One run of the weights.
+struct Run {
+  const u8* data;
+  int first_bit;
+  i64 first_scale;
+
+  Run() = default;
+  TC_INLINE Run(const ThinProduct& product, i64 index) {
+    const i64 position = product.position + index * product.run_stride;
+    data = product.data + (position >> 3), first_bit = position & 7;
+    first_scale = index * product.scale_stride;
+  }
+};
+
+// What one pass over the weights prefetches. Several passes each take a share, so that memory is
+// busy during all of them.
+struct Lookahead {
+  const u8* start;
+  i64 stride;
+  i64 step_bytes;
+
+  TC_INLINE Lookahead(const ThinProduct& product, int step_values, i64 pass, i64 passes)
+      : stride(product.upcoming_stride),
+        step_bytes((u32(step_values * product.upcoming_bits) - 1) / u32(8 * passes) + 1) {
+    start = product.upcoming + pass * (product.length / step_values) * step_bytes;
+  }
+
+  TC_INLINE void operator()(i64 run, i64 step) const {
+    __builtin_prefetch(start + run * stride + step * step_bytes, 0, 2);
+  }
+};
+
+// A reader and the block scales. No block ends inside a step, or else inside a lane's eight codes.
+template <class R, Scaling kScaling>
+class Weights {
+ public:
+  using V = typename R::Vector;
+
+  // The values of one step are `codes * scale * unit()`, with no `scale` if there are no blocks.
+  struct Step {
+    V codes[R::kVectors];
+    V scale;
+
+    TC_INLINE V scaled(int v) const { return kScaling == kUnscaled ? codes[v] : codes[v] * scale; }
+  };
+
+  TC_INLINE explicit Weights(const ThinProduct& product)
+      : reader_(product.codes),
+        product_(product),
+        step_bytes_(R::kStep / 8 * product.codes.format->bits),
+        block_of_lane_(lane_numbers<i32v>() * R::kWays >> min(product.block_shift, 31)) {}
+
+  TC_INLINE Scalar<V> unit() const { return reader_.unit(); }
+
+  TC_INLINE Step read(const Run& run, i64 step) const {
+    const u8* from = address(run, step);
+    if (kReadsAnyWidth<R> && __builtin_expect(from >= product_.tail, 0)) {
+      from = product_.padded_tail + (from - product_.tail);
+    }
+    return decode(run, from, step);
+  }
+
+  // The last n values of a run, fewer than a step. The other lanes are finite.
+  TC_INLINE Step read_last(const Run& run, i64 step, int n) const {
+    const u8* from = address(run, step);
+    if constexpr (kReadsAnyWidth<R>) {
+      Step last = read(run, step);
+      for (int v = 0; v < R::kVectors; ++v) {
+        last.codes[v] = lane_numbers<i32v>() + v * kLanes < n ? last.codes[v] : V{};
+      }
+      return last;
+    } else if constexpr (R::kVectors == 1) {
+      Step last = {};
+      last.codes[0] = V(load_first(from, (n * R::kBits + 31) / 32));
+      return last;
+    } else {
+      u8 bytes[2 * kVectorBytes] = {};
+      __builtin_memcpy(bytes, from, (n * R::kBits + 7 + run.first_bit) / 8);
+      Step last = decode(run, bytes, step);
+      if constexpr (kScaling != kUnscaled && R::kWays > 1) {
+        // Lanes past the end have picked up the next run's scales and zeros.
+        const i32v inside = lane_numbers<i32v>() * R::kWays < n;
+        last.scale = inside ? last.scale : V{};
+        for (V& codes : last.codes) codes = inside ? codes : V{};
+      }
+      return last;
+    }
+  }
+
+ private:
+  TC_INLINE const u8* address(const Run& run, i64 step) const {
+    return run.data + step * (kReadsAnyWidth<R> ? step_bytes_ : R::kBytes);
+  }
+
+  TC_INLINE Step decode(const Run& run, const u8* from, i64 step) const {
+    Step found = {};
+    reader_(from, run.first_bit, found.codes);
+    if constexpr (kScaling != kUnscaled) {
+      const i64 block =
+          run.first_scale + ((product_.skipped + step * R::kStep) >> product_.block_shift);
+      found.scale = per_lane(product_.scales + block);
+      if constexpr (kScaling == kScaledFromZero) {
+        const f32v zero = per_lane(product_.zeros + block);
+        for (V& codes : found.codes) codes -= zero;
+      }
+    }
+    return found;
+  }
+
+  TC_INLINE f32v per_lane(const float* from) const {
+    return R::kWays == 1 ? splat<f32v>(*from) : pick(from, block_of_lane_);
+  }
+
+  R reader_;
+  const ThinProduct product_;
+  i64 step_bytes_;
+  i32v block_of_lane_;
+};
+
+}  // namespace tc::TC_ISA

@@ -1,0 +1,48 @@
+// One step of a product in each carrier.
+#pragma once
+
+#include "kernels/matmul/compute_type.h"
+#include "simd/products.h"
+
+#define TC_UNROLL _Pragma("GCC unroll 16")
+
+namespace tc::TC_ISA {
+
+template <class V>
+struct FloatArithmetic {
+  using Vector = V;
+  static TC_INLINE V multiply_add(V a, V b, V sum) { return fma(a, b, sum); }
+};
+
+template <class V>
+struct IntegerArithmetic {
+  using Vector = V;
+  static TC_INLINE V multiply_add(V a, V b, V sum) { return pinned(sum + a * b); }
+};
+
+struct PairArithmetic {
+  using Vector = i32v;
+  static TC_INLINE i32v multiply_add(i32v a, i32v b, i32v sum) {
+    return pinned(dot_pairs(i16v(a), i16v(b), sum));
+  }
+};
+
+// The bytes of `a` start at kLeastLeftByte. Without a byte dot each lane holds two 16-bit sums,
+// which must be widened before they overflow.
+struct QuadArithmetic {
+  using Vector = i32v;
+  static TC_INLINE i32v multiply_add(i32v a, i32v b, i32v sum) {
+    if constexpr (kHasByteDot) return pinned(dot_quads(u8v(a), i8v(b), sum));
+    return pinned(i32v(i16v(sum) + multiply_byte_pairs(u8v(a), i8v(b))));
+  }
+  static TC_INLINE i32v widened(i32v sum) {
+    return kHasByteDot ? sum : multiply_pairs(i16v(sum), splat<i16v>(1));
+  }
+};
+
+using F32Arithmetic = FloatArithmetic<f32v>;
+using F64Arithmetic = FloatArithmetic<f64v>;
+using I32Arithmetic = IntegerArithmetic<i32v>;
+using I64Arithmetic = IntegerArithmetic<i64v>;
+
+}  // namespace tc::TC_ISA

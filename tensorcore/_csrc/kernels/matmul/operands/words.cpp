@@ -1,0 +1,208 @@
+#include "kernels/matmul/operands/table.h"
+#include "kernels/transform.h"
+#include "shared/precision.h"
+#include "simd/products.h"
+
+namespace tc::TC_ISA {
+namespace {
+
+void keep(float* values, i64 n, Portion portion) {
+  const auto apply = [&](auto function) TC_LAMBDA {
+    for (i64 i = 0; i < n; i += kLanes) store(values + i, function(load<f32v>(values + i)));
+  };
+  switch (portion) {
+    case kWhole:
+      return;
+    case kTf32:
+      return apply([](f32v x) TC_LAMBDA { return round_to_tf32(x); });
+    case kBfloat16:
+      return apply([](f32v x) TC_LAMBDA { return round_to_bfloat16(x); });
+    case kBig:
+      return apply([](f32v x) TC_LAMBDA { return big_part(x); });
+    case kSmall:
+      return apply([](f32v x) TC_LAMBDA { return small_part(x); });
+    case kBigAndSmall:
+      return apply([](f32v x) TC_LAMBDA { return big_part(x) + small_part(x); });
+    case kFiniteBig:
+      return apply([](f32v x) TC_LAMBDA { return has_finite_value(x) ? big_part(x) : f32v{}; });
+  }
+}
+
+template <class V>
+void multiply(void* values, i64 n, double factor) {
+  using T = Scalar<V>;
+  transform<T, V, T>(values, values, n, [&](V x) TC_LAMBDA { return x * T(factor); });
+}
+
+// One run, with a scale for each value or blocks of any length.
+template <class V, bool kHasZeros, class T = Scalar<V>>
+TC_INLINE void rescale_run(T* values, i64 n, const T* scales, const T* zeros, i64 block,
+                           i64 skipped) {
+  constexpr int kStep = kLanesOf<V>;
+  const auto apply = [&](i64 i, V scale, V zero) TC_LAMBDA {
+    store(values + i, (kHasZeros ? load<V>(values + i) - zero : load<V>(values + i)) * scale);
+  };
+  if (block == 1) {
+    for (i64 i = 0; i < n; i += kStep) {
+      apply(i, load<V>(scales + i), kHasZeros ? load<V>(zeros + i) : V{});
+    }
+    return;
+  }
+  const bool aligned = (block | skipped) % (2 * kStep) == 0;
+  for (i64 i = 0, which = 0, end = block - skipped; i < n; ++which, end += block) {
+    const T scale = scales[which], zero = kHasZeros ? zeros[which] : 0;
+    const i64 stop = min(end, n);
+    for (; aligned && i < stop; i += 2 * kStep) {
+      apply(i, splat<V>(scale), splat<V>(zero));
+      apply(i + kStep, splat<V>(scale), splat<V>(zero));
+    }
+    for (; i + kStep <= stop; i += kStep) apply(i, splat<V>(scale), splat<V>(zero));
+#pragma GCC unroll 1
+    for (; i < stop; ++i) values[i] = pinned((values[i] - zero) * scale);
+  }
+}
+
+// For blocks that end inside a vector. Which block each lane is in is the same for all runs, so it
+// is worked out once.
+template <bool kHasZeros>
+TC_INLINE void rescale_by_lane(const Rescaling& work) {
+  const int period = int(min<i64>(work.block, kLanes));
+  const i64 whole = kLanes / work.block, rest = kLanes % work.block;
+  const f32v centres = to_float(lane_numbers<i32v>()) + 0.5f;
+  const float reciprocal = 1.0f / period;
+  for (i64 i = 0, which = 0, left = work.block - work.skipped; i < work.length; i += kLanes) {
+    const i32v block = to_int((centres + float(period - min<i64>(left, period))) * reciprocal);
+    u8* at = work.values + 4 * i;
+    i64 scale = 4 * which;
+#pragma GCC unroll 2
+    for (i64 run = 0; run < work.count; ++run, at += work.stride, scale += work.scale_stride) {
+      f32v x = load<f32v>(at);
+      if (kHasZeros) x -= pick(reinterpret_cast<const float*>(work.zeros + scale), block);
+      store(at, x * pick(reinterpret_cast<const float*>(work.scales + scale), block));
+    }
+    const bool crosses = left <= rest;
+    which += whole + crosses, left += (work.block & -i64(crosses)) - rest;
+  }
+}
+
+template <class V, bool kHasZeros>
+void rescale_runs(const Rescaling* given) {
+  using T = Scalar<V>;
+  const Rescaling work = *given;
+  // `pick` reaches half as many blocks as there are lanes.
+  const bool can_pick = sizeof(T) == 4 && work.block > 1 + work.skipped % 2;
+  if (can_pick && (work.block | work.skipped) % (2 * kLanes) && work.block < work.length) {
+    return rescale_by_lane<kHasZeros>(work);
+  }
+  for (i64 run = 0; run < work.count; ++run) {
+    const i64 at = run * work.scale_stride;
+    rescale_run<V, kHasZeros>(reinterpret_cast<T*>(work.values + run * work.stride), work.length,
+                              reinterpret_cast<const T*>(work.scales + at),
+                              kHasZeros ? reinterpret_cast<const T*>(work.zeros + at) : nullptr,
+                              work.block, work.skipped);
+  }
+}
+
+template <class V>
+void rescale(const Rescaling* work) {
+  (work->zeros ? rescale_runs<V, true> : rescale_runs<V, false>)(work);
+}
+
+template <class Part>
+TC_INLINE i32v integer_bits(const float* from, IntegerMap map) {
+  return (to_int(load<f32v>(from) * map.scale) + map.offset) & i32(Part(-1));
+}
+
+void join_along(const float* from, i64 n, int group, IntegerMap map, void* to) {
+  if (group == 2) {
+    generate<u16>(to, n, [&](i64 i) TC_LAMBDA { return integer_bits<u16>(from + i, map); });
+  } else {
+    generate<u8>(to, n, [&](i64 i) TC_LAMBDA { return integer_bits<u8>(from + i, map); });
+  }
+}
+
+template <class Part>
+TC_INLINE void join_runs(const float* from, i64 stride, i64 n, IntegerMap map, i32* to) {
+  for (i64 i = 0; i < n; i += kLanes) {
+    i32v words = {};
+    for (int part = 0; part < int(4 / sizeof(Part)); ++part) {
+      words |= integer_bits<Part>(from + part * stride / 4 + i, map)
+               << int(8 * sizeof(Part) * part);
+    }
+    store(to + i, words);
+  }
+}
+
+void join_across(const float* from, i64 stride, i64 n, int group, IntegerMap map, void* to) {
+  if (group == 2) return join_runs<u16>(from, stride, n, map, static_cast<i32*>(to));
+  join_runs<u8>(from, stride, n, map, static_cast<i32*>(to));
+}
+
+// Takes one segment from each of a vector's worth of rows.
+template <class V>
+TC_INLINE void transpose_strip(const u8* from, i64 from_stride, u8* to, i64 to_stride) {
+  constexpr int kWords = 16 / sizeof(Scalar<V>);
+  V rows[kWords];
+  for (int i = 0; i < kWords; ++i) {
+    rows[i] = V(load_segments(from + i * from_stride, kWords * from_stride));
+  }
+  if constexpr (kWords == 4) {
+    interleave(rows[0], rows[2]);
+    interleave(rows[1], rows[3]);
+    interleave(rows[2], rows[3]);
+  }
+  interleave(rows[0], rows[1]);
+  for (int i = 0; i < kWords; ++i) store(to + i * to_stride, rows[i]);
+}
+
+template <class V>
+void transpose(const u8* from, i64 from_stride, i64 rows, i64 columns, u8* to, i64 to_stride) {
+  using T = Scalar<V>;
+  constexpr int kSize = sizeof(T), kRows = kLanesOf<V>, kColumns = 16 / kSize;
+  if (rows < kRows || columns < kColumns) {
+    for (i64 row = 0; row < rows; ++row) {
+      for (i64 column = 0; column < columns; ++column) {
+        store(to + column * to_stride + row * kSize,
+              load<T>(from + row * from_stride + column * kSize));
+      }
+    }
+    return;
+  }
+  // The last strip each way overlaps the one before it.
+  for (i64 i = 0; i < rows; i += kRows) {
+    const i64 row = min(i, rows - kRows);
+    for (i64 j = 0; j < columns; j += kColumns) {
+      const i64 column = min(j, columns - kColumns);
+      // One line of the next rows for each that is read here.
+      for (int k = 0; k < kRows / 4; ++k) {
+        __builtin_prefetch(from + (row + kRows + j / kColumns % 4 * (kRows / 4) + k) * from_stride +
+                               column * kSize,
+                           0, 2);
+      }
+      transpose_strip<V>(from + row * from_stride + column * kSize, from_stride,
+                         to + column * to_stride + row * kSize, to_stride);
+    }
+  }
+}
+
+void copy_rows(const u8* from, i64 from_stride, i64 rows, i64 bytes, u8* to, i64 to_stride) {
+  for (; rows > 0; --rows, from += from_stride, to += to_stride) {
+    i64 i = 0;
+    for (; i + kVectorBytes <= bytes; i += kVectorBytes) store(to + i, pinned(load<u8v>(from + i)));
+    if (i < bytes) store(to + i, load_first(from + i, int(bytes - i) / 4));
+  }
+}
+
+}  // namespace
+
+const FactorKernels factor_kernels = {
+    .keep = keep,
+    .multiply = {multiply<f32v>, multiply<f64v>},
+    .rescale = {rescale<f32v>, rescale<f64v>},
+    .join_along = join_along,
+    .join_across = join_across,
+    .transpose = {transpose<u32v>, transpose<u64v>},
+    .copy_rows = copy_rows,
+};
+
+}  // namespace tc::TC_ISA

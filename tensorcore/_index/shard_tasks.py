@@ -1,0 +1,203 @@
+"""What the workers of a `ShardedIndex` run: opening a shard, searching it, and merging."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy
+from numpy.typing import NDArray
+
+from tensorcore._core.array import Array
+from tensorcore._core.device import device
+from tensorcore._core.policy.resolve import policy
+from tensorcore._core.policy.snapshot import Policy, current_policy
+from tensorcore._dtypes.descriptor import DType
+from tensorcore._index.flat_index import FlatIndex, owned
+from tensorcore._io import npy
+from tensorcore._io.checkpoint import Shard
+from tensorcore._io.file_errors import blaming, quoted
+from tensorcore._io.mapped_files import drop_pages, map_file
+from tensorcore._ops.cast.convert import copied
+from tensorcore._ops.devices import allocate_shaped
+from tensorcore._ops.exchange.exporting import to_bytes, to_native
+from tensorcore._ops.exchange.importing import as_array, get_tensor_class
+from tensorcore._ops.knn.metric import Metric
+from tensorcore._ops.knn.operands import as_matrix, fields_of, format_of
+
+# Such a thread count describes the caller's machine, and says nothing of a worker's.
+_MACHINE_DEFAULTS = ("built in", "TENSORCORE_NUM_THREADS", "OMP_NUM_THREADS")
+_CHUNK_BYTES = 1 << 24
+
+
+class Outline(NamedTuple):
+    rows: int
+    width: int
+    dtype: DType | None  # None for quantized rows
+    checksum: int
+
+
+class Neighbours(NamedTuple):
+    """A row for each query, in rising order of `keys`."""
+
+    distances: NDArray[Any]
+    indices: NDArray[Any]
+    keys: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class _Opened:
+    index: FlatIndex | None  # None for a file with no rows, whatever their width
+    outline: Outline
+    stamp: object  # of the file, before it was read
+
+
+@dataclass
+class ShardFile:
+    """A file of rows, and their index once it is used.
+
+    It pickles without the index. So when Dask moves or spills one, the file is opened again, and
+    no row crosses the network or is written to a worker's disk.
+    """
+
+    path: Path
+    tensor: str | None
+    metric: Metric
+    copy: bool
+    outline: Outline | None = None  # as it was first found
+    nbytes: int = 0
+    _opened: _Opened | None = None
+
+    def open(self) -> _Opened:
+        opened = self._opened
+        if opened is None or self.is_stale(opened):
+            opened = self._opened = self._read()
+        return opened
+
+    def is_stale(self, opened: _Opened) -> bool:
+        """Mapped rows change with their file."""
+        return not self.copy and _stamp(self.path) != opened.stamp
+
+    def _read(self) -> _Opened:
+        stamp = _stamp(self.path)
+        stored, mapping = _mapped(self.path, self.tensor)
+        self.nbytes = stored.nbytes
+        if stored.shape[:1] == (0,):
+            return _Opened(None, Outline(0, 0, None, 0), stamp)
+        rows = as_matrix(stored, str(self.path))
+        # What a closed index held goes back to the system, and not to the allocator's cache.
+        with policy(allocator="direct"):
+            rows = owned(rows, partial(_unmapped, mapping)) if self.copy else rows
+            index = FlatIndex(rows, self.metric, copy=False)
+        outline = Outline(rows.shape[0], rows.shape[1], format_of(rows), _checksum(rows))
+        if _stamp(self.path) != stamp:
+            raise ValueError(f"{self.path} changed while it was being read")
+        return _Opened(index, outline, stamp)
+
+    def __sizeof__(self) -> int:
+        """Dask sends a task to the worker that has the largest of its inputs."""
+        return self.nbytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ShardFile, (
+            self.path,
+            self.tensor,
+            self.metric,
+            self.copy,
+            self.outline,
+            self.nbytes,
+        )
+
+
+def _stamp(path: Path) -> object:
+    """Compared only on one machine: a worker's own replica of a file has another."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _chunks(field: Array) -> Iterator[Any]:
+    """Indices that cut a matrix into runs of rows."""
+    if field.ndim == 0:
+        yield ...
+        return
+    step = max(1, _CHUNK_BYTES * field.shape[0] // field.nbytes)
+    for start in range(0, field.shape[0], step):
+        yield slice(start, start + step)
+
+
+def _unmapped(mapping: memoryview, field: Any) -> Any:
+    """A copy. Dask counts mapped pages as the worker's memory, so they are dropped on the way."""
+    if field.nbytes <= _CHUNK_BYTES:
+        return copied(field)
+    out: Any = allocate_shaped(type(field), field.dtype, field.shape, field.device)
+    for chunk in _chunks(field):
+        out[chunk] = field[chunk]
+        drop_pages(mapping)
+    return out
+
+
+def _checksum(rows: Any) -> int:
+    encoding = () if isinstance(rows, Array) else (rows.axis, rows.scheme.block)
+    checksum = zlib.crc32(repr(encoding).encode())
+    for field in fields_of(rows):
+        checksum = zlib.crc32(field.dtype.name.encode(), checksum)
+        for chunk in _chunks(field):
+            checksum = zlib.crc32(to_bytes(field[chunk]), checksum)
+    return checksum
+
+
+def _mapped(path: Path, tensor: str | None) -> tuple[Any, memoryview]:
+    with blaming(path):
+        mapping = map_file(path)
+        header = npy.header_of_file(mapping)
+        if header is not None:
+            if header.is_raw:
+                raise ValueError("numpy.save did not record the format of its values; use tc.save")
+            try:
+                values = header.array(mapping)
+                return as_array(get_tensor_class(), values, None, device("cpu")), mapping
+            except TypeError as error:
+                raise ValueError(str(error)) from None
+    file = Shard(path)
+    names = list(file.layouts)
+    if tensor is None and len(names) != 1:
+        raise ValueError(f"{path} holds the tensors {quoted(names)}; choose one with tensor=")
+    if tensor is not None and tensor not in names:
+        raise ValueError(f"{path} has no tensor {tensor!r}, only {quoted(names)}")
+    return file.read(get_tensor_class(), names[0] if tensor is None else tensor), file.mapping
+
+
+def run_under(snapshot: Policy, function: Any, *arguments: Any) -> Any:
+    if dict(snapshot._sources)["threads"] in _MACHINE_DEFAULTS:
+        snapshot = replace(snapshot, threads=current_policy("cpu").threads)
+    return snapshot.run(function, *arguments)
+
+
+def open_shard(path: Path, tensor: str | None, metric: Metric, copy: bool) -> ShardFile:
+    shard = ShardFile(path, tensor, metric, copy)
+    shard.outline = shard.open().outline
+    return shard
+
+
+def outline_shard(shard: ShardFile) -> Outline | None:
+    return shard.outline
+
+
+def search_shard(
+    shard: ShardFile, expected: Outline, first_row: int, queries: Any, k: int, mask: Any
+) -> Neighbours:
+    opened = shard.open()
+    if opened.index is not None and opened.outline == expected:
+        distances, indices, keys = map(to_native, opened.index._ranked(queries, k, mask))
+        if not shard.is_stale(opened):
+            return Neighbours(distances, indices + first_row, keys)
+    raise ValueError(f"{shard.path} has changed since the index was made; make a new one")
+
+
+def merge_neighbours(k: int, *parts: Neighbours) -> Neighbours:
+    """The parts are in the order of their rows, so a stable sort leaves ties by lower index."""
+    joined = Neighbours(*(numpy.concatenate(field, axis=1) for field in zip(*parts, strict=True)))
+    order = numpy.argsort(joined.keys, axis=1, kind="stable")[:, :k]
+    return Neighbours(*(numpy.take_along_axis(field, order, axis=1) for field in joined))

@@ -1,1 +1,0 @@
-"""Moving, picking and ordering values, which never changes them."""

@@ -1,1 +1,0 @@
-"""Block-scaled tensors."""

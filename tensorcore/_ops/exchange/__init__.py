@@ -1,0 +1,1 @@
+"""Python and NumPy values in, and out again."""

@@ -1,1 +1,0 @@
-"""Products, and what the factorizations share."""

@@ -1,0 +1,68 @@
+"""Matrix and vector products: which axis of each argument plays which part."""
+
+from tensorcore._core.device cimport Device
+from tensorcore._core.views cimport normalise_axis
+from tensorcore._backend.cpu.matmul.operands cimport DEPTH, LINE, NO_AXIS
+from tensorcore._dtypes.format cimport kComplex
+from tensorcore._ops.exchange.importing cimport device_among
+from tensorcore._ops.matmul.dispatch cimport Operand, contract, new_operand
+
+from functools import partial
+
+from tensorcore._ops.matmul.complex_gemv import thin_complex_product
+
+
+cdef int set_axes(Operand x, int batch_axes, int line, int depth) except -1:
+    """The axes but these two are the last of the batch axes."""
+    cdef int axis, own = x.codes.dims.ndim
+    x.axes[LINE], x.axes[DEPTH] = line, depth
+    for axis in reversed(range(batch_axes)):
+        own -= 1
+        while own >= 0 and (own == line or own == depth):
+            own -= 1
+        x.axes[axis] = max(own, <int>NO_AXIS)
+    return 0
+
+
+def matmul(a, b, /, *, dtype=None, precision=None, allow_tf32=None, out=None):
+    """The matrix product, broadcast over the leading axes. A 1-d argument is a row or a column.
+
+    The two may have any formats, block-scaled ones too. Floats are summed in float32 or wider. The
+    result has the promoted format of the arguments that are floats of 16 bits or more, or else
+    float32, unless `dtype` names one. Integers of 8 bits or fewer give exact int32, or raise
+    `OverflowError`; wider ones wrap in their promoted format.
+
+    `precision` says how products with a float32 argument are formed: "float32", "tf32x3", "tf32"
+    or "bfloat16". `allow_tf32` permits "tf32" on CUDA. None means the policy's.
+    """
+    cdef Device device = device_among((a, b, out))
+    cdef Operand left = new_operand(a, device), right = new_operand(b, device)
+    cdef int m = left.codes.dims.ndim, n = right.codes.dims.ndim, batch_axes = max(m, n, 2) - 2
+    if m == 0 or n == 0:
+        raise ValueError(
+            f"matmul needs an axis on each side, but the shapes are {left.codes.shape} and "
+            f"{right.codes.shape}; multiply by a scalar with *"
+        )
+    if left.codes.dtype.format.kind == kComplex and left.codes.dtype is right.codes.dtype:
+        if dtype is None and out is None:
+            multiply = partial(matmul, precision=precision, allow_tf32=allow_tf32)
+            result = thin_complex_product(left.codes, right.codes, multiply)
+            if result is not None:
+                return result
+    set_axes(left, batch_axes, m - 2 if m > 1 else NO_AXIS, m - 1)
+    set_axes(right, batch_axes, n - 1 if n > 1 else NO_AXIS, max(n - 2, 0))
+    return contract(left, right, batch_axes, dtype, precision, allow_tf32, out)
+
+
+def vecdot(a, b, /, *, axis=-1, dtype=None, precision=None, allow_tf32=None, out=None):
+    """The dot products along `axis`, broadcast over the other axes, with `a` conjugated.
+
+    Formats and the other keywords are as for `matmul`.
+    """
+    cdef Device device = device_among((a, b, out))
+    cdef Operand left = new_operand(a, device), right = new_operand(b, device)
+    cdef int m = left.codes.dims.ndim, n = right.codes.dims.ndim, batch_axes = max(m, n) - 1
+    set_axes(left, batch_axes, NO_AXIS, normalise_axis(axis, m))
+    set_axes(right, batch_axes, NO_AXIS, normalise_axis(axis, n))
+    left.conjugated = True
+    return contract(left, right, batch_axes, dtype, precision, allow_tf32, out)

@@ -1,0 +1,101 @@
+"""Sums over several axes at once, as one matrix product."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+
+from tensorcore._core.array import Array
+from tensorcore._core.views import normalise_axes, permuted
+from tensorcore._ops.cast.convert import reshape
+from tensorcore._ops.exchange.importing import device_among, operand
+from tensorcore._ops.matmul.functions import matmul
+from tensorcore._ops.quantize.quantized import QuantizedTensor
+
+Axes = int | Sequence[int]
+
+
+def tensordot(
+    a: object,
+    b: object,
+    /,
+    *,
+    axes: int | Sequence[Axes] = 2,
+    dtype: object = None,
+    precision: str | None = None,
+    allow_tf32: bool | None = None,
+    out: Array | None = None,
+) -> Any:
+    """The sums of products over the last `axes` axes of `a` and the first of `b`.
+
+    `axes` may also be a pair: the axes of `a`, and those of `b` that match them. The result has the
+    other axes of `a`, then those of `b`. Formats and the other keywords are as for `matmul`.
+    """
+    device = device_among((a, b, out))
+    left, right = (x if isinstance(x, QuantizedTensor) else operand(x, device) for x in (a, b))
+    left_axes, right_axes = _summed_axes(axes, left.ndim, right.ndim)
+    if [left.shape[axis] for axis in left_axes] != [right.shape[axis] for axis in right_axes]:
+        raise ValueError(
+            f"the axes {left_axes} of the shape {left.shape} and the axes {right_axes} of the "
+            f"shape {right.shape} differ in length"
+        )
+    rows, row_shape = _as_matrix(left, left_axes)
+    columns, column_shape = _as_matrix(right, right_axes)
+    product = matmul(rows, columns.T, dtype=dtype, precision=precision, allow_tf32=allow_tf32)
+    result = reshape(product, (*row_shape, *column_shape))
+    if out is None:
+        return result
+    return result.astype(result.dtype, overflow="native", out=out)
+
+
+def _summed_axes(
+    axes: int | Sequence[Axes], left: int, right: int
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    if isinstance(axes, Sequence):
+        if len(axes) != 2:
+            raise ValueError(f"axes is a count, or a pair with the axes of each side, not {axes}")
+        return normalise_axes(axes[0], left), normalise_axes(axes[1], right)
+    count = operator.index(axes)
+    if not 0 <= count <= min(left, right):
+        raise ValueError(f"cannot sum over {count} axes of tensors that have {left} and {right}")
+    return tuple(range(left - count, left)), tuple(range(count))
+
+
+def _as_matrix(x: Any, summed: tuple[int, ...]) -> tuple[Any, list[int]]:
+    """`x` with its kept axes as rows and its summed ones as columns; and the kept lengths."""
+    kept = [axis for axis in range(x.ndim) if axis not in summed]
+    lengths = [x.shape[axis] for axis in kept]
+    shape = (math.prod(lengths), math.prod(x.shape[axis] for axis in summed))
+    if isinstance(x, QuantizedTensor):
+        return _quantized_matrix(x, kept, summed, shape), lengths
+    return reshape(permuted(x, (*kept, *summed)), shape), lengths
+
+
+def _quantized_matrix(
+    x: QuantizedTensor, kept: list[int], summed: tuple[int, ...], shape: tuple[int, int]
+) -> Any:
+    """Still quantized, and a view where strides allow."""
+    order, block = (*kept, *summed), x.scheme.block
+    side = int(x.axis in summed)
+    group = (kept, summed)[side]
+    parts = [x.scales] if x.zero_points is None else [x.scales, x.zero_points]
+    if block != "tensor":
+        length = x.shape[x.axis]
+        block = max(length, 1) if block == "row" else block
+        if group[-1] != x.axis or (len(group) > 1 and length % block):
+            # The blocks would not stay whole, so each value takes a scale of its own.
+            key = (slice(None),) * x.axis + (numpy.arange(length) // block,)
+            parts, block = [part[key] for part in parts], 1
+        blocks = -(-shape[side] // block)
+        per_block = (shape[0], blocks) if side else (blocks, shape[1])
+        parts = [reshape(permuted(part, order), per_block) for part in parts]
+    return QuantizedTensor(
+        reshape(permuted(x.codes, order), shape),
+        parts[0],
+        x.scheme.replace(block=block),
+        axis=side,
+        zero_points=None if x.zero_points is None else parts[1],
+        tensor_scale=x.tensor_scale,
+    )

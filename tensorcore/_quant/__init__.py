@@ -1,0 +1,1 @@
+"""Schemes, and the layout of their planes. No device code."""

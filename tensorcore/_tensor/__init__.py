@@ -1,0 +1,1 @@
+"""The tensor classes, and the functions that make them."""

@@ -1,0 +1,176 @@
+"""The GPU's search, with tiles so small that a few rows take every path."""
+
+import distance_oracle as oracle
+import numpy
+import pytest
+from distance_samples import HARD, normal, same
+
+import tensorcore as tc
+from tensorcore._backend.cuda.knn import (
+    distances as measuring,
+    prefilter as screening,
+    search as neighbours,
+)
+
+
+@pytest.fixture(autouse=True)
+def small_tiles(monkeypatch):
+    sizes = {"TABLE_BYTES": 8000, "PART_ROWS": 1, "SCREENED_QUERIES": 2, "SCREENED_ROWS": 1}
+    for name, size in {**sizes, "ENOUGH_WARPS": 8}.items():
+        monkeypatch.setattr(neighbours, name, size)
+    monkeypatch.setattr(measuring, "BLOCK_VALUES", 2000)
+
+
+@pytest.fixture
+def sifted(monkeypatch):
+    """The number of rows in each block that was screened."""
+    counts, sift = [], screening.Screen.sift
+
+    def counting(self, rows, *others):
+        counts.append(rows.length)
+        sift(self, rows, *others)
+
+    monkeypatch.setattr(screening.Screen, "sift", counting)
+    return counts
+
+
+@pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
+@pytest.mark.parametrize("kind", HARD)
+def test_screened_and_direct_searches_agree_on_hard_data(kind, name, gpu, sifted):
+    rng = numpy.random.default_rng(1)
+    rows = HARD[kind](rng.standard_normal((1203, 11)), rng).astype(numpy.float32)
+    queries, rows = rows[:4], rows[2:]
+    there = tc.asarray(rows, device=gpu)
+    direct = tc.knn(queries, there, 5, tc.Metric(name, fast=False))
+    oracle.assert_nearest(direct, queries, rows, name)
+    assert not sifted
+    assert same(tc.knn(queries, there, 5, name), direct)
+    assert len(sifted) > 1 and sum(sifted) == len(rows)
+
+
+@pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
+@pytest.mark.parametrize(("scale", "offset"), [(1e-170, 0), (1e-60, 0), (1, 1e13), (1e160, 0)])
+def test_float64_beyond_float32(name, scale, offset, gpu):
+    rows = numpy.random.default_rng(2).standard_normal((700, 6)) * scale + offset
+    rows = tc.asarray(rows, device=gpu)
+    direct = tc.knn(rows[:2], rows[1:], 3, tc.Metric(name, fast=False))
+    assert same(tc.knn(rows[:2], rows[1:], 3, name), direct)
+
+
+@pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
+def test_the_screen_keeps_float64_rows_of_every_scale(name, gpu, sifted):
+    rng = numpy.random.default_rng(3)
+    rows = rng.standard_normal((400, 6))
+    rows[::2] *= 10 ** rng.uniform(-320, 307, (200, 1))
+    found = tc.knn(rows[:12], tc.asarray(rows, device=gpu), 4, name)
+    expected = tc.knn(rows[:12], rows, 4, tc.Metric(name, fast=False))
+    assert sifted and found[1].tolist() == expected[1].tolist()
+    numpy.testing.assert_allclose(found[0].numpy(), expected[0].numpy(), rtol=1e-11)
+
+
+@pytest.mark.parametrize("name", ["l2", "cosine", "inner_product"])
+def test_rows_that_float16_cannot_tell_apart(name, gpu, monkeypatch):
+    """In two columns, the rounding of a direction comes near its bound.
+
+    The rows lie close together, and the centre is put far from them.
+    """
+    monkeypatch.setattr(neighbours, "find_centre", lambda *_: tc.zeros(2, "float64", device=gpu))
+    rng = numpy.random.default_rng(3)
+    angles = rng.uniform(0.53, 0.55, 1500)
+    rows = numpy.stack([numpy.cos(angles), numpy.sin(angles)], axis=1)
+    queries = rows[rng.integers(1500, size=8)] * 1.001
+    found = tc.knn(queries, tc.asarray(rows, device=gpu), 4, name)
+    oracle.assert_nearest(found, queries, rows, name)
+
+
+@pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
+def test_the_bound_rules_out_most_rows(name, gpu, monkeypatch):
+    """The last block's rows all become the best possible once their bounds are known. The one
+    that is returned is then the first that was measured, and they are sorted from the farthest.
+    """
+    rows, sift = tc.asarray(normal(3000, 16) + 100, device=gpu), screening.Screen.sift
+    query = rows[:1] + tc.asarray(normal(1, 16, 1), device=gpu)
+    decoy = query * (1000 if name == "inner_product" else 1)
+    launch, last = screening.launch, []
+
+    def swapping(kernel, *arguments):
+        if kernel.name == "sift_products" and last:
+            last.pop().values[...] = decoy
+        launch(kernel, *arguments)
+
+    def marking(self, block, *others):
+        last[:] = [block] * (block.start == 2000)
+        sift(self, block, *others)
+
+    best = float(tc.knn(query, rows[:2000], 1, name)[0][0, 0])
+    rest = tc.pairwise_distance(query, rows[2000:], tc.Metric(name, fast=False)).numpy()[0]
+    monkeypatch.setattr(neighbours, "ENOUGH_WARPS", 2)
+    monkeypatch.setattr(screening, "launch", swapping)
+    monkeypatch.setattr(screening.Screen, "sift", marking)
+    order = numpy.argsort(rest if name == "inner_product" else -rest)
+    rows[2000:] = rows.numpy()[2000:][order]
+    rows[2999] = rows[int(tc.knn(query, rows[:2000], 1, name)[1][0, 0])]
+    found, indices = tc.knn(tc.broadcast_to(query, (2, 16)), rows, 1, name)
+    assert float(found[0, 0]) != best and int(indices[0, 0]) > 2950
+
+
+@pytest.mark.parametrize("k", [1, 31, 33, 70, 256, 257, 400])
+def test_any_k_with_ties_and_a_mask(k, gpu):
+    queries, rows = normal(2, 3, 1).round(), normal(800, 3).round()
+    rows[5::9] = numpy.nan
+    mask = numpy.arange(800) % 2 == 1
+    found = tc.knn(queries, tc.asarray(rows, device=gpu), k, "sqeuclidean", mask=mask)
+    assert found[1].device is gpu
+    expected = tc.knn(queries, rows, k, "sqeuclidean", mask=mask)
+    numpy.testing.assert_equal([x.numpy() for x in found], [x.numpy() for x in expected])
+
+
+@pytest.mark.parametrize("name", ["cosine", "l1"])
+def test_an_index_of_parts_in_several_formats_and_many_groups(name, gpu):
+    queries, rows = normal(19, 40, 1), normal(330, 40)
+    parts = [
+        tc.asarray(rows[:100]).astype("int3"),
+        tc.quantize(rows[100:220], "nvfp4"),
+        tc.quantize(rows[220:300], "mxfp4", axis=0),
+        tc.asarray(rows[300:])[::-1, ::-1],
+    ]
+    ours, theirs = tc.FlatIndex(parts[0].to_device(gpu), name), tc.FlatIndex(parts[0], name)
+    for part in parts[1:]:
+        ours.add(part.to_device(gpu))
+        theirs.add(part)
+    mask = numpy.arange(330) % 7 > 0
+    found, expected = ours._ranked(queries, 6, mask), theirs._ranked(queries, 6, mask)
+    assert found.indices.tolist() == expected.indices.tolist()
+    numpy.testing.assert_allclose(found.keys.numpy(), expected.keys.numpy(), rtol=1e-13)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
+def test_a_precision_rounds_the_rows_as_on_the_cpu(precision, gpu):
+    rows, metric = normal(500, 8) + 300, tc.Metric(precision=precision)
+    found = tc.knn(rows[:3], tc.asarray(rows, device=gpu), 5, metric)
+    assert same(found, tc.knn(rows[:3], rows, 5, metric))
+    assert not same(found, tc.knn(rows[:3], rows, 5))
+
+
+def test_operands_on_two_devices(gpu):
+    here, there = tc.zeros((3, 2)), tc.zeros((3, 2), device=gpu)
+    for call in (
+        lambda: tc.knn(here, there, 1),
+        lambda: tc.pairwise_distance(there, here),
+        lambda: tc.FlatIndex(there).add(here),
+        lambda: tc.knn(there, there, 1, mask=tc.ones(3, "bool")),
+    ):
+        with pytest.raises(ValueError, match=r"cuda:0.*cpu"):
+            call()
+
+
+def test_rows_with_a_tensor_scale_each_are_joined(gpu):
+    rows = tc.random.default_rng(0).normal(size=(12, 32), device=gpu)
+    pieces = [tc.quantize(row, "nvfp4") for row in rows]
+    index = tc.FlatIndex(rows[:0])
+    for piece in pieces:
+        index.add(piece)
+    assert len(index.__getstate__()["rows"]) <= 3
+    exact = tc.stack([piece.dequantize("float64") for piece in pieces])
+    found, expected = index.search(exact, 3), tc.knn(exact, exact, 3)
+    assert [part.tolist() for part in found] == [part.tolist() for part in expected]

@@ -1,0 +1,342 @@
+"""Each way of forming a product on a GPU, against exact values. The default device is the CPU."""
+
+import itertools
+
+import numpy as np
+import oracle
+import pytest
+from product_checks import LAYOUTS, assert_within_bound, laid_out, sample
+
+import tensorcore as tc
+from tensorcore._backend.cuda.matmul import (
+    compute_types as carriers,
+    dispatch as products,
+    gemm as dense,
+    plans,
+)
+from tensorcore._backend.cuda.runtime import launch
+
+FP8, FP4 = "float8_e4m3fn", "float4_e2m1fn"
+SCHEMES = {
+    "mxfp4": "mxfp4",
+    "nvfp4": "nvfp4",
+    "mxint8": "mxint8",
+    "mxfp6": "mxfp6_e2m3",
+    "from zero": tc.Scheme("uint4", block=64, scale="float16", zero_point=True),
+    "by 24": tc.Scheme("int4", block=24, scale="bfloat16"),
+    "by 5": tc.Scheme("int3", block=5, scale="float32"),
+    "rows": tc.Scheme("int8", block="row", scale="float32"),
+    "tensor": tc.Scheme(FP8, block="tensor", scale="float32"),
+    "times 0.375": tc.Scheme(FP4, block=16, scale=FP8, tensor_scale=0.375),
+}
+
+
+@pytest.fixture
+def launched(gpu, monkeypatch):
+    """The names of the kernels that run."""
+    names, function_of = [], launch._function
+    monkeypatch.setattr(launch, "_function", lambda k, g: names.append(k.name) or function_of(k, g))
+    return names
+
+
+@pytest.fixture
+def uncached(monkeypatch):
+    """For tests that change what a plan rests on."""
+    monkeypatch.setattr(products, "plan_for", products.plan_for.__wrapped__)
+
+
+def placed(values, dtype, layout, gpu):
+    with tc.policy(device=gpu):
+        return laid_out(values, dtype, layout)
+
+
+def whole(shape, seed=0):
+    return np.random.default_rng(seed).integers(-4, 5, shape)
+
+
+def quantized(shape, scheme, axis, gpu):
+    """On the GPU; and its values."""
+    rng = np.random.default_rng(axis)
+    values = rng.standard_normal(shape) * np.exp(rng.standard_normal(shape))
+    q = tc.quantize(values.astype(np.float32), scheme, axis=axis)
+    return q.to_device(gpu), q.dequantize("float64").numpy()
+
+
+def small_floats():
+    for specials, (exponent_bits, mantissa_bits, bias), signed in itertools.product(
+        ("ieee", "fn", "fnuz", "finite"), [(2, 2, 0), (7, 1, 90), (3, 8, -2)], (True, False)
+    ):
+        if signed or specials == "fn":
+            yield tc.register_float(
+                f"thin_{exponent_bits}_{specials}_{signed:d}",
+                exponent_bits=exponent_bits,
+                mantissa_bits=mantissa_bits,
+                bias=bias,
+                specials=specials,
+                signed=signed,
+            )
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+def test_thin_kernels_decode_every_code_at_every_place(layout, gpu, launched):
+    for dtype in [*(d for d in oracle.REAL if d.bits <= 16), *small_floats()]:
+        count = 2 if dtype is tc.bool else 1 << dtype.bits
+        codes = np.resize(
+            np.arange(count)[:: max(1, count // 256) | 1][::-1], max(64, min(count, 256))
+        )
+        # One code in each column, at a place that moves, among codes of finite values.
+        for depth in (160, 131) if layout == "columns" else (32,):
+            table = np.full((depth, len(codes)), 127 if dtype is tc.float8_e8m0fnu else 0)
+            table[np.arange(len(codes)) * 7 % depth, np.arange(len(codes))] = codes
+            stored = oracle.from_codes(table if layout == "rows" else table.T, dtype).to_device(gpu)
+            launched.clear()
+            result = np.ones(depth, np.float32) @ (stored if layout == "rows" else stored.T)
+            if dtype is not tc.float32:
+                assert launched == ["thin_sweeps" if layout == "rows" else "thin_dots"]
+            expected = oracle.decode(table, dtype).astype(np.float64).sum(0)
+            tolerance = 1e-5 if dtype is tc.float8_e8m0fnu else 0
+            np.testing.assert_allclose(result.numpy(), expected, tolerance, err_msg=str(dtype))
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [("float32", FP4), ("bfloat16", "int7"), ("int8", "uint8")]
+)
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(1, 8300, 65), (2, 224, 288), (3, 131, 67), (11, 1100, 64)]
+)
+def test_thin_products_at_their_edges(left, right, rows, depth, columns, gpu, launched):
+    rng = np.random.default_rng(0)
+    a, b = sample(rng, (rows, depth), left), sample(rng, (depth, columns), right)
+    x = placed(a, left, "reversed", gpu)
+    for layout, kernel in [("padded", "thin_sweeps"), ("columns", "thin_dots")]:
+        y = placed(b, right, layout, gpu)
+        launched.clear()
+        result = (y.T @ x.T).T if rows == 3 else x @ y
+        assert launched[0] == kernel
+        if left == "int8":
+            np.testing.assert_array_equal(result.numpy(), a @ b)
+        else:
+            assert_within_bound(result, a, b, layout)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES.values(), ids=SCHEMES)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_block_scales_in_every_kernel(scheme, axis, gpu):
+    q, values = quantized((70, 133), scheme, axis, gpu)
+    rng = np.random.default_rng(0)
+    for (w, exact), (rows, dtype) in itertools.product(
+        [(q, values), (q.T, values.T)], [(2, "float32"), (17, "float32"), (17, "bfloat16")]
+    ):
+        a = sample(rng, (rows, w.shape[0]), dtype)
+        result = tc.matmul(placed(a, dtype, "rows", gpu), w, dtype="float32")
+        assert_within_bound(result, a, exact, f"{rows} rows of {dtype} by {w}")
+
+
+@pytest.mark.parametrize("scheme", ["nvfp4", SCHEMES["from zero"], SCHEMES["rows"]], ids=str)
+@pytest.mark.parametrize("axis", range(3))
+def test_blocks_along_any_axis_of_a_batch(scheme, axis, gpu):
+    q, values = quantized((18, 9, 20), scheme, axis, gpu)
+    for shape in [(20, 10), (18, 20, 2), (2, 18, 20, 30)]:
+        b = whole(shape)
+        result = tc.matmul(q, placed(b, "bfloat16", "rows", gpu), dtype="float32")
+        assert_within_bound(result, values, b, str(shape))
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ("float32", "float32"),
+        ("float16", "float16"),
+        ("bfloat16", FP4),
+        (FP8, "int5"),
+        ("float64", "int32"),
+        ("int8", "int8"),
+        ("uint8", "int4"),
+        ("uint8", "uint8"),
+        ("bool", "int2"),
+        ("int16", "uint32"),
+    ],
+)
+def test_dense_products_in_every_layout(left, right, gpu):
+    rng = np.random.default_rng(1)
+    for (rows, depth, columns), first, second in zip(
+        itertools.cycle([(20, 36, 24), (67, 21, 18)]),
+        LAYOUTS * 2,
+        sorted(LAYOUTS * 2),
+        strict=False,
+    ):
+        a, b = sample(rng, (rows, depth), left), sample(rng, (depth, columns), right)
+        result = placed(a, left, first, gpu) @ placed(b, right, second, gpu)
+        if oracle.is_integer(result.dtype):
+            np.testing.assert_array_equal(result.numpy(), a @ b)
+        else:
+            assert_within_bound(result, a, b, roundoff=2.0 ** (-52 if left == "float64" else -24))
+
+
+@pytest.mark.parametrize("room", [3_100, 12_000])
+@pytest.mark.parametrize(
+    ("left", "right", "precision"),
+    [
+        ("float32", FP4, None),
+        ("float32", "float32", "tf32x3"),
+        ("bfloat16", "int4", None),
+        ("int4", "uint8", None),
+        ("complex64", "complex64", None),
+    ],
+)
+def test_buffers_are_bounded(left, right, precision, room, gpu, monkeypatch, uncached):
+    """With so little room, these products are cut along every axis."""
+    sizes, new_array = [], plans.new_array
+
+    def counted(*arguments):
+        made = new_array(*arguments)
+        sizes.append(made.nbytes)
+        return made
+
+    monkeypatch.setattr(dense, "BUFFER_BYTES", room * (3 if precision else 1))
+    monkeypatch.setattr(plans, "new_array", counted)
+    a, b = whole((3, 35, 50)), np.abs(whole((3, 50, 41), 1))
+    if left == "complex64":
+        a, b = a + 1j * whole(a.shape, 2), b + 1j * whole(b.shape, 3)
+    for own in (b, b[0]):
+        x, y = (tc.asarray(v, device=gpu).astype(d) for v, d in ((a, left), (own, right)))
+        sizes.clear()
+        result = tc.matmul(x, y, precision=precision)
+        np.testing.assert_array_equal(result.numpy(), (a @ own).astype(result.numpy().dtype))
+        assert 0 < sum(sizes) <= dense.BUFFER_BYTES * (2 if left == "complex64" else 1)
+
+
+def test_scales_follow_their_windows(gpu, monkeypatch, uncached):
+    monkeypatch.setattr(dense, "BUFFER_BYTES", 3_000)
+    for first, second in [("by 24", "mxfp4"), ("rows", "nvfp4")]:
+        p, a = quantized((2, 35, 70), SCHEMES[first], 2, gpu)
+        q, b = quantized((2, 41, 70), SCHEMES[second], 2, gpu)
+        assert_within_bound(p @ q.mT, a, b.mT)
+
+
+@pytest.mark.parametrize(("rows", "layout"), [(1, "rows"), (1, "columns"), (17, "columns")])
+def test_a_sum_past_int32_is_exact_or_raises(rows, layout, gpu):
+    depth, columns = 33_100, 64 if layout == "rows" else 17
+    row, b = np.full(depth, 255, np.uint8), np.ones((depth, columns), np.uint8)
+    b[:, 5] = b[:, 9] = 255
+    x = tc.broadcast_to(tc.asarray(row, device=gpu), (rows, depth))
+    y = tc.asarray(b, device=gpu) if layout == "rows" else tc.asarray(b.T.copy(), device=gpu).T
+    out = tc.zeros((rows, columns), "int32", device=gpu)
+    with pytest.raises(OverflowError, match=r"2152327500 at index \(0, 5\).*dtype=tc\.int64"):
+        tc.matmul(x, y, out=out)
+    assert not out.numpy().any()
+    assert tc.matmul(x, y, dtype="int64").numpy()[-1, 4:6].tolist() == [255 * depth, 255**2 * depth]
+
+
+def test_float32_sums_are_added_up_in_float64_past_a_span(gpu):
+    a = np.zeros((9, 2 * carriers.LONGEST_SPAN + 1), np.float32)
+    a[:, 0], a[:, carriers.LONGEST_SPAN], a[:, -1] = 2**12, 1, 1
+    x = tc.asarray(a, device=gpu)
+    assert (x @ x.T).numpy()[8, 0] == tc.vecdot(x[0], x[1]).item() == 2**24 + 2
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((2, 128), (128, 70)),
+        ((70, 128), (128, 2)),
+        ((3, 2, 5, 6), (2, 6, 4)),
+        ((3, 40, 20), (20, 30)),
+    ],
+)
+def test_stochastic_rounding_gives_the_bits_of_the_cpu(left, right, gpu):
+    results = []
+    for device in (gpu, "cpu"):
+        x, y = (tc.asarray(whole(s), "int4", device=device) for s in (left, right))
+        with tc.policy(device=device, rounding="stochastic"):
+            tc.random.seed(0)
+            results.append(tc.matmul(x, y, dtype="float6_e3m2fn").tobytes())
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("rows", "right"), [(1, "float32"), (20, "float32"), (2, FP4), (2, "int16")]
+)
+def test_a_precision_rounds_as_on_the_cpu(precision, rows, right, gpu):
+    """Each sum has one term, and many of the rows' values are ties."""
+    rng = np.random.default_rng(2)
+    a = np.float32(1 + rng.integers(0, 2**12, (rows, 128)) / 2**12)
+    b = tc.asarray(np.diag(sample(rng, 128, right))).astype(right)
+    result = tc.matmul(a, b.to_device(gpu), precision=precision)
+    np.testing.assert_array_equal(result.numpy(), tc.matmul(a, b, precision=precision).numpy())
+
+
+def test_tf32x3_keeps_specials_and_the_largest_values(gpu):
+    values = np.float32([np.inf, -np.inf, np.nan, np.finfo(np.float32).max, 1 + 2**-20, 0])
+    a, b = (
+        np.resize(values, (70, 1)),
+        np.resize(np.float32([0.5, -np.inf, 0, 0.25 + 2**-20]), (1, 70)),
+    )
+    with np.errstate(invalid="ignore"):
+        for x, y in [(a, b), (b.T, a.T)]:
+            result = tc.matmul(tc.asarray(x, device=gpu), y, precision="tf32x3")
+            np.testing.assert_allclose(result.numpy(), x * y, rtol=1e-6)
+
+
+def random_view(rng, shape, dtype, gpu):
+    """Small whole numbers. The axes lie in any order, and some are cut, spaced or repeated."""
+    order = rng.permutation(len(shape)) if rng.random() < 0.5 else np.arange(len(shape))
+    keys = [slice(None)] * 6 + [slice(1, None), slice(None, None, -1), slice(None, None, 2), 0]
+    key = [keys[i] for i in rng.integers(len(keys), size=len(shape))]
+    stored = [
+        1 if k == 0 else n * abs(k.step or 1) + (k.start or 0)
+        for n, k in zip(shape, key, strict=True)
+    ]
+    key = tuple(slice(None) if k == 0 else k for k in key)
+    values = rng.integers(0, 4, np.array(stored)[order]) - (dtype[0] != "u")
+    if dtype.startswith("complex"):
+        values = values + 1j * rng.integers(-1, 2, values.shape)
+    x = tc.asarray(values).astype(dtype)
+    views = (tc.permute_dims(own, np.argsort(order).tolist())[key] for own in (x, x.to_device(gpu)))
+    return [tc.broadcast_to(view, shape) for view in views]
+
+
+def check_a_random_product(seed, gpu):
+    rng = np.random.default_rng(seed)
+    formats = ["float32", "float64", "float16", "bfloat16", FP8, FP4, "float6_e3m2fn", "complex64"]
+    formats += ["int8", "uint8", "int4", "uint3", "int16", "int64"]
+    left = str(rng.choice(formats))
+    right = left if rng.random() < 0.5 else str(rng.choice(formats))
+    rows, depth, columns = rng.choice([1, 1, 2, 5, 12, 20, 33, 68, 132], 3).tolist()
+    batch = rng.integers(1, 4, rng.integers(4 if rows * depth * columns < 30_000 else 2)).tolist()
+    a = random_view(rng, (*(n if rng.random() < 0.7 else 1 for n in batch), rows, depth), left, gpu)
+    b = random_view(rng, (*batch[rng.integers(3) :], depth, columns), right, gpu)
+    precision = [None, None, "tf32", "tf32x3", "bfloat16"][rng.integers(5)]
+    expected = tc.matmul(a[0], b[0], precision=precision)
+    order = rng.permutation(expected.ndim).tolist()
+    room = tc.empty([expected.shape[axis] for axis in order], expected.dtype, device=gpu)
+    out = tc.permute_dims(room, np.argsort(order).tolist()) if rng.random() < 0.4 else None
+    result = tc.matmul(a[1], b[1], precision=precision, out=out)
+    np.testing.assert_array_equal(result.numpy(), expected.numpy(), f"seed {seed}", strict=True)
+
+
+def test_random_products_match_the_cpu(gpu):
+    for seed in range(150):
+        check_a_random_product(seed, gpu)
+
+
+def test_one_plan_serves_each_view_that_is_aligned_alike(gpu):
+    a, b = whole((40, 128)), whole((40, 64, 128), 1)
+    x, w = tc.asarray(a, device=gpu).astype("float16"), tc.asarray(b, "int4", device=gpu)
+    products.plan_for.cache_clear()
+    for i in (0, 1, 39):
+        np.testing.assert_array_equal((w[i] @ x[i]).numpy(), b[i] @ a[i])
+    assert products.plan_for.cache_info().misses == 1
+    flat = w.reshape(-1)
+    for start in (1, 2, 8, 16):
+        view = flat[start : start + 64 * 128].reshape(64, 128)
+        np.testing.assert_array_equal((view @ x[0]).numpy(), view.numpy().astype(int) @ a[0])
+
+
+def test_other_arrays_follow_the_tensor_and_two_devices_are_refused(gpu):
+    x = tc.ones((2, 2), device=gpu)
+    for result in (x @ [1.0, 2.0], tc.vecdot(np.ones(2), x), tc.tensordot([1.0, 2.0], x, axes=1)):
+        assert result.device is x.device
+    with pytest.raises(ValueError, match=r"cuda.* and another on cpu"):
+        x @ tc.ones(2)
