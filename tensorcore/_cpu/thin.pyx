@@ -84,12 +84,18 @@ cdef extern from "kernels/thin/byte_dots.h" namespace "tc" nogil:
     const ByteDotKernels* byte_dot_kernels(Isa isa)
 
 
+cdef extern from "kernels/dispatch.h" namespace "tc" nogil:
+    const Isa kAvx2, kAvx512, kAvx512Bf16
+
+
 cdef extern from *:
     int __builtin_ctzll(int64_t x) nogil
 
 
 cdef const DotKernels* dots = dot_kernels(ISA)
 cdef const SweepKernels* sweeps = sweep_kernels(ISA)
+# AVX-512's readers take 32 codes under one scale, so blocks of 16 go to AVX2's, if those are built.
+cdef bint has_narrower = kAvx512 <= ISA <= kAvx512Bf16 and dot_kernels(kAvx2) != NULL
 cdef ThinKernel byte_dot = byte_dot_kernels(ISA).dot
 
 cdef enum:
@@ -119,6 +125,7 @@ cdef struct Reading:
     ReaderShape shape
     bint fused
     bint reads_tail
+    bint pads_rows
     bint scales_late  # whether a scale, or the reader's unit, may come after the multiplication
     bint by_column  # whether the scales stay the same all through the depth of a kernel's call
     int run_axis
@@ -130,8 +137,12 @@ cdef bint scales_suit(const Factor* weights, int run_axis, ReaderShape shape) no
     return weights.block >= (SMALLEST_BLOCK if shape.ways > 1 else max(shape.step, SMALLEST_BLOCK))
 
 
-cdef inline ThinKernel kernel_for(const Product* product, int reader, int scaling) noexcept nogil:
-    return dots.dot[reader][scaling] if product.form == DOTS else sweeps.sweep[reader][scaling]
+cdef inline ThinKernel kernel_for(
+    const Product* product, Isa isa, int reader, int scaling
+) noexcept nogil:
+    if product.form == DOTS:
+        return dot_kernels(isa).dot[reader][scaling]
+    return sweep_kernels(isa).sweep[reader][scaling]
 
 
 cdef int64_t most_fused_rows(const Product* product, int reader, int scaling) noexcept nogil:
@@ -177,23 +188,29 @@ cdef Reading plan_reading(
     )
     may_fuse = may_fuse and (not scaling or has_narrow_range(format))
     scaling -= reading.by_column
+    may_fuse = may_fuse and reader != NO_READER
+    cdef Isa isa = ISA
+    if may_fuse and scaling and has_narrower and weights.block < dots.shapes[reader].step:
+        isa = kAvx2 if dots.shapes[reader].ways == 1 else ISA
     reading.fused = (
         may_fuse
-        and reader != NO_READER
         and not is_single
         and matrix.portion == kWhole
         and not matrix.negated
         and weights.codes.strides[reading.run_axis] == format.bits
-        and kernel_for(product, reader, scaling) != NULL
-        and (not scaling or scales_suit(weights, reading.run_axis, dots.shapes[reader]))
+        and kernel_for(product, isa, reader, scaling) != NULL
+        and (not scaling or scales_suit(weights, reading.run_axis, dot_kernels(isa).shapes[reader]))
         and product.lines[product.few] <= most_fused_rows(product, reader, scaling)
     )
     if not reading.fused:
-        reader, scaling = carrier, 0
-    reading.kernel = dots.single_dot[carrier] if is_single else kernel_for(product, reader, scaling)
+        isa, reader, scaling = ISA, carrier, 0
+    reading.kernel = kernel_for(product, isa, reader, scaling)
+    if is_single:
+        reading.kernel = dots.single_dot[carrier]
     if reader == kBytePairReader and suits_byte_dot(product):
         reading.kernel = byte_dot
-    reading.shape, reading.reads_tail = dots.shapes[reader], reader >= kIntegerCodes
+    reading.shape, reading.reads_tail = dot_kernels(isa).shapes[reader], reader >= kIntegerCodes
+    reading.pads_rows = product.form == DOTS and reader != carrier
     return reading
 
 
@@ -207,18 +224,6 @@ cdef void measure_thin(const Product* product, const int64_t* lines, int64_t* si
     sizes[0] = product.lines[product.few] * row_stride(product)
     sizes[1] = DOT_RUNS * padded_stride(DECODED_LENGTH, word_bytes(product.carrier))
     sizes[2] = 2 * SCALES * sizeof(float) if product.factors[1 - product.few].scales.data else 0
-
-
-cdef inline bint needs_padding(const Product* product, ReaderShape shape) noexcept nogil:
-    return shape.step > dots.shapes[<int>product.carrier].step and product.form == DOTS
-
-
-cdef Rows read_rows(
-    const Product* product, const Matrix* matrix, Region region, ReaderShape shape, uint8_t* room
-) noexcept nogil:
-    """The few lines, in `room` if a reader of this shape needs them padded."""
-    cdef bint must_copy = needs_padding(product, shape) or region.lines > 4
-    return read_words(matrix, DEPTH, region, Rows(room, row_stride(product)), must_copy)
 
 
 cdef bint have_headroom(Rows rows, Region region) noexcept nogil:
@@ -340,10 +345,13 @@ cdef void multiply_thin(
     cdef Region whole = regions[1 - product.few], part = whole
     cdef Region few = regions[product.few]
     cdef Reading reading = plan_reading(product, weights, True)
-    cdef Rows rows = read_rows(product, &matrices[product.few], few, reading.shape, scratch.left)
+    cdef Rows rows = read_words(
+        &matrices[product.few], DEPTH, few, Rows(scratch.left, row_stride(product)),
+        reading.pads_rows or few.lines > 4,
+    )
     if reading.fused and reading.scales_late and not have_headroom(rows, few):
         reading = plan_reading(product, weights, False)
-    if needs_padding(product, reading.shape):
+    if reading.pads_rows:
         pad_and_deal(product, rows, few, reading.shape)
     cdef int size = word_bytes(product.carrier), group = word_values(product.carrier)
     cdef int64_t row, count = product.lines[product.few]

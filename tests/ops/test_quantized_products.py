@@ -17,6 +17,8 @@ SCHEMES = {
     "uint4 from zero": tc.Scheme(element="uint4", block=128, scale="float16", zero_point=True),
     "uint8 from zero": tc.Scheme(element="uint8", block=64, scale="float32", zero_point=True),
     "int4 by 24": tc.Scheme(element="int4", block=24, scale="bfloat16"),
+    "uint8 by 16": tc.Scheme(element="uint8", block=16, scale="float16", zero_point=True),
+    "fp6 by 16": tc.Scheme(element="float6_e3m2fn", block=16, scale="float32"),
     "int3 by 4": tc.Scheme(element="int3", block=4, scale="float32"),
     "int8 rows": tc.Scheme(element="int8", block="row", scale="float32"),
     "int4 rows": tc.Scheme(element="int4", block="row", scale="float32"),
