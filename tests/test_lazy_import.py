@@ -14,8 +14,8 @@ def fresh(script, given=b""):
 
 def test_arithmetic_loads_no_reductions_sorting_or_search():
     loaded = fresh("tc.ones(3) + tc.exp(tc.zeros(3)); print(*sys.modules)").decode()
-    assert "_ops.arithmetic" in loaded
-    assert not [part for part in ("reducing", "sorting", "search", "gemm") if part in loaded]
+    assert "_ops.elementwise" in loaded
+    assert not [part for part in (".reduce", ".sort", ".knn", ".matmul") if part in loaded]
 
 
 def test_dir_and_import_star_show_every_name():

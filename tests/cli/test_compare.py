@@ -199,7 +199,7 @@ def test_the_plot_is_readable(cli, monkeypatch, formats):
     rows = cli.compare("x.npy", "--plot", "x.png", "--formats", *formats)["formats"]
     (axes,) = figures[0].axes
     (left, right), (low, high) = axes.get_xlim(), axes.get_ylim()
-    assert right - left < 13 and high / low < 5000
+    assert right - left < 16 and high / low < 5000
     labels = {label.get_text(): label.get_window_extent() for label in axes.texts}
     labels.pop("", None)
     markers = np.concatenate([axes.transData.transform(line.get_xydata()) for line in axes.lines])

@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t
 
 from tensorcore._core.array cimport Array
 from tensorcore._core.device cimport Device
-from tensorcore._backend.base cimport CastMode
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cpu.elementwise.tiles cimport TileJob
 from tensorcore._dtypes.descriptor cimport DType
 

@@ -15,7 +15,7 @@ from tensorcore._core.views cimport (
     broadcast, reinterpreted, reshaped, resolve_shape, split_lanes, split_parts, subview,
 )
 from tensorcore._backend.cpu.cast.conversion cimport TILE
-from tensorcore._backend.base cimport CastMode
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cpu.elementwise.tiles cimport TileJob, add_input, run_job, start_job
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport (

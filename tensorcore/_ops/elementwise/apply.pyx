@@ -14,7 +14,7 @@ from tensorcore._backend.cpu.elementwise.kernels cimport (
     cost_of, find_op, is_small, kernel_for, run_small, where_kernel,
 )
 from tensorcore._backend.cpu.runtime cimport TileKernel
-from tensorcore._backend.base cimport CastMode
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cpu.elementwise.tiles cimport TileJob, add_input, start_job
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.float_mode cimport enter_default_float_mode, restore_float_mode

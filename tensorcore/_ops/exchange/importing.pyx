@@ -9,7 +9,7 @@ from tensorcore._core.buffers cimport view_of_numpy
 from tensorcore._core.device cimport CPU, Device
 from tensorcore._core.policy.resolve cimport chosen_device
 from tensorcore._core.views cimport join_lanes, split_lanes, subview
-from tensorcore._backend.base cimport CastMode
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kFloat, kNative, kNearestEven
 from tensorcore._dtypes.promotion cimport promote

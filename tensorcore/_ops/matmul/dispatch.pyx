@@ -21,7 +21,7 @@ from tensorcore._backend.cpu.matmul.problem cimport Product, Term
 from tensorcore._backend.cpu.matmul.plan cimport plan_product
 from tensorcore._backend.cpu.matmul.epilogue cimport Store, start_store
 from tensorcore._backend.cpu.runtime cimport CACHED_MEMORY, DIRECT_MEMORY
-from tensorcore._backend.base cimport CastMode
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.float_mode cimport is_float32_value
 from tensorcore._dtypes.format cimport Format, kBool, kComplex, kFloat, kInteger, kRaise

@@ -9,7 +9,7 @@ from tensorcore._backend.cpu.random.generators cimport (
     RANGES, SAMPLERS, IntegerRange, RealRange, Sampling, kSmallRange, shuffle_range,
 )
 from tensorcore._backend.cpu.runtime cimport TileKernel
-from tensorcore._backend.base cimport CastMode
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cpu.elementwise.tiles cimport TileJob, add_input, fill_random_bits, start_job
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kDown, kFloat, kNative, kSaturate

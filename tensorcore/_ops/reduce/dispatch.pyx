@@ -12,7 +12,7 @@ from tensorcore._core.device cimport Device
 from tensorcore._core.views cimport normalise_axes, normalise_axis, split_lanes, split_parts
 from tensorcore._backend.cpu.reduce.loops cimport Reduction, Stage, run_reduction
 from tensorcore._backend.cpu.reduce.loaders cimport Overflowed
-from tensorcore._backend.base cimport CastMode
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kComplex, kFloat
 from tensorcore._dtypes.registry cimport numpy_twin

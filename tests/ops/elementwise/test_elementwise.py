@@ -211,8 +211,7 @@ def test_numpy_functions_and_operators():
     assert np.cbrt(t).dtype == np.float32 and np.add.reduce(t) == 3
     array += t
     assert type(array) is np.ndarray and array.tolist() == [11, 22]
-    with pytest.raises(TypeError, match="cannot write into a tensor"):
-        np.cbrt(array, out=t)
+    assert np.cbrt(array, out=t) is t and t.tolist() == [2.25, 2.75]
 
 
 @pytest.mark.cpu_only

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 
-from tensorcore._backend.base cimport CastMode
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._core.array cimport Array
 from tensorcore._core.counters cimport RandomBits, kRandomBitsGroup
 from tensorcore._backend.cpu.cast.conversion cimport TILE, Conversion, TileBuffer

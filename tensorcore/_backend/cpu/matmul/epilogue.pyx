@@ -7,7 +7,7 @@ from tensorcore._core.array cimport Array, is_contiguous
 from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, convert, plan_conversion
 from tensorcore._backend.cpu.matmul.operands cimport format_of, kF64
 from tensorcore._backend.cpu.matmul.problem cimport Product, Tile
-from tensorcore._backend.base cimport CastMode
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cpu.elementwise.tiles cimport random_bits_from
 from tensorcore._backend.cpu.iterator.strided cimport locate, merge_axes, scatter, start_iterator
 from tensorcore._dtypes.format cimport Format, kNative, kNearestEven, kRaise

@@ -7,7 +7,7 @@ from tensorcore._core.counters cimport RandomBits
 from tensorcore._backend.cpu.cast.conversion cimport (
     TILE, Conversion, TileBuffer, container_bytes, convert, plan_conversion,
 )
-from tensorcore._backend.base cimport CastMode
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cpu.elementwise.tiles cimport random_bits_from
 from tensorcore._backend.cpu.iterator.strided cimport StridedIterator, gather, locate, position_of, read, scatter
 from tensorcore._dtypes.format cimport Format, kNative, kNearestEven, kRaise, kTowardZero

@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.reduce.loaders cimport Overflowed
-from tensorcore._backend.base cimport CastMode
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._dtypes.format cimport Format
 
 

@@ -14,7 +14,7 @@ from tensorcore._backend.cpu.reduce.rows cimport (
     PITCH, Job, Workspace, copy_rows, cover, encoding_for, fetch_lines, fetch_rows, line_of,
 )
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, run_briefly, run_chunks
-from tensorcore._backend.base cimport CastMode
+from tensorcore._backend.cast_mode cimport CastMode
 
 
 cdef extern from "kernels/reduce/table.h" namespace "tc" nogil:

@@ -11,7 +11,7 @@ from tensorcore._backend.cpu.reduce.loops cimport (
 )
 from tensorcore._backend.cpu.reduce.loaders cimport open_reader, open_writer
 from tensorcore._backend.cpu.reduce.rows cimport Job, encoding_for
-from tensorcore._backend.base cimport CastMode
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._dtypes.format cimport Format, kFloat, kIeee, kRaise
 
 cdef enum:
