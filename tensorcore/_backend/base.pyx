@@ -1,15 +1,19 @@
 """What a device must offer. Operations call only this, and never ask which device they are on."""
 
-from tensorcore._core.device cimport Device
+from tensorcore._core.device cimport Device, device as as_device
 
 from importlib import import_module
 
 # By name, so that a back end is imported only when its device is first used.
-cdef dict MODULES = {
-    "cpu": "tensorcore._backend.cpu.backend",
-    "cuda": "tensorcore._backend.cuda.backend",
-    "cuda_host": "tensorcore._backend.cpu.backend",
+cdef str CPU_MODULE = "tensorcore._backend.cpu.backend"
+cdef str CUDA_MODULE = "tensorcore._backend.cuda.backend"
+# For each type of device: the back end that computes, the one that allocates, and DLPack's number.
+cdef dict DEVICE_TYPES = {
+    "cpu": (CPU_MODULE, CPU_MODULE, 1),
+    "cuda": (CUDA_MODULE, CUDA_MODULE, 2),
+    "cuda_host": (CPU_MODULE, CUDA_MODULE, 3),
 }
+cdef dict loaded = {}
 
 
 cdef class Backend:
@@ -19,6 +23,62 @@ cdef class Backend:
         self.device = device
 
     # Memory and streams
+
+    def usable_devices(self):
+        """Every device whose memory this back end can allocate on this machine."""
+        raise NotImplementedError
+
+    cpdef int require(self) except -1:
+        """Raises RuntimeError, naming what is missing, if the device cannot be used."""
+        return 0
+
+    cdef Array allocate(self, type cls, DType dtype, const Shape* dims, bint zeroed):
+        """A new contiguous array. The spare bits of its last byte are zero."""
+        raise NotImplementedError
+
+    def copy_bytes(self, out, source):
+        """Fills a new array here from a contiguous one on another device."""
+        raise NotImplementedError
+
+    def memory_stats(self):
+        """The allocator's figures, by name."""
+        raise NotImplementedError
+
+    def empty_cache(self):
+        """Frees the cached blocks of all of this back end's devices."""
+        raise NotImplementedError
+
+    def synchronize(self, stream):
+        """Waits for a stream's work. A synchronous device has none pending."""
+
+    def wait_for_stream(self, stream, other):
+        """Orders a stream's later work after all that `other` has been given."""
+        other.synchronize()
+
+    def stream_handle(self, stream):
+        """The stream's `cudaStream_t`."""
+        raise TypeError(f"a stream on {self.device} is no CUDA stream")
+
+    def wrap_stream(self, source, device, or_handle):
+        """A `Stream` over another library's, or over a bare handle if `or_handle`."""
+        raise NotImplementedError
+
+    cpdef order_export(self, array, stream):
+        """Makes a consumer's stream, as `__dlpack__` names it, wait for all work on the array."""
+        if stream is not None and stream != -1:
+            raise ValueError(f"a tensor on the CPU takes stream=None, not {stream!r}")
+
+    def importing(self, index):
+        """A context for a producer's `__dlpack__` on that device. It gives our stream's handle."""
+        raise NotImplementedError
+
+    def adopt(self, owner, address, index, stream):
+        """The device and the storage's owner for another library's memory, ready on `stream`."""
+        raise NotImplementedError
+
+    def index_holding(self, address):
+        """The index of the device that an address belongs to."""
+        raise NotImplementedError
 
     # Casts and elementwise operations
 
@@ -38,8 +98,39 @@ cdef class Backend:
 
     # Cold functions
 
+    # Whether the array library (NumPy or CuPy) takes float32's subnormals for zero.
+    library_flushes_subnormals = False
+
+    def library_can_share(self, array):
+        """Whether the array library can read this layout in place."""
+        return True
+
+    def call_library(self, function, arrays, in_place, work, uses_blas):
+        """`function(library, *views)` as arrays, for `_ops.delegate`."""
+        raise NotImplementedError
+
+
+cdef Backend load(Device device):
+    computes, allocates, dlpack_type = DEVICE_TYPES[device.type]
+    cdef Backend backend = import_module(computes).new_backend(device)
+    backend.memory = backend
+    if allocates is not computes:
+        backend.memory = import_module(allocates).new_backend(device)
+    backend.dlpack_type, backend.host_readable = dlpack_type, computes is CPU_MODULE
+    return loaded.setdefault(device, backend)  # threads that race here get the same one
+
 
 cpdef Backend backend_of(Device device):
     if device.backend is None:
-        device.backend = import_module(MODULES[device.type]).new_backend(device)
+        device.backend = load(device)
     return <Backend>device.backend
+
+
+def all_backends():
+    """One back end of each kind, to ask about all of its devices. Loading one needs no hardware."""
+    return [backend_of(as_device(name)) for name in ("cpu", "cuda")]
+
+
+def cuda_backend():
+    """The back end that takes other libraries' CUDA streams and memory, on any GPU."""
+    return backend_of(as_device("cuda"))

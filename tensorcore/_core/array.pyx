@@ -89,7 +89,7 @@ cdef Storage borrow_storage(void* data, int64_t nbytes, Device device, bint read
 
 
 cdef Array wrap_storage(type cls, Storage storage, DType dtype, const Shape* dims):
-    """A packed array at the start of a storage that is large enough."""
+    """A contiguous array at the start of a storage that is large enough."""
     cdef Array array = blank(cls)
     array.storage, array.dtype, array.readonly = storage, dtype, storage.readonly
     copy_shape(&array.dims, dims)

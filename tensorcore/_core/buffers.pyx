@@ -61,7 +61,7 @@ def view_of_address(
     type cls, uint64_t first, DType dtype not None, shape, bit_strides, Device device not None,
     owner, bint readonly=False,
 ):
-    """An array over memory that `owner` keeps alive, on any device. No strides mean packed."""
+    """An array over memory that `owner` keeps alive, on any device. No strides mean dense."""
     cdef Shape dims
     cdef int64_t strides[MAX_AXES]
     parse_shape(shape, &dims)
@@ -78,8 +78,8 @@ def is_readonly(Array array not None):
     return array.readonly
 
 
-def starts_a_run(Array array not None):
-    """Whether the elements are packed, from a byte boundary on."""
+def is_byte_contiguous(Array array not None):
+    """Whether the array is contiguous and starts on a byte boundary."""
     return count(&array.dims) == 0 or (array.offset % 8 == 0 and is_contiguous(array))
 
 

@@ -1,4 +1,4 @@
-"""The state of a random generator: a Philox key, and the counters not yet handed out."""
+"""The state of a random generator: a Philox key, and the next unused counters."""
 
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
@@ -38,7 +38,7 @@ cdef uint64_t key_for(object seed) except? 0:
     return int.from_bytes(blake2b(digits, digest_size=8).digest())
 
 
-cdef int part_from_parent(Counters counters) except -1:
+cdef int reseed_after_fork(Counters counters) except -1:
     """Gives an unseeded generator a key of its own in a forked child."""
     cdef uint64_t key
     if not counters.seeded and counters.forks_seen != forks:
@@ -55,16 +55,17 @@ cdef class Counters:
         self.forks_seen = forks
 
     cdef RandomBits reserve(self, int purpose, int64_t words) except *:
-        """A stretch of this many words that no other call gets."""
-        cdef RandomBits random_bits
-        part_from_parent(self)
+        """Reserves the Philox counters for this many 32-bit words. No other call gets them."""
+        cdef RandomBits bits
+        cdef int64_t groups = (words + kRandomBitsGroup - 1) // kRandomBitsGroup
+        reseed_after_fork(self)
         with cython.critical_section(self):
-            random_bits.key, random_bits.first, random_bits.domain = self.key, self.next[purpose], purpose
-            self.next[purpose] += (words + kRandomBitsGroup - 1) // kRandomBitsGroup * (kRandomBitsGroup // 4)
-        return random_bits
+            bits.key, bits.first, bits.domain = self.key, self.next[purpose], purpose
+            self.next[purpose] += groups * (kRandomBitsGroup // 4)
+        return bits
 
     def __getstate__(self):
-        part_from_parent(self)
+        reseed_after_fork(self)
         return self.key, self.next[SAMPLING], self.next[ROUNDING_BITS], self.seeded
 
     def __setstate__(self, state):

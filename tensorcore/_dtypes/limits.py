@@ -55,7 +55,7 @@ def is_complex(format: DType) -> bool:
 
 
 def dtype_of(spec: object) -> DType:
-    """`dtype`, where an array stands for its own."""
+    """Like `dtype`, but also takes an array and gives its format."""
     # NumPy's scalar types have the attribute too, unbound.
     return dtype(spec if isinstance(spec, type) else getattr(spec, "dtype", spec))
 

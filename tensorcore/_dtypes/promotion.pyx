@@ -79,7 +79,7 @@ cpdef DType floating(DType dtype):
 
 
 cpdef DType compute_dtype(DType dtype):
-    """Float32 for a real float whose + - * / it rounds innocuously; else float64.
+    """Float32 for a real float, if double rounding cannot change its + - * /; else float64.
 
     That takes twice the format's precision, among the subnormals too. Other kinds give
     complex64, complex128 or `floating`, with one lane.

@@ -1,23 +1,18 @@
 """Cold functions, which the device's own array library computes: NumPy, or CuPy on a GPU."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
-import numpy
-
+from tensorcore._backend.base import backend_of
 from tensorcore._core.array import Array
-from tensorcore._core.buffers import view_of_numpy
-from tensorcore._core.interrupts import run_interruptibly
 from tensorcore._core.views import join_lanes, split_lanes
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import finfo, is_complex, is_float
 from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.cast.convert import cast_into, converted, copied
 from tensorcore._ops.cast.transfers import moved
-from tensorcore._ops.devices import check_same_device, on_gpu
-from tensorcore._ops.exchange.exporting import native_dtype, to_native
+from tensorcore._ops.devices import check_same_device
+from tensorcore._ops.exchange.exporting import native_dtype
 
 _A = TypeVar("_A", bound=Array)
 
@@ -42,29 +37,27 @@ def delegate(
     """
     for other in others:
         check_same_device(first, other)
-    if on_gpu(first.device):
-        return _delegate_on_gpu(function, (first, *others), in_place)
+    backend = backend_of(first.device)
 
-    def wrapped(part: object) -> _A:
-        return moved(view_of_numpy(type(first), numpy.asarray(part)), first.device)
+    def prepared(array: Array) -> Array:
+        array = split_lanes(array)
+        if is_native(array.dtype) and backend.library_can_share(array):
+            return array
+        return converted(array, native_dtype(array.dtype))
 
-    views = [to_native(first), *map(to_native, others)]
-    work = max([view.size for view in views]) if work is None else work
-    result = run_interruptibly(partial(_on_numpy, function, views), work, uses_blas)
-    return tuple(map(wrapped, result)) if isinstance(result, tuple) else wrapped(result)
-
-
-@in_default_float_mode
-def _on_numpy(function: Callable[..., Any], views: list[Any]) -> Any:
-    with numpy.errstate(all="ignore"):
-        return function(numpy, *views)
+    arrays = [prepared(first), *map(prepared, others)]
+    work = max([array.size for array in arrays]) if work is None else work
+    result = backend.call_library(function, arrays, in_place, work, uses_blas)
+    if isinstance(result, tuple):
+        return tuple(moved(part, first.device) for part in result)
+    return moved(result, first.device)
 
 
 def delegate_arithmetic(
     function: Callable[..., Any], first: Array, *others: Array, **options: Any
 ) -> Any:
-    """`delegate`, for floats of one format. A GPU works in 64 bits, where it keeps subnormals."""
-    if not on_gpu(first.device) or first.dtype.scalar not in _WIDER:
+    """`delegate`, for floats of one format. CuPy gets 64 bits, so that subnormals survive."""
+    if not backend_of(first.device).library_flushes_subnormals or first.dtype.scalar not in _WIDER:
         return delegate(function, first, *others, **options)
 
     def changed(array: Array, formats: dict[DType, DType]) -> Array:
@@ -77,34 +70,20 @@ def delegate_arithmetic(
     return changed(result, _NARROWER)
 
 
-def _delegate_on_gpu(
-    function: Callable[..., Any], arrays: tuple[Array, ...], in_place: bool
-) -> Any:
-    from tensorcore._backend.cuda.delegate import arrays as delegation
-
-    def prepared(array: Array) -> Array:
-        array = split_lanes(array)
-        if is_native(array.dtype) and delegation.is_aligned(array):
-            return array
-        return converted(array, native_dtype(array.dtype))
-
-    return delegation.call(function, [prepared(array) for array in arrays], in_place)
-
-
 def is_native(format: DType) -> bool:
     """Whether `delegate` shares an array of this format, with no wider copy."""
     return native_dtype(format.scalar) is format.scalar
 
 
 def with_lanes(array: _A, lanes: int) -> _A:
-    """Takes back the last axis that lanes become in a view."""
+    """Turns the last axis back into lanes, copying if it has gaps."""
     laned = array.dtype.with_lanes(lanes)
     joined = join_lanes(array, laned)
     return with_lanes(copied(array), lanes) if joined is None else joined
 
 
 def write_result(out: Array, wide: Array) -> Array:
-    """Narrows a result as a kernel's is narrowed: by the policy only for floats under 32 bits."""
+    """Casts a result as a kernel would: the policy's modes apply only to floats under 32 bits."""
     if (is_float(out.dtype) or is_complex(out.dtype)) and finfo(out.dtype).bits < 32:
         return cast_into(out, wide)
     return cast_into(out, wide, "nearest_even", "native")

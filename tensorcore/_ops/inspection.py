@@ -1,6 +1,7 @@
 """What the Array API standard lets a program ask about a namespace."""
 
-from tensorcore._core.device import Device, device as as_device
+from tensorcore._backend.base import all_backends
+from tensorcore._core.device import Device
 from tensorcore._core.policy.snapshot import current_policy
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype
@@ -27,10 +28,7 @@ class __array_namespace_info__:
 
     def devices(self) -> tuple[Device, ...]:
         """The devices that can hold a tensor."""
-        from tensorcore._backend.cuda.runtime.library import device_count
-
-        gpus = [f"cuda:{index}" for index in range(device_count())]
-        return tuple(map(as_device, ["cpu", *gpus, "cuda_host"] if gpus else ["cpu"]))
+        return tuple(one for backend in all_backends() for one in backend.usable_devices())
 
     def default_dtypes(self, *, device: Device | str | None = None) -> dict[str, DType]:
         """The formats that Python numbers and indices get now."""

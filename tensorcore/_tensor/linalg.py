@@ -2,7 +2,7 @@
 
 from math import inf
 from operator import index
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from numpy.linalg import LinAlgError
 
@@ -29,6 +29,8 @@ from tensorcore._ops.matmul.functions import matmul
 from tensorcore._ops.reduce import functions as reductions
 from tensorcore._ops.reduce.functions import vector_norm
 from tensorcore._tensor.tensor import Tensor
+
+ArrayLike: TypeAlias = Any  # a tensor, or whatever `asarray` takes
 
 
 class EigResult(NamedTuple):
@@ -70,35 +72,35 @@ def _of_square(name: str, x: Tensor, **options: object) -> Any:
     return _lapack(name, matrices(x, name, square=True), **options)
 
 
-def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
+def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Tensor:
     """The lower triangular L with `L @ L.mT == x` (conjugated, if complex), or the upper factor."""
     factor: Tensor = _of_square("cholesky", x, upper=upper)
     return factor
 
 
-def det(x: Tensor, /) -> Tensor:
+def det(x: ArrayLike, /) -> Tensor:
     """The determinant of each matrix."""
     determinant: Tensor = _of_square("det", x)
     return determinant
 
 
-def slogdet(x: Tensor, /) -> SlogdetResult:
+def slogdet(x: ArrayLike, /) -> SlogdetResult:
     """The `sign` of each determinant, and `logabsdet`, the logarithm of its magnitude."""
     return SlogdetResult(*_of_square("slogdet", x))
 
 
-def inv(x: Tensor, /) -> Tensor:
+def inv(x: ArrayLike, /) -> Tensor:
     """The inverse of each matrix. A singular one raises `LinAlgError`."""
     inverse: Tensor = _of_square("inv", x)
     return inverse
 
 
-def eigh(x: Tensor, /) -> EigResult:
+def eigh(x: ArrayLike, /) -> EigResult:
     """The ascending `eigenvalues` of each Hermitian matrix, and its `eigenvectors` as columns."""
     return EigResult(*_of_square("eigh", x))
 
 
-def eigvalsh(x: Tensor, /) -> Tensor:
+def eigvalsh(x: ArrayLike, /) -> Tensor:
     """The ascending eigenvalues of each Hermitian matrix."""
     values: Tensor = _of_square("eigvalsh", x)
     return values
@@ -116,17 +118,17 @@ def _general(name: str, x: Tensor) -> Any:
     return _lapack(name, x if is_complex(x.dtype) else working_copy(x, inexact_dtype(x.dtype)))
 
 
-def eig(x: Tensor, /) -> EigResult:
+def eig(x: ArrayLike, /) -> EigResult:
     """The `eigenvalues` of each matrix, and its `eigenvectors` as columns. Both are complex."""
     return EigResult(*map(_as_complex, _general("eig", x)))
 
 
-def eigvals(x: Tensor, /) -> Tensor:
+def eigvals(x: ArrayLike, /) -> Tensor:
     """The eigenvalues of each matrix, in a complex format."""
     return _as_complex(_general("eigvals", x))
 
 
-def qr(x: Tensor, /, *, mode: str = "reduced") -> QRResult:
+def qr(x: ArrayLike, /, *, mode: str = "reduced") -> QRResult:
     """`Q` with orthonormal columns and upper triangular `R`. In mode "complete", `Q` is square."""
     if mode not in ("reduced", "complete"):
         raise ValueError(f"mode is 'reduced' or 'complete', not {mode!r}")
@@ -141,12 +143,12 @@ def _finite(x: Tensor, name: str) -> Tensor:
     return x
 
 
-def svd(x: Tensor, /, *, full_matrices: bool = True) -> SVDResult:
+def svd(x: ArrayLike, /, *, full_matrices: bool = True) -> SVDResult:
     """The factors `U`, `S` and `Vh` of each matrix, with the singular values `S` descending."""
     return SVDResult(*_lapack("svd", _finite(x, "svd"), full_matrices=full_matrices))
 
 
-def svdvals(x: Tensor, /) -> Tensor:
+def svdvals(x: ArrayLike, /) -> Tensor:
     """The singular values of each matrix, descending."""
     values: Tensor = _lapack("svdvals", matrices(x, "svdvals"))
     return values
@@ -163,7 +165,7 @@ def _tolerance(x: Tensor, rtol: float | Tensor | None) -> Any:
 
 
 @in_default_float_mode
-def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
+def pinv(x: ArrayLike, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """The pseudo-inverse, without the singular values up to `rtol` times the largest.
 
     The default is the longer side times the epsilon of float32, or of float64 for that format.
@@ -174,7 +176,7 @@ def pinv(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
 
 
 @in_default_float_mode
-def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
+def matrix_rank(x: ArrayLike, /, *, rtol: float | Tensor | None = None) -> Tensor:
     """The number of singular values above `rtol` times the largest. The default is `pinv`'s."""
     x = _finite(operand(x, device_among((rtol,))), "matrix_rank")
 
@@ -187,7 +189,7 @@ def matrix_rank(x: Tensor, /, *, rtol: float | Tensor | None = None) -> Tensor:
     return rank
 
 
-def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
+def solve(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The `x` with `x1 @ x == x2`. `x2` is one vector, or a stack of matrices."""
     x1, x2 = operands(x1, x2)
     x1 = matrices(x1, "solve", square=True)
@@ -197,7 +199,7 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     return solution[..., 0] if x2.ndim == 1 else solution
 
 
-def matrix_power(x: Tensor, n: int, /) -> Tensor:
+def matrix_power(x: ArrayLike, n: int, /) -> Tensor:
     """Each matrix to an integer power, rounded once. Integers give 64 bits unless `n` < 0."""
     x, n = matrices(x, "matrix_power", square=True), index(n)
     format = inexact_dtype(x.dtype)
@@ -206,7 +208,8 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
     square: Tensor = working_copy(x, format)
     if n == 0:
         identity = delegate(lambda library, _: library.eye(x.shape[-1], dtype=bool), square)
-        return assign(converted(x, format.with_lanes(x.dtype.lanes)), identity)
+        out: Tensor = converted(x, format.with_lanes(x.dtype.lanes))
+        return assign(out, identity)
     if n < 0:
         square, n = inv(square), -n
     power: Tensor = copied(square)
@@ -217,7 +220,9 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
     return rounded(power, format)
 
 
-def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str | None = "fro") -> Tensor:
+def matrix_norm(
+    x: ArrayLike, /, *, keepdims: bool = False, ord: float | str | None = "fro"
+) -> Tensor:
     """A norm of each matrix. `ord` is "fro", "nuc", or 1, 2 or infinity with either sign."""
     x = matrices(x, "matrix_norm")
     if ord in ("fro", None):
@@ -233,13 +238,13 @@ def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str | None
     return result[..., None, None] if keepdims else result
 
 
-def trace(x: Tensor, /, *, offset: int = 0, dtype: object = None) -> Tensor:
+def trace(x: ArrayLike, /, *, offset: int = 0, dtype: object = None) -> Tensor:
     """The sum of a diagonal of each matrix, in the format that `tc.sum` gives."""
     total: Tensor = reductions.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
     return total
 
 
-def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
+def outer(x1: ArrayLike, x2: ArrayLike, /) -> Tensor:
     """The matrix of products of two vectors' elements, as `*` gives them."""
     x1, x2 = operands(x1, x2)
     if x1.ndim != 1 or x2.ndim != 1:
@@ -248,7 +253,7 @@ def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     return products
 
 
-def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
+def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Tensor:
     """The cross products of vectors of length 3 along an axis, in the promoted format."""
     x1, x2 = operands(x1, x2)
     ndim = max(x1.ndim, x2.ndim)

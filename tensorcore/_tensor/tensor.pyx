@@ -20,13 +20,12 @@ from tensorcore._dtypes.registry import stored_dtype
 from tensorcore._interop import dlpack, pickles
 from tensorcore._ops.cast import convert as cast
 from tensorcore._ops.exchange import exporting
-from tensorcore._ops.exchange import importing
 from tensorcore._ops.exchange import printing
 from tensorcore._ops.cast import transfers
 from tensorcore._ops.exchange import ufuncs
 from tensorcore._ops.elementwise import composites
 
-cdef object foreign_arrays = Deferred("tensorcore._interop.foreign_arrays")
+cdef object cuda_array_interface = Deferred("tensorcore._interop.cuda_array_interface")
 cdef object indexing = Deferred("tensorcore._ops.indexing.advanced")
 cdef object numpy_functions = Deferred("tensorcore._ops.exchange.numpy_functions")
 cdef object reductions = Deferred("tensorcore._ops.reduce.functions")
@@ -187,7 +186,7 @@ cdef class Tensor(Operators):
 
     @property
     def __cuda_array_interface__(self):
-        return foreign_arrays.cuda_interface(self, self.readonly)
+        return cuda_array_interface.describe(self, self.readonly)
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyObject_GetBuffer(exporting.to_buffer(self, flags & PyBUF_FORMAT != 0), view, flags)
@@ -259,7 +258,3 @@ cdef class Tensor(Operators):
 
     def __repr__(self):
         return printing.to_text(self)
-
-
-importing.set_tensor_class(Tensor)
-importing.set_foreign_arrays(foreign_arrays)

@@ -109,7 +109,7 @@ def test_results_of_vast_views(name):
 
 @pytest.mark.parametrize("name", OF_A_VIEW)
 def test_a_refusal_builds_nothing_large_first(name):
-    """At this size a list of the pieces of work would fit in memory, though no result does."""
+    """At this size a list of the chunks of work would fit in memory, though no result does."""
     view = spread((2**46, 4), "float64")
     tracemalloc.start()
     try:

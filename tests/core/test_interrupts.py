@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import tensorcore as tc
+from tensorcore._backend.cpu import delegate
 from tensorcore._core.interrupts import LONG_WORK, interrupt_deferred, run_interruptibly
-from tensorcore._ops import delegate
 from tensorcore._ops.elementwise import chunks as pieces
 
 pytestmark = pytest.mark.cpu_only

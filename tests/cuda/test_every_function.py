@@ -245,6 +245,15 @@ def test_numpys_ufuncs_never_copy_to_the_host_unasked(gpu, kind):
             call(x)
 
 
+@pytest.mark.parametrize("kind", ["float32", "quantized"])
+def test_numpys_other_functions_never_copy_to_the_host_unasked(gpu, kind):
+    x = argument("x", kind, gpu)
+    assert numpy.shape(x) == numpy.asarray(x).shape == x.shape
+    for call in (numpy.median, numpy.ravel, lambda x: numpy.stack([numpy.zeros(x.shape), x])):
+        with pytest.raises(TypeError, match="runs on the host, and the tensor is on cuda:0"):
+            call(x)
+
+
 def test_a_sequence_of_tensors_goes_where_its_first_is(gpu):
     here, there = tc.asarray([1.0], device="cpu"), tc.asarray([2.0], device=gpu)
     for pair in ([here, there], [there, here]):

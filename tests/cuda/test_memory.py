@@ -230,7 +230,7 @@ def test_running_out_of_memory(gpu, allocator, device):
         assert tc.zeros(1, device=device).item() == 0
 
 
-def test_retired_memory_is_waited_for_before_giving_up(gpu, record, monkeypatch):
+def test_deferred_frees_are_waited_for_before_giving_up(gpu, record, monkeypatch):
     monkeypatch.setattr(cupy_double.model, "CAPACITY", cupy_double.model.used_bytes[0] + 1500)
     x = tc.zeros(1000, "uint8", device=gpu)
     with tc.Stream(gpu):

@@ -96,7 +96,7 @@ def test_memory_of_one_stream_is_freed_at_once(gpu, record):
 
 def test_the_double_catches_a_missing_wait(gpu, record, monkeypatch):
     x = tc.zeros(8, device=gpu)
-    monkeypatch.setattr(streams.Queue, "wait", lambda queue, mark: None)
+    monkeypatch.setattr(streams.Queue, "wait", lambda queue, fence: None)
     with tc.Stream(gpu), pytest.raises(Violation, match=r"a read on .* may overtake a write"):
         x.tolist()
 

@@ -107,7 +107,7 @@ inline double nearest(const Format& format, double x) {
   return std::ldexp(std::nearbyint(std::ldexp(x, -binade)), binade);
 }
 
-void check_words();
+void check_simd();
 void check_tiles();
 void check_products();
 

@@ -1,7 +1,7 @@
 #include "checks.h"
 
 int main() {
-  checks::check_words();
+  checks::check_simd();
   checks::check_tiles();
   checks::check_products();
   std::printf("%ld checks passed, %ld failed\n", checks::passed, checks::failed);

@@ -14,6 +14,7 @@ from tensorcore._core.policy.scope cimport Frame, Scope, innermost_frame, new_sc
 import copyreg
 from functools import partial
 
+from tensorcore._core.deferred import Deferred
 from tensorcore._core.policy import environment
 from tensorcore._core.policy.layer import DEVICE_FIELDS, FIELDS
 
@@ -47,20 +48,17 @@ if environment.TF32_BY_DEFAULT:
     process_layers.append(fixed_layer("NVIDIA_TF32_OVERRIDE", {"allow_tf32": True}))
 
 
-# Until then no thread's default stream sets a field, and looking it up is wasted.
+# While this is false no default stream sets a field, so `deciding_layer` skips that look-up.
 cdef bint any_stream_changed = False
 cdef str DEFAULT_STREAM = "the thread's default stream"
-cdef object real_streams = None
-
-
-def set_real_streams(module):
-    """Names the module that does the work of a stream on CUDA."""
-    global real_streams
-    real_streams = module
+# The one look-up of a higher layer here: a stream's work is done by its device's back end.
+cdef object backends = Deferred("tensorcore._backend.base")
+# Wrapped streams are never freed, so that their policy lasts and CUDA cannot reuse their handles.
+cdef set external_streams = set()
 
 
 cdef class Stream(Scope):
-    """A line of work on one device, with its own policy fields and random generator.
+    """An ordered queue of work on one device, with its own policy fields and random generator.
 
     `with stream:` brings both to whichever thread or task enters it. `device` is where it works.
     """
@@ -87,8 +85,7 @@ cdef class Stream(Scope):
 
     def synchronize(self):
         """Waits for the stream's work. On the CPU that is done when its call returns."""
-        if self.device.type == "cuda":
-            real_streams.synchronize(self)
+        backends.backend_of(self.device).synchronize(self)
 
     def wait(self, other, /):
         """Makes this stream's later work follow all that another has been given so far.
@@ -96,11 +93,9 @@ cdef class Stream(Scope):
         Between streams on GPUs it returns at once. The other may be torch's or CuPy's.
         """
         if not isinstance(other, Stream):
-            other = real_streams.wrap(other, self.device if self.device.type == "cuda" else None)
-        if self.device.type == "cuda" and other.device.type == "cuda":
-            real_streams.wait(self, other)
-        else:
-            other.synchronize()
+            gpu = self.device if self.device.type == "cuda" else None
+            other = backends.cuda_backend().wrap_stream(other, gpu, False)
+        backends.backend_of(self.device).wait_for_stream(self, other)
 
     @staticmethod
     def from_external(stream, /, device=None):
@@ -111,12 +106,13 @@ cdef class Stream(Scope):
         """
         if isinstance(stream, Stream):
             return stream
-        return real_streams.from_external(stream, None if device is None else as_device(device))
+        gpu = None if device is None else as_device(device)
+        stream = backends.cuda_backend().wrap_stream(stream, gpu, False)
+        external_streams.add(stream)
+        return stream
 
     def __cuda_stream__(self):
-        if self.device.type != "cuda":
-            raise TypeError(f"a stream on {self.device} is no CUDA stream")
-        return 0, real_streams.handle_of(self)
+        return 0, backends.backend_of(self.device).stream_handle(self)
 
     @property
     def _is_default(self):

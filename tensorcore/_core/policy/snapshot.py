@@ -1,4 +1,4 @@
-"""The policy at one moment, as a value that can travel."""
+"""The policy at one moment, as an immutable value that can be pickled."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class Policy:
 
     - `device`, `float_dtype`, `int_dtype`: where new tensors go, and their formats.
     - `rounding`, `overflow`: the modes of a cast that names none.
-    - `precision`, `allow_tf32`: a demand and a permission, on how float32 products are formed.
+    - `precision`, `allow_tf32`: how float32 products must be computed, and if TF32 is allowed.
     - `allocator`: "cached" or "direct".
     - `threads`: how many a call may use.
     """

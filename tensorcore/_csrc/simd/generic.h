@@ -1,4 +1,4 @@
-// The vector layer in portable C++. It defines what each word means for the other sets.
+// The vector layer in portable C++. Its comments specify each function for every set.
 #pragma once
 
 #include "simd/types.h"
@@ -100,7 +100,7 @@ TC_INLINE u8v lookup(u8v table, u8v index) {
   return found;
 }
 
-// An aligned store that may pass the caches by; other threads see it after `finish_streaming`.
+// An aligned non-temporal store. Other threads see it after `finish_streaming`.
 TC_INLINE void store_streaming(void* to, u8v value) { store(to, value); }
 TC_INLINE void finish_streaming() {}
 

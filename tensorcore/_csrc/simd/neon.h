@@ -76,7 +76,7 @@ constexpr bool kHasByteShuffle = true;
 TC_INLINE u8v load_table(const u8* from) { return load<u8v>(from); }
 TC_INLINE u8v lookup(u8v table, u8v index) { return vqtbl1q_u8(table, index & 0x8f); }
 
-// These processors notice whole lines being written, and then pass the caches by unasked.
+// These processors detect writes of whole cache lines, and then bypass the cache by themselves.
 TC_INLINE void store_streaming(void* to, u8v value) { store(to, value); }
 TC_INLINE void finish_streaming() {}
 

@@ -15,7 +15,7 @@ from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.registry import dtype, numpy_twin
 from tensorcore._ops.cast.convert import converted, copied
 from tensorcore._ops.cast.transfers import on_host
-from tensorcore._ops.devices import on_gpu
+from tensorcore._ops.devices import host_can_read
 
 _LISTED_AT_ONCE = 1 << 20
 
@@ -43,7 +43,7 @@ def to_native(array: Array) -> numpy.ndarray[Any, Any]:
 
 
 def to_numpy(array: Array, copy: bool | None = None) -> numpy.ndarray[Any, Any]:
-    if on_gpu(array.device):
+    if not host_can_read(array.device):
         if copy is not None and not copy:
             raise ValueError(f"copy=False, but NumPy cannot share memory on {array.device}")
         array, copy = on_host(array), None
@@ -76,7 +76,7 @@ def to_list(array: Array) -> Any:
 
 
 def _listed(values: numpy.ndarray[Any, Any]) -> Any:
-    """In pieces, since NumPy does not look for Ctrl-C."""
+    """In chunks, since NumPy does not check for Ctrl-C."""
     if values.size <= _LISTED_AT_ONCE:
         return values.tolist()
     rows = _LISTED_AT_ONCE * len(values) // values.size
@@ -112,7 +112,7 @@ def to_bytes(array: Array) -> memoryview:
 
 def to_buffer(array: Array, with_format: bool) -> numpy.ndarray[Any, Any]:
     """What the buffer protocol exports: NumPy's own types, to a consumer that reads the format."""
-    if on_gpu(array.device):
+    if not host_can_read(array.device):
         raise BufferError(f"the buffer protocol cannot share memory on {array.device}")
     array = split_lanes(array)
     # NumPy would read any stand-in format as the values.

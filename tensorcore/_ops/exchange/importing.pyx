@@ -24,12 +24,13 @@ from collections.abc import Sequence
 
 import numpy
 
+from tensorcore._core.deferred import Deferred
 from tensorcore._core.encoded import Encoded
 from tensorcore._ops.cast.transfers import moved
 
-
-cdef type tensor_class = Array
-cdef object foreign_arrays = None
+cdef object foreign_arrays = Deferred("tensorcore._ops.exchange.foreign_arrays")
+# The one look-up of a higher layer here: a result is a `Tensor` even if no operand is one.
+cdef object tensor_module = Deferred("tensorcore._tensor.tensor")
 cdef tuple NUMPY_TYPES = (numpy.ndarray, numpy.generic)
 
 
@@ -237,23 +238,8 @@ cpdef Array as_array(
     return joined if joined is not None else join_lanes(copied(array), dtype)
 
 
-def set_tensor_class(type cls):
-    """Names the class for results where no operand is one of ours."""
-    global tensor_class
-    tensor_class = cls
-
-
 def get_tensor_class():
-    return tensor_class
-
-
-def set_foreign_arrays(module):
-    """Names the module that has `gpu_of(source)` and `borrow(cls, source)`.
-
-    The latter gives an array, and whether it shares the source's memory.
-    """
-    global foreign_arrays
-    foreign_arrays = module
+    return tensor_module.Tensor
 
 
 cpdef Array operand(object source, Device device=None):
@@ -265,7 +251,7 @@ cpdef Array operand(object source, Device device=None):
         return <Array>source
     if isinstance(source, Encoded):
         return source.dequantize()
-    return as_array(tensor_class, source, None, device_of(source) or device)
+    return as_array(tensor_module.Tensor, source, None, device_of(source) or device)
 
 
 cpdef Device device_among(object sources):

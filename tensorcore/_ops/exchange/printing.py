@@ -46,5 +46,5 @@ def to_text(array: Array) -> str:
     body = numpy.array2string(values, separator=", ", prefix=prefix, threshold=threshold)
     body += "".join(", ...]" if length > 1 else "]" for length in reversed(scalars.shape[:cut]))
     shape = f", shape={array.shape}" if abridged or (array.size == 0 and array.ndim > 1) else ""
-    place = "" if array.device.type == "cpu" else f", device='{array.device}'"
+    place = "" if str(array.device) == "cpu" else f", device='{array.device}'"
     return f"{prefix}{body}{shape}, dtype={array.dtype}{place})"

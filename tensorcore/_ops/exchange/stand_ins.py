@@ -14,9 +14,8 @@ from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.cast.convert import converted
-from tensorcore._ops.cast.transfers import on_host
 from tensorcore._ops.delegate import is_native
-from tensorcore._ops.devices import on_gpu
+from tensorcore._ops.devices import host_can_read
 from tensorcore._ops.exchange.exporting import to_native
 from tensorcore._ops.exchange.importing import operand
 
@@ -26,7 +25,7 @@ _Values = numpy.ndarray[Any, Any]
 def computable(tensor: Array) -> _Values:
     """The exact values in a type whose sums neither stall, as bfloat16's do, nor wrap at a byte."""
     if is_integer(tensor.dtype) and tensor.dtype.bits < 8:
-        tensor = converted(split_lanes(on_host(tensor)), dtype("int64"))
+        tensor = converted(split_lanes(tensor), dtype("int64"))
     return to_native(tensor)
 
 
@@ -39,6 +38,15 @@ def replaced(value: Any, export: Callable[[Any], Any]) -> Any:
         if any(new is not old for new, old in zip(items, value, strict=True)):
             return tuple(items) if isinstance(value, tuple) else items
     return value
+
+
+def check_on_host(tensor: Any, name: str) -> None:
+    """A download waits for the GPU and may be large, so the caller must ask for it."""
+    if not host_can_read(tensor.device):
+        raise TypeError(
+            f"this use of numpy.{name} runs on the host, and the tensor is on "
+            f"{tensor.device}; pass numpy.asarray of it"
+        )
 
 
 @in_default_float_mode
@@ -55,6 +63,7 @@ def call_numpy(
 
     `updated` is one that it stores values in, as `copyto` does.
     """
+    targets: dict[int, Any]
     targets = {id(one): one for one in (*outputs, updated) if isinstance(one, Array | Encoded)}
     stand_ins = {}
     for key, target in targets.items():
@@ -62,12 +71,14 @@ def call_numpy(
             raise TypeError(f"numpy.{name} cannot write into a quantized tensor")
         if is_readonly(target):
             raise ValueError(f"numpy.{name} cannot write into a read-only tensor")
+        check_on_host(target, name)
         stand_ins[key] = export(target)
         if target is updated and is_float(target.dtype) and not is_native(target.dtype):
             stand_ins[key] = stand_ins[key].astype(numpy.float64)  # so as to round only once
-    earlier = {key: stand_ins[key].copy() for key in targets if not _is_shared(targets[key])}
+    earlier = {key: stand_ins[key].copy() for key in targets if not is_native(targets[key].dtype)}
 
     def stand_in(tensor: Any) -> _Values:
+        check_on_host(tensor, name)
         return stand_ins[id(tensor)] if id(tensor) in stand_ins else export(operand(tensor))
 
     keywords = {key: replaced(value, stand_in) for key, value in options.items()}
@@ -78,10 +89,6 @@ def call_numpy(
     if type(result) is tuple:
         return tuple(tensors.get(id(part), part) for part in result)
     return tensors.get(id(result), result)
-
-
-def _is_shared(tensor: Any) -> bool:
-    return is_native(tensor.dtype) and not on_gpu(tensor.device)
 
 
 def _write_changes(tensor: Any, before: _Values, after: _Values) -> None:

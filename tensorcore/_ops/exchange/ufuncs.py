@@ -5,9 +5,8 @@ from typing import Any
 import numpy
 
 from tensorcore._core.array import Array
-from tensorcore._ops.devices import on_gpu
 from tensorcore._ops.elementwise import composites, functions
-from tensorcore._ops.exchange.stand_ins import call_numpy, computable
+from tensorcore._ops.exchange.stand_ins import call_numpy
 
 # Where NumPy's name for a ufunc is not the standard's.
 _STANDARD_NAMES = {
@@ -42,7 +41,7 @@ def apply(ufunc: numpy.ufunc, method: str, inputs: tuple[Any, ...], options: dic
         return ours(*inputs, out=outputs[0] if outputs else None)
     if method == "at":
         outputs = inputs[:1]
-    return _on_host(getattr(ufunc, method), ufunc.__name__, inputs, options, outputs)
+    return call_numpy(getattr(ufunc, method), ufunc.__name__, inputs, options, outputs)
 
 
 def reduce_with_options(function: Any, array: Array, axis: object, options: dict[str, Any]) -> Any:
@@ -50,21 +49,7 @@ def reduce_with_options(function: Any, array: Array, axis: object, options: dict
     given = {name: value for name, value in options.items() if value is not None}
     if given.keys() & _NUMPYS_OWN_KEYWORDS:
         name = function.__name__
-        return _on_host(getattr(numpy, name), name, (array, axis), given, [given.get("out")])
+        return call_numpy(getattr(numpy, name), name, (array, axis), given, [given.get("out")])
     if "ddof" in given:
         given["correction"] = given.pop("ddof")
     return function(array, axis=axis, **given)
-
-
-def _on_host(
-    function: Any, name: str, inputs: tuple[Any, ...], options: dict[str, Any], outputs: Any
-) -> Any:
-    def export(tensor: Array) -> Any:
-        if on_gpu(tensor.device):
-            raise TypeError(
-                f"this use of numpy.{name} runs on the host, and the tensor is on "
-                f"{tensor.device}; pass numpy.asarray of it"
-            )
-        return computable(tensor)
-
-    return call_numpy(function, name, inputs, options, outputs, export=export)

@@ -142,7 +142,7 @@ def _factor(call, name, operation, rows, columns, line):
 def _check_integer_rules(call):
     places = (call.A, call.B, call.lda, call.ldb, call.strideA, call.strideB)
     _require(not any(place % 4 for place in places), "int8 matrices must be aligned to 4 bytes")
-    # These the manual asks for the integer tensor cores.
+    # cuBLAS's manual requires these for the integer tensor cores.
     _require((call.transa, call.transb) == (CUBLAS_OP_T, CUBLAS_OP_N), "int8 wants A transposed")
     _require(call.m % 4 == call.k % 4 == call.ldc % 4 == 0, "int8 wants multiples of 4")
 
@@ -192,7 +192,7 @@ def _gemm(call):
         a = _factor(call, "A", call.transa, call.m, call.k, call.stream)
         b = _factor(call, "B", call.transb, call.k, call.n, call.stream)
         c = _matrices(call, "C", call.m, call.n, call.stream)
-    _require(not (numpy.shares_memory(c, a) or numpy.shares_memory(c, b)), "C overlaps a factor")
+    _require(not (numpy.shares_memory(c, a) or numpy.shares_memory(c, b)), "C overlaps A or B")
     with numpy.errstate(all="ignore"):
         result = call.alpha * _sums(call, a, b, handle.math_mode)
         if call.beta:

@@ -112,7 +112,7 @@ def has_passed(clock):
 
 starts = []
 allocations = {}
-freed = deque()  # finalizers may run in the middle of a search, so they only leave word here
+freed = deque()  # finalizers may run in the middle of a search, so they only append here
 used_bytes = [0] * DEVICES
 
 

@@ -51,7 +51,7 @@ def call(function: Callable[..., Any], arrays: Sequence[_A], in_place: bool) -> 
         part = place.cupy.asarray(part)
         block = viewed.get(id(part.data.mem))
         if block is None:
-            block = Block(place.ledger, part, part.data.ptr, part.nbytes, place.current_queue())
+            block = Block(place.usage, part, part.data.ptr, part.nbytes, place.current_queue())
             written.append(viewed.setdefault(id(part.data.mem), block))
         strides = [8 * step for step in part.strides]
         format = dtype(part.dtype)

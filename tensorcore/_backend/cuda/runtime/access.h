@@ -22,7 +22,7 @@ struct View {
 using Input = View;
 using Output = View;
 
-// Eight codes of any width fill whole bytes, so a thread that writes a run shares none.
+// A run is one thread's eight codes. They fill whole bytes, so no two threads write one byte.
 constexpr int kRun = 8;
 
 struct Run {
@@ -113,7 +113,7 @@ TC_COMMON void store_code(u8* data, i64 bit, int bits, u64 code) {
   }
 }
 
-// A packed run takes `bits` bytes, and is moved in pieces of this many, to which it is aligned.
+// A contiguous run takes `bits` bytes. This is its alignment, and the width of each access.
 TC_INLINE int run_piece(int bits) { return min(bits & -bits, 16); }
 
 TC_COMMON Run load_packed_run(const u8* at, int bits) {

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorcore._backend.cuda.runtime.library import INSTALL, Unavailable
-from tensorcore._backend.cuda.runtime.records import KERNELS, Kernel, source_text
+from tensorcore._backend.cuda.runtime.records import KERNELS as KERNELS, Kernel, source_text
 
 CSRC = Path(__file__).parents[3] / "_csrc"
 

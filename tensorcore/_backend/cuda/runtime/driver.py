@@ -7,7 +7,13 @@ from weakref import WeakKeyDictionary, WeakValueDictionary, finalize
 
 from tensorcore._backend.cuda.runtime import compiler, library
 from tensorcore._backend.cuda.runtime.current_device import CurrentDevice
-from tensorcore._backend.cuda.runtime.streams import LEGACY, Block as Block, Ledger, Queue, lock
+from tensorcore._backend.cuda.runtime.streams import (
+    LEGACY,
+    Block as Block,
+    MemoryUsage,
+    Queue,
+    lock,
+)
 from tensorcore._core.device import Device
 from tensorcore._core.policy.resolve import Stream, entered_stream
 
@@ -57,7 +63,7 @@ class Gpu:
         compiler.check_gpu(capability)
         self.architecture: str = f"sm_{capability}"
         self.multiprocessors: int = self.native.attributes["MultiProcessorCount"]
-        self.ledger = Ledger()
+        self.usage = MemoryUsage()
         # By its own handle, since CuPy may be set to read the null stream as the per-thread one.
         legacy = cupy.cuda.Stream.from_external(Handle(LEGACY))
         self.default_queue = Queue(cupy, self.current, legacy, alone=True)
@@ -84,7 +90,7 @@ class Gpu:
             return self.queues[stream]
 
     def _idle_stream(self) -> Any:
-        """Streams are used again, since what CuPy's pool keeps for one serves no other."""
+        """Streams are reused, since CuPy's pool caches blocks separately for each stream."""
         for queue in tuple(self._dropped):
             if queue.native.done:
                 self._dropped.remove(queue)
@@ -128,7 +134,7 @@ class Gpu:
                 function(blocks, (threads,), arguments)
 
     def allocate(self, nbytes: int, direct: bool) -> Block:
-        self.release_retired()
+        self.free_deferred()
         try:
             return self._allocate(nbytes, direct)
         except MemoryError:
@@ -141,7 +147,7 @@ class Gpu:
         written: list[Block] = []
         with Using(self, queue, (), written):
             pointer = self.allocator(direct)(nbytes)
-            block = Block(self.ledger, pointer, pointer.ptr, nbytes, queue)
+            block = Block(self.usage, pointer, pointer.ptr, nbytes, queue)
             written.append(block)
         return block
 
@@ -157,17 +163,17 @@ class Gpu:
                 raise
             raise MemoryError(str(error)) from None
 
-    def release_retired(self, wait: bool = False) -> None:
-        """Lets go of retired memory, oldest first, as far as the work on it is over."""
-        if self.ledger.retired:
+    def free_deferred(self, wait: bool = False) -> None:
+        """Carries out deferred frees, oldest first, until one is still in use."""
+        if self.usage.deferred_frees:
             with self.current:
-                self._release_retired(wait)
+                self._free_deferred(wait)
 
-    def _release_retired(self, wait: bool) -> None:
-        retired = self.ledger.retired
-        while retired:
+    def _free_deferred(self, wait: bool) -> None:
+        pending = self.usage.deferred_frees
+        while pending:
             try:
-                entry = _, marks, lent_to = retired.popleft()
+                entry = _, fences, lent_to = pending.popleft()
             except IndexError:  # another thread took the last
                 return
             while lent_to:
@@ -175,16 +181,16 @@ class Gpu:
                 if queue is None:  # a borrower's stream, which may no longer exist
                     self.native.synchronize()
                 else:
-                    marks.append(queue.mark())
-            for mark in marks:
+                    fences.append(queue.fence())
+            for fence in fences:
                 if wait:
-                    mark.event().synchronize()
-                elif not mark.has_passed():
-                    retired.appendleft(entry)
+                    fence.event().synchronize()
+                elif not fence.is_signaled():
+                    pending.appendleft(entry)
                     return
 
     def empty_cache(self) -> None:
-        self.release_retired(wait=True)
+        self.free_deferred(wait=True)
         with self.current:
             self.cupy.get_default_memory_pool().free_all_blocks()
 

@@ -1,4 +1,4 @@
-"""Lending device memory to other libraries, and borrowing theirs."""
+"""Stream ordering and lifetimes for device memory that is shared with other libraries."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,23 +12,19 @@ from tensorcore._core.array import Array
 from tensorcore._core.device import Device, device as as_device
 
 
-def lend(array: Array, handle: int | None) -> int:
-    """Orders the stream with that handle, or else the current one, after all use of the array.
+def order_export(array: Array, stream: Any) -> None:
+    """Makes the consumer's stream wait, and keeps the memory from reuse until its work is over.
 
-    The memory is then not reused before that stream's work is over. Returns the handle.
+    As in DLPack, None is the legacy stream, and -1 a consumer that does its own waiting.
     """
+    if stream is not None and (type(stream) is not int or stream == 0 or stream < -1):
+        raise ValueError(f"stream is None, -1 or a CUDA stream's handle (never 0), not {stream!r}")
     place, block = gpu(array.device), block_of(array)
-    queue = place.current_queue() if handle is None else place.queue_by_handle(handle)
-    queue.wait_for_blocks((), (block,))  # the borrower may write
-    if queue.serial != block.home:
-        block.lent_to.add(queue.handle)
-    return queue.handle
-
-
-def lend_unordered(array: Array) -> None:
-    """For a borrower that does its own waiting, and does not say on which stream."""
-    place, block = gpu(array.device), block_of(array)
-    queues = (place.current_queue(), place.default_queue)
+    if stream == -1:
+        queues = [place.current_queue(), place.default_queue]
+    else:
+        queues = [place.queue_by_handle(stream or LEGACY)]
+        queues[0].wait_for_blocks((), (block,))  # the consumer may write
     block.lent_to.update(queue.handle for queue in queues if queue.serial != block.home)
 
 
@@ -42,7 +38,7 @@ def _gpu_to_borrow_on(index: int) -> Gpu:
 
 
 @contextmanager
-def asking_on(index: int) -> Iterator[int]:
+def importing(index: int) -> Iterator[int]:
     """Around a producer's `__dlpack__`. Gives the handle of the stream that is to wait.
 
     torch exports only from the current GPU. Our stream must not become CuPy's current one, since
@@ -69,9 +65,9 @@ def adopt(owner: Any, address: int, index: int, ready_on: int | None) -> tuple[D
     place = _gpu_to_borrow_on(index)
     with place.current:
         gpu_holding(address)
-    block = Block(place.ledger, owner, address, 0, None)
+    block = Block(place.usage, owner, address, 0, None)
     if ready_on is not None:
         queue = place.queue_by_handle(ready_on or LEGACY)
         queue.note_blocks((), (block,))
-    place.release_retired()
+    place.free_deferred()
     return place.device, block

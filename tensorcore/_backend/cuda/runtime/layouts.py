@@ -37,7 +37,7 @@ class View(NamedTuple):
         return self.with_axes([self.sizes[i] for i in order], [self.strides[i] for i in order])
 
     def is_aligned_row(self, bits: int) -> bool:
-        """Whether this is one packed row that starts on 16 bytes."""
+        """Whether this is one contiguous row, aligned to 16 bytes."""
         return self.strides == (bits,) and (8 * self.address + self.offset) % 128 == 0
 
 

@@ -5,6 +5,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from tensorcore._core.device import Device, device as as_device
+
 OLDEST_CUPY = (14, 2)
 INSTALL = (
     "`pip install 'cupy-cuda13x[ctk]>=14.2' 'cuda-bindings==13.*'` (the cuda13 extra), or for a "
@@ -92,6 +94,11 @@ def device_count() -> int:
         return start()[1]
     except Unavailable:
         return 0
+
+
+def usable_devices() -> list[Device]:
+    gpus = [as_device(f"cuda:{index}") for index in range(device_count())]
+    return [*gpus, as_device("cuda_host")] if gpus else []
 
 
 def describe_gpus() -> list[str]:

@@ -9,12 +9,12 @@ import numpy
 from tensorcore._backend.cuda.runtime import pinned
 from tensorcore._backend.cuda.runtime.driver import Gpu, gpu, require_library, started_gpus
 from tensorcore._backend.cuda.runtime.library import is_running, start
-from tensorcore._backend.cuda.runtime.streams import Block, Ledger
+from tensorcore._backend.cuda.runtime.streams import Block, MemoryUsage
 from tensorcore._core.array import Array, placement
 from tensorcore._core.buffers import (
+    is_byte_contiguous,
     packed_bits,
     packed_bytes,
-    starts_a_run,
     view_of_address,
     view_of_buffer,
 )
@@ -27,7 +27,7 @@ _A = TypeVar("_A", bound=Array)
 # An upload of up to this many bytes goes through a pinned copy, so that the host need not wait.
 STAGED_BYTES = 1 << 20
 
-pinned_ledger = Ledger()
+pinned_usage = MemoryUsage()
 
 
 def require(device: Device) -> None:
@@ -51,7 +51,7 @@ def address_of(array: Array) -> int:
 def new_array(
     cls: type[_A], dtype: DType, shape: int | Sequence[int], device: Device, zeroed: bool = False
 ) -> _A:
-    """A packed array on a GPU, or in pinned memory. The spare bits of its last byte are zero."""
+    """A contiguous array on a GPU or in pinned memory. The spare bits of its last byte are zero."""
     bits = packed_bits(dtype, shape)
     nbytes = (bits + 7) // 8
     unset = 0 if zeroed else bits // 8
@@ -79,18 +79,18 @@ def _allocate_on_gpu(device: Device, nbytes: int, unset: int) -> Block:
 def _allocate_pinned(device: Device, nbytes: int, unset: int) -> Block:
     memory = pinned.allocate(require_library(device)[0], nbytes, allocates_directly(device))
     ctypes.memset(memory.ptr + unset, 0, nbytes - unset)
-    return Block(pinned_ledger, memory, memory.ptr, nbytes, None)
+    return Block(pinned_usage, memory, memory.ptr, nbytes, None)
 
 
 def memory_stats(device: Device) -> dict[str, int]:
     if device.type != "cuda":
-        return {"allocated_bytes": pinned_ledger.allocated, "peak_bytes": pinned_ledger.peak}
+        return {"allocated_bytes": pinned_usage.allocated, "peak_bytes": pinned_usage.peak}
     place = gpu(device)
-    place.release_retired()
+    place.free_deferred()
     with place.current:
         cached = place.cupy.get_default_memory_pool().free_bytes()
-    ledger = place.ledger
-    return {"allocated_bytes": ledger.allocated, "peak_bytes": ledger.peak, "cached_bytes": cached}
+    usage = place.usage
+    return {"allocated_bytes": usage.allocated, "peak_bytes": usage.peak, "cached_bytes": cached}
 
 
 def empty_cache() -> None:
@@ -101,12 +101,12 @@ def empty_cache() -> None:
 
 
 def copy_bytes(out: Array, source: Array) -> None:
-    """Copies between two packed arrays on different devices, of which `out` is new.
+    """Copies between two contiguous arrays on different devices, of which `out` is new.
 
-    The host's side is finished with on return, since the CPU's kernels and NumPy know no streams.
+    On return the copy no longer uses the host's array, since the CPU's kernels ignore streams.
     """
-    if not starts_a_run(source):
-        raise ValueError("only a packed array is copied as bytes")
+    if not is_byte_contiguous(source):
+        raise ValueError("only a contiguous array is copied as bytes")
     if out.nbytes == 0:
         return
     if out.device.type == "cuda":
@@ -128,7 +128,7 @@ def _copy_to_gpu(place: Gpu, out: Array, source: Array) -> None:
         memory = pinned.allocate(place.cupy, nbytes, False)
         ctypes.memmove(memory.ptr, origin, nbytes)
         origin = memory.ptr
-        staged.append(Block(place.ledger, memory, origin, 0, None))
+        staged.append(Block(place.usage, memory, origin, 0, None))
     with place.using(staged, (block_of(out),)) as stream:
         runtime.memcpyAsync(address_of(out), origin, nbytes, runtime.memcpyHostToDevice, stream.ptr)
         if not staged:
@@ -141,7 +141,7 @@ def _copy_from_gpu(place: Gpu, out: Array, source: Array) -> None:
         to, origin = address_of(out), address_of(source)
         runtime.memcpyAsync(to, origin, out.nbytes, runtime.memcpyDeviceToHost, stream.ptr)
         stream.synchronize()
-    place.release_retired()
+    place.free_deferred()
 
 
 def _copy_between_gpus(place: Gpu, out: Array, source: Array) -> None:
@@ -151,14 +151,14 @@ def _copy_between_gpus(place: Gpu, out: Array, source: Array) -> None:
 
 
 def upload(array: _A, device: Device) -> _A:
-    """For a packed array. `_ops.transfers.moved` takes any view."""
+    """For a contiguous array. `_ops.cast.transfers.moved` takes any view."""
     out = new_array(type(array), array.dtype, array.shape, device)
     copy_bytes(out, array)
     return out
 
 
 def download(array: _A) -> _A:
-    """For a packed array; it waits. `_ops.transfers.on_host` takes any view."""
+    """For a contiguous array; it waits. `_ops.cast.transfers.on_host` takes any view."""
     memory = numpy.empty(array.nbytes, numpy.uint8)
     out = view_of_buffer(type(array), memory, array.dtype, array.shape, 0)
     copy_bytes(out, array)
@@ -166,5 +166,5 @@ def download(array: _A) -> _A:
 
 
 def first_value(array: Array, numpy_type: str) -> Any:
-    """The first bytes of a small packed array, as a Python number. It waits."""
+    """The first bytes of a small contiguous array, as a Python number. It waits."""
     return numpy.frombuffer(packed_bytes(download(array)) or b"", numpy_type)[0].item()

@@ -40,7 +40,7 @@ class RandomBits(NamedTuple):
 
 
 class CastMode(NamedTuple):
-    """How values are narrowed to their destination."""
+    """How a cast rounds, and what it does on overflow."""
 
     rounding: Rounding = Rounding.NEAREST_EVEN
     overflow: Overflow = Overflow.NATIVE

@@ -7,35 +7,33 @@ from tensorcore._backend.cuda.runtime.streams import LEGACY, PER_THREAD, lock
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.policy.resolve import Stream
 
-_external: set[Stream] = set()
-
 
 def synchronize(stream: Stream) -> None:
     """A GPU that was never used has no work, and is not needed to say so."""
     place = started_gpus().get(stream.device)
     if place is not None:
         place.queue_of(stream).synchronize()
-        place.release_retired()
+        place.free_deferred()
 
 
 def wait(stream: Stream, other: Stream) -> None:
+    if other.device.type != "cuda":  # its work is done when each call returns
+        return
     waiting, awaited = (gpu(each.device).queue_of(each) for each in (stream, other))
     if waiting is not awaited:
-        waiting.wait(awaited.mark())
+        waiting.wait(awaited.fence())
 
 
 def handle_of(stream: Stream) -> int:
     return gpu(stream.device).queue_of(stream).handle
 
 
-def from_external(source: Any, device: Device | None) -> Stream:
-    """Kept for good, with its source, so that its policy lasts and its handle is never reused."""
-    stream = wrap(source, device)
-    _external.add(stream)
-    return stream
-
-
-def wrap(source: Any, device: Device | None) -> Stream:
+def wrap(source: Any, device: Device | None, or_handle: bool) -> Stream:
+    """The Array API standard lets `to_device` take a stream's handle, as DLPack does."""
+    if or_handle and type(source) is int:
+        if source < LEGACY:
+            raise ValueError(f"a CUDA stream's handle is 1 or more, not {source}")
+        source = Handle(source)
     if not hasattr(source, "__cuda_stream__"):
         raise TypeError(f"expected a stream with __cuda_stream__, not {type(source).__name__}")
     if device is None:
@@ -54,12 +52,3 @@ def wrap(source: Any, device: Device | None) -> Stream:
         stream = Stream(device)
         place.attach(stream, native)
         return stream
-
-
-def for_copy(source: Any, device: Device) -> Stream:
-    """The standard lets `to_device` take a stream's handle, as DLPack does."""
-    if type(source) is not int:
-        return wrap(source, device)
-    if source < LEGACY:
-        raise ValueError(f"a CUDA stream's handle is 1 or more, not {source}")
-    return wrap(Handle(source), device)

@@ -1,4 +1,4 @@
-"""Real streams, and blocks of device memory that remember which streams have used them."""
+"""CUDA streams, and blocks of device memory that track which streams have used them."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -10,16 +10,16 @@ from typing import Any
 LEGACY = 1
 PER_THREAD = 2
 
-# A block drops the marks that have passed once it has this many.
-_MANY_MARKS = 8
+# A block drops its signaled fences once it has this many.
+_MANY_FENCES = 8
 
-# Threads that share a queue must store their marks in the order in which they were recorded.
+# Threads that share a queue must store their fences in the order in which they were recorded.
 lock = RLock()
 _serials = count()
 
 
-class Mark:
-    """A point in a queue's work."""
+class Fence:
+    """A point in a queue's work: a CUDA event that is recorded only once it is needed."""
 
     __slots__ = ("_event", "queue", "waiters")
 
@@ -36,15 +36,15 @@ class Mark:
                 self.queue = None
         return self._event
 
-    def has_passed(self) -> bool:
+    def is_signaled(self) -> bool:
         return bool(self.event().done)
 
 
 class Queue:
     """A CUDA stream.
 
-    While it is the only one on its GPU, all its work shares a mark that is recorded only if someone
-    asks. After that each call records its own, so that a reader waits for a write and no longer.
+    While it is the only stream on its GPU, its calls share one lazy fence, which costs no event.
+    After that each call records its own, so that a reader waits only for the write that it needs.
     """
 
     def __init__(self, cupy: Any, device: Any, native: Any, alone: bool = False) -> None:
@@ -52,7 +52,7 @@ class Queue:
         self.handle: int = native.ptr
         self.serial = next(_serials)
         self._cupy, self._device = cupy, device
-        self._shared = Mark(self) if alone else None
+        self._shared = Fence(self) if alone else None
 
     def record(self) -> Any:
         with self._device:
@@ -64,25 +64,25 @@ class Queue:
                 self._shared.event()
                 self._shared = None
 
-    def mark(self) -> Mark:
+    def fence(self) -> Fence:
         """The point after all that the queue has been given."""
         with lock:
-            return self._mark()
+            return self._fence()
 
-    def _mark(self) -> Mark:
+    def _fence(self) -> Fence:
         if self._shared is None:
-            mark = Mark(self)
-            mark.event()
-            return mark
+            fence = Fence(self)
+            fence.event()
+            return fence
         if self._shared.queue is None:
-            self._shared = Mark(self)
+            self._shared = Fence(self)
         return self._shared
 
-    def wait(self, mark: Mark) -> None:
-        if self.serial not in mark.waiters:
+    def wait(self, fence: Fence) -> None:
+        if self.serial not in fence.waiters:
             with self._device:
-                self.native.wait_event(mark.event())
-            mark.waiters.add(self.serial)
+                self.native.wait_event(fence.event())
+            fence.waiters.add(self.serial)
 
     def synchronize(self) -> None:
         with self._device:
@@ -95,64 +95,64 @@ class Queue:
         for block in writes:
             self._wait_for_others(block.uses)
 
-    def _wait_for_others(self, marks: dict[int, Mark]) -> None:
-        if len(marks) > (self.serial in marks):
-            for serial, mark in tuple(marks.items()):
+    def _wait_for_others(self, fences: dict[int, Fence]) -> None:
+        if len(fences) > (self.serial in fences):
+            for serial, fence in tuple(fences.items()):
                 if serial != self.serial:
-                    self.wait(mark)
+                    self.wait(fence)
 
     def note_blocks(self, reads: Iterable["Block"], writes: Iterable["Block"]) -> None:
         serial = self.serial
         with lock:
-            mark = self._mark()
+            fence = self._fence()
             for block in (*reads, *writes):
-                if serial not in block.uses and len(block.uses) >= _MANY_MARKS:
-                    block.forget_what_has_passed()
-                block.uses[serial] = mark
+                if serial not in block.uses and len(block.uses) >= _MANY_FENCES:
+                    block.drop_signaled_fences()
+                block.uses[serial] = fence
             for block in writes:
-                block.writes[serial] = mark
+                block.writes[serial] = fence
 
 
-class Ledger:
-    """What is allocated on one GPU, and what is dropped but may still be in use there."""
+class MemoryUsage:
+    """The bytes allocated on one GPU, and the freed memory that a stream may still be using."""
 
     def __init__(self) -> None:
         self.allocated = 0
         self.peak = 0
-        # Each is memory, the marks that it waits for, and the streams that it was lent to.
-        self.retired: deque[tuple[Any, list[Mark], set[int]]] = deque()
+        # Each is memory, the fences that it waits for, and the streams that it was lent to.
+        self.deferred_frees: deque[tuple[Any, list[Fence], set[int]]] = deque()
 
 
 class Block:
     """Device memory, with each queue's last use of it and last write to it.
 
-    CuPy's pool gives freed memory straight back to the stream that allocated it, `home`. Memory
-    that any other stream has used is therefore retired, until that use is over. Another library's
-    memory has no home that we know of.
+    CuPy's pool gives freed memory straight back to the stream that allocated it, `home`. So if
+    any other stream has used a block, freeing it is deferred until that work is over. Another
+    library's memory has no known home.
     """
 
-    __slots__ = ("address", "home", "ledger", "lent_to", "memory", "nbytes", "uses", "writes")
+    __slots__ = ("address", "home", "lent_to", "memory", "nbytes", "usage", "uses", "writes")
 
     def __init__(
-        self, ledger: Ledger, memory: Any, address: int, nbytes: int, home: Queue | None
+        self, usage: MemoryUsage, memory: Any, address: int, nbytes: int, home: Queue | None
     ) -> None:
-        self.ledger, self.memory, self.address, self.nbytes = ledger, memory, address, nbytes
+        self.usage, self.memory, self.address, self.nbytes = usage, memory, address, nbytes
         self.home = -1 if home is None else home.serial
-        self.uses: dict[int, Mark] = {}
-        self.writes: dict[int, Mark] = {}
+        self.uses: dict[int, Fence] = {}
+        self.writes: dict[int, Fence] = {}
         self.lent_to: set[int] = set()
-        ledger.allocated += nbytes
-        if ledger.allocated > ledger.peak:
-            ledger.peak = ledger.allocated
+        usage.allocated += nbytes
+        if usage.allocated > usage.peak:
+            usage.peak = usage.allocated
 
-    def forget_what_has_passed(self) -> None:
-        for marks in (self.uses, self.writes):
-            for serial in [serial for serial, mark in marks.items() if mark.has_passed()]:
-                del marks[serial]
+    def drop_signaled_fences(self) -> None:
+        for fences in (self.uses, self.writes):
+            for serial in [serial for serial, fence in fences.items() if fence.is_signaled()]:
+                del fences[serial]
 
     def __del__(self) -> None:
         # No lock and no CUDA call: this runs on any thread, in a forked child, and at exit.
-        self.ledger.allocated -= self.nbytes
+        self.usage.allocated -= self.nbytes
         self.uses.pop(self.home, None)
         if self.uses or self.lent_to:
-            self.ledger.retired.append((self.memory, [*self.uses.values()], self.lent_to))
+            self.usage.deferred_frees.append((self.memory, [*self.uses.values()], self.lent_to))

@@ -1,11 +1,11 @@
-// The only inline PTX. Each function has a twin in tests/cuda/host/ptx.h.
+// The only inline PTX. Each function has a host version in tests/cuda/host/ptx.h.
 #pragma once
 
 #include "shared/lanes.h"
 
 namespace tc::cuda {
 
-// NVRTC has no -fwrapv. This hides how an integer was made, lest the optimiser take it that the
+// NVRTC has no -fwrapv. This hides how an integer was made, or the optimiser would assume that the
 // arithmetic did not overflow, and widen a product or drop its sign.
 TC_INLINE i32 wrapped(i32 x) {
   asm("" : "+r"(x));

@@ -1,18 +1,15 @@
-"""Other libraries' arrays that NumPy cannot pass on, and `__cuda_array_interface__` both ways."""
+"""Imports the arrays that NumPy cannot read, by DLPack or `__cuda_array_interface__`."""
 
 from typing import Any
 
 import numpy
 
-from tensorcore._backend.cuda.runtime import library
-from tensorcore._core.array import Array, placement
-from tensorcore._core.buffers import packed_bits, starts_a_run, view_of_address
+from tensorcore._backend.base import cuda_backend
+from tensorcore._core.array import Array
+from tensorcore._core.buffers import packed_bits, view_of_address
 from tensorcore._core.device import Device, device as as_device
-from tensorcore._core.views import split_lanes
 from tensorcore._dtypes.registry import dtype
-from tensorcore._interop import dlpack
-from tensorcore._ops.devices import on_gpu
-from tensorcore._ops.exchange.exporting import is_numpy_type
+from tensorcore._ops.exchange import dlpack_import
 
 
 def gpu_of(source: Any) -> Device | None:
@@ -22,21 +19,18 @@ def gpu_of(source: Any) -> Device | None:
             kind, index = source.__dlpack_device__()
         except (BufferError, TypeError, ValueError):  # such as a JAX array on several devices
             return None
-        usable = kind in dlpack.GPU_KINDS and library.device_count()
+        usable = kind in dlpack_import.GPU_KINDS and cuda_backend().usable_devices()
         return as_device(f"cuda:{index}") if usable else None
     interface = getattr(source, "__cuda_array_interface__", None)
     if not isinstance(interface, dict):
         return None
-    from tensorcore._backend.cuda.runtime import exchange
-
-    library.start()  # there is no other way to read it
-    return as_device(f"cuda:{exchange.gpu_holding(interface['data'][0])}")
+    return as_device(f"cuda:{cuda_backend().index_holding(interface['data'][0])}")
 
 
 def borrow(cls: type[Array], source: Any) -> tuple[Array, bool]:
     """An array, and whether it shares the source's memory."""
     if hasattr(source, "__dlpack__"):
-        return dlpack.borrow(cls, source)
+        return dlpack_import.borrow(cls, source)
     return _from_cuda_interface(cls, source), True
 
 
@@ -57,31 +51,9 @@ def _from_cuda_interface(cls: type[Array], source: Any) -> Array:
         raise ValueError(f"the strides {strides} do not match the shape {shape}")
     if packed_bits(dtype(element), shape) and not address:
         raise ValueError("the CUDA array interface gives no data")
-    from tensorcore._backend.cuda.runtime import exchange
-
-    device, block = exchange.adopt(source, address, exchange.gpu_holding(address), stream)
+    backend = cuda_backend()
+    device, block = backend.adopt(source, address, backend.index_holding(address), stream)
     bit_strides = None if strides is None else [8 * step for step in strides]
     return view_of_address(
         cls, address, dtype(element), shape, bit_strides, device, block, readonly
     )
-
-
-def cuda_interface(array: Array, readonly: bool) -> dict[str, Any]:
-    """Raises AttributeError where there is none, since consumers ask with `hasattr`."""
-    if not on_gpu(array.device):
-        raise AttributeError(f"a tensor on {array.device} has no __cuda_array_interface__")
-    array = split_lanes(array)
-    if not is_numpy_type(array.dtype):
-        raise AttributeError(f"__cuda_array_interface__ has no type for {array.dtype}; use DLPack")
-    from tensorcore._backend.cuda.runtime import exchange
-
-    address, offset, strides, _ = placement(array)
-    exchange.lend_unordered(array)
-    return {
-        "version": 3,
-        "shape": array.shape,
-        "typestr": numpy.dtype(array.dtype.name).str,
-        "data": (address + offset // 8 if array.size else 0, readonly),
-        "strides": None if starts_a_run(array) else tuple(bits // 8 for bits in strides),
-        "stream": exchange.lend(array, None),
-    }

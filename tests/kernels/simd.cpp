@@ -1,4 +1,4 @@
-// Every word of the vector layer, lane by lane.
+// Every function of the vector layer, lane by lane.
 #include "checks.h"
 #include "simd/products.h"
 
@@ -154,6 +154,6 @@ void check_once() {
 }  // namespace
 }  // namespace tc::TC_ISA
 
-void checks::check_words() {
+void checks::check_simd() {
   for (int round = 0; round < 1000; ++round) tc::TC_ISA::check_once();
 }
