@@ -79,12 +79,10 @@ def emulated(request):
 
 
 @pytest.fixture(autouse=True)
-def default_device(request, monkeypatch):
+def default_device(request):
     if request.config.getoption("--device") == "cpu" or request.path.parent.name == "cuda":
         yield
         return
-    # These tests compare tensors by NumPy's functions. tests/cuda checks that a user may not.
-    monkeypatch.setattr("tensorcore._ops.exchange.stand_ins.check_on_host", lambda *_: None)
     tc.set_default_device(request.getfixturevalue("gpu"))
     yield
     tc.set_default_device(None)

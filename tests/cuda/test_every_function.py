@@ -246,12 +246,9 @@ def test_numpys_ufuncs_never_copy_to_the_host_unasked(gpu, kind):
 
 
 @pytest.mark.parametrize("kind", ["float32", "quantized"])
-def test_numpys_other_functions_never_copy_to_the_host_unasked(gpu, kind):
+def test_numpys_other_functions_work_on_a_copy_on_the_host(gpu, kind):
     x = argument("x", kind, gpu)
-    assert numpy.shape(x) == numpy.asarray(x).shape == x.shape
-    for call in (numpy.median, numpy.ravel, lambda x: numpy.stack([numpy.zeros(x.shape), x])):
-        with pytest.raises(TypeError, match="runs on the host, and the tensor is on cuda:0"):
-            call(x)
+    assert numpy.median(x) == numpy.median(numpy.asarray(x))
 
 
 def test_a_sequence_of_tensors_goes_where_its_first_is(gpu):

@@ -14,7 +14,12 @@ from tensorcore._dtypes.registry import numpy_twin
 from tensorcore._ops.elementwise.composites import nan_to_num
 from tensorcore._ops.exchange.exporting import native_dtype, to_numpy
 from tensorcore._ops.exchange.importing import as_array
-from tensorcore._ops.exchange.stand_ins import call_numpy, computable, replaced
+from tensorcore._ops.exchange.stand_ins import (
+    call_numpy,
+    computable,
+    computable_without_download,
+    replaced,
+)
 
 
 def _named(names: str) -> set[Callable[..., Any]]:
@@ -98,6 +103,8 @@ def apply(
             # A Python integer that does not fit raises, as it does in an assignment.
             as_array(type(updated), values, updated.dtype.scalar, updated.device)
     export = _shared_if_possible if function in _OF_MEMORY else computable
+    if function in _BY_METHOD:
+        export = computable_without_download
     # The call is dispatched again only for the sake of a third library's array.
     only_ours = all(issubclass(one, Array | Encoded) or one is numpy.ndarray for one in types)
     called = unwrap(function) if only_ours else function

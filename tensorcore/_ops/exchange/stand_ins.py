@@ -14,6 +14,7 @@ from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.cast.convert import converted
+from tensorcore._ops.cast.transfers import on_host
 from tensorcore._ops.delegate import is_native
 from tensorcore._ops.devices import host_can_read
 from tensorcore._ops.exchange.exporting import to_native
@@ -25,7 +26,7 @@ _Values = numpy.ndarray[Any, Any]
 def computable(tensor: Array) -> _Values:
     """The exact values in a type whose sums neither stall, as bfloat16's do, nor wrap at a byte."""
     if is_integer(tensor.dtype) and tensor.dtype.bits < 8:
-        tensor = converted(split_lanes(tensor), dtype("int64"))
+        tensor = converted(split_lanes(on_host(tensor)), dtype("int64"))
     return to_native(tensor)
 
 
@@ -40,13 +41,14 @@ def replaced(value: Any, export: Callable[[Any], Any]) -> Any:
     return value
 
 
-def check_on_host(tensor: Any, name: str) -> None:
-    """A download waits for the GPU and may be large, so the caller must ask for it."""
+def computable_without_download(tensor: Array) -> _Values:
+    """For ufuncs and reductions, which stay on a tensor's device wherever we have their like."""
     if not host_can_read(tensor.device):
         raise TypeError(
-            f"this use of numpy.{name} runs on the host, and the tensor is on "
-            f"{tensor.device}; pass numpy.asarray of it"
+            f"this use of NumPy runs on the host, and the tensor is on {tensor.device}; "
+            "pass numpy.asarray of it"
         )
+    return computable(tensor)
 
 
 @in_default_float_mode
@@ -57,7 +59,7 @@ def call_numpy(
     options: dict[str, Any],
     outputs: Sequence[Any] = (),
     updated: Any = None,
-    export: Callable[[Array], _Values] = computable,
+    export: Callable[[Array], _Values] = computable_without_download,
 ) -> Any:
     """`outputs` are the arguments that the function writes and returns, as with `out=`.
 
@@ -71,14 +73,12 @@ def call_numpy(
             raise TypeError(f"numpy.{name} cannot write into a quantized tensor")
         if is_readonly(target):
             raise ValueError(f"numpy.{name} cannot write into a read-only tensor")
-        check_on_host(target, name)
         stand_ins[key] = export(target)
         if target is updated and is_float(target.dtype) and not is_native(target.dtype):
             stand_ins[key] = stand_ins[key].astype(numpy.float64)  # so as to round only once
-    earlier = {key: stand_ins[key].copy() for key in targets if not is_native(targets[key].dtype)}
+    earlier = {key: stand_ins[key].copy() for key in targets if not _is_shared(targets[key])}
 
     def stand_in(tensor: Any) -> _Values:
-        check_on_host(tensor, name)
         return stand_ins[id(tensor)] if id(tensor) in stand_ins else export(operand(tensor))
 
     keywords = {key: replaced(value, stand_in) for key, value in options.items()}
@@ -89,6 +89,10 @@ def call_numpy(
     if type(result) is tuple:
         return tuple(tensors.get(id(part), part) for part in result)
     return tensors.get(id(result), result)
+
+
+def _is_shared(tensor: Any) -> bool:
+    return is_native(tensor.dtype) and host_can_read(tensor.device)
 
 
 def _write_changes(tensor: Any, before: _Values, after: _Values) -> None:
