@@ -1,3 +1,7 @@
+from libc.stdint cimport int64_t, uint64_t
+
+from tensorcore._backend.cast_mode cimport CastMode
+from tensorcore._core.array cimport Array
 from tensorcore._core.device cimport Device
 
 
@@ -11,6 +15,10 @@ cdef class Backend:
     # Random samples and ranges
 
     # Reductions
+    cdef reduce(
+        self, plan, Array source, Array out, uint64_t reduced, int64_t count,
+        const double* divisors, const CastMode* cast_mode,
+    )
 
     # Gather and scatter
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -9,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reduction_samples import REAL_FORMATS, exact, tensor_of
 
 import tensorcore as tc
-from tensorcore._backend.cuda.reduce import launches as reductions, plans as reduction_plans
-from tensorcore._ops.reduce import chunks as slabs
+from tensorcore._backend.cuda.reduce import launches, thread_groups
+from tensorcore._ops.reduce import chunks
 
 norm = tc.linalg.vector_norm
 EXACT = [tc.sum, tc.max, tc.argmin, tc.count_nonzero, tc.cumulative_sum]
@@ -37,8 +38,8 @@ LAYOUTS = {
 
 @pytest.fixture(autouse=True)
 def early_parts(monkeypatch):
-    monkeypatch.setattr(reduction_plans, "UNCUT_BANDS", 4)
-    monkeypatch.setattr(reductions, "_plan", reductions._plan.__wrapped__)
+    monkeypatch.setattr(thread_groups, "UNSPLIT_ROW_BLOCKS", 4)
+    monkeypatch.setattr(launches, "_plan", launches._plan.__wrapped__)
 
 
 def small_integers(shape, dtype):
@@ -103,7 +104,7 @@ def test_the_bits_do_not_depend_on_the_address(gpu, shape):
             assert result.tobytes() == function(aligned, axis=axis).tobytes()
 
 
-def test_a_misfit_among_parts(gpu):
+def test_an_overflow_among_parts(gpu):
     values = tc.ones((1100, 12), dtype="float16", device=gpu)
     values[:, 7:] = 100
     with tc.policy(overflow="raise"):
@@ -113,8 +114,8 @@ def test_a_misfit_among_parts(gpu):
             tc.cumulative_sum(values, axis=0)
 
 
-def test_slabs_stay_on_their_device(gpu, monkeypatch):
-    monkeypatch.setattr(slabs, "GPU_SLAB_VALUES", 64)
+def test_chunks_stay_on_their_device(gpu, monkeypatch):
+    monkeypatch.setattr(chunks, "backend_of", lambda _: SimpleNamespace(reduction_chunk=64))
     values = small_integers((2, 96), "float32") + 0.5
     ours, theirs = (tc.quantize(x, "mxfp4") for x in (values.to_device(gpu), values))
     for function in (tc.sum, tc.argmin, tc.count_nonzero, tc.std, tc.mean, norm):

@@ -134,7 +134,7 @@ void check_operations() {
 template <class Code>
 void check_reduction(const char* what, Method method, Encoding encoding, Format format,
                      Code (*make)(long)) {
-  constexpr int kRows = 21, kColumns = 45, kPitch = 2 * kStrip;
+  constexpr int kRows = 21, kColumns = 45, kPitch = 2 * kColumnTile;
   const Reducer& reducer = TC_ISA::reduction_kernels.methods[method];
   if (!reducer.accumulate[encoding]) return;
   const KernelSettings settings = {{~u64(0), 0, kRows, 1, 1}};
@@ -150,7 +150,7 @@ void check_reduction(const char* what, Method method, Encoding encoding, Format 
     double wanted = method == kLeast ? INFINITY : 0, got = results[column];
     for (int row = 0; row < kRows; ++row) {
       const Code code = codes[row * kColumns + column];
-      const double x = encoding == kLanes32 ? code : value_of(format, u32(code));
+      const double x = encoding == kCompute32 ? code : value_of(format, u32(code));
       wanted = method == kLeast ? std::fmin(wanted, x) : wanted + x;
     }
     if (method == kIntegerSum) got = *reinterpret_cast<i64*>(&results[column]);
@@ -175,13 +175,14 @@ void check_extremes(const char* what, OrderKind kind) {
       reducer.find(&settings, &line, {reinterpret_cast<u8*>(found), 8});
       expect_near(what, place, found[1], 7 + place, 0);
 
-      Code slots[2 * kStrip];
+      Code slots[2 * kColumnTile];
       const States states = {reinterpret_cast<u8*>(slots), 0};
-      const Rows rows = {bytes_of(codes),       nullptr, n / kStrip,
-                         kStrip * sizeof(Code), kStrip,  n % kStrip};
-      reducer.start(&settings, states, kStrip);
+      const Rows rows = {bytes_of(codes), nullptr,
+                         n / kColumnTile, kColumnTile * sizeof(Code),
+                         kColumnTile,     n % kColumnTile};
+      reducer.start(&settings, states, kColumnTile);
       reducer.accumulate[kCodes](&settings, &rows, states);
-      reducer.fold(&settings, states, kStrip, 1, states);
+      reducer.fold(&settings, states, kColumnTile, 1, states);
       reducer.finish(&settings, states, nullptr, 1, states.data);
       expect_near(what, place, slots[0], 5, 0);
     }
@@ -196,7 +197,7 @@ void check_reductions() {
   check_extremes<float>("least float32", kFloat32);
   check_extremes<double>("least float64", kFloat64);
   for (const Method method : {kSum, kLeast}) {
-    check_reduction<float>("float32 columns", method, kLanes32, {},
+    check_reduction<float>("float32 columns", method, kCompute32, {},
                            [](long) { return random_below(2000) - 1000.5f; });
     check_reduction<u16>("float16 columns", method, kFloat16, float_format(5, 10, kIeee),
                          [](long) { return u16(0x4000 | (random_bits() & 0x8fff)); });

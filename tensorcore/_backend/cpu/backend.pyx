@@ -1,7 +1,19 @@
 """The CPU as a `Backend`. Each method hands over to its family's folder."""
 
+from libc.stdint cimport int64_t, uint64_t
+
 from tensorcore._backend.base cimport Backend
+from tensorcore._backend.cast_mode cimport CastMode
+from tensorcore._backend.plans.reduce cimport ReductionPlan
+from tensorcore._core.array cimport Array
 from tensorcore._core.device cimport Device
+
+from tensorcore._core.deferred import Deferred
+
+cdef object reductions = Deferred("tensorcore._backend.cpu.reduce.driver")
+cdef object indexing = Deferred("tensorcore._backend.cpu.indexing.gather_scatter")
+cdef object key_kernels = Deferred("tensorcore._backend.cpu.sort.keys")
+cdef object library_sorts = Deferred("tensorcore._backend.cpu.sort.numpy_sorts")
 
 
 cdef class CpuBackend(Backend):
@@ -15,9 +27,41 @@ cdef class CpuBackend(Backend):
 
     # Reductions
 
+    cdef reduce(
+        self, plan, Array source, Array out, uint64_t reduced, int64_t count,
+        const double* divisors, const CastMode* cast_mode,
+    ):
+        if (<ReductionPlan>plan).prepared is None:
+            (<ReductionPlan>plan).prepared = reductions.CpuReduction(plan)
+        return (<ReductionPlan>plan).prepared.run(source, out, reduced, count, divisors, cast_mode)
+
     # Gather and scatter
 
+    def index_offsets(self, offsets, earlier, index, length, stride, checked):
+        return indexing.index_offsets(offsets, earlier, index, length, stride)
+
+    def gather(self, array, first_axis, axes, offsets, dense):
+        indexing.copy_indexed(array, first_axis, axes, offsets, dense, False)
+
+    def scatter(self, array, first_axis, axes, offsets, dense, may_repeat):
+        indexing.copy_indexed(array, first_axis, axes, offsets, dense, True)
+
     # Sorting
+
+    def recode(self, out, source, layout, inverse):
+        return key_kernels.recode(out, source, layout, inverse)
+
+    def counting_sort(self, keys, bits):
+        return key_kernels.counting_sort(keys, bits)
+
+    def sort_keys(self, library, keys):
+        return library_sorts.sort_keys(library, keys)
+
+    def argsort_keys(self, library, keys):
+        return library_sorts.argsort_keys(library, keys)
+
+    def select_first(self, indices, array, layout):
+        return key_kernels.select_first(indices, array, layout)
 
     # Matrix products
 

@@ -13,7 +13,7 @@ struct State {
   TC_INLINE D operator[](int i) const { return slot[i]; }
 };
 
-// Where a value stands: its result's centre, and its index.
+// A value's context: its result's centre (the first pass's result), and its index.
 template <class D>
 struct Place {
   D centre;
@@ -35,7 +35,7 @@ TC_INLINE auto finite_lanes(F x) {
   return fabs(x) < Scalar<F>(__builtin_inf());
 }
 
-// NaN wins, and -0 is below +0: the two orders differ only then, and their union is the answer.
+// NaN wins, and -0 < +0. Only then do min(a, b) and min(b, a) differ, and their OR is the answer.
 template <class F>
 TC_INLINE F least_float(F a, F b) {
   return as_float(as_int(min(a, b)) | as_int(min(b, a)));
@@ -72,7 +72,7 @@ struct MagnitudeSum : Sum<D> {
   TC_INLINE State<D, 1> lift(D x, Place<D>) const { return {fabs(x)}; }
 };
 
-// A total, what its roundings lost, and a scaled total that stands in if the first overflows.
+// The slots are the sum, its rounding error (TwoSum), and sum * 2^-64 in case the first overflows.
 template <class D>
 struct CompensatedSum : ReducerBase<D, 3> {
   using S = State<D, 3>;
@@ -119,7 +119,7 @@ struct IntegerProduct : IntegerSum<D> {
   TC_INLINE S merge(S a, S b) const { return {as_float(as_uint(a[0]) * as_uint(b[0]))}; }
 };
 
-// A factor and a power of two, which takes over whatever the factor has no room for.
+// product = slot 0 * 2^(slot 1). The separate exponent prevents overflow and underflow.
 template <class D>
 struct Product : ReducerBase<D, 2> {
   using S = State<D, 2>;
@@ -215,7 +215,7 @@ struct ArgLeast : IntegerArgLeast<D> {
   }
 };
 
-// The squares about the true mean, from those about a centre near it and the deviations' total.
+// With d = x - centre, for a centre near the mean: sum((x - mean)^2) = sum(d^2) - sum(d)^2 / n.
 template <class D>
 TC_INLINE D finish_squares(D squares, D deviations, const ReductionSettings& settings) {
   if (settings.centred)
@@ -256,7 +256,7 @@ struct ScaledSquares : ReducerBase<D, 5> {
   }
 };
 
-// A norm of any order. The centre is the magnitude that weighs most, so no term is above 1.
+// A norm of any order. The centre is the dominant magnitude, so no term is above 1.
 template <class D>
 struct Powers : ReducerBase<D, 1> {
   using S = State<D, 1>;

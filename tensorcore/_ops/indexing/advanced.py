@@ -1,7 +1,9 @@
 """Indexing with masks and index arrays, by NumPy's rules."""
 
+from __future__ import annotations
+
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy
 
@@ -18,12 +20,15 @@ from tensorcore._ops.devices import allocate_shaped, check_same_device
 from tensorcore._ops.exchange.importing import device_among, operand
 from tensorcore._ops.indexing.gather_scatter import gather, scatter
 
+if TYPE_CHECKING:
+    from tensorcore import Tensor
+
 _A = TypeVar("_A", bound=Array)
 
 ALL = slice(None)
 INT64 = dtype("int64")
 
-# As `picking` takes them.
+# The indexed axes' numbers for error messages, as `gather` takes them.
 _Names = tuple[int | None, ...]
 
 
@@ -115,7 +120,7 @@ def _resolve(array: _A, key: object) -> tuple[_A, int, tuple[Array, ...], _Names
     basic: list[object] = []
     indices: list[Array] = []
     names: list[int | None] = []
-    picked: list[int] = []
+    indexed: list[int] = []
     axis = view_axis = 0
     for entry in entries:
         if not isinstance(entry, Array):
@@ -125,19 +130,19 @@ def _resolve(array: _A, key: object) -> tuple[_A, int, tuple[Array, ...], _Names
             continue
         found = _mask_indices(array, entry, axis) if is_bool(entry.dtype) else (entry,)
         taken = _axes_taken(entry)
-        # A 0-d mask picks once or never from a new axis.
+        # A 0-d mask selects all or nothing of a new axis.
         basic += [ALL] * taken if taken else [None]
         indices += found
         names += [None] * len(found) if is_bool(entry.dtype) else [axis]
-        picked += range(view_axis, view_axis + len(found))
+        indexed += range(view_axis, view_axis + len(found))
         axis, view_axis = axis + taken, view_axis + len(found)
 
     view = subview(array, tuple(basic))
     places = [place for place, entry in enumerate(entries) if isinstance(entry, Array)]
     if places[-1] - places[0] < len(places):
-        return view, picked[0], tuple(indices), tuple(names)
-    rest = [axis for axis in range(view.ndim) if axis not in picked]
-    return permuted(view, picked + rest), 0, tuple(indices), tuple(names)
+        return view, indexed[0], tuple(indices), tuple(names)
+    rest = [axis for axis in range(view.ndim) if axis not in indexed]
+    return permuted(view, indexed + rest), 0, tuple(indices), tuple(names)
 
 
 def select(array: _A, key: object) -> _A:
@@ -150,15 +155,14 @@ def place(array: Array, key: object, value: object) -> None:
     scatter(*_resolve(array, key), value)
 
 
-def take(x: _A, indices: object, /, *, axis: int | None = None) -> _A:
+def take(x: object, indices: object, /, *, axis: int | None = None) -> Tensor:
     """The elements at `indices` along an axis, or of the flattened tensor.
 
-    The shape of `indices` replaces that axis. Only the picked elements are read, and along an axis
-    of a quantized tensor only they are dequantized.
+    The shape of `indices` replaces that axis. Only those elements are read, and along an axis of a
+    quantized tensor only they are dequantized.
     """
     if isinstance(x, Encoded) and axis is not None:
-        values: _A = _take_encoded(x, indices, axis)
-        return values
+        return _take_encoded(x, indices, normalise_axis(axis, x.ndim))
     x = operand(x, device_among((indices,)))
     if axis is None:
         x, axis = reshape(x, -1), 0
@@ -166,37 +170,25 @@ def take(x: _A, indices: object, /, *, axis: int | None = None) -> _A:
     return gather(x, axis, (integer_array(x, indices, "indices"),), (axis,))
 
 
-def _take_encoded(table: Any, indices: object, axis: int) -> Any:
-    axis, scheme = normalise_axis(axis, table.ndim), table.scheme
-    given = integer_array(table.codes, indices, "indices")
-    rows = reshape(given, -1)
-    codes = take(table.codes, rows, axis=axis)
-    if axis == table.axis and isinstance(scheme.block, int):
-        # Picked values leave their blocks, so each gets a scale of its own.
-        length, block = table.shape[axis], scheme.block
-        rows = delegate(lambda library, at: at.astype(library.int64) % length // block, rows)
-        scheme = scheme.replace(block=1)
-    shared = scheme.block == "tensor" or (scheme.block == "row" and axis == table.axis)
-    scales, zero_points = (
-        part if part is None or shared else take(part, rows, axis=axis)
-        for part in (table.scales, table.zero_points)
-    )
-    picked = type(table)(codes, scales, scheme, table.axis, zero_points, table.tensor_scale)
-    shape = (*table.shape[:axis], *given.shape, *table.shape[axis + 1 :])
-    return reshape(picked.dequantize(), shape)
+def _take_encoded(table: Encoded, indices: object, axis: int) -> Tensor:
+    from tensorcore._ops.quantize import manipulation  # which imports this module
+
+    given = integer_array(next(iter(table.planes().values())), indices, "indices")
+    values: Tensor = manipulation.take(table, reshape(given, -1), axis).dequantize()
+    return reshape(values, (*table.shape[:axis], *given.shape, *table.shape[axis + 1 :]))
 
 
-def take_along_axis(x: _A, indices: object, /, *, axis: int = -1) -> _A:
+def take_along_axis(x: object, indices: object, /, *, axis: int = -1) -> Tensor:
     """From each line along an axis, the elements at that line's own indices, as from `argsort`."""
     x = operand(x, device_among((indices,)))
-    return pick_along(x, indices, normalise_axis(axis, x.ndim), checked=True)
+    return gather_along(x, indices, normalise_axis(axis, x.ndim), checked=True)
 
 
-def pick_along(x: _A, indices: object, axis: int, checked: bool) -> _A:
+def gather_along(x: Tensor, indices: object, axis: int, checked: bool) -> Tensor:
     """`take_along_axis`. A GPU is not waited for unless the indices must be `checked`."""
     if isinstance(indices, Array) and indices.dtype.lanes == x.dtype.lanes != 1:
-        picked = pick_along(split_lanes(x), split_lanes(indices), axis, checked)
-        return with_lanes(picked, x.dtype.lanes)
+        indexed = gather_along(split_lanes(x), split_lanes(indices), axis, checked)
+        return with_lanes(indexed, x.dtype.lanes)
     along = integer_array(x, indices, "indices")
     if along.ndim != x.ndim:
         raise ValueError(f"indices of shape {along.shape} need as many axes as the shape {x.shape}")
@@ -209,7 +201,7 @@ def _positions_along(x: _A, axis: int) -> _A:
     return subview(positions(x, 0, x.shape[axis]), (ALL, *[None] * (x.ndim - 1 - axis)))
 
 
-def nonzero(x: _A, /) -> tuple[_A, ...]:
+def nonzero(x: object, /) -> tuple[Tensor, ...]:
     """For each axis, the int64 indices of the elements that are not zero, in row-major order."""
     x = operand(x)
     if x.ndim == 0:
@@ -217,5 +209,5 @@ def nonzero(x: _A, /) -> tuple[_A, ...]:
     if x.dtype.lanes != 1:
         raise TypeError(f"nonzero takes one lane, not {x.dtype}; view it as {x.dtype.scalar}")
     mask = x if is_bool(x.dtype) else converted(x, dtype("bool"))
-    indices: tuple[_A, ...] = delegate(lambda library, values: library.nonzero(values), mask)
+    indices: tuple[Tensor, ...] = delegate(lambda library, values: library.nonzero(values), mask)
     return indices

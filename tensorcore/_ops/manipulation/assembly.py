@@ -1,12 +1,13 @@
 """Functions that build a tensor from copies of others. Within a format, bits never change."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from tensorcore._core.array import Array
 from tensorcore._core.counters import Counters
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.encoded import Encoded
@@ -30,20 +31,21 @@ from tensorcore._ops.indexing.advanced import integer_array
 from tensorcore._ops.indexing.gather_scatter import gather
 from tensorcore._ops.manipulation.shapes import Axes, along, integers
 
-_A = TypeVar("_A", bound=Array)
+if TYPE_CHECKING:
+    from tensorcore import Tensor
 
 
-def _operands(arrays: Sequence[_A], name: str) -> list[_A]:
+def _operands(arrays: Sequence[object], name: str) -> list[Tensor]:
     if isinstance(arrays, Mapping) or not isinstance(arrays, Iterable):
         raise TypeError(f"{name} takes a sequence of tensors, not {type(arrays).__name__}")
-    parts: list[_A] = operands(*arrays)
+    parts: list[Tensor] = operands(*arrays)
     if not parts:
         raise ValueError(f"{name} needs at least one tensor")
     return parts
 
 
 def astype(
-    x: _A,
+    x: object,
     dtype: object,
     /,
     *,
@@ -52,8 +54,8 @@ def astype(
     rounding: str | None = None,
     overflow: str | None = None,
     rng: Counters | None = None,
-    out: _A | None = None,
-) -> _A:
+    out: Tensor | None = None,
+) -> Tensor:
     """`x.astype(dtype, ...)`, on `device` if one is given."""
     if isinstance(x, Encoded):
         x, copy = dequantized_for(x, as_dtype(dtype), rounding, overflow), False
@@ -64,7 +66,7 @@ def astype(
     return cast.astype(x, dtype, rounding, overflow, rng, copy, out)
 
 
-def concat(arrays: Sequence[_A], /, *, axis: int | None = 0) -> _A:
+def concat(arrays: Sequence[object], /, *, axis: int | None = 0) -> Tensor:
     """The tensors joined along an axis, in their promoted format. `axis=None` flattens them."""
     parts = _operands(arrays, "concat")
     if axis is None:
@@ -87,7 +89,7 @@ def concat(arrays: Sequence[_A], /, *, axis: int | None = 0) -> _A:
     return out
 
 
-def stack(arrays: Sequence[_A], /, *, axis: int = 0) -> _A:
+def stack(arrays: Sequence[object], /, *, axis: int = 0) -> Tensor:
     """Tensors of one shape joined along a new axis, in their promoted format."""
     parts = _operands(arrays, "stack")
     for part in parts:
@@ -97,8 +99,8 @@ def stack(arrays: Sequence[_A], /, *, axis: int = 0) -> _A:
     return concat([along(part, axis, None) for part in parts], axis=axis)
 
 
-def roll(x: _A, /, shift: Axes, *, axis: Axes | None = None) -> _A:
-    """The elements shifted along axes, or in row-major order. Those that leave come round."""
+def roll(x: object, /, shift: Axes, *, axis: Axes | None = None) -> Tensor:
+    """The elements shifted along axes, or in row-major order. They wrap around the ends."""
     x = operand(x)
     if axis is None:
         return reshape(roll(reshape(x, -1), shift, axis=0), x.shape)
@@ -117,7 +119,7 @@ def roll(x: _A, /, shift: Axes, *, axis: Axes | None = None) -> _A:
     return copied(x) if out is x else out
 
 
-def _spread(x: _A, pairs: Sequence[tuple[int, int]], shape: Sequence[int]) -> _A:
+def _spread(x: Tensor, pairs: Sequence[tuple[int, int]], shape: Sequence[int]) -> Tensor:
     """A copy in `shape`, from axes given as a length in `x` and a length to broadcast that to."""
     if prod(shape) == 0:
         return allocate_shaped(type(x), x.dtype, shape, x.device)
@@ -127,7 +129,7 @@ def _spread(x: _A, pairs: Sequence[tuple[int, int]], shape: Sequence[int]) -> _A
     return reshape(copied(broadcast_view(source, [length for _, length in pairs])), shape)
 
 
-def repeat(x: _A, repeats: object, /, *, axis: int | None = None) -> _A:
+def repeat(x: object, repeats: object, /, *, axis: int | None = None) -> Tensor:
     """Each element repeated along an axis, or in the flattened tensor.
 
     `repeats` is one count for all, or a count for each position along the axis.
@@ -155,7 +157,7 @@ def _checked_count(times: int) -> int:
     return times
 
 
-def _repeat_each(x: _A, axis: int, times: int) -> _A:
+def _repeat_each(x: Tensor, axis: int, times: int) -> Tensor:
     pairs = [(size, size) for size in x.shape]
     pairs.insert(axis + 1, (1, times))
     return _spread(x, pairs, (*x.shape[:axis], x.shape[axis] * times, *x.shape[axis + 1 :]))
@@ -174,7 +176,7 @@ def run_numbers(library: Any, counts: Any) -> Any:
     """0, 1, 2 and so on, each repeated its count of times."""
     if library is not numpy or (total := int(counts.sum())) <= LONG_WORK:
         return library.repeat(library.arange(counts.size), counts)
-    # In pieces, since NumPy's `repeat` holds the GIL, and so keeps Ctrl-C waiting.
+    # In chunks, since NumPy's `repeat` holds the GIL, and so keeps Ctrl-C waiting.
     numbers, ends = numpy.empty(total, numpy.int64), counts.cumsum()
     for start in range(0, total, LONG_WORK):
         stop = min(start + LONG_WORK, total)
@@ -184,7 +186,7 @@ def run_numbers(library: Any, counts: Any) -> Any:
     return numbers
 
 
-def tile(x: _A, repetitions: int | Sequence[int], /) -> _A:
+def tile(x: object, repetitions: int | Sequence[int], /) -> Tensor:
     """The whole tensor repeated along each axis. Missing leading axes or counts are 1."""
     x = operand(x)
     counts = integers(repetitions)
@@ -197,11 +199,11 @@ def tile(x: _A, repetitions: int | Sequence[int], /) -> _A:
     return _spread(x, pairs, [count * length for count, length in axes])
 
 
-def meshgrid(*arrays: _A, indexing: str = "xy") -> tuple[_A, ...]:
+def meshgrid(*arrays: Tensor, indexing: str = "xy") -> tuple[Tensor, ...]:
     """A grid of coordinates for each vector. "xy" swaps the first two axes, and "ij" does not."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}")
-    vectors: list[_A] = [reshape(array, -1) for array in operands(*arrays)]
+    vectors: list[Tensor] = [reshape(array, -1) for array in operands(*arrays)]
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])

@@ -1,11 +1,12 @@
 """Differences between neighbours."""
 
+from __future__ import annotations
+
 from operator import index, ne, sub
-from typing import TypeVar
+from typing import TYPE_CHECKING
 
 import numpy
 
-from tensorcore._core.array import Array
 from tensorcore._core.views import broadcast_view, normalise_axis
 from tensorcore._dtypes.limits import is_bool
 from tensorcore._ops.cast.convert import copied
@@ -14,20 +15,21 @@ from tensorcore._ops.exchange.importing import as_array, device_among, operand
 from tensorcore._ops.manipulation.assembly import concat
 from tensorcore._ops.manipulation.shapes import along
 
-_A = TypeVar("_A", bound=Array)
+if TYPE_CHECKING:
+    from tensorcore import Tensor
 
 
-def _edge(x: _A, axis: int, values: object) -> _A:
+def _edge(x: Tensor, axis: int, values: object) -> Tensor:
     if isinstance(values, int | float | complex | list | tuple):
         format = result_type(x.dtype.scalar, *numpy.ravel(numpy.asarray(values, object)))
         values = as_array(type(x), values, format, x.device)
-    edge: _A = operand(values, x.device)
+    edge: Tensor = operand(values, x.device)
     return edge if edge.ndim else broadcast_view(edge, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
 
 
 def diff(
-    x: _A, /, *, axis: int = -1, n: int = 1, prepend: object = None, append: object = None
-) -> _A:
+    x: object, /, *, axis: int = -1, n: int = 1, prepend: object = None, append: object = None
+) -> Tensor:
     """Each element minus the one before it along an axis, `n` times over. Booleans give `!=`.
 
     `prepend` and `append` first extend the axis. Python numbers there promote as in `+`.

@@ -1,7 +1,11 @@
 """Triangles and diagonals of the last two axes."""
 
+from __future__ import annotations
+
 from operator import ge, index, le
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
+
+import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.views import reinterpreted, split_lanes, split_parts
@@ -9,13 +13,13 @@ from tensorcore._dtypes.limits import finfo, is_float
 from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.cast.convert import converted, copied, reshape
 from tensorcore._ops.delegate import delegate
-from tensorcore._ops.devices import on_gpu
 from tensorcore._ops.exchange.importing import operand
 from tensorcore._ops.indexing.advanced import positions
 from tensorcore._ops.indexing.gather_scatter import gather
 from tensorcore._ops.sort import codes
 
-_A = TypeVar("_A", bound=Array)
+if TYPE_CHECKING:
+    from tensorcore import Tensor
 
 
 def matrix_shape(x: Array, name: str) -> tuple[int, int]:
@@ -24,7 +28,7 @@ def matrix_shape(x: Array, name: str) -> tuple[int, int]:
     return x.shape[-2], x.shape[-1]
 
 
-def _triangle(x: _A, k: int, upper: bool) -> _A:
+def _triangle(x: Tensor, k: int, upper: bool) -> Tensor:
     rows, columns = matrix_shape(x, "triu" if upper else "tril")
     if is_float(x.dtype) and finfo(x.dtype).min > 0:
         x = converted(x, dtype("float32").with_lanes(x.dtype.lanes))  # its own has no zero
@@ -36,7 +40,7 @@ def _triangle(x: _A, k: int, upper: bool) -> _A:
 
     def clear(library: Any, values: Any) -> Any:
         result = library.empty(values.shape, values.dtype)
-        if on_gpu(x.device):
+        if library is not numpy:
             mask = keeps(library.arange(columns), library.arange(k, k + rows)[:, None])
         else:
             # Each row of the mask is the one above it, shifted; so one vector holds them all.
@@ -45,27 +49,27 @@ def _triangle(x: _A, k: int, upper: bool) -> _A:
         mask = mask[(..., *[None] * (values.ndim - x.ndim))]
         return library.multiply(values, mask, out=result)
 
-    cleared: _A = codes.from_codes(delegate(clear, codes.to_codes(scalars)), scalars.dtype)
+    cleared: Tensor = codes.from_codes(delegate(clear, codes.to_codes(scalars)), scalars.dtype)
     return reshape(reinterpreted(reshape(cleared, -1), x.dtype), x.shape)
 
 
-def tril(x: _A, /, *, k: int = 0) -> _A:
+def tril(x: object, /, *, k: int = 0) -> Tensor:
     """Each matrix with zeros above diagonal `k`, which counts up from the main one."""
     x = operand(x)
     return _triangle(x, k, upper=False)
 
 
-def triu(x: _A, /, *, k: int = 0) -> _A:
+def triu(x: object, /, *, k: int = 0) -> Tensor:
     """Each matrix with zeros below diagonal `k`, which counts up from the main one."""
     x = operand(x)
     return _triangle(x, k, upper=True)
 
 
-def diagonal(x: _A, /, *, offset: int = 0) -> _A:
+def diagonal(x: object, /, *, offset: int = 0) -> Tensor:
     """A copy of each matrix's diagonal. `offset` counts up from the main one."""
     x = operand(x)
     rows, columns = matrix_shape(x, "diagonal")
     offset = min(max(index(offset), -rows), columns)
     start, stop = max(-offset, 0), min(rows, columns - offset)
-    picked = positions(x, start, stop), positions(x, start + offset, stop + offset)
-    return gather(x, x.ndim - 2, picked, (None, None))
+    indexed = positions(x, start, stop), positions(x, start + offset, stop + offset)
+    return gather(x, x.ndim - 2, indexed, (None, None))

@@ -1,8 +1,10 @@
 """Functions that rearrange a tensor's axes. All but `reshape` always give views."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from operator import index
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tensorcore._core.array import Array
 from tensorcore._core.views import (
@@ -14,6 +16,9 @@ from tensorcore._core.views import (
 )
 from tensorcore._ops.cast import convert as cast
 from tensorcore._ops.exchange.importing import operand, operands
+
+if TYPE_CHECKING:
+    from tensorcore import Tensor
 
 _A = TypeVar("_A", bound=Array)
 
@@ -31,19 +36,19 @@ def integers(values: Any) -> tuple[int, ...]:
     return tuple(map(index, values if many else (values,)))
 
 
-def reshape(x: _A, /, shape: int | Sequence[int], *, copy: bool | None = None) -> _A:
+def reshape(x: object, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
     """The elements in another shape: a view where strides allow. One length may be -1."""
     x = operand(x)
     return cast.reshape(x, shape, copy)
 
 
-def permute_dims(x: _A, /, axes: Sequence[int]) -> _A:
+def permute_dims(x: object, /, axes: Sequence[int]) -> Tensor:
     """A view with the axes in this order."""
     x = operand(x)
     return permuted(x, integers(axes))
 
 
-def matrix_transpose(x: _A, /) -> _A:
+def matrix_transpose(x: object, /) -> Tensor:
     """A view with the last two axes swapped."""
     x = operand(x)
     if x.ndim < 2:
@@ -51,7 +56,7 @@ def matrix_transpose(x: _A, /) -> _A:
     return permuted(x, (*range(x.ndim - 2), -1, -2))
 
 
-def moveaxis(x: _A, source: Axes, destination: Axes, /) -> _A:
+def moveaxis(x: object, source: Axes, destination: Axes, /) -> Tensor:
     """A view with some axes moved to new places, and the others in their old order."""
     x = operand(x)
     moved, places = (normalise_axes(integers(axes), x.ndim) for axes in (source, destination))
@@ -62,14 +67,14 @@ def moveaxis(x: _A, source: Axes, destination: Axes, /) -> _A:
     return permuted(x, [placed[at] if at in placed else next(others) for at in range(x.ndim)])
 
 
-def flip(x: _A, /, *, axis: Axes | None = None) -> _A:
+def flip(x: object, /, *, axis: Axes | None = None) -> Tensor:
     """A view with the order reversed along some axes, or along all."""
     x = operand(x)
     axes = normalise_axes(axis, x.ndim)
     return subview(x, tuple(slice(None, None, -1) if at in axes else ALL for at in range(x.ndim)))
 
 
-def squeeze(x: _A, /, axis: Axes | None = None) -> _A:
+def squeeze(x: object, /, axis: Axes | None = None) -> Tensor:
     """A view without these axes of length 1, or without all such axes."""
     x = operand(x)
     units = tuple(at for at, length in enumerate(x.shape) if length == 1)
@@ -82,7 +87,7 @@ def squeeze(x: _A, /, axis: Axes | None = None) -> _A:
     return subview(x, tuple(0 if at in axes else ALL for at in range(x.ndim)))
 
 
-def expand_dims(x: _A, /, axis: Axes = 0) -> _A:
+def expand_dims(x: object, /, axis: Axes = 0) -> Tensor:
     """A view with axes of length 1 at these places of the result."""
     x = operand(x)
     places = integers(axis)
@@ -91,14 +96,14 @@ def expand_dims(x: _A, /, axis: Axes = 0) -> _A:
     return subview(x, tuple(None if at in places else ALL for at in range(ndim)))
 
 
-def unstack(x: _A, /, *, axis: int = 0) -> tuple[_A, ...]:
+def unstack(x: object, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """A view for each position along an axis."""
     x = operand(x)
     axis = normalise_axis(axis, x.ndim)
     return tuple(along(x, axis, at) for at in range(x.shape[axis]))
 
 
-def broadcast_to(x: _A, /, shape: int | Sequence[int]) -> _A:
+def broadcast_to(x: object, /, shape: int | Sequence[int]) -> Tensor:
     """A view in a larger shape. It is read-only if it repeats elements."""
     x = operand(x)
     return broadcast_view(x, shape)
@@ -119,7 +124,7 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> tuple[int, ...]:
     return tuple(result)
 
 
-def broadcast_arrays(*arrays: _A) -> tuple[_A, ...]:
+def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
     """Views of the tensors in the shape that they broadcast to."""
     arrays = tuple(operands(*arrays))
     shape = broadcast_shapes(*(array.shape for array in arrays))

@@ -1,4 +1,4 @@
-"""Reduces a quantized or complex tensor a slab at a time, so that it is never copied whole."""
+"""Reduces a quantized or complex tensor a chunk at a time, so that it is never copied whole."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy
 
+from tensorcore._backend.base import backend_of
 from tensorcore._core.array import Array
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import normalise_axes, subview
@@ -16,86 +17,83 @@ from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_complex
 from tensorcore._ops.cast.convert import overflow_error, reshape
 from tensorcore._ops.delegate import write_result
-from tensorcore._ops.devices import allocate_shaped, on_gpu
+from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exchange.importing import assign, get_tensor_class, operand
 from tensorcore._ops.manipulation.assembly import stack
 from tensorcore._ops.reduce.plans import FLOAT32
 
-SLAB_VALUES = 1 << 20
-GPU_SLAB_VALUES = 1 << 22
-
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-def _slab_size(source: Any) -> int:
-    """In elements. On a GPU a slab must outlast the calls that launch its kernels."""
-    values = GPU_SLAB_VALUES if on_gpu(source.device) else SLAB_VALUES
+def _chunk_size(source: Any) -> int:
+    """In elements. A complex chunk is smaller, because it is copied to complex128."""
+    values = backend_of(source.device).reduction_chunk
     return values if isinstance(source, Encoded) else max(values // 4 // source.dtype.lanes, 1)
 
 
 def _is_large(source: Any) -> bool:
-    return bool(source.size > _slab_size(source))
+    return bool(source.size > _chunk_size(source))
 
 
-def _cuts(source: Any, axes: Sequence[int]) -> Iterator[tuple[slice, ...]]:
-    """Keys that halve the axes, between blocks, until each slab is small or cannot be cut."""
-    steps, most = [1] * source.ndim, _slab_size(source)
+def _chunk_keys(source: Any, axes: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """Slices that halve the axes, at block boundaries, until each chunk is small or indivisible."""
+    steps, most = [1] * source.ndim, _chunk_size(source)
     if isinstance(cast(object, source), Encoded) and isinstance(source.scheme.block, int):
         steps[source.axis] = source.scheme.block
     pending = [[range(length) for length in source.shape]]
     while pending:
-        spans = pending.pop()
-        long_axes = [axis for axis in axes if len(spans[axis]) > steps[axis]]
-        if not long_axes or math.prod(map(len, spans)) <= most:
-            yield tuple(slice(span.start, span.stop) for span in spans)
+        extents = pending.pop()
+        long_axes = [axis for axis in axes if len(extents[axis]) > steps[axis]]
+        if not long_axes or math.prod(map(len, extents)) <= most:
+            yield tuple(slice(extent.start, extent.stop) for extent in extents)
             continue
         axis = min(long_axes)
-        middle = -(-len(spans[axis]) // steps[axis]) // 2 * steps[axis]
-        for half in (spans[axis][middle:], spans[axis][:middle]):
-            pending.append([*spans[:axis], half, *spans[axis + 1 :]])
+        middle = -(-len(extents[axis]) // steps[axis]) // 2 * steps[axis]
+        for half in (extents[axis][middle:], extents[axis][:middle]):
+            pending.append([*extents[:axis], half, *extents[axis + 1 :]])
 
 
-class Slabs:
-    """A tensor cut along its reduced axes. Figures have the slabs as their first axis."""
+class Chunks:
+    """A tensor cut along its reduced axes. Partial results are stacked along a new first axis."""
 
     def __init__(self, source: Any, axes: tuple[int, ...], axis: object, result: DType) -> None:
         self.axes, self.result = axes, result
         self.count = math.prod(source.shape[axis] for axis in axes)
         self.is_complex = isinstance(source, Array)
-        self._source, self._axis, self._keys = source, axis, list(_cuts(source, axes))
+        self._source, self._axis, self._keys = source, axis, list(_chunk_keys(source, axes))
 
     def __iter__(self) -> Iterator[Array]:
         return (operand(self._source[key]) for key in self._keys)
 
     def counts(self) -> Any:
-        """How many values of a result each slab holds, in float64."""
+        """How many values of a result each chunk holds, in float64."""
         counts = [math.prod(key[at].stop - key[at].start for at in self.axes) for key in self._keys]
         shape = (-1,) + (1,) * self._source.ndim
         return operand(numpy.array(counts, numpy.float64).reshape(shape), self._source.device)
 
     def each(self, function: Callable[..., Array], **options: object) -> Any:
-        """A reduction of each slab."""
-        return stack([function(slab, axis=self._axis, keepdims=True, **options) for slab in self])
+        """A reduction of each chunk."""
+        return stack([function(chunk, axis=self._axis, keepdims=True, **options) for chunk in self])
 
     def indices(self, function: Callable[..., Any]) -> Any:
-        """What argmin or argmax finds in each slab, as an index into the whole."""
+        """What argmin or argmax finds in each chunk, as an index into the whole."""
         found = []
-        for slab, key in zip(self, self._keys, strict=True):
-            local, index, step = function(slab, axis=self._axis, keepdims=True), cast(Any, 0), 1
+        for chunk, key in zip(self, self._keys, strict=True):
+            local, index, step = function(chunk, axis=self._axis, keepdims=True), cast(Any, 0), 1
             for axis in reversed(self.axes):
-                index = index + (local % slab.shape[axis] + key[axis].start) * step
-                local, step = local // slab.shape[axis], step * self._source.shape[axis]
+                index = index + (local % chunk.shape[axis] + key[axis].start) * step
+                local, step = local // chunk.shape[axis], step * self._source.shape[axis]
             found.append(index)
         return stack(found)
 
 
-def in_slabs(
+def in_chunks(
     join: Callable[..., Any], copies_complex: Callable[..., bool] | None = None
 ) -> Callable[[_F], _F]:
     """Lets a reduction take a large quantized tensor; and a complex one, if `copies_complex` says
     that it would with these options.
 
-    The kept axes are cut first. If that is not enough, `join(slabs, **options)` gives the results.
+    The kept axes are cut first. If that is not enough, `join(chunks, **options)` gives the results.
     """
 
     def decorate(function: _F) -> _F:
@@ -134,17 +132,17 @@ def _reduce(
     out = allocate_shaped(type(like), like.dtype, shape, source.device)
     how = {name: value for name, value in options.items() if name != "dtype"}
     whole = out if keepdims else reshape(out, [shape[index] for index in kept])
-    for key in _cuts(source, kept):
+    for key in _chunk_keys(source, kept):
         part, target = source[key], _results_of(out, key, axes)
         with _placing_overflows(key, out.shape, whole):
             if axes and _is_large(part):
-                write_result(target, join(Slabs(part, axes, axis, out.dtype), **how))
+                write_result(target, join(Chunks(part, axes, axis, out.dtype), **how))
             else:
                 assign(target, function(part, axis=axis, keepdims=True, **options))
     return whole
 
 
-def slab_by_slab(function: _F) -> _F:
+def chunk_by_chunk(function: _F) -> _F:
     """Lets a scan or softmax, which keeps its `axis`, take a large quantized tensor."""
 
     @wraps(function)
@@ -161,7 +159,7 @@ def slab_by_slab(function: _F) -> _F:
 
 
 def _assemble(results: Callable[[object], Any], source: Any, axes: tuple[int, ...]) -> Any:
-    keys = list(_cuts(source, [index for index in range(source.ndim) if index not in axes]))
+    keys = list(_chunk_keys(source, [index for index in range(source.ndim) if index not in axes]))
     if len(keys) == 1:
         return results(source)
     first = results(source[keys[0]])
@@ -175,16 +173,16 @@ def _assemble(results: Callable[[object], Any], source: Any, axes: tuple[int, ..
 
 
 def _results_of(out: Array, key: tuple[slice, ...], axes: tuple[int, ...]) -> Array:
-    return subview(out, tuple(slice(None) if i in axes else span for i, span in enumerate(key)))
+    return subview(out, tuple(slice(None) if i in axes else extent for i, extent in enumerate(key)))
 
 
 @contextmanager
 def _placing_overflows(key: tuple[slice, ...], shape: Sequence[int], out: Array) -> Iterator[None]:
-    """Makes an OverflowError count its index in the whole result, not in one slab of it."""
+    """Makes an OverflowError count its index in the whole result, not in one chunk of it."""
     try:
         yield
     except OverflowError as error:
         value, within = vars(error)["overflowed"]
-        index = [i + span.start for i, span in zip(within, key, strict=False)]
+        index = [i + extent.start for i, extent in zip(within, key, strict=False)]
         position = int(numpy.ravel_multi_index(index, shape))
         raise overflow_error(value, position, out.shape, out.dtype) from None

@@ -1,4 +1,4 @@
-"""Products of parts that may each lie outside float64's range, as fractions and exponents."""
+"""Products kept as a fraction and an exponent, so that no partial product overflows float64."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -67,7 +67,7 @@ def _join(library: Any, fractions: Any, exponents: Any) -> Any:
     return _ldexp(library, fraction, exponent + exponents.sum(0))[0]
 
 
-def _widened(part: Array, wide: DType) -> Array:
+def widened(part: Array, wide: DType) -> Array:
     return part if part.dtype is wide else converted(part, wide)
 
 
@@ -76,8 +76,8 @@ def product_of_parts(parts: Iterable[Array], axes: tuple[int, ...], wide: DType)
 
     `wide` is float64 or complex128.
     """
-    widened = (_widened(split_lanes(part), wide) for part in parts)
-    split = (delegate(partial(_split_product, axes), part) for part in widened)
+    copies = (widened(split_lanes(part), wide) for part in parts)
+    split = (delegate(partial(_split_product, axes), part) for part in copies)
     return delegate(_join, *map(stack, zip(*split, strict=True)))
 
 

@@ -2,13 +2,11 @@
 
 import math
 from functools import cache, lru_cache
-from typing import NamedTuple
 
+from tensorcore._backend.plans.reduce import ReductionPlan, Stage
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, holds, iinfo, is_bool, is_complex, is_float, is_integer
 from tensorcore._dtypes.registry import dtype as as_dtype
-from tensorcore._ops.reduce import code_orders
-from tensorcore._ops.reduce.dispatch import Recipe
 
 BOOL, INT32, INT64, UINT64 = map(as_dtype, ("bool", "int32", "int64", "uint64"))
 FLOAT32, FLOAT64 = as_dtype("float32"), as_dtype("float64")
@@ -16,18 +14,6 @@ FLOAT32, FLOAT64 = as_dtype("float32"), as_dtype("float64")
 _ALL_BITS = (1 << 64) - 1
 _SIGN = 1 << 63
 _MAGNITUDE = _SIGN - 1
-
-
-class Stage(NamedTuple):
-    """One pass: a reducer of shared/reducers.h, and its settings."""
-
-    method: str
-    keep: int = _ALL_BITS
-    flip: int = 0
-    power: float = 1
-    root: bool = False
-    every: bool = False
-    average: bool = False
 
 
 def part_of(format: DType) -> DType:
@@ -39,7 +25,7 @@ def float_result(format: DType) -> DType:
     """The format of a mean, and of a sum of floats."""
     if not is_float(part_of(format)):
         return FLOAT64.with_lanes(format.lanes)
-    return format if format.bits >= 16 else _float_carrier(format, FLOAT32).with_lanes(format.lanes)
+    return format if format.bits >= 16 else _float_compute(format, FLOAT32).with_lanes(format.lanes)
 
 
 def total_result(name: str, format: DType, asked: DType | None) -> DType:
@@ -75,90 +61,88 @@ def require_real(name: str, format: DType) -> None:
         raise TypeError(f"{name} takes real values, not {format}")
 
 
-def _float_carrier(format: DType, result: DType) -> DType:
+def _float_compute(format: DType, result: DType) -> DType:
     """Float32 where it holds every value, and has the precision that the result needs."""
     part = part_of(format)
     fits = is_bool(part) or holds(FLOAT32, part)
     return FLOAT32 if fits and part_of(result).bits <= 32 else FLOAT64
 
 
-def _exact_carrier(format: DType) -> DType:
+def _exact_compute(format: DType) -> DType:
     part = part_of(format)
     if is_float(part):
-        return _float_carrier(part, FLOAT32)
+        return _float_compute(part, FLOAT32)
     return INT32 if part.bits <= 16 or part is INT32 else UINT64 if part is UINT64 else INT64
 
 
-def _sum_stage(carrier: DType, average: bool = False) -> Stage:
-    return Stage("sum" if carrier is FLOAT32 else "compensated_sum", average=average)
+def _sum_stage(compute: DType, average: bool = False) -> Stage:
+    return Stage("sum" if compute is FLOAT32 else "compensated_sum", average=average)
 
 
 @cache
-def total(name: str, format: DType, asked: DType | None = None) -> Recipe:
+def total(name: str, format: DType, asked: DType | None = None) -> ReductionPlan:
     """sum, prod, cumulative_sum or cumulative_prod. Complex values can only be summed."""
     dtype = total_result(name, format, asked)
     scan, product = name.startswith("cumulative"), name.endswith("prod")
     if is_float(part_of(dtype)):
-        carrier = _float_carrier(format, dtype)
-        stage = Stage("product") if product else _sum_stage(carrier)
-        carrier = FLOAT64 if scan else carrier
-        return Recipe([stage], carrier, FLOAT64, dtype, scan=scan, per_value=scan)
+        compute = _float_compute(format, dtype)
+        stage = Stage("product") if product else _sum_stage(compute)
+        compute = FLOAT64 if scan else compute
+        return ReductionPlan([stage], compute, FLOAT64, dtype, is_scan=scan)
     # Integers wrap, so casting the total is the same as casting each term.
     cast = dtype.scalar if is_float(format) or is_bool(dtype) else None
     narrow = (cast or format).bits <= 16 and not (scan or product)
     stage = Stage("integer_product" if product else "integer_sum")
-    carrier = INT32 if narrow else INT64
-    return Recipe([stage], carrier, INT64, dtype, cast=cast, scan=scan, per_value=scan)
+    compute = INT32 if narrow else INT64
+    return ReductionPlan([stage], compute, INT64, dtype, cast=cast, is_scan=scan)
 
 
 @cache
-def mean(format: DType, asked: DType | None = None) -> Recipe:
-    # A band of 16-bit integers adds exactly in float32.
-    dtype, carrier = (
-        fractional_result("mean", format, asked),
-        _float_carrier(format, asked or FLOAT32),
-    )
-    return Recipe([_sum_stage(carrier, average=True)], carrier, FLOAT64, dtype)
+def mean(format: DType, asked: DType | None = None) -> ReductionPlan:
+    # A row block of 16-bit integers adds exactly in float32.
+    dtype = fractional_result("mean", format, asked)
+    compute = _float_compute(format, asked or FLOAT32)
+    return ReductionPlan([_sum_stage(compute, average=True)], compute, FLOAT64, dtype)
 
 
 @cache
-def spread(name: str, format: DType, asked: DType | None = None) -> Recipe:
+def variance(name: str, format: DType, asked: DType | None = None) -> ReductionPlan:
     """var or std."""
     require_real(name, format)
-    carrier = _float_carrier(format, FLOAT32)
-    method = "squares" if carrier is FLOAT32 else "scaled_squares"
-    stages = [_sum_stage(carrier, average=True), Stage(method, root=name == "std", average=True)]
-    return Recipe(stages, carrier, FLOAT64, fractional_result(name, format, asked))
+    compute = _float_compute(format, FLOAT32)
+    method = "squares" if compute is FLOAT32 else "scaled_squares"
+    stages = [_sum_stage(compute, average=True), Stage(method, root=name == "std", average=True)]
+    return ReductionPlan(stages, compute, FLOAT64, fractional_result(name, format, asked))
 
 
 @cache
-def extreme(name: str, format: DType) -> Recipe:
+def extreme(name: str, format: DType) -> ReductionPlan:
     """min, max, argmin or argmax. The greatest value is the least in the reversed order."""
     require_real(name, format)
-    carrier, greatest = _exact_carrier(format), name.endswith("max")
+    compute, greatest = _exact_compute(format), name.endswith("max")
     method = "arg_least" if name.startswith("arg") else "least"
-    if is_float(carrier):
+    if is_float(compute):
         stage, result = Stage(method, flip=_SIGN * greatest), FLOAT64
     else:
-        flip = _ALL_BITS * greatest ^ _SIGN * (carrier is UINT64)
-        stage, result = (
-            Stage(f"integer_{method}", flip=flip),
-            UINT64 if carrier is UINT64 else INT64,
-        )
-    order = code_orders.by_value(format.scalar, greatest)
+        flip = _ALL_BITS * greatest ^ _SIGN * (compute is UINT64)
+        stage = Stage(f"integer_{method}", flip=flip)
+        result = UINT64 if compute is UINT64 else INT64
+    ranking = "value", format.scalar, greatest
     if name.startswith("arg"):
         result, format = INT64, INT64.with_lanes(format.lanes)
-    return Recipe([stage], carrier, result, format, exact=True, needs_values=name, order=order)
+    return ReductionPlan(
+        [stage], compute, result, format, exact=True, needs_values=name, ranking=ranking
+    )
 
 
 @cache
-def nonzero(name: str, format: DType) -> Recipe:
+def nonzero(name: str, format: DType) -> ReductionPlan:
     """count_nonzero, any or all, of real values."""
-    carrier = _exact_carrier(format)
-    stage = Stage("count", keep=_MAGNITUDE if is_float(carrier) else _ALL_BITS, every=name == "all")
+    compute = _exact_compute(format)
+    stage = Stage("count", keep=_MAGNITUDE if is_float(compute) else _ALL_BITS, every=name == "all")
     dtype = INT64 if name == "count_nonzero" else BOOL
-    order = code_orders.by_truth(format.scalar, name == "any") if dtype is BOOL else None
-    return Recipe([stage], carrier, INT64, dtype.with_lanes(format.lanes), order=order)
+    ranking = ("truth", format.scalar, name == "any") if dtype is BOOL else None
+    return ReductionPlan([stage], compute, INT64, dtype.with_lanes(format.lanes), ranking=ranking)
 
 
 def norm_result(format: DType, asked: DType | None) -> DType:
@@ -166,16 +150,16 @@ def norm_result(format: DType, asked: DType | None) -> DType:
 
 
 @lru_cache(256)
-def norm(format: DType, order: float, asked: DType | None) -> Recipe:
+def norm(format: DType, order: float, asked: DType | None) -> ReductionPlan:
     """Of real values; or of complex ones, if the order is 2."""
-    dtype, carrier = norm_result(format, asked), _float_carrier(format, asked or FLOAT32)
-    narrow = carrier is FLOAT32
-    heaviest = Stage("least", keep=_MAGNITUDE, flip=_SIGN * (order > 0))
+    dtype, compute = norm_result(format, asked), _float_compute(format, asked or FLOAT32)
+    narrow = compute is FLOAT32
+    dominant = Stage("least", keep=_MAGNITUDE, flip=_SIGN * (order > 0))
     if order == 0:
-        return Recipe([Stage("count", keep=_MAGNITUDE)], carrier, INT64, dtype)
+        return ReductionPlan([Stage("count", keep=_MAGNITUDE)], compute, INT64, dtype)
     if math.isinf(order):
-        by_codes = code_orders.by_magnitude(format.scalar, order > 0)
-        return Recipe([heaviest], carrier, FLOAT64, dtype, order=by_codes)
+        ranking = "magnitude", format.scalar, order > 0
+        return ReductionPlan([dominant], compute, FLOAT64, dtype, ranking=ranking)
     if order == 1:
         stages = [Stage("magnitude_sum" if narrow else "compensated_sum", keep=_MAGNITUDE)]
     elif order == 2:
@@ -183,14 +167,14 @@ def norm(format: DType, order: float, asked: DType | None) -> Recipe:
     else:
         # Scaling takes a pass of its own, so leave it out where no power can leave the range.
         in_range = abs(order) <= (6 if narrow else 0.9)
-        stages, carrier = [heaviest] * (not in_range) + [Stage("powers", power=order)], FLOAT64
-    return Recipe(stages, carrier, FLOAT64, dtype)
+        stages, compute = [dominant] * (not in_range) + [Stage("powers", power=order)], FLOAT64
+    return ReductionPlan(stages, compute, FLOAT64, dtype)
 
 
 @cache
-def softmax(format: DType, asked: DType | None) -> Recipe:
+def softmax(format: DType, asked: DType | None) -> ReductionPlan:
     require_real("softmax", format)
     dtype = fractional_result("softmax", format, asked)
-    carrier = _float_carrier(format, dtype)
+    compute = _float_compute(format, dtype)
     stages = [Stage("least", flip=_SIGN), Stage("exponentials")]
-    return Recipe(stages, carrier, carrier, dtype, per_value=True)
+    return ReductionPlan(stages, compute, compute, dtype, per_value=True)

@@ -1,14 +1,18 @@
-"""Searches for one tensor's values among another's. A narrow format has few values, so those are
-widened in place of the tensor.
+"""Searches for one tensor's values among another's.
+
+A narrow format has few distinct values, so each is searched for once, to fill a look-up table.
 """
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
+from tensorcore._backend.base import backend_of
 from tensorcore._core.array import Array
 from tensorcore._core.views import split_lanes
 from tensorcore._dtypes.float_mode import in_default_float_mode
@@ -17,14 +21,16 @@ from tensorcore._dtypes.promotion import compute_dtype, promote
 from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.cast.convert import converted, reshape
 from tensorcore._ops.delegate import delegate, is_native, with_lanes
-from tensorcore._ops.devices import check_same_device, on_gpu
+from tensorcore._ops.devices import check_same_device
 from tensorcore._ops.exchange.importing import as_array, device_among, operand
 from tensorcore._ops.indexing.advanced import beside, take
 from tensorcore._ops.sort import codes
 from tensorcore._ops.sort.sets import comparable, runs
 from tensorcore._ops.sort.sorting import require_real, sort
 
-_A = TypeVar("_A", bound=Array)
+if TYPE_CHECKING:
+    from tensorcore import Tensor
+
 
 _SORTED_FROM = 1 << 12
 
@@ -34,7 +40,7 @@ def _is_literal(source: object) -> bool:
 
 
 @in_default_float_mode
-def _literal(source: object, like: _A) -> _A:
+def _literal(source: object, like: Tensor) -> Tensor:
     """Python numbers in the format in which they are compared with `like`, whatever the policy."""
     cls, format = type(like), like.dtype.scalar
     values = numpy.asarray(source)
@@ -57,7 +63,7 @@ def _literal(source: object, like: _A) -> _A:
     return converted(array, compute)
 
 
-def _operands(needles: Any, haystack: Any, name: str) -> tuple[Any, Any]:
+def _operands(needles: Any, haystack: Any, name: str) -> tuple[Tensor, Tensor]:
     device = device_among((needles, haystack))
     if not _is_literal(haystack) or _is_literal(needles):
         haystack = operand(haystack, device)
@@ -76,11 +82,11 @@ def _is_narrow(array: Array) -> bool:
 
 
 def _for_each_value(
-    function: Callable[..., Any], needles: _A, *others: Array, setup: int = 0
-) -> _A:
+    function: Callable[..., Any], needles: Tensor, *others: Array, setup: int = 0
+) -> Tensor:
     """Delegates a function that maps each needle alone. `setup` is its work on the others."""
     scalars, count = split_lanes(needles), 1 << needles.dtype.bits
-    found: _A
+    found: Tensor
     if _is_narrow(scalars) and scalars.size > count:
         every_code = numpy.arange(count, dtype=numpy.min_scalar_type(count - 1))
         every_value = codes.from_codes(beside(needles, every_code), scalars.dtype)
@@ -91,14 +97,12 @@ def _for_each_value(
     return with_lanes(found, needles.dtype.lanes)
 
 
-def _search_on_gpu(needles: _A, ordered: Array, answer: str) -> _A:
-    from tensorcore._backend.cuda.sort.keys import Answer, search_sorted
-
-    found = search_sorted(split_lanes(needles), ordered, Answer[answer.upper()])
+def _search(needles: Tensor, ordered: Array, answer: str) -> Tensor:
+    found: Tensor = backend_of(ordered.device).search_sorted(split_lanes(needles), ordered, answer)
     return with_lanes(found, needles.dtype.lanes)
 
 
-def searchsorted(x1: _A, x2: object, /, *, side: str = "left", sorter: object = None) -> _A:
+def searchsorted(x1: object, x2: object, /, *, side: str = "left", sorter: object = None) -> Tensor:
     """The int64 indices at which the values of `x2` would keep the vector `x1` ascending.
 
     `side` chooses between equal values. `sorter` holds the indices that sort `x1`, if it is not.
@@ -113,15 +117,15 @@ def searchsorted(x1: _A, x2: object, /, *, side: str = "left", sorter: object = 
     ordered = x1 if sorter is None else take(x1, sorter)
     if ordered.shape != x1.shape:
         raise ValueError(f"a sorter of shape {ordered.shape} does not match the shape {x1.shape}")
-    if on_gpu(ordered.device):
-        return _search_on_gpu(cast(_A, needles), ordered, side)
+    if backend_of(ordered.device).has_search_kernel:
+        return _search(needles, ordered, side)
 
     def search(library: Any, needles: Any, values: Any, bounds: Any = None) -> Any:
         found = library.searchsorted(values, needles, side=side)
         return found if bounds is None else bounds[found]
 
     haystack = runs(ordered, merge_nans=True) if _is_narrow(ordered) else (ordered,)
-    indices: _A = _for_each_value(search, needles, *haystack)
+    indices: Tensor = _for_each_value(search, needles, *haystack)
     return indices
 
 
@@ -142,17 +146,17 @@ def _suits_table(needles: Any, haystack: Any) -> bool:
     return bool(int(haystack.max()) - int(haystack.min()) <= 6 * (needles.size + haystack.size))
 
 
-def isin(x1: _A | complex, x2: _A | complex, /, *, invert: bool = False) -> _A:
+def isin(x1: object, x2: object, /, *, invert: bool = False) -> Tensor:
     """Whether each value of `x1` equals one of `x2`, or with `invert` none. NaN equals nothing."""
     needles, haystack = _operands(x1, x2, "isin")
     if is_complex(needles.dtype) or is_complex(haystack.dtype):
         needles, haystack = comparable(needles), comparable(haystack)
-    elif on_gpu(needles.device):
+    elif backend_of(needles.device).has_search_kernel:
         ordered = sort(reshape(haystack, -1))
-        return _search_on_gpu(cast(_A, needles), ordered, "absent" if invert else "present")
+        return _search(needles, ordered, "absent" if invert else "present")
     if _is_narrow(haystack):
         haystack = runs(sort(reshape(haystack, -1)), merge_nans=True)[0]
-    found: _A = _for_each_value(
+    found: Tensor = _for_each_value(
         partial(_membership, invert), needles, haystack, setup=haystack.size
     )
     return found

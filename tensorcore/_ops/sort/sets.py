@@ -1,50 +1,53 @@
 """A tensor's distinct values, in ascending order. Each NaN is distinct, and -0 equals 0."""
 
-from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from __future__ import annotations
 
-from tensorcore._core.array import Array
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tensorcore._backend.base import backend_of
+from tensorcore._backend.plans.sort import shared_keys
 from tensorcore._core.views import subview
 from tensorcore._dtypes.limits import is_complex
 from tensorcore._dtypes.registry import dtype
 from tensorcore._ops.cast.convert import converted, reshape
 from tensorcore._ops.delegate import delegate, is_native
-from tensorcore._ops.devices import on_gpu
 from tensorcore._ops.exchange.importing import operand
 from tensorcore._ops.indexing.gather_scatter import gather
 from tensorcore._ops.manipulation.assembly import run_numbers
 from tensorcore._ops.sort import codes
 from tensorcore._ops.sort.sorting import argsort, sort
 
-_A = TypeVar("_A", bound=Array)
+if TYPE_CHECKING:
+    from tensorcore import Tensor
 
 
-class UniqueAll(NamedTuple, Generic[_A]):
+class UniqueAll(NamedTuple):
     """The result of `unique_all`."""
 
-    values: _A
-    indices: _A
-    inverse_indices: _A
-    counts: _A
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
 
 
-class UniqueCounts(NamedTuple, Generic[_A]):
+class UniqueCounts(NamedTuple):
     """The result of `unique_counts`."""
 
-    values: _A
-    counts: _A
+    values: Tensor
+    counts: Tensor
 
 
-class UniqueInverse(NamedTuple, Generic[_A]):
+class UniqueInverse(NamedTuple):
     """The result of `unique_inverse`."""
 
-    values: _A
-    inverse_indices: _A
+    values: Tensor
+    inverse_indices: Tensor
 
 
-def comparable(values: _A) -> _A:
-    """For `delegate`, in double precision on a GPU, where CuPy takes float32's subnormals as 0."""
-    if not on_gpu(values.device):
+def comparable(values: Tensor) -> Tensor:
+    """For `delegate`: in double precision if the array library takes subnormals for zero."""
+    if not backend_of(values.device).library_flushes_subnormals:
         return values
     return converted(values, dtype("complex128").with_lanes(values.dtype.lanes))
 
@@ -57,34 +60,35 @@ def _changes(nan_key: int | None, library: Any, ordered: Any) -> Any:
     return library.flatnonzero(starts)
 
 
-def runs(ordered: _A, merge_nans: bool = False) -> tuple[_A, _A]:
+def runs(ordered: Tensor, merge_nans: bool = False) -> tuple[Tensor, Tensor]:
     """The distinct values of a sorted vector; and where each starts, then the vector's length."""
-    bounds: _A
+    bounds: Tensor
+    flushes = backend_of(ordered.device).library_flushes_subnormals
     if is_complex(ordered.dtype):
         bounds = delegate(partial(_changes, None), comparable(ordered))
-    elif is_native(ordered.dtype) and not merge_nans and not on_gpu(ordered.device):
+    elif is_native(ordered.dtype) and not merge_nans and not flushes:
         bounds = delegate(partial(_changes, None), ordered)
     else:
-        shared = () if merge_nans else codes.shared_keys(ordered.dtype, False)
+        shared = () if merge_nans else shared_keys(ordered.dtype, False)
         nan_key = shared[1] if len(shared) > 1 else None
         bounds = delegate(partial(_changes, nan_key), codes.to_keys(ordered))
     return _take(ordered, _starts(bounds)), bounds
 
 
-def _take(vector: _A, indices: _A) -> _A:
+def _take(vector: Tensor, indices: Tensor) -> Tensor:
     return gather(vector, 0, (indices,), (None,))
 
 
-def _starts(bounds: _A) -> _A:
+def _starts(bounds: Tensor) -> Tensor:
     return subview(bounds, slice(-1))
 
 
-def _counts(bounds: _A) -> _A:
-    counts: _A = delegate(lambda library, bounds: library.diff(bounds), bounds)
+def _counts(bounds: Tensor) -> Tensor:
+    counts: Tensor = delegate(lambda library, bounds: library.diff(bounds), bounds)
     return counts
 
 
-def _flat(x: _A) -> _A:
+def _flat(x: Tensor) -> Tensor:
     if x.dtype.lanes != 1:
         raise TypeError(
             f"the lanes of {x.dtype} would differ in their number of distinct values; "
@@ -93,16 +97,16 @@ def _flat(x: _A) -> _A:
     return reshape(x, -1)
 
 
-def _order(flat: _A) -> _A:
+def _order(flat: Tensor) -> Tensor:
     if not is_complex(flat.dtype):
         return argsort(flat)
-    order: _A = delegate(lambda _, values: values.argsort(kind="stable"), comparable(flat))
+    order: Tensor = delegate(lambda _, values: values.argsort(kind="stable"), comparable(flat))
     return order
 
 
-def _sorted(x: _A) -> _A:
+def _sorted(x: Tensor) -> Tensor:
     flat = _flat(operand(x))
-    ordered: _A = _take(flat, _order(flat)) if is_complex(flat.dtype) else sort(flat)
+    ordered: Tensor = _take(flat, _order(flat)) if is_complex(flat.dtype) else sort(flat)
     return ordered
 
 
@@ -112,24 +116,24 @@ def _inverse(library: Any, order: Any, counts: Any) -> Any:
     return numbers
 
 
-def unique_values(x: _A, /) -> _A:
+def unique_values(x: object, /) -> Tensor:
     """The distinct values, ascending. Each NaN is distinct, and -0 equals 0."""
     return runs(_sorted(x))[0]
 
 
-def unique_counts(x: _A, /) -> UniqueCounts[_A]:
+def unique_counts(x: object, /) -> UniqueCounts:
     """`unique_values`, and how often each occurs."""
     values, bounds = runs(_sorted(x))
     return UniqueCounts(values, _counts(bounds))
 
 
-def unique_inverse(x: _A, /) -> UniqueInverse[_A]:
+def unique_inverse(x: object, /) -> UniqueInverse:
     """`unique_values`, and the indices into them that rebuild `x`."""
     found = unique_all(x)
     return UniqueInverse(found.values, found.inverse_indices)
 
 
-def unique_all(x: _A, /) -> UniqueAll[_A]:
+def unique_all(x: object, /) -> UniqueAll:
     """`unique_values`, the flat index where each first occurs, the inverse indices and counts."""
     x = operand(x)
     flat = _flat(x)

@@ -103,7 +103,7 @@ def test_take_and_take_along_axis(format):
         assert_codes(tc.take_along_axis(tensor, indices, axis=axis), format, expected)
 
 
-def test_take_reads_only_the_picked_rows():
+def test_take_reads_only_the_indexed_rows():
     row = tc.asarray([1, -2, 3, -4], dtype="int4")
     table = tc.broadcast_to(row, (1 << 50, 4))
     assert tc.take(table, [5, -1], axis=0).tolist() == [row.tolist()] * 2
@@ -208,7 +208,7 @@ def test_take_from_a_quantized_table(scheme):
                 numpy.testing.assert_array_equal(taken, expected, strict=True)
 
 
-def test_take_dequantizes_only_the_picked_rows():
+def test_take_dequantizes_only_the_indexed_rows():
     row = tc.quantize([[1.0, -6.0] * 16], "mxfp4")
     codes, scales = (tc.broadcast_to(p, (1 << 50, p.shape[1])) for p in (row.codes, row.scales))
     table = tc.QuantizedTensor(codes, scales, "mxfp4")

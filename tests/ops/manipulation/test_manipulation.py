@@ -73,7 +73,7 @@ def test_joining_and_splitting(format):
             assert_codes(ours, format, codes_of(part))
 
 
-def test_case_9_a_scope_does_not_change_a_concatenation():
+def test_a_scope_does_not_change_a_concatenation():
     half = tc.asarray([1 + 2**-10], dtype="float16")
     with tc.device("cpu").with_dtype("bfloat16"):
         joined = tc.concat([half, half])

@@ -7,6 +7,7 @@ import mmap
 import subprocess
 import sys
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -15,16 +16,15 @@ from reduction_samples import HUGE_FLOAT, exact, sample, tensor_of
 
 import tensorcore as tc
 from tensorcore._core.views import broadcast_view
-from tensorcore._ops.reduce import chunks as slabs
+from tensorcore._ops.reduce import chunks
 from tensorcore._ops.reduce.functions import vector_norm
 
 NAN, INF = math.nan, math.inf
 WIDE_FORMATS = ["bfloat16", "float32", "float64"]
 
 
-def limit_slabs(monkeypatch, values):
-    monkeypatch.setattr(slabs, "SLAB_VALUES", values)
-    monkeypatch.setattr(slabs, "GPU_SLAB_VALUES", values)
+def limit_chunks(monkeypatch, values):
+    monkeypatch.setattr(chunks, "backend_of", lambda _: SimpleNamespace(reduction_chunk=values))
 
 
 def test_narrow_sums_do_not_stall():
@@ -222,7 +222,7 @@ def test_stochastic_rounding_of_results(length):
     with tc.policy(rounding="stochastic"):
         raised = exact(tc.sum(tensor_of(rows, "bfloat16"), axis=1)) == 258
     assert abs(raised.mean() - 0.25) < 0.02
-    # No two results share their noise.
+    # No two results share their random bits.
     assert max((raised[gap:] & raised[:-gap]).mean() for gap in range(1, 1100)) < 0.08
 
 
@@ -295,8 +295,8 @@ def test_errors_name_their_cause():
 )
 @pytest.mark.parametrize("scheme", ["mxfp4", "nvfp4"])
 @pytest.mark.large
-def test_quantized_tensors_in_slabs(monkeypatch, scheme, shape, blocked):
-    limit_slabs(monkeypatch, 500)
+def test_quantized_tensors_in_chunks(monkeypatch, scheme, shape, blocked):
+    limit_chunks(monkeypatch, 500)
     values = sample(shape, "float32").numpy()
     with_nan = numpy.where(values == values.flat[1234], NAN, values)
     calls = [(f, {}) for f in (tc.sum, tc.prod, tc.mean, tc.min, tc.max, tc.argmin, tc.argmax)]
@@ -312,7 +312,7 @@ def test_quantized_tensors_in_slabs(monkeypatch, scheme, shape, blocked):
 
 
 def test_a_quantized_product_leaves_the_range_and_returns(monkeypatch):
-    limit_slabs(monkeypatch, 2500)
+    limit_chunks(monkeypatch, 2500)
     factors = numpy.repeat(numpy.float32([2.0**100, -1.5, 2.0**-100, 1]), [3200, 32, 3200, 32])
     quantized = tc.quantize(factors, "mxfp4")
     assert tc.prod(quantized, dtype="float64").item() == 1.5**32
@@ -321,8 +321,8 @@ def test_a_quantized_product_leaves_the_range_and_returns(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["complex32", "complex128", "complex64x2"])
-def test_complex_tensors_in_slabs(monkeypatch, dtype):
-    limit_slabs(monkeypatch, 100)
+def test_complex_tensors_in_chunks(monkeypatch, dtype):
+    limit_chunks(monkeypatch, 100)
     dtype = tc.dtype(dtype)
     values = 1j ** numpy.random.default_rng(0).integers(4, size=(3, 40, 2))
     values[0], values[1, 30], values[2, 5] = 0, 0, 3 + 4j
@@ -397,7 +397,7 @@ def test_memory_is_the_result_and_a_little_more():
 @pytest.mark.parametrize("name", ["mean", "var", "std", "vector_norm"])
 @pytest.mark.parametrize("quantized", [False, True])
 def test_dtype_names_any_float_result(monkeypatch, name, quantized):
-    limit_slabs(monkeypatch, 40)
+    limit_chunks(monkeypatch, 40)
     x = tc.asarray(numpy.random.default_rng(0).normal(1, 1, 200), dtype="bfloat16")
     x = tc.quantize(x, "nvfp4") if quantized else x
     values = numpy.asarray(x, "float32").astype("float64")
@@ -411,8 +411,8 @@ def test_dtype_names_any_float_result(monkeypatch, name, quantized):
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])
-def test_scans_and_softmax_take_a_quantized_tensor_in_slabs(monkeypatch, axis):
-    limit_slabs(monkeypatch, 1000)
+def test_scans_and_softmax_take_a_quantized_tensor_in_chunks(monkeypatch, axis):
+    limit_chunks(monkeypatch, 1000)
     q = tc.quantize(numpy.random.default_rng(0).normal(0, 1, (9, 11, 70)), "nvfp4")
     calls = [
         lambda x: tc.softmax(x, axis),
@@ -422,11 +422,11 @@ def test_scans_and_softmax_take_a_quantized_tensor_in_slabs(monkeypatch, axis):
     wanted = [call(q.dequantize()).numpy() for call in calls]
     dequantize = tc.QuantizedTensor.dequantize
 
-    def only_slabs(part):
+    def only_chunks(part):
         assert part.size <= 1000
         return dequantize(part)
 
-    monkeypatch.setattr(tc.QuantizedTensor, "dequantize", only_slabs)
+    monkeypatch.setattr(tc.QuantizedTensor, "dequantize", only_chunks)
     for call, values in zip(calls, wanted, strict=True):
         numpy.testing.assert_allclose(call(q).numpy(), values, rtol=1e-6)
 
@@ -434,8 +434,8 @@ def test_scans_and_softmax_take_a_quantized_tensor_in_slabs(monkeypatch, axis):
 @pytest.mark.parametrize(
     ("function", "place"), [(tc.sum, "at index 15 "), (tc.cumulative_sum, r"at index \(15, 1\) ")]
 )
-def test_a_misfit_in_a_slab_is_placed_in_the_whole(monkeypatch, function, place):
-    limit_slabs(monkeypatch, 100)
+def test_an_overflow_in_a_chunk_is_placed_in_the_whole(monkeypatch, function, place):
+    limit_chunks(monkeypatch, 100)
     values = numpy.ones((20, 32), "float32")
     values[15] = 32768
     with tc.policy(overflow="raise"), pytest.raises(OverflowError, match=place):
@@ -453,5 +453,5 @@ def test_complex_products_survive_leaving_the_range(monkeypatch, count, dtype, f
     running = tc.cumulative_prod(x, axis=0)
     assert running[-2:].tolist() == [[2.0**first * -1j, 1], [1, 1]]
     assert abs(running[count, 0].item()) == (float("inf") if first > 0 else 0)
-    monkeypatch.setattr(slabs, "SLAB_VALUES", 16 * count // 10)
+    limit_chunks(monkeypatch, 16 * count // 10)
     assert tc.prod(x).item() == 1

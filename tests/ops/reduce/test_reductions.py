@@ -18,7 +18,7 @@ from reduction_samples import (
 )
 
 import tensorcore as tc
-from tensorcore._ops.reduce.dispatch import set_fusing
+from tensorcore._backend.cpu.reduce.driver import set_fusing
 from tensorcore._ops.reduce.functions import vector_norm
 
 ORDERS = [0, 1, 2, 3, 0.5, 2.5, 20, -1, -7.5, math.inf, -math.inf]

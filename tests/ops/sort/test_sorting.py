@@ -32,7 +32,7 @@ def every_kind_of_code(format, rng):
     return from_codes(rng.permutation(numpy.tile(codes, 2)), format)
 
 
-def test_case_18_nan_sorts_last():
+def test_nan_sorts_last():
     tensor = tc.asarray([3, math.nan, 1, 2, -1], dtype="float8_e4m3fn")
     ordered = tc.sort(tensor)
     assert ordered.dtype is tensor.dtype

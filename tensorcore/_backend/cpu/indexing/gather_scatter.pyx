@@ -1,8 +1,8 @@
 # kernels: indexing
 """Gathers and scatters raw codes by index.
 
-The picked values are ordered by the axes before the indexed ones, then by pick, then by the axes
-after them, which make up a row.
+On the dense side, values are ordered by the axes before the indexed ones (groups), then by entry
+in the list of offsets, then by the axes after them (a row).
 """
 
 from libc.stdint cimport int64_t, uint8_t
@@ -12,7 +12,11 @@ from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, container
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, TileKernel, run_chunks
 from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cpu.elementwise.tiles cimport TileJob, add_input, run_job, start_job
-from tensorcore._backend.cpu.iterator.strided cimport StridedIterator, gather, merge_axes, position_of, read, scatter, start_iterator
+from tensorcore._backend.cpu.iterator.strided cimport (
+    StridedIterator, gather, merge_axes, position_of, read, scatter, start_iterator,
+)
+from tensorcore._core.policy.layer cimport THREADS
+from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.format cimport kNative, kNearestEven
 
 
@@ -23,7 +27,7 @@ cdef extern from "kernels/indexing/table.h" namespace "tc" nogil:
         int64_t groups
         int64_t group_stride
         const int64_t* offsets
-        int64_t picks
+        int64_t entries
         int64_t bits
 
     struct IndexedAxis:
@@ -33,15 +37,15 @@ cdef extern from "kernels/indexing/table.h" namespace "tc" nogil:
         bint adds
         int outside
 
-    struct PickKernels:
+    struct IndexingKernels:
         void (*take)(const Items* items, void* dense) noexcept nogil
         void (*put)(const Items* items, const void* dense) noexcept nogil
         TileKernel find_offsets
 
-    const PickKernels* pick_kernels(Isa isa)
+    const IndexingKernels* indexing_kernels(Isa isa)
 
 
-cdef const PickKernels* kernels = pick_kernels(ISA)
+cdef const IndexingKernels* kernels = indexing_kernels(ISA)
 
 cdef enum:
     CHUNK = 16 * TILE  # values, or items of up to a cache line
@@ -49,7 +53,8 @@ cdef enum:
 
 
 cdef struct Move:
-    Picks picks
+    const int64_t* offsets  # in bits
+    int64_t entries
     StridedIterator groups
     StridedIterator row
     StridedIterator dense
@@ -59,10 +64,7 @@ cdef struct Move:
     bint writing
 
 
-cdef bint find_offsets(
-    Array offsets, Array earlier, Array indices, int64_t length, int64_t stride, int threads
-) except -1:
-    """Writes `earlier + indices * stride`; `earlier` may be None. False if an index is outside."""
+def index_offsets(Array offsets, Array earlier, Array indices, int64_t length, int64_t stride):
     cdef IndexedAxis axis
     cdef CastMode plain
     cdef TileJob job
@@ -74,7 +76,7 @@ cdef bint find_offsets(
     add_input(&job, indices, offsets.dtype)
     if axis.adds:
         add_input(&job, earlier, offsets.dtype)
-    run_job(&job, threads)
+    run_job(&job, setting(offsets.storage.device, THREADS))
     return not axis.outside
 
 
@@ -88,58 +90,57 @@ cdef void iterated_axes(StridedIterator* iterator, Array array, int first, int s
     merge_axes(iterator)
 
 
-cdef bint rows_are_bytes(const Move* move, Array array, Array dense) noexcept:
+cdef bint rows_are_bytes(const Move* move, Array array, int row_axis, Array dense) noexcept:
     cdef int64_t bits = array.offset | dense.offset | move.row_size * move.row.bits
     cdef int axis
-    for axis in range(move.picks.first_axis + move.picks.axes):
+    for axis in range(row_axis):
         bits |= array.strides[axis]
     if move.row_size > 1 and (move.row.dims.ndim > 1 or move.row.strides[0] != move.row.bits):
         return False
     return bits & 7 == 0 and is_contiguous(dense)
 
 
-cdef int move_picks(
-    Array array, const Picks* picks, Array dense, bint writing, int threads
-) except -1:
-    """Copies the picked values to `dense`, or from it if `writing`. The two do not overlap."""
+def copy_indexed(Array array, int first_axis, int axes, Array offsets, Array dense, bint writing):
+    """Copies the indexed values to `dense`, or from it if `writing`. The two do not overlap."""
     cdef Move move
-    move.picks, move.writing, move.size = picks[0], writing, count(&dense.dims)
+    move.offsets, move.entries = <const int64_t*>offsets.storage.data, count(&offsets.dims)
+    move.writing, move.size = writing, count(&dense.dims)
     if move.size == 0:
-        return 0
-    iterated_axes(&move.groups, array, 0, picks.first_axis)
-    iterated_axes(&move.row, array, picks.first_axis + picks.axes, array.dims.ndim)
+        return
+    iterated_axes(&move.groups, array, 0, first_axis)
+    iterated_axes(&move.row, array, first_axis + axes, array.dims.ndim)
     iterated_axes(&move.dense, dense, 0, dense.dims.ndim)
     move.row_size, move.chunk = count(&move.row.dims), CHUNK
-    cdef bint as_bytes = rows_are_bytes(&move, array, dense)
+    cdef bint as_bytes = rows_are_bytes(&move, array, first_axis + axes, dense)
     if as_bytes:
         move.size //= move.row_size
         move.chunk = max(CHUNK // (1 + move.row_size * move.row.bits // LINE_BITS) // 4, 1)
     cdef int64_t chunks = (move.size + move.chunk - 1) // move.chunk
     # Where an index repeats, the last value must win, so writes stay in order.
-    threads = 1 if writing or chunks < 3 else threads
-    return run_chunks(move_byte_rows if as_bytes else move_tiles, &move, chunks, threads)
+    cdef int threads = 1 if writing or chunks < 3 else setting(array.storage.device, THREADS)
+    run_chunks(move_byte_rows if as_bytes else move_tiles, &move, chunks, threads)
 
 
 cdef void move_items(const Move* move, int64_t start, int64_t stop, uint8_t* dense) noexcept nogil:
     """Moves rows that the kernels can take as items."""
     cdef Items items
     cdef int last = move.groups.dims.ndim - 1
-    cdef int64_t group, pick, picks = move.picks.count, run = move.groups.dims.sizes[last]
+    cdef int64_t group, entry, entries = move.entries, run = move.groups.dims.sizes[last]
     items.data, items.bits = move.groups.data, move.row_size * move.row.bits
     items.group_stride = move.groups.strides[last]
     while start < stop:
-        group, pick = start // picks, start % picks
-        items.position, items.offsets = position_of(&move.groups, group), move.picks.offsets + pick
-        items.picks = min(picks - pick, stop - start)
+        group, entry = start // entries, start % entries
+        items.position, items.offsets = position_of(&move.groups, group), move.offsets + entry
+        items.entries = min(entries - entry, stop - start)
         items.groups = 1
-        if items.picks == picks:
-            items.groups = min((stop - start) // picks, run - group % run)
+        if items.entries == entries:
+            items.groups = min((stop - start) // entries, run - group % run)
         if move.writing:
             kernels.put(&items, dense)
         else:
             kernels.take(&items, dense)
-        start += items.groups * items.picks
-        dense += items.groups * items.picks * ((items.bits + 7) >> 3)
+        start += items.groups * items.entries
+        dense += items.groups * items.entries * ((items.bits + 7) >> 3)
 
 
 cdef void move_byte_rows(void* context, int64_t chunk, int worker) noexcept nogil:
@@ -155,8 +156,8 @@ cdef void move_row_parts(
     cdef int64_t n, within = start % move.row_size, index = start // move.row_size
     while start < stop:
         n = min(move.row_size - within, stop - start)
-        row.offset = position_of(&move.groups, index // move.picks.count)
-        row.offset += move.picks.offsets[index % move.picks.count]
+        row.offset = position_of(&move.groups, index // move.entries)
+        row.offset += move.offsets[index % move.entries]
         if move.writing:
             scatter(row, within, n, tile)
         else:

@@ -16,7 +16,7 @@ cdef struct Grouping:
     # A unit of work is a few whole groups, or some of one group's columns.
     int64_t width  # columns
     int64_t batch  # groups
-    int64_t blocks  # units side by side in a group
+    int64_t tiles  # units side by side in a group, each of `width` columns
     int64_t units
     int64_t copies  # of the columns: narrow rows are laid end to end, to fill the vectors
 

@@ -3,15 +3,15 @@
 The cuts depend on the shape and strides alone, so every thread count adds in the same order.
 """
 
-from libc.stdint cimport INT64_MAX, int64_t, uint64_t
+from libc.stdint cimport INT64_MAX
 from libc.stdlib cimport llabs
 
-from tensorcore._core.array cimport MAX_AXES, Array
+from tensorcore._core.array cimport MAX_AXES
 from tensorcore._backend.cpu.cast.conversion cimport TILE
-from tensorcore._backend.cpu.iterator.strided cimport StridedIterator, merge_axes
+from tensorcore._backend.cpu.iterator.strided cimport merge_axes
 
 cdef enum:
-    LANES = 32  # the fewest states that are kept side by side, a multiple of any vector
+    MIN_STATES = 32  # the fewest states that are kept side by side, a multiple of any vector
     # Groups of fewer values are gathered side by side.
     SMALL_GROUP = 80
     SMALL_LINE = 32
@@ -19,7 +19,7 @@ cdef enum:
     UNIT_VALUES = 32 * TILE
     ENOUGH_UNITS = 128
     STREAM_FROM_BITS = 1 << 27  # of a group, which is then unlikely to be in the cache
-    PART_ROWS = 64  # a part has a multiple of this, for each copy
+    PART_ROWS = 64  # a part's rows are a multiple of PART_ROWS * copies
 
 
 cdef struct Axes:
@@ -42,23 +42,23 @@ cdef void add_axis(Axes* axes, Array array, int axis, bint by_spacing) noexcept:
     axes.size *= array.dims.sizes[axis]
 
 
-cdef void start_ordered_iterator(StridedIterator* iterator, Array array, const Axes* axes, int kinds) noexcept:
+cdef void start_in_order(StridedIterator* it, Array array, const Axes* axes, int kinds) noexcept:
     cdef int kind, at, axis
-    iterator.data, iterator.offset, iterator.bits = array.storage.data, array.offset, array.dtype.bits
-    iterator.dims.ndim = 0
+    it.data, it.offset, it.bits = array.storage.data, array.offset, array.dtype.bits
+    it.dims.ndim = 0
     for kind in range(kinds):
         for at in range(axes[kind].length):
             axis = axes[kind].indices[at]
-            iterator.dims.sizes[iterator.dims.ndim] = array.dims.sizes[axis]
-            iterator.strides[iterator.dims.ndim] = array.strides[axis]
-            iterator.dims.ndim += 1
-    merge_axes(iterator)
+            it.dims.sizes[it.dims.ndim] = array.dims.sizes[axis]
+            it.strides[it.dims.ndim] = array.strides[axis]
+            it.dims.ndim += 1
+    merge_axes(it)
 
 
 cdef int64_t even_stride(Array array, const Axes* axes) noexcept:
     """The stride at which these axes run as one, or 0."""
     cdef StridedIterator iterator
-    start_ordered_iterator(&iterator, array, axes, 1)
+    start_in_order(&iterator, array, axes, 1)
     return iterator.strides[0] if iterator.dims.ndim == 1 else 0
 
 
@@ -96,8 +96,8 @@ cdef void plan_grouping(
             add_axis(&axes[kind], source, axis, True)
 
     plan.groups, plan.rows, plan.columns = axes[0].size, axes[1].size, axes[2].size
-    start_ordered_iterator(&plan.source, source, axes, 3)
-    start_ordered_iterator(&plan.out, out, axes, 3)
+    start_in_order(&plan.source, source, axes, 3)
+    start_in_order(&plan.out, out, axes, 3)
     plan.row_stride = 0
     if plan.columns == 1 or even_stride(source, &axes[2]) == source.dtype.bits:
         plan.row_stride = even_stride(source, &axes[1])
@@ -105,27 +105,27 @@ cdef void plan_grouping(
 
 
 cdef void cut(Grouping* plan, int64_t widest, bint sequential) noexcept:
-    plan.blocks = ceiling(plan.columns, widest)
+    plan.tiles = ceiling(plan.columns, widest)
     plan.width = plan.columns
-    if plan.blocks > 1:
-        plan.width = ceiling(ceiling(plan.columns, plan.blocks), 64) * 64
-        plan.blocks = ceiling(plan.columns, plan.width)
+    if plan.tiles > 1:
+        plan.width = ceiling(ceiling(plan.columns, plan.tiles), 64) * 64
+        plan.tiles = ceiling(plan.columns, plan.width)
     cdef int64_t values = max(plan.rows, 1) * plan.width
-    plan.batch = max(1, min(TILE // plan.width, UNIT_VALUES // values)) if plan.blocks == 1 else 1
-    plan.units = ceiling(plan.groups, plan.batch) * plan.blocks
+    plan.batch = max(1, min(TILE // plan.width, UNIT_VALUES // values)) if plan.tiles == 1 else 1
+    plan.units = ceiling(plan.groups, plan.batch) * plan.tiles
 
     cdef int64_t lanes = plan.width
     plan.copies = 1
     while not sequential and plan.copies < plan.rows and (
-        lanes < LANES or (lanes % LANES and lanes < 4 * LANES and 16 * plan.copies <= plan.rows)
+        lanes < MIN_STATES or (lanes % MIN_STATES and lanes < 4 * MIN_STATES and 16 * plan.copies <= plan.rows)
     ):
         plan.copies *= 2
         lanes *= 2
-    # Memory is read fastest as several streams, so put the rows of a band a page or so apart.
+    # Memory is read fastest as several streams, so put a row block's rows a page or so apart.
     cdef bint streams = plan.row_stride == plan.columns * plan.source.bits and (
         plan.source.bits >= 32 and values >= STREAM_FROM_BITS // plan.source.bits
     )
-    while streams and not sequential and plan.blocks == 1 and 2 * lanes <= TILE:
+    while streams and not sequential and plan.tiles == 1 and 2 * lanes <= TILE:
         plan.copies *= 2
         lanes *= 2
 
@@ -139,7 +139,7 @@ cdef void cut(Grouping* plan, int64_t widest, bint sequential) noexcept:
 
 cdef Unit unit_at(const Grouping* plan, int64_t index) noexcept nogil:
     cdef Unit unit
-    unit.group, unit.column = index // plan.blocks * plan.batch, index % plan.blocks * plan.width
+    unit.group, unit.column = index // plan.tiles * plan.batch, index % plan.tiles * plan.width
     unit.groups = min(plan.batch, plan.groups - unit.group)
     unit.columns = min(plan.width, plan.columns - unit.column)
     return unit

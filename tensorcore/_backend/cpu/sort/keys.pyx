@@ -1,5 +1,5 @@
 # kernels: sort
-"""Keys that order codes as their values, and the two ways of ordering keys that NumPy lacks."""
+"""Sort keys, and two algorithms that NumPy lacks: counting sort and a stable top-k."""
 
 from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint16_t, uint64_t
 from libcpp.algorithm cimport fill, nth_element, sort
@@ -8,11 +8,23 @@ from libcpp.vector cimport vector
 from tensorcore._core.array cimport Array, count
 from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, container_bytes
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, TileKernel, kBlock, run_chunks
-from tensorcore._backend.cpu.iterator.strided cimport StridedIterator, merge_axes, read, start_iterator
-from tensorcore._dtypes.format cimport Format, kFloat, kFnuz, kIeee
+from tensorcore._backend.cpu.iterator.strided cimport (
+    StridedIterator, merge_axes, read, start_iterator,
+)
+from tensorcore._backend.cast_mode cimport CastMode
+from tensorcore._backend.cpu.elementwise.tiles cimport TileJob, add_input, run_job, start_job
+from tensorcore._core.policy.layer cimport THREADS
+from tensorcore._core.policy.resolve cimport setting
+from tensorcore._dtypes.format cimport kNative, kNearestEven
+
+from tensorcore._core.interrupts import run_interruptibly
 
 
 cdef extern from "kernels/sort/table.h" namespace "tc" nogil:
+    struct KeyLayout:
+        bint is_float, sign_is_nan
+        uint64_t sign, largest, zero_key, nan_key, flip
+
     struct Ranked:
         uint64_t key
         int64_t index
@@ -66,24 +78,45 @@ cdef const KeyKernels* kernels_for(int bits) noexcept:
     return &ordering_kernels(ISA).by_container[(bits > 8) + (bits > 16) + (bits > 32)]
 
 
-cdef KeyLayout key_layout(const Format* format, bint descending) noexcept:
-    cdef KeyLayout layout
-    layout.is_float = format.kind == kFloat
-    layout.sign_is_nan = format.specials == kFnuz
-    layout.sign = <uint64_t>format.is_signed << (format.bits - 1)
-    layout.largest = format.max_code + (format.specials == kIeee)
-    layout.zero_key = layout.sign - format.is_signed
-    layout.nan_key = UINT64_MAX >> (64 - format.bits)
-    layout.flip = layout.nan_key if descending else 0
-    return layout
+cdef KeyLayout as_struct(layout) except *:
+    cdef KeyLayout to
+    to.is_float, to.sign_is_nan, to.sign, to.largest, to.zero_key, to.nan_key, to.flip = layout
+    return to
 
 
-cdef TileKernel key_kernel(int bits, bint inverse) noexcept:
-    return kernels_for(bits).to_codes if inverse else kernels_for(bits).to_keys
+def recode(Array out not None, Array source not None, layout, bint inverse):
+    cdef const KeyKernels* kernels = kernels_for(source.dtype.bits)
+    cdef KeyLayout parameters
+    cdef CastMode plain
+    cdef TileJob job
+    plain.rounding, plain.overflow = kNearestEven, kNative
+    start_job(&job, out, out.dtype, &plain)
+    job.kernel, job.parameters = NULL, &parameters
+    if layout is not None:
+        parameters = as_struct(layout)
+        job.kernel = kernels.to_codes if inverse else kernels.to_keys
+    add_input(&job, source, source.dtype)
+    run_job(&job, setting(out.storage.device, THREADS))
+
+
+def counting_sort(Array keys not None, int bits):
+    cdef int threads = setting(keys.storage.device, THREADS)
+    if bits > 16 or keys.shape[-1] < 1 << bits:
+        return False
+    # The pool looks for Ctrl-C only between rows.
+    run_interruptibly(lambda: sort_by_counting(keys, bits, threads), keys.shape[-1] // 16)
+    return True
+
+
+def select_first(Array indices not None, Array array not None, layout):
+    cdef KeyLayout parameters = as_struct(layout)
+    cdef int threads = setting(array.storage.device, THREADS)
+    work = array.shape[-1] // 8 + 4 * indices.shape[-1]  # of one row
+    run_interruptibly(lambda: find_first(indices, array, &parameters, threads), work)
 
 
 cdef int sort_by_counting(Array keys, int bits, int threads) except -1:
-    """Sorts each row of packed keys of up to 16 bits."""
+    """Sorts each row of contiguous keys of up to 16 bits."""
     cdef Counting job
     cdef vector[int64_t] counts
     if count(&keys.dims) == 0:
@@ -120,7 +153,6 @@ cdef void count_row(ShortKey* keys, int64_t length, int64_t* counts, int bits) n
 
 
 cdef int find_first(Array indices, Array array, const KeyLayout* layout, int threads) except -1:
-    """Fills each packed row of `indices` with the start of the stable argsort of that row."""
     cdef Search search
     cdef vector[Ranked] candidates
     cdef int last = array.dims.ndim - 1

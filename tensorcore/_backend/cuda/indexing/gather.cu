@@ -1,16 +1,15 @@
-// Copies picked items to a new array. A thread takes one word, or else one run, so it shares no
-// byte.
+// Gathers items into a new array. A thread writes one word or one run, so no two share a byte.
 #include "indexing/gather_scatter.h"
 
 namespace tc::cuda {
 
 TC_KERNEL(256)
-gather(Output dense, Input groups, Input row, const i64* offsets, i64 picks, i64 row_size,
+gather(Output dense, Input groups, Input row, const i64* offsets, i64 entries, i64 row_size,
        i64 size) {
   const i64 first = thread_number() * (WHOLE_WORDS ? 1 : kRun);
   if (first >= size) return;
   const auto bit_of = [&](i64 index) TC_LAMBDA {
-    return item_at(groups, row, offsets, picks, row_size, index).bit;
+    return item_at(groups, row, offsets, entries, row_size, index).bit;
   };
   if (WHOLE_WORDS) {
     u8* to = dense.data + (dense.offset >> 3) + first * (BITS / 8);

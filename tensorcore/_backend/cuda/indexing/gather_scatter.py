@@ -1,7 +1,7 @@
-"""Gathers and scatters raw codes by index, as `_cpu/picks` does.
+"""Gathers and scatters raw codes by index.
 
-The arrays are of real scalars. `offsets` holds the distance in bits to each pick along the `axes`
-indexed axes from `first_axis` on, and `dense` holds the picked values.
+The arrays are of real scalars. `offsets` holds the distance in bits to each entry along the `axes`
+indexed axes from `first_axis` on, and `dense` holds the indexed values.
 """
 
 import math
@@ -20,26 +20,21 @@ def _zeros(like: Array, dtype: str, size: int) -> Array:
     return memory.new_array(type(like), as_dtype(dtype), size, like.device, zeroed=True)
 
 
-def find_offsets(
+def index_offsets(
     offsets: Array, earlier: Array | None, index: Array, length: int, stride: int, checked: bool
-) -> int | None:
-    """Writes `earlier + index * stride`. If `checked`, it waits, and gives the row-major position
-    of the first index that is outside the axis.
-    """
+) -> bool:
+    """Waits for the device only if `checked`."""
     shape, size = offsets.shape, offsets.size
     outside = _zeros(offsets, "uint64", 1) if checked else None
     base = by_value(0) if earlier is None else view_of(earlier, shape).merged()
     arguments = (offsets, view_of(index, shape).merged(), base, size, length, stride, outside)
-    kernel = Kernel("pick_offsets", {}, {"INDEX": index.dtype})
+    kernel = Kernel("index_offsets", {}, {"INDEX": index.dtype})
     launch(kernel, offsets.device, blocks_for(size, THREADS), THREADS, *arguments)
-    if outside is None:
-        return None
-    from_end = int(memory.first_value(outside, "uint64"))
-    return size - from_end if from_end else None
+    return outside is None or not memory.first_value(outside, "uint64")
 
 
 def _in_words(view: View, bits: int, word: int) -> View:
-    """The last axis, which is packed, as wider items."""
+    """The last axis, which is contiguous, as wider items."""
     sizes, strides = (*view.sizes[:-1], view.sizes[-1] * bits // word), (*view.strides[:-1], word)
     return view.with_axes(sizes, strides)
 
@@ -53,7 +48,7 @@ def _plan(
     groups = whole.with_axes(whole.sizes[:first_axis], whole.strides[:first_axis]).merged()
     row = View(0, 0, whole.sizes[stop:], whole.strides[stop:], None).merged()
 
-    # Where rows are packed on both sides, they move in the widest words that they are aligned to.
+    # Where rows are contiguous on both sides, they move in the widest aligned words.
     in_rows = row.strides == (bits,) == values.strides[-1:] and values.sizes[-1] % row.sizes[0] == 0
     starts = [8 * view.address + view.offset for view in (whole, values)]
     starts += [*whole.strides[:stop], *values.strides[:-1]]
@@ -66,7 +61,6 @@ def _plan(
 
 
 def gather(array: Array, first_axis: int, axes: int, offsets: Array, dense: Array) -> None:
-    """`dense` is new."""
     if dense.size == 0:
         return
     constants, arguments, size = _plan(array, first_axis, axes, offsets, dense)
@@ -77,20 +71,25 @@ def gather(array: Array, first_axis: int, axes: int, offsets: Array, dense: Arra
 def scatter(
     array: Array, first_axis: int, axes: int, offsets: Array, dense: Array, may_repeat: bool
 ) -> None:
-    """Where a pick repeats, the last value stays."""
     if dense.size == 0:
         return
     constants, arguments, size = _plan(array, first_axis, axes, offsets, dense)
-    overruled = _overruled(offsets) if may_repeat and offsets.size > 1 else None
+    overwritten = _overwritten(offsets) if may_repeat and offsets.size > 1 else None
     kernel, blocks = Kernel("scatter", {}, constants), blocks_for(size, THREADS)
-    launch(kernel, array.device, blocks, THREADS, *arguments, overruled)
+    launch(kernel, array.device, blocks, THREADS, *arguments, overwritten)
 
 
-def _overruled(offsets: Array) -> Array:
-    """For each pick, whether a later one has the same offset."""
-    picks = offsets.size
-    bits = (picks + picks // 2).bit_length()
-    overruled, table = _zeros(offsets, "bool", picks), _zeros(offsets, "uint64", 1 << bits)
-    arguments = (overruled, offsets, picks, table, bits)
-    launch(Kernel("overrule"), offsets.device, blocks_for(picks, THREADS), THREADS, *arguments)
-    return overruled
+def _overwritten(offsets: Array) -> Array:
+    """For each entry, whether a later one has the same offset."""
+    entries = offsets.size
+    bits = (entries + entries // 2).bit_length()
+    overwritten, table = _zeros(offsets, "bool", entries), _zeros(offsets, "uint64", 1 << bits)
+    arguments = (overwritten, offsets, entries, table, bits)
+    launch(
+        Kernel("mark_overwritten"),
+        offsets.device,
+        blocks_for(entries, THREADS),
+        THREADS,
+        *arguments,
+    )
+    return overwritten

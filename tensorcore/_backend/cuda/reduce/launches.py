@@ -1,20 +1,20 @@
-"""Reductions, scans and softmax, from the CPU's recipes and reducers."""
+"""Reductions, scans and softmax on a GPU: chooses the kernels for a plan, and launches them."""
 
 import math
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tensorcore._backend.cuda.elementwise.maps import Overflowed, unless_overflow
-from tensorcore._backend.cuda.reduce.plans import (
-    BAND,
+from tensorcore._backend.cuda.elementwise.maps import unless_overflow
+from tensorcore._backend.cuda.reduce.thread_groups import (
+    ROW_BLOCK,
     THREADS,
     Axis,
     count_of,
     goes_across,
     in_memory_order,
-    plan_teams,
+    plan_groups,
     split_off_line,
 )
 from tensorcore._backend.cuda.runtime import memory
@@ -29,6 +29,8 @@ from tensorcore._backend.cuda.runtime.records import (
     Rounding,
     functor_name,
 )
+from tensorcore._backend.overflow import Overflowed
+from tensorcore._backend.plans.reduce import ReductionPlan
 from tensorcore._core.array import Array
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_float
@@ -37,18 +39,7 @@ from tensorcore._dtypes.registry import dtype as as_dtype
 MOST_SLOTS = 5
 _FLOAT64 = as_dtype("float64")
 
-Access = IntEnum("Access", "ANYWHERE ALIGNED PACKED", start=0)
-
-
-class Reduction(NamedTuple):
-    """What a recipe says. Its stages are `reduction_recipes.Stage` records."""
-
-    stages: tuple[Any, ...]
-    cast: DType | None
-    carrier: DType
-    result: DType
-    is_scan: bool
-    per_value: bool
+Access = IntEnum("Access", "ANYWHERE ALIGNED CONTIGUOUS", start=0)
 
 
 class Pass(NamedTuple):
@@ -58,24 +49,24 @@ class Pass(NamedTuple):
     every: bool
 
 
-class Reading(NamedTuple):
+class Loading(NamedTuple):
     format: DType
     cast: Codec
-    carrier: Codec
+    compute: Codec
     columns: int
     access: Access
 
 
-class Writing(NamedTuple):
+class Storing(NamedTuple):
     result: DType
     target: Codec
-    packs: bool
+    contiguous: bool
 
 
 class _Problem(NamedTuple):
-    """All that a plan depends on. `axes` has each one's size, and its strides in both arrays."""
+    """All that the launches depend on. `axes` holds each size, and the strides in both arrays."""
 
-    reduction: Reduction
+    reduction: ReductionPlan
     format: DType
     target: Codec
     axes: tuple[tuple[int, int, int], ...]
@@ -83,7 +74,7 @@ class _Problem(NamedTuple):
     starts: tuple[int, int]  # of both arrays, in bits past a boundary of 16 bytes
 
 
-class _Plan(NamedTuple):
+class _Launches(NamedTuple):
     steps: list[tuple[Kernel, tuple[int, int]]]  # before the last, each stores states
     finding_overflows: Kernel  # in place of the last
     kept: tuple[tuple[int, ...], ...]  # the sizes of the results' axes, and their two strides
@@ -93,17 +84,14 @@ class _Plan(NamedTuple):
 
 
 def run_reduction(
-    reduction: Reduction,
+    reduction: ReductionPlan,
     source: Array,
     out: Array,
     reduced: int,
     divisors: tuple[float, float],
     cast_mode: CastMode,
 ) -> Overflowed | None:
-    """Both arrays are of real scalars, with as many axes. `reduced` has a bit for each such axis.
-
-    `out` is a view of a new array, in which a misfit's position counts.
-    """
+    """`Backend.reduce`."""
     values, places, device = view_of(source), view_of(out), out.device
     axes = tuple(zip(values.sizes, values.strides, places.strides, strict=True))
     starts = (8 * values.address + values.offset) % 128, (8 * places.address + places.offset) % 128
@@ -138,7 +126,7 @@ def run_reduction(
 
 
 @lru_cache(512)
-def _plan(problem: _Problem) -> _Plan:
+def _plan(problem: _Problem) -> _Launches:
     axes = [(Axis(*axis), problem.reduced >> at & 1) for at, axis in enumerate(problem.axes)]
     kept = in_memory_order(axis for axis, is_reduced in axes if not is_reduced)
     along = [axis for axis, is_reduced in axes if is_reduced]
@@ -154,45 +142,41 @@ def _with_index_strides(axes: Sequence[Axis], counted: bool) -> list[Axis]:
     return [axis._replace(place_stride=step) for axis, step in zip(axes, steps, strict=True)]
 
 
-def _class_name(method: str) -> str:
-    return functor_name(method)
-
-
 def _access(starts: Sequence[int], step: int, bits: int, runs: bool) -> Access:
-    """For spans with this step, which start at sums of multiples of `starts`."""
+    """For slices with this step, which start at sums of multiples of `starts`."""
     alignment = math.gcd(*starts)
     if runs and step == bits and alignment % (8 * min(bits & -bits, 16)) == 0:
-        return Access.PACKED
+        return Access.CONTIGUOUS
     is_aligned = bits in (8, 16, 32, 64) and math.gcd(alignment, step) % bits == 0
     return Access.ALIGNED if is_aligned else Access.ANYWHERE
 
 
-def _reading(problem: _Problem, axes: list[Axis], line: Axis, runs: bool, columns: int) -> Reading:
+def _loading(problem: _Problem, axes: list[Axis], line: Axis, runs: bool, columns: int) -> Loading:
     """The last of the other `axes` is that of the columns, which are dropped if misaligned."""
     *outer, last = (axis.stride for axis in axes)
     starts = [problem.starts[0], *outer, last * columns]
     access = _access(starts, line.stride, problem.format.bits * columns, runs)
     if access == Access.ANYWHERE and columns > 1:
-        return _reading(problem, axes, line, runs, 1)
+        return _loading(problem, axes, line, runs, 1)
     cast = Codec(problem.reduction.cast or problem.format, Rounding.TOWARD_ZERO)
-    return Reading(problem.format, cast, Codec(problem.reduction.carrier), columns, access)
+    return Loading(problem.format, cast, Codec(problem.reduction.compute), columns, access)
 
 
-def _writing(problem: _Problem, axes: list[Axis], line: Axis, runs: bool) -> Writing:
+def _storing(problem: _Problem, axes: list[Axis], line: Axis, runs: bool) -> Storing:
     starts = [problem.starts[1], *(axis.place_stride for axis in axes)]
     access = _access(starts, line.place_stride, problem.target.format.bits, runs)
-    packs = access == Access.PACKED and problem.reduction.per_value
-    return Writing(problem.reduction.result, problem.target, packs)
+    contiguous = access == Access.CONTIGUOUS and problem.reduction.per_value
+    return Storing(problem.reduction.result, problem.target, contiguous)
 
 
-def _raising(writing: Writing) -> Writing:
-    return writing._replace(target=writing.target._replace(overflow=Overflow.RAISE))
+def _raising(storing: Storing) -> Storing:
+    return storing._replace(target=storing.target._replace(overflow=Overflow.RAISE))
 
 
 def _columns(problem: _Problem, last: Axis) -> int:
     """How many neighbouring results a thread takes, so that its loads are wide."""
     bits, reduction = problem.format.bits, problem.reduction
-    is_light = reduction.carrier.bits == 32 and not reduction.per_value
+    is_light = reduction.compute.bits == 32 and not reduction.per_value
     if not is_light or last.stride != bits or bits not in (2, 4, 8, 16, 32):
         return 1
     # Reducers that widen each value would run short of registers with more.
@@ -201,88 +185,92 @@ def _columns(problem: _Problem, last: Axis) -> int:
     return columns if columns * bits >= 8 else 1
 
 
-def _types(reduction: Reduction) -> dict[str, str | int]:
-    stages, carrier = reduction.stages, reduction.carrier
-    takes_floats = is_float(carrier) and stages[0].method != "count"
+def _types(reduction: ReductionPlan) -> dict[str, str | int]:
+    stages, compute = reduction.stages, reduction.compute
+    takes_floats = is_float(compute) and stages[0].method != "count"
     return {
-        "FIRST": _class_name(stages[0].method),
-        "SECOND": _class_name(stages[-1].method),
+        "FIRST": functor_name(stages[0].method),
+        "SECOND": functor_name(stages[-1].method),
         "PASSES": len(stages),
         "EMITS": int(reduction.per_value),
-        "VALUE": "double" if carrier.bits == 64 else "float" if takes_floats else "i32",
+        "VALUE": "double" if compute.bits == 64 else "float" if takes_floats else "i32",
     }
 
 
-def _band_counts(length: int, runs: bool) -> tuple[int, int, int, int]:
-    """A line's bands, how many of them are long, and the values in a long and a short one."""
-    bands = max(blocks_for(length, BAND), 1)
+def _row_block_counts(length: int, runs: bool) -> tuple[int, int, int, int]:
+    """A line's row blocks, how many of them are long, and the values in a long and a short one."""
+    row_blocks = max(blocks_for(length, ROW_BLOCK), 1)
     if runs:
-        return bands, length // BAND, BAND, length % BAND
-    longest = blocks_for(length, bands)
-    return bands, length - (longest - 1) * bands, longest, longest - 1
+        return row_blocks, length // ROW_BLOCK, ROW_BLOCK, length % ROW_BLOCK
+    longest = blocks_for(length, row_blocks)
+    return row_blocks, length - (longest - 1) * row_blocks, longest, longest - 1
 
 
-def _plan_reduction(problem: _Problem, kept: list[Axis], lines: list[Axis], line: Axis) -> _Plan:
+def _plan_reduction(
+    problem: _Problem, kept: list[Axis], lines: list[Axis], line: Axis
+) -> _Launches:
     reduction, bits = problem.reduction, problem.format.bits
     passes, results, count = len(reduction.stages), count_of(kept), count_of([*lines, line])
     across = goes_across(kept[-1], line)
     runs = line.stride == bits and not across
-    per_line, *counts = _band_counts(line.size, runs)
-    bands = count_of(lines) * per_line if count else 0
+    per_line, *counts = _row_block_counts(line.size, runs)
+    row_blocks = count_of(lines) * per_line if count else 0
     columns = _columns(problem, kept[-1]) if across else 1
-    teams = plan_teams(
+    groups = plan_groups(
         results // columns,
         kept[-1].size // columns if across else 1,
-        bands,
-        abs(line.stride) * (BAND if runs else 1),
+        row_blocks,
+        abs(line.stride) * (ROW_BLOCK if runs else 1),
         share=16 if passes == 1 else 4,  # a second pass should find its values in the cache
     )
-    reading = _reading(problem, lines + kept, line, runs, columns)
-    writing = _writing(problem, lines + kept, line, runs)
+    loading = _loading(problem, lines + kept, line, runs, columns)
+    storing = _storing(problem, lines + kept, line, runs)
 
     is_nested = count_of(lines) != 1
-    is_quick = reduction.carrier.bits == 32 and reading.access != Access.ANYWHERE and not is_nested
-    turns = min(64 // bits, 4) if runs else 1
-    constants = {"READING": reading, "RUNS": runs, "NESTED": is_nested, "TURNS": turns * is_quick}
+    is_quick = reduction.compute.bits == 32 and loading.access != Access.ANYWHERE and not is_nested
+    unroll = min(64 // bits, 4) if runs else 1
+    constants = {"LOADING": loading, "RUNS": runs, "NESTED": is_nested, "UNROLL": unroll * is_quick}
     for name, stage in (("FIRST_PASS", reduction.stages[0]), ("SECOND_PASS", reduction.stages[-1])):
         constants[name] = Pass(stage.keep, stage.flip, stage.root, stage.every)
 
-    def kernel(step: int, writing: Writing) -> Kernel:
-        return Kernel("reduce", _types(reduction), {**constants, "WRITING": writing, "STEP": step})
+    def kernel(step: int, storing: Storing) -> Kernel:
+        return Kernel("reduce", _types(reduction), {**constants, "STORING": storing, "STEP": step})
 
-    blocks, last = teams.blocks(results // reading.columns), passes if teams.parts > 1 else -1
-    steps = [(kernel(step, writing), (blocks, teams.parts)) for step in range(last)]
-    steps.append((kernel(last, writing), (blocks, teams.parts if reduction.per_value else 1)))
-    numbers = (line.stride, line.place_stride, per_line, *counts, bands, count, results)
-    return _Plan(
+    blocks, last = groups.blocks(results // loading.columns), passes if groups.parts > 1 else -1
+    steps = [(kernel(step, storing), (blocks, groups.parts)) for step in range(last)]
+    steps.append((kernel(last, storing), (blocks, groups.parts if reduction.per_value else 1)))
+    numbers = (line.stride, line.place_stride, per_line, *counts, row_blocks, count, results)
+    return _Launches(
         steps,
-        kernel(last, _raising(writing)),
+        kernel(last, _raising(storing)),
         tuple(zip(*kept, strict=True)),
         tuple(zip(*lines, strict=True)),
-        (*numbers, *teams.shifts, teams.parts),
-        teams.parts * results * MOST_SLOTS,
+        (*numbers, *groups.shifts, groups.parts),
+        groups.parts * results * MOST_SLOTS,
     )
 
 
-def _plan_scan(problem: _Problem, kept: list[Axis], line: Axis) -> _Plan:
-    lines, bands = count_of(kept), blocks_for(line.size, BAND)
+def _plan_scan(problem: _Problem, kept: list[Axis], line: Axis) -> _Launches:
+    lines, row_blocks = count_of(kept), blocks_for(line.size, ROW_BLOCK)
     side_by_side = kept[-1].size if goes_across(kept[-1], line) else 1
-    # Every turn is a scan within the team, so a team is as small as the number of lines allows.
-    teams = plan_teams(lines, side_by_side, bands, abs(line.stride) * BAND, share=bands)
-    part_length = blocks_for(bands, teams.size * teams.parts) * teams.size * BAND
-    grid = teams.blocks(lines), blocks_for(line.size, part_length)
-    reading, writing = _reading(problem, kept, line, True, 1), _writing(problem, kept, line, True)
-    static = {"FIRST": _class_name(problem.reduction.stages[0].method)}
+    # Every iteration scans within the group, so a group is as small as the number of lines allows.
+    groups = plan_groups(
+        lines, side_by_side, row_blocks, abs(line.stride) * ROW_BLOCK, share=row_blocks
+    )
+    part_length = blocks_for(row_blocks, groups.size * groups.parts) * groups.size * ROW_BLOCK
+    grid = groups.blocks(lines), blocks_for(line.size, part_length)
+    loading, storing = _loading(problem, kept, line, True, 1), _storing(problem, kept, line, True)
+    static = {"FIRST": functor_name(problem.reduction.stages[0].method)}
 
-    def kernel(totals: bool, writing: Writing) -> Kernel:
-        return Kernel("scan", static, {"READING": reading, "WRITING": writing, "TOTALS": totals})
+    def kernel(totals: bool, storing: Storing) -> Kernel:
+        return Kernel("scan", static, {"LOADING": loading, "STORING": storing, "TOTALS": totals})
 
-    steps = [(kernel(True, writing), grid)] if grid[1] > 1 else []
-    return _Plan(
-        [*steps, (kernel(False, writing), grid)],
-        kernel(False, _raising(writing)),
+    steps = [(kernel(True, storing), grid)] if grid[1] > 1 else []
+    return _Launches(
+        [*steps, (kernel(False, storing), grid)],
+        kernel(False, _raising(storing)),
         tuple(zip(*kept, strict=True)),
         (),
-        (*line, part_length, lines, *teams.shifts),
+        (*line, part_length, lines, *groups.shifts),
         grid[1] * lines * MOST_SLOTS,
     )

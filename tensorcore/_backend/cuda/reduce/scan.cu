@@ -1,5 +1,5 @@
-// Running totals by the reducer FIRST. In each turn, every member of a line's team takes the next
-// eight values, and starts from the total of all that come before them.
+// Running totals by the reducer FIRST. In each iteration, every member of a line's thread group
+// takes the next eight values, and starts from the total of all that come before them.
 //
 // A line in parts takes two launches. With TOTALS, one only stores each part's total.
 #include "reduce/loaders.h"
@@ -14,43 +14,44 @@ scan(Input starts, Output out, i64 length, i64 stride, i64 place_stride, i64 par
   using R = FIRST<double>;
   R reducer;
   reducer.settings = {~u64(0), 0, length, 1, 1, 1, false, false, false};
-  const Team team = team_of(spacing_shift, size_shift);
-  const bool spare = team.number >= line_count;
-  const i64 line = spare ? 0 : team.number, start = locate(starts, line), place = locate(out, line);
-  const Writer writer{out.data, random_bits, overflowed, wanted};
-  if (READING.access == kPacked) stride = READING.format.bits;
+  const ThreadGroup group = group_of(spacing_shift, size_shift);
+  const bool spare = group.number >= line_count;
+  const i64 line = spare ? 0 : group.number, start = locate(starts, line),
+            place = locate(out, line);
+  const Storer storer{out.data, random_bits, overflowed, wanted};
+  if (LOADING.access == kContiguous) stride = LOADING.format.bits;
 
   R::S carry = reducer.identity();
   if (!TOTALS && blockIdx.y > 0) {
-    carry = load_parts(reducer, team, earlier, line_count, line, blockIdx.y);
-    carry = join_team(reducer, team, carry);
+    carry = load_parts(reducer, group, earlier, line_count, line, blockIdx.y);
+    carry = merge_group(reducer, group, carry);
   }
   const i64 stop = min((blockIdx.y + 1) * part_length, length);
 #pragma unroll 1
-  for (i64 turn = blockIdx.y * part_length; turn < stop; turn += team.size * kRun) {
-    const i64 first = turn + team.member * kRun;
+  for (i64 at = blockIdx.y * part_length; at < stop; at += group.size * kRun) {
+    const i64 first = at + group.member * kRun;
     const int count = spare ? 0 : int(max(min(stop - first, i64(kRun)), i64(0)));
-    const Span span{start + first * stride, stride, place + first * place_stride, place_stride,
-                    count};
-    const Run run = load_span(starts.data, span, READING);
+    const Slice slice{start + first * stride, stride, place + first * place_stride, place_stride,
+                      count};
+    const Run run = load_slice(starts.data, slice, LOADING);
     const auto lifted = [&](int i) TC_LAMBDA {
-      return reducer.lift(carried<double>(run.codes[i], 0, READING), Place<double>{});
+      return reducer.lift(decoded<double>(run.codes[i], 0, LOADING), Place<double>{});
     };
     R::S own = reducer.identity(), state = carry;
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       if (i < count) own = reducer.merge(own, lifted(i));
     }
-    carry = reducer.merge(carry, TOTALS ? own : scan_team(reducer, team, own, state));
+    carry = reducer.merge(carry, TOTALS ? own : scan_group(reducer, group, own, state));
     if (TOTALS) continue;
-    writer.write(span, WRITING, [&](int i) TC_LAMBDA {
+    storer.write(slice, STORING, [&](int i) TC_LAMBDA {
       state = reducer.merge(state, lifted(i));
       return code_of(reducer.finish(state, 0));
     });
   }
   if (!TOTALS) return;
-  carry = join_team(reducer, team, carry);
-  if (!spare && team.member == 0) store_part(partial, line_count, line, carry);
+  carry = merge_group(reducer, group, carry);
+  if (!spare && group.member == 0) store_part(partial, line_count, line, carry);
 }
 
 }  // namespace tc::cuda

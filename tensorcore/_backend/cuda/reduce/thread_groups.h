@@ -1,4 +1,4 @@
-// A team is the threads of a block that work on one result. It joins their states in a fixed order.
+// A thread group is the threads of a block that share one result. They merge in a fixed order.
 #pragma once
 
 #include "runtime/access.h"
@@ -6,17 +6,17 @@
 
 namespace tc::cuda {
 
-constexpr int kTeamBlock = 256;
+constexpr int kBlockThreads = 256;
 
-// Both sizes are powers of two. The threads between two members belong to neighbouring teams.
-struct Team {
+// Both sizes are powers of two. The threads between two members belong to neighbouring groups.
+struct ThreadGroup {
   int spacing;
   int size;
   int member;
   i64 number;
 };
 
-TC_INLINE Team team_of(int spacing_shift, int size_shift) {
+TC_INLINE ThreadGroup group_of(int spacing_shift, int size_shift) {
   const i64 thread = thread_number();
   const int spacing = 1 << spacing_shift, size = 1 << size_shift;
   return {spacing, size, int(thread >> spacing_shift) & (size - 1),
@@ -27,7 +27,7 @@ TC_INLINE Team team_of(int spacing_shift, int size_shift) {
 template <int kSlots>
 TC_INLINE void pair_up(State<double, kSlots> own, int gap, State<double, kSlots>& lower,
                        State<double, kSlots>& upper) {
-  __shared__ double board[kSlots][kTeamBlock];
+  __shared__ double board[kSlots][kBlockThreads];
   State<double, kSlots> other;
   if (gap < kWarp) {
 #pragma unroll
@@ -49,9 +49,9 @@ TC_INLINE void pair_up(State<double, kSlots> own, int gap, State<double, kSlots>
 
 // Gives every member the same total, and merges the states of earlier members into `before`.
 template <class R, class S>
-TC_INLINE S scan_team(const R& reducer, const Team& team, S state, S& before) {
+TC_INLINE S scan_group(const R& reducer, const ThreadGroup& group, S state, S& before) {
 #pragma unroll 1
-  for (int gap = team.spacing; gap < team.spacing * team.size; gap *= 2) {
+  for (int gap = group.spacing; gap < group.spacing * group.size; gap *= 2) {
     S lower, upper;
     pair_up(state, gap, lower, upper);
     if (threadIdx.x & gap) before = reducer.merge(before, lower);
@@ -61,13 +61,13 @@ TC_INLINE S scan_team(const R& reducer, const Team& team, S state, S& before) {
 }
 
 template <class R, class S>
-TC_INLINE S join_team(const R& reducer, const Team& team, S state) {
+TC_INLINE S merge_group(const R& reducer, const ThreadGroup& group, S state) {
   S unused = state;
-  return scan_team(reducer, team, state, unused);
+  return scan_group(reducer, group, state, unused);
 }
 
-// Where too few results would leave the GPU idle, each is cut into parts with a team apiece. One
-// launch stores their states, and the next joins them.
+// Where too few results would leave the GPU idle, each is split into parts with a thread group
+// each. One launch stores their states, and the next merges them.
 template <int kSlots>
 TC_INLINE void store_part(double* states, i64 results, i64 result, State<double, kSlots> state) {
 #pragma unroll
@@ -76,11 +76,11 @@ TC_INLINE void store_part(double* states, i64 results, i64 result, State<double,
 
 // This member's share of the first `parts`.
 template <class R>
-TC_INLINE typename R::S load_parts(const R& reducer, const Team& team, const double* states,
+TC_INLINE typename R::S load_parts(const R& reducer, const ThreadGroup& group, const double* states,
                                    i64 results, i64 result, int parts) {
   typename R::S total = reducer.identity();
 #pragma unroll 4
-  for (int part = team.member; part < parts; part += team.size) {
+  for (int part = group.member; part < parts; part += group.size) {
     typename R::S state;
 #pragma unroll
     for (int i = 0; i < R::kSlots; ++i) {

@@ -1,14 +1,14 @@
 """Sort keys, and searches among sorted values."""
 
-from collections.abc import Mapping
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 from tensorcore._backend.cuda.elementwise.maps import Functor, run_map
 from tensorcore._backend.cuda.runtime import memory
 from tensorcore._backend.cuda.runtime.launch import THREADS, blocks_for, launch
 from tensorcore._backend.cuda.runtime.layouts import view_of
 from tensorcore._backend.cuda.runtime.records import Codec, Kernel
+from tensorcore._backend.plans.sort import KeyLayout
 from tensorcore._core.array import Array
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_float
@@ -20,22 +20,10 @@ _A = TypeVar("_A", bound=Array)
 Answer = IntEnum("Answer", "LEFT RIGHT PRESENT ABSENT", start=0)
 
 
-class KeyLayout(NamedTuple):
-    """As in shared/key_layout.h. By default a code is its own key."""
-
-    is_float: bool = False
-    sign_is_nan: bool = False
-    sign: int = 0
-    largest: int = 0
-    zero_key: int = 0
-    nan_key: int = 2**64 - 1
-    flip: int = 0
-
-
-def recode(out: Array, source: Array, layout: Mapping[str, Any] | None, inverse: bool) -> None:
+def recode(out: Array, source: Array, layout: KeyLayout | None, inverse: bool) -> None:
     """Maps codes to keys, or back. With no layout, it moves as many bits as both formats have."""
     same_bits = KeyLayout(nan_key=(1 << min(out.dtype.bits, source.dtype.bits)) - 1)
-    constants = {"LAYOUT": KeyLayout(**layout) if layout else same_bits, "INVERSE": inverse}
+    constants = {"LAYOUT": layout or same_bits, "INVERSE": inverse}
     run_map(out, out.dtype, [(source, source.dtype)], Functor("Recode", "sort/recode.h", constants))
 
 
@@ -46,15 +34,14 @@ def _common_format(*formats: DType) -> DType:
     return as_dtype("uint64" if as_dtype("uint64") in formats else "int64")
 
 
-def search_sorted(needles: _A, ordered: Array, answer: Answer) -> _A:
-    """For each real scalar, its int64 place in an ascending vector, or whether it is there."""
-    format = as_dtype("int64" if answer in (Answer.LEFT, Answer.RIGHT) else "bool")
+def search_sorted(needles: _A, ordered: Array, answer: str) -> _A:
+    format = as_dtype("int64" if answer in ("left", "right") else "bool")
     found = memory.new_array(type(needles), format, needles.shape, needles.device)
     constants = {
         "NEEDLE": needles.dtype,
         "ORDERED": ordered.dtype,
         "COMMON": Codec(_common_format(needles.dtype, ordered.dtype)),
-        "ANSWER": answer,
+        "ANSWER": Answer[answer.upper()],
     }
     kernel, blocks = Kernel("search_sorted", {}, constants), blocks_for(found.size, THREADS)
     arguments = (found, view_of(needles).merged(), ordered, found.size)

@@ -24,12 +24,12 @@ TC_INLINE Entry entry_of_lane(Entry entry, int lane) {
 }
 
 // Entries that beat every value pad the front, so that the k-th is always the last lane's last.
-struct Shortlist {
+struct TopKBuffer {
   Entry entries[kMostDepth];
   Entry last;
   int lane;
 
-  TC_INLINE explicit Shortlist(int k) : last{KEY(-1), 0x7fffffff}, lane(threadIdx.x % kWarp) {
+  TC_INLINE explicit TopKBuffer(int k) : last{KEY(-1), 0x7fffffff}, lane(threadIdx.x % kWarp) {
 #pragma unroll
     for (int i = 0; i < kMostDepth; ++i) entries[i] = rank(i, k) < 0 ? Entry{0, -1} : last;
   }
@@ -68,7 +68,7 @@ select_first(KEY* keys, i64* indices, Input rows, i64 length, i64 stride, const 
   const i64 first = part * (length / parts) + min(part, length % parts);
   const int count = int(length / parts) + (part < length % parts);
   const i64 start = locate(rows, row) + first * stride;
-  Shortlist best(k);
+  TopKBuffer best(k);
 #pragma unroll 1
   for (int next = best.lane; next - best.lane < count; next += kRun * kWarp) {
     Run run{};

@@ -1,8 +1,7 @@
 """The first few values of each row, as a stable sort would order them."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tensorcore._backend.cuda.runtime import memory
 from tensorcore._backend.cuda.runtime.launch import (
@@ -14,7 +13,7 @@ from tensorcore._backend.cuda.runtime.launch import (
 )
 from tensorcore._backend.cuda.runtime.layouts import view_of
 from tensorcore._backend.cuda.runtime.records import Kernel
-from tensorcore._backend.cuda.sort.keys import KeyLayout
+from tensorcore._backend.plans.sort import KeyLayout
 from tensorcore._core.array import Array
 from tensorcore._dtypes.registry import dtype as as_dtype
 
@@ -26,25 +25,26 @@ LONGEST_PART = 1 << 30
 _AS_THEY_ARE = KeyLayout()
 
 
-def first_keys(array: _A, k: int, layout: KeyLayout = _AS_THEY_ARE) -> tuple[_A, _A]:
+def first_keys(
+    array: _A, k: int, layout: KeyLayout = _AS_THEY_ARE, out: _A | None = None
+) -> tuple[_A, _A]:
     """The `k` lowest keys along the last axis, ascending, and their int64 indices.
 
-    Ties go to the lower index. `k` is at most `MOST`, and at most that axis's length.
+    Ties go to the lower index. `k` is at most `MOST`, and at most that axis's length. The
+    indices go into `out`, if it is given.
     """
     if not 0 <= k <= min(MOST, array.shape[-1]):
         raise ValueError(f"cannot select {k} keys from the shape {array.shape}")
-    keys, indices = _first_of_parts(array, k, layout, None)
+    keys, indices = _first_of_parts(array, k, layout, None, out)
     # The parts are in order, so among their winners an earlier place is still a lower index.
     while keys.size and keys.shape[-1] > k:
-        keys, indices = _first_of_parts(keys, k, _AS_THEY_ARE, indices)
+        keys, indices = _first_of_parts(keys, k, _AS_THEY_ARE, indices, out)
     return keys, indices
 
 
-def first_indices(array: _A, k: int, layout: Mapping[str, Any]) -> _A:
-    return first_keys(array, k, KeyLayout(**layout))[1]
-
-
-def _first_of_parts(array: _A, k: int, layout: KeyLayout, names: _A | None) -> tuple[_A, _A]:
+def _first_of_parts(
+    array: _A, k: int, layout: KeyLayout, names: _A | None, out: _A | None
+) -> tuple[_A, _A]:
     view, bits = view_of(array), array.dtype.bits
     *outer, length = view.sizes
     rows, parts = math.prod(outer), 1
@@ -52,10 +52,10 @@ def _first_of_parts(array: _A, k: int, layout: KeyLayout, names: _A | None) -> t
         # Insertions are common at the start of a part, so parts are far longer than k.
         parts = min(ENOUGH_WARPS // rows, length // (2048 + 16 * k))
         parts = max(parts, blocks_for(length, LONGEST_PART))
-    keys, indices = (
-        memory.new_array(type(array), as_dtype(name), (*outer, parts * k), array.device)
-        for name in ("uint64" if bits > 32 else "uint32", "int64")
-    )
+    cls, shape, device = type(array), (*outer, parts * k), array.device
+    keys = memory.new_array(cls, as_dtype("uint64" if bits > 32 else "uint32"), shape, device)
+    if out is None or parts > 1:
+        out = memory.new_array(cls, as_dtype("int64"), shape, device)
     alignment = math.gcd(8 * view.address + view.offset, *view.strides)
     constants = {
         "LAYOUT": layout,
@@ -65,6 +65,6 @@ def _first_of_parts(array: _A, k: int, layout: KeyLayout, names: _A | None) -> t
     }
     kernel = Kernel("select_first", {"KEY": f"u{keys.dtype.bits}"}, constants)
     starts, warps = view.with_axes(outer, view.strides[:-1]).merged(), rows * parts if k else 0
-    arguments = (keys, indices, starts, length, view.strides[-1], names, k, parts, warps)
+    arguments = (keys, out, starts, length, view.strides[-1], names, k, parts, warps)
     launch(kernel, array.device, blocks_for(warps * WARP, THREADS), THREADS, *arguments)
-    return keys, indices
+    return keys, out

@@ -1,11 +1,11 @@
-// Moving the items that index arrays pick, as raw codes.
+// Gather and scatter of raw codes.
 #pragma once
 
 #include "kernels/dispatch.h"
 
 namespace tc {
 
-// Items at `position + group * group_stride + offsets[pick]`, all in bits. An item is whole bytes
+// Items at `position + group * group_stride + offsets[entry]`, all in bits. An item is whole bytes
 // on a byte boundary, or else one value, which has a container of its own on the dense side.
 struct Items {
   u8* data;
@@ -13,7 +13,7 @@ struct Items {
   i64 groups;
   i64 group_stride;
   const i64* offsets;
-  i64 picks;
+  i64 entries;
   i64 bits;
 };
 
@@ -26,12 +26,12 @@ struct IndexedAxis {
   mutable int outside;
 };
 
-struct PickKernels {
+struct IndexingKernels {
   void (*take)(const Items* items, void* dense);
   void (*put)(const Items* items, const void* dense);
   TileKernel find_offsets;  // from int64 indices and an IndexedAxis
 };
 
-TC_KERNEL_TABLE(PickKernels, pick_kernels)
+TC_KERNEL_TABLE(IndexingKernels, indexing_kernels)
 
 }  // namespace tc

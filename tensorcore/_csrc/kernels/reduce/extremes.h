@@ -1,21 +1,21 @@
-// Least and greatest values, found on the codes as they are stored. A state is a key as wide as a
-// code, and the result is a code again, so nothing is decoded or encoded.
+// min and max on the stored codes. A state is a sort key as wide as a code, and the result is a
+// code again, so nothing is decoded or encoded.
 #pragma once
 
-#include "kernels/reduce/bands.h"
+#include "kernels/reduce/row_blocks.h"
 
 namespace tc::TC_ISA {
 
-// A vector never holds more than a strip.
+// A vector of keys, no longer than a column tile.
 template <class T>
 struct KeyLanes {
   static constexpr int kCount =
-      kVectorBytes / sizeof(T) < kStrip ? kVectorBytes / sizeof(T) : kStrip;
+      kVectorBytes / sizeof(T) < kColumnTile ? kVectorBytes / sizeof(T) : kColumnTile;
   typedef T V __attribute__((vector_size(kCount * sizeof(T))));
   // GCC sizes a vector late only if its lanes' type, here u64, depends on T too.
   typedef decltype(T() + u64()) Words __attribute__((vector_size(kCount * sizeof(T))));
 
-  // Lane 0 meets the other words, and then the rest of its own.
+  // A horizontal reduction into lane 0: across the 64-bit words first, and then within one.
   template <class Join>
   static TC_INLINE T joined(V x, Join join) {
 #pragma GCC unroll 8
@@ -41,9 +41,9 @@ struct IntegerOrder {
   TC_INLINE V least(V a, V b) const { return a < b ? a : b; }
   // The worst key that ties with this one.
   TC_INLINE Key last_tie(Key key) const { return key; }
-  // Given that no code's key is less.
+  // Which codes tie with the least key.
   TC_INLINE V ties(V codes, Key last_tie) const { return V(codes == Key(last_tie ^ order.flip)); }
-  // The same for keys that tie, and less for those that win.
+  // Compares the winners of different blocks: equal for a tie, and lower for the better one.
   TC_INLINE i64 rank(Key last_tie) const { return last_tie; }
 };
 
@@ -95,7 +95,7 @@ struct Extremes {
   using Key = typename O::Key;
   using V = typename O::V;
   static constexpr i64 kCount = O::kCount, kSize = sizeof(Key);
-  static constexpr int kVectors = kStrip / kCount < 4 ? kStrip / kCount : 4;
+  static constexpr int kVectors = kColumnTile / kCount < 4 ? kColumnTile / kCount : 4;
 
   static TC_INLINE O order_of(const Order& order) {
     O configured;
@@ -110,17 +110,17 @@ struct Extremes {
   }
 
   static void start(const KernelSettings*, States states, i64 columns) {
-    for (i64 strip = 0; strip < columns; strip += kStrip) {
-      for (int i = 0; i < kStrip; i += kCount) {
-        store(states.data + (strip + i) * kSize, V{} + O::kWorst);
+    for (i64 tile = 0; tile < columns; tile += kColumnTile) {
+      for (int i = 0; i < kColumnTile; i += kCount) {
+        store(states.data + (tile + i) * kSize, V{} + O::kWorst);
       }
     }
   }
 
-  // Merges a band's rows, from the byte `at` of each, into `best`.
+  // Merges a row block, from the byte `at` of each, into `best`.
   static TC_INLINE void merge_rows(const O& order, const Rows& rows, i64 first, i64 at, V* best) {
     const u8* codes = rows.values + first * rows.stride + at;
-    const i64 ahead = prefetch_distance(rows), height = min<i64>(rows.count - first, kBand);
+    const i64 ahead = prefetch_distance(rows), height = min<i64>(rows.count - first, kRowBlock);
 #pragma GCC unroll 1
     for (i64 row = 0; row < height; ++row, codes += rows.stride) {
       for (int v = 0; v < kVectors; ++v) {
@@ -130,7 +130,7 @@ struct Extremes {
     }
   }
 
-  static bool finish_band(const KernelSettings* settings, const Rows* given, u8* results) {
+  static bool finish_row_block(const KernelSettings* settings, const Rows* given, u8* results) {
     const O order = order_of(settings->order);
     const Rows rows = *given;
     for (i64 at = 0; at < rows.columns * kSize; at += kVectors * sizeof(V)) {
@@ -145,7 +145,7 @@ struct Extremes {
   static void accumulate(const KernelSettings* settings, const Rows* given, States states) {
     const O order = order_of(settings->order);
     const Rows rows = *given;
-    for (i64 first = 0; first < rows.count; first += kBand) {
+    for (i64 first = 0; first < rows.count; first += kRowBlock) {
       for (i64 at = 0; at < rows.columns * kSize; at += kVectors * sizeof(V)) {
         V best[kVectors];
         for (int v = 0; v < kVectors; ++v) best[v] = load<V>(states.data + at + v * sizeof(V));
@@ -178,7 +178,7 @@ struct Extremes {
     }
   }
 
-  // Of at least kStrip codes. A last, partial vector is read as the whole one that ends the run.
+  // The least key of n >= kColumnTile codes. The tail is read as an overlapping whole vector.
   static TC_INLINE Key least_of(const O& order, const u8* codes, i64 n) {
     const auto at = [&](i64 i) TC_LAMBDA { return order.key(load<V>(codes + i * kSize)); };
     V best[4];

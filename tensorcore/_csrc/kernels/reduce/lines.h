@@ -1,13 +1,13 @@
-// Reductions of one run of at least kStrip 32-bit values, with the states kept in registers.
-// A last, partial vector is read as the whole one that ends the run.
+// Reductions of a line of at least kColumnTile 32-bit values, with the states in registers.
+// The tail is read as a whole vector that overlaps the one before it.
 #pragma once
 
 #include "kernels/reduce/extremes.h"
 
 namespace tc::TC_ISA {
 
-// The values in a turn of a loop: a cache line, whatever the width of a vector.
-constexpr int kTurn = 16, kTurnVectors = kTurn / kLanes;
+// The values in one iteration: a cache line, whatever the width of a vector.
+constexpr int kStep = 16, kStepVectors = kStep / kLanes;
 
 TC_INLINE f32v load_ahead(const float* from) {
   __builtin_prefetch(from + 256);
@@ -16,31 +16,32 @@ TC_INLINE f32v load_ahead(const float* from) {
 
 TC_INLINE double total_of(const float* values, i64 n) {
   const f32v nothing = splat<f32v>(-0.0f);
-  f64v totals[2 * kTurnVectors];
+  f64v totals[2 * kStepVectors];
   for (f64v& total : totals) total = splat<f64v>(-0.0);
-  const auto add_band = [&](auto at) TC_LAMBDA {
+  const auto add_row_block = [&](auto at) TC_LAMBDA {
 #pragma GCC unroll 4
-    for (int v = 0; v < kTurnVectors; ++v) {
+    for (int v = 0; v < kStepVectors; ++v) {
       State<f64v, 1> halves[2];
-      sum_band([&](int row) TC_LAMBDA { return at(row, v * kLanes); }, halves);
+      sum_row_block([&](int row) TC_LAMBDA { return at(row, v * kLanes); }, halves);
       totals[2 * v] += halves[0][0];
       totals[2 * v + 1] += halves[1][0];
     }
   };
-  for (; n >= kBand * kTurn; n -= kBand * kTurn, values += kBand * kTurn) {
-    add_band([&](int row, int lane) TC_LAMBDA { return load_ahead(values + row * kTurn + lane); });
+  for (; n >= kRowBlock * kStep; n -= kRowBlock * kStep, values += kRowBlock * kStep) {
+    add_row_block([&](int row, int lane)
+                      TC_LAMBDA { return load_ahead(values + row * kStep + lane); });
   }
   if (n) {
-    add_band([&](int row, int lane) TC_LAMBDA {
-      if (row < n / kTurn) return load_ahead(values + row * kTurn + lane);
-      if (row < kBand - 1) return nothing;
-      const auto unseen = lane_numbers<i32v>() + lane >= i32(kTurn - n % kTurn);
-      return unseen ? load<f32v>(values + n - kTurn + lane) : nothing;
+    add_row_block([&](int row, int lane) TC_LAMBDA {
+      if (row < n / kStep) return load_ahead(values + row * kStep + lane);
+      if (row < kRowBlock - 1) return nothing;
+      const auto unseen = lane_numbers<i32v>() + lane >= i32(kStep - n % kStep);
+      return unseen ? load<f32v>(values + n - kStep + lane) : nothing;
     });
   }
-  double lanes[kTurn];
+  double lanes[kStep];
   __builtin_memcpy(lanes, totals, sizeof lanes);
-  return tree_sum([&](int i) TC_LAMBDA { return lanes[i] + lanes[i + kTurn / 2]; });
+  return tree_sum([&](int i) TC_LAMBDA { return lanes[i] + lanes[i + kStep / 2]; });
 }
 
 inline void sum_lines(const KernelSettings*, const Rows* given, States to) {
@@ -74,21 +75,21 @@ template <class Function>
 TC_INLINE void map_line(const float* values, i64 n, float* to, Function function) {
   const auto compute = [&](i64 first, f32v* results) TC_LAMBDA {
 #pragma GCC unroll 4
-    for (int v = 0; v < kTurnVectors; ++v) {
+    for (int v = 0; v < kStepVectors; ++v) {
       results[v] = function(load<f32v>(values + first + v * kLanes));
     }
   };
   const auto put = [&](i64 first, const f32v* results) TC_LAMBDA {
 #pragma GCC unroll 4
-    for (int v = 0; v < kTurnVectors; ++v) store(to + first + v * kLanes, results[v]);
+    for (int v = 0; v < kStepVectors; ++v) store(to + first + v * kLanes, results[v]);
   };
-  f32v turn[kTurnVectors], last[kTurnVectors];
-  compute(n - kTurn, last);
-  for (i64 first = 0; first + kTurn < n; first += kTurn) {
-    compute(first, turn);
-    put(first, turn);
+  f32v step[kStepVectors], last[kStepVectors];
+  compute(n - kStep, last);
+  for (i64 first = 0; first + kStep < n; first += kStep) {
+    compute(first, step);
+    put(first, step);
   }
-  put(n - kTurn, last);
+  put(n - kStep, last);
 }
 
 // The line stays in the cache, so each exponential is computed once and kept.

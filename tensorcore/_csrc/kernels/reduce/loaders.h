@@ -1,4 +1,4 @@
-// Each encoding as two vectors of 32-bit lanes, from successive values in memory.
+// Loaders into 32-bit lanes: each decodes two vectors of consecutive values.
 #pragma once
 
 #include "kernels/small_float.h"

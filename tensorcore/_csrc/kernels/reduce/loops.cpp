@@ -1,8 +1,8 @@
-#include "kernels/reduce/bands.h"
+#include "kernels/reduce/row_blocks.h"
 #include "kernels/reduce/extremes.h"
 #include "kernels/reduce/lines.h"
 #include "kernels/reduce/loaders.h"
-#include "kernels/reduce/searches.h"
+#include "kernels/reduce/arg_extremes.h"
 #include "kernels/reduce/wide.h"
 
 namespace tc::TC_ISA {
@@ -11,17 +11,17 @@ namespace {
 template <template <class> class Kind>
 void start(const KernelSettings* settings, States states, i64 columns) {
   const auto identity = configured<Kind<f64v>>(settings).identity();
-  for (i64 strip = 0; strip < columns; strip += kStrip) {
-    for (int i = 0; i < kStrip; i += kHalf) store_state(states, strip + i, identity);
+  for (i64 tile = 0; tile < columns; tile += kColumnTile) {
+    for (int i = 0; i < kColumnTile; i += kHalf) store_state(states, tile + i, identity);
   }
 }
 
-// What `fold` does for one strip of copies of one column, in the same order but in registers.
+// What `fold` does for one tile of copies of one column, in the same order but in registers.
 template <class Many, class One>
-TC_INLINE typename One::S fold_strip(const Many& many, const One& one, States states) {
-  typename Many::S vectors[kStrip / kHalf];
-  for (int i = 0; i < kStrip / kHalf; ++i) vectors[i] = load_state<Many>(states, i * kHalf);
-  halve(many, vectors, kStrip / kHalf);
+TC_INLINE typename One::S fold_tile(const Many& many, const One& one, States states) {
+  typename Many::S vectors[kColumnTile / kHalf];
+  for (int i = 0; i < kColumnTile / kHalf; ++i) vectors[i] = load_state<Many>(states, i * kHalf);
+  halve(many, vectors, kColumnTile / kHalf);
   typename One::S lanes[kHalf];
   for (int lane = 0; lane < kHalf; ++lane) {
     for (int i = 0; i < One::kSlots; ++i) lanes[lane].slot[i] = vectors[0][i][lane];
@@ -36,7 +36,8 @@ void fold(const KernelSettings* settings, States states, i64 copies, i64 columns
   using One = Kind<double>;
   const Many many = configured<Many>(settings);
   const One one = configured<One>(settings);
-  if (copies == kStrip && columns == 1) return store_state(to, 0, fold_strip(many, one, states));
+  if (copies == kColumnTile && columns == 1)
+    return store_state(to, 0, fold_tile(many, one, states));
   for (; copies > 1; copies -= copies / 2) {
     const i64 n = copies / 2 * columns, gap = copies * columns - n;
     i64 i = 0;
@@ -76,43 +77,43 @@ void accumulate_32(const KernelSettings* settings, const Rows* given, States sta
 
   const i64 ahead = prefetch_distance(rows);
   i64 row = 0;
-  // A short band can repeat its last row, if that changes nothing.
-  constexpr int kShortest = R::kIgnoresRepeats ? 2 : kBand;
-  for (; row + kShortest <= rows.count; row = min(row + kBand, rows.count)) {
-    for (i64 strip = 0; strip < rows.columns; strip += 2 * kLanes) {
-      Band<V> left, right;
+  // A short row block can repeat its last row, if that changes nothing.
+  constexpr int kShortest = R::kIgnoresRepeats ? 2 : kRowBlock;
+  for (; row + kShortest <= rows.count; row = min(row + kRowBlock, rows.count)) {
+    for (i64 tile = 0; tile < rows.columns; tile += 2 * kLanes) {
+      RowBlock<V> left, right;
 #pragma GCC unroll 8
-      for (int i = 0; i < kBand; ++i) {
-        const auto* codes = at(i < kShortest ? row + i : min(row + i, rows.count - 1), strip);
+      for (int i = 0; i < kRowBlock; ++i) {
+        const auto* codes = at(i < kShortest ? row + i : min(row + i, rows.count - 1), tile);
         __builtin_prefetch(reinterpret_cast<const u8*>(codes) + ahead);
         loader(codes, left.rows[i], right.rows[i]);
       }
-      const auto add = [&](Band<V>& band, i64 column) TC_LAMBDA {
-        band.places[0] = place_of(rows, row, column);
-        band.places[1] = place_of(rows, row, column + kHalf);
-        band.index_stride = i32(rows.index_stride);
+      const auto add = [&](RowBlock<V>& block, i64 column) TC_LAMBDA {
+        block.places[0] = place_of(rows, row, column);
+        block.places[1] = place_of(rows, row, column + kHalf);
+        block.index_stride = i32(rows.index_stride);
         typename R::S halves[2];
-        reduce_band(reducer, band, halves);
+        reduce_row_block(reducer, block, halves);
         merge_into(reducer, states, column, halves[0]);
         merge_into(reducer, states, column + kHalf, halves[1]);
       };
-      add(left, strip);
-      add(right, strip + kLanes);
+      add(left, tile);
+      add(right, tile + kLanes);
     }
   }
   // The rows that are left merge one by one, into states that stay in registers.
   const i64 width = row < rows.count ? rows.columns : rows.tail;
-  for (i64 strip = 0; strip < width; strip += 2 * kLanes) {
+  for (i64 tile = 0; tile < width; tile += 2 * kLanes) {
     typename R::S held[4];
 #pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) held[i] = load_state<R>(states, strip + i * kHalf);
+    for (int i = 0; i < 4; ++i) held[i] = load_state<R>(states, tile + i * kHalf);
     const auto add_row = [&](i64 next, auto keep) TC_LAMBDA {
       V x[2];
-      __builtin_prefetch(reinterpret_cast<const u8*>(at(next, strip)) + 1024);
-      loader(at(next, strip), x[0], x[1]);
+      __builtin_prefetch(reinterpret_cast<const u8*>(at(next, tile)) + 1024);
+      loader(at(next, tile), x[0], x[1]);
 #pragma GCC unroll 2
       for (int v = 0; v < 2; ++v) {
-        const i64 column = strip + v * kLanes;
+        const i64 column = tile + v * kLanes;
         const Place<f64v> places[] = {place_of(rows, next, column),
                                       place_of(rows, next, column + kHalf)};
         const auto low = lift_half(reducer, x[v], places, 0);
@@ -125,48 +126,48 @@ void accumulate_32(const KernelSettings* settings, const Rows* given, States sta
     for (i64 next = row; next < rows.count; ++next) {
       add_row(next, [](auto state, i64) TC_LAMBDA { return state; });
     }
-    if (strip < rows.tail) {
+    if (tile < rows.tail) {
       add_row(rows.count, [&](auto state, i64 column)
                               TC_LAMBDA { return cut_off(reducer, state, column, rows.tail); });
     }
 #pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) store_state(states, strip + i * kHalf, held[i]);
+    for (int i = 0; i < 4; ++i) store_state(states, tile + i * kHalf, held[i]);
   }
 }
 
 template <class Loader>
-bool add_band(const KernelSettings*, const Rows* given, u8* totals) {
+bool add_row_block(const KernelSettings*, const Rows* given, u8* totals) {
   using V = typename Loader::V;
   const Rows rows = *given;
   const Loader loader(*rows.format);
   const V nothing = -V{};
-  for (i64 strip = 0; strip < rows.columns; strip += 2 * kLanes) {
-    const u8* codes = rows.values + strip * sizeof(typename Loader::Code);
-    V band[2][kBand];
+  for (i64 tile = 0; tile < rows.columns; tile += 2 * kLanes) {
+    const u8* codes = rows.values + tile * sizeof(typename Loader::Code);
+    V block[2][kRowBlock];
 #pragma GCC unroll 8
-    for (int row = 0; row < kBand; ++row, codes += rows.stride) {
-      band[0][row] = band[1][row] = nothing;
+    for (int row = 0; row < kRowBlock; ++row, codes += rows.stride) {
+      block[0][row] = block[1][row] = nothing;
       if (row >= rows.count) continue;
       __builtin_prefetch(codes + 512);
-      loader(reinterpret_cast<const typename Loader::Code*>(codes), band[0][row], band[1][row]);
+      loader(reinterpret_cast<const typename Loader::Code*>(codes), block[0][row], block[1][row]);
     }
 #pragma GCC unroll 2
     for (int v = 0; v < 2; ++v) {
-      const auto at = [&](int row) TC_LAMBDA { return band[v][row]; };
+      const auto at = [&](int row) TC_LAMBDA { return block[v][row]; };
       V total = tree_sum(at);
       if constexpr (Scalar<V>(0.5) != 0) {
         if (__builtin_expect(any(~finite_lanes(total)), 0)) {
           State<f64v, 1> wide[2];
-          sum_band(at, wide);
+          sum_row_block(at, wide);
           total = narrow(wide[0][0], wide[1][0]);
           // Scaled down, only a true infinity stays one.
           const i32v lost =
               finite_lanes(narrow(wide[0][0] / 16, wide[1][0] / 16)) & ~finite_lanes(total);
-          if (any(lost & (lane_numbers<i32v>() < i32(rows.columns - strip - v * kLanes))))
+          if (any(lost & (lane_numbers<i32v>() < i32(rows.columns - tile - v * kLanes))))
             return false;
         }
       }
-      store(totals + 4 * (strip + v * kLanes), total);
+      store(totals + 4 * (tile + v * kLanes), total);
     }
   }
   return true;
@@ -226,8 +227,8 @@ enum Has {
   kFloats = 2,
   kIntegers = 4,
   kBytes = 8,
-  kTotal = 16,  // a plain sum, which has lines, single bands and the most encodings
-  kShort = 32,  // short lines and single bands, of 64-bit values
+  kTotal = 16,  // a plain sum, which has lines, single row blocks and the most encodings
+  kShort = 32,  // short lines and single row blocks, of 64-bit values
   kScan = 64,
   kSoftmax = 128,
 };
@@ -235,63 +236,65 @@ enum Has {
 template <template <class> class Kind, int kHas, class Loader>
 constexpr void add_encoding(Reducer& entry, Encoding encoding) {
   entry.accumulate[encoding] = accumulate_32<Kind, Loader>;
-  if constexpr (kHas & kTotal) entry.add_band[encoding] = add_band<Loader>;
+  if constexpr (kHas & kTotal) entry.add_row_block[encoding] = add_row_block<Loader>;
 }
 
 template <template <class> class Kind, int kHas>
 constexpr Reducer reducer() {
   static_assert(Kind<double>::kSlots <= kMaxSlots);
   Reducer entry = {8, start<Kind>, fold<Kind>, finish<Kind>};
-  if constexpr (kHas & k64) entry.accumulate[kLanes64] = accumulate_wide<Kind, Source<double>>;
+  if constexpr (kHas & k64)
+    entry.accumulate[kCompute64] = accumulate_wide<Kind, WideLoader<double>>;
   if constexpr (kHas & kShort) {
-    entry.lines[kLanes64] = wide_lines<Kind, Source<double>>;
-    entry.finish_band[kLanes64] = finish_wide_band<Kind, Source<double>>;
+    entry.lines[kCompute64] = wide_lines<Kind, WideLoader<double>>;
+    entry.finish_row_block[kCompute64] = finish_wide_row_block<Kind, WideLoader<double>>;
   }
-  if constexpr (kHas & kFloats) add_encoding<Kind, kHas, FloatLoader>(entry, kLanes32);
+  if constexpr (kHas & kFloats) add_encoding<Kind, kHas, FloatLoader>(entry, kCompute32);
   if constexpr (kHas & kFloats && kHas & kTotal) {
-    entry.lines[kLanes32] = sum_lines;
+    entry.lines[kCompute32] = sum_lines;
     add_encoding<Kind, kHas, Bfloat16Loader>(entry, kBfloat16);
 #if TC_HAS_HALF
     add_encoding<Kind, kHas, Float16Loader>(entry, kFloat16);
     add_encoding<Kind, kHas, SmallFloatLoader>(entry, kSmallFloat);
 #endif
   }
-  if constexpr (kHas & kIntegers) add_encoding<Kind, kHas, IntegerLoader>(entry, kLanes32);
+  if constexpr (kHas & kIntegers) add_encoding<Kind, kHas, IntegerLoader>(entry, kCompute32);
   if constexpr (kHas & kBytes) {
     add_encoding<Kind, kHas, ByteLoader<i8>>(entry, kInt8);
     add_encoding<Kind, kHas, ByteLoader<u8>>(entry, kUint8);
   }
   if constexpr (kHas & kIntegers && kHas & kTotal) {
-    entry.lines[kLanes32] = integer_sum_lines;
+    entry.lines[kCompute32] = integer_sum_lines;
     add_encoding<Kind, kHas, SmallIntegerLoader>(entry, kSmallInteger);
     entry.accumulate[kInt32] = accumulate_32<WordSum, IntegerLoader>;
-    entry.finish_band[kInt32] = finish_wide_band<Kind, Source<i32>>;
+    entry.finish_row_block[kInt32] = finish_wide_row_block<Kind, WideLoader<i32>>;
   }
-  if constexpr (kHas & kScan) entry.emit[kLanes64] = scan<Kind>;
+  if constexpr (kHas & kScan) entry.emit[kCompute64] = scan<Kind>;
   if constexpr (kHas & kSoftmax) {
-    entry.emit[kLanes64] = softmax<f64v>;
-    entry.emit[kLanes32] = softmax<f32v>;
+    entry.emit[kCompute64] = softmax<f64v>;
+    entry.emit[kCompute32] = softmax<f32v>;
   }
   return entry;
 }
 
-// Lets a method read one more encoding where it is.
+// Lets a method read one more encoding in place.
 template <template <class> class Kind, class From>
 constexpr Reducer widening(Encoding encoding, Reducer entry) {
   entry.accumulate[encoding] = accumulate_wide<Kind, From>;
-  entry.finish_band[encoding] = finish_wide_band<Kind, From>;
+  entry.finish_row_block[encoding] = finish_wide_row_block<Kind, From>;
   return entry;
 }
 
 template <template <class> class Kind, class From>
 constexpr Reducer with_lines_32(Reducer entry) {
-  entry.lines[kLanes32] = wide_lines<Kind, From>;
+  entry.lines[kCompute32] = wide_lines<Kind, From>;
   return entry;
 }
 
 constexpr Reducer products() {
-  Reducer entry = with_lines_32<Product, Source<float>>(reducer<Product, k64 | kShort | kScan>());
-  entry = widening<Product, FloatFactors>(kLanes32, entry);
+  Reducer entry =
+      with_lines_32<Product, WideLoader<float>>(reducer<Product, k64 | kShort | kScan>());
+  entry = widening<Product, FloatFactors>(kCompute32, entry);
   entry = widening<Product, DecodedFactors<Bfloat16Loader>>(kBfloat16, entry);
 #if TC_HAS_HALF
   entry = widening<Product, DecodedFactors<SmallFloatLoader>>(kSmallFloat, entry);
@@ -304,9 +307,9 @@ constexpr Reducer extremes() {
   using E = Extremes<O>;
   Reducer entry = {E::kSize, E::start, E::fold, E::finish};
   entry.accumulate[kCodes] = E::accumulate;
-  entry.finish_band[kCodes] = E::finish_band;
+  entry.finish_row_block[kCodes] = E::finish_row_block;
   entry.lines[kCodes] = E::lines;
-  entry.find = Search<O>::lines;
+  entry.find = ArgExtremes<O>::lines;
   return entry;
 }
 
@@ -316,19 +319,19 @@ constexpr Reducer extremes() {
 constexpr ReductionKernels reduction_kernels = {
     {
         reducer<Sum, kFloats | kTotal | kScan>(),
-        with_lines_32<MagnitudeSum, Source<float>>(reducer<MagnitudeSum, kFloats>()),
+        with_lines_32<MagnitudeSum, WideLoader<float>>(reducer<MagnitudeSum, kFloats>()),
         widening<CompensatedSum, Int32Terms>(kInt32,
                                              reducer<CompensatedSum, k64 | kShort | kScan>()),
         reducer<IntegerSum, k64 | kIntegers | kBytes | kTotal | kShort | kScan>(),
         with_lines_32<Count, HighWords>(reducer<Count, k64 | kIntegers | kBytes | kShort>()),
         products(),
-        widening<IntegerProduct, Source<i32>>(kInt32,
-                                              reducer<IntegerProduct, k64 | kShort | kScan>()),
+        widening<IntegerProduct, WideLoader<i32>>(kInt32,
+                                                  reducer<IntegerProduct, k64 | kShort | kScan>()),
         reducer<Least, k64 | kFloats>(),
         {},  // only a GPU needs IntegerLeast
         reducer<ArgLeast, k64 | kFloats>(),
         reducer<IntegerArgLeast, k64 | kIntegers | kBytes>(),
-        with_lines_32<Squares, Source<float>>(reducer<Squares, kFloats>()),
+        with_lines_32<Squares, WideLoader<float>>(reducer<Squares, kFloats>()),
         widening<IntegerSquares, Int32AsDoubles>(kInt32, reducer<ScaledSquares, k64 | kShort>()),
         reducer<Powers, k64>(),
         reducer<Exponentials, k64 | kFloats | kSoftmax>(),

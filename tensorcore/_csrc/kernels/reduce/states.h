@@ -1,7 +1,7 @@
 // A reducer's states, in memory and in vectors.
 #pragma once
 
-#include "kernels/reduce/bands.h"
+#include "kernels/reduce/row_blocks.h"
 
 namespace tc::TC_ISA {
 
@@ -65,7 +65,7 @@ TC_INLINE typename R::S with_value(const R& reducer, typename R::S state, typena
   return reducer.merge(state, lifted);
 }
 
-// The same steps as `merge`. Half of them multiply by 1, since adders alone would set the pace.
+// The same steps as `merge`, half of them as FMAs by 1: the add ports alone are the bottleneck.
 TC_INLINE State<f64v, 3> with_value(const CompensatedSum<f64v>&, State<f64v, 3> state,
                                     State<f64v, 3> lifted) {
   const f64v one = splat<f64v>(1), x = lifted[0], total = state[0] + x;

@@ -1,4 +1,5 @@
-// Reductions as one motion: rows of values are merged, column by column, into a row of states.
+// The CPU's reduction kernels. Each merges rows of values, column by column, into a row of
+// accumulator states.
 #pragma once
 
 #include "kernels/dispatch.h"
@@ -6,10 +7,10 @@
 
 namespace tc {
 
-// Rows are taken this many at a time from the first, which is part of how a sum rounds.
-constexpr int kBand = 8;
-// Kernels read, and keep states for, columns up to the next multiple of this.
-constexpr int kStrip = 32;
+// The rows in a row block. Blocks start at row 0, so this number affects how a sum rounds.
+constexpr int kRowBlock = 8;
+// The columns in a column tile. Kernels read values and keep states for whole tiles.
+constexpr int kColumnTile = 32;
 constexpr int kMaxSlots = 5;
 
 enum Method {
@@ -31,7 +32,7 @@ enum Method {
   kMethodCount,
 };
 
-// The reducers of extremes.h, by the codes that they take.
+// The reducers of extremes.h, by the width and kind of their codes.
 enum OrderKind { kNarrow8, kNarrow16, kInteger32, kInteger64, kFloat32, kFloat64, kOrderCount };
 
 struct KeyRange {
@@ -39,20 +40,20 @@ struct KeyRange {
   i64 last;
 };
 
-// How a code becomes a key. _ops/reduce/code_orders.py works this out for each format.
+// How a code becomes a sort key. _backend/cpu/reduce/code_orders.py derives it for each format.
 struct Order {
   // Codes of 32 and 64 bits: `(code & keep) ^ flip`.
   i64 keep;
   i64 flip;
 
-  // Narrower ones: `before` is added to `code & keep`, what is then above `turn` is taken from
-  // `mirror`, and `after` is added. All of it wraps.
+  // Narrower codes, in wrapping arithmetic: x = (code & keep) + before, and
+  // key = (x > turn ? mirror - x : x) + after.
   i64 before;
   i64 turn;
   i64 mirror;
   i64 after;
-  KeyRange zeros;  // the two keys of 0 and -0, which tie in a search
-  KeyRange alike;  // keys of one value: the NaNs, or the bytes that are true
+  KeyRange zeros;  // the two keys of 0 and -0, which tie in argmin and argmax
+  KeyRange alike;  // keys that all mean one value: the NaNs, or the nonzero bytes of a bool
   i64 alike_code;
 };
 
@@ -60,10 +61,10 @@ struct KernelSettings : ReductionSettings {
   Order order;
 };
 
-// How a kernel's values are stored. From kBfloat16 on, it decodes them itself.
+// How a kernel's values are stored. From kBfloat16 on, the kernel decodes them itself.
 enum Encoding {
-  kLanes64,
-  kLanes32,
+  kCompute64,
+  kCompute32,
   kCodes,
   kBfloat16,
   kFloat16,
@@ -93,7 +94,7 @@ struct Rows {
   i64 first_index;
   i64 index_stride;
 
-  // By column: what the first and the second pass found.
+  // By column: the first pass's results (a mean or a maximum), and the second's (softmax's scale).
   const double* centres;
   const double* factors;
 };
@@ -102,25 +103,25 @@ using Accumulate = void (*)(const KernelSettings*, const Rows*, States);
 // Gives a result for each value, as wide as the value and `stride` apart like the rows.
 using Emit = void (*)(const KernelSettings*, const Rows*, States, u8* results);
 
-// Gives a state for each row, which is a line of at least kStrip values of one result. Each starts
-// at `first_index`, and has one of the `centres`.
+// Reduces each row to one state. A row here is a line: at least kColumnTile contiguous values of
+// one result, which are numbered from `first_index` and share one of the `centres`.
 using Lines = void (*)(const KernelSettings*, const Rows*, States);
-// Gives the results of a single band, with no states. False if one does not fit.
-using WholeBand = bool (*)(const KernelSettings*, const Rows*, u8* results);
+// Reduces a single row block straight to its results. False if a total overflows float32.
+using SingleRowBlock = bool (*)(const KernelSettings*, const Rows*, u8* results);
 
 // Entries that no operation needs are null.
 struct Reducer {
   int width;  // of a slot and of a result, in bytes
   void (*start)(const KernelSettings*, States, i64 columns);
-  // Merges `copies` successive sets of states into `to`, and spoils them.
+  // Merges `copies` successive sets of states into `to`, and overwrites the sets.
   void (*fold)(const KernelSettings*, States, i64 copies, i64 columns, States to);
   void (*finish)(const KernelSettings*, States, const double* centres, i64 n, u8* results);
   Accumulate accumulate[kEncodingCount];
-  Emit emit[2];                           // for the first two encodings
-  WholeBand add_band[kEncodingCount];     // gives totals of 32 bits
-  WholeBand finish_band[kEncodingCount];  // gives what `finish` would
-  Lines lines[3];                         // for the first three encodings
-  Lines find;                             // gives states of kIntegerArgLeast
+  Emit emit[2];                                     // for the first two encodings
+  SingleRowBlock add_row_block[kEncodingCount];     // gives totals of 32 bits
+  SingleRowBlock finish_row_block[kEncodingCount];  // gives what `finish` would
+  Lines lines[3];                                   // for the first three encodings
+  Lines find;                                       // gives states of kIntegerArgLeast
 };
 
 struct ReductionKernels {

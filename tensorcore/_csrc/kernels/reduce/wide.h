@@ -1,7 +1,7 @@
 // Reductions whose values are widened to 64 bits as they are read.
 #pragma once
 
-#include "kernels/reduce/sources.h"
+#include "kernels/reduce/wide_loaders.h"
 #include "kernels/reduce/states.h"
 
 namespace tc::TC_ISA {
@@ -29,10 +29,10 @@ struct Wide {
 
   const R reducer;
   const Rows rows;
-  const From source;
+  const From loader;
 
   TC_INLINE Wide(const KernelSettings* settings, const Rows* given)
-      : reducer(configured<R>(settings)), rows(*given), source(rows, *settings) {}
+      : reducer(configured<R>(settings)), rows(*given), loader(rows, *settings) {}
 
   TC_INLINE const typename From::Code* at(i64 row, i64 column) const {
     return reinterpret_cast<const typename From::Code*>(rows.values + row * rows.stride) + column;
@@ -47,7 +47,7 @@ struct Wide {
         __builtin_prefetch(reinterpret_cast<const u8*>(codes + v * kHalf) +
                            prefetch_distance(rows));
       }
-      return source.read(codes, v);
+      return loader.read(codes, v);
     };
     const i64 end = From::kRun > 1 ? min(row + From::kRun, stop) : row + 1;
     f64v x[kVectors];
@@ -67,8 +67,8 @@ struct Wide {
     return end;
   }
 
-  // Guarding the range costs more than multiplying, so a band is first tried without. An overflow
-  // shows in the last product, and an underflow in the least.
+  // Range checks cost more than the multiplies, so a row block is first tried without them. An
+  // overflow shows in the last product, and an underflow in the least.
   TC_INLINE bool multiply_unguarded(i64 row, i64 stop, i64 column, S* held) const {
     f64v products[kVectors], least[kVectors];
     for (int v = 0; v < kVectors; ++v) products[v] = held[v][0], least[v] = splat<f64v>(1);
@@ -98,24 +98,24 @@ struct Wide {
   }
 
   TC_INLINE void accumulate(States states) const {
-    for (i64 first = 0; first < rows.count; first += kBand) {
+    for (i64 first = 0; first < rows.count; first += kRowBlock) {
       for (i64 column = 0; column < rows.columns; column += kVectors * kHalf) {
         S held[kVectors];
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) held[v] = load_state<R>(states, column + v * kHalf);
-        merge_rows(first, min(first + kBand, rows.count), column, held);
+        merge_rows(first, min(first + kRowBlock, rows.count), column, held);
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) store_state(states, column + v * kHalf, held[v]);
       }
     }
     for (i64 column = 0; column < rows.tail; column += kHalf) {
-      const f64v x = source.read(at(rows.count, column), 0);
+      const f64v x = loader.read(at(rows.count, column), 0);
       const S last = reducer.lift(x, place_of(rows, rows.count, column));
       merge_into(reducer, states, column, cut_off(reducer, last, column, rows.tail));
     }
   }
 
-  TC_INLINE void finish_band(u8* results) const {
+  TC_INLINE void finish_row_block(u8* results) const {
     for (i64 column = 0; column < rows.columns; column += kVectors * kHalf) {
       S held[kVectors];
       const auto hold = [&](int v, S first) TC_LAMBDA { held[v] = first; };
@@ -128,15 +128,15 @@ struct Wide {
     }
   }
 
-  // A line has eight states, whatever the width of a vector, so that every set rounds alike.
+  // A line has eight states, whatever the width of a vector, so every instruction set rounds alike.
   TC_INLINE void lines(States to) const {
     constexpr int kStates = 8, kChains = kStates / kHalf;
-    // The last states' worth is read whole, less the values that the loop will take.
+    // The last kStates values are read whole, and those that the loop also takes are masked out.
     const i64 last = rows.columns - kStates, repeated = -rows.columns & (kStates - 1);
     for (i64 row = 0; row < rows.count; ++row) {
       const Place<f64v> place = {splat<f64v>(rows.centres[row])};
       const auto lift = [&](i64 column) TC_LAMBDA {
-        return reducer.lift(source.read(at(row, column), 0), place);
+        return reducer.lift(loader.read(at(row, column), 0), place);
       };
       S held[kChains];
 #pragma GCC unroll 4
@@ -169,8 +169,8 @@ void accumulate_wide(const KernelSettings* settings, const Rows* rows, States st
 }
 
 template <template <class> class Kind, class From>
-bool finish_wide_band(const KernelSettings* settings, const Rows* rows, u8* results) {
-  Wide<Kind, From>(settings, rows).finish_band(results);
+bool finish_wide_row_block(const KernelSettings* settings, const Rows* rows, u8* results) {
+  Wide<Kind, From>(settings, rows).finish_row_block(results);
   return true;
 }
 

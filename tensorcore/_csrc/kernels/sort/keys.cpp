@@ -1,6 +1,6 @@
 #include "kernels/sort/table.h"
 #include "simd/vector.h"
-// After the vector layer, whose words the templates use.
+// After the vector layer, whose functions the templates call.
 #include "shared/keys.h"
 
 namespace tc::TC_ISA {
@@ -30,7 +30,7 @@ void to_codes(const void* const* inputs, void* result, i64 n, i64, const void* p
 
 template <class Code>
 i64 keep_lowest(const void* tile, i64 n, i64 start, u64 limit, Ranked* kept, i64* count, i64 room) {
-  // Once the limit has settled, almost every group is passed with one test.
+  // Once the limit has settled, almost every group is rejected with one test.
   constexpr i64 kGroup = 32;
   const Code* keys = static_cast<const Code*>(tile);
   const Code highest = Code(limit);

@@ -19,7 +19,7 @@ struct KeyKernels {
   TileKernel to_keys;
   TileKernel to_codes;
   // Appends the keys up to `limit`, numbered from `start`, until `room` is used or they end.
-  // It may overrun `room` by less than a block. Returns how many keys it has passed.
+  // It may overrun `room` by less than a block. Returns how many keys it has read.
   i64 (*keep_lowest)(const void* keys, i64 n, i64 start, u64 limit, Ranked* kept, i64* count,
                      i64 room);
 };

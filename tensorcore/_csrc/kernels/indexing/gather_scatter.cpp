@@ -4,28 +4,28 @@
 namespace tc::TC_ISA {
 namespace {
 
-// How many picks ahead an item is requested from memory.
+// The prefetch distance, in items.
 constexpr i64 kLookAhead = 16;
 
 // Calls `visit(index on the dense side, position)`.
 template <class Visit>
 TC_INLINE void for_each_item(const Items& items, Visit visit) {
   for (i64 group = 0; group < items.groups; ++group) {
-    const i64 position = items.position + group * items.group_stride, first = group * items.picks;
-    i64 pick = 0;
-    for (; pick < items.picks - kLookAhead; ++pick) {
-      __builtin_prefetch(items.data + ((position + items.offsets[pick + kLookAhead]) >> 3));
-      visit(first + pick, position + items.offsets[pick]);
+    const i64 position = items.position + group * items.group_stride, first = group * items.entries;
+    i64 entry = 0;
+    for (; entry < items.entries - kLookAhead; ++entry) {
+      __builtin_prefetch(items.data + ((position + items.offsets[entry + kLookAhead]) >> 3));
+      visit(first + entry, position + items.offsets[entry]);
     }
-    for (; pick < items.picks; ++pick) visit(first + pick, position + items.offsets[pick]);
+    for (; entry < items.entries; ++entry) visit(first + entry, position + items.offsets[entry]);
   }
 }
 
 template <bool kPut>
 TC_INLINE void move_bytes(const Items& items, u8* dense, i64 bytes) {
   for_each_item(items, [&](i64 i, i64 position) TC_LAMBDA {
-    u8 *picked = items.data + (position >> 3), *packed = dense + i * bytes;
-    __builtin_memcpy(kPut ? picked : packed, kPut ? packed : picked, bytes);
+    u8 *indexed = items.data + (position >> 3), *next = dense + i * bytes;
+    __builtin_memcpy(kPut ? indexed : next, kPut ? next : indexed, bytes);
   });
 }
 
@@ -75,6 +75,6 @@ void find_offsets(const void* const* inputs, void* result, i64 n, i64, const voi
 
 }  // namespace
 
-const PickKernels pick_kernels = {take, put, find_offsets};
+const IndexingKernels indexing_kernels = {take, put, find_offsets};
 
 }  // namespace tc::TC_ISA

@@ -1,8 +1,7 @@
+# The C++ kernels' table, and a plan in the form that they take.
+
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
-from tensorcore._core.array cimport Array
-from tensorcore._backend.cpu.reduce.loaders cimport Overflowed
-from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._dtypes.format cimport Format
 
 
@@ -35,15 +34,15 @@ cdef extern from "kernels/reduce/table.h" namespace "tc" nogil:
         Order order
 
     enum:
-        kBand
-        kStrip
+        kRowBlock
+        kColumnTile
         kMaxSlots
         kArgLeast
         kIntegerArgLeast
 
     enum Encoding:
-        kLanes64
-        kLanes32
+        kCompute64
+        kCompute32
         kCodes
         kBfloat16
         kFloat16
@@ -71,7 +70,7 @@ cdef extern from "kernels/reduce/table.h" namespace "tc" nogil:
 
     ctypedef const KernelSettings* Settings "const tc::KernelSettings*"
     ctypedef void (*Lines)(Settings, const Rows*, States) noexcept nogil
-    ctypedef bint (*WholeBand)(Settings, const Rows*, uint8_t* results) noexcept nogil
+    ctypedef bint (*SingleRowBlock)(Settings, const Rows*, uint8_t* results) noexcept nogil
 
     struct Reducer:
         int width
@@ -80,8 +79,8 @@ cdef extern from "kernels/reduce/table.h" namespace "tc" nogil:
         void (*finish)(Settings, States, const double* centres, int64_t n, uint8_t*) noexcept nogil
         void (*accumulate[10])(Settings, const Rows*, States) noexcept nogil
         void (*emit[2])(Settings, const Rows*, States, uint8_t* results) noexcept nogil
-        WholeBand add_band[10]
-        WholeBand finish_band[10]
+        SingleRowBlock add_row_block[10]
+        SingleRowBlock finish_row_block[10]
         Lines lines[3]
         Lines find
 
@@ -101,16 +100,10 @@ cdef struct Reduction:
     int passes  # 0 for a scan, which runs the first stage as it goes
     Stage stages[2]
     bint per_value  # whether each value has a result, which the last stage emits
-    const Format* cast  # that the values are cast to first, toward zero; or NULL
-    const Format* carrier  # that the kernels take: 32 or 64 bits wide
-    const Format* result  # that they give
+    const Format* cast  # or NULL. These three are as in `ReductionPlan`
+    const Format* compute  # 32 or 64 bits wide
+    const Format* result
     bint fused  # whether a kernel may decode the values itself
     # Where the first stage has an `order`: its kind, and the format of the code that it finds.
     int order_kind
     const Format* found  # NULL if it has none
-
-
-cdef bint run_reduction(
-    Reduction* reduction, Array source, Array out, uint64_t reduced, const CastMode* cast_mode,
-    int threads, Overflowed* overflowed,
-) except -1

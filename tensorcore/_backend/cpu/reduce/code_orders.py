@@ -1,6 +1,6 @@
-"""Keys that put a real scalar format's codes in order, for kernels/reduction/extremes.h.
+"""Sort keys for a real scalar format's codes, for _csrc/kernels/reduce/extremes.h.
 
-The least key wins. The settings are the fields of `Order` in kernels/reduction/table.h.
+The least key wins. The settings are the fields of `Order` in _csrc/kernels/reduce/table.h.
 """
 
 from typing import NamedTuple
@@ -46,10 +46,13 @@ def by_truth(format: DType, greatest: bool) -> CodeOrder | None:
     return _of_integers(as_dtype(f"int{_width(format)}"), greatest, keep, 0)
 
 
-class _Keys:
-    """Narrow codes from the best to the worst: they count down to `valley`, then up from `foot`.
+# By the property that a `ReductionPlan` ranks.
+ORDERS = {"value": by_value, "magnitude": by_magnitude, "truth": by_truth}
 
-    `rising` codes count up. Any of those past `worst` are NaNs, which wrap round to the front.
+
+class _Keys:
+    """Keys for codes of up to 16 bits. From best to worst, the codes fall to `valley` and then
+    rise from `foot`, `rising` of them. Those past `worst` are NaNs, whose keys wrap to the least.
     """
 
     def __init__(self, width: int, valley: int, foot: int, rising: int, worst: int) -> None:

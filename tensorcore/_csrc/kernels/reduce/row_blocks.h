@@ -1,9 +1,9 @@
-// A band of rows is reduced in 32-bit lanes where that is safe, and only its result is widened.
+// Reduces a row block in 32-bit lanes where that is safe, and widens only its result to 64 bits.
 #pragma once
 
 #include "kernels/reduce/table.h"
 #include "simd/vector.h"
-// After the vector layer, whose words the templates use.
+// After the vector layer, whose functions the templates call.
 #include "shared/math.h"
 #include "shared/reducers.h"
 
@@ -11,7 +11,7 @@ namespace tc::TC_ISA {
 
 constexpr int kHalf = kLanes / 2;
 
-// A band is not read in the order of memory, which the hardware's own prefetching expects.
+// A row block is not read in memory order, so the hardware's prefetcher needs help.
 TC_INLINE i64 prefetch_distance(const Rows& rows) {
   return rows.stride > 0 && rows.stride <= 512 ? 1024 : 256;
 }
@@ -35,7 +35,7 @@ TC_INLINE V exchanged(V x, int gap) {
 
 template <class At, class Join>
 TC_INLINE auto tree(At at, Join join) {
-  static_assert(kBand == 8);
+  static_assert(kRowBlock == 8);
   return join(join(join(at(0), at(1)), join(at(2), at(3))),
               join(join(at(4), at(5)), join(at(6), at(7))));
 }
@@ -45,10 +45,10 @@ TC_INLINE auto tree_sum(At at) {
   return tree(at, [](auto a, auto b) TC_LAMBDA { return a + b; });
 }
 
-// One vector from each row, and where the halves of the first stand.
+// One vector from each row, and the centres and indices of the first row's two halves.
 template <class V>
-struct Band {
-  V rows[kBand];
+struct RowBlock {
+  V rows[kRowBlock];
   Place<f64v> places[2];
   i32 index_stride;
 };
@@ -73,12 +73,12 @@ TC_INLINE State<f64v, 1> lift_half(const Exponentials<f64v>&, f32v x, const Plac
   return {widened(softmax_term(x, places[0].centre, places[1].centre), half)};
 }
 
-// Each overload gives the states of the band's two halves. This one serves any reducer.
+// Each overload gives the states of the block's two halves. This one serves any reducer.
 template <class R, class V>
-TC_INLINE void reduce_band(const R& reducer, const Band<V>& band, typename R::S* states) {
+TC_INLINE void reduce_row_block(const R& reducer, const RowBlock<V>& block, typename R::S* states) {
   for (int half = 0; half < 2; ++half) {
     states[half] = tree(
-        [&](int row) TC_LAMBDA { return lift_half(reducer, band.rows[row], band.places, half); },
+        [&](int row) TC_LAMBDA { return lift_half(reducer, block.rows[row], block.places, half); },
         [&](auto a, auto b) TC_LAMBDA { return reducer.merge(a, b); });
   }
 }
@@ -90,7 +90,7 @@ TC_INLINE void widen_states(V x, State<f64v, 1>* states) {
 }
 
 template <class At>
-TC_INLINE void sum_band(At at, State<f64v, 1>* states) {
+TC_INLINE void sum_row_block(At at, State<f64v, 1>* states) {
   const f32v total = tree_sum(at);
   widen_states(total, states);
   if (__builtin_expect(any(~finite_lanes(total)), 0)) {
@@ -101,88 +101,91 @@ TC_INLINE void sum_band(At at, State<f64v, 1>* states) {
   }
 }
 
-TC_INLINE void reduce_band(const Sum<f64v>&, const Band<f32v>& band, State<f64v, 1>* states) {
-  sum_band([&](int row) TC_LAMBDA { return band.rows[row]; }, states);
+TC_INLINE void reduce_row_block(const Sum<f64v>&, const RowBlock<f32v>& block,
+                                State<f64v, 1>* states) {
+  sum_row_block([&](int row) TC_LAMBDA { return block.rows[row]; }, states);
 }
 
-TC_INLINE void reduce_band(const MagnitudeSum<f64v>&, const Band<f32v>& band,
-                           State<f64v, 1>* states) {
-  sum_band([&](int row) TC_LAMBDA { return fabs(band.rows[row]); }, states);
+TC_INLINE void reduce_row_block(const MagnitudeSum<f64v>&, const RowBlock<f32v>& block,
+                                State<f64v, 1>* states) {
+  sum_row_block([&](int row) TC_LAMBDA { return fabs(block.rows[row]); }, states);
 }
 
-TC_INLINE void reduce_band(const Exponentials<f64v>&, const Band<f32v>& band,
-                           State<f64v, 1>* states) {
+TC_INLINE void reduce_row_block(const Exponentials<f64v>&, const RowBlock<f32v>& block,
+                                State<f64v, 1>* states) {
   const auto term = [&](int row) TC_LAMBDA {
-    return softmax_term(band.rows[row], band.places[0].centre, band.places[1].centre);
+    return softmax_term(block.rows[row], block.places[0].centre, block.places[1].centre);
   };
   widen_states(tree_sum(term), states);
 }
 
 // The values have at most 16 bits.
-TC_INLINE void reduce_band(const IntegerSum<f64v>&, const Band<i32v>& band,
-                           State<f64v, 1>* states) {
-  widen_states(tree_sum([&](int row) TC_LAMBDA { return band.rows[row]; }), states);
+TC_INLINE void reduce_row_block(const IntegerSum<f64v>&, const RowBlock<i32v>& block,
+                                State<f64v, 1>* states) {
+  widen_states(tree_sum([&](int row) TC_LAMBDA { return block.rows[row]; }), states);
 }
 
 // For values of 32 bits. The total of their high halves tells how often the plain total wrapped.
 template <class D>
 struct WordSum : IntegerSum<D> {};
 
-TC_INLINE void reduce_band(const WordSum<f64v>&, const Band<i32v>& band, State<f64v, 1>* states) {
-  const i32v high = tree_sum([&](int row) TC_LAMBDA { return band.rows[row] >> 16; });
-  const i32v low = tree_sum([&](int row) TC_LAMBDA { return band.rows[row]; }) - (high << 16);
+TC_INLINE void reduce_row_block(const WordSum<f64v>&, const RowBlock<i32v>& block,
+                                State<f64v, 1>* states) {
+  const i32v high = tree_sum([&](int row) TC_LAMBDA { return block.rows[row] >> 16; });
+  const i32v low = tree_sum([&](int row) TC_LAMBDA { return block.rows[row]; }) - (high << 16);
   for (int half = 0; half < 2; ++half) {
     states[half] = {as_float((as_int(widened(high, half)) << 16) + as_int(widened(low, half)))};
   }
 }
 
-TC_INLINE void reduce_band(const Count<f64v>& reducer, const Band<i32v>& band,
-                           State<f64v, 1>* states) {
+TC_INLINE void reduce_row_block(const Count<f64v>& reducer, const RowBlock<i32v>& block,
+                                State<f64v, 1>* states) {
   const i32 keep = mask_for<i32v>(reducer.settings.keep);
-  const auto minus_zeros = [&](int row) TC_LAMBDA { return (band.rows[row] & keep) == 0; };
-  widen_states(tree_sum(minus_zeros) + kBand, states);
+  const auto minus_zeros = [&](int row) TC_LAMBDA { return (block.rows[row] & keep) == 0; };
+  widen_states(tree_sum(minus_zeros) + kRowBlock, states);
 }
 
-TC_INLINE void reduce_band(const Least<f64v>& reducer, const Band<f32v>& band,
-                           State<f64v, 1>* states) {
-  widen_states(tree([&](int row) TC_LAMBDA { return masked(band.rows[row], reducer.settings); },
+TC_INLINE void reduce_row_block(const Least<f64v>& reducer, const RowBlock<f32v>& block,
+                                State<f64v, 1>* states) {
+  widen_states(tree([&](int row) TC_LAMBDA { return masked(block.rows[row], reducer.settings); },
                     [](f32v a, f32v b) TC_LAMBDA { return least_float(a, b); }),
                states);
 }
 
 template <class R, class V>
-TC_INLINE void find_in_band(const R& reducer, const Band<V>& band, State<f64v, 2>* states) {
+TC_INLINE void find_in_row_block(const R& reducer, const RowBlock<V>& block,
+                                 State<f64v, 2>* states) {
   const i32 flip = mask_for<V>(reducer.settings.flip);
   const auto flipped = [&](V x) TC_LAMBDA { return bit_cast<V>(as_int(x) ^ flip); };
-  const auto at = [&](int row) TC_LAMBDA { return flipped(band.rows[row]); };
+  const auto at = [&](int row) TC_LAMBDA { return flipped(block.rows[row]); };
   V best = tree(at, [](V a, V b) TC_LAMBDA { return min(a, b); });
   // Each row before the first hit counts -1.
   i32v searching = splat<i32v>(-1), skipped = {};
-  for (int row = 0; row < kBand - 1; ++row) skipped += searching &= at(row) != best;
-  // A total is the cheapest sign of a NaN.
+  for (int row = 0; row < kRowBlock - 1; ++row) skipped += searching &= at(row) != best;
+  // A sum is the cheapest test for a NaN.
   const V total = tree_sum(at);
   if (__builtin_expect(any(total != total), 0)) {
-    for (int row = kBand - 1; row >= 0; --row) {
+    for (int row = kRowBlock - 1; row >= 0; --row) {
       skipped = at(row) != at(row) ? splat<i32v>(-row) : skipped;
       best = at(row) != at(row) ? at(row) : best;
     }
   }
-  const i32v offset = skipped * -band.index_stride;
+  const i32v offset = skipped * -block.index_stride;
   best = flipped(best);
   for (int half = 0; half < 2; ++half) {
-    const i64v index = band.places[half].index + as_int(widened(offset, half));
+    const i64v index = block.places[half].index + as_int(widened(offset, half));
     states[half] = reducer.lift(widened(best, half), {f64v{}, index});
   }
 }
 
-TC_INLINE void reduce_band(const ArgLeast<f64v>& reducer, const Band<f32v>& band,
-                           State<f64v, 2>* states) {
-  find_in_band(reducer, band, states);
+TC_INLINE void reduce_row_block(const ArgLeast<f64v>& reducer, const RowBlock<f32v>& block,
+                                State<f64v, 2>* states) {
+  find_in_row_block(reducer, block, states);
 }
 
-TC_INLINE void reduce_band(const IntegerArgLeast<f64v>& reducer, const Band<i32v>& band,
-                           State<f64v, 2>* states) {
-  find_in_band(reducer, band, states);
+TC_INLINE void reduce_row_block(const IntegerArgLeast<f64v>& reducer, const RowBlock<i32v>& block,
+                                State<f64v, 2>* states) {
+  find_in_row_block(reducer, block, states);
 }
 
 }  // namespace tc::TC_ISA

@@ -1,7 +1,7 @@
 """How a reduction's axes are shared among threads.
 
-A plan depends on the format, the shape and the strides alone, never on the GPU or on an address,
-and it fixes the order in which values are joined.
+The split depends on the format, the shape and the strides alone, never on the GPU or on an address,
+and it fixes the order in which values are merged.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from tensorcore._backend.cuda.runtime.launch import RUN, WARP, blocks_for, ceiling_power
 
-BAND = RUN
-THREADS = 256  # kTeamBlock
+ROW_BLOCK = RUN
+THREADS = 256  # kBlockThreads
 ENOUGH_BLOCKS = 1024  # to fill a large GPU
-LINE_BITS = 1024  # of the cache
-UNCUT_BANDS = 32  # for each thread: with no more, another launch costs more than parts save
+LINE_BITS = 1024  # in a cache line
+UNSPLIT_ROW_BLOCKS = 32  # for each thread: with no more, another launch costs more than parts save
 
 
 class Axis(NamedTuple):
-    """Its stride is in the source. That of its places is in the output, or counts indices."""
+    """`stride` is in the source. `place_stride` is in the output, or counts argmin's indices."""
 
     size: int
     stride: int
@@ -28,8 +28,8 @@ class Axis(NamedTuple):
 NO_AXIS = Axis(1, 0, 0)
 
 
-class Teams(NamedTuple):
-    """Each result has `parts` teams of `size` threads, which are `spacing` apart in their block."""
+class ThreadGroups(NamedTuple):
+    """Each result has `parts` groups of `size` threads, which are `spacing` apart in their block."""
 
     spacing: int
     size: int
@@ -39,8 +39,8 @@ class Teams(NamedTuple):
     def shifts(self) -> tuple[int, int]:
         return self.spacing.bit_length() - 1, self.size.bit_length() - 1
 
-    def blocks(self, teams: int) -> int:
-        return blocks_for(teams, THREADS // self.size)
+    def blocks(self, groups: int) -> int:
+        return blocks_for(groups, THREADS // self.size)
 
 
 def in_memory_order(axes: Iterable[Axis]) -> list[Axis]:
@@ -64,8 +64,8 @@ def _spacing(axis: Axis) -> int:
 
 
 def split_off_line(axes: Sequence[Axis]) -> tuple[list[Axis], Axis]:
-    """The other reduced axes, and the innermost that is long enough to fill bands."""
-    line = max(range(len(axes)), key=lambda at: (min(axes[at].size, BAND), at))
+    """The other reduced axes, and the innermost that is long enough to fill row blocks."""
+    line = max(range(len(axes)), key=lambda at: (min(axes[at].size, ROW_BLOCK), at))
     return [*axes[:line], *axes[line + 1 :]] or [NO_AXIS], axes[line]
 
 
@@ -74,21 +74,23 @@ def goes_across(kept: Axis, line: Axis) -> bool:
     return _spacing(kept) < _spacing(line)
 
 
-def plan_teams(teams: int, side_by_side: int, bands: int, band_bits: int, share: int) -> Teams:
-    """For results of this many bands, whose teams lie in rows of `side_by_side`.
+def plan_groups(
+    groups: int, side_by_side: int, row_blocks: int, row_block_bits: int, share: int
+) -> ThreadGroups:
+    """For results of this many row blocks, whose thread groups lie in rows of `side_by_side`.
 
-    A thread takes about `share` bands if there are enough results, and fewer if not. `band_bits`
-    is the distance between bands, of which a team should cover a line of the cache.
+    A thread takes about `share` row blocks if there are enough results, and fewer if not.
+    `row_block_bits` is the distance between row blocks: a group's loads should cover a cache line.
     """
     spacing = min(ceiling_power(side_by_side), WARP)
-    size = min(ceiling_power(LINE_BITS // max(band_bits, 1)), ceiling_power(bands))
+    size = min(ceiling_power(LINE_BITS // max(row_block_bits, 1)), ceiling_power(row_blocks))
     size = min(size, WARP // spacing)
     while size * spacing < THREADS:
-        is_full = teams * size >= ENOUGH_BLOCKS * THREADS
-        if bands < 2 * size * (share if is_full else 2):
+        is_full = groups * size >= ENOUGH_BLOCKS * THREADS
+        if row_blocks < 2 * size * (share if is_full else 2):
             break
         size *= 2
     parts = 1
-    if bands > size * UNCUT_BANDS:
-        parts = min(ENOUGH_BLOCKS // blocks_for(teams, THREADS // size), bands // (4 * size))
-    return Teams(spacing, size, max(parts, 1))
+    if row_blocks > size * UNSPLIT_ROW_BLOCKS:
+        parts = min(ENOUGH_BLOCKS // blocks_for(groups, THREADS // size), row_blocks // (4 * size))
+    return ThreadGroups(spacing, size, max(parts, 1))

@@ -1,4 +1,4 @@
-"""The ways round a reduction's wide states: extremes found on codes, and sums of one band."""
+"""The fast paths that skip 64-bit states: extremes found on codes, and sums of one row block."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-// The first place of the least key along a line: one pass finds the key, and another its place.
+// argmin and argmax along a line: one pass finds the least key, and another its first index.
 #pragma once
 
 #include "kernels/reduce/extremes.h"
@@ -6,14 +6,14 @@
 namespace tc::TC_ISA {
 
 template <class O>
-struct Search {
+struct ArgExtremes {
   using Key = typename O::Key;
   using V = typename O::V;
   static constexpr i64 kCount = O::kCount, kSize = sizeof(Key);
   static constexpr i64 kBlock = 2048 / kSize;  // only the block that wins is read twice
-  static constexpr i64 kWindow = 128;          // places that any key can count
+  static constexpr i64 kWindow = 128;          // indices that fit even an 8-bit key
 
-  // Zeros tie here, so plain minima serve. A total is the cheapest sign of a NaN.
+  // Zeros tie here, so plain minima serve. A sum is the cheapest test for a NaN.
   static TC_INLINE Key least_float_of(const O& order, const u8* codes, i64 n) {
     const auto at = [&](i64 i) TC_LAMBDA {
       return as_float(load<V>(codes + i * kSize) ^ Key(order.order.flip));
@@ -50,7 +50,8 @@ struct Search {
     }
   }
 
-  // The run must have a match. Its place is anyone's guess, so no branch looks for it in a window.
+  // A match must exist. Its index is unpredictable, so the last window is searched without
+  // branches.
   template <class Test>
   static TC_INLINE i64 first_match(const u8* codes, i64 n, Test test) {
     const auto at = [&](i64 i) TC_LAMBDA { return test(load<V>(codes + i * kSize)); };
@@ -92,7 +93,7 @@ struct Search {
       i64 best_block = 0;
       Key best = 0;
       for (i64 block = 0, length; block < n; block += length) {
-        length = n - block < kBlock + kStrip ? n - block : kBlock;
+        length = n - block < kBlock + kColumnTile ? n - block : kBlock;
         const Key least = last_tie_of(order, codes + block * kSize, length);
         if (block == 0 || order.rank(least) < order.rank(best)) best = least, best_block = block;
       }

@@ -1,2 +1,0 @@
-METHODS: tuple[str, ...]
-ORDER_KINDS: tuple[str, ...]
