@@ -13,8 +13,7 @@ from tensorcore._io import file_format
 from tensorcore._io.file_format import QuantizedLayout
 from tensorcore._io.safetensors import Layout
 from tensorcore._ops.quantize.layout import scales_shape
-from tensorcore._ops.quantize.parameters import zero_point_format
-from tensorcore._quant.schemes import NAME_PREFIXES, NAMED
+from tensorcore._quant.schemes import NAME_PREFIXES, NAMED, zero_point_format
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from math import inf
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import finfo, iinfo, is_float, is_integer
 from tensorcore._dtypes.registry import dtype
 from tensorcore._dtypes.spellings import normalise
+from tensorcore._quant.planes import Plane
 
 SCALE_RULES = ("floor", "ceil", "even", "search")
 MAX_ELEMENT_BITS = 16
@@ -68,6 +70,11 @@ class Scheme:
         """What `tc.scheme` knows this scheme as, or None."""
         return _NAMES.get(self._key())
 
+    @property
+    def planes(self) -> tuple[Plane, ...]:
+        """The arrays that a tensor of this scheme consists of, codes first."""
+        return _planes(self)
+
     def replace(self, **changes: Any) -> "Scheme":
         """A scheme that differs in these fields."""
         return replace(self, **changes)
@@ -102,6 +109,26 @@ class Scheme:
 
     def __format__(self, spec: str) -> str:
         return format(str(self), spec)
+
+
+@lru_cache(256)
+def _planes(scheme: Scheme) -> tuple[Plane, ...]:
+    block = ("tensor",) if scheme.block == "tensor" else (1, scheme.block)
+    planes = [Plane("codes", scheme.element, (1,)), Plane("scales", scheme.scale, block)]
+    if scheme.zero_point:
+        points = zero_point_format(scheme.element)
+        planes.append(Plane("zero_points", points, block, ("integer", "float")))
+    if scheme.tensor_scale:
+        fixed = None if scheme.tensor_scale is True else scheme.tensor_scale
+        planes.append(Plane("tensor_scale", dtype("float32"), (), ("float",), fixed))
+    return tuple(planes)
+
+
+def zero_point_format(element: DType) -> DType:
+    """For integers, wide enough that a block far from zero can still use every code."""
+    if not is_integer(element):
+        return element
+    return dtype("int16" if element.bits <= 8 else "int32")
 
 
 def _checked_element(element: DType, zero_point: object) -> DType:

@@ -13,7 +13,7 @@ import numpy
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, holds, iinfo, is_bool, is_float, is_integer
 from tensorcore._dtypes.registry import dtype
-from tensorcore._quant.schemes import Scheme
+from tensorcore._quant.schemes import Scheme, zero_point_format
 
 FLOAT32, FLOAT64 = dtype("float32"), dtype("float64")
 # What "search" multiplies a float scale by. Clipping a little helps narrow integers, and a larger
@@ -50,13 +50,6 @@ def _binade(value: float) -> float:
 def _full_extent(scheme: Scheme) -> float:
     grid = _grid(scheme.element)
     return (grid.highest - grid.lowest) / 2 if scheme.zero_point else grid.highest
-
-
-def zero_point_format(element: DType) -> DType:
-    """For integers, wide enough that a block far from zero can still use every code."""
-    if not is_integer(element):
-        return element
-    return dtype("int16" if element.bits <= 8 else "int32")
 
 
 def lanes_for(source: DType) -> DType:

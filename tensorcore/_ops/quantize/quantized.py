@@ -1,39 +1,31 @@
 """The quantized tensor: its checks, its views and its operators."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.encoded import Encoded
-from tensorcore._core.views import is_basic_index, normalise_axis, permuted, subview
+from tensorcore._core.views import is_basic_index, permuted, subview
 from tensorcore._dtypes import registry
-from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.float_mode import in_default_float_mode
-from tensorcore._dtypes.limits import is_float, is_integer
+from tensorcore._dtypes.limits import is_integer
 from tensorcore._ops.cast import transfers
-from tensorcore._ops.cast.convert import reshape
-from tensorcore._ops.devices import check_same_device
 from tensorcore._ops.elementwise import functions
 from tensorcore._ops.elementwise.apply import is_operand
 from tensorcore._ops.exchange import ufuncs
-from tensorcore._ops.exchange.exporting import to_scalar
-from tensorcore._ops.exchange.importing import as_array, device_among, operand
-from tensorcore._ops.quantize.layout import restored, scales_shape, working_order
+from tensorcore._ops.quantize.layout import restored, working_order
+from tensorcore._ops.quantize.planes import ALL, checked_planes, sliced_planes, split_key
 from tensorcore._quant import schemes
 from tensorcore._quant.schemes import Scheme
 
-
-@in_default_float_mode
-def _factor_array(factor: float, codes: Array) -> Any:
-    """A tensor scale as a 0-d tensor: float32 if that holds it, else float64."""
-    with numpy.errstate(all="ignore"):
-        narrow = numpy.float32(factor)
-    value = narrow if float(narrow) == factor else numpy.float64(factor)
-    return as_array(type(codes), value, None, codes.device)
+if TYPE_CHECKING:
+    from tensorcore import Tensor
 
 
 @cache
@@ -71,7 +63,7 @@ class QuantizedTensor(Encoded):
     - `tensor_scale`: None, or a 0-d float tensor; there too where the scheme fixes its value.
     """
 
-    __slots__ = ("__weakref__", "_axis", "_codes", "_factor", "_scales", "_scheme", "_zero_points")
+    __slots__ = ()
 
     def __init__(
         self,
@@ -82,135 +74,37 @@ class QuantizedTensor(Encoded):
         zero_points: object = None,
         tensor_scale: object = None,
     ) -> None:
-        self._scheme = scheme = schemes.scheme(scheme)
-        device = device_among((codes, scales, zero_points, tensor_scale))
-        self._codes = _in_format(operand(codes, device), scheme.element, "codes")
-        if self.ndim == 0:
-            raise ValueError("blocks run along an axis, and a 0-d tensor has none")
-        self._axis = normalise_axis(axis, self.ndim)
-        self._scales = self._per_block(
-            _in_format(self._beside_codes(scales), scheme.scale, "scales")
-        )
-        self._zero_points = self._checked_zero_points(zero_points)
-        self._factor = self._checked_factor(tensor_scale)
-
-    def _beside_codes(self, given: object) -> Any:
-        part = operand(given, self.device)
-        check_same_device(self._codes, part)
-        return part
-
-    def _per_block(self, part: Array, role: str = "scales") -> Any:
-        wanted = scales_shape(self.shape, self._scheme, self._axis)
-        if part.shape == wanted:
-            return part
-        # Checkpoints leave out the axes that "row" and "tensor" blocks reduce to length 1.
-        if self._scheme.block == "tensor" and part.size == 1:
-            return reshape(part, wanted)
-        before, after = wanted[: self._axis], wanted[self._axis + 1 :]
-        if self._scheme.block == "row" and part.shape in (before + after, (*before, 1, *after)):
-            # They may also hold a scale for each empty row, which needs none.
-            key = (*(_ALL,) * self._axis, slice(wanted[self._axis]))
-            return subview(reshape(part, (*before, 1, *after)), key)
-        raise ValueError(
-            f"codes of shape {self.shape} with block={self._scheme.block!r} along axis "
-            f"{self._axis} need {role} of shape {wanted}, not {part.shape}"
-        )
-
-    def _checked_zero_points(self, given: object) -> Any:
-        if self._scheme.zero_point != (given is not None):
-            problem = "are missing" if given is None else "were given"
-            raise ValueError(
-                f"the scheme has zero_point={self._scheme.zero_point}, but zero_points {problem}"
-            )
-        if given is None:
-            return None
-        points = self._beside_codes(given)
-        if points.dtype.lanes != 1 or not (is_integer(points.dtype) or is_float(points.dtype)):
-            raise TypeError(f"zero_points must be integers or real floats, not {points.dtype}")
-        return self._per_block(points, "zero_points")
-
-    @in_default_float_mode
-    def _checked_factor(self, given: object) -> Any:
-        declared = self._scheme.tensor_scale
-        if given is None:
-            if declared is True:
-                raise ValueError("the scheme has tensor_scale=True, but tensor_scale is missing")
-            return _factor_array(declared, self._codes) if declared else None
-        if declared is False:
-            raise ValueError("the scheme has tensor_scale=False, but a tensor_scale was given")
-        factor = (
-            _factor_array(float(given), self._codes)
-            if isinstance(given, int | float)
-            else self._beside_codes(given)
-        )
-        if factor.dtype.lanes != 1 or not is_float(factor.dtype):
-            raise TypeError(f"tensor_scale must be a real float, not {factor.dtype}")
-        if factor.size != 1:
-            raise ValueError(f"tensor_scale must be one value, but has the shape {factor.shape}")
-        if declared is not True and to_scalar(factor) != declared:
-            raise ValueError(f"the scheme fixes tensor_scale at {declared}, not {float(factor)}")
-        return reshape(factor, ()) if factor.ndim else factor
+        self._scheme, self._block_view = schemes.scheme(scheme), None
+        given = {
+            "codes": codes,
+            "scales": scales,
+            "zero_points": zero_points,
+            "tensor_scale": tensor_scale,
+        }
+        self._axis, self._planes = checked_planes(self._scheme, axis, given)
 
     @property
-    def codes(self) -> Any:
+    def codes(self) -> Tensor:
         """The elements, packed, in the shape of the values."""
-        return self._codes
+        return self._planes["codes"]
 
     @property
-    def scales(self) -> Any:
+    def scales(self) -> Tensor:
         """One scale per block."""
-        return self._scales
+        return self._planes["scales"]
 
     @property
-    def zero_points(self) -> Any:
+    def zero_points(self) -> Tensor | None:
         """The code that stands for zero in each block, or None."""
-        return self._zero_points
+        return self._planes.get("zero_points")
 
     @property
-    def tensor_scale(self) -> Any:
-        """The factor that all blocks share, as a 0-d tensor, or None."""
-        return self._factor
-
-    @property
-    def scheme(self) -> Scheme:
-        """The block-scaled format."""
-        return self._scheme
-
-    @property
-    def axis(self) -> int:
-        """The axis that blocks run along, counted from 0."""
-        return self._axis
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of the values."""
-        return tuple(self._codes.shape)
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return int(self._codes.ndim)
-
-    @property
-    def size(self) -> int:
-        """The number of values."""
-        return int(self._codes.size)
-
-    @property
-    def device(self) -> Device:
-        """Where the codes and scales are."""
-        device: Device = self._codes.device
-        return device
-
-    @property
-    def nbytes(self) -> int:
-        """The packed size of all fields. A tensor scale that the scheme fixes takes no room."""
-        factor = self._factor if self._scheme.tensor_scale is True else None
-        parts = (self._codes, self._scales, self._zero_points, factor)
-        return sum(part.nbytes for part in parts if part is not None)
+    def tensor_scale(self) -> Tensor | None:
+        """The scale that all blocks share, as a 0-d tensor, or None."""
+        return self._planes.get("tensor_scale")
 
     @in_default_float_mode
-    def dequantize(self, dtype: object = "float32") -> Any:
+    def dequantize(self, dtype: object = "float32") -> Tensor:
         """The values in a float format, rounded to nearest even whatever the policy."""
         from tensorcore._ops.quantize.decode import dequantize
 
@@ -227,14 +121,13 @@ class QuantizedTensor(Encoded):
         A copy to or from a GPU runs on `stream`, by default the current one.
         """
         place = as_device(device)
-        order = working_order(self._codes, self._scheme, self._axis)
+        order = working_order(self.codes, self._scheme, self._axis)
 
-        def along_blocks(part: Array) -> Array:
-            return restored(transfers.to_device(permuted(part, order), place, stream), order)
+        def moved(part: Array) -> Array:
+            axes = order if part.ndim else []
+            return restored(transfers.to_device(permuted(part, axes), place, stream), axes)
 
-        copy = self._view(along_blocks(self._codes), self._axis, along_blocks)
-        if self._factor is not None:
-            copy._factor = transfers.to_device(self._factor, place, stream)
+        copy = self._view({role: moved(part) for role, part in self._planes.items()}, self._axis)
         return self if place is self.device else copy
 
     @property
@@ -250,63 +143,44 @@ class QuantizedTensor(Encoded):
         return self._permuted((*range(self.ndim - 2), self.ndim - 1, self.ndim - 2))
 
     def _permuted(self, order: Sequence[int]) -> Self:
-        codes, axis = permuted(self._codes, order), order.index(self._axis)
-        return self._view(codes, axis, lambda part: permuted(part, order))
+        planes = {role: permuted(p, order) if p.ndim else p for role, p in self._planes.items()}
+        return self._view(planes, order.index(self._axis))
 
-    def _view(self, codes: Array, axis: int, per_block: Callable[[Array], Array]) -> Self:
+    def _view(self, planes: dict[str, Array], axis: int) -> Self:
+        """Skips the constructor's checks, for planes that are known to fit."""
         view = object.__new__(type(self))
-        view._scheme, view._factor, view._codes, view._axis = (
-            self._scheme,
-            self._factor,
-            codes,
-            axis,
-        )
-        view._scales = per_block(self._scales)
-        view._zero_points = None if self._zero_points is None else per_block(self._zero_points)
+        view._scheme, view._planes, view._axis, view._block_view = self._scheme, planes, axis, None
         return view
 
     def __getitem__(self, key: Any) -> Any:
-        """A quantized view if the key keeps the blocks in step; else the values, as float32."""
+        """A quantized view if the key keeps the blocks aligned; else the values, as float32."""
         if not is_basic_index(key):
-            return self._picked(key)
-        codes = subview(self._codes, key)
-        before, entry, after = _split_key(key, self.ndim, self._axis)
+            return self._gathered(key)
+        subview(self.codes, key)  # raises for a bad key
+        before, entry, after = split_key(key, self.ndim, self._axis)
         axis = sum(other is None or isinstance(other, slice) for other in before)
+        if isinstance(entry, slice) and (planes := sliced_planes(self, (*before, entry, *after))):
+            return self._view(planes, axis)
         block, length = self._scheme.block, self.shape[self._axis]
-        if isinstance(entry, slice):
-            start, stop, step = entry.indices(length)
-            if block == "tensor":
-                return self._view(codes, axis, lambda part: reshape(part, (1,) * codes.ndim))
-            if block == "row":
-                kept = (*before, slice(codes.shape[axis]), *after)
-                return self._view(codes, axis, lambda part: subview(part, kept))
-            if step == 1 and start % block == 0:
-                blocks = slice(start // block, -(-stop // block) if stop > start else 0)
-                return self._view(
-                    codes, axis, lambda part: subview(part, (*before, blocks, *after))
-                )
         # Only the blocks that hold the wanted values are decoded.
         wanted = range(length)[entry] if isinstance(entry, slice) else [range(length)[entry]]
         low, high = sorted((wanted[0], wanted[-1])) if wanted else (0, -1)
         first = low if isinstance(block, str) else low - low % block
         values = self[(*before, slice(first, high + 1), *after)].dequantize()
         if isinstance(entry, slice):
-            within: slice | int = slice(wanted[0] - first if wanted else 0, None, step)
-            return values[(_ALL,) * axis + (within,)][(_ALL,) * axis + (slice(len(wanted)),)]
-        return values[(_ALL,) * axis + (low - first,)]
+            within: slice | int = slice(wanted[0] - first if wanted else 0, None, entry.step)
+            return values[(ALL,) * axis + (within,)][(ALL,) * axis + (slice(len(wanted)),)]
+        return values[(ALL,) * axis + (low - first,)]
 
-    def _picked(self, key: Any) -> Any:
-        """Rows that an integer array picks, as from an embedding table, are decoded alone."""
+    def _gathered(self, key: Any) -> Any:
+        """An integer array gathers rows, as from an embedding table, and only they are decoded."""
         from tensorcore._ops.indexing import advanced as indexing
 
         if not isinstance(key, tuple):
-            rows = indexing.index_array(self._codes, key)
+            rows = indexing.index_array(self.codes, key)
             if is_integer(rows.dtype):
                 return indexing.take(cast(Any, self), rows, axis=0)
         return self.dequantize()[key]
-
-    def __len__(self) -> int:
-        return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -358,25 +232,3 @@ class QuantizedTensor(Encoded):
     __lt__, __le__ = _operator(functions.less), _operator(functions.less_equal)
     __gt__, __ge__ = _operator(functions.greater), _operator(functions.greater_equal)
     __eq__, __ne__ = _operator(functions.equal), _operator(functions.not_equal)
-
-
-_ALL = slice(None)
-
-
-def _in_format(part: Any, format: DType, role: str) -> Any:
-    if part.dtype is not format:
-        raise TypeError(
-            f"the scheme's {role} are {format}, not {part.dtype}; "
-            f"if these are their raw bits, pass tc.asarray({role}).view({format.name!r})"
-        )
-    return part
-
-
-def _split_key(key: Any, ndim: int, axis: int) -> tuple[list[Any], Any, list[Any]]:
-    """A valid basic index as the entries before the one for `axis`, that one, and those after."""
-    entries = list(key) if isinstance(key, tuple) else [key]
-    spare = ndim - sum(entry is not None and entry is not ... for entry in entries)
-    gap = next((at for at, entry in enumerate(entries) if entry is ...), len(entries))
-    entries[gap : gap + 1] = [_ALL] * spare
-    at = [at for at, entry in enumerate(entries) if entry is not None][axis]
-    return entries[:at], entries[at], entries[at + 1 :]
