@@ -152,9 +152,8 @@ def var(
 ) -> Tensor:
     """The variance: the squared deviations from the mean, over their count less `correction`."""
     array = operand(x)
-    return reduce(
-        plans.variance("var", array.dtype, _asked(dtype)), array, axis, keepdims, correction
-    )
+    plan = plans.variance("var", array.dtype, _asked(dtype))
+    return reduce(plan, array, axis, keepdims, correction)
 
 
 @with_fast_path(partial(plans.variance, "std"))
@@ -170,9 +169,8 @@ def std(
 ) -> Tensor:
     """The square root of `var`, taken before any rounding to the result's format."""
     array = operand(x)
-    return reduce(
-        plans.variance("std", array.dtype, _asked(dtype)), array, axis, keepdims, correction
-    )
+    plan = plans.variance("std", array.dtype, _asked(dtype))
+    return reduce(plan, array, axis, keepdims, correction)
 
 
 @with_fast_path(partial(plans.extreme, "min"))

@@ -3,7 +3,7 @@
 import math
 from functools import cache, lru_cache
 
-from tensorcore._backend.plans.reduce import ReductionPlan, Stage
+from tensorcore._backend.plans.reduce import ReductionPlan as Plan, Stage
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, holds, iinfo, is_bool, is_complex, is_float, is_integer
 from tensorcore._dtypes.registry import dtype as as_dtype
@@ -80,7 +80,7 @@ def _sum_stage(compute: DType, average: bool = False) -> Stage:
 
 
 @cache
-def total(name: str, format: DType, asked: DType | None = None) -> ReductionPlan:
+def total(name: str, format: DType, asked: DType | None = None) -> Plan:
     """sum, prod, cumulative_sum or cumulative_prod. Complex values can only be summed."""
     dtype = total_result(name, format, asked)
     scan, product = name.startswith("cumulative"), name.endswith("prod")
@@ -88,35 +88,35 @@ def total(name: str, format: DType, asked: DType | None = None) -> ReductionPlan
         compute = _float_compute(format, dtype)
         stage = Stage("product") if product else _sum_stage(compute)
         compute = FLOAT64 if scan else compute
-        return ReductionPlan([stage], compute, FLOAT64, dtype, is_scan=scan)
+        return Plan([stage], compute, FLOAT64, dtype, is_scan=scan)
     # Integers wrap, so casting the total is the same as casting each term.
     cast = dtype.scalar if is_float(format) or is_bool(dtype) else None
     narrow = (cast or format).bits <= 16 and not (scan or product)
     stage = Stage("integer_product" if product else "integer_sum")
     compute = INT32 if narrow else INT64
-    return ReductionPlan([stage], compute, INT64, dtype, cast=cast, is_scan=scan)
+    return Plan([stage], compute, INT64, dtype, cast=cast, is_scan=scan)
 
 
 @cache
-def mean(format: DType, asked: DType | None = None) -> ReductionPlan:
+def mean(format: DType, asked: DType | None = None) -> Plan:
     # A row block of 16-bit integers adds exactly in float32.
     dtype = fractional_result("mean", format, asked)
     compute = _float_compute(format, asked or FLOAT32)
-    return ReductionPlan([_sum_stage(compute, average=True)], compute, FLOAT64, dtype)
+    return Plan([_sum_stage(compute, average=True)], compute, FLOAT64, dtype)
 
 
 @cache
-def variance(name: str, format: DType, asked: DType | None = None) -> ReductionPlan:
+def variance(name: str, format: DType, asked: DType | None = None) -> Plan:
     """var or std."""
     require_real(name, format)
     compute = _float_compute(format, FLOAT32)
     method = "squares" if compute is FLOAT32 else "scaled_squares"
     stages = [_sum_stage(compute, average=True), Stage(method, root=name == "std", average=True)]
-    return ReductionPlan(stages, compute, FLOAT64, fractional_result(name, format, asked))
+    return Plan(stages, compute, FLOAT64, fractional_result(name, format, asked))
 
 
 @cache
-def extreme(name: str, format: DType) -> ReductionPlan:
+def extreme(name: str, format: DType) -> Plan:
     """min, max, argmin or argmax. The greatest value is the least in the reversed order."""
     require_real(name, format)
     compute, greatest = _exact_compute(format), name.endswith("max")
@@ -130,19 +130,17 @@ def extreme(name: str, format: DType) -> ReductionPlan:
     ranking = "value", format.scalar, greatest
     if name.startswith("arg"):
         result, format = INT64, INT64.with_lanes(format.lanes)
-    return ReductionPlan(
-        [stage], compute, result, format, exact=True, needs_values=name, ranking=ranking
-    )
+    return Plan([stage], compute, result, format, exact=True, needs_values=name, ranking=ranking)
 
 
 @cache
-def nonzero(name: str, format: DType) -> ReductionPlan:
+def nonzero(name: str, format: DType) -> Plan:
     """count_nonzero, any or all, of real values."""
     compute = _exact_compute(format)
     stage = Stage("count", keep=_MAGNITUDE if is_float(compute) else _ALL_BITS, every=name == "all")
     dtype = INT64 if name == "count_nonzero" else BOOL
     ranking = ("truth", format.scalar, name == "any") if dtype is BOOL else None
-    return ReductionPlan([stage], compute, INT64, dtype.with_lanes(format.lanes), ranking=ranking)
+    return Plan([stage], compute, INT64, dtype.with_lanes(format.lanes), ranking=ranking)
 
 
 def norm_result(format: DType, asked: DType | None) -> DType:
@@ -150,16 +148,16 @@ def norm_result(format: DType, asked: DType | None) -> DType:
 
 
 @lru_cache(256)
-def norm(format: DType, order: float, asked: DType | None) -> ReductionPlan:
+def norm(format: DType, order: float, asked: DType | None) -> Plan:
     """Of real values; or of complex ones, if the order is 2."""
     dtype, compute = norm_result(format, asked), _float_compute(format, asked or FLOAT32)
     narrow = compute is FLOAT32
     dominant = Stage("least", keep=_MAGNITUDE, flip=_SIGN * (order > 0))
     if order == 0:
-        return ReductionPlan([Stage("count", keep=_MAGNITUDE)], compute, INT64, dtype)
+        return Plan([Stage("count", keep=_MAGNITUDE)], compute, INT64, dtype)
     if math.isinf(order):
         ranking = "magnitude", format.scalar, order > 0
-        return ReductionPlan([dominant], compute, FLOAT64, dtype, ranking=ranking)
+        return Plan([dominant], compute, FLOAT64, dtype, ranking=ranking)
     if order == 1:
         stages = [Stage("magnitude_sum" if narrow else "compensated_sum", keep=_MAGNITUDE)]
     elif order == 2:
@@ -168,13 +166,13 @@ def norm(format: DType, order: float, asked: DType | None) -> ReductionPlan:
         # Scaling takes a pass of its own, so leave it out where no power can leave the range.
         in_range = abs(order) <= (6 if narrow else 0.9)
         stages, compute = [dominant] * (not in_range) + [Stage("powers", power=order)], FLOAT64
-    return ReductionPlan(stages, compute, FLOAT64, dtype)
+    return Plan(stages, compute, FLOAT64, dtype)
 
 
 @cache
-def softmax(format: DType, asked: DType | None) -> ReductionPlan:
+def softmax(format: DType, asked: DType | None) -> Plan:
     require_real("softmax", format)
     dtype = fractional_result("softmax", format, asked)
     compute = _float_compute(format, dtype)
     stages = [Stage("least", flip=_SIGN), Stage("exponentials")]
-    return ReductionPlan(stages, compute, compute, dtype, per_value=True)
+    return Plan(stages, compute, compute, dtype, per_value=True)

@@ -23,18 +23,13 @@ from tensorcore._dtypes.format cimport kNative, kNearestEven
 cdef extern from "kernels/indexing/table.h" namespace "tc" nogil:
     struct Items:
         uint8_t* data
-        int64_t position
-        int64_t groups
-        int64_t group_stride
+        int64_t position, groups, group_stride
         const int64_t* offsets
-        int64_t entries
-        int64_t bits
+        int64_t entries, bits
 
     struct IndexedAxis:
-        int64_t length
-        int64_t stride
-        bint is_signed
-        bint adds
+        int64_t length, stride
+        bint is_signed, adds
         int outside
 
     struct IndexingKernels:
@@ -55,9 +50,7 @@ cdef enum:
 cdef struct Move:
     const int64_t* offsets  # in bits
     int64_t entries
-    StridedIterator groups
-    StridedIterator row
-    StridedIterator dense
+    StridedIterator groups, row, dense
     int64_t row_size
     int64_t size  # of the whole move and of a chunk, in rows or in values as the task counts
     int64_t chunk

@@ -6,9 +6,7 @@ from tensorcore._backend.cpu.iterator.strided cimport StridedIterator
 
 # An array as groups x rows x columns, where the rows are its reduced axes.
 cdef struct Grouping:
-    int64_t groups
-    int64_t rows
-    int64_t columns
+    int64_t groups, rows, columns
     StridedIterator source
     StridedIterator out  # in the same order; with a single row, unless each value has a result
     int64_t row_stride  # of the source, in bits; 0 unless rows are evenly spaced and have no gaps
@@ -21,15 +19,12 @@ cdef struct Grouping:
     int64_t copies  # of the columns: narrow rows are laid end to end, to fill the vectors
 
     # Where units are few and long, their rows are cut into parts.
-    int64_t parts
-    int64_t part_rows
+    int64_t parts, part_rows
 
 
 cdef struct Unit:
-    int64_t group
-    int64_t groups
-    int64_t column
-    int64_t columns
+    int64_t group, groups  # the first, and how many
+    int64_t column, columns
 
 
 cdef void plan_grouping(

@@ -11,7 +11,7 @@ from tensorcore._backend.cpu.cast.conversion cimport TILE
 from tensorcore._backend.cpu.iterator.strided cimport merge_axes
 
 cdef enum:
-    MIN_STATES = 32  # the fewest states that are kept side by side, a multiple of any vector
+    STATES = 32  # the fewest states that are kept side by side, a multiple of any vector
     # Groups of fewer values are gathered side by side.
     SMALL_GROUP = 80
     SMALL_LINE = 32
@@ -114,20 +114,21 @@ cdef void cut(Grouping* plan, int64_t widest, bint sequential) noexcept:
     plan.batch = max(1, min(TILE // plan.width, UNIT_VALUES // values)) if plan.tiles == 1 else 1
     plan.units = ceiling(plan.groups, plan.batch) * plan.tiles
 
-    cdef int64_t lanes = plan.width
+    cdef int64_t states = plan.width
     plan.copies = 1
     while not sequential and plan.copies < plan.rows and (
-        lanes < MIN_STATES or (lanes % MIN_STATES and lanes < 4 * MIN_STATES and 16 * plan.copies <= plan.rows)
+        states < STATES
+        or (states % STATES and states < 4 * STATES and 16 * plan.copies <= plan.rows)
     ):
         plan.copies *= 2
-        lanes *= 2
+        states *= 2
     # Memory is read fastest as several streams, so put a row block's rows a page or so apart.
     cdef bint streams = plan.row_stride == plan.columns * plan.source.bits and (
         plan.source.bits >= 32 and values >= STREAM_FROM_BITS // plan.source.bits
     )
-    while streams and not sequential and plan.tiles == 1 and 2 * lanes <= TILE:
+    while streams and not sequential and plan.tiles == 1 and 2 * states <= TILE:
         plan.copies *= 2
-        lanes *= 2
+        states *= 2
 
     plan.parts, plan.part_rows = 1, plan.rows
     cdef int64_t wanted = min(values // UNIT_VALUES, ENOUGH_UNITS // plan.units)

@@ -17,11 +17,11 @@ cdef enum:
     SHORT_LINE = 400  # values
 
 
-cdef inline Encoding compute_encoding(const Format* compute) noexcept nogil:
+cdef Encoding compute_encoding(const Format* compute) noexcept nogil:
     return kCompute64 if compute.bits == 64 else kCompute32
 
 
-cdef inline Encoding encoding_of(const Format* format, const Format* compute) noexcept nogil:
+cdef Encoding encoding_of(const Format* format, const Format* compute) noexcept nogil:
     """The format's own encoding if a kernel decodes it, and else the compute type's."""
     cdef bint ieee = format.specials == kIeee
     cdef Encoding plain = compute_encoding(compute)
@@ -52,7 +52,7 @@ cdef bint has_line_kernels(const Reduction* reduction, const ReductionKernels* k
     return reduction.passes > 0
 
 
-cdef inline bint has_lines(const Grouping* plan, int bits, bint any_length) noexcept:
+cdef bint has_lines(const Grouping* plan, int bits, bint any_length) noexcept:
     """Whether each part of a group is one run, of a length that suits values of this width."""
     return plan.columns == 1 and plan.part_rows >= kColumnTile and (
         any_length or plan.part_rows * container_bytes(bits) <= LONGEST_LINE
@@ -78,7 +78,7 @@ cdef bint choose_code_kernels(Job* job, const ReductionKernels* kernels, bint fi
     return True
 
 
-cdef inline void choose_value_kernels(Job* job, const ReductionKernels* kernels) noexcept:
+cdef void choose_value_kernels(Job* job, const ReductionKernels* kernels) noexcept:
     """Chooses the kernels for values in the compute type."""
     cdef const Reduction* reduction = job.reduction
     cdef const Grouping* plan = &job.grouping
@@ -101,7 +101,7 @@ cdef inline void choose_value_kernels(Job* job, const ReductionKernels* kernels)
             job.lines[number] = job.reducers[number].lines[<int>job.encoding]
 
 
-cdef inline void choose_row_block(Job* job, const Format* stored, const CastMode* cast_mode) noexcept:
+cdef void choose_row_block(Job* job, const Format* stored, const CastMode* cast_mode) noexcept:
     """Chooses a kernel that needs no states, if all the rows fit one row block."""
     cdef const Reduction* reduction = job.reduction
     cdef const Grouping* plan = &job.grouping

@@ -7,50 +7,26 @@ from tensorcore._dtypes.format cimport Format
 
 cdef extern from "kernels/reduce/table.h" namespace "tc" nogil:
     struct KeyRange:
-        int64_t first
-        int64_t last
+        int64_t first, last
 
     struct Order:
-        int64_t keep
-        int64_t flip
-        int64_t before
-        int64_t turn
-        int64_t mirror
-        int64_t after
-        KeyRange zeros
-        KeyRange alike
+        int64_t keep, flip, before, turn, mirror, after
+        KeyRange zeros, alike
         int64_t alike_code
 
     struct KernelSettings:
-        uint64_t keep
-        uint64_t flip
-        int64_t count
-        int64_t index_step
-        double divisor
-        double power
-        bint root
-        bint centred
-        bint every
+        uint64_t keep, flip
+        int64_t count, index_step
+        double divisor, power
+        bint root, centred, every
         Order order
 
     enum:
-        kRowBlock
-        kColumnTile
-        kMaxSlots
-        kArgLeast
-        kIntegerArgLeast
+        kRowBlock, kColumnTile, kMaxSlots, kArgLeast, kIntegerArgLeast
 
     enum Encoding:
-        kCompute64
-        kCompute32
-        kCodes
-        kBfloat16
-        kFloat16
-        kSmallFloat
-        kInt8
-        kUint8
-        kSmallInteger
-        kInt32
+        kCompute64, kCompute32, kCodes, kBfloat16, kFloat16, kSmallFloat, kInt8, kUint8
+        kSmallInteger, kInt32
 
     struct States:
         uint8_t* data
@@ -59,12 +35,7 @@ cdef extern from "kernels/reduce/table.h" namespace "tc" nogil:
     struct Rows:
         const uint8_t* values
         const Format* format
-        int64_t count
-        int64_t stride
-        int64_t columns
-        int64_t tail
-        int64_t first_index
-        int64_t index_stride
+        int64_t count, stride, columns, tail, first_index, index_stride
         const double* centres
         const double* factors
 

@@ -30,8 +30,7 @@ cdef extern from "kernels/sort/table.h" namespace "tc" nogil:
         int64_t index
 
     struct KeyKernels:
-        TileKernel to_keys
-        TileKernel to_codes
+        TileKernel to_keys, to_codes
         int64_t (*keep_lowest)(
             const void* keys, int64_t n, int64_t start, uint64_t limit, Ranked* kept,
             int64_t* count, int64_t room,
@@ -51,9 +50,7 @@ cdef struct Search:
     StridedIterator iterator
     const KeyLayout* layout
     const KeyKernels* kernels
-    int64_t rows
-    int64_t length
-    int64_t k
+    int64_t rows, length, k
     int64_t chunk  # rows
     int64_t room  # candidates that are gathered before the worst are dropped
     Ranked* candidates  # `room + kBlock` for each worker
@@ -63,8 +60,7 @@ cdef struct Search:
 cdef struct Counting:
     void* keys
     int bits
-    int64_t rows
-    int64_t length
+    int64_t rows, length
     int64_t chunk  # rows
     int64_t* counts  # one for each key, for each worker
 
@@ -91,9 +87,9 @@ def recode(Array out not None, Array source not None, layout, bint inverse):
     cdef TileJob job
     plain.rounding, plain.overflow = kNearestEven, kNative
     start_job(&job, out, out.dtype, &plain)
-    job.kernel, job.parameters = NULL, &parameters
+    job.kernel = NULL
     if layout is not None:
-        parameters = as_struct(layout)
+        parameters, job.parameters = as_struct(layout), &parameters
         job.kernel = kernels.to_codes if inverse else kernels.to_keys
     add_input(&job, source, source.dtype)
     run_job(&job, setting(out.storage.device, THREADS))

@@ -84,12 +84,6 @@ def _overwritten(offsets: Array) -> Array:
     entries = offsets.size
     bits = (entries + entries // 2).bit_length()
     overwritten, table = _zeros(offsets, "bool", entries), _zeros(offsets, "uint64", 1 << bits)
-    arguments = (overwritten, offsets, entries, table, bits)
-    launch(
-        Kernel("mark_overwritten"),
-        offsets.device,
-        blocks_for(entries, THREADS),
-        THREADS,
-        *arguments,
-    )
+    kernel, blocks = Kernel("mark_overwritten"), blocks_for(entries, THREADS)
+    launch(kernel, offsets.device, blocks, THREADS, overwritten, offsets, entries, table, bits)
     return overwritten

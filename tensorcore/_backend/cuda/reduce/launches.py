@@ -17,18 +17,10 @@ from tensorcore._backend.cuda.reduce.thread_groups import (
     plan_groups,
     split_off_line,
 )
-from tensorcore._backend.cuda.runtime import memory
+from tensorcore._backend.cuda.runtime import memory, records
 from tensorcore._backend.cuda.runtime.launch import blocks_for, launch
 from tensorcore._backend.cuda.runtime.layouts import View, view_of
-from tensorcore._backend.cuda.runtime.records import (
-    CastMode,
-    Codec,
-    Kernel,
-    Overflow,
-    RandomBits,
-    Rounding,
-    functor_name,
-)
+from tensorcore._backend.cuda.runtime.records import CastMode, Codec, Kernel, Overflow, Rounding
 from tensorcore._backend.overflow import Overflowed
 from tensorcore._backend.plans.reduce import ReductionPlan
 from tensorcore._core.array import Array
@@ -114,7 +106,8 @@ def run_reduction(
     *earlier, (last, grid) = plan.steps
     for step, (kernel, parts) in enumerate(earlier):
         states = memory.new_array(type(out), _FLOAT64, plan.states, device)
-        launch(kernel, device, parts, THREADS, *arguments, *found, states, RandomBits(), None, -1)
+        rest = (*found, states, records.RandomBits(), None, -1)
+        launch(kernel, device, parts, THREADS, *arguments, *rest)
         found[step] = states
 
     def run(overflow: Overflow, report: Array | None, wanted: int) -> None:
@@ -134,7 +127,7 @@ def _plan(problem: _Problem) -> _Launches:
         return _plan_scan(problem, kept, *along)
     if not problem.reduction.per_value:
         along = _with_index_strides(along, "arg" in problem.reduction.stages[0].method)
-    return _plan_reduction(problem, kept, *split_off_line(in_memory_order(along)))
+    return _plan_passes(problem, kept, *split_off_line(in_memory_order(along)))
 
 
 def _with_index_strides(axes: Sequence[Axis], counted: bool) -> list[Axis]:
@@ -189,8 +182,8 @@ def _types(reduction: ReductionPlan) -> dict[str, str | int]:
     stages, compute = reduction.stages, reduction.compute
     takes_floats = is_float(compute) and stages[0].method != "count"
     return {
-        "FIRST": functor_name(stages[0].method),
-        "SECOND": functor_name(stages[-1].method),
+        "FIRST": records.functor_name(stages[0].method),
+        "SECOND": records.functor_name(stages[-1].method),
         "PASSES": len(stages),
         "EMITS": int(reduction.per_value),
         "VALUE": "double" if compute.bits == 64 else "float" if takes_floats else "i32",
@@ -206,9 +199,7 @@ def _row_block_counts(length: int, runs: bool) -> tuple[int, int, int, int]:
     return row_blocks, length - (longest - 1) * row_blocks, longest, longest - 1
 
 
-def _plan_reduction(
-    problem: _Problem, kept: list[Axis], lines: list[Axis], line: Axis
-) -> _Launches:
+def _plan_passes(problem: _Problem, kept: list[Axis], lines: list[Axis], line: Axis) -> _Launches:
     reduction, bits = problem.reduction, problem.format.bits
     passes, results, count = len(reduction.stages), count_of(kept), count_of([*lines, line])
     across = goes_across(kept[-1], line)
@@ -252,15 +243,13 @@ def _plan_reduction(
 
 def _plan_scan(problem: _Problem, kept: list[Axis], line: Axis) -> _Launches:
     lines, row_blocks = count_of(kept), blocks_for(line.size, ROW_BLOCK)
-    side_by_side = kept[-1].size if goes_across(kept[-1], line) else 1
+    abreast = kept[-1].size if goes_across(kept[-1], line) else 1
     # Every iteration scans within the group, so a group is as small as the number of lines allows.
-    groups = plan_groups(
-        lines, side_by_side, row_blocks, abs(line.stride) * ROW_BLOCK, share=row_blocks
-    )
+    groups = plan_groups(lines, abreast, row_blocks, abs(line.stride) * ROW_BLOCK, row_blocks)
     part_length = blocks_for(row_blocks, groups.size * groups.parts) * groups.size * ROW_BLOCK
     grid = groups.blocks(lines), blocks_for(line.size, part_length)
     loading, storing = _loading(problem, kept, line, True, 1), _storing(problem, kept, line, True)
-    static = {"FIRST": functor_name(problem.reduction.stages[0].method)}
+    static = {"FIRST": records.functor_name(problem.reduction.stages[0].method)}
 
     def kernel(totals: bool, storing: Storing) -> Kernel:
         return Kernel("scan", static, {"LOADING": loading, "STORING": storing, "TOTALS": totals})

@@ -29,7 +29,7 @@ NO_AXIS = Axis(1, 0, 0)
 
 
 class ThreadGroups(NamedTuple):
-    """Each result has `parts` groups of `size` threads, which are `spacing` apart in their block."""
+    """Each result has `parts` groups of `size` threads, `spacing` apart in their block."""
 
     spacing: int
     size: int
@@ -74,16 +74,14 @@ def goes_across(kept: Axis, line: Axis) -> bool:
     return _spacing(kept) < _spacing(line)
 
 
-def plan_groups(
-    groups: int, side_by_side: int, row_blocks: int, row_block_bits: int, share: int
-) -> ThreadGroups:
-    """For results of this many row blocks, whose thread groups lie in rows of `side_by_side`.
+def plan_groups(groups: int, abreast: int, row_blocks: int, gap: int, share: int) -> ThreadGroups:
+    """For results of this many row blocks, whose thread groups lie `abreast` in memory.
 
     A thread takes about `share` row blocks if there are enough results, and fewer if not.
-    `row_block_bits` is the distance between row blocks: a group's loads should cover a cache line.
+    `gap` is the bits between row blocks: a group's loads should cover a cache line.
     """
-    spacing = min(ceiling_power(side_by_side), WARP)
-    size = min(ceiling_power(LINE_BITS // max(row_block_bits, 1)), ceiling_power(row_blocks))
+    spacing = min(ceiling_power(abreast), WARP)
+    size = min(ceiling_power(LINE_BITS // max(gap, 1)), ceiling_power(row_blocks))
     size = min(size, WARP // spacing)
     while size * spacing < THREADS:
         is_full = groups * size >= ENOUGH_BLOCKS * THREADS
