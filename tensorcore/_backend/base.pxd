@@ -21,6 +21,9 @@ cdef class Backend:
     )
 
     # Gather and scatter
+    cpdef index_offsets(self, offsets, earlier, index, length, stride, checked)
+    cpdef gather(self, array, first_axis, axes, offsets, dense)
+    cpdef scatter(self, array, first_axis, axes, offsets, dense, may_repeat)
 
     # Sorting
 

@@ -40,15 +40,15 @@ cdef class Backend:
 
     # Gather and scatter
 
-    def index_offsets(self, offsets, earlier, index, length, stride, checked):
+    cpdef index_offsets(self, offsets, earlier, index, length, stride, checked):
         """Writes `earlier + index * stride`, in bits. False if `checked` finds an index outside."""
         raise NotImplementedError
 
-    def gather(self, array, first_axis, axes, offsets, dense):
+    cpdef gather(self, array, first_axis, axes, offsets, dense):
         """Copies what lies at `offsets` along `axes` adjacent axes into the new array `dense`."""
         raise NotImplementedError
 
-    def scatter(self, array, first_axis, axes, offsets, dense, may_repeat):
+    cpdef scatter(self, array, first_axis, axes, offsets, dense, may_repeat):
         """The reverse of `gather`. Where an offset repeats, the last value stays."""
         raise NotImplementedError
 

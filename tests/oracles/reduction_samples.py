@@ -30,7 +30,7 @@ LAYOUTS = [
     ((6, 7, 45), None),
     ((6, 7), ()),
 ]
-VIEWS = ["packed", "transposed", "reversed", "stepped", "inset", "broadcast"]
+VIEWS = ["contiguous", "transposed", "reversed", "stepped", "inset", "broadcast"]
 
 ODD_FLOAT = tc.register_float("reduced_e5m6", exponent_bits=5, mantissa_bits=6)
 # Its values lie beyond float32's range.
@@ -62,7 +62,7 @@ def random_values(rng, shape, dtype):
     return values if tc.finfo(dtype).signed else abs(values) + 2**-20
 
 
-def sample(shape, dtype, view="packed", seed=0, make=random_values):
+def sample(shape, dtype, view="contiguous", seed=0, make=random_values):
     """A seeded tensor of this shape, laid out in memory as `view` says."""
     rng = numpy.random.default_rng(seed)
     if view == "transposed":
@@ -71,7 +71,7 @@ def sample(shape, dtype, view="packed", seed=0, make=random_values):
     if view == "broadcast":
         return broadcast_view(tensor_of(make(rng, shape[1:], dtype), dtype), shape)
     key, stored = {
-        "packed": (slice(None), shape),
+        "contiguous": (slice(None), shape),
         "reversed": (slice(None, None, -1), shape),
         "stepped": (slice(None, None, 2), [2 * n for n in shape]),
         "inset": (slice(1, -2), [n + 3 for n in shape]),

@@ -37,13 +37,13 @@ cdef class CpuBackend(Backend):
 
     # Gather and scatter
 
-    def index_offsets(self, offsets, earlier, index, length, stride, checked):
+    cpdef index_offsets(self, offsets, earlier, index, length, stride, checked):
         return indexing.index_offsets(offsets, earlier, index, length, stride)
 
-    def gather(self, array, first_axis, axes, offsets, dense):
+    cpdef gather(self, array, first_axis, axes, offsets, dense):
         indexing.copy_indexed(array, first_axis, axes, offsets, dense, False)
 
-    def scatter(self, array, first_axis, axes, offsets, dense, may_repeat):
+    cpdef scatter(self, array, first_axis, axes, offsets, dense, may_repeat):
         indexing.copy_indexed(array, first_axis, axes, offsets, dense, True)
 
     # Sorting

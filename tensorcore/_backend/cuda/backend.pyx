@@ -47,13 +47,13 @@ cdef class CudaBackend(Backend):
 
     # Gather and scatter
 
-    def index_offsets(self, offsets, earlier, index, length, stride, checked):
+    cpdef index_offsets(self, offsets, earlier, index, length, stride, checked):
         return indexing.index_offsets(offsets, earlier, index, length, stride, checked)
 
-    def gather(self, array, first_axis, axes, offsets, dense):
+    cpdef gather(self, array, first_axis, axes, offsets, dense):
         return indexing.gather(array, first_axis, axes, offsets, dense)
 
-    def scatter(self, array, first_axis, axes, offsets, dense, may_repeat):
+    cpdef scatter(self, array, first_axis, axes, offsets, dense, may_repeat):
         return indexing.scatter(array, first_axis, axes, offsets, dense, may_repeat)
 
     # Sorting

@@ -23,7 +23,7 @@ cdef Array offsets_of(Array array, int first_axis, tuple indices, tuple names):
     """The distance in bits to each indexed element, in the shape that the indices broadcast to."""
     cdef Array index, earlier, offsets = None
     cdef Shape dims
-    cdef int axis
+    cdef int axis, which
     dims.ndim = 0
     for index in indices:
         check_same_device(array, index)
@@ -37,7 +37,9 @@ cdef Array offsets_of(Array array, int first_axis, tuple indices, tuple names):
 
     # With the smallest first, a grid of rows and columns reaches its full size only once.
     dims.ndim = 0
-    for _, which in sorted([(index.size, which) for which, index in enumerate(indices)]):
+    by_size = [(count(&index.dims), which) for which, index in enumerate(indices)]
+    by_size.sort()
+    for _, which in by_size:
         index, axis, earlier = indices[which], first_axis + which, offsets
         broadcast_into(&dims, &index.dims)
         offsets = allocate(type(array), INT64, &dims, array.storage.device)

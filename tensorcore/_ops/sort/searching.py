@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy
 
@@ -86,7 +86,6 @@ def _for_each_value(
 ) -> Tensor:
     """Delegates a function that maps each needle alone. `setup` is its work on the others."""
     scalars, count = split_lanes(needles), 1 << needles.dtype.bits
-    found: Tensor
     if _is_narrow(scalars) and scalars.size > count:
         every_code = numpy.arange(count, dtype=numpy.min_scalar_type(count - 1))
         every_value = codes.from_codes(beside(needles, every_code), scalars.dtype)
@@ -94,7 +93,7 @@ def _for_each_value(
         found = delegate(lambda _, table, at: table[at], table, codes.to_codes(scalars))
     else:
         found = delegate(function, scalars, *others, work=4 * scalars.size + setup)
-    return with_lanes(found, needles.dtype.lanes)
+    return cast("Tensor", with_lanes(found, needles.dtype.lanes))
 
 
 def _search(needles: Tensor, ordered: Array, answer: str) -> Tensor:
@@ -125,8 +124,7 @@ def searchsorted(x1: object, x2: object, /, *, side: str = "left", sorter: objec
         return found if bounds is None else bounds[found]
 
     haystack = runs(ordered, merge_nans=True) if _is_narrow(ordered) else (ordered,)
-    indices: Tensor = _for_each_value(search, needles, *haystack)
-    return indices
+    return _for_each_value(search, needles, *haystack)
 
 
 def _membership(invert: bool, library: Any, needles: Any, haystack: Any) -> Any:
@@ -156,7 +154,4 @@ def isin(x1: object, x2: object, /, *, invert: bool = False) -> Tensor:
         return _search(needles, ordered, "absent" if invert else "present")
     if _is_narrow(haystack):
         haystack = runs(sort(reshape(haystack, -1)), merge_nans=True)[0]
-    found: Tensor = _for_each_value(
-        partial(_membership, invert), needles, haystack, setup=haystack.size
-    )
-    return found
+    return _for_each_value(partial(_membership, invert), needles, haystack, setup=haystack.size)

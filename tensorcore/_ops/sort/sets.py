@@ -104,10 +104,9 @@ def _order(flat: Tensor) -> Tensor:
     return order
 
 
-def _sorted(x: Tensor) -> Tensor:
+def _sorted(x: object) -> Tensor:
     flat = _flat(operand(x))
-    ordered: Tensor = _take(flat, _order(flat)) if is_complex(flat.dtype) else sort(flat)
-    return ordered
+    return _take(flat, _order(flat)) if is_complex(flat.dtype) else sort(flat)
 
 
 def _inverse(library: Any, order: Any, counts: Any) -> Any:

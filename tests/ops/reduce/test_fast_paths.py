@@ -82,10 +82,10 @@ def test_extremes_of_each_pair_of_landmarks(dtype):
     marks = landmarks(dtype)
     pairs = numpy.array(list(itertools.product(range(marks.size), repeat=2)))
     for length in (2, 97):
-        picks = numpy.repeat(pairs[:, :1], length, 1)
-        picks[numpy.arange(len(pairs)), numpy.arange(len(pairs)) % length] = pairs[:, 1]
-        check_extremes(marks[picks], 1)
-        check_extremes(marks[numpy.ascontiguousarray(picks.T)], 0)
+        indices = numpy.repeat(pairs[:, :1], length, 1)
+        indices[numpy.arange(len(pairs)), numpy.arange(len(pairs)) % length] = pairs[:, 1]
+        check_extremes(marks[indices], 1)
+        check_extremes(marks[numpy.ascontiguousarray(indices.T)], 0)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float16", "float8_e5m2", "int4", "uint32", "int64"])
@@ -126,7 +126,11 @@ def test_true_bytes_are_alike_in_a_line():
 @pytest.mark.parametrize("rows", range(2, 10))
 @pytest.mark.large
 def test_sums_of_few_rows(dtype, rows):
-    for shape, view in [((rows, 33), "packed"), ((3, rows, 64), "packed"), ((rows, 2049), "inset")]:
+    for shape, view in [
+        ((rows, 33), "contiguous"),
+        ((3, rows, 64), "contiguous"),
+        ((rows, 2049), "inset"),
+    ]:
         tensor = sample(shape, dtype, view, make=whole_numbers)
         assert_array_equal(exact(tc.sum(tensor, axis=-2)), exact(tensor).sum(-2))
 

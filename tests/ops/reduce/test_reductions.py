@@ -50,11 +50,11 @@ def check_totals(tensor, axis):
         assert_array_equal(total.numpy(), values.sum(axis), strict=True)
         assert_array_equal(tc.prod(tensor, axis=axis).numpy(), values.prod(axis), strict=True)
     assert_rounded(mean, wide.mean(axis), slack / count)
-    variance, noise = wide.var(axis), (abs(wide).max(axis) * count * numpy.finfo(LONG).eps) ** 2
+    variance, error = wide.var(axis), (abs(wide).max(axis) * count * numpy.finfo(LONG).eps) ** 2
     relative = (count + 8) * 2.0**-50
-    assert_rounded(tc.var(tensor, axis=axis), variance, relative * variance + noise)
+    assert_rounded(tc.var(tensor, axis=axis), variance, relative * variance + error)
     deviation = numpy.sqrt(variance)
-    assert_rounded(tc.std(tensor, axis=axis), deviation, relative * deviation + numpy.sqrt(noise))
+    assert_rounded(tc.std(tensor, axis=axis), deviation, relative * deviation + numpy.sqrt(error))
 
 
 def check_choices(tensor, axis):
@@ -124,7 +124,7 @@ def check_all(tensor, axis, orders):
 @pytest.mark.large
 def test_every_layout(dtype, view):
     for shape, axis in LAYOUTS:
-        if view == "packed" or dtype == "float32" or math.prod(shape) < 30_000:
+        if view == "contiguous" or dtype == "float32" or math.prod(shape) < 30_000:
             check_all(sample(shape, dtype, view), axis, (2, -7.5))
 
 

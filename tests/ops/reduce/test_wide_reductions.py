@@ -12,7 +12,7 @@ import tensorcore as tc
 
 FORMATS = ["float64", "float32", "bfloat16", "float8_e4m3fn", "int64", "int32", "uint32", "int8"]
 LINES = [((70, length), 1) for length in (31, 32, 33, 39, 40, 64, 399, 400)]
-BANDS = [((rows, columns), 0) for rows in (2, 3, 5, 8, 9, 13) for columns in (33, 2049)]
+ROW_BLOCKS = [((rows, columns), 0) for rows in (2, 3, 5, 8, 9, 13) for columns in (33, 2049)]
 
 
 def small_numbers(rng, shape, dtype):
@@ -22,10 +22,10 @@ def small_numbers(rng, shape, dtype):
 
 
 @pytest.mark.parametrize("dtype", FORMATS)
-@pytest.mark.parametrize("view", ["packed", "inset"])
+@pytest.mark.parametrize("view", ["contiguous", "inset"])
 @pytest.mark.large
 def test_each_value_counts_once(dtype, view):
-    for shape, axis in [*LINES, *BANDS, ((3, 5, 70), 1), ((3, 5, 70), 2)]:
+    for shape, axis in [*LINES, *ROW_BLOCKS, ((3, 5, 70), 1), ((3, 5, 70), 2)]:
         tensor = sample(shape, dtype, view, make=small_numbers)
         values = exact(tensor).astype("float64")
         for name in ("sum", "prod", "count_nonzero"):

@@ -113,9 +113,9 @@ def test_unique(format):
     rng = numpy.random.default_rng(3)
     pool = every_kind_of_code(tc.dtype(format), rng)
     special = numpy.flatnonzero((values_of(pool) == 0) | (values_of(pool) != values_of(pool)))
-    picks = numpy.concat([rng.choice(special, 8), rng.integers(pool.size, size=20)])
+    indices = numpy.concat([rng.choice(special, 8), rng.integers(pool.size, size=20)])
     for shape in [(), (0, 2), (1,), (7, 30)]:
-        tensor = pool[rng.choice(picks, shape)].T
+        tensor = pool[rng.choice(indices, shape)].T
         values, codes = values_of(tensor), codes_of(tensor).ravel()
         _, first, inverse, counts = numpy.unique(values, True, True, True, equal_nan=False)
         found = tc.unique_all(tensor)

@@ -106,8 +106,8 @@ def counting_sort(Array keys not None, int bits):
 
 def select_first(Array indices not None, Array array not None, layout):
     cdef KeyLayout parameters = as_struct(layout)
-    cdef int threads = setting(array.storage.device, THREADS)
-    work = array.shape[-1] // 8 + 4 * indices.shape[-1]  # of one row
+    cdef int threads = setting(array.storage.device, THREADS), last = array.dims.ndim - 1
+    work = array.dims.sizes[last] // 8 + 4 * indices.dims.sizes[last]  # of one row
     run_interruptibly(lambda: find_first(indices, array, &parameters, threads), work)
 
 

@@ -60,7 +60,7 @@ TC_INLINE void accumulate(const R& reducer, const Slice& slice, const Run& run,
         {}, slice.count, {centres[column], slice.place}, slice.place_step, can_overflow};
 #pragma unroll
     for (int i = 0; i < kRun; ++i) block.values[i] = decoded<VALUE>(run.codes[i], column, LOADING);
-    states[column] = reducer.merge(states[column], reduce_row_block(reducer, block));
+    states[column] = reducer.merge(states[column], reduce_block(reducer, block));
   }
 }
 

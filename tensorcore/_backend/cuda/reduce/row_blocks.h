@@ -38,7 +38,7 @@ TC_INLINE V tree_sum(const RowBlock<T>& block, V zero, Term term) {
 
 // Each overload gives the state of a row block. This one serves any reducer.
 template <class R, class T>
-TC_INLINE typename R::S reduce_row_block(const R& reducer, const RowBlock<T>& block) {
+TC_INLINE typename R::S reduce_block(const R& reducer, const RowBlock<T>& block) {
   typename R::S state = reducer.lift(widened(block.values[0]), block.place);
 #pragma unroll
   for (int i = 1; i < kRun; ++i) {
@@ -50,19 +50,18 @@ TC_INLINE typename R::S reduce_row_block(const R& reducer, const RowBlock<T>& bl
 }
 
 template <class Term>
-TC_INLINE State<double, 1> sum_row_block(const RowBlock<float>& block, Term term) {
+TC_INLINE State<double, 1> sum_block(const RowBlock<float>& block, Term term) {
   const float total = tree_sum(block, -0.0f, term);
   if (!block.can_overflow || __builtin_expect(finite_lanes(total), 1)) return {total};
   return {tree_sum(block, -0.0, [&](float x) TC_LAMBDA { return double(term(x)); })};
 }
 
-TC_INLINE State<double, 1> reduce_row_block(const Sum<double>&, const RowBlock<float>& block) {
-  return sum_row_block(block, [](float x) TC_LAMBDA { return x; });
+TC_INLINE State<double, 1> reduce_block(const Sum<double>&, const RowBlock<float>& block) {
+  return sum_block(block, [](float x) TC_LAMBDA { return x; });
 }
 
-TC_INLINE State<double, 1> reduce_row_block(const MagnitudeSum<double>&,
-                                            const RowBlock<float>& block) {
-  return sum_row_block(block, [](float x) TC_LAMBDA { return fabs(x); });
+TC_INLINE State<double, 1> reduce_block(const MagnitudeSum<double>&, const RowBlock<float>& block) {
+  return sum_block(block, [](float x) TC_LAMBDA { return fabs(x); });
 }
 
 TC_INLINE float softmax_term(float x, double centre) { return exp(x - float(centre)); }
@@ -71,20 +70,18 @@ TC_INLINE double softmax_term(double x, double centre) {
   return Exponentials<double>{}.lift(x, Place<double>{centre, 0})[0];
 }
 
-TC_INLINE State<double, 1> reduce_row_block(const Exponentials<double>&,
-                                            const RowBlock<float>& block) {
+TC_INLINE State<double, 1> reduce_block(const Exponentials<double>&, const RowBlock<float>& block) {
   const auto term = [&](float x) TC_LAMBDA { return softmax_term(x, block.place.centre); };
   return {tree_sum(block, 0.0f, term)};
 }
 
 // The values have at most 16 bits.
-TC_INLINE State<double, 1> reduce_row_block(const IntegerSum<double>&, const RowBlock<i32>& block) {
+TC_INLINE State<double, 1> reduce_block(const IntegerSum<double>&, const RowBlock<i32>& block) {
   return {widened(tree_sum(block, 0, [](i32 x) TC_LAMBDA { return x; }))};
 }
 
 // The values may be the bits of floats.
-TC_INLINE State<double, 1> reduce_row_block(const Count<double>& reducer,
-                                            const RowBlock<i32>& block) {
+TC_INLINE State<double, 1> reduce_block(const Count<double>& reducer, const RowBlock<i32>& block) {
   const auto term = [&](i32 x) TC_LAMBDA { return i32(masked(x, reducer.settings) != 0); };
   return {widened(tree_sum(block, 0, term))};
 }
@@ -109,19 +106,19 @@ TC_INLINE i32 least_in(const RowBlock<i32>& block, const ReductionSettings& sett
       [](i32 a, i32 b) TC_LAMBDA { return min(a, b); });
 }
 
-TC_INLINE State<double, 1> reduce_row_block(const Least<double>& reducer,
-                                            const RowBlock<float>& block) {
+TC_INLINE State<double, 1> reduce_block(const Least<double>& reducer,
+                                        const RowBlock<float>& block) {
   return {least_in(block, reducer.settings)};
 }
 
-TC_INLINE State<double, 1> reduce_row_block(const IntegerLeast<double>& reducer,
-                                            const RowBlock<i32>& block) {
+TC_INLINE State<double, 1> reduce_block(const IntegerLeast<double>& reducer,
+                                        const RowBlock<i32>& block) {
   return {widened(least_in(block, reducer.settings))};
 }
 
 // The first hit is always among the block's `count` values, so the rest need no test.
 template <class R, class T>
-TC_INLINE State<double, 2> find_in_row_block(const R& reducer, const RowBlock<T>& block) {
+TC_INLINE State<double, 2> find_in_block(const R& reducer, const RowBlock<T>& block) {
   const T best = ranked(least_in(block, reducer.settings), reducer.settings);
   int first = kRun - 1;
 #pragma unroll
@@ -132,14 +129,14 @@ TC_INLINE State<double, 2> find_in_row_block(const R& reducer, const RowBlock<T>
   return reducer.lift(widened(best), {0, block.place.index + first * block.index_step});
 }
 
-TC_INLINE State<double, 2> reduce_row_block(const ArgLeast<double>& reducer,
-                                            const RowBlock<float>& block) {
-  return find_in_row_block(reducer, block);
+TC_INLINE State<double, 2> reduce_block(const ArgLeast<double>& reducer,
+                                        const RowBlock<float>& block) {
+  return find_in_block(reducer, block);
 }
 
-TC_INLINE State<double, 2> reduce_row_block(const IntegerArgLeast<double>& reducer,
-                                            const RowBlock<i32>& block) {
-  return find_in_row_block(reducer, block);
+TC_INLINE State<double, 2> reduce_block(const IntegerArgLeast<double>& reducer,
+                                        const RowBlock<i32>& block) {
+  return find_in_block(reducer, block);
 }
 
 }  // namespace tc::cuda

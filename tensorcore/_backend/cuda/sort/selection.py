@@ -33,8 +33,6 @@ def first_keys(
     Ties go to the lower index. `k` is at most `MOST`, and at most that axis's length. The
     indices go into `out`, if it is given.
     """
-    if not 0 <= k <= min(MOST, array.shape[-1]):
-        raise ValueError(f"cannot select {k} keys from the shape {array.shape}")
     keys, indices = _first_of_parts(array, k, layout, None, out)
     # The parts are in order, so among their winners an earlier place is still a lower index.
     while keys.size and keys.shape[-1] > k:

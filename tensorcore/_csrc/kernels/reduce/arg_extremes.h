@@ -50,8 +50,7 @@ struct ArgExtremes {
     }
   }
 
-  // A match must exist. Its index is unpredictable, so the last window is searched without
-  // branches.
+  // A match must exist. Its index is unpredictable, so the last window's search has no branches.
   template <class Test>
   static TC_INLINE i64 first_match(const u8* codes, i64 n, Test test) {
     const auto at = [&](i64 i) TC_LAMBDA { return test(load<V>(codes + i * kSize)); };

@@ -117,7 +117,7 @@ struct Extremes {
     }
   }
 
-  // Merges a row block, from the byte `at` of each, into `best`.
+  // Merges a row block, from byte `at` of each row, into `best`.
   static TC_INLINE void merge_rows(const O& order, const Rows& rows, i64 first, i64 at, V* best) {
     const u8* codes = rows.values + first * rows.stride + at;
     const i64 ahead = prefetch_distance(rows), height = min<i64>(rows.count - first, kRowBlock);

@@ -22,7 +22,7 @@ TC_INLINE double total_of(const float* values, i64 n) {
 #pragma GCC unroll 4
     for (int v = 0; v < kStepVectors; ++v) {
       State<f64v, 1> halves[2];
-      sum_row_block([&](int row) TC_LAMBDA { return at(row, v * kLanes); }, halves);
+      sum_block([&](int row) TC_LAMBDA { return at(row, v * kLanes); }, halves);
       totals[2 * v] += halves[0][0];
       totals[2 * v + 1] += halves[1][0];
     }

@@ -93,7 +93,7 @@ void accumulate_32(const KernelSettings* settings, const Rows* given, States sta
         block.places[1] = place_of(rows, row, column + kHalf);
         block.index_stride = i32(rows.index_stride);
         typename R::S halves[2];
-        reduce_row_block(reducer, block, halves);
+        reduce_block(reducer, block, halves);
         merge_into(reducer, states, column, halves[0]);
         merge_into(reducer, states, column + kHalf, halves[1]);
       };
@@ -158,7 +158,7 @@ bool add_row_block(const KernelSettings*, const Rows* given, u8* totals) {
       if constexpr (Scalar<V>(0.5) != 0) {
         if (__builtin_expect(any(~finite_lanes(total)), 0)) {
           State<f64v, 1> wide[2];
-          sum_row_block(at, wide);
+          sum_block(at, wide);
           total = narrow(wide[0][0], wide[1][0]);
           // Scaled down, only a true infinity stays one.
           const i32v lost =

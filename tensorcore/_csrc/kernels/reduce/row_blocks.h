@@ -75,7 +75,7 @@ TC_INLINE State<f64v, 1> lift_half(const Exponentials<f64v>&, f32v x, const Plac
 
 // Each overload gives the states of the block's two halves. This one serves any reducer.
 template <class R, class V>
-TC_INLINE void reduce_row_block(const R& reducer, const RowBlock<V>& block, typename R::S* states) {
+TC_INLINE void reduce_block(const R& reducer, const RowBlock<V>& block, typename R::S* states) {
   for (int half = 0; half < 2; ++half) {
     states[half] = tree(
         [&](int row) TC_LAMBDA { return lift_half(reducer, block.rows[row], block.places, half); },
@@ -90,7 +90,7 @@ TC_INLINE void widen_states(V x, State<f64v, 1>* states) {
 }
 
 template <class At>
-TC_INLINE void sum_row_block(At at, State<f64v, 1>* states) {
+TC_INLINE void sum_block(At at, State<f64v, 1>* states) {
   const f32v total = tree_sum(at);
   widen_states(total, states);
   if (__builtin_expect(any(~finite_lanes(total)), 0)) {
@@ -101,18 +101,17 @@ TC_INLINE void sum_row_block(At at, State<f64v, 1>* states) {
   }
 }
 
-TC_INLINE void reduce_row_block(const Sum<f64v>&, const RowBlock<f32v>& block,
-                                State<f64v, 1>* states) {
-  sum_row_block([&](int row) TC_LAMBDA { return block.rows[row]; }, states);
+TC_INLINE void reduce_block(const Sum<f64v>&, const RowBlock<f32v>& block, State<f64v, 1>* states) {
+  sum_block([&](int row) TC_LAMBDA { return block.rows[row]; }, states);
 }
 
-TC_INLINE void reduce_row_block(const MagnitudeSum<f64v>&, const RowBlock<f32v>& block,
-                                State<f64v, 1>* states) {
-  sum_row_block([&](int row) TC_LAMBDA { return fabs(block.rows[row]); }, states);
+TC_INLINE void reduce_block(const MagnitudeSum<f64v>&, const RowBlock<f32v>& block,
+                            State<f64v, 1>* states) {
+  sum_block([&](int row) TC_LAMBDA { return fabs(block.rows[row]); }, states);
 }
 
-TC_INLINE void reduce_row_block(const Exponentials<f64v>&, const RowBlock<f32v>& block,
-                                State<f64v, 1>* states) {
+TC_INLINE void reduce_block(const Exponentials<f64v>&, const RowBlock<f32v>& block,
+                            State<f64v, 1>* states) {
   const auto term = [&](int row) TC_LAMBDA {
     return softmax_term(block.rows[row], block.places[0].centre, block.places[1].centre);
   };
@@ -120,8 +119,8 @@ TC_INLINE void reduce_row_block(const Exponentials<f64v>&, const RowBlock<f32v>&
 }
 
 // The values have at most 16 bits.
-TC_INLINE void reduce_row_block(const IntegerSum<f64v>&, const RowBlock<i32v>& block,
-                                State<f64v, 1>* states) {
+TC_INLINE void reduce_block(const IntegerSum<f64v>&, const RowBlock<i32v>& block,
+                            State<f64v, 1>* states) {
   widen_states(tree_sum([&](int row) TC_LAMBDA { return block.rows[row]; }), states);
 }
 
@@ -129,8 +128,8 @@ TC_INLINE void reduce_row_block(const IntegerSum<f64v>&, const RowBlock<i32v>& b
 template <class D>
 struct WordSum : IntegerSum<D> {};
 
-TC_INLINE void reduce_row_block(const WordSum<f64v>&, const RowBlock<i32v>& block,
-                                State<f64v, 1>* states) {
+TC_INLINE void reduce_block(const WordSum<f64v>&, const RowBlock<i32v>& block,
+                            State<f64v, 1>* states) {
   const i32v high = tree_sum([&](int row) TC_LAMBDA { return block.rows[row] >> 16; });
   const i32v low = tree_sum([&](int row) TC_LAMBDA { return block.rows[row]; }) - (high << 16);
   for (int half = 0; half < 2; ++half) {
@@ -138,23 +137,22 @@ TC_INLINE void reduce_row_block(const WordSum<f64v>&, const RowBlock<i32v>& bloc
   }
 }
 
-TC_INLINE void reduce_row_block(const Count<f64v>& reducer, const RowBlock<i32v>& block,
-                                State<f64v, 1>* states) {
+TC_INLINE void reduce_block(const Count<f64v>& reducer, const RowBlock<i32v>& block,
+                            State<f64v, 1>* states) {
   const i32 keep = mask_for<i32v>(reducer.settings.keep);
   const auto minus_zeros = [&](int row) TC_LAMBDA { return (block.rows[row] & keep) == 0; };
   widen_states(tree_sum(minus_zeros) + kRowBlock, states);
 }
 
-TC_INLINE void reduce_row_block(const Least<f64v>& reducer, const RowBlock<f32v>& block,
-                                State<f64v, 1>* states) {
+TC_INLINE void reduce_block(const Least<f64v>& reducer, const RowBlock<f32v>& block,
+                            State<f64v, 1>* states) {
   widen_states(tree([&](int row) TC_LAMBDA { return masked(block.rows[row], reducer.settings); },
                     [](f32v a, f32v b) TC_LAMBDA { return least_float(a, b); }),
                states);
 }
 
 template <class R, class V>
-TC_INLINE void find_in_row_block(const R& reducer, const RowBlock<V>& block,
-                                 State<f64v, 2>* states) {
+TC_INLINE void find_in_block(const R& reducer, const RowBlock<V>& block, State<f64v, 2>* states) {
   const i32 flip = mask_for<V>(reducer.settings.flip);
   const auto flipped = [&](V x) TC_LAMBDA { return bit_cast<V>(as_int(x) ^ flip); };
   const auto at = [&](int row) TC_LAMBDA { return flipped(block.rows[row]); };
@@ -178,14 +176,14 @@ TC_INLINE void find_in_row_block(const R& reducer, const RowBlock<V>& block,
   }
 }
 
-TC_INLINE void reduce_row_block(const ArgLeast<f64v>& reducer, const RowBlock<f32v>& block,
-                                State<f64v, 2>* states) {
-  find_in_row_block(reducer, block, states);
+TC_INLINE void reduce_block(const ArgLeast<f64v>& reducer, const RowBlock<f32v>& block,
+                            State<f64v, 2>* states) {
+  find_in_block(reducer, block, states);
 }
 
-TC_INLINE void reduce_row_block(const IntegerArgLeast<f64v>& reducer, const RowBlock<i32v>& block,
-                                State<f64v, 2>* states) {
-  find_in_row_block(reducer, block, states);
+TC_INLINE void reduce_block(const IntegerArgLeast<f64v>& reducer, const RowBlock<i32v>& block,
+                            State<f64v, 2>* states) {
+  find_in_block(reducer, block, states);
 }
 
 }  // namespace tc::TC_ISA
