@@ -65,10 +65,11 @@ def index_array(like: Array, source: object) -> Array:
 
 
 def integer_array(like: Array, source: object, name: str) -> Array:
-    with suppress(IndexError):
-        array = index_array(like, source)
-        if is_integer(array.dtype):
+    try:
+        if is_integer((array := index_array(like, source)).dtype):
             return array
+    except IndexError:
+        pass
     found = getattr(source, "dtype", None) or f"{source!r:.80}"
     raise TypeError(f"{name} must be integers of up to 64 bits, not {found}")
 
