@@ -1,3 +1,6 @@
+from libc.stdint cimport int64_t, uint64_t
+
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._core.array cimport Array, Shape
 from tensorcore._core.device cimport Device
 from tensorcore._dtypes.descriptor cimport DType
@@ -19,8 +22,15 @@ cdef class Backend:
     # Random samples and ranges
 
     # Reductions
+    cdef reduce(
+        self, plan, Array source, Array out, uint64_t reduced, int64_t count,
+        const double* divisors, const CastMode* cast_mode,
+    )
 
     # Gather and scatter
+    cpdef index_offsets(self, offsets, earlier, index, length, stride, checked)
+    cpdef gather(self, array, first_axis, axes, offsets, dense)
+    cpdef scatter(self, array, first_axis, axes, offsets, dense, may_repeat)
 
     # Sorting
 

@@ -1,7 +1,11 @@
 """The CPU as a `Backend`. Each method hands over to its family's folder."""
 
+from libc.stdint cimport int64_t, uint64_t
+
 from tensorcore._backend.base cimport Backend, backend_of
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cpu.runtime cimport CACHED_MEMORY, DIRECT_MEMORY
+from tensorcore._backend.plans.reduce cimport ReductionPlan
 from tensorcore._core.array cimport Array, Shape, new_array
 from tensorcore._core.device cimport Device
 from tensorcore._core.policy.layer cimport ALLOCATOR, DIRECT
@@ -9,6 +13,12 @@ from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.descriptor cimport DType
 
 from tensorcore._backend.cpu import delegate, runtime
+from tensorcore._core.deferred import Deferred
+
+cdef object indexing = Deferred("tensorcore._backend.cpu.indexing.gather_scatter")
+cdef object key_kernels = Deferred("tensorcore._backend.cpu.sort.keys")
+cdef object library_sorts = Deferred("tensorcore._backend.cpu.sort.numpy_sorts")
+cdef object reductions = Deferred("tensorcore._backend.cpu.reduce.driver")
 
 
 cdef class CpuBackend(Backend):
@@ -39,9 +49,41 @@ cdef class CpuBackend(Backend):
 
     # Reductions
 
+    cdef reduce(
+        self, plan, Array source, Array out, uint64_t reduced, int64_t count,
+        const double* divisors, const CastMode* cast_mode,
+    ):
+        if (<ReductionPlan>plan).prepared is None:
+            (<ReductionPlan>plan).prepared = reductions.CpuReduction(plan)
+        return (<ReductionPlan>plan).prepared.run(source, out, reduced, count, divisors, cast_mode)
+
     # Gather and scatter
 
+    cpdef index_offsets(self, offsets, earlier, index, length, stride, checked):
+        return indexing.index_offsets(offsets, earlier, index, length, stride)
+
+    cpdef gather(self, array, first_axis, axes, offsets, dense):
+        indexing.copy_indexed(array, first_axis, axes, offsets, dense, False)
+
+    cpdef scatter(self, array, first_axis, axes, offsets, dense, may_repeat):
+        indexing.copy_indexed(array, first_axis, axes, offsets, dense, True)
+
     # Sorting
+
+    def recode(self, out, source, layout, inverse):
+        return key_kernels.recode(out, source, layout, inverse)
+
+    def counting_sort(self, keys, bits):
+        return key_kernels.counting_sort(keys, bits)
+
+    def sort_keys(self, library, keys):
+        return library_sorts.sort_keys(library, keys)
+
+    def argsort_keys(self, library, keys):
+        return library_sorts.argsort_keys(library, keys)
+
+    def select_first(self, indices, array, layout):
+        return key_kernels.select_first(indices, array, layout)
 
     # Matrix products
 

@@ -32,7 +32,7 @@ def every_kind_of_code(format, rng):
     return from_codes(rng.permutation(numpy.tile(codes, 2)), format)
 
 
-def test_case_18_nan_sorts_last():
+def test_nan_sorts_last():
     tensor = tc.asarray([3, math.nan, 1, 2, -1], dtype="float8_e4m3fn")
     ordered = tc.sort(tensor)
     assert ordered.dtype is tensor.dtype
@@ -113,9 +113,9 @@ def test_unique(format):
     rng = numpy.random.default_rng(3)
     pool = every_kind_of_code(tc.dtype(format), rng)
     special = numpy.flatnonzero((values_of(pool) == 0) | (values_of(pool) != values_of(pool)))
-    picks = numpy.concat([rng.choice(special, 8), rng.integers(pool.size, size=20)])
+    indices = numpy.concat([rng.choice(special, 8), rng.integers(pool.size, size=20)])
     for shape in [(), (0, 2), (1,), (7, 30)]:
-        tensor = pool[rng.choice(picks, shape)].T
+        tensor = pool[rng.choice(indices, shape)].T
         values, codes = values_of(tensor), codes_of(tensor).ravel()
         _, first, inverse, counts = numpy.unique(values, True, True, True, equal_nan=False)
         found = tc.unique_all(tensor)
