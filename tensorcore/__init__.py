@@ -1,8 +1,6 @@
 """Every number format at hardware speed, with precision set by scope."""
 
 import typing as _typing
-from functools import cache as _cache
-from importlib import import_module as _import_module
 from importlib.util import find_spec as _find_spec
 
 if _find_spec("tensorcore._tensor") is None or _find_spec("tensorcore._tensor.tensor") is None:
@@ -11,6 +9,8 @@ if _find_spec("tensorcore._tensor") is None or _find_spec("tensorcore._tensor.te
         "`pip install -e .` in the folder above it; or, to use an installed tensorcore, start "
         "Python from another folder."
     )
+
+import lazy_loader as _lazy_loader
 
 from tensorcore._backend.cpu.runtime import (
     instruction_set as instruction_set,
@@ -34,6 +34,7 @@ from tensorcore._namespace.creation import *
 from tensorcore._namespace.elementwise import *
 from tensorcore._namespace.exchange import *
 from tensorcore._namespace.files import *
+from tensorcore._namespace.formats import *
 from tensorcore._ops.memory_use import empty_cache as empty_cache, memory_stats as memory_stats
 from tensorcore._ops.quantize.quantized import QuantizedTensor as QuantizedTensor
 from tensorcore._quant.schemes import Scheme as Scheme, scheme as scheme, schemes as schemes
@@ -41,48 +42,51 @@ from tensorcore._tensor.tensor import Tensor as Tensor
 
 __version__ = "0.1.0"
 
-# tc.int4, tc.bfloat16 and the other built-in formats.
-globals().update({_format.name: _format for _format in dtypes()})
-
 _publish(__name__, globals().copy())
 
-# Imported on first use, which keeps `import tensorcore` quick. A name is sought in this order.
+# Imported on first use, which keeps `import tensorcore` quick.
 _SUBMODULES = ("distributed", "linalg", "random")
-_TOPICS = ("reductions", "products", "quantized", "arrays", "distances")
+_TOPICS = {
+    "arrays": """
+        __array_api_version__ __array_namespace_info__ argsort astype broadcast_arrays
+        broadcast_shapes broadcast_to concat diff e expand_dims flip inf isin matrix_transpose
+        meshgrid moveaxis nan newaxis nonzero permute_dims pi repeat reshape roll searchsorted sort
+        squeeze stack take take_along_axis tile topk tril triu unique_all unique_counts
+        unique_inverse unique_values unstack""",
+    "distances": "FlatIndex Metric knn pairwise_distance",
+    "products": "matmul tensordot vecdot",
+    "quantized": "quantize",
+    "reductions": """
+        all any argmax argmin count_nonzero cumulative_prod cumulative_sum max mean min prod
+        softmax std sum var""",
+}
 
 if _typing.TYPE_CHECKING:
     from tensorcore import distributed as distributed, linalg as linalg, random as random
     from tensorcore._namespace.arrays import *
+    from tensorcore._namespace.arrays import (
+        __array_api_version__ as __array_api_version__,
+        __array_namespace_info__ as __array_namespace_info__,
+    )
     from tensorcore._namespace.distances import *
     from tensorcore._namespace.products import *
     from tensorcore._namespace.quantized import *
     from tensorcore._namespace.reductions import *
 
-    def __getattr__(name: str) -> DType: ...
-
-else:
-
-    @_cache
-    def _load(topic: str) -> None:
-        module = _import_module(f"{__name__}._namespace.{topic}")
-        members = {name: getattr(module, name) for name in module.__all__}
-        _publish(__name__, members)  # before another thread can find one
-        for name, member in members.items():
-            globals().setdefault(name, member)
+else:  # Type checkers would accept any misspelt name if they saw a `__getattr__`.
+    _load, _, _LAZY = _lazy_loader.attach(
+        __name__,
+        _SUBMODULES,
+        {f"_namespace.{topic}": names.split() for topic, names in _TOPICS.items()},
+    )
+    __all__ = sorted(name for name in {*globals(), *_LAZY} - {*_SUBMODULES} if name[0] != "_")
 
     def __getattr__(name: str) -> object:
-        if name in _SUBMODULES:
-            return _import_module(f"{__name__}.{name}")
-        # `import *` asks for `__all__` and then takes the globals, which by then are complete.
-        for topic in _TOPICS:
-            _load(topic)
-            if name in globals():
-                return globals()[name]
+        if name in _LAZY:
+            return _load(name)
         from tensorcore._interop.other_names import missing
 
         raise missing(__name__, name)
 
     def __dir__() -> list[str]:
-        for topic in _TOPICS:
-            _load(topic)
-        return sorted({*globals(), *_SUBMODULES})
+        return sorted({*globals(), *_LAZY})

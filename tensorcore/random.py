@@ -1,4 +1,4 @@
-"""Random samples in any format, drawn wide from Philox and narrowed once.
+"""Random samples in any format, drawn from Philox in a wide format and rounded once.
 
 The samplers are methods of a `Generator`, and also functions here, which draw from the current
 stream's generator. Their parameters may be arrays, which broadcast to `size`.

@@ -3,6 +3,10 @@
 import pickle
 import subprocess
 import sys
+from importlib import import_module
+from types import ModuleType
+
+import pytest
 
 import tensorcore as tc
 
@@ -24,6 +28,24 @@ def test_dir_and_import_star_show_every_name():
     assert names <= set(fresh("print(*dir(tc))").decode().split())
     starred = fresh("from tensorcore import *\nprint(*globals())").decode().split()
     assert names - set(tc._SUBMODULES) <= set(starred)
+
+
+def test_a_name_loads_only_its_own_topic():
+    loaded = fresh("tc.matmul, hasattr(tc, 'misspelt'); print(*sys.modules)").decode().split()
+    assert [topic for topic in tc._TOPICS if f"tensorcore._namespace.{topic}" in loaded] == [
+        "products"
+    ]
+
+
+@pytest.mark.parametrize("topic", tc._TOPICS)
+def test_the_names_that_load_are_those_that_type_checkers_see(topic):
+    module = import_module(f"tensorcore._namespace.{topic}")
+    exported = {
+        name
+        for name, member in vars(module).items()
+        if name.startswith("__array") or not (name[0] == "_" or isinstance(member, ModuleType))
+    }
+    assert exported == set(tc._TOPICS[topic].split())
 
 
 def test_pickles_load_and_dump_before_their_topic_does():

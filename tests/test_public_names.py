@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import ModuleType
 
 import tensorcore as tc
+from tensorcore._dtypes.registry import FIRST_REGISTERED_CODE
 
 MEMBERS = {
     f"{module.__name__}.{name}": getattr(module, name)
@@ -55,6 +56,33 @@ def test_every_public_name_has_a_docstring():
     assert len(documented) > 200
     assert [name for name, member in documented.items() if not has_docstring(member)] == []
     assert [name for m in members.values() if inspect.isclass(m) for name in undocumented(m)] == []
+
+
+def has_signature(function):
+    """One that names its parameters, unlike `(*args, **kwargs)`."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return False
+    kinds = [parameter.kind for parameter in parameters if parameter.name != "self"]
+    return kinds != [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]
+
+
+def test_help_shows_the_signature_of_every_function_and_method():
+    functions = {name: m for name, m in MEMBERS.items() if callable(m) and not inspect.isclass(m)}
+    for path, cls in MEMBERS.items():
+        if inspect.isclass(cls) and not issubclass(cls, (tuple, Exception)):
+            methods = inspect.getmembers(cls, inspect.isroutine)
+            functions |= {f"{path}.{name}": m for name, m in methods if name[0] != "_"}
+    assert "tensorcore.Tensor.astype" in functions
+    assert [name for name, function in functions.items() if not has_signature(function)] == []
+    assert not has_signature(lambda *args, **kwargs: None)
+
+
+def test_every_built_in_format_is_a_name():
+    built_in = [format for format in tc.dtypes() if format.code < FIRST_REGISTERED_CODE]
+    assert len(built_in) > 40
+    assert [format for format in built_in if getattr(tc, format.name, None) is not format] == []
 
 
 def test_the_search_for_missing_docstrings_finds_them():

@@ -1,17 +1,17 @@
-"""Gives what is public its public path, which pickles store and messages show."""
+"""Gives public functions and classes their public path, which pickles store and messages show."""
 
 from cpython.object cimport Py_TPFLAGS_HEAPTYPE, PyTypeObject
 
 import sys
 from inspect import ismethod, isroutine
 
-cdef list type_names = []  # a compiled class only points to its name
+cdef list type_names = []  # keeps alive the bytes that each `tp_name` points to
 
 
 def publish(module_name, members=None):
-    """Makes the module the home of each function and class that it exports from further down.
+    """Sets `__module__` of each function and class that the module exports from a private one.
 
-    `members` are those, by name. By default they are the module's `__all__`.
+    `members` maps their names to them, and defaults to the module's `__all__`.
     """
     module = sys.modules[module_name]
     if members is None:

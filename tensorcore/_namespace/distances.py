@@ -1,7 +1,8 @@
 """Distances and nearest neighbours."""
 
-from tensorcore._index.flat_index import FlatIndex
-from tensorcore._ops.knn.distances import knn, pairwise_distance
-from tensorcore._ops.knn.metric import Metric
+from tensorcore._index.flat_index import FlatIndex as FlatIndex
+from tensorcore._interop.publishing import publish as _publish
+from tensorcore._ops.knn.distances import knn as knn, pairwise_distance as pairwise_distance
+from tensorcore._ops.knn.metric import Metric as Metric
 
-__all__ = ["FlatIndex", "Metric", "knn", "pairwise_distance"]
+_publish("tensorcore", globals())

@@ -1,6 +1,7 @@
-"""Matrix products."""
+"""Matmul, and the functions built on it."""
 
-from tensorcore._ops.matmul.functions import matmul, vecdot
-from tensorcore._ops.matmul.tensordot import tensordot
+from tensorcore._interop.publishing import publish as _publish
+from tensorcore._ops.matmul.functions import matmul as matmul, vecdot as vecdot
+from tensorcore._ops.matmul.tensordot import tensordot as tensordot
 
-__all__ = ["matmul", "tensordot", "vecdot"]
+_publish("tensorcore", globals())

@@ -1,4 +1,4 @@
-"""The tensor class. Each method is one call down."""
+"""The tensor class. Its methods hand over to `_ops`."""
 
 cimport cython
 from cpython.buffer cimport PyBUF_FORMAT, PyObject_GetBuffer
@@ -46,9 +46,9 @@ cdef inline object write(tensor, Array view, key, value):
 
 @cython.no_gc
 cdef class Tensor(Operators):
-    """An array of any format, really packed. Make one with `tc.asarray`, `tc.zeros` or the like.
+    """An array of any format. Make one with `tc.asarray`, `tc.zeros` or the like.
 
-    `dtype` is its format.
+    `dtype` is its format. A format narrower than a byte is bit-packed.
     """
 
     def astype(self, dtype, *, rounding=None, overflow=None, rng=None, copy=True, out=None):
@@ -69,7 +69,7 @@ cdef class Tensor(Operators):
         return reshape(self, shape[0] if len(shape) == 1 else shape, copy)
 
     def copy(self):
-        """The same values in packed memory of their own."""
+        """A contiguous copy, in memory of its own."""
         return copied(self)
 
     def to_device(self, device, /, *, stream=None):
