@@ -62,7 +62,8 @@ def messages(tmp_path_factory):
     lines = [*PROGRAM.splitlines(), *MISTAKES, *reveals]
     program = tmp_path_factory.mktemp("types") / "program.py"
     program.write_text("\n".join(lines))
-    options = ["--config-file=", "--strict", "--follow-imports=silent"]
+    cache = f"--cache-dir={program.parent}"
+    options = ["--config-file=", "--strict", "--follow-imports=silent", cache]
     done = subprocess.run(
         [sys.executable, "-m", "mypy", *options, program],
         cwd=Path(tc.__file__).parents[1],
@@ -92,4 +93,4 @@ def test_no_public_function_returns_any(messages):
         result = re.sub(r"numpy\.ndarray\[.*\]", "", revealed.rpartition(" -> ")[2])
         if re.search(r"\bAny\b", result) or "(*Any, **Any)" in revealed:
             untyped.add(path)
-    assert sorted(untyped) == sorted(DYNAMIC)
+    assert untyped == DYNAMIC, " ".join(sorted(untyped - DYNAMIC))
