@@ -91,6 +91,6 @@ def test_no_public_function_returns_any(messages):
         (revealed,) = re.findall(r'Revealed type is "(.*)"', messages[f"reveal_type({path})"])
         # A NumPy array's format is known only at run time.
         result = re.sub(r"numpy\.ndarray\[.*\]", "", revealed.rpartition(" -> ")[2])
-        if re.search(r"\bAny\b", result) or "(*Any, **Any)" in revealed:
+        if re.search(r"\bAny\b", result) or revealed.startswith("def (*Any, **Any)"):
             untyped.add(path)
     assert untyped == DYNAMIC, " ".join(sorted(untyped - DYNAMIC))

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tensorcore._core.device import Device
 from tensorcore._tensor.tensor import Tensor
 
 __all__ = ["load", "load_metadata", "save"]
+
+if TYPE_CHECKING:
+    import tensorcore as tc
 
 
 def save(
@@ -24,7 +27,9 @@ def save(
     saving.save(path, tensors, {} if metadata is None else metadata)
 
 
-def load(path: str | os.PathLike[str], *, device: Device | str = "cpu") -> dict[str, Any]:
+def load(
+    path: str | os.PathLike[str], *, device: Device | str = "cpu"
+) -> "dict[str, tc.Tensor | tc.QuantizedTensor]":
     """The tensors of a safetensors file, or of a model folder or its index, by name.
 
     They are memory-mapped, so nothing is read until it is used. Writing to one never changes the
