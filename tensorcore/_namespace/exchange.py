@@ -1,5 +1,3 @@
 """DLPack."""
 
-from tensorcore._interop.dlpack import from_dlpack
-
-__all__ = ["from_dlpack"]
+from tensorcore._interop.dlpack import from_dlpack as from_dlpack
