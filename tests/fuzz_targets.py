@@ -18,7 +18,7 @@ from fuzz_mutations import TreeMutator, changed_bytes, changed_text
 
 import tensorcore as tc
 from tensorcore._dtypes.spellings import ALIASES, AMBIGUOUS
-from tensorcore._io.inputs import open_inputs
+from tensorcore._io.reading import open_inputs
 
 MAX_MESSAGE = 1000
 

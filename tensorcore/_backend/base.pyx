@@ -34,6 +34,22 @@ cdef class Backend:
 
     # Quantizing
 
+    # Whether `quantize` and `dequantize` need each block contiguous and a tensor scale as a number.
+    # Without that they take any strides, and read a tensor scale on the device.
+    quantizes_on_host = False
+
+    def largest_finite(self, values, compute):
+        """The largest finite magnitude in an array that is not empty."""
+        raise NotImplementedError
+
+    def quantize(self, values, view, plan, retry):
+        """Fills the view, in float64 if `retry` and float32 fails, and returns the status flags."""
+        raise NotImplementedError
+
+    def dequantize(self, values, view, scheme, skipped):
+        """Fills `values` from a view whose rows start `skipped` values into their first block."""
+        raise NotImplementedError
+
     # Distances and nearest neighbours
 
     # Cold functions

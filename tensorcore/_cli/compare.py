@@ -16,9 +16,9 @@ from tensorcore._cli import planning
 from tensorcore._cli.comparison_json import as_json
 from tensorcore._cli.terminal import note, progress, say, table
 from tensorcore._dtypes.limits import is_float, is_integer
-from tensorcore._io.safetensors import Layout
+from tensorcore._io.layouts import Layout
+from tensorcore._io.protocols import stored_tensor
 from tensorcore._io.shards import is_numbered, is_standard_name
-from tensorcore._io.stored import stored_tensor
 from tensorcore._models import text
 from tensorcore._models.comparison import Comparison, Trial
 from tensorcore._models.folders import open_model

@@ -10,9 +10,9 @@ from pathlib import Path
 from tensorcore._cli import planning
 from tensorcore._cli.terminal import note, progress, say, table
 from tensorcore._dtypes.limits import is_float
-from tensorcore._io.file_format import is_native
+from tensorcore._io.containers.safetensors_metadata import is_native
+from tensorcore._io.layouts import Layout
 from tensorcore._io.output_files import Staging
-from tensorcore._io.safetensors import Layout
 from tensorcore._io.shards import is_standard_name
 from tensorcore._models import text
 from tensorcore._models.accuracy import mean_relative_error, total

@@ -57,8 +57,8 @@ def _bits_per_value(target: Blocks) -> str:
     scheme = target.scheme
     if isinstance(scheme.block, str):
         return f"just over {scheme.element.bits}"
-    parts = target.layout((scheme.block,)).parts
-    bits = sum(part.bits for role, part in parts.items() if role != "tensor_scale")
+    planes = target.layout((scheme.block,)).planes
+    bits = sum(plane.bits for plane in planes.values() if plane.shape)
     return f"{bits / scheme.block:.4g}"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tensorcore._core.array import Array
 from tensorcore._core.device import Device
@@ -31,6 +31,10 @@ class BlockView(NamedTuple):
     fixed_scale: float = 1.0
     axis: int = 0
     block: int = WHOLE_AXIS
+
+    def map(self, function: Callable[[Array], Array]) -> BlockView:
+        """The view with `function` applied to each plane that has axes."""
+        return self._make([function(f) if isinstance(f, Array) and f.ndim else f for f in self])
 
 
 def block_view(x: Array | Encoded) -> BlockView:
@@ -86,7 +90,7 @@ class Encoded:
     @property
     def nbytes(self) -> int:
         """The packed size of all planes. A tensor scale that the scheme fixes takes no room."""
-        return sum(self._planes[p.role].nbytes for p in self._scheme.planes if p.fixed is None)
+        return sum(self._planes[p.role].nbytes for p in self._scheme.stored_planes)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -109,7 +113,7 @@ class Encoded:
 
     def _new_block_view(self) -> BlockView:
         scheme, axis = self._scheme, self._axis
-        stored = {p.role: self._planes[p.role] for p in scheme.planes if p.fixed is None}
+        stored: dict[str, Any] = {p.role: self._planes[p.role] for p in scheme.stored_planes}
         block = scheme.block
         self._block_view = BlockView(
             **stored,
@@ -123,5 +127,5 @@ class Encoded:
         raise NotImplementedError
 
     def _dequantize_into(self, tile: Array, corner: Sequence[int]) -> None:
-        """On a GPU: fills a float array of any strides with the values from an index on."""
+        """Fills a float array of any strides with the values from the index `corner` on."""
         raise NotImplementedError

@@ -12,7 +12,6 @@ import numpy
 from tensorcore._dtypes import registry, spellings
 from tensorcore._dtypes.catalog import FloatDefinition
 from tensorcore._dtypes.descriptor import SPECIALS, DType
-from tensorcore._quant.schemes import NAMED
 
 # Every value lies within 2 to the plus or minus this, so float64 holds the product of any two.
 MAX_EXPONENT = 500
@@ -44,7 +43,7 @@ def register_float(
     _check_characters(name)
     if _reads_as_built_in(name):
         raise ValueError(f"{name!r} reads as the name of a built-in format, or of one with lanes")
-    if name.lower() in NAMED:
+    if name.lower() in spellings.SCHEME_NAMES:
         raise ValueError(f"{name!r} is the name of a built-in scheme")
     format = _find_or_add(name, definition)
     if format._definition != definition:

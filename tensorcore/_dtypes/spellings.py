@@ -26,6 +26,9 @@ AMBIGUOUS = {
     },
 }
 
+# The names of _quant/schemes.py, which no registered float may take.
+SCHEME_NAMES = ("mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "mxint8", "nvfp4")
+
 # Names that people take for formats, and what to use instead.
 _OTHER_THINGS = {
     r"(mx(fp|int)|nvfp)[0-9].*": "a block-scaled scheme, not a dtype: use tc.quantize",

@@ -1,7 +1,7 @@
 """What the workers of a `ShardedIndex` run: opening a shard, searching it, and merging."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,10 +16,9 @@ from tensorcore._core.policy.resolve import policy
 from tensorcore._core.policy.snapshot import Policy, current_policy
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._index.flat_index import FlatIndex, owned
-from tensorcore._io import npy
-from tensorcore._io.checkpoint import Shard
+from tensorcore._io.containers.numpy_files import read_npy
 from tensorcore._io.file_errors import blaming, quoted
-from tensorcore._io.mapped_files import drop_pages, map_file
+from tensorcore._io.reading import open_file
 from tensorcore._ops.cast.convert import copied
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exchange.exporting import to_bytes, to_native
@@ -82,14 +81,14 @@ class ShardFile:
 
     def _read(self) -> _Opened:
         stamp = _stamp(self.path)
-        stored, mapping = _mapped(self.path, self.tensor)
+        stored, release = _mapped(self.path, self.tensor)
         self.nbytes = stored.nbytes
         if stored.shape[:1] == (0,):
             return _Opened(None, Outline(0, 0, None, 0), stamp)
         rows = as_matrix(stored, str(self.path))
         # What a closed index held goes back to the system, and not to the allocator's cache.
         with policy(allocator="direct"):
-            rows = owned(rows, partial(_unmapped, mapping)) if self.copy else rows
+            rows = owned(rows, partial(_unmapped, release)) if self.copy else rows
             index = FlatIndex(rows, self.metric, copy=False)
         outline = Outline(rows.shape[0], rows.shape[1], format_of(rows), _checksum(rows))
         if _stamp(self.path) != stamp:
@@ -127,14 +126,14 @@ def _chunks(field: Array) -> Iterator[Any]:
         yield slice(start, start + step)
 
 
-def _unmapped(mapping: memoryview, field: Any) -> Any:
+def _unmapped(release: Callable[[], None], field: Any) -> Any:
     """A copy. Dask counts mapped pages as the worker's memory, so they are dropped on the way."""
     if field.nbytes <= _CHUNK_BYTES:
         return copied(field)
     out: Any = allocate_shaped(type(field), field.dtype, field.shape, field.device)
     for chunk in _chunks(field):
         out[chunk] = field[chunk]
-        drop_pages(mapping)
+        release()
     return out
 
 
@@ -148,25 +147,24 @@ def _checksum(rows: Any) -> int:
     return checksum
 
 
-def _mapped(path: Path, tensor: str | None) -> tuple[Any, memoryview]:
-    with blaming(path):
-        mapping = map_file(path)
-        header = npy.header_of_file(mapping)
-        if header is not None:
-            if header.is_raw:
-                raise ValueError("numpy.save did not record the format of its values; use tc.save")
-            try:
-                values = header.array(mapping)
-                return as_array(get_tensor_class(), values, None, device("cpu")), mapping
-            except TypeError as error:
-                raise ValueError(str(error)) from None
-    file = Shard(path)
-    names = list(file.layouts)
+def _mapped(path: Path, tensor: str | None) -> tuple[Any, Callable[[], None]]:
+    """The rows, and a function that unmaps their pages."""
+    file = open_file(path, [read_npy])
+    names = [stored.name for stored in file.tensors]
     if tensor is None and len(names) != 1:
         raise ValueError(f"{path} holds the tensors {quoted(names)}; choose one with tensor=")
+    if file.container == "npy":
+        (stored,) = file.tensors
+        try:
+            with blaming(path):
+                values = as_array(get_tensor_class(), stored.read(), None, device("cpu"))
+        except TypeError as error:
+            raise ValueError(f"{path}: {error}") from None
+        return values, stored.release
     if tensor is not None and tensor not in names:
         raise ValueError(f"{path} has no tensor {tensor!r}, only {quoted(names)}")
-    return file.read(get_tensor_class(), names[0] if tensor is None else tensor), file.mapping
+    stored = file.tensors[0 if tensor is None else names.index(tensor)]
+    return stored.read(), stored.release
 
 
 def run_under(snapshot: Policy, function: Any, *arguments: Any) -> Any:

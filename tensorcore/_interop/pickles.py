@@ -85,8 +85,10 @@ def _reduce_scheme(scheme: Scheme) -> tuple[Any, ...]:
 
 
 def _reduce_quantized(tensor: QuantizedTensor) -> tuple[Any, ...]:
-    names = ("codes", "scales", "scheme", "axis", "zero_points", "tensor_scale")
-    return restore_quantized, ({name: getattr(tensor, name) for name in names},)
+    # These keys are always present and in this order, so that a pickle's bytes stay the same.
+    keys = dict.fromkeys(("codes", "scales", "scheme", "axis", "zero_points", "tensor_scale"))
+    arguments = {**keys, **tensor.planes(), "scheme": tensor.scheme, "axis": tensor.axis}
+    return restore_quantized, (arguments,)
 
 
 def _reduce_dtype(dtype: DType) -> tuple[Any, ...]:

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tensorcore._io.containers.safetensors_header import field, parse_object
 from tensorcore._io.file_errors import PICKLE_ADVICE, blaming, other_kind, quoted
 from tensorcore._io.mapped_files import map_file
-from tensorcore._io.safetensors import field, parse_object
 
 SUFFIX = ".safetensors"
 PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")

@@ -10,8 +10,7 @@ import numpy
 from numpy.typing import NDArray
 
 import tensorcore as tc
-from tensorcore._backend.cpu.quantize import encode as blocks
-from tensorcore._ops.quantize.parameters import lanes_for
+from tensorcore._ops.quantize import encode
 
 Floats = NDArray[numpy.float64]
 
@@ -123,8 +122,7 @@ def widened(values: tc.Tensor | tc.QuantizedTensor) -> Floats:
 
 def largest_finite(values: tc.Tensor) -> float:
     """The largest finite magnitude."""
-    threads = tc.current_policy().threads
-    return blocks.largest_finite(values.reshape(-1), lanes_for(values.dtype), threads)
+    return encode.largest_finite(values.reshape(-1))
 
 
 def _count(flags: NDArray[numpy.bool]) -> int:

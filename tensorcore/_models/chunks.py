@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 import tensorcore as tc
-from tensorcore._io.stored import StoredTensor
+from tensorcore._io.protocols import StoredTensor
 
 # Enough for every thread to get a share of a cast, and few enough that float64 copies stay cached.
 CHUNK_VALUES = 1 << 18
@@ -45,11 +45,11 @@ def chunk_keys(shape: tuple[int, ...], axis: int = -1) -> Iterator[Key]:
 def read_chunks(
     stored: StoredTensor, values: Any, axis: int = -1
 ) -> Iterator[tuple[Key, tc.Tensor]]:
-    """Pieces of the tensor's `values`. The file's pages are given back along the way."""
+    """Chunks of the tensor's `values`. The file's pages are unmapped along the way."""
     for number, key in enumerate(chunk_keys(values.shape, axis), 1):
-        piece = values[key]
-        is_quantized = isinstance(piece, tc.QuantizedTensor)
-        yield key, piece.dequantize("float64") if is_quantized else tc.asarray(piece)
+        chunk = values[key]
+        is_quantized = isinstance(chunk, tc.QuantizedTensor)
+        yield key, chunk.dequantize("float64") if is_quantized else tc.asarray(chunk)
         if number % _CHUNKS_PER_RELEASE == 0:
             stored.release()
     stored.release()

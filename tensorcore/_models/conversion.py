@@ -2,15 +2,16 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import tensorcore as tc
+from tensorcore._io.containers import safetensors
 from tensorcore._io.file_errors import blaming, quoted
-from tensorcore._io.file_format import AnyLayout
+from tensorcore._io.layouts import AnyLayout
 from tensorcore._io.output_files import Staging
-from tensorcore._io.safetensors import Layout
-from tensorcore._io.saving import write_tensors
+from tensorcore._io.protocols import Writer
 from tensorcore._models.accuracy import Accuracy, largest_finite
 from tensorcore._models.chunks import read_chunks, read_values
 from tensorcore._models.config import COMPUTE_DTYPES
@@ -20,6 +21,8 @@ from tensorcore._models.objections import objection
 from tensorcore._models.plan import Planner, Step
 from tensorcore._models.roles import SHAPE_KEY, ModelTensor, Role
 from tensorcore._models.targets import Cast, Target
+
+WRITER: Writer = partial(safetensors.write, guarded=True)
 
 
 class Conversion:
@@ -49,7 +52,7 @@ class Conversion:
     def stage(self, staging: Staging, advance: Callable[[int], None]) -> None:
         """Writes every file. None takes its place until the staging is committed."""
         self.destination.make_folders(staging)
-        entries: dict[Path, dict[str, Layout]] = {}
+        entries: dict[Path, dict[str, int]] = {}
         for path, output in self.destination.files.items():
             steps = self._steps[path]
             with staging.open(path, output.mode) as file:
@@ -85,7 +88,7 @@ class Conversion:
 
     def _write(
         self, file: BinaryIO, output: Output, steps: list[Step], advance: Callable[[int], None]
-    ) -> dict[str, Layout]:
+    ) -> dict[str, int]:
         by_name = {step.tensor.stored.name: step for step in steps}
         layouts = {name: _layout(step) for name, step in by_name.items()}
         metadata = {key: text for input in output.inputs for key, text in input.metadata.items()}
@@ -94,9 +97,7 @@ class Conversion:
                 metadata.pop(SHAPE_KEY + name, None)
                 if layouts[name].shape != step.tensor.shape:
                     metadata[SHAPE_KEY + name] = json.dumps(step.tensor.shape)
-        entries = write_tensors(
-            file, layouts, metadata, lambda name: self.convert(by_name[name], advance), guarded=True
-        )
+        entries = WRITER(file, layouts, metadata, lambda name: self.convert(by_name[name], advance))
         for step in steps:
             step.tensor.stored.release()
         return entries

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensorcore._io.checkpoint import Shard
 from tensorcore._io.output_files import Staging, check_destination, permissions
-from tensorcore._io.safetensors import Layout
+from tensorcore._io.protocols import TensorFile
+from tensorcore._io.reading import open_file
 from tensorcore._io.shards import (
     SUFFIX,
     Index,
@@ -19,12 +19,11 @@ from tensorcore._io.shards import (
     read_index,
     stem,
 )
-from tensorcore._io.stored import TensorFile
 from tensorcore._models.config import CONFIG, with_dtype
 from tensorcore._models.folders import OTHER_FORMATS, Component, Model
 from tensorcore._models.text import some_of
 
-Entries = Mapping[Path, Mapping[str, Layout]]
+Entries = Mapping[Path, Mapping[str, int]]
 
 
 class Output(NamedTuple):
@@ -183,12 +182,11 @@ def _updated(index: Index, folder: Path, entries: Entries) -> dict[str, Any]:
     written = {path.name: held for path, held in entries.items() if path.parent == folder}
     weight_map = {name: shard for name, shard in index.weight_map.items() if shard not in written}
     untouched = [folder / shard for shard in set(weight_map.values())]
-    layouts = [Shard(path).header.entries for path in untouched if path.exists()]
+    sizes = [open_file(path).entries for path in untouched if path.exists()]
     for shard in written.keys() & set(index.weight_map.values()):
         weight_map |= dict.fromkeys(written[shard], shard)
-        layouts.append(dict(written[shard]))
-    size = sum(entry.nbytes for held in layouts for entry in held.values())
-    metadata = index.metadata | {"total_size": size}
+        sizes.append(written[shard])
+    metadata = index.metadata | {"total_size": sum(sum(held.values()) for held in sizes)}
     return {"metadata": metadata, "weight_map": dict(sorted(weight_map.items()))}
 
 

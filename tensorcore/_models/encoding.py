@@ -11,7 +11,7 @@ from tensorcore._models.chunks import Key, read_chunks, read_values, splits_bloc
 from tensorcore._models.roles import ModelTensor
 from tensorcore._models.targets import Blocks, Cast, Target
 from tensorcore._ops.exchange.exporting import native_dtype
-from tensorcore._ops.quantize.parameters import derived_tensor_scale
+from tensorcore._quant.ranges import derived_tensor_scale
 
 ChunkEncoder = Callable[[Key, tc.Tensor], Any]
 

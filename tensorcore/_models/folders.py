@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tensorcore._io.file_errors import quoted
-from tensorcore._io.inputs import open_inputs
+from tensorcore._io.protocols import StoredTensor, TensorFile
+from tensorcore._io.reading import open_inputs
 from tensorcore._io.shards import (
     PICKLE_SUFFIXES,
     SUFFIX,
@@ -17,7 +18,6 @@ from tensorcore._io.shards import (
     is_standard_name,
     without_copies,
 )
-from tensorcore._io.stored import StoredTensor, TensorFile
 from tensorcore._models.config import read_config
 
 _EXPORT_SUFFIXES = (".gguf", ".onnx", ".onnx_data", ".tflite", ".mlmodel")

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from tensorcore._io.safetensors import Layout
+from tensorcore._io.layouts import Layout
+from tensorcore._io.protocols import StoredTensor
 from tensorcore._io.shards import checkpoint_files, is_index, read_index
-from tensorcore._io.stored import StoredTensor
 from tensorcore._models.config import setting
 from tensorcore._models.folders import Component
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import tensorcore as tc
 from tensorcore._dtypes.limits import is_float
 from tensorcore._io.file_errors import quoted
-from tensorcore._io.file_format import AnyLayout, QuantizedLayout
+from tensorcore._io.layouts import AnyLayout, QuantizedLayout
 from tensorcore._models.patterns import matching
 from tensorcore._models.roles import ModelTensor, Role
 from tensorcore._models.targets import Blocks, Cast, Target, parse_target

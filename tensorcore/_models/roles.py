@@ -10,9 +10,8 @@ import numpy
 
 import tensorcore as tc
 from tensorcore._io.file_errors import blaming, quoted
-from tensorcore._io.file_format import QuantizedLayout
-from tensorcore._io.safetensors import checked_shape
-from tensorcore._io.stored import StoredTensor, TensorFile
+from tensorcore._io.layouts import QuantizedLayout, checked_shape
+from tensorcore._io.protocols import StoredTensor, TensorFile
 from tensorcore._models.accuracy import widened
 from tensorcore._models.chunks import read_chunks, read_values
 from tensorcore._models.config import setting

@@ -9,11 +9,8 @@ from typing import Any
 import tensorcore as tc
 from tensorcore._dtypes import spellings
 from tensorcore._dtypes.limits import is_float, is_integer
-from tensorcore._io import file_format
-from tensorcore._io.file_format import QuantizedLayout
-from tensorcore._io.safetensors import Layout
-from tensorcore._ops.quantize.layout import scales_shape
-from tensorcore._quant.schemes import NAME_PREFIXES, NAMED, zero_point_format
+from tensorcore._io.layouts import Layout, QuantizedLayout, quantized_layout
+from tensorcore._quant.schemes import NAME_PREFIXES, NAMED
 
 
 @dataclass(frozen=True)
@@ -78,16 +75,7 @@ class Blocks:
         return -highest if codes.min < 0 or scheme.zero_point else 0.0, highest
 
     def layout(self, shape: tuple[int, ...], axis: int = -1) -> QuantizedLayout:
-        scheme, axis = self.scheme, axis % len(shape)
-        moved = (*shape[:axis], *shape[axis + 1 :], shape[axis])
-        per_block = scales_shape(moved, scheme, len(shape) - 1)
-        parts = {
-            "codes": Layout(scheme.element, moved),
-            "scales": Layout(scheme.scale, per_block),
-            "zero_points": Layout(zero_point_format(scheme.element), per_block),
-            "tensor_scale": file_format.TENSOR_SCALE,
-        }
-        return QuantizedLayout(scheme, axis, {r: parts[r] for r in file_format.roles(scheme)})
+        return quantized_layout(self.scheme, shape, axis % len(shape))
 
     def encode(self, values: tc.Tensor, axis: int = -1) -> tc.QuantizedTensor:
         """Clamps, so that what does not fit can be counted."""

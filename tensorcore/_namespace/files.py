@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorcore._core.device import Device
-from tensorcore._tensor.tensor import Tensor
 
 __all__ = ["load", "load_metadata", "save"]
 
@@ -30,15 +29,14 @@ def load(path: str | os.PathLike[str], *, device: Device | str = "cpu") -> dict[
     They are memory-mapped, so nothing is read until it is used. Writing to one never changes the
     file. On another `device` they are copies. A damaged file raises `ValueError`.
     """
-    from tensorcore._io.checkpoint import open_checkpoint
+    from tensorcore._io import reading
 
-    shards = open_checkpoint(path)[0]
-    return {name: shard.read(Tensor, name, device) for shard in shards for name in shard.layouts}
+    return reading.load(path, device)
 
 
 def load_metadata(path: str | os.PathLike[str]) -> dict[str, str]:
     """The metadata that a file was saved with. Of a folder's shards, the last to set a key wins."""
-    from tensorcore._io.checkpoint import open_checkpoint
+    from tensorcore._io.reading import open_checkpoint
 
     shards = open_checkpoint(path)[0]
     return {key: value for shard in shards for key, value in shard.metadata.items()}

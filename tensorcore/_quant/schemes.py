@@ -27,9 +27,9 @@ class Scheme:
     `element` is the format of the codes: an integer or a float of up to 16 bits. `block` values
     share a scale: a length, "row" or "tensor". `scale` is the float format of those scales.
     `zero_point` gives each block one, so that its range and not its largest magnitude is mapped.
-    `tensor_scale` is True to derive one more factor from the data, or a number that fixes it.
+    `tensor_scale` is True to derive one more scale from the data, or a number that fixes it.
 
-    `scale_rule` picks a power-of-two scale: "floor" (OCP's), "ceil" (nothing clips) or "even".
+    `scale_rule` chooses a power-of-two scale: "floor" (OCP's), "ceil" (nothing clips) or "even".
     Other scales round to nearest, or up under "ceil". "search" keeps the least squared error.
     """
 
@@ -74,6 +74,11 @@ class Scheme:
     def planes(self) -> tuple[Plane, ...]:
         """The arrays that a tensor of this scheme consists of, codes first."""
         return _planes(self)
+
+    @property
+    def stored_planes(self) -> list[Plane]:
+        """The planes that take room: all but those whose value the scheme fixes."""
+        return [plane for plane in _planes(self) if plane.fixed is None]
 
     def replace(self, **changes: Any) -> "Scheme":
         """A scheme that differs in these fields."""

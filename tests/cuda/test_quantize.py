@@ -6,7 +6,9 @@ from block_oracle import normal
 from oracle import assert_same, values_of
 
 import tensorcore as tc
+from tensorcore._backend.cpu.quantize import encode as cpu_encode
 from tensorcore._backend.cuda.runtime import memory
+from tensorcore._backend.plans.quantize import SUM_ORDER
 from tensorcore._ops.quantize import encode as quantize, layout as block_layout
 
 INT4 = tc.Scheme("int4", block=32, scale="float16")
@@ -23,12 +25,11 @@ SCHEMES = [
 
 def assert_same_fields(found, expected, device):
     assert (found.device, found.scheme, found.axis) == (device, expected.scheme, expected.axis)
-    for name in ("codes", "scales", "zero_points", "tensor_scale"):
-        part, wanted = getattr(found, name), getattr(expected, name)
-        assert (part is None) == (wanted is None), name
-        if part is not None:
-            assert (part.device, part.dtype, part.shape) == (device, wanted.dtype, wanted.shape)
-            assert part.tobytes() == wanted.tobytes(), name
+    assert found.planes().keys() == expected.planes().keys()
+    for role, wanted in expected.planes().items():
+        part = found.planes()[role]
+        assert (part.device, part.dtype, part.shape) == (device, wanted.dtype, wanted.shape)
+        assert part.tobytes() == wanted.tobytes(), role
 
 
 def check(gpu, x, scheme, axis=-1, view=lambda x: x):
@@ -61,6 +62,7 @@ def test_each_block_length_along_and_across_memory(gpu, block, axis, rule):
 
 
 def test_a_search_whose_errors_are_added_in_chunks(gpu):
+    assert cpu_encode.SUM_ORDER == SUM_ORDER
     check(gpu, normal(270_000), tc.scheme("mxfp4").replace(block="tensor", scale_rule="search"))
 
 
@@ -90,9 +92,9 @@ def test_blocks_near_the_top_of_their_format_or_with_subnormal_scales(gpu, sourc
         check(gpu, x, f"{name}:{block}")
 
 
-def test_only_the_slab_with_an_extreme_block_is_computed_in_float64(gpu, monkeypatch):
+def test_only_the_chunk_with_an_extreme_block_is_computed_in_float64(gpu, monkeypatch):
     for module in block_layout, quantize:
-        monkeypatch.setattr(module, "SLAB_VALUES", 1024)
+        monkeypatch.setattr(module, "CHUNK_VALUES", 1024)
     # Every value but each block's first lies next to a tie, where float32 and float64 disagree.
     steps = np.random.default_rng(0).integers(0, 127, (32, 128)) + 0.5
     steps[0] = 127

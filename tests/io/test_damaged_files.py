@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorcore as tc
-from tensorcore._io import npy
+from tensorcore._io.containers import npy_header as npy
 
 pytestmark = pytest.mark.cpu_only
 

@@ -3,6 +3,11 @@
 from tensorcore._backend.base cimport Backend
 from tensorcore._core.device cimport Device
 
+from tensorcore._core.deferred import Deferred
+
+cdef object block_encoder = Deferred("tensorcore._backend.cpu.quantize.encode")
+cdef object block_decoder = Deferred("tensorcore._backend.cpu.quantize.decode")
+
 
 cdef class CpuBackend(Backend):
     """`Backend` says what each method does."""
@@ -22,6 +27,17 @@ cdef class CpuBackend(Backend):
     # Matrix products
 
     # Quantizing
+
+    quantizes_on_host = True
+
+    def largest_finite(self, values, compute):
+        return block_encoder.largest_finite(values, compute)
+
+    def quantize(self, values, view, plan, retry):
+        return block_encoder.quantize(values, view, plan, retry)
+
+    def dequantize(self, values, view, scheme, skipped):
+        block_decoder.dequantize(values, view, scheme, skipped)
 
     # Distances and nearest neighbours
 

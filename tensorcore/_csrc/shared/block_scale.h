@@ -1,7 +1,7 @@
 // From a block's extremes to its scale and zero point, and from its values to elements.
 #pragma once
 
-#include "shared/block_recipe.h"
+#include "shared/block_params.h"
 #include "shared/lanes.h"
 
 namespace tc::TC_ISA {
@@ -37,8 +37,8 @@ template <class F>
 struct BlockChoice {
   F scale;
   F zero_point;
-  F factor;         // what `BlockScaler` applies
-  Int<F> findings;  // the same under every rule
+  F factor;      // `BlockScaler` divides by this, or multiplies with `reciprocal`
+  Int<F> flags;  // status flags, the same under every rule
 };
 
 template <class F>
@@ -47,40 +47,40 @@ class ScaleChooser {
   using I = Int<F>;
 
  public:
-  TC_INLINE ScaleChooser(const BlockRecipe& recipe, const ScaleRule& rule)
-      : recipe_(recipe), rule_(rule) {}
+  TC_INLINE ScaleChooser(const QuantParams& params, const ScaleRule& rule)
+      : params_(params), rule_(rule) {}
 
   // `above` is the largest magnitude. With a zero point or an unsigned element it is the largest
   // value, and `below` is minus the smallest. Either is NaN or infinite if the block holds such.
   TC_INLINE BlockChoice<F> operator()(F above, F below) const {
     F magnitude = largest(above, below);
     const auto finite = as_int(magnitude) < Ieee<F>::kInfinity;
-    I findings = flag_beyond_float32(magnitude);
+    I flags = flag_beyond_float32(magnitude);
     BlockChoice<F> choice{};
     F divisor;
-    if (recipe_.zero_point) {
+    if (params_.zero_point) {
       if (!has_integers()) above = max(above, F{}), below = max(below, F{});
-      choice.scale = scale_for_range(above * S(0.5) + below * S(0.5), magnitude, findings);
+      choice.scale = scale_for_range(above * S(0.5) + below * S(0.5), magnitude, flags);
       divisor = divisor_of(choice.scale, magnitude);
       choice.zero_point = centre(above, below, divisor);
     } else {
-      if (recipe_.element.lowest == 0) {
-        // Negative values become zero, so they have no say in the scale.
+      if (params_.element.lowest == 0) {
+        // Negative values become zero, so they do not affect the scale.
         magnitude = max(above, F{});
-        findings |= flag(below > 0, kNegative) | flag_beyond_float32(magnitude);
+        flags |= flag(below > 0, kNegative) | flag_beyond_float32(magnitude);
       }
       const F needed = needed_scale(magnitude);
-      findings |= flag(needed > S(recipe_.scale_limit), kScaleOverflow);
-      choice.scale = scale_for(magnitude, needed, splat<F>(S(recipe_.scale.lowest)));
+      flags |= flag(needed > S(params_.scale_limit), kScaleOverflow);
+      choice.scale = scale_for(magnitude, needed, splat<F>(S(params_.scale.lowest)));
       divisor = divisor_of(choice.scale, magnitude);
     }
     choice.factor = divisor;
-    if (recipe_.reciprocal) {
-      choice.factor = magnitude == 0 ? divisor : 1 / S(recipe_.tensor_scale) / choice.scale;
+    if (params_.reciprocal) {
+      choice.factor = magnitude == 0 ? divisor : 1 / S(params_.tensor_scale) / choice.scale;
     }
     const F nan = as_float(splat<I>(Ieee<F>::kNan));
     return {finite ? choice.scale : nan, finite ? choice.zero_point : F{},
-            finite ? choice.factor : nan, finite ? findings : splat<I>(kNotFinite)};
+            finite ? choice.factor : nan, finite ? flags : splat<I>(kNotFinite)};
   }
 
   // As integers, so that NaN wins.
@@ -89,15 +89,15 @@ class ScaleChooser {
   }
 
  private:
-  TC_INLINE bool has_integers() const { return recipe_.element.eps == 0; }
+  TC_INLINE bool has_integers() const { return params_.element.eps == 0; }
 
   TC_INLINE F without_tensor_scale(F x) const {
-    return recipe_.tensor_scale == 1 ? x : x / S(recipe_.tensor_scale);
+    return params_.tensor_scale == 1 ? x : x / S(params_.tensor_scale);
   }
 
   template <class Mask>
-  static TC_INLINE I flag(Mask found, int finding) {
-    return found ? splat<I>(finding) : I{};
+  static TC_INLINE I flag(Mask found, int bit) {
+    return found ? splat<I>(bit) : I{};
   }
 
   static TC_INLINE I flag_beyond_float32(F magnitude) {
@@ -109,15 +109,15 @@ class ScaleChooser {
     }
   }
 
-  // Before any rule, and whatever the scale's format can hold. A power of two is OCP's.
+  // The scale before rounding and clamping. A power-of-two scale follows OCP's formula.
   TC_INLINE F needed_scale(F extent) const {
-    const S full = S(recipe_.full_extent);
-    if (recipe_.scale.eps == 1) return binade(without_tensor_scale(extent)) * (1 / binade(full));
+    const S full = S(params_.full_extent);
+    if (params_.scale.eps == 1) return binade(without_tensor_scale(extent)) * (1 / binade(full));
     return without_tensor_scale(extent / full);
   }
 
   TC_INLINE F scale_for(F extent, F needed, F least) const {
-    const Grid& grid = recipe_.scale;
+    const Grid& grid = params_.scale;
     const S multiplier = S(rule_.multiplier);
     F scale;
     if (grid.eps == 1) {
@@ -130,44 +130,44 @@ class ScaleChooser {
       scale = (exact < S(rule_.round_up_below) ? ceil(steps) : rint(steps)) * step;
       if constexpr (sizeof(S) == 8) {
         // The division has already rounded a subnormal float64, perhaps down.
-        const auto clips = scale * recipe_.full_extent * recipe_.tensor_scale < extent;
+        const auto clips = scale * params_.full_extent * params_.tensor_scale < extent;
         scale = (exact < min(rule_.round_up_below, 0x1p-1022)) & clips ? scale + step : scale;
       }
     }
     return min(max(scale, least), splat<F>(S(grid.highest)));
   }
 
-  TC_INLINE F scale_for_range(F extent, F magnitude, I& findings) const {
+  TC_INLINE F scale_for_range(F extent, F magnitude, I& flags) const {
     const auto constant = extent == 0;
     // A constant block is one step from its zero point, where the scale is precise enough for that.
-    if (recipe_.scale.eps < recipe_.least_relative_scale) {
-      extent = constant ? magnitude * S(recipe_.full_extent) : extent;
+    if (params_.scale.eps < params_.least_relative_scale) {
+      extent = constant ? magnitude * S(params_.full_extent) : extent;
     }
     const F needed = needed_scale(extent), distance = without_tensor_scale(magnitude);
-    const auto too_wide = (constant ? F{} : needed) > S(recipe_.scale_limit);
-    findings |= flag(too_wide | (distance > S(recipe_.zero_point_reach)), kScaleOverflow);
-    const F least = binade(distance) * S(recipe_.least_relative_scale);
-    return scale_for(extent, needed, max(least, splat<F>(S(recipe_.scale.lowest))));
+    const auto too_wide = (constant ? F{} : needed) > S(params_.scale_limit);
+    flags |= flag(too_wide | (distance > S(params_.zero_point_reach)), kScaleOverflow);
+    const F least = binade(distance) * S(params_.least_relative_scale);
+    return scale_for(extent, needed, max(least, splat<F>(S(params_.scale.lowest))));
   }
 
   TC_INLINE F divisor_of(F scale, F magnitude) const {
     const F smallest = as_float(splat<Int<F>>(1));
-    return max((magnitude == 0 ? splat<F>(1) : scale * S(recipe_.tensor_scale)), smallest);
+    return max((magnitude == 0 ? splat<F>(1) : scale * S(params_.tensor_scale)), smallest);
   }
 
   // Puts the middle of the block on the middle of the format, so that both ends clip alike.
   TC_INLINE F centre(F above, F below, F divisor) const {
-    const Grid& grid = recipe_.element;
+    const Grid& grid = params_.element;
     const F point =
         S((grid.lowest + grid.highest) / 2) - (above * S(0.5) - below * S(0.5)) / divisor;
     // Where the block may hold zeros, zero must be one of the codes.
     const F code = nearest_element(point, grid);
     if (!has_integers()) return code;
-    const F far = within(rint(point), S(recipe_.lowest_zero_point), S(recipe_.highest_zero_point));
+    const F far = within(rint(point), S(params_.lowest_zero_point), S(params_.highest_zero_point));
     return min(above, below) >= 0 ? code : far;
   }
 
-  BlockRecipe recipe_;
+  QuantParams params_;
   ScaleRule rule_;
 };
 
@@ -177,8 +177,8 @@ class BlockScaler {
   using S = Scalar<F>;
 
  public:
-  TC_INLINE BlockScaler(const BlockRecipe& recipe, S factor, S zero_point)
-      : factor_(factor), zero_point_(zero_point), has_integers_(recipe.element.eps == 0) {}
+  TC_INLINE BlockScaler(const QuantParams& params, S factor, S zero_point)
+      : factor_(factor), zero_point_(zero_point), has_integers_(params.element.eps == 0) {}
 
   TC_INLINE F operator()(F x) const {
     x = kReciprocal ? x * factor_ : x / factor_;
@@ -192,20 +192,20 @@ class BlockScaler {
   bool has_integers_;
 };
 
-// Float32 lanes are given no magnitude above 2^80, and rounding at most doubles one.
+// The float32 kernels accept no magnitude above 2^80, and rounding at most doubles one.
 template <class F>
-TC_INLINE bool ceiling_is_in_reach(const BlockRecipe& recipe) {
-  return sizeof(Scalar<F>) == 8 || recipe.ceiling < 0x1p82;
+TC_INLINE bool ceiling_is_in_reach(const QuantParams& params) {
+  return sizeof(Scalar<F>) == 8 || params.ceiling < 0x1p82;
 }
 
 // Whether one of a block's codes stands for a magnitude above the ceiling.
 template <class F>
-TC_INLINE auto passes_ceiling(const BlockRecipe& recipe, F factor, F zero_point) {
+TC_INLINE auto passes_ceiling(const QuantParams& params, F factor, F zero_point) {
   using S = Scalar<F>;
-  const S ceiling = S(recipe.ceiling);
+  const S ceiling = S(params.ceiling);
   const F steps =
-      max(S(recipe.element.highest) - zero_point, zero_point - S(recipe.element.lowest));
-  return recipe.reciprocal ? steps > ceiling * factor : steps * factor > ceiling;
+      max(S(params.element.highest) - zero_point, zero_point - S(params.element.lowest));
+  return params.reciprocal ? steps > ceiling * factor : steps * factor > ceiling;
 }
 
 template <class F>
@@ -223,36 +223,36 @@ TC_INLINE F element_at_or_below(F x, const Grid& grid) {
 
 // The outermost codes that stay under the ceiling; infinite where all of them do.
 template <class F>
-TC_INLINE CodeLimits<F> code_limits(const BlockRecipe& recipe, F factor, F zero_point) {
+TC_INLINE CodeLimits<F> code_limits(const QuantParams& params, F factor, F zero_point) {
   using S = Scalar<F>;
   const F infinity = as_float(splat<Int<F>>(Ieee<F>::kInfinity));
-  const auto passes = passes_ceiling(recipe, factor, zero_point);
-  if (!ceiling_is_in_reach<F>(recipe) || !any(passes)) return {-infinity, infinity};
-  const Grid& grid = recipe.element;
-  const F steps = recipe.reciprocal ? S(recipe.ceiling) * factor : S(recipe.ceiling) / factor;
+  const auto passes = passes_ceiling(params, factor, zero_point);
+  if (!ceiling_is_in_reach<F>(params) || !any(passes)) return {-infinity, infinity};
+  const Grid& grid = params.element;
+  const F steps = params.reciprocal ? S(params.ceiling) * factor : S(params.ceiling) / factor;
   const F lowest = within(zero_point - steps, S(grid.lowest), S(grid.highest));
   const F highest = within(zero_point + steps, S(grid.lowest), S(grid.highest));
   return {passes ? -element_at_or_below(-lowest, grid) : -infinity,
           passes ? element_at_or_below(highest, grid) : infinity};
 }
 
-// The recipe's kind of `BlockScaler`, kept within limits.
+// Any `BlockScaler`, chosen at run time, with its result clamped to `limits`.
 template <class F>
 class LimitedScaler {
   using S = Scalar<F>;
 
  public:
-  TC_INLINE LimitedScaler(const BlockRecipe& recipe, S factor, S zero_point, CodeLimits<S> limits)
-      : shifting_(recipe, factor, zero_point),
-        multiplying_(recipe, factor, zero_point),
-        dividing_(recipe, factor, zero_point),
-        shifts_(recipe.zero_point),
-        multiplies_(recipe.reciprocal),
+  TC_INLINE LimitedScaler(const QuantParams& params, S factor, S zero_point, CodeLimits<S> limits)
+      : shifting_(params, factor, zero_point),
+        multiplying_(params, factor, zero_point),
+        dividing_(params, factor, zero_point),
+        shifts_(params.zero_point),
+        multiplies_(params.reciprocal),
         limits_(limits) {}
 
   TC_INLINE F operator()(F x) const {
     x = shifts_ ? shifting_(x) : multiplies_ ? multiplying_(x) : dividing_(x);
-    // In this order, NaN stays.
+    // This order of operands propagates NaN.
     return min(splat<F>(limits_.highest), max(splat<F>(limits_.lowest), x));
   }
 
@@ -265,12 +265,12 @@ class LimitedScaler {
   CodeLimits<S> limits_;
 };
 
-// How far from `x` it would come back, where a `BlockScaler` has made it `scaled`.
+// dequantize(quantize(x)) - x, where `scaled` is a `BlockScaler`'s result for x.
 template <class F>
-TC_INLINE F element_error(F x, F scaled, const BlockRecipe& recipe, Scalar<F> scale,
+TC_INLINE F element_error(F x, F scaled, const QuantParams& params, Scalar<F> scale,
                           Scalar<F> zero_point) {
-  const F code = nearest_element(scaled, recipe.element);
-  return (code - zero_point) * scale * Scalar<F>(recipe.tensor_scale) - x;
+  const F code = nearest_element(scaled, params.element);
+  return (code - zero_point) * scale * Scalar<F>(params.tensor_scale) - x;
 }
 
 // What a block's errors are multiplied by, since the square of a float64 may leave its range.

@@ -1,56 +1,51 @@
 """From codes and scales to floats."""
 
 from collections.abc import Sequence
-from math import inf
 from typing import Any
 
-from tensorcore._backend.cpu.quantize.decode import dequantize_blocks
+from tensorcore._backend.base import backend_of
 from tensorcore._core.array import Array
-from tensorcore._core.policy.snapshot import current_policy
+from tensorcore._core.encoded import BlockView, Encoded, block_view
 from tensorcore._core.views import permuted, subview
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_float
-from tensorcore._ops.devices import allocate_shaped, check_same_device, on_gpu
+from tensorcore._ops.cast.convert import copied
+from tensorcore._ops.devices import allocate_shaped, check_same_device
 from tensorcore._ops.exchange.exporting import to_scalar
-from tensorcore._ops.quantize import parameters as recipes
-from tensorcore._ops.quantize.layout import Parts, block_length, restored, slabs, working_order
+from tensorcore._ops.quantize.layout import (
+    block_length,
+    chunks,
+    is_transposed,
+    restored,
+    working_order,
+)
+from tensorcore._quant.schemes import Scheme
 
 
-def dequantize(q: Any, target: DType) -> Any:
+def dequantize(q: Encoded, target: DType) -> Any:
     """The values of a quantized tensor. The result's memory runs along the blocks."""
     _check_target(target)
-    order = working_order(q.codes, q.scheme, q.axis)
-    codes, scales, points = _in_order(order, q.codes, q.scales, q.zero_points)
-    values = allocate_shaped(type(codes), target, codes.shape, codes.device)
-    if values.size:
-        fill = _fill_on_gpu if on_gpu(values.device) else _fill
-        fill(Parts(values, codes, scales, points), q, block_length(codes.shape, q.scheme))
+    view = block_view(q)
+    order = working_order(view.codes, q.scheme, q.axis)
+    view = _in_order(view, order)
+    values = allocate_shaped(type(view.codes), target, view.codes.shape, q.device)
+    _fill(values, view, q.scheme, 0)
     return restored(values, order)
 
 
 def dequantize_into(q: Any, tile: Array, corner: Sequence[int]) -> None:
-    """Fills a tile on a GPU with the values from the index `corner` on, even inside a block."""
+    """Fills a tile with the values from the index `corner` on. On a GPU it may split a block."""
     _check_target(tile.dtype)
     check_same_device(q.codes, tile)
     key = [slice(start, start + size) for start, size in zip(corner, tile.shape, strict=True)]
     codes = subview(q.codes, tuple(key))
-    if not on_gpu(tile.device) or codes.shape != tile.shape:
-        raise ValueError(f"{q!r} has no tile of shape {tile.shape} at {corner} on a GPU")
-    if tile.size == 0:
-        return
-    block, skipped = q.scheme.block, 0
-    if block == "tensor":
-        key, block = [], tile.size
-    elif block == "row":
-        key[q.axis], block = slice(None), tile.shape[q.axis]
-    else:
-        first, skipped = divmod(corner[q.axis], block)
-        key[q.axis] = slice(first, -(-key[q.axis].stop // block))
-        block = min(block, skipped + tile.shape[q.axis])
-    points = None if q.zero_points is None else subview(q.zero_points, tuple(key))
+    if codes.shape != tile.shape:
+        raise ValueError(f"{q!r} has no tile of shape {tile.shape} at {corner}")
+    skipped = corner[q.axis] % q.scheme.block if isinstance(q.scheme.block, int) else 0
+    key[q.axis] = slice(corner[q.axis] - skipped, key[q.axis].stop)
     order = working_order(codes, q.scheme, q.axis)
-    parts = _in_order(order, tile, codes, subview(q.scales, tuple(key)), points)
-    _fill_on_gpu(Parts(*parts), q, block, skipped)
+    view = _in_order(block_view(q[tuple(key)])._replace(codes=codes), order)
+    _fill(permuted(tile, order), view, q.scheme, skipped)
 
 
 def _check_target(target: DType) -> None:
@@ -58,35 +53,19 @@ def _check_target(target: DType) -> None:
         raise TypeError(f"dequantize gives a real float format with one lane, not {target}")
 
 
-def _in_order(order: Sequence[int], *arrays: Array | None) -> list[Any]:
-    return [None if array is None else permuted(array, order) for array in arrays]
+def _in_order(view: BlockView, order: list[int]) -> BlockView:
+    return view if order == sorted(order) else view.map(lambda plane: permuted(plane, order))
 
 
-def _formats(parts: Parts) -> tuple[DType | None, DType]:
-    return None if parts.zero_points is None else parts.zero_points.dtype, parts.values.dtype
-
-
-def _fill(parts: Parts, q: Any, block: int) -> None:
-    points, target = _formats(parts)
-    factor = 1.0 if q.tensor_scale is None else to_scalar(q.tensor_scale)
-    lanes, how = recipes.decoding(q.scheme, points, factor, target)
-    threads = current_policy(parts.codes.device).threads
-    for slab in slabs(parts, "codes"):
-        dequantize_blocks(*slab, block, lanes, how, threads)
-
-
-def _fill_on_gpu(parts: Parts, q: Any, block: int, skipped: int = 0) -> None:
-    """A tensor scale that came from the data is read by the kernel, so the host need not wait."""
-    from tensorcore._backend.cuda.quantize import decode as gpu
-
-    scheme, (points, target) = q.scheme, _formats(parts)
-    if scheme.tensor_scale is not True:
-        lanes, fields = recipes.decoding(scheme, points, float(scheme.tensor_scale or 1), target)
-        how = gpu.Decoding(lanes, **fields)
-    elif (least := recipes.least_outer_factor(scheme, points, target)) < inf:
-        narrows = target is not recipes.FLOAT32
-        how = gpu.Decoding(recipes.FLOAT32, 1, gpu.UNREAD, narrows, q.tensor_scale, least)
-    else:
-        fields = recipes.wide_decoding(scheme, gpu.UNREAD)
-        how = gpu.Decoding(recipes.FLOAT64, **fields, factor=q.tensor_scale)
-    gpu.dequantize_blocks(*parts, block, skipped, how)
+def _fill(values: Array, view: BlockView, scheme: Scheme, skipped: int) -> None:
+    if values.size == 0:
+        return
+    backend = backend_of(values.device)
+    view = view._replace(axis=values.ndim - 1, block=block_length(values.shape, scheme, skipped))
+    if backend.quantizes_on_host and view.tensor_scale is not None:
+        view = view._replace(tensor_scale=None, fixed_scale=to_scalar(view.tensor_scale))
+    if not (backend.quantizes_on_host and is_transposed(view.codes)):
+        backend.dequantize(values, view, scheme, skipped)
+        return
+    for out, chunk in chunks(values, view):
+        backend.dequantize(out, chunk._replace(codes=copied(chunk.codes)), scheme, skipped)

@@ -1,32 +1,30 @@
 """From any real values to codes and scales."""
 
-from functools import lru_cache
-from math import frexp
 from typing import Any, Literal
 
-from tensorcore._backend.cpu.quantize import encode as blocks
+from tensorcore._backend.base import backend_of
+from tensorcore._backend.plans import quantize as plans
 from tensorcore._core.array import Array
+from tensorcore._core.encoded import BlockView
 from tensorcore._core.policy.resolve import policy
-from tensorcore._core.policy.snapshot import current_policy
 from tensorcore._core.views import memory_order, normalise_axis, permuted, split_lanes
-from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.float_mode import in_default_float_mode
-from tensorcore._dtypes.limits import finfo, is_complex
-from tensorcore._ops.devices import allocate_shaped, on_gpu
+from tensorcore._dtypes.limits import is_complex
+from tensorcore._ops.cast.convert import copied
+from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exchange.importing import operand
-from tensorcore._ops.quantize import parameters as recipes
 from tensorcore._ops.quantize.layout import (
-    SLAB_VALUES,
-    Parts,
+    CHUNK_VALUES,
     block_length,
+    chunks,
+    is_transposed,
     restored,
-    scales_shape,
-    slabs,
-    takes_slabs,
     working_order,
 )
 from tensorcore._ops.quantize.quantized import QuantizedTensor
 from tensorcore._quant import schemes
+from tensorcore._quant.planes import Plane
+from tensorcore._quant.ranges import compute_type, derived_tensor_scale
 from tensorcore._quant.schemes import Scheme
 
 
@@ -56,30 +54,20 @@ def quantize(
     if source.ndim == 0:
         raise ValueError("blocks run along an axis, and a 0-d tensor has none")
     axis = normalise_axis(axis, source.ndim)
-    threads = current_policy(source.device).threads
     order = working_order(source, scheme, axis)
-    parts = _allocate(permuted(source, order), scheme)
-    factor = _tensor_scale(source, scheme, threads)
+    values = permuted(source, order)
+    tensor_scale = _tensor_scale(source, scheme)
+    planes: dict[str, Any] = {p.role: _allocate(values, p) for p in scheme.planes if p.block}
     if source.size:
-        lanes = recipes.encoding_lanes(scheme, source.dtype, factor)
-        if on_gpu(source.device):
-            waits = bool(_possible_errors(scheme, source.dtype, factor, overflow))
-            findings = _fill_on_gpu(parts, scheme, factor, lanes, waits)
-        else:
-            findings = 0
-            for slab in slabs(parts, "values"):
-                findings |= _fill(slab, scheme, factor, lanes, threads)
-        if errors := findings and findings & _possible_errors(
-            scheme, source.dtype, factor, overflow
-        ):
-            raise _error(errors, source, scheme, threads)
+        plan = plans.plan_quantize(scheme, source.dtype, tensor_scale, overflow == "saturate")
+        view = BlockView(**planes, axis=values.ndim - 1, block=block_length(values.shape, scheme))
+        if errors := _fill(values, view, plan) & plan.errors:
+            raise _error(errors, source, scheme)
     return QuantizedTensor(
-        restored(parts.codes, order),
-        restored(parts.scales, order),
-        scheme,
-        axis,
-        None if parts.zero_points is None else restored(parts.zero_points, order),
-        factor if scheme.tensor_scale is True else None,
+        **{role: restored(plane, order) for role, plane in planes.items()},
+        scheme=scheme,
+        axis=axis,
+        tensor_scale=tensor_scale if scheme.tensor_scale is True else None,
     )
 
 
@@ -92,96 +80,52 @@ def _plain_operand(x: object) -> Array:
     return array
 
 
-def _tensor_scale(source: Array, scheme: Scheme, threads: int) -> float:
+def _tensor_scale(source: Array, scheme: Scheme) -> float:
     if scheme.tensor_scale is not True or source.size == 0:
         return float(scheme.tensor_scale or 1)
-    return recipes.derived_tensor_scale(scheme, _largest_finite(source, threads))
+    return derived_tensor_scale(scheme, largest_finite(source))
 
 
-def _largest_finite(source: Array, threads: int) -> float:
+def largest_finite(source: Array) -> float:
+    """The largest finite magnitude in an array that is not empty."""
     in_order = permuted(source, memory_order(source))
-    lanes = recipes.lanes_for(source.dtype)
-    if on_gpu(source.device):
-        from tensorcore._backend.cuda.quantize import encode as gpu
-
-        return gpu.largest_finite(in_order, lanes)
-    return blocks.largest_finite(in_order, lanes, threads)
+    return backend_of(source.device).largest_finite(in_order, compute_type(source.dtype))
 
 
-def _allocate(values: Array, scheme: Scheme) -> Parts:
-    def new(format: DType, shape: tuple[int, ...]) -> Array:
-        # With no values, a "tensor" block still has a scale that nothing would write.
-        return allocate_shaped(type(values), format, shape, values.device, values.size == 0)
-
-    shape = scales_shape(values.shape, scheme, values.ndim - 1)
-    points = new(recipes.zero_point_format(scheme.element), shape) if scheme.zero_point else None
-    return Parts(values, new(scheme.element, values.shape), new(scheme.scale, shape), points)
+def _allocate(values: Array, plane: Plane) -> Array:
+    # With no values, a "tensor" block still has a scale that nothing would write.
+    shape = plane.shape(values.shape, values.ndim - 1)
+    return allocate_shaped(type(values), plane.dtype, shape, values.device, values.size == 0)
 
 
-def _fill(parts: Parts, scheme: Scheme, factor: float, lanes: DType, threads: int) -> int:
-    """Gives the findings."""
-    recipe = recipes.recipe(scheme, parts.values.dtype, factor, lanes)
-    block, rules = block_length(parts.values.shape, scheme), recipes.scale_rules(scheme, lanes)
-    findings = blocks.quantize_blocks(*parts, block, lanes, recipe, rules, threads)
-    if findings & blocks.BEYOND_FLOAT32:
-        return _fill(parts, scheme, factor, recipes.FLOAT64, threads)
-    return findings
+def _fill(values: Array, view: BlockView, plan: plans.QuantizePlan) -> int:
+    """Returns the status flags."""
+    backend = backend_of(values.device)
+    if not is_transposed(values):
+        return backend.quantize(values, view, plan, True)
+    if not backend.quantizes_on_host:
+        # A retry in float64 must cover the same chunk on every device, to give the same bits.
+        flags = backend.quantize(values, view, plan, values.size <= CHUNK_VALUES)
+        if not flags & plans.BEYOND_FLOAT32:
+            return flags
+    flags = 0
+    for source, chunk in chunks(values, view):
+        flags |= backend.quantize(copied(source), chunk, plan, True)
+    return flags
 
 
-@lru_cache(256)
-def _possible_errors(scheme: Scheme, source: DType, factor: float, overflow: str) -> int:
-    """The findings that would be errors. Where there can be none, the host need not wait."""
-    errors = 0 if finfo(scheme.scale).has_nan else blocks.NOT_FINITE
-    if overflow == "raise":
-        errors |= blocks.NEGATIVE * recipes.may_lose_sign(scheme, source)
-        errors |= blocks.SCALE_OVERFLOW * recipes.may_overflow_scale(scheme, source, factor)
-    return errors
-
-
-def _error(findings: int, source: Array, scheme: Scheme, threads: int) -> Exception:
-    if findings & blocks.NOT_FINITE:
+def _error(flags: int, source: Array, scheme: Scheme) -> Exception:
+    if flags & plans.NOT_FINITE:
         return ValueError(
             f"the values hold NaN or infinity, and {scheme.scale} has no NaN to mark their blocks"
         )
-    if findings & blocks.NEGATIVE:
+    if flags & plans.NEGATIVE:
         return ValueError(
             f"some values are negative, and {scheme.element} elements are unsigned; add zero_point "
             'to the scheme, use a signed element, or make them zero with overflow="saturate"'
         )
     return OverflowError(
-        f"magnitudes up to {_largest_finite(source, threads):.6g} are too large for "
+        f"magnitudes up to {largest_finite(source):.6g} are too large for "
         f"{scheme.element} elements with {scheme.scale} scales; use a wider format for the scales, "
         'add tensor_scale to the scheme, or clamp them with overflow="saturate"'
     )
-
-
-@lru_cache(256)
-def _gpu_attempt(scheme: Scheme, source: DType, factor: float, lanes: DType) -> Any:
-    from tensorcore._backend.cuda.quantize import encode as gpu
-
-    recipe, rules = (
-        recipes.recipe(scheme, source, factor, lanes),
-        recipes.scale_rules(scheme, lanes),
-    )
-    return gpu.Attempt(lanes, recipe, rules, scheme.tensor_scale is True or frexp(factor)[0] != 0.5)
-
-
-def _fill_on_gpu(parts: Parts, scheme: Scheme, factor: float, lanes: DType, waits: bool) -> int:
-    """Gives the findings if it `waits` for them."""
-    from tensorcore._backend.cuda.quantize import encode as gpu
-
-    values = parts.values
-    retries = lanes is recipes.FLOAT32 and recipes.may_pass_float32(values.dtype)
-    # The CPU starts again in float64 a slab at a time, and the bits must be the same.
-    by_slabs = retries and values.size > SLAB_VALUES and takes_slabs(values)
-    all_lanes = [lanes, recipes.FLOAT64] if retries and not by_slabs else [lanes]
-    attempts = [_gpu_attempt(scheme, values.dtype, factor, each) for each in all_lanes]
-    block, order = block_length(values.shape, scheme), gpu.SumOrder(*blocks.SUM_ORDER)
-    report = gpu.quantize_blocks(*parts, block, attempts, order)
-    findings, retried = gpu.read_findings(report) if waits or by_slabs else (0, 0)
-    if not findings & blocks.BEYOND_FLOAT32:
-        return findings
-    if by_slabs:
-        for slab in slabs(parts, "values"):
-            retried |= _fill_on_gpu(slab, scheme, factor, lanes, waits)
-    return retried

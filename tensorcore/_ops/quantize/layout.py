@@ -2,34 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import NamedTuple
 
 import numpy
 
 from tensorcore._core.array import Array
+from tensorcore._core.encoded import BlockView
 from tensorcore._core.views import memory_order, permuted, subview
-from tensorcore._ops.cast.convert import copied
 from tensorcore._quant.schemes import Scheme
 
-SLAB_VALUES = 1 << 20
-# With fewer rows, a slab would use too little of each cache line to repay its copy.
-SLAB_ROWS = 8
-
-
-class Parts(NamedTuple):
-    """The arrays of one job, with the same axes."""
-
-    values: Array
-    codes: Array
-    scales: Array
-    zero_points: Array | None
-
-
-def scales_shape(shape: tuple[int, ...], scheme: Scheme, axis: int) -> tuple[int, ...]:
-    if scheme.block == "tensor":
-        return (1,) * len(shape)
-    blocks = min(shape[axis], 1) if scheme.block == "row" else -(-shape[axis] // scheme.block)
-    return (*shape[:axis], blocks, *shape[axis + 1 :])
+CHUNK_VALUES = 1 << 20
+# With fewer rows, a chunk would use too little of each cache line to repay its copy.
+CHUNK_ROWS = 8
 
 
 def working_order(source: Array, scheme: Scheme, axis: int) -> list[int]:
@@ -44,29 +27,26 @@ def restored(array: Array, order: Sequence[int]) -> Array:
     return permuted(array, [order.index(axis) for axis in range(len(order))])
 
 
-def block_length(shape: tuple[int, ...], scheme: Scheme) -> int:
+def block_length(shape: tuple[int, ...], scheme: Scheme, skipped: int = 0) -> int:
+    """A block's length, at most a row's, once blocks run along the last axis."""
     if scheme.block == "tensor":
         return prod(shape)
-    return shape[-1] if scheme.block == "row" else min(scheme.block, shape[-1])
+    return shape[-1] if scheme.block == "row" else min(scheme.block, skipped + shape[-1])
 
 
-def takes_slabs(array: Array) -> bool:
-    """Whether its rows run across memory, and enough of them fit a slab."""
+def is_transposed(array: Array) -> bool:
+    """Whether its rows are strided, and a chunk holds enough of them to repay a copy."""
     shape, fastest = array.shape, memory_order(array)[-1]
     if fastest == len(shape) - 1 or shape[-1] == 1:
         return False
-    return min(SLAB_VALUES // shape[-1], shape[fastest]) >= SLAB_ROWS
+    return min(CHUNK_VALUES // shape[-1], shape[fastest]) >= CHUNK_ROWS
 
 
-def slabs(parts: Parts, source: str) -> Iterator[Parts]:
-    """The job whole; or, if the named part `takes_slabs`, in small transposed copies."""
-    array: Array = getattr(parts, source)
-    if not takes_slabs(array):
-        yield parts
-        return
-    shape = array.shape
-    rows = SLAB_VALUES // shape[-1]
-    # A slab takes whole axes while they fit, then a stretch of the next.
+def chunks(values: Array, view: BlockView) -> Iterator[tuple[Array, BlockView]]:
+    """Views of whole rows of both, of about CHUNK_VALUES values each."""
+    shape = values.shape
+    rows = CHUNK_VALUES // shape[-1]
+    # A chunk takes whole axes while they fit, then a part of the next.
     axis = len(shape) - 2
     while axis > 0 and shape[axis] <= rows:
         rows //= shape[axis]
@@ -74,9 +54,4 @@ def slabs(parts: Parts, source: str) -> Iterator[Parts]:
     for outer in numpy.ndindex(shape[:axis]):
         for start in range(0, shape[axis], rows):
             key = (*outer, slice(start, start + rows))
-            views = {
-                name: subview(part, key)
-                for name, part in parts._asdict().items()
-                if part is not None
-            }
-            yield parts._replace(**{**views, source: copied(views[source])})
+            yield subview(values, key), view.map(lambda plane: subview(plane, key))  # noqa: B023

@@ -52,7 +52,7 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
 class QuantizedTensor(Encoded):
     """Codes and the scales of their blocks. `tc.quantize` makes one; this wraps, with no copy.
 
-    A value is (code - zero point) x block scale x tensor scale. Each field may have any strides.
+    A value is (code - zero point) x block scale x tensor scale. Each plane may have any strides.
 
     - `codes`: a tensor of `scheme.element`, with the shape of the values.
     - `axis`: the axis that blocks run along, counted from 0. Code `i` there is in block
@@ -202,7 +202,7 @@ class QuantizedTensor(Encoded):
 
     def __repr__(self) -> str:
         scheme = repr(self._scheme.name or self._scheme)
-        place = "" if self.device.type == "cpu" else f", device='{self.device}'"
+        place = "" if str(self.device) == "cpu" else f", device='{self.device}'"
         return (
             f"QuantizedTensor(shape={self.shape}, scheme={scheme}, axis={self._axis}, "
             f"nbytes={self.nbytes}{place})"

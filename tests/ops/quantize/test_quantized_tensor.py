@@ -9,6 +9,7 @@ from block_oracle import exact_values, normal
 from oracle import FLOATS, assert_same, from_codes, round_to, values_of
 
 import tensorcore as tc
+from tensorcore._ops.quantize import manipulation
 
 INT4 = tc.Scheme("int4", block=8, scale="float16")
 
@@ -251,3 +252,43 @@ def test_a_cast_rounds_once_and_by_the_policy(cast):
         assert cast(q, "bfloat16").item() == 256
     with tc.policy(overflow="raise"), pytest.raises(OverflowError):
         cast(q, "float4_e2m1fn")
+
+
+PLANE_SCHEMES = ["nvfp4", "mxint8", "uint4:row:zero_point", "int8:tensor", "int4:24"]
+
+
+@pytest.mark.parametrize("scheme", PLANE_SCHEMES)
+@pytest.mark.parametrize("axis", [0, 2])
+def test_a_tensor_has_the_planes_that_its_scheme_lists(scheme, axis):
+    q = tc.quantize(normal((50, 3, 40)), scheme, axis)
+    listed = {p.role: (p.dtype, p.shape(q.shape, axis)) for p in q.scheme.planes}
+    assert {role: (p.dtype, p.shape) for role, p in q.planes().items()} == listed
+    copy = q.map_planes(lambda plane: tc.asarray(plane, copy=True))
+    expected = q.dequantize().tolist()
+    q.codes[...] = 0
+    assert copy.dequantize().tolist() == expected != q.dequantize().tolist()
+    with pytest.raises(TypeError, match="codes are"):
+        q.map_planes(lambda plane: plane.astype("float64"))
+
+
+@pytest.mark.parametrize("scheme", PLANE_SCHEMES)
+def test_joining_gathering_and_merging_axes_keep_the_values(scheme):
+    q = tc.quantize(normal((4, 3, 64)), scheme)
+    values = values_of(q.dequantize())
+
+    def check(result, expected):
+        assert result.dequantize().tolist() == expected.tolist()
+
+    assert manipulation.can_concat_rows(q, q[1:]) and not manipulation.can_concat_rows(q.T, q.T)
+    check(manipulation.concat_rows([q, q[1:]]), np.concatenate([values, values[1:]]))
+    check(manipulation.fold_tensor_scale(q), values)
+    for axis in range(3):
+        check(manipulation.take(q, tc.asarray([2, -1]), axis), values.take([2, -1], axis))
+    check(manipulation.as_matrix(q, [0], [1, 2]), values.reshape(4, -1))
+    check(manipulation.as_matrix(q, [2, 0], [1]), values.transpose(2, 0, 1).reshape(-1, 3))
+
+
+@pytest.mark.parametrize("scheme", tc.schemes(), ids=str)
+def test_a_registered_float_cannot_take_the_name_of_a_scheme(scheme):
+    with pytest.raises(ValueError, match="built-in scheme"):
+        tc.register_float(scheme.name.upper(), exponent_bits=3, mantissa_bits=3)

@@ -1,15 +1,5 @@
-from collections.abc import Mapping
-
 from tensorcore._core.array import Array
-from tensorcore._dtypes.descriptor import DType
+from tensorcore._core.encoded import BlockView
+from tensorcore._quant.schemes import Scheme
 
-def dequantize_blocks(
-    values: Array,
-    codes: Array,
-    scales: Array,
-    zero_points: Array | None,
-    block: int,
-    compute: DType,
-    decoding: Mapping[str, object],
-    threads: int,
-) -> None: ...
+def dequantize(values: Array, view: BlockView, scheme: Scheme, skipped: int) -> None: ...

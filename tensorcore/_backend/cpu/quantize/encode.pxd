@@ -10,7 +10,7 @@ from tensorcore._dtypes.format cimport Format
 
 cdef extern from "kernels/quantize/table.h" namespace "tc" nogil:
     enum:
-        kSpanBlocks
+        kGroupBlocks
         kWidestVector
 
     struct Grid:
@@ -24,7 +24,7 @@ cdef extern from "kernels/quantize/table.h" namespace "tc" nogil:
         double round_up_below
         double multiplier
 
-    struct BlockRecipe:
+    struct QuantParams:
         Grid element
         Grid scale
         double tensor_scale
@@ -43,7 +43,7 @@ cdef extern from "kernels/quantize/table.h" namespace "tc" nogil:
         double outer
         bint to_odd
 
-    struct Span:
+    struct GroupShape:
         int64_t blocks
         int64_t length
         int64_t last_length
@@ -75,23 +75,23 @@ cdef extern from "kernels/quantize/table.h" namespace "tc" nogil:
 
     struct BlockKernels:
         void (*start)(Measure, int64_t blocks, Extremes*) noexcept nogil
-        void (*measure)(Measure, const void* values, const Span*, Extremes*) noexcept nogil
+        void (*measure)(Measure, const void* values, const GroupShape*, Extremes*) noexcept nogil
         int (*choose)(
-            const BlockRecipe*, const ScaleRule*, const Extremes*, int64_t blocks, Choices*
+            const QuantParams*, const ScaleRule*, const Extremes*, int64_t blocks, Choices*
         ) noexcept nogil
         void (*add_errors)(
-            const BlockRecipe*, const void* values, const Span*, const Extremes*, const Choices*,
-            double* errors,
+            const QuantParams*, const void* values, const GroupShape*, const Extremes*,
+            const Choices*, double* errors,
         ) noexcept nogil
         void (*keep_better)(
             const Choices* trial, const double* errors, int64_t blocks, Choices* best, double* least
         ) noexcept nogil
         void (*scale)(
-            const BlockRecipe*, const void* values, const Span*, const Choices*, void* to,
+            const QuantParams*, const void* values, const GroupShape*, const Choices*, void* to,
             const void* upcoming,
         ) noexcept nogil
-        void (*restore)(
-            const Decoding*, const void* codes, const Span*, const void* scales,
+        void (*dequantize)(
+            const Decoding*, const void* codes, const GroupShape*, const void* scales,
             const void* zero_points, void* to,
         ) noexcept nogil
 
@@ -99,14 +99,14 @@ cdef extern from "kernels/quantize/table.h" namespace "tc" nogil:
         BlockKernels float32
         BlockKernels float64
         void (*encode_bytes)(
-            const BlockRecipe*, const Format* element, const void* values, const Span*, int64_t n,
-            const Choices*, void* to, const void* upcoming,
+            const QuantParams*, const Format* element, const void* values, const GroupShape*,
+            int64_t n, const Choices*, void* to, const void* upcoming,
         ) noexcept nogil
 
 
 cdef enum:
-    SPAN = 2 * TILE  # values
-    CHUNK = 16 * SPAN  # values that a thread takes at a time
+    GROUP_VALUES = 2 * TILE
+    CHUNK = 16 * GROUP_VALUES  # values that a thread takes at a time
     MAX_RULES = 16
 
 
@@ -119,7 +119,7 @@ cdef struct Job:
     bint has_zero_points
 
     int64_t row_length
-    Span row  # the blocks of one
+    GroupShape row  # the blocks of one row
     bint in_whole_vectors
     int64_t blocks
     int64_t group  # blocks
@@ -127,11 +127,11 @@ cdef struct Job:
     int threads
 
     Measure measure
-    const Format* element  # NULL unless the kernel gives the codes themselves
-    BlockRecipe recipe
+    const Format* element  # NULL unless the kernel writes codes, not scaled floats
+    QuantParams params
     ScaleRule rules[MAX_RULES]
     int rule_count
-    int findings[kMaxThreads]
+    int flags[kMaxThreads]
     Decoding decoding
 
 
@@ -139,8 +139,8 @@ cdef struct Group:
     int64_t first_block
     int64_t start
     int64_t n
-    Span span
-    const void* values  # once loaded, if they fit a span
+    GroupShape shape
+    const void* values  # once loaded, if there are at most GROUP_VALUES
     Extremes extremes
     Choices choices
 
@@ -150,7 +150,7 @@ cdef struct Buffers:
     TileBuffer result[2]
 
 
-cdef void start_job(Job* job, Array values, int64_t block, DType compute, int threads) noexcept
+cdef int start_job(Job* job, Array values, int64_t block, DType compute) except -1
 
 
 cdef inline int64_t first_value(const Job* job, int64_t block) noexcept nogil:
@@ -158,13 +158,13 @@ cdef inline int64_t first_value(const Job* job, int64_t block) noexcept nogil:
 
 
 cdef inline void find_group(const Job* job, int64_t block, Group* group) noexcept nogil:
-    group.first_block, group.span, group.values = block, job.row, NULL
-    group.span.blocks = min(job.group, job.blocks - block)
-    group.span.left_in_row = job.row.per_row - block % job.row.per_row
+    group.first_block, group.shape, group.values = block, job.row, NULL
+    group.shape.blocks = min(job.group, job.blocks - block)
+    group.shape.left_in_row = job.row.per_row - block % job.row.per_row
     group.start = first_value(job, block)
-    group.n = first_value(job, block + group.span.blocks) - group.start
+    group.n = first_value(job, block + group.shape.blocks) - group.start
 
 
-cdef inline Span span_of(const Group* group, int64_t n) noexcept nogil:
+cdef inline GroupShape shape_of(const Group* group, int64_t n) noexcept nogil:
     """For `n` of the group's values: all of them, or a part of its one block."""
-    return group.span if n == group.n else Span(1, n, n, 1, 1)
+    return group.shape if n == group.n else GroupShape(1, n, n, 1, 1)

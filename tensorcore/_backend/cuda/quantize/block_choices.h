@@ -1,7 +1,7 @@
-// Choosing and applying the scales of RECIPE, by the first RULE_COUNT of RULES.
+// Choosing and applying the scales of PARAMS, by the first RULE_COUNT of RULES.
 #pragma once
 
-#include "quantize/block_sweeps.h"
+#include "quantize/block_passes.h"
 
 namespace tc::cuda {
 
@@ -11,7 +11,7 @@ struct ScaleRules {
   ScaleRule each[kMaxRules];
 };
 
-// Selects among values, since an index or a choice of addresses puts the table in local memory.
+// Uses selects, since indexing the table at run time would spill it to local memory.
 TC_INLINE ScaleRule rule_at(int number) {
   const ScaleRules rules = RULES;
   ScaleRule rule = rules.each[0];
@@ -27,16 +27,16 @@ TC_INLINE ScaleRule rule_at(int number) {
 }
 
 // A tensor scale, and so the highest block scale, may differ from call to call.
-TC_INLINE BlockRecipe recipe_with(double tensor_scale, double highest_scale) {
-  BlockRecipe recipe = RECIPE;
-  if (FACTOR_VARIES) recipe.tensor_scale = tensor_scale, recipe.scale.highest = highest_scale;
-  return recipe;
+TC_INLINE QuantParams params_with(double tensor_scale, double highest_scale) {
+  QuantParams params = PARAMS;
+  if (SCALE_VARIES) params.tensor_scale = tensor_scale, params.scale.highest = highest_scale;
+  return params;
 }
 
 class Scaler {
  public:
   TC_INLINE Scaler(Real factor, Real zero_point)
-      : scaler_(RECIPE, factor, zero_point, code_limits(RECIPE, factor, zero_point)) {}
+      : scaler_(PARAMS, factor, zero_point, code_limits(PARAMS, factor, zero_point)) {}
 
   TC_INLINE Real scaled(Real x) const { return scaler_(x); }
 
@@ -49,17 +49,17 @@ class Scaler {
   LimitedScaler<Real> scaler_;
 };
 
-// For a team of one. The eight sums and their order are the CPU's, so that both choose alike.
-TC_INLINE double squared_error(const View& values, Stretch stretch, const BlockRecipe& recipe,
+// For a lone thread. The eight sums and their order are the CPU's, so that both choose alike.
+TC_INLINE double squared_error(const View& values, ValueRange range, const QuantParams& params,
                                const BlockChoice<Real>& choice, Real unit) {
   const Scaler scaler(choice.factor, choice.zero_point);
   double sums[kRun] = {};
-  sweep(values, stretch, [&](i64, int count, const Run& run) TC_LAMBDA {
+  for_each_run(values, range, [&](i64, int count, const Run& run) TC_LAMBDA {
 #pragma unroll
     for (int j = 0; j < kRun; ++j) {
       const Real x = decode<Real>(run.codes[j], SOURCE);
       const double error =
-          element_error(x, scaler.scaled(x), recipe, choice.scale, choice.zero_point) * unit;
+          element_error(x, scaler.scaled(x), params, choice.scale, choice.zero_point) * unit;
       if (j < count) sums[j] += error * error;
     }
   });

@@ -1,8 +1,8 @@
 // Where the blocks of an array lie, when they run along its last axis.
 //
 // ALIGNED says that each run lies in one block. With that, PACKED says that the array which a
-// kernel reads is one aligned, packed row; and a REGULAR_BLOCK other than 0 is the length of every
-// block, in an array that counts as one row.
+// kernel reads is one aligned, contiguous row; and a REGULAR_BLOCK other than 0 is the length of
+// every block, in an array that counts as one row.
 #pragma once
 
 #include "elementwise/map.h"
@@ -10,14 +10,14 @@
 
 namespace tc::cuda {
 
-// Of numbers that are not negative. The usual cases need no division.
+// a / b for a, b >= 0. The usual cases need no division.
 TC_INLINE i64 quotient(i64 a, i64 b) {
   if (a < b) return 0;
   return (b & (b - 1)) == 0 ? a >> __popcll(b - 1) : i64(u64(a) / u64(b));
 }
 
 // Some consecutive values, by row-major index.
-struct Stretch {
+struct ValueRange {
   i64 start;
   i64 length;
 };
@@ -28,7 +28,7 @@ struct Cursor {
   i64 rest_of_row;  // values after it
 };
 
-// It arrives as a launch's `Parameters`.
+// The blocks of one array. It arrives as a launch's `Parameters`.
 struct Blocking {
   i64 size;
   i64 length;   // of a row
@@ -37,7 +37,7 @@ struct Blocking {
   i64 blocks;
   i64 skipped;  // values of each row's first block that lie before the array
   i64 across;   // the number of rows, if they run across memory; else 0
-  i64 pieces;   // of each block, for a kernel that cuts them up
+  i64 chunks;   // of each block, for a kernel that splits long blocks
 
   // Reorders tasks, of which each row has `in_row`, so that neighbours read neighbouring memory.
   TC_INLINE i64 in_memory_order(i64 task, i64 in_row) const {
@@ -66,17 +66,17 @@ struct Blocking {
     return {cursor.block + 1, left, room - left};
   }
 
-  TC_INLINE Stretch values_of(i64 number) const {
+  TC_INLINE ValueRange values_of(i64 number) const {
     if (REGULAR_BLOCK) return {number * REGULAR_BLOCK, REGULAR_BLOCK};
     const i64 row = quotient(number, per_row), column = (number - row * per_row) * block;
     return {row * length + column, min(block, length - column)};
   }
 
-  // A piece of a short block may have a length below 1.
-  TC_INLINE Stretch values_of_piece(i64 piece, i64 piece_length) const {
-    const i64 number = quotient(piece, pieces), before = (piece - number * pieces) * piece_length;
-    const Stretch whole = values_of(number);
-    return {whole.start + before, min(piece_length, whole.length - before)};
+  // A chunk of a short block may have a length below 1.
+  TC_INLINE ValueRange values_of_chunk(i64 chunk, i64 chunk_length) const {
+    const i64 number = quotient(chunk, chunks), before = (chunk - number * chunks) * chunk_length;
+    const ValueRange whole = values_of(number);
+    return {whole.start + before, min(chunk_length, whole.length - before)};
   }
 };
 

@@ -1,17 +1,21 @@
-"""Blocks along the last axis, as kernels/blocks.h sees them, and dequantizing."""
+"""Blocks along the last axis, as blocks.h sees them, and dequantizing."""
 
 from enum import IntEnum
+from math import inf, nan
 from typing import NamedTuple
 
 from tensorcore._backend.cuda.runtime.launch import RUN, THREADS, blocks_for, launch
 from tensorcore._backend.cuda.runtime.layouts import View, by_value, view_of
 from tensorcore._backend.cuda.runtime.records import Kernel
+from tensorcore._backend.plans import dequantize as plans
 from tensorcore._core.array import Array
+from tensorcore._core.encoded import BlockView
 from tensorcore._core.views import memory_order
-from tensorcore._dtypes.descriptor import DType
+from tensorcore._quant.ranges import FLOAT32, FLOAT64
+from tensorcore._quant.schemes import Scheme
 
 OddProduct = IntEnum("OddProduct", "NEITHER BY_SCALE BY_OUTER", start=0)
-UNREAD = float("nan")
+UNREAD = nan  # stands for the tensor scale that the kernel will load
 USUAL_BLOCKS = (16, 32, 64, 128, 256)
 
 
@@ -23,7 +27,7 @@ class Blocking(NamedTuple):
     blocks: int
     skipped: int
     across: int
-    pieces: int = 1
+    chunks: int = 1
 
     @property
     def is_aligned(self) -> bool:
@@ -31,7 +35,7 @@ class Blocking(NamedTuple):
         return (self.length | self.block | self.skipped) % RUN == 0
 
     def constants(self, packed: bool) -> dict[str, object]:
-        """Those of blocks.h. Only the usual lengths of block get a kernel of their own."""
+        """The constants of blocks.h. Only the usual lengths of block get a kernel of their own."""
         is_one_row = self.length == self.size and not (self.skipped or self.across)
         is_regular = is_one_row and self.block in USUAL_BLOCKS and self.size % self.block == 0
         return {
@@ -40,8 +44,8 @@ class Blocking(NamedTuple):
             "REGULAR_BLOCK": self.block if is_regular else 0,
         }
 
-    def cut_into(self, piece_length: int) -> "Blocking":
-        return self._replace(pieces=blocks_for(self.block, piece_length))
+    def split(self, chunk_length: int) -> "Blocking":
+        return self._replace(chunks=blocks_for(self.block, chunk_length))
 
 
 def runs_across_memory(array: Array) -> bool:
@@ -64,49 +68,41 @@ def merged_view(array: Array | None) -> View:
     return by_value(0) if array is None else view_of(array).merged()
 
 
-class Decoding(NamedTuple):
-    """A value is (code - zero point) x (block scale x `inner`) x `outer`, computed in `lanes`.
-
-    A `factor` takes the place of the one that is UNREAD. Float32 lanes then give way to
-    float64 unless they hold it, and it is at least `least_factor` in size.
-    """
-
-    lanes: DType
-    inner: float
-    outer: float
-    to_odd: bool
-    factor: Array | None = None
-    least_factor: float = 0
-
-
-def dequantize_blocks(
-    values: Array,
-    codes: Array,
-    scales: Array,
-    points: Array | None,
-    block: int,
-    skipped: int,
-    how: Decoding,
-) -> None:
-    """Fills the first array, which is not empty. Rows start `skipped` values into a block."""
+def dequantize(values: Array, view: BlockView, scheme: Scheme, skipped: int) -> None:
+    """The kernel reads a tensor scale that came from the data, so the host need not wait."""
+    codes, scales, points, tensor_scale = (
+        view.codes,
+        view.scales,
+        view.zero_points,
+        view.tensor_scale,
+    )
+    assert scales is not None
+    formats, least = (scheme, None if points is None else points.dtype), 0.0
+    if tensor_scale is None:
+        compute, how = plans.plan_decoding(*formats, view.fixed_scale, values.dtype)
+    elif (least := plans.least_outer_scale(*formats, values.dtype)) < inf:
+        compute, how = FLOAT32, {"inner": 1, "outer": UNREAD, "to_odd": values.dtype is not FLOAT32}
+    else:
+        compute, how, least = FLOAT64, plans.float64_decoding(scheme, UNREAD), 0.0
+    inner, outer = how["inner"], how["outer"]
     across = runs_across_memory(codes) or runs_across_memory(values)
-    blocking = blocking_of(codes, block, across, skipped)
-    out, source, *per_block = map(merged_view, (values, codes, scales, points, how.factor))
+    blocking = blocking_of(codes, view.block, across, skipped)
+    out, source, *per_block = map(merged_view, (values, codes, scales, points, tensor_scale))
     packed = out.is_aligned_row(values.dtype.bits) and source.is_aligned_row(codes.dtype.bits)
-    last_product = OddProduct.BY_SCALE if how.outer == 1 else OddProduct.BY_OUTER
+    last_product = OddProduct.BY_SCALE if outer == 1 else OddProduct.BY_OUTER
     constants = {
         "ELEMENT": codes.dtype,
         "SCALE": scales.dtype,
         "POINT": (scales if points is None else points).dtype,
-        "FACTOR": (scales if how.factor is None else how.factor).dtype,
+        "TENSOR_SCALE": (scales if tensor_scale is None else tensor_scale).dtype,
         "TARGET": values.dtype,
         "HAS_POINTS": points is not None,
-        "READS_FACTOR": how.factor is not None,
-        "HAS_OUTER": how.outer != 1,
-        "IN_FLOAT32": how.lanes.bits == 32,
-        "TO_ODD": last_product if how.to_odd else OddProduct.NEITHER,
+        "READS_SCALE": tensor_scale is not None,
+        "HAS_OUTER": outer != 1,
+        "IN_FLOAT32": compute.bits == 32,
+        "TO_ODD": last_product if how["to_odd"] else OddProduct.NEITHER,
         **blocking.constants(packed),
     }
-    arguments = (out, source, *per_block, blocking, how.inner, how.outer, how.least_factor)
+    arguments = (out, source, *per_block, blocking, inner, outer, least)
     grid = blocks_for(values.size, THREADS * RUN)
     launch(Kernel("dequantize", {}, constants), values.device, grid, THREADS, *arguments)

@@ -1,18 +1,18 @@
 // From codes of the format ELEMENT to floats of the format TARGET. Each thread takes one run.
 //
-// SCALE, POINT and FACTOR are the formats of the scales, the zero points and the tensor scale.
+// SCALE, POINT and TENSOR_SCALE are the formats of the scales, zero points and tensor scale.
 // A value is (code - zero point) x (scale x `inner`) x `outer`, in float32 if IN_FLOAT32.
-// With READS_FACTOR the tensor scale is not yet in those, and float32 serves only if it holds that
-// scale and the scale reaches `least_factor`. PACKED covers the output too.
+// With READS_SCALE the kernel loads the tensor scale, and falls back to float64 unless that is
+// exact in float32 and at least `least_scale`. PACKED covers the output too.
 #include "quantize/blocks.h"
 
 namespace tc::cuda {
 
-// Which product is rounded to odd, so that narrowing the result rounds once in all.
+// Which product is rounded to odd, so that the cast to TARGET avoids double rounding.
 enum OddProduct { kNeither, kByScale, kByOuter };
 
 template <class F>
-struct Restorer {
+struct BlockDecoder {
   F zero_point, scale, outer;
 
   TC_INLINE u64 operator()(u64 code) const {
@@ -29,8 +29,8 @@ struct Restorer {
 };
 
 TC_KERNEL(256, 1)
-dequantize(Output values, Input codes, Input scales, Input points, Input factor, Parameters layout,
-           double inner, double outer, double least_factor) {
+dequantize(Output values, Input codes, Input scales, Input points, Input tensor_scale,
+           Parameters layout, double inner, double outer, double least_scale) {
   const Blocking blocking = bit_cast<Blocking>(layout);
   if (thread_number() * kRun >= blocking.size) return;
   const i64 first = blocking.run_start(thread_number());
@@ -38,21 +38,22 @@ dequantize(Output values, Input codes, Input scales, Input points, Input factor,
   Run run = read_run(codes, ELEMENT.bits, first, count);
 
   bool in_float32 = IN_FLOAT32;
-  if (READS_FACTOR) {
-    const double given = decode<double>(load_code(factor.data, factor.offset, FACTOR.bits), FACTOR);
-    const bool is_float32 = FACTOR.fits_32 || float(given) == given;
-    in_float32 = in_float32 && is_float32 && fabs(given) >= least_factor;
+  if (READS_SCALE) {
+    const double given = decode<double>(
+        load_code(tensor_scale.data, tensor_scale.offset, TENSOR_SCALE.bits), TENSOR_SCALE);
+    const bool is_float32 = TENSOR_SCALE.fits_32 || float(given) == given;
+    in_float32 = in_float32 && is_float32 && fabs(given) >= least_scale;
     inner = HAS_OUTER ? 1 : given;
     outer = given;
   }
-  const auto restore = [&](auto lane) TC_LAMBDA {
+  const auto decode_run = [&](auto lane) TC_LAMBDA {
     using F = decltype(lane);
     return map_by_block(blocking, first, count, run, [&](i64 block) TC_LAMBDA {
       const F zero_point = HAS_POINTS ? read_value<F>(points, POINT, block) : 0;
-      return Restorer<F>{zero_point, read_value<F>(scales, SCALE, block) * F(inner), F(outer)};
+      return BlockDecoder<F>{zero_point, read_value<F>(scales, SCALE, block) * F(inner), F(outer)};
     });
   };
-  run = in_float32 ? restore(0.0f) : restore(0.0);
+  run = in_float32 ? decode_run(0.0f) : decode_run(0.0);
 
   const int bits = TARGET.bits;
   if (!PACKED) return store_run(values, bits, first, count, run);

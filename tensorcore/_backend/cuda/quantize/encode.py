@@ -1,11 +1,13 @@
 """Quantizing, with blocks along the last axis.
 
 One kernel measures a short block, chooses its scale and encodes it. A long block is measured in
-pieces first, and it is encoded by a kernel of its own, as are blocks that end inside a run.
+chunks first, and it is encoded by a kernel of its own, as are blocks that end inside a run.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from enum import IntEnum
+from functools import lru_cache
+from math import frexp
 from typing import Any, NamedTuple
 
 from tensorcore._backend.cuda.elementwise.maps import run_map
@@ -25,20 +27,22 @@ from tensorcore._backend.cuda.runtime.launch import (
     launch,
 )
 from tensorcore._backend.cuda.runtime.records import Kernel, c_type
+from tensorcore._backend.plans.quantize import BEYOND_FLOAT32, SUM_ORDER, QuantizePlan
 from tensorcore._core.array import Array
+from tensorcore._core.encoded import BlockView
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import holds
 from tensorcore._dtypes.registry import dtype as as_dtype
 
 FLOAT32, FLOAT64, INT32, UINT64 = map(as_dtype, ("float32", "float64", "int32", "uint64"))
 MAX_RULES = 9  # kMaxRules
-# The most values that one lane sweeps. A block that would give it more is long.
-LANE_VALUES = 256
+# The most values that one thread reads per pass. A block that would give it more is long.
+THREAD_VALUES = 256
 CHOOSING_THREADS = 128
 # A retry nearly always has nothing to do, and a small grid finds that out sooner.
 RETRY_BLOCKS = 2048
 
-# These are the types of shared/block_recipe.h.
+# These are the types of shared/block_params.h.
 Measure = IntEnum("Measure", "MAGNITUDE FINITE_MAGNITUDE RANGE", start=0)
 
 
@@ -59,7 +63,7 @@ class ScaleRules(tuple[ScaleRule, ...]):
     __slots__ = ()
 
 
-class BlockRecipe(NamedTuple):
+class QuantParams(NamedTuple):
     element: Grid
     scale: Grid
     tensor_scale: float
@@ -75,40 +79,29 @@ class BlockRecipe(NamedTuple):
 
 
 class Attempt:
-    """The float to compute in, a recipe and its rules, as block_choices.h takes them.
+    """A plan in one compute type, as block_choices.h takes it."""
 
-    If the tensor scale `varies` from call to call, kernels are not specialised for it.
-    """
-
-    def __init__(
-        self,
-        lanes: DType,
-        fields: Mapping[str, Any],
-        rule_fields: Sequence[Mapping[str, Any]],
-        varies: bool,
-    ) -> None:
-        recipe = _record(BlockRecipe, fields)
+    def __init__(self, plan: QuantizePlan, compute: DType) -> None:
+        fields, rule_fields = plan.parameters(compute)
+        # Kernels are not specialised for a tensor scale that is likely to vary from call to call.
+        varies = plan.scheme.tensor_scale is True or frexp(plan.tensor_scale)[0] != 0.5
+        params = _record(QuantParams, fields)
         rules = [_record(ScaleRule, rule) for rule in rule_fields]
-        self.lanes, self.rules = lanes, len(rules)
-        needs_range = recipe.zero_point or recipe.element.lowest == 0
+        self.compute, self.rules = compute, len(rules)
+        needs_range = params.zero_point or params.element.lowest == 0
         self.measure = Measure.RANGE if needs_range else Measure.MAGNITUDE
-        self.arguments = recipe.tensor_scale, recipe.scale.highest
+        self.arguments = params.tensor_scale, params.scale.highest
         if varies:
-            recipe = recipe._replace(tensor_scale=1.0, scale=recipe.scale._replace(highest=1.0))
+            params = params._replace(tensor_scale=1.0, scale=params.scale._replace(highest=1.0))
         self.constants = {
-            "RECIPE": recipe,
-            "FACTOR_VARIES": varies,
+            "PARAMS": params,
+            "SCALE_VARIES": varies,
             "RULES": ScaleRules(rules + rules[:1] * (MAX_RULES - len(rules))),
             "RULE_COUNT": len(rules),
         }
 
 
-class SumOrder(NamedTuple):
-    """How the CPU adds up a block's errors: by spans, and from some length by chunks of those."""
-
-    span: int
-    chunk: int
-    chunks_from: int
+_attempt_for = lru_cache(256)(Attempt)
 
 
 def _record(kind: Any, fields: Mapping[str, Any]) -> Any:
@@ -120,16 +113,16 @@ def _record(kind: Any, fields: Mapping[str, Any]) -> Any:
     return kind(**{name: typed(name, value) for name, value in fields.items()})
 
 
-class _Sweeps:
-    """Launches the kernels that stand on block_sweeps.h."""
+class _Passes:
+    """Launches the kernels that include block_passes.h."""
 
     def __init__(
-        self, values: Array, block: int, lanes: DType, measure: Measure, retry_of: Array | None
+        self, values: Array, block: int, compute: DType, measure: Measure, retry_of: Array | None
     ) -> None:
         self._values, self._retry_of, self.is_retry = values, retry_of, retry_of is not None
         self.view = merged_view(values)
         self.blocking = blocking_of(values, block, runs_across_memory(values))
-        self._static = {"LANES": c_type(lanes)}
+        self._static = {"COMPUTE": c_type(compute)}
         self._constants = {
             "SOURCE": values.dtype,
             "MEASURE": measure,
@@ -148,53 +141,41 @@ class _Sweeps:
 
     def extremes(self) -> Array:
         """Two keys for each block."""
-        team = 1 if self.blocking.across else WARP
-        piece = team * LANE_VALUES // 2
-        cut = self.blocking.cut_into(piece)
-        extremes = self.scratch(UINT64, 2 * cut.blocks, zeroed=True)
-        grid = blocks_for(cut.blocks * cut.pieces * team, THREADS)
-        arguments = (extremes, self.view, cut, piece, self._retry_of)
-        self.run("block_extremes", grid, THREADS, {"TEAM": team}, *arguments)
+        group_threads = 1 if self.blocking.across else WARP
+        chunk = group_threads * THREAD_VALUES // 2
+        split = self.blocking.split(chunk)
+        extremes = self.scratch(UINT64, 2 * split.blocks, zeroed=True)
+        grid = blocks_for(split.blocks * split.chunks * group_threads, THREADS)
+        arguments = (extremes, self.view, split, chunk, self._retry_of)
+        self.run("block_extremes", grid, THREADS, {"GROUP_THREADS": group_threads}, *arguments)
         return extremes
 
 
-def largest_finite(values: Array, lanes: DType) -> float:
+def largest_finite(values: Array, compute: DType) -> float:
     """The largest finite magnitude in an array that is not empty. It waits for the device."""
-    sweeps = _Sweeps(values, values.size, lanes, Measure.FINITE_MAGNITUDE, None)
-    return float(memory.first_value(sweeps.extremes(), lanes.name))
+    passes = _Passes(values, values.size, compute, Measure.FINITE_MAGNITUDE, None)
+    return float(memory.first_value(passes.extremes(), compute.name))
 
 
-def read_findings(findings: Array) -> tuple[int, int]:
-    """Those of the first attempt and of the second. It waits for the device."""
-    second, first = divmod(int(memory.first_value(findings, "int64")), 1 << 32)
-    return first, second
-
-
-def quantize_blocks(
-    values: Array,
-    codes: Array,
-    scales: Array,
-    points: Array | None,
-    block: int,
-    attempts: Sequence[Attempt],
-    order: SumOrder,
-) -> Array:
-    """Fills the next three arrays, which are packed, from the first, and gives the findings.
-
-    A second attempt takes effect only if the first finds values beyond float32's reach.
-    """
-    findings = memory.new_array(type(values), INT32, 2, values.device, zeroed=True)
+def quantize(values: Array, view: BlockView, plan: QuantizePlan, retry: bool) -> int:
+    """The host waits for the status flags only if the caller could act on one."""
+    codes, scales, points, block = view.codes, view.scales, view.zero_points, view.block
+    assert scales is not None
+    computes = [plan.compute, FLOAT64] if retry and plan.may_need_float64 else [plan.compute]
+    attempts = [_attempt_for(plan, compute) for compute in computes]
+    flags = memory.new_array(type(values), INT32, 2, values.device, zeroed=True)
     scale_bytes = _in_whole_bytes(scales)
     point_bytes = None if points is None else _in_whole_bytes(points)
     for number, attempt in enumerate(attempts):
-        sweeps = _Sweeps(
-            values, block, attempt.lanes, attempt.measure, findings if number else None
-        )
-        _attempt(sweeps, codes, scale_bytes, point_bytes, attempt, order, findings)
+        passes = _Passes(values, block, attempt.compute, attempt.measure, flags if number else None)
+        _attempt(passes, codes, scale_bytes, point_bytes, attempt, flags)
     for out, staged in (scales, scale_bytes), (points, point_bytes):
         if out is not None and staged is not None and staged is not out:
             run_map(out, staged.dtype, [(staged, staged.dtype)])
-    return findings
+    if not plan.errors and (retry or not plan.may_need_float64):
+        return 0
+    second, first = divmod(int(memory.first_value(flags, "int64")), 1 << 32)
+    return second if retry and first & BEYOND_FLOAT32 else first
 
 
 def _in_whole_bytes(array: Array) -> Array:
@@ -205,52 +186,51 @@ def _in_whole_bytes(array: Array) -> Array:
     return memory.new_array(type(array), wide, array.shape, array.device)
 
 
-def _team_for(blocking: Blocking, searches: bool) -> int:
-    """The lanes that share a block, so that each has two runs. An ordered sum has to be alone."""
+def _group_threads_for(blocking: Blocking, searches: bool) -> int:
+    """Threads per block, so that each has two runs. A search sums in order, so it takes one."""
     if searches or blocking.across:
         return 1
     return min(ceiling_power(blocks_for(blocking.block, 2 * RUN)), WARP)
 
 
 def _attempt(
-    sweeps: _Sweeps,
+    passes: _Passes,
     codes: Array,
     scales: Array,
     points: Array | None,
     attempt: Attempt,
-    order: SumOrder,
-    findings: Array,
+    flags: Array,
 ) -> None:
-    blocking, values, rules = sweeps.blocking, sweeps.view, attempt.rules
-    team = _team_for(blocking, rules > 1)
-    is_long = blocking.block > team * LANE_VALUES
+    blocking, values, rules = passes.blocking, passes.view, attempt.rules
+    group_threads = _group_threads_for(blocking, rules > 1)
+    is_long = blocking.block > group_threads * THREAD_VALUES
     encodes = blocking.is_aligned and not is_long
     constants = {
         **attempt.constants,
         "ELEMENT": codes.dtype,
         "POINT": (scales if points is None else points).dtype,
-        "TEAM": 1 if is_long else team,
+        "GROUP_THREADS": 1 if is_long else group_threads,
     }
-    extremes = sweeps.extremes() if is_long else None
-    errors, cut = None, blocking.cut_into(order.span)
+    extremes = passes.extremes() if is_long else None
+    errors, split = None, blocking.split(SUM_ORDER.group)
     if is_long and rules > 1:
-        errors = sweeps.scratch(FLOAT64, cut.blocks * cut.pieces * rules)
+        errors = passes.scratch(FLOAT64, split.blocks * split.chunks * rules)
         grid = blocks_for(errors.size, CHOOSING_THREADS)
-        inputs = (values, extremes, cut, order.span, *attempt.arguments, findings)
-        sweeps.run("block_errors", grid, CHOOSING_THREADS, constants, errors, *inputs)
+        inputs = (values, extremes, split, SUM_ORDER.group, *attempt.arguments, flags)
+        passes.run("block_errors", grid, CHOOSING_THREADS, constants, errors, *inputs)
 
-    factors = None if encodes else sweeps.scratch(attempt.lanes, blocking.blocks)
-    per_group = order.chunk // order.span if blocking.block >= order.chunks_from else 1
-    grid = blocks_for(blocking.blocks * (1 if is_long else team), CHOOSING_THREADS)
-    sweeps.run(
+    factors = None if encodes else passes.scratch(attempt.compute, blocking.blocks)
+    per_group = SUM_ORDER.chunk // SUM_ORDER.group if blocking.block >= SUM_ORDER.chunks_from else 1
+    grid = blocks_for(blocking.blocks * (1 if is_long else group_threads), CHOOSING_THREADS)
+    passes.run(
         "block_scales",
-        min(grid, RETRY_BLOCKS) if sweeps.is_retry else grid,
+        min(grid, RETRY_BLOCKS) if passes.is_retry else grid,
         CHOOSING_THREADS,
         {**constants, "SCALE": scales.dtype, "LONG": is_long, "ENCODES": encodes},
         *(codes if encodes else None, scales, points, factors),
-        *(values, extremes, errors, cut, per_group, *attempt.arguments, findings),
+        *(values, extremes, errors, split, per_group, *attempt.arguments, flags),
     )
     if not encodes:
         grid = blocks_for(blocking.size, THREADS * RUN)
-        arguments = (merged_view(codes), values, factors, merged_view(points), blocking, findings)
-        sweeps.run("block_codes", grid, THREADS, constants, *arguments)
+        arguments = (merged_view(codes), values, factors, merged_view(points), blocking, flags)
+        passes.run("block_codes", grid, THREADS, constants, *arguments)

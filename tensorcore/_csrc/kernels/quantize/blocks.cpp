@@ -19,9 +19,9 @@ TC_INLINE const Scalar<F>* entries(const PerBlock& values) {
 
 // Calls `visit(block, its first value, its length)`.
 template <class Visit>
-TC_INLINE void for_each_block(const Span& span, Visit visit) {
-  const i64 length = span.length, last_length = span.last_length, per_row = span.per_row;
-  for (i64 block = 0, blocks = span.blocks, start = 0, left = span.left_in_row; block < blocks;
+TC_INLINE void for_each_block(const GroupShape& shape, Visit visit) {
+  const i64 length = shape.length, last_length = shape.last_length, per_row = shape.per_row;
+  for (i64 block = 0, blocks = shape.blocks, start = 0, left = shape.left_in_row; block < blocks;
        ++block) {
     const i64 n = --left ? length : last_length;
     if (left == 0) left = per_row;
@@ -32,20 +32,20 @@ TC_INLINE void for_each_block(const Span& span, Visit visit) {
 
 // The same, with the loops over the usual lengths unrolled.
 template <class F, class Visit>
-TC_INLINE void for_each_block_unrolled(const Span& span, Visit visit) {
-  const i64 blocks = span.blocks;
+TC_INLINE void for_each_block_unrolled(const GroupShape& shape, Visit visit) {
+  const i64 blocks = shape.blocks;
   const bool uniform =
-      sizeof(Scalar<F>) == 4 && (span.last_length == span.length || blocks < span.left_in_row);
-  if (uniform && span.length == 16) {
+      sizeof(Scalar<F>) == 4 && (shape.last_length == shape.length || blocks < shape.left_in_row);
+  if (uniform && shape.length == 16) {
     for (i64 block = 0; block < blocks; ++block) visit(block, block * 16, 16);
-  } else if (uniform && span.length == 32) {
+  } else if (uniform && shape.length == 32) {
     for (i64 block = 0; block < blocks; ++block) visit(block, block * 32, 32);
   } else {
-    for_each_block(span, visit);
+    for_each_block(shape, visit);
   }
 }
 
-// The largest lane of each of as many vectors as there are lanes.
+// Horizontal maxima: lane i of the result is the largest lane of vectors[i].
 template <int kCount>
 TC_INLINE i32v fold(const i32v* vectors) {
   if constexpr (kCount == 1) {
@@ -69,12 +69,13 @@ TC_INLINE i64v fold(const i64v* vectors) {
 
 // `key` maps a value's bits to the `ordered` form of what is compared.
 template <class F, class Key>
-TC_INLINE void raise_to_largest(const void* values, const Span& span, PerBlock& found, Key key) {
+TC_INLINE void raise_to_largest(const void* values, const GroupShape& shape, PerBlock& found,
+                                Key key) {
   using I = Int<F>;
   constexpr int kStep = kLanesOf<F>;
   const I nothing = splat<I>(~Ieee<F>::kMagnitude), lanes = lane_numbers<I>();
-  I partial[kSpanBlocks];
-  for_each_block_unrolled<F>(span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
+  I partial[kGroupBlocks];
+  for_each_block_unrolled<F>(shape, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
     const auto at = [&](i64 i) TC_LAMBDA {
       return key(load<I>(static_cast<const Scalar<F>*>(values) + start + i));
     };
@@ -83,8 +84,8 @@ TC_INLINE void raise_to_largest(const void* values, const Span& span, PerBlock& 
     if (const int rest = n % kStep) largest = lanes < rest ? max(largest, at(n - rest)) : largest;
     partial[block] = largest;
   });
-  for (i64 block = span.blocks; block % kStep; ++block) partial[block] = nothing;
-  for (i64 block = 0; block < span.blocks; block += kStep) {
+  for (i64 block = shape.blocks; block % kStep; ++block) partial[block] = nothing;
+  for (i64 block = 0; block < shape.blocks; block += kStep) {
     Scalar<F>* to = entries<F>(found) + block;
     store(to, ordered(max(ordered(load<I>(to)), fold<kStep>(partial + block))));
   }
@@ -100,39 +101,39 @@ void start(Measure what, i64 blocks, Extremes* extremes) {
 }
 
 template <class F>
-void measure(Measure what, const void* values, const Span* span, Extremes* extremes) {
+void measure(Measure what, const void* values, const GroupShape* shape, Extremes* extremes) {
   using I = Int<F>;
   using Wide = Ieee<F>;
   if (what == kMagnitude) {
-    raise_to_largest<F>(values, *span, extremes->above,
+    raise_to_largest<F>(values, *shape, extremes->above,
                         [](I bits) TC_LAMBDA { return bits & Wide::kMagnitude; });
   } else if (what == kFiniteMagnitude) {
-    raise_to_largest<F>(values, *span, extremes->above, [](I bits) TC_LAMBDA {
+    raise_to_largest<F>(values, *shape, extremes->above, [](I bits) TC_LAMBDA {
       bits &= Wide::kMagnitude;
       return bits & (bits < Wide::kInfinity);
     });
   } else {
     if (what == kRange) {
-      raise_to_largest<F>(values, *span, extremes->above,
+      raise_to_largest<F>(values, *shape, extremes->above,
                           [](I bits) TC_LAMBDA { return ordered(bits); });
     } else {
       // Negative values lose to the zero that `above` starts at, so their order does not matter.
       I signs{};
-      raise_to_largest<F>(values, *span, extremes->above,
+      raise_to_largest<F>(values, *shape, extremes->above,
                           [&](I bits) TC_LAMBDA { return signs |= bits, bits; });
       if (!any(signs < 0)) return;
     }
-    raise_to_largest<F>(values, *span, extremes->below,
+    raise_to_largest<F>(values, *shape, extremes->below,
                         [](I bits) TC_LAMBDA { return ~ordered(bits); });
   }
 }
 
 template <class F>
-TC_INLINE Int<F> choose_each(const BlockRecipe& recipe, const ScaleRule& rule,
+TC_INLINE Int<F> choose_each(const QuantParams& params, const ScaleRule& rule,
                              const Extremes* extremes, i64 blocks, Choices* choices) {
   using I = Int<F>;
-  const ScaleChooser<F> chooser(recipe, rule);
-  I findings{};
+  const ScaleChooser<F> chooser(params, rule);
+  I flags{};
   for (i64 block = 0; block < blocks; block += kLanesOf<F>) {
     const F above = load<F>(entries<F>(extremes->above) + block);
     const F below = load<F>(entries<F>(extremes->below) + block);
@@ -140,18 +141,18 @@ TC_INLINE Int<F> choose_each(const BlockRecipe& recipe, const ScaleRule& rule,
     store(entries<F>(choices->scales) + block, choice.scale);
     store(entries<F>(choices->zero_points) + block, choice.zero_point);
     store(entries<F>(choices->factors) + block, choice.factor);
-    findings |= choice.findings & (lane_numbers<I>() < Scalar<I>(blocks - block));
+    flags |= choice.flags & (lane_numbers<I>() < Scalar<I>(blocks - block));
   }
-  return findings;
+  return flags;
 }
 
 template <class F>
-TC_INLINE bool needs_limits(const BlockRecipe& recipe, const Choices* choices, i64 blocks) {
+TC_INLINE bool needs_limits(const QuantParams& params, const Choices* choices, i64 blocks) {
   using I = Int<F>;
-  if (!ceiling_is_in_reach<F>(recipe)) return false;
+  if (!ceiling_is_in_reach<F>(params)) return false;
   I found{};
   for (i64 block = 0; block < blocks; block += kLanesOf<F>) {
-    found |= passes_ceiling(recipe, load<F>(entries<F>(choices->factors) + block),
+    found |= passes_ceiling(params, load<F>(entries<F>(choices->factors) + block),
                             load<F>(entries<F>(choices->zero_points) + block)) &
              (lane_numbers<I>() < Scalar<I>(blocks - block));
   }
@@ -159,51 +160,51 @@ TC_INLINE bool needs_limits(const BlockRecipe& recipe, const Choices* choices, i
 }
 
 template <class F>
-int choose(const BlockRecipe* given, const ScaleRule* rule, const Extremes* extremes, i64 blocks,
+int choose(const QuantParams* given, const ScaleRule* rule, const Extremes* extremes, i64 blocks,
            Choices* choices) {
-  const BlockRecipe recipe = *given;
+  const QuantParams params = *given;
   const auto run = [&]() TC_LAMBDA {
-    return choose_each<F>(recipe, *rule, extremes, blocks, choices);
+    return choose_each<F>(params, *rule, extremes, blocks, choices);
   };
-  // Each usual kind of recipe gets a loop of its own, without the others' branches.
-  const bool is_plain = !recipe.zero_point && recipe.element.lowest != 0;
-  const Int<F> findings = !is_plain ? run() : recipe.scale.eps == 1 ? run() : run();
-  choices->limited = needs_limits<F>(recipe, choices, blocks);
-  if (!any(findings != 0)) return 0;
+  // The identical arms make the compiler specialise the loop for each common kind of scheme.
+  const bool is_plain = !params.zero_point && params.element.lowest != 0;
+  const Int<F> flags = !is_plain ? run() : params.scale.eps == 1 ? run() : run();
+  choices->limited = needs_limits<F>(params, choices, blocks);
+  if (!any(flags != 0)) return 0;
   int found = 0;
-  for (int lane = 0; lane < kLanesOf<F>; ++lane) found |= int(findings[lane]);
+  for (int lane = 0; lane < kLanesOf<F>; ++lane) found |= int(flags[lane]);
   return found;
 }
 
 template <class Scaler, class S>
-TC_INLINE auto unlimited(const BlockRecipe& recipe, const S* factors, const S* zero_points) {
-  return [&recipe, factors, zero_points](i64 block)
-             TC_LAMBDA { return Scaler(recipe, factors[block], zero_points[block]); };
+TC_INLINE auto unlimited(const QuantParams& params, const S* factors, const S* zero_points) {
+  return [&params, factors, zero_points](i64 block)
+             TC_LAMBDA { return Scaler(params, factors[block], zero_points[block]); };
 }
 
-// Calls `run` with a function that gives a block's scaler, of the quickest kind that serves.
+// Calls `run` with a function that gives a block's scaler, specialised for the scheme.
 template <class F, class Run>
-TC_INLINE void with_scaler(const BlockRecipe& recipe, const Choices* choices, i64 blocks, Run run) {
+TC_INLINE void with_scaler(const QuantParams& params, const Choices* choices, i64 blocks, Run run) {
   using S = Scalar<F>;
   const S *factors = entries<F>(choices->factors), *zero_points = entries<F>(choices->zero_points);
   if (choices->limited) {
-    S lowest[kSpanBlocks], highest[kSpanBlocks];
+    S lowest[kGroupBlocks], highest[kGroupBlocks];
     for (i64 block = 0; block < blocks; block += kLanesOf<F>) {
       const CodeLimits<F> limits =
-          code_limits(recipe, load<F>(factors + block), load<F>(zero_points + block));
+          code_limits(params, load<F>(factors + block), load<F>(zero_points + block));
       store(lowest + block, limits.lowest);
       store(highest + block, limits.highest);
     }
     return run([&](i64 block) TC_LAMBDA {
-      return LimitedScaler<F>(recipe, factors[block], zero_points[block],
+      return LimitedScaler<F>(params, factors[block], zero_points[block],
                               {lowest[block], highest[block]});
     });
   }
-  if (recipe.zero_point)
-    return run(unlimited<BlockScaler<F, false, true>>(recipe, factors, zero_points));
-  if (recipe.reciprocal)
-    return run(unlimited<BlockScaler<F, true, false>>(recipe, factors, zero_points));
-  run(unlimited<BlockScaler<F, false, false>>(recipe, factors, zero_points));
+  if (params.zero_point)
+    return run(unlimited<BlockScaler<F, false, true>>(params, factors, zero_points));
+  if (params.reciprocal)
+    return run(unlimited<BlockScaler<F, true, false>>(params, factors, zero_points));
+  run(unlimited<BlockScaler<F, false, false>>(params, factors, zero_points));
 }
 
 // Eight running sums on every instruction set, so that all of them choose the same scales.
@@ -237,13 +238,13 @@ class SquareSum {
 };
 
 template <class F>
-void add_errors(const BlockRecipe* given, const void* values, const Span* span,
+void add_errors(const QuantParams* given, const void* values, const GroupShape* shape,
                 const Extremes* extremes, const Choices* choices, double* errors) {
   using S = Scalar<F>;
-  const BlockRecipe recipe = *given;
+  const QuantParams params = *given;
   const Int<F> lanes = lane_numbers<Int<F>>();
-  with_scaler<F>(recipe, choices, span->blocks, [&](auto scaler_of) TC_LAMBDA {
-    for_each_block_unrolled<F>(*span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
+  with_scaler<F>(params, choices, shape->blocks, [&](auto scaler_of) TC_LAMBDA {
+    for_each_block_unrolled<F>(*shape, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
       const auto scaler = scaler_of(block);
       const S scale = entries<F>(choices->scales)[block];
       const S zero_point = entries<F>(choices->zero_points)[block];
@@ -252,7 +253,7 @@ void add_errors(const BlockRecipe* given, const void* values, const Span* span,
       SquareSum sum;
       for (i64 i = 0; i < n; i += kLanesOf<F>) {
         const F x = load<F>(static_cast<const S*>(values) + start + i);
-        const F error = element_error(x, scaler(x), recipe, scale, zero_point) * unit;
+        const F error = element_error(x, scaler(x), params, scale, zero_point) * unit;
         sum.add(i + kLanesOf<F> <= n ? error : lanes < Scalar<Int<F>>(n - i) ? error : F{});
       }
       errors[block] += sum.total();
@@ -276,13 +277,13 @@ void keep_better(const Choices* trial, const double* errors, i64 blocks, Choices
   for (i64 block = 0; block < blocks; ++block) least[block] = min(errors[block], least[block]);
 }
 
-// Asks for the memory at `upcoming` as it goes, since no later step of a span reads any.
+// Prefetches `upcoming` as it goes, since no other step of a group has memory traffic to hide it.
 template <class F, class Finish>
-TC_INLINE void scale_then(const BlockRecipe recipe, const void* values, const Span& span,
+TC_INLINE void scale_then(const QuantParams params, const void* values, const GroupShape& shape,
                           const Choices* choices, void* to, const void* upcoming, Finish finish) {
   using S = Scalar<F>;
-  with_scaler<F>(recipe, choices, span.blocks, [&](auto scaler_of) TC_LAMBDA {
-    for_each_block_unrolled<F>(span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
+  with_scaler<F>(params, choices, shape.blocks, [&](auto scaler_of) TC_LAMBDA {
+    for_each_block_unrolled<F>(shape, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
       const auto scaler = scaler_of(block);
       for (i64 i = 0; i < n; i += kLanesOf<F>) {
         if (i * sizeof(S) % 64 == 0)
@@ -295,32 +296,33 @@ TC_INLINE void scale_then(const BlockRecipe recipe, const void* values, const Sp
 }
 
 template <class F>
-void scale(const BlockRecipe* recipe, const void* values, const Span* span, const Choices* choices,
-           void* to, const void* upcoming) {
-  scale_then<F>(*recipe, values, *span, choices, to, upcoming, [](F x) TC_LAMBDA { return x; });
+void scale(const QuantParams* params, const void* values, const GroupShape* shape,
+           const Choices* choices, void* to, const void* upcoming) {
+  scale_then<F>(*params, values, *shape, choices, to, upcoming, [](F x) TC_LAMBDA { return x; });
 }
 
-void encode_bytes(const BlockRecipe* recipe, const Format* element, const void* values,
-                  const Span* span, i64 n, const Choices* choices, void* to, const void* upcoming) {
+void encode_bytes(const QuantParams* params, const Format* element, const void* values,
+                  const GroupShape* shape, i64 n, const Choices* choices, void* to,
+                  const void* upcoming) {
   const Codec codec = {*element, kNearestEven, kSaturate};
   if (codec.format.kind == kInteger) {
     const IntegerEncoder<f32v> encode(codec);
-    scale_then<f32v>(*recipe, values, *span, choices, to, upcoming,
+    scale_then<f32v>(*params, values, *shape, choices, to, upcoming,
                      [&](f32v x) TC_LAMBDA { return encode(x, u32v{}); });
   } else if (codec.format.is_signed && codec.format.specials != kFnuz) {
     // No other float comes here, and saying so takes their branches out of the loop.
-    scale_then<f32v>(*recipe, values, *span, choices, to, upcoming, NearestEncoder<f32v>(codec));
+    scale_then<f32v>(*params, values, *shape, choices, to, upcoming, NearestEncoder<f32v>(codec));
   }
   transform<i32, i32v, u8>(to, to, n, [](i32v code) TC_LAMBDA { return code; });
 }
 
 template <class F>
-void restore(const Decoding* decoding, const void* codes, const Span* span, const void* scales,
-             const void* zero_points, void* to) {
+void dequantize(const Decoding* decoding, const void* codes, const GroupShape* shape,
+                const void* scales, const void* zero_points, void* to) {
   using S = Scalar<F>;
   const S inner = S(decoding->inner), outer = S(decoding->outer);
   const auto run = [&](auto last_product) TC_LAMBDA {
-    for_each_block_unrolled<F>(*span, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
+    for_each_block_unrolled<F>(*shape, [&](i64 block, i64 start, i64 n) TC_LAMBDA {
       const S scale = load<S>(static_cast<const S*>(scales) + block) * inner;
       const S zero_point = zero_points ? load<S>(static_cast<const S*>(zero_points) + block) : 0;
       for (i64 i = 0; i < n; i += kLanesOf<F>) {
@@ -340,8 +342,8 @@ void restore(const Decoding* decoding, const void* codes, const Span* span, cons
 }
 
 template <class F>
-constexpr BlockKernels kernels_for = {start<F>,       measure<F>, choose<F>, add_errors<F>,
-                                      keep_better<F>, scale<F>,   restore<F>};
+constexpr BlockKernels kernels_for = {start<F>,       measure<F>, choose<F>,    add_errors<F>,
+                                      keep_better<F>, scale<F>,   dequantize<F>};
 
 }  // namespace
 

@@ -1,33 +1,33 @@
-// Passes over some values of the format SOURCE, in the float type LANES.
+// Passes over some values of the format SOURCE, in the compute type COMPUTE.
 //
-// A team of TEAM neighbouring lanes shares them, a run at a time. A RETRY is a second attempt, in
-// float64, whose kernels do nothing unless the first attempt's findings call for it.
+// A thread group of GROUP_THREADS adjacent lanes shares the values, a run at a time. A RETRY is a
+// second attempt, in float64, whose kernels exit at once unless the first set kBeyondFloat32.
 #pragma once
 
 #include "quantize/blocks.h"
 
 namespace tc::cuda {
 
-using Real = LANES;
+using Real = COMPUTE;
 
-TC_INLINE bool is_needless(const i32* findings) { return RETRY && !(*findings & kBeyondFloat32); }
+TC_INLINE bool is_needless(const i32* flags) { return RETRY && !(*flags & kBeyondFloat32); }
 
-TC_INLINE i64 team_number(i64 thread) { return i64(u64(thread) / u32(TEAM)); }
+TC_INLINE i64 group_number(i64 thread) { return i64(u64(thread) / u32(GROUP_THREADS)); }
 
-TC_INLINE int place_in_team() { return threadIdx.x % u32(TEAM); }
+TC_INLINE int rank_in_group() { return threadIdx.x % u32(GROUP_THREADS); }
 
-// Calls `visit(its first index, its count, the run)` for this lane's runs. Two load at a time.
+// Calls `visit(its first index, its count, the run)` for this lane's runs. It loads two at a time.
 template <class Visit>
-TC_INLINE void sweep(const View& values, Stretch stretch, Visit visit) {
-  const int step = TEAM * kRun, length = int(max(stretch.length, i64(0)));
+TC_INLINE void for_each_run(const View& values, ValueRange range, Visit visit) {
+  const int step = GROUP_THREADS * kRun, length = int(max(range.length, i64(0)));
 #pragma unroll 1
-  for (int at = place_in_team() * kRun; at < length; at += 2 * step) {
+  for (int at = rank_in_group() * kRun; at < length; at += 2 * step) {
     const int next = at + step < length ? at + step : at;
     const int count = run_count(length - at), next_count = run_count(length - next);
-    const Run run = read_run(values, SOURCE.bits, stretch.start + at, count);
-    const Run next_run = read_run(values, SOURCE.bits, stretch.start + next, next_count);
-    visit(stretch.start + at, count, run);
-    if (next != at) visit(stretch.start + next, next_count, next_run);
+    const Run run = read_run(values, SOURCE.bits, range.start + at, count);
+    const Run next_run = read_run(values, SOURCE.bits, range.start + next, next_count);
+    visit(range.start + at, count, run);
+    if (next != at) visit(range.start + next, next_count, next_run);
   }
 }
 
@@ -54,17 +54,17 @@ struct ExtremeKeys {
   }
 };
 
-// Every lane of the warp must call this, and each gets its team's result.
-TC_INLINE ExtremeKeys measure(const View& values, Stretch stretch) {
+// Every lane of the warp must call this, and each gets its thread group's result.
+TC_INLINE ExtremeKeys measure(const View& values, ValueRange range) {
   ExtremeKeys keys{};
-  sweep(values, stretch, [&](i64, int count, const Run& run) TC_LAMBDA {
+  for_each_run(values, range, [&](i64, int count, const Run& run) TC_LAMBDA {
 #pragma unroll
     for (int j = 0; j < kRun; ++j) {
       if (j < count) keys.cover(decode<Real>(run.codes[j], SOURCE));
     }
   });
 #pragma unroll
-  for (int gap = 1; gap < TEAM; gap *= 2) {
+  for (int gap = 1; gap < GROUP_THREADS; gap *= 2) {
     keys.above = max(keys.above, __shfl_xor_sync(kWholeWarp, keys.above, gap));
     if (MEASURE == kRange) {
       keys.below = max(keys.below, __shfl_xor_sync(kWholeWarp, keys.below, gap));

@@ -1,19 +1,19 @@
-"""What every reader gives: a file's tensors, listed without reading their values."""
+"""The `Reader` and `Writer` that each container implements, and what a reader returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_bool, is_complex, is_float
-from tensorcore._io.file_format import AnyLayout, QuantizedLayout
+from tensorcore._io.layouts import AnyLayout, QuantizedLayout
 
 
 @dataclass(frozen=True)
 class StoredTensor:
-    """`read` gives a tensor, a quantized one or a NumPy array; `release` gives its pages back.
+    """`read` gives a tensor, a quantized one or a NumPy array; `release` unmaps its pages.
 
     `shape` counts lanes as a last axis. `layout` is None if tensorcore has no such format.
     """
@@ -33,9 +33,33 @@ class StoredTensor:
 
 
 class TensorFile(NamedTuple):
+    """`entries` has the bytes of each array as the container names it, for a shard index."""
+
     path: Path
+    container: str
     tensors: list[StoredTensor]
     metadata: dict[str, str]
+    entries: Mapping[str, int] = {}
+
+
+class Reader(Protocol):
+    def __call__(self, path: Path, mapping: memoryview, /) -> TensorFile | None:
+        """Lists a mapped file's tensors from its header; None if it is another container's."""
+
+
+class Writer(Protocol):
+    def __call__(
+        self,
+        file: BinaryIO,
+        layouts: Mapping[str, AnyLayout],
+        metadata: Mapping[str, str],
+        produce: Callable[[str], Any],
+        /,
+    ) -> dict[str, int]:
+        """Writes the header, then each tensor as `produce` gives it, holding one at a time.
+
+        Returns the new file's `entries`.
+        """
 
 
 def stored_tensor(

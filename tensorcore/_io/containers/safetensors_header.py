@@ -1,16 +1,14 @@
-"""The safetensors container: a length, that much JSON, then the data."""
+"""A safetensors file's header: a length, then that much JSON. The data follows."""
 
 import json
 from collections.abc import Mapping
-from math import prod
 from typing import Any, NamedTuple
 
-from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype
 from tensorcore._io.file_errors import blaming, other_kind, quoted
+from tensorcore._io.layouts import Layout, checked_shape
 
 MAX_HEADER_BYTES = 100_000_000
-MAX_DIMS = 32
 METADATA = "__metadata__"
 
 FORMATS = {
@@ -30,21 +28,6 @@ FORMATS = {
     "F8_E8M0": dtype("float8_e8m0fnu"),
 }
 TYPE_NAMES = {format: name for name, format in FORMATS.items()}
-
-
-class Layout(NamedTuple):
-    """A packed tensor, less its values."""
-
-    dtype: DType
-    shape: tuple[int, ...]
-
-    @property
-    def bits(self) -> int:
-        return prod(self.shape) * self.dtype.bits * self.dtype.lanes
-
-    @property
-    def nbytes(self) -> int:
-        return (self.bits + 7) // 8
 
 
 class Header(NamedTuple):
@@ -121,14 +104,6 @@ def field(record: object, key: str, *kinds: type) -> Any:
     if type(record[key]) not in kinds:
         raise ValueError(f"{key!r} cannot be {quoted(record[key])}")
     return record[key]
-
-
-def checked_shape(sizes: list[Any] | tuple[Any, ...]) -> tuple[int, ...]:
-    if len(sizes) > MAX_DIMS:
-        raise ValueError(f"the shape has {len(sizes)} dimensions; the limit is {MAX_DIMS}")
-    if not all(type(size) is int and 0 <= size < 2**63 for size in sizes):
-        raise ValueError(f"the shape {quoted(sizes)} is not valid")
-    return tuple(sizes)
 
 
 def _header_length(file: memoryview) -> int:

@@ -11,22 +11,13 @@ from typing import Any, NamedTuple
 from tensorcore._dtypes import registry
 from tensorcore._dtypes.custom import restore_float
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._io.containers.safetensors_header import TYPE_NAMES, Header, field, parse_object
 from tensorcore._io.file_errors import blaming, quoted
-from tensorcore._io.safetensors import (
-    TYPE_NAMES,
-    Header,
-    Layout,
-    checked_shape,
-    field,
-    parse_object,
-)
+from tensorcore._io.layouts import AnyLayout, Layout, QuantizedLayout, checked_shape
 from tensorcore._quant.schemes import Scheme
 
 KEY = "tensorcore"
 VERSION = 1
-
-# float64 holds any tensor scale, so a header can be written before the scale is known.
-TENSOR_SCALE = Layout(registry.dtype("float64"), ())
 
 _BYTE = registry.dtype("uint8")
 _FLOAT_FIELDS = {
@@ -38,43 +29,16 @@ _FLOAT_FIELDS = {
 }
 
 
-class QuantizedLayout(NamedTuple):
-    """A quantized tensor, less its values. In each part, `axis` has been moved to the end."""
-
-    scheme: Scheme
-    axis: int
-    parts: dict[str, Layout]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        *others, length = self.parts["codes"].shape
-        return (*others[: self.axis], length, *others[self.axis :])
-
-    @property
-    def nbytes(self) -> int:
-        """As `QuantizedTensor.nbytes` counts, with a tensor scale in float32."""
-        return sum(4 if role == "tensor_scale" else p.nbytes for role, p in self.parts.items())
-
-
-AnyLayout = Layout | QuantizedLayout
-
-
 class Contents(NamedTuple):
-    """The tensors of one file. `part_names` gives a quantized one's entries, by role."""
+    """The tensors of one file. `plane_names` gives a quantized one's entries, by role."""
 
     layouts: dict[str, AnyLayout]
-    part_names: dict[str, dict[str, str]]
+    plane_names: dict[str, dict[str, str]]
     metadata: dict[str, str]
 
 
-def roles(scheme: Scheme) -> list[str]:
-    """The fields of a quantized tensor that are stored."""
-    optional = {"zero_points": scheme.zero_point, "tensor_scale": scheme.tensor_scale is True}
-    return ["codes", "scales", *(role for role, present in optional.items() if present)]
-
-
-def name_parts(layouts: Mapping[str, AnyLayout], guarded: bool) -> dict[str, dict[str, str]]:
-    """Guarded codes keep their tensor's name, so that no model loader finds that one missing."""
+def name_planes(layouts: Mapping[str, AnyLayout], guarded: bool) -> dict[str, dict[str, str]]:
+    """Each plane's entry. Guarded codes keep their tensor's name, so no loader misses it."""
     taken = set(layouts)
 
     def free(name: str) -> str:
@@ -86,7 +50,7 @@ def name_parts(layouts: Mapping[str, AnyLayout], guarded: bool) -> dict[str, dic
     return {
         name: {
             role: name if guarded and role == "codes" else free(f"{name}.{role}")
-            for role in layout.parts
+            for role in layout.planes
         }
         for name, layout in layouts.items()
         if isinstance(layout, QuantizedLayout)
@@ -96,8 +60,8 @@ def name_parts(layouts: Mapping[str, AnyLayout], guarded: bool) -> dict[str, dic
 def to_entries(contents: Contents, guarded: bool) -> tuple[dict[str, Layout], dict[str, str]]:
     """The container's entries and metadata.
 
-    Guarded bytes have another rank than their tensor, so that a model loader raises an error
-    where it would have taken them for values.
+    With `guarded`, packed bytes get another rank than their tensor, so that another program's
+    model loader raises an error and does not take them for values.
     """
     entries: dict[str, Layout] = {}
     packed, quantized = {}, {}
@@ -114,12 +78,12 @@ def to_entries(contents: Contents, guarded: bool) -> tuple[dict[str, Layout], di
         if isinstance(layout, Layout):
             add(name, layout, not is_native(layout))
             continue
-        names = contents.part_names[name]
+        names = contents.plane_names[name]
         quantized[name] = {"scheme": _describe_scheme(layout.scheme), "axis": layout.axis, **names}
-        for role, part in layout.parts.items():
-            # Narrow parts go as bytes even where they have a name, so that any reader loads them.
-            is_narrow = part.dtype.bits <= 8
-            add(names[role], part, is_narrow or names[role] == name or not is_native(part))
+        for role, plane in layout.planes.items():
+            # Narrow planes go as bytes even where they have a name, so that any reader loads them.
+            is_narrow = plane.dtype.bits <= 8
+            add(names[role], plane, is_narrow or names[role] == name or not is_native(plane))
     if not packed and not quantized:
         return entries, contents.metadata
     description = {"version": VERSION, "packed": packed, "quantized": quantized}
@@ -221,22 +185,24 @@ def _unpacked(entries: dict[str, Layout], records: dict[str, Any]) -> dict[str, 
 def _grouped(
     entries: dict[str, Layout], records: dict[str, Any]
 ) -> tuple[dict[str, AnyLayout], dict[str, dict[str, str]]]:
-    plain, part_names = dict(entries), {}
+    plain, plane_names = dict(entries), {}
     by_codes: dict[str, tuple[str, AnyLayout]] = {}
     for name, record in records.items():
         with blaming(f"tensor {quoted(name)}"):
             scheme, axis = _parse_scheme(field(record, "scheme", dict)), field(record, "axis", int)
-            part_names[name] = names = {role: field(record, role, str) for role in roles(scheme)}
-            parts = {}
+            plane_names[name] = names = {
+                p.role: field(record, p.role, str) for p in scheme.stored_planes
+            }
+            planes = {}
             for role, entry in names.items():
                 if entry not in plain:
                     raise ValueError(f"{quoted(entry)}, its {role}, is missing from the file")
-                parts[role] = plain.pop(entry)
-            ndim = len(parts["codes"].shape)
+                planes[role] = plain.pop(entry)
+            ndim = len(planes["codes"].shape)
             if not 0 <= axis < ndim:
                 raise ValueError(f"its codes have no axis {quoted(axis)}")
-            by_codes[names["codes"]] = name, QuantizedLayout(scheme, axis, parts)
+            by_codes[names["codes"]] = name, QuantizedLayout(scheme, axis, planes)
     if clashes := plain.keys() & records.keys():
         raise ValueError(f"{quoted(min(clashes))} names both a plain and a quantized tensor")
     tensors = by_codes | {name: (name, layout) for name, layout in plain.items()}
-    return dict(tensors[entry] for entry in entries if entry in tensors), part_names
+    return dict(tensors[entry] for entry in entries if entry in tensors), plane_names

@@ -1,4 +1,4 @@
-"""The arrays in .npy and .npz files. No pickle is ever opened."""
+"""The `Reader`s of .npy and .npz files. No pickle is ever opened."""
 
 import errno
 import zipfile
@@ -14,27 +14,36 @@ from numpy.typing import NDArray
 
 from tensorcore._dtypes import registry
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._io import npy
+from tensorcore._io.containers import npy_header as npy
 from tensorcore._io.file_errors import PICKLE_ADVICE, ZIP_MAGIC, blaming, quoted
-from tensorcore._io.mapped_files import drop_pages, map_file
-from tensorcore._io.safetensors import Layout
-from tensorcore._io.stored import StoredTensor, stored_tensor
+from tensorcore._io.layouts import Layout
+from tensorcore._io.mapped_files import drop_pages
+from tensorcore._io.protocols import StoredTensor, TensorFile, stored_tensor
 
 _FOREIGN_KINDS = {"O": "pickled", "V": "structured", "S": "text", "U": "text"}
 
 
-def numpy_tensors(path: Path, raw_dtype: DType | None) -> list[StoredTensor] | None:
-    """None if the file is not NumPy's. Its first bytes decide, not its name."""
-    with blaming(path):
-        mapping = map_file(path)
-        if bytes(mapping[:4]) in ZIP_MAGIC:
-            with _zip_errors():
-                return _archive_tensors(path, raw_dtype)
-        header = npy.header_of_file(mapping)
-        if header is None:
-            return None
-        release = partial(drop_pages, mapping)
-        return [_tensor(path.stem, header, raw_dtype, lambda: mapping, release)]
+# Given the void type of anonymous bytes, returns the type that they hold.
+NameRaw = Callable[[numpy.dtype[Any]], numpy.dtype[Any]]
+
+
+def _refuse_raw(raw: numpy.dtype[Any]) -> numpy.dtype[Any]:
+    raise ValueError("numpy.save did not record the format of its values; use tc.save")
+
+
+def read_npy(path: Path, mapping: memoryview, name_raw: NameRaw = _refuse_raw) -> TensorFile | None:
+    header = npy.header_of_file(mapping)
+    if header is None:
+        return None
+    tensor = _tensor(path.stem, header, name_raw, lambda: mapping, partial(drop_pages, mapping))
+    return TensorFile(path, "npy", [tensor], {})
+
+
+def read_npz(path: Path, mapping: memoryview, name_raw: NameRaw = _refuse_raw) -> TensorFile | None:
+    if bytes(mapping[:4]) not in ZIP_MAGIC:
+        return None
+    with _zip_errors():
+        return TensorFile(path, "npz", _archive_tensors(path, name_raw), {})
 
 
 @contextmanager
@@ -51,7 +60,7 @@ def _zip_errors() -> Iterator[None]:
         raise ValueError(f"the zip archive cannot be read ({error})") from None
 
 
-def _archive_tensors(path: Path, raw_dtype: DType | None) -> list[StoredTensor]:
+def _archive_tensors(path: Path, name_raw: NameRaw) -> list[StoredTensor]:
     archive = zipfile.ZipFile(path)
     if any(name.endswith("data.pkl") for name in archive.namelist()):
         raise ValueError(f"it is a torch checkpoint, a pickle, {PICKLE_ADVICE}")
@@ -66,7 +75,7 @@ def _archive_tensors(path: Path, raw_dtype: DType | None) -> list[StoredTensor]:
         if suffix.lower() == "npy" and not name.startswith("__MACOSX/"):
             with blaming(f"array {quoted(name)}"):
                 header = _member_header(archive, member)
-                tensors.append(_tensor(name, header, raw_dtype, partial(contents, member)))
+                tensors.append(_tensor(name, header, name_raw, partial(contents, member)))
     if not tensors:
         raise ValueError("the zip archive holds no .npy arrays")
     return tensors
@@ -83,11 +92,11 @@ def _member_header(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> npy.Hea
 def _tensor(
     name: str,
     header: npy.Header,
-    raw_dtype: DType | None,
+    name_raw: NameRaw,
     contents: Callable[[], Any],
     release: Callable[[], None] = lambda: None,
 ) -> StoredTensor:
-    dtype = _declared(header.dtype, raw_dtype) if header.is_raw else header.dtype
+    dtype = name_raw(header.dtype) if header.is_raw else header.dtype
 
     def read() -> NDArray[Any]:
         return header._replace(dtype=dtype).array(contents())
@@ -101,7 +110,8 @@ def _tensor(
         )
 
 
-def _declared(raw: numpy.dtype[Any], format: DType | None) -> numpy.dtype[Any]:
+def declared(format: DType | None, raw: numpy.dtype[Any]) -> numpy.dtype[Any]:
+    """With `format` bound, the `NameRaw` of the command line's --raw-dtype."""
     if format is None:
         example = "bfloat16" if raw.itemsize == 2 else "float8_e4m3fn"
         raise ValueError(

@@ -1,4 +1,4 @@
-"""NumPy's .npy format. No pickle is ever opened."""
+"""The header of NumPy's .npy format. No pickle is ever opened."""
 
 import ast
 import io
@@ -10,7 +10,7 @@ from numpy.lib.format import descr_to_dtype
 from numpy.typing import NDArray
 
 from tensorcore._io.file_errors import NPY_MAGIC, quoted
-from tensorcore._io.safetensors import checked_shape
+from tensorcore._io.layouts import checked_shape
 
 _MAX_HEADER_BYTES = 1 << 16
 # Python's parser says MemoryError of an expression that is nested too deeply.

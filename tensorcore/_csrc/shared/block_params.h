@@ -1,4 +1,4 @@
-// A block-scaled format as plain numbers, worked out once per call.
+// Quantization parameters: a scheme as plain numbers, from _backend/plans/quantize.py.
 #pragma once
 
 namespace tc {
@@ -11,27 +11,27 @@ struct Grid {
   double highest;
 };
 
-// One way to pick a block's scale.
+// One way to choose a block's scale.
 struct ScaleRule {
-  double double_above;    // a power-of-two scale doubles if the extent over it is above this
+  double double_above;    // a power-of-two scale doubles if extent / scale exceeds this
   double round_up_below;  // any other scale rounds up if it is below this, and else to nearest
   double multiplier;
 };
 
 // A block's extent is its largest magnitude, or with a zero point half its range.
-struct BlockRecipe {
+struct QuantParams {
   Grid element;
   Grid scale;
   double tensor_scale;
-  double full_extent;  // the element format's own
-  double ceiling;      // no value may come back larger than this
+  double full_extent;  // the element format's extent
+  double ceiling;      // no dequantized value may exceed this
   double scale_limit;  // a block that needs a larger scale overflows the scale's format
 
   bool zero_point;
   double lowest_zero_point;
   double highest_zero_point;
   double least_relative_scale;  // keeps the zero point of a block far from zero in its format
-  double zero_point_reach;      // the magnitude that they reach, before the tensor scale
+  double zero_point_reach;      // the largest magnitude that a zero point can offset
 
   // Whether values are multiplied by 1 / tensor scale / block scale, or divided by the product.
   bool reciprocal;
@@ -41,13 +41,13 @@ struct BlockRecipe {
 struct Decoding {
   double inner;
   double outer;
-  bool to_odd;  // rounds so that narrowing the result rounds once in all
+  bool to_odd;  // round to odd, so that the cast to a narrower format avoids double rounding
 };
 
 // kRangeWithZero widens the range to include zero, and is quick where no value is negative.
 enum Measure { kMagnitude, kFiniteMagnitude, kRange, kRangeWithZero };
 
-// What a block's extremes may show.
+// Status flags. _backend/plans/quantize.py has the same values.
 constexpr int kNotFinite = 1;
 constexpr int kBeyondFloat32 = 2;  // so near the ends of float32 that arithmetic needs float64
 constexpr int kScaleOverflow = 4;
