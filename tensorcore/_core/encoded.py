@@ -34,7 +34,8 @@ class BlockView(NamedTuple):
 
     def map(self, function: Callable[[Array], Array]) -> BlockView:
         """The view with `function` applied to each plane that has axes."""
-        return self._make([function(f) if isinstance(f, Array) and f.ndim else f for f in self])
+        fields: list[Any] = [function(f) if isinstance(f, Array) and f.ndim else f for f in self]
+        return BlockView(*fields)
 
 
 def block_view(x: Array | Encoded) -> BlockView:

@@ -1,7 +1,7 @@
 """The `Reader` and `Writer` that each container implements, and what a reader returns."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from functools import cache
 from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol
@@ -11,8 +11,7 @@ from tensorcore._dtypes.limits import is_bool, is_complex, is_float
 from tensorcore._io.layouts import AnyLayout, QuantizedLayout
 
 
-@dataclass(frozen=True)
-class StoredTensor:
+class StoredTensor(NamedTuple):
     """`read` gives a tensor, a quantized one or a NumPy array; `release` unmaps its pages.
 
     `shape` counts lanes as a last axis. `layout` is None if tensorcore has no such format.
@@ -77,6 +76,7 @@ def stored_tensor(
     return StoredTensor(name, format, kind, shape, layout.nbytes, layout, read, release)
 
 
+@cache
 def _kind_of(format: DType) -> str:
     if is_float(format):
         return "float"

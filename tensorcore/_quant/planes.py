@@ -1,5 +1,6 @@
 """The arrays that a quantized tensor consists of, and the shape of each."""
 
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from tensorcore._dtypes.descriptor import DType
@@ -30,14 +31,17 @@ class Plane(NamedTuple):
 
     def extents(self, ndim: int, axis: int) -> tuple[Extent, ...]:
         """`block` with an extent for each axis of a tensor whose blocks run along `axis`."""
-        if not self.block:
-            return ()
-        *others, last = (self.block[:1] * ndim + self.block)[-ndim:]
-        return (*others[:axis], last, *others[axis:])
+        return _extents(self.block, ndim, axis)
 
     def shape(self, shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
         """The plane's shape, for values of that shape."""
-        return tuple(map(_entries, self.extents(len(shape), axis), shape))
+        return tuple(map(_entries, _extents(self.block, len(shape), axis), shape))
+
+
+@lru_cache(256)
+def _extents(block: tuple[Extent, ...], ndim: int, axis: int) -> tuple[Extent, ...]:
+    padded = (block[:1] * ndim + block)[-ndim:]
+    return (*padded[:axis], *padded[-1:], *padded[axis:-1])
 
 
 def _entries(extent: Extent, length: int) -> int:

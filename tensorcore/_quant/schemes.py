@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache
 from math import inf
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -14,14 +13,21 @@ from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import finfo, iinfo, is_float, is_integer
 from tensorcore._dtypes.registry import dtype
 from tensorcore._dtypes.spellings import normalise
-from tensorcore._quant.planes import Plane
+from tensorcore._quant.planes import Extent, Plane
 
 SCALE_RULES = ("floor", "ceil", "even", "search")
 MAX_ELEMENT_BITS = 16
 
 
+class _Derived:
+    """A slot that is no dataclass field, so that `replace` and pickles leave it out."""
+
+    __slots__ = ("_planes",)
+    _planes: tuple[Plane, ...]
+
+
 @dataclass(frozen=True, init=False, repr=False, slots=True)
-class Scheme:
+class Scheme(_Derived):
     """A block-scaled format. A value is (code - zero point) x block scale x tensor scale.
 
     `element` is the format of the codes: an integer or a float of up to 16 bits. `block` values
@@ -64,6 +70,7 @@ class Scheme:
         )
         for field, value in zip(fields(self), values, strict=True):
             object.__setattr__(self, field.name, value)
+        object.__setattr__(self, "_planes", _list_planes(self))
 
     @property
     def name(self) -> str | None:
@@ -73,12 +80,12 @@ class Scheme:
     @property
     def planes(self) -> tuple[Plane, ...]:
         """The arrays that a tensor of this scheme consists of, codes first."""
-        return _planes(self)
+        return self._planes
 
     @property
     def stored_planes(self) -> list[Plane]:
         """The planes that take room: all but those whose value the scheme fixes."""
-        return [plane for plane in _planes(self) if plane.fixed is None]
+        return [plane for plane in self._planes if plane.fixed is None]
 
     def replace(self, **changes: Any) -> "Scheme":
         """A scheme that differs in these fields."""
@@ -116,9 +123,8 @@ class Scheme:
         return format(str(self), spec)
 
 
-@lru_cache(256)
-def _planes(scheme: Scheme) -> tuple[Plane, ...]:
-    block = ("tensor",) if scheme.block == "tensor" else (1, scheme.block)
+def _list_planes(scheme: Scheme) -> tuple[Plane, ...]:
+    block: tuple[Extent, ...] = ("tensor",) if scheme.block == "tensor" else (1, scheme.block)
     planes = [Plane("codes", scheme.element, (1,)), Plane("scales", scheme.scale, block)]
     if scheme.zero_point:
         points = zero_point_format(scheme.element)

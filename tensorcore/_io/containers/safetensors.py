@@ -36,14 +36,15 @@ def read(path: Path, mapping: memoryview) -> TensorFile:
         return view_of_buffer(get_tensor_class(), mapping, *layout, header.offsets[entry])
 
     def tensor(name: str, layout: AnyLayout) -> Any:
-        with blaming(f"{path}: tensor {quoted(name)}"):
+        try:
             if isinstance(layout, Layout):
                 return view(name, layout)
             names = plane_names[name]
-            try:
-                return layout.assemble({r: view(names[r], p) for r, p in layout.planes.items()})
-            except TypeError as error:
-                raise ValueError(f"its parts do not match its scheme: {error}") from None
+            return layout.assemble({r: view(names[r], p) for r, p in layout.planes.items()})
+        except (TypeError, ValueError) as error:
+            cause = "its parts do not match its scheme: " if isinstance(error, TypeError) else ""
+            with blaming(f"{path}: tensor {quoted(name)}"):
+                raise ValueError(f"{cause}{error}") from None
 
     release = partial(drop_pages, mapping)
     tensors = [stored_tensor(*each, partial(tensor, *each), release) for each in layouts.items()]

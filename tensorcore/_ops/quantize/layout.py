@@ -1,6 +1,6 @@
 """Brings blocks along any axis of any layout to the kernels, which want them along rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import prod
 
 import numpy
@@ -22,8 +22,10 @@ def working_order(source: Array, scheme: Scheme, axis: int) -> list[int]:
     return [*(other for other in range(source.ndim) if other != axis), axis]
 
 
-def restored(array: Array, order: Sequence[int]) -> Array:
+def restored(array: Array, order: list[int]) -> Array:
     """Undoes `permuted(array, order)`."""
+    if order == sorted(order):
+        return array
     return permuted(array, [order.index(axis) for axis in range(len(order))])
 
 

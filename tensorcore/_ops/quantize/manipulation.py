@@ -79,9 +79,8 @@ def as_matrix(q: Q, rows: Sequence[int], columns: Sequence[int]) -> Q:
     """Merges two groups of axes into a matrix's two. It is a view where the strides allow."""
     groups, side, length = (rows, columns), int(q.axis in columns), q.shape[q.axis]
     shape = tuple(prod(q.shape[axis] for axis in group) for group in groups)
-    block, planes = q.scheme.block, q.planes()
-    if block == "row":
-        block = max(length, 1)
+    block: Any = max(length, 1) if q.scheme.block == "row" else q.scheme.block
+    planes = q.planes()
     # Merging must leave each block contiguous and whole, or else each value becomes its own block.
     splits = block != "tensor" and (
         groups[side][-1] != q.axis or (len(groups[side]) > 1 and length % block != 0)
@@ -91,7 +90,7 @@ def as_matrix(q: Q, rows: Sequence[int], columns: Sequence[int]) -> Q:
         if plane.block:
             part = planes[plane.role]
             if splits and plane.block != (1,):
-                part = part[(slice(None),) * q.axis + (numpy.arange(length) // block,)]
+                part = part[(*(slice(None),) * q.axis, numpy.arange(length) // block)]
             part = permuted(part, (*rows, *columns))
             planes[plane.role] = reshape(part, plane.shape(shape, side))
     return q._with_planes(planes, scheme, side)

@@ -1,6 +1,6 @@
 """Checks and slices a quantized tensor's planes, by the rules that its scheme lists."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy
@@ -23,7 +23,7 @@ _KINDS = {"integer": (is_integer, "integers"), "float": (is_float, "real floats"
 
 def checked_planes(
     scheme: Scheme, axis: int, given: Mapping[str, object]
-) -> tuple[int, dict[str, Array]]:
+) -> tuple[int, dict[str, Any]]:
     """The axis counted from 0, and the planes as arrays. `given` has None for an absent role."""
     first, *others = scheme.planes
     codes = operand(given[first.role], device_among(tuple(given.values())))
@@ -95,6 +95,9 @@ def _shaped(plane: Plane, part: Array, shape: tuple[int, ...], axis: int) -> Any
 
 def split_key(key: Any, ndim: int, axis: int) -> tuple[list[Any], Any, list[Any]]:
     """A valid basic index as the entries before the one for `axis`, that one, and those after."""
+    if type(key) is slice:
+        entries: list[Any] = [key, *(ALL,) * (ndim - 1)]
+        return entries[:axis], entries[axis], entries[axis + 1 :]
     entries = list(key) if isinstance(key, tuple) else [key]
     spare = ndim - sum(entry is not None and entry is not ... for entry in entries)
     gap = next((at for at, entry in enumerate(entries) if entry is ...), len(entries))
@@ -103,19 +106,24 @@ def split_key(key: Any, ndim: int, axis: int) -> tuple[list[Any], Any, list[Any]
     return entries[:at], entries[at], entries[at + 1 :]
 
 
-def sliced_planes(q: Encoded, key: Sequence[Any]) -> dict[str, Array] | None:
-    """Views of the planes under a key with an entry for each axis; None if it splits a block."""
-    planes, shape, blocked = dict(q._planes), q.shape, q.axis
-    places = [at for at, entry in enumerate(key) if entry is not None]
-    for plane in q.scheme.planes:
-        own = list(key)
-        if plane.block != (1,):
-            for axis, extent in enumerate(plane.extents(len(shape), blocked)):
-                if extent != 1 or axis == blocked:
-                    own[places[axis]] = entry = _blocks_of(key[places[axis]], extent, shape[axis])
-                    if entry is None:
-                        return None
+def sliced_planes(q: Encoded, codes: Array, key: tuple[Any, ...]) -> dict[str, Array] | None:
+    """Views of all planes, where `codes` is the first's; None if the key splits a block.
+
+    The key has an entry for each axis.
+    """
+    first, *others = q._scheme._planes
+    planes: dict[str, Array] = {**q._planes, first.role: codes}
+    shape, blocked = q._planes[first.role].shape, q._axis
+    for plane in others:
         if plane.block:
+            own, axis, extents = list(key), 0, plane.extents(len(shape), blocked)
+            for at, entry in enumerate(key):
+                if entry is not None:
+                    if extents[axis] != 1 or axis == blocked:
+                        own[at] = _blocks_of(entry, extents[axis], shape[axis])
+                        if own[at] is None:
+                            return None
+                    axis += 1
             planes[plane.role] = subview(planes[plane.role], tuple(own))
     return planes
 

@@ -29,18 +29,14 @@ if TYPE_CHECKING:
 
 
 @cache
-def _matmul() -> Callable[[object, object], Any]:
+def _matmul() -> Callable[[object, object], Tensor]:
     """An import statement in each call would add a third to a small product's time."""
     from tensorcore._ops.matmul.functions import matmul
 
     return matmul
 
 
-def _divmod(left: object, right: object) -> Any:
-    return functions.floor_divide(left, right), functions.remainder(left, right)
-
-
-def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Tensor]:
     def method(self: Encoded, *others: object) -> Any:
         if not all(map(is_operand, others)):
             return NotImplemented
@@ -108,7 +104,8 @@ class QuantizedTensor(Encoded):
         """The values in a float format, rounded to nearest even whatever the policy."""
         from tensorcore._ops.quantize.decode import dequantize
 
-        return dequantize(self, registry.dtype(dtype))
+        values: Tensor = dequantize(self, registry.dtype(dtype))
+        return values
 
     def _dequantize_into(self, tile: Array, corner: Sequence[int]) -> None:
         from tensorcore._ops.quantize.decode import dequantize_into
@@ -143,10 +140,13 @@ class QuantizedTensor(Encoded):
         return self._permuted((*range(self.ndim - 2), self.ndim - 1, self.ndim - 2))
 
     def _permuted(self, order: Sequence[int]) -> Self:
-        planes = {role: permuted(p, order) if p.ndim else p for role, p in self._planes.items()}
+        planes: dict[str, Array] = dict(self._planes)
+        for role, plane in planes.items():
+            if plane.ndim:
+                planes[role] = permuted(plane, order)
         return self._view(planes, order.index(self._axis))
 
-    def _view(self, planes: dict[str, Array], axis: int) -> Self:
+    def _view(self, planes: dict[str, Any], axis: int) -> Self:
         """Skips the constructor's checks, for planes that are known to fit."""
         view = object.__new__(type(self))
         view._scheme, view._planes, view._axis, view._block_view = self._scheme, planes, axis, None
@@ -156,10 +156,11 @@ class QuantizedTensor(Encoded):
         """A quantized view if the key keeps the blocks aligned; else the values, as float32."""
         if not is_basic_index(key):
             return self._gathered(key)
-        subview(self.codes, key)  # raises for a bad key
+        codes = subview(self._planes["codes"], key)
         before, entry, after = split_key(key, self.ndim, self._axis)
-        axis = sum(other is None or isinstance(other, slice) for other in before)
-        if isinstance(entry, slice) and (planes := sliced_planes(self, (*before, entry, *after))):
+        axis = len([other for other in before if other is None or isinstance(other, slice)])
+        full_key = (*before, entry, *after)
+        if isinstance(entry, slice) and (planes := sliced_planes(self, codes, full_key)):
             return self._view(planes, axis)
         block, length = self._scheme.block, self.shape[self._axis]
         # Only the blocks that hold the wanted values are decoded.
@@ -208,16 +209,25 @@ class QuantizedTensor(Encoded):
             f"nbytes={self.nbytes}{place})"
         )
 
-    def __matmul__(self, other: object) -> Any:
+    def __matmul__(self, other: object) -> Tensor:
         return _matmul()(self, other) if is_operand(other) else NotImplemented
 
-    def __rmatmul__(self, other: object) -> Any:
+    def __rmatmul__(self, other: object) -> Tensor:
         return _matmul()(other, self) if is_operand(other) else NotImplemented
 
     def __bool__(self) -> bool:
         return bool(self.dequantize())
 
-    __divmod__, __rdivmod__ = _operator(_divmod), _operator(_divmod, True)
+    def __divmod__(self, other: object) -> tuple[Tensor, Tensor]:
+        return (self // other, self % other) if is_operand(other) else NotImplemented
+
+    def __rdivmod__(self, other: object) -> tuple[Tensor, Tensor]:
+        return (
+            (self.__rfloordiv__(other), self.__rmod__(other))
+            if is_operand(other)
+            else NotImplemented
+        )
+
     __add__, __radd__ = _operator(functions.add), _operator(functions.add, True)
     __sub__, __rsub__ = _operator(functions.subtract), _operator(functions.subtract, True)
     __mul__, __rmul__ = _operator(functions.multiply), _operator(functions.multiply, True)
