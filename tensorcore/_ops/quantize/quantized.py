@@ -241,4 +241,5 @@ class QuantizedTensor(Encoded):
     __abs__ = _operator(functions.abs)
     __lt__, __le__ = _operator(functions.less), _operator(functions.less_equal)
     __gt__, __ge__ = _operator(functions.greater), _operator(functions.greater_equal)
-    __eq__, __ne__ = _operator(functions.equal), _operator(functions.not_equal)
+    __eq__ = _operator(functions.equal)  # type: ignore[assignment]
+    __ne__ = _operator(functions.not_equal)  # type: ignore[assignment]
