@@ -10,7 +10,7 @@ from oracle import FLOATS, assert_same, round_to, values_of
 import tensorcore as tc
 
 RULES = ["floor", "ceil", "even", "search"]
-# Blocks that fill vectors, that end inside one, that outgrow a sweep, and that run across memory.
+# Blocks that fill vectors, that end inside one, that outgrow a group, and that are strided.
 LAYOUTS = [(32, 1), (7, 1), ("row", 1), ("tensor", 1), (16, 0)]
 UNSIGNED = ["uint1", "uint4", "uint16", "float8_e5m3fnu"]
 
