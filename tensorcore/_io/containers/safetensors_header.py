@@ -76,8 +76,11 @@ def read_header(file: memoryview) -> Header:
             raise ValueError(f"{METADATA} must map strings to strings")
     entries, offsets = {}, {}
     for name, entry in fields.items():
-        with blaming(f"tensor {quoted(name)}"):
+        try:
             entries[name], begin = _parse_entry(entry)
+        except ValueError:  # entering `blaming` for every tensor would add a tenth to loading
+            with blaming(f"tensor {quoted(name)}"):
+                raise
         offsets[name] = start + begin
     header = Header(entries, offsets, metadata)
     _check_coverage(header, start, len(file))
