@@ -15,6 +15,8 @@ from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._backend.cpu import delegate, runtime
 from tensorcore._core.deferred import Deferred
 
+cdef object block_decoder = Deferred("tensorcore._backend.cpu.quantize.decode")
+cdef object block_encoder = Deferred("tensorcore._backend.cpu.quantize.encode")
 cdef object indexing = Deferred("tensorcore._backend.cpu.indexing.gather_scatter")
 cdef object key_kernels = Deferred("tensorcore._backend.cpu.sort.keys")
 cdef object library_sorts = Deferred("tensorcore._backend.cpu.sort.numpy_sorts")
@@ -88,6 +90,17 @@ cdef class CpuBackend(Backend):
     # Matrix products
 
     # Quantizing
+
+    quantizes_on_host = True
+
+    def largest_finite(self, values, compute):
+        return block_encoder.largest_finite(values, compute)
+
+    def quantize(self, values, view, plan, retry):
+        return block_encoder.quantize(values, view, plan, retry)
+
+    def dequantize(self, values, view, scheme, skipped):
+        block_decoder.dequantize(values, view, scheme, skipped)
 
     # Distances and nearest neighbours
 

@@ -10,6 +10,8 @@ from tensorcore._dtypes.descriptor cimport DType
 
 from tensorcore._core.deferred import Deferred
 
+cdef object block_decoder = Deferred("tensorcore._backend.cuda.quantize.decode")
+cdef object block_encoder = Deferred("tensorcore._backend.cuda.quantize.encode")
 cdef object cupy_calls = Deferred("tensorcore._backend.cuda.delegate.arrays")
 cdef object exchange = Deferred("tensorcore._backend.cuda.runtime.exchange")
 cdef object indexing = Deferred("tensorcore._backend.cuda.indexing.gather_scatter")
@@ -123,6 +125,15 @@ cdef class CudaBackend(Backend):
     # Matrix products
 
     # Quantizing
+
+    def largest_finite(self, values, compute):
+        return block_encoder.largest_finite(values, compute)
+
+    def quantize(self, values, view, plan, retry):
+        return block_encoder.quantize(values, view, plan, retry)
+
+    def dequantize(self, values, view, scheme, skipped):
+        block_decoder.dequantize(values, view, scheme, skipped)
 
     # Distances and nearest neighbours
 
