@@ -20,9 +20,9 @@ from tensorcore._core.device import device
 from tensorcore._core.policy.snapshot import current_policy
 from tensorcore._ops.exchange.exporting import to_native
 from tensorcore._ops.exchange.importing import as_array
-from tensorcore._ops.knn.distances import checked_k, checked_mask
+from tensorcore._ops.knn.functions import checked_k, checked_mask
 from tensorcore._ops.knn.metric import Metric, as_metric
-from tensorcore._ops.knn.operands import FLOAT64, as_matrix, as_rows, check_width
+from tensorcore._ops.knn.operands import FLOAT64, as_batch, check_width
 from tensorcore._tensor.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -32,11 +32,11 @@ if TYPE_CHECKING:
 
 __all__ = ["ShardedIndex"]
 
-# Of one task's queries, and of its results. Queries pass through Dask's scheduler.
+# The limit on one task's queries, and on its results, since queries pass through Dask's scheduler.
 _BATCH_BYTES = 1 << 22
 _NEIGHBOUR_BYTES = 24
 _MERGED_AT_ONCE = 8
-_PATIENCE = 1.0  # seconds between looks at whether a worker is still there
+_POLL_SECONDS = 1.0  # between checks that a worker is still there
 
 _CPU = device("cpu")
 _Submit = Callable[..., Any]
@@ -124,8 +124,7 @@ class ShardedIndex:
         parts = self._parts
         if not parts:
             raise ValueError("the index is closed")
-        given = as_rows(queries, "queries", _CPU)
-        asked = as_matrix(given[None] if given.ndim == 1 else given, "queries")
+        asked, is_vector = as_batch(queries, "queries", _CPU)
         check_width(asked, "queries", self._width, "the shards")
         flags, allowed = (None, len(self)) if mask is None else checked_mask(mask, len(self), _CPU)
         k = checked_k(k, allowed, mask is not None)
@@ -143,7 +142,7 @@ class ShardedIndex:
             as_array(Tensor, numpy.concatenate(field), None, _CPU)
             for field in zip(*answers, strict=True)
         )
-        return (distances[0], indices[0]) if given.ndim == 1 else (distances, indices)
+        return (distances[0], indices[0]) if is_vector else (distances, indices)
 
     def close(self) -> None:
         """Lets the workers drop the shards. The index cannot be searched after this."""
@@ -189,7 +188,7 @@ def _submitting(client: Any) -> Iterator[_Submit]:
 def _open_shards(client: Any, submit: _Submit, files: list[Any]) -> list[tuple[Any, Outline]]:
     """The future and the outline of each file, given as the arguments of `open_shard`.
 
-    Each is dealt a home, or Dask would give such short tasks to whichever worker starts first.
+    Each is assigned a home worker, or Dask would give such short tasks to whichever starts first.
     But a task that has waited for a cluster with no workers only ever goes to its home, even with
     `allow_other_workers`. So no task may keep a home that is lost.
     """
@@ -202,7 +201,7 @@ def _open_shards(client: Any, submit: _Submit, files: list[Any]) -> list[tuple[A
     def finish(file: Any, home: str | None, shard: Any, described: Any) -> tuple[Any, Outline]:
         while home is not None:
             try:
-                outline = described.result(timeout=_PATIENCE)
+                outline = described.result(timeout=_POLL_SECONDS)
             except TimeoutError:
                 if described.status == "error":  # the task's own
                     raise
@@ -279,7 +278,7 @@ def _batches(queries: Any, k: int) -> list[Any]:
 
 
 def _sent(value: Any) -> Any:
-    """Dask runs a task again when its worker is lost, but cannot restore what was scattered."""
+    """Replaces `Client.scatter`: Dask reruns a lost task, but cannot restore scattered data."""
     return value
 
 

@@ -36,6 +36,26 @@ cdef class Backend:
 
     # Distances and nearest neighbours
 
+    def pairwise_distances(self, plan, x, y, out):
+        """Fills `out`, which is contiguous and not empty, with each row of x against each of y."""
+        raise NotImplementedError
+
+    def repair_distances(self, plan, x, y, out, may_be_needed):
+        """Recomputes the entries that are not finite. Calling `may_be_needed` waits for `out`."""
+        raise NotImplementedError
+
+    def new_segment(self, rows):
+        """A matrix, plain or quantized, as a `Segment` of a `Database`."""
+        raise NotImplementedError
+
+    def build_prefilter(self, plan, segments, origin, share):
+        """Adds at most `share` to new segments' bytes. Returns `origin`, or a new one for None."""
+        raise NotImplementedError
+
+    def knn(self, plan, queries, database, mask, out):
+        """Fills `out`, which is not empty. `mask` is None, or a contiguous bool for each row."""
+        raise NotImplementedError
+
     # Cold functions
 
 

@@ -1,56 +1,54 @@
-"""An index that searches every row, and keeps what makes doing so again fast."""
+"""An exact index: the rows in segments, with a prefilter that makes searching them again fast."""
+
+from __future__ import annotations
 
 import os
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensorcore._backend.cpu.knn.distances import RowSet
-from tensorcore._backend.cpu.knn.prefilter import Origin, summarise
+from tensorcore._backend.base import backend_of
+from tensorcore._backend.plans.knn import Database, Neighbours, Segment
 from tensorcore._core.array import Array
 from tensorcore._index.merging import joined
 from tensorcore._ops.cast.convert import copied
-from tensorcore._ops.knn.distances import Found, search
+from tensorcore._ops.knn.functions import search
 from tensorcore._ops.knn.metric import Metric, as_metric
-from tensorcore._ops.knn.operands import (
-    Plan,
-    as_matrix,
-    as_rows,
-    check_width,
-    format_of,
-    row_set,
-)
+from tensorcore._ops.knn.operands import as_batch, as_matrix, check_width, format_of, plan_distances
 from tensorcore._ops.quantize.quantized import QuantizedTensor
 
-EXTRA_SHARE = 0.3  # of the rows' bytes, for their summaries
-SUMMARISED_VALUES = 1 << 15  # fewer are measured directly
+if TYPE_CHECKING:
+    from tensorcore import Tensor
 
-# The last part, and the chain of those before it. An addition shares the chain that it extends.
-_Chain = tuple[RowSet, "_Chain"] | None
+PREFILTER_SHARE = 0.3  # of the rows' bytes
+PREFILTERED_VALUES = 1 << 15  # a smaller index is searched directly
+
+# A linked list of the segments, last first. An addition shares the list that it extends.
+_Chain = tuple[Segment, "_Chain"] | None
 
 
-def _in_order(chain: _Chain) -> tuple[RowSet, ...]:
-    parts = []
+def _in_order(chain: _Chain) -> tuple[Segment, ...]:
+    segments = []
     while chain:
-        part, chain = chain
-        parts.append(part)
-    return tuple(reversed(parts))
+        segment, chain = chain
+        segments.append(segment)
+    return tuple(reversed(segments))
 
 
 class _Contents(NamedTuple):
     """Never changed, so that a search needs no lock."""
 
     chain: _Chain = None
-    # With these two, an addition need not look at every part.
+    # With these two, an addition need not look at every segment.
     size: int = 0
     examples: tuple[Any, ...] = ()  # the first rows that came in each format
-    origin: Origin | None = None
+    origin: Any = None  # of the prefilter
     origin_rows: int = 0  # how many there were when it was chosen
-    precision: str = "float32"  # of the summaries
+    precision: str = "float32"  # that the prefilter was built under
 
     @property
-    def parts(self) -> tuple[RowSet, ...]:
-        return _in_order(self.chain)
+    def database(self) -> Database:
+        return Database(_in_order(self.chain), self.size, self.origin, self.precision)
 
 
 class FlatIndex:
@@ -91,31 +89,19 @@ class FlatIndex:
 
         They are copied, unless `copy=False`.
         """
-        given = as_rows(rows, "the new rows", self._contents.examples[0].device)
-        more = as_matrix(given[None] if given.ndim == 1 else given, "the new rows")
+        more, _ = as_batch(rows, "the new rows", self._contents.examples[0].device)
         check_width(more, "the new rows", self.width, "the index")
         if more.shape[0]:
             more = owned(more) if copy else more
             with self._adding.setdefault(os.getpid(), threading.Lock()):
                 self._contents = self._extended(self._contents, more)
 
-    def search(self, queries: object, k: int, mask: object = None) -> tuple[Any, Any]:
+    def search(self, queries: object, k: int, mask: object = None) -> tuple[Tensor, Tensor]:
         """The distances and the indices of each query's `k` nearest rows, as `knn` gives them."""
-        return self._ranked(queries, k, mask, with_keys=False)[:2]
+        return search(self._metric, queries, self._contents.database, k, mask)[:2]
 
-    def _ranked(
-        self, queries: object, k: int, mask: object = None, with_keys: bool = True
-    ) -> Found:
-        contents = self._contents
-        parts = contents.parts
-
-        def prepare(plan: Plan, count: int) -> tuple[Origin | None, tuple[RowSet, ...]]:
-            if plan.precision == contents.precision:
-                return contents.origin, parts
-            # The summaries describe rows that were rounded another way.
-            return contents.origin, tuple(row_set(part.rows) for part in parts)
-
-        return search(self._metric, queries, parts, k, mask, prepare, with_keys)
+    def _ranked(self, queries: object, k: int, mask: object = None) -> Neighbours:
+        return search(self._metric, queries, self._contents.database, k, mask, scores=True)
 
     def _extended(self, contents: _Contents, rows: Any) -> _Contents:
         total, examples = contents.size + rows.shape[0], contents.examples if contents.size else ()
@@ -124,23 +110,24 @@ class FlatIndex:
         kept = contents.chain if contents.size else None
         while kept and (both := joined(kept[0].rows, rows)) is not None:
             rows, kept = both, kept[1]
-        fresh = [row_set(rows)]
-        plan = Plan(self._metric, examples)
-        if plan.on_gpu or not plan.may_multiply or total * plan.width < SUMMARISED_VALUES:
+        backend, plan = backend_of(rows.device), plan_distances(self._metric, examples)
+        fresh = [backend.new_segment(rows)]
+        if not plan.may_multiply or total * plan.width < PREFILTERED_VALUES:
             return _Contents((fresh[0], kept), total, examples)
 
         origin, origin_rows = contents.origin, contents.origin_rows
-        # The first rows may be unlike the rest. Starting over at each doubling costs linear time.
-        if origin is None or total >= 2 * origin_rows or plan.precision != contents.precision:
-            kept, fresh = None, [row_set(part.rows) for part in _in_order(kept)] + fresh
-            origin, origin_rows = plan.find_origin(fresh), total
-        for part in fresh:
-            summarise(plan.ruler, origin, part, EXTRA_SHARE * part.rows.nbytes / len(part))
-            kept = part, kept
+        # The first rows may be unlike the rest. Rebuilding at each doubling costs linear time.
+        if total >= 2 * origin_rows or plan.precision != contents.precision:
+            fresh[:0] = [backend.new_segment(segment.rows) for segment in _in_order(kept)]
+            kept, origin, origin_rows = None, None, total
+        origin = backend.build_prefilter(plan, fresh, origin, PREFILTER_SHARE)
+        for segment in fresh:
+            kept = segment, kept
         return _Contents(kept, total, examples, origin, origin_rows, plan.precision)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"metric": self._metric, "rows": [part.rows for part in self._contents.parts]}
+        rows = [segment.rows for segment in _in_order(self._contents.chain)]
+        return {"metric": self._metric, "rows": rows}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if not {"metric", "rows"} <= set(state):
@@ -156,6 +143,6 @@ def owned(rows: Any, copy: Callable[[Any], Array] = copied) -> Any:
     """Rows that share no memory with these. `copy` is given each tensor that they consist of."""
     if isinstance(rows, Array):
         return copy(rows)
-    parts = (rows.codes, rows.scales, rows.zero_points, rows.tensor_scale)
-    codes, scales, zeros, factor = (None if part is None else copy(part) for part in parts)
+    segments = (rows.codes, rows.scales, rows.zero_points, rows.tensor_scale)
+    codes, scales, zeros, factor = (None if segment is None else copy(segment) for segment in segments)
     return QuantizedTensor(codes, scales, rows.scheme, rows.axis, zeros, factor)

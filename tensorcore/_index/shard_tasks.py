@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy
-from numpy.typing import NDArray
 
+from tensorcore._backend.plans.knn import Neighbours
 from tensorcore._core.array import Array
 from tensorcore._core.device import device
 from tensorcore._core.policy.resolve import policy
@@ -25,7 +25,7 @@ from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exchange.exporting import to_bytes, to_native
 from tensorcore._ops.exchange.importing import as_array, get_tensor_class
 from tensorcore._ops.knn.metric import Metric
-from tensorcore._ops.knn.operands import as_matrix, fields_of, format_of
+from tensorcore._ops.knn.operands import as_matrix, format_of, planes_of
 
 # Such a thread count describes the caller's machine, and says nothing of a worker's.
 _MACHINE_DEFAULTS = ("built in", "TENSORCORE_NUM_THREADS", "OMP_NUM_THREADS")
@@ -33,18 +33,12 @@ _CHUNK_BYTES = 1 << 24
 
 
 class Outline(NamedTuple):
+    """What identifies a shard's rows when its file is read again."""
+
     rows: int
     width: int
     dtype: DType | None  # None for quantized rows
     checksum: int
-
-
-class Neighbours(NamedTuple):
-    """A row for each query, in rising order of `keys`."""
-
-    distances: NDArray[Any]
-    indices: NDArray[Any]
-    keys: NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -117,23 +111,23 @@ def _stamp(path: Path) -> object:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _chunks(field: Array) -> Iterator[Any]:
-    """Indices that cut a matrix into runs of rows."""
-    if field.ndim == 0:
+def _chunks(plane: Array) -> Iterator[Any]:
+    """Indices that cut a plane into chunks of rows."""
+    if plane.ndim == 0:
         yield ...
         return
-    step = max(1, _CHUNK_BYTES * field.shape[0] // field.nbytes)
-    for start in range(0, field.shape[0], step):
+    step = max(1, _CHUNK_BYTES * plane.shape[0] // plane.nbytes)
+    for start in range(0, plane.shape[0], step):
         yield slice(start, start + step)
 
 
-def _unmapped(mapping: memoryview, field: Any) -> Any:
+def _unmapped(mapping: memoryview, plane: Any) -> Any:
     """A copy. Dask counts mapped pages as the worker's memory, so they are dropped on the way."""
-    if field.nbytes <= _CHUNK_BYTES:
-        return copied(field)
-    out: Any = allocate_shaped(type(field), field.dtype, field.shape, field.device)
-    for chunk in _chunks(field):
-        out[chunk] = field[chunk]
+    if plane.nbytes <= _CHUNK_BYTES:
+        return copied(plane)
+    out: Any = allocate_shaped(type(plane), plane.dtype, plane.shape, plane.device)
+    for chunk in _chunks(plane):
+        out[chunk] = plane[chunk]
         drop_pages(mapping)
     return out
 
@@ -141,10 +135,10 @@ def _unmapped(mapping: memoryview, field: Any) -> Any:
 def _checksum(rows: Any) -> int:
     encoding = () if isinstance(rows, Array) else (rows.axis, rows.scheme.block)
     checksum = zlib.crc32(repr(encoding).encode())
-    for field in fields_of(rows):
-        checksum = zlib.crc32(field.dtype.name.encode(), checksum)
-        for chunk in _chunks(field):
-            checksum = zlib.crc32(to_bytes(field[chunk]), checksum)
+    for plane in planes_of(rows):
+        checksum = zlib.crc32(plane.dtype.name.encode(), checksum)
+        for chunk in _chunks(plane):
+            checksum = zlib.crc32(to_bytes(plane[chunk]), checksum)
     return checksum
 
 
@@ -190,14 +184,14 @@ def search_shard(
 ) -> Neighbours:
     opened = shard.open()
     if opened.index is not None and opened.outline == expected:
-        distances, indices, keys = map(to_native, opened.index._ranked(queries, k, mask))
+        distances, indices, scores = map(to_native, opened.index._ranked(queries, k, mask))
         if not shard.is_stale(opened):
-            return Neighbours(distances, indices + first_row, keys)
+            return Neighbours(distances, indices + first_row, scores)
     raise ValueError(f"{shard.path} has changed since the index was made; make a new one")
 
 
 def merge_neighbours(k: int, *parts: Neighbours) -> Neighbours:
     """The parts are in the order of their rows, so a stable sort leaves ties by lower index."""
     joined = Neighbours(*(numpy.concatenate(field, axis=1) for field in zip(*parts, strict=True)))
-    order = numpy.argsort(joined.keys, axis=1, kind="stable")[:, :k]
+    order = numpy.argsort(joined.scores, axis=1, kind="stable")[:, :k]
     return Neighbours(*(numpy.take_along_axis(field, order, axis=1) for field in joined))

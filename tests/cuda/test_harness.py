@@ -46,7 +46,7 @@ def add_halves(gpu):
 
 
 @pytest.mark.parametrize("is_reversed", [False, True])
-@pytest.mark.parametrize("before", ["first_row, first, depth);\n", "      }\n    }\n"])
+@pytest.mark.parametrize("before", ["first_row, first, columns);\n", "      }\n    }\n"])
 def test_a_missing_barrier(before, is_reversed, gpu, plant, monkeypatch):
     monkeypatch.setattr(host_kernels, "orders", iter(lambda: is_reversed, None))
     measure(gpu)

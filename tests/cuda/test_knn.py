@@ -8,44 +8,44 @@ from distance_samples import HARD, normal, same
 import tensorcore as tc
 from tensorcore._backend.cuda.knn import (
     distances as measuring,
-    prefilter as screening,
+    prefilter as prefiltering,
     search as neighbours,
 )
 
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    sizes = {"TABLE_BYTES": 8000, "PART_ROWS": 1, "SCREENED_QUERIES": 2, "SCREENED_ROWS": 1}
+    sizes = {"TABLE_BYTES": 8000, "PART_ROWS": 1, "PREFILTERED_QUERIES": 2, "PREFILTERED_ROWS": 1}
     for name, size in {**sizes, "ENOUGH_WARPS": 8}.items():
         monkeypatch.setattr(neighbours, name, size)
     monkeypatch.setattr(measuring, "BLOCK_VALUES", 2000)
 
 
 @pytest.fixture
-def sifted(monkeypatch):
-    """The number of rows in each block that was screened."""
-    counts, sift = [], screening.Screen.sift
+def pruned(monkeypatch):
+    """The number of rows in each block that was prefiltered."""
+    counts, prune = [], prefiltering.Prefilter.prune
 
     def counting(self, rows, *others):
         counts.append(rows.length)
-        sift(self, rows, *others)
+        prune(self, rows, *others)
 
-    monkeypatch.setattr(screening.Screen, "sift", counting)
+    monkeypatch.setattr(prefiltering.Prefilter, "prune", counting)
     return counts
 
 
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
 @pytest.mark.parametrize("kind", HARD)
-def test_screened_and_direct_searches_agree_on_hard_data(kind, name, gpu, sifted):
+def test_prefiltered_and_direct_searches_agree_on_hard_data(kind, name, gpu, pruned):
     rng = numpy.random.default_rng(1)
     rows = HARD[kind](rng.standard_normal((1203, 11)), rng).astype(numpy.float32)
     queries, rows = rows[:4], rows[2:]
     there = tc.asarray(rows, device=gpu)
     direct = tc.knn(queries, there, 5, tc.Metric(name, fast=False))
     oracle.assert_nearest(direct, queries, rows, name)
-    assert not sifted
+    assert not pruned
     assert same(tc.knn(queries, there, 5, name), direct)
-    assert len(sifted) > 1 and sum(sifted) == len(rows)
+    assert len(pruned) > 1 and sum(pruned) == len(rows)
 
 
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
@@ -58,13 +58,13 @@ def test_float64_beyond_float32(name, scale, offset, gpu):
 
 
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
-def test_the_screen_keeps_float64_rows_of_every_scale(name, gpu, sifted):
+def test_the_prefilter_keeps_float64_rows_of_every_scale(name, gpu, pruned):
     rng = numpy.random.default_rng(3)
     rows = rng.standard_normal((400, 6))
     rows[::2] *= 10 ** rng.uniform(-320, 307, (200, 1))
     found = tc.knn(rows[:12], tc.asarray(rows, device=gpu), 4, name)
     expected = tc.knn(rows[:12], rows, 4, tc.Metric(name, fast=False))
-    assert sifted and found[1].tolist() == expected[1].tolist()
+    assert pruned and found[1].tolist() == expected[1].tolist()
     numpy.testing.assert_allclose(found[0].numpy(), expected[0].numpy(), rtol=1e-11)
 
 
@@ -88,25 +88,25 @@ def test_the_bound_rules_out_most_rows(name, gpu, monkeypatch):
     """The last block's rows all become the best possible once their bounds are known. The one
     that is returned is then the first that was measured, and they are sorted from the farthest.
     """
-    rows, sift = tc.asarray(normal(3000, 16) + 100, device=gpu), screening.Screen.sift
+    rows, prune = tc.asarray(normal(3000, 16) + 100, device=gpu), prefiltering.Prefilter.prune
     query = rows[:1] + tc.asarray(normal(1, 16, 1), device=gpu)
     decoy = query * (1000 if name == "inner_product" else 1)
-    launch, last = screening.launch, []
+    launch, last = prefiltering.launch, []
 
     def swapping(kernel, *arguments):
-        if kernel.name == "sift_products" and last:
+        if kernel.name == "prune_and_rerank" and last:
             last.pop().values[...] = decoy
         launch(kernel, *arguments)
 
     def marking(self, block, *others):
         last[:] = [block] * (block.start == 2000)
-        sift(self, block, *others)
+        prune(self, block, *others)
 
     best = float(tc.knn(query, rows[:2000], 1, name)[0][0, 0])
     rest = tc.pairwise_distance(query, rows[2000:], tc.Metric(name, fast=False)).numpy()[0]
     monkeypatch.setattr(neighbours, "ENOUGH_WARPS", 2)
-    monkeypatch.setattr(screening, "launch", swapping)
-    monkeypatch.setattr(screening.Screen, "sift", marking)
+    monkeypatch.setattr(prefiltering, "launch", swapping)
+    monkeypatch.setattr(prefiltering.Prefilter, "prune", marking)
     order = numpy.argsort(rest if name == "inner_product" else -rest)
     rows[2000:] = rows.numpy()[2000:][order]
     rows[2999] = rows[int(tc.knn(query, rows[:2000], 1, name)[1][0, 0])]
@@ -141,7 +141,7 @@ def test_an_index_of_parts_in_several_formats_and_many_groups(name, gpu):
     mask = numpy.arange(330) % 7 > 0
     found, expected = ours._ranked(queries, 6, mask), theirs._ranked(queries, 6, mask)
     assert found.indices.tolist() == expected.indices.tolist()
-    numpy.testing.assert_allclose(found.keys.numpy(), expected.keys.numpy(), rtol=1e-13)
+    numpy.testing.assert_allclose(found.scores.numpy(), expected.scores.numpy(), rtol=1e-13)
 
 
 @pytest.mark.parametrize("precision", ["tf32", "bfloat16"])

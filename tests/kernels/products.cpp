@@ -1,4 +1,4 @@
-// The panels, the decoders, the thin products and the search's screens.
+// The panels, the decoders, the thin products and the search's prefilter.
 #include "checks.h"
 #include "kernels/matmul/gemm/table.h"
 #include "kernels/knn/prefilter/table.h"
@@ -157,9 +157,9 @@ void check_readers() {
 
 // The bounds from a product of codes must hold the squared distance, and be tight.
 template <class QueryCode>
-void check_screen() {
+void check_prefilter() {
   constexpr int kWidth = 100;
-  const ScreenKernels& screens = TC_ISA::screen_kernels;
+  const PrefilterKernels& prefilter = TC_ISA::prefilter_kernels;
   const auto any = [](long) { return random_within(3); };
   const std::vector<double> centre = values_of<double>(kWidth, [](long) { return 0.25; });
   const Frame frame = {centre.data(), 0.5, kWidth, kLength, false};
@@ -172,18 +172,18 @@ void check_screen() {
   std::vector<i8> codes = zeros<i8>(kWidth);
   std::vector<i32> product = zeros<i32>(0);
   QueryTerms own;
-  screens.encode_query(&frame, query.data(), room.data(), query_codes.data(), 8 * sizeof(QueryCode),
+  prefilter.encode_query(&frame, query.data(), room.data(), query_codes.data(), 8 * sizeof(QueryCode),
                        &own);
-  screens.encode_row(&frame, row.data(), room.data(), codes.data(), terms.data());
-  screens.measure_codes(codes.data(), kWidth, 1, &terms[kCodeGain], length.data());
+  prefilter.encode_row(&frame, row.data(), room.data(), codes.data(), terms.data());
+  prefilter.measure_codes(codes.data(), kWidth, 1, &terms[kCodeGain], length.data());
   for (int i = 0; i < kWidth; ++i) product[0] += query_codes[i] * codes[i];
   const float* lengths = sizeof(QueryCode) == 1 ? length.data() : nullptr;
   const Estimates estimates = {
-      product.data(), &terms[kBias], &terms[kCodeGain], &terms[kCodeSlack], lengths, 1, true};
+      product.data(), &terms[kBias], &terms[kCodeGain], &terms[kCodeError], lengths, 1, true};
   Hit hits[kMostHits];
   for (const double limit : {0.95 * key, key}) {
     i64 start = 0;
-    expect_same("hits", 0, screens.sift(&estimates, &own, own.base, limit, &start, hits),
+    expect_same("hits", 0, prefilter.prune(&estimates, &own, own.base, limit, &start, hits),
                 limit == key);
   }
   expect(hits[0].lower <= key, "lower bound", 0, hits[0].lower, key);
@@ -201,7 +201,7 @@ void check_products() {
   check_panels<u8, i32>("panels of small quads", kQuads, 32);
   if (blocked.has_byte_dot) check_panels<u8, i32>("panels of full quads", kQuads, 128);
   check_readers();
-  for (int round = 0; round < 200; ++round) check_screen<i16>(), check_screen<i8>();
+  for (int round = 0; round < 200; ++round) check_prefilter<i16>(), check_prefilter<i8>();
 }
 
 }  // namespace checks

@@ -1,4 +1,4 @@
-// What a metric's functor is told, and what it tells of itself.
+// A metric functor's run-time settings, and its compile-time traits.
 #pragma once
 
 #include "shared/format.h"
@@ -16,7 +16,7 @@ struct MetricSettings {
 // What is done to each row before it is measured.
 enum Preparation { kUnprepared, kLessItsMean, kSquareRoots, kOverItsSum };
 
-// How a metric follows from a matrix product, if it does.
+// How a metric follows from a matmul, if it does: as |x - y|, as an angle, or as x.y.
 enum Geometry { kNoGeometry, kLength, kAngle, kProjection };
 
 }  // namespace tc

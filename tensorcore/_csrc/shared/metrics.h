@@ -1,15 +1,15 @@
-// The metrics. `add` takes one column of two rows into a few sums, and must leave them alone for
-// two zeros. `key` makes of the sums the value that neighbours are ranked by, least first, and
-// `distance` makes of that the value returned.
+// The metrics, as functors. `add` accumulates one column of two rows into a few sums, and must add
+// nothing for two zeros. `score` turns the sums into the value that ranks neighbours, least first,
+// and `distance` turns that into the value returned.
 //
-// Sums can overflow or vanish though the distance is in range. The loop over columns does not pay
-// for that: a metric with `kRescales` tells it afterwards from what `key` gave, the raw key. If
-// that `is_in_range`, `final_key` finishes it. If not, `rescaled_key` goes over the pair again,
-// with `pair.sum(term)` and `pair.largest(term)`. A term takes x and y, and is 0 for two zeros.
+// Sums can overflow or underflow though the distance is in range. To keep that out of the inner
+// loop, a metric with `kRescales` checks the raw score afterwards. If it `is_in_range`,
+// `final_score` finishes it. If not, `rescaled_score` reads the pair again, with `pair.sum(term)`
+// and `pair.largest(term)`. A term takes x and y, and is 0 for two zeros.
 #pragma once
 
 #include "shared/metric_settings.h"
-#include "shared/norm_keys.h"
+#include "shared/norm_scores.h"
 #include "shared/wide_math.h"
 
 namespace tc::TC_ISA::metrics {
@@ -23,25 +23,25 @@ struct Defaults {
   static constexpr bool kCheap = true;  // whether many pairs fit the registers at once
   static constexpr bool kFirstIsMax = false;
   static constexpr bool kNeedsSquares = false;  // each row's squared length then follows the sums
-  // Whether `key_of_bits` exists: the raw key of 1-bit rows, from the columns that differ and
+  // Whether `score_of_bits` exists: the raw score of 1-bit rows, from the columns that differ and
   // those set in both.
   static constexpr bool kCountsBits = false;
   static constexpr bool kRescales = false;
 
-  static TC_INLINE double key(const double* sums, Settings) { return sums[0]; }
+  static TC_INLINE double score(const double* sums, Settings) { return sums[0]; }
   template <class F>
-  static TC_INLINE F final_key(F raw) {
+  static TC_INLINE F final_score(F raw) {
     return raw;
   }
   template <class F>
-  static TC_INLINE F distance(F key, Settings) {
-    return key;
+  static TC_INLINE F distance(F score, Settings) {
+    return score;
   }
 };
 
 struct CountsDifferences : Defaults {
   static constexpr bool kCountsBits = true;
-  static TC_INLINE double key_of_bits(i64 differ, i64, Settings) { return double(differ); }
+  static TC_INLINE double score_of_bits(i64 differ, i64, Settings) { return double(differ); }
 };
 
 template <class F, class Mask>
@@ -49,7 +49,7 @@ TC_INLINE F count_if(Mask mask) {
   return mask ? splat<F>(1) : F{};
 }
 
-// For metrics whose raw key is not finite if a sum overflowed.
+// For metrics whose raw score is not finite if a sum overflowed.
 template <class Base>
 struct MayOverflow : Base {
   static constexpr bool kRescales = true;
@@ -62,8 +62,8 @@ struct MayOverflow : Base {
 struct Norm : CountsDifferences {
   static constexpr bool kRescales = true;
   template <class F>
-  static TC_INLINE F final_key(F sum) {
-    return norm_keys::of_sum(sum);
+  static TC_INLINE F final_score(F sum) {
+    return norm_scores::of_sum(sum);
   }
 };
 
@@ -75,23 +75,23 @@ struct L2 : Norm {
   }
   template <class F>
   static TC_INLINE auto is_in_range(F sum, Settings settings) {
-    return norm_keys::is_moderate(sum) | (sum == (settings.has_float64 ? kWideNaN : 0));
+    return norm_scores::is_moderate(sum) | (sum == (settings.has_float64 ? kWideNaN : 0));
   }
   template <class Pair>
-  static TC_INLINE double rescaled_key(double sum, const Pair& pair, Settings) {
+  static TC_INLINE double rescaled_score(double sum, const Pair& pair, Settings) {
     if (sum != sum) return sum;
-    const double factor = sum > 1 ? 0x1p-600 : 0x1p600;
+    const double scale = sum > 1 ? 0x1p-600 : 0x1p600;
     const double scaled = pair.sum([&](auto x, auto y) TC_LAMBDA {
-      const auto gap = (x - y) * factor;
+      const auto gap = (x - y) * scale;
       return gap * gap;
     });
-    return norm_keys::of_root(sqrt(scaled) / factor);
+    return norm_scores::of_root(sqrt(scaled) / scale);
   }
   template <class F>
-  static TC_INLINE F distance(F key, Settings settings) {
-    const F root = norm_keys::root_of(key), sum = norm_keys::sum_of(key);
-    if (settings.squared) return norm_keys::holds_root(key) ? root * root : sum;
-    return norm_keys::holds_root(key) ? root : sqrt(sum);
+  static TC_INLINE F distance(F score, Settings settings) {
+    const F root = norm_scores::root_of(score), sum = norm_scores::sum_of(score);
+    if (settings.squared) return norm_scores::holds_root(score) ? root * root : sum;
+    return norm_scores::holds_root(score) ? root : sqrt(sum);
   }
 };
 
@@ -111,7 +111,7 @@ struct Linf : Defaults {
     sums[0] = max(fabs(x - y), sums[0]);
     sums[1] += fabs(x - y);
   }
-  static TC_INLINE double key(const double* sums, Settings) { return sums[sums[1] != sums[1]]; }
+  static TC_INLINE double score(const double* sums, Settings) { return sums[sums[1] != sums[1]]; }
 };
 
 struct Lp : Norm {
@@ -129,25 +129,25 @@ struct Lp : Norm {
   }
   template <class F>
   static TC_INLINE auto is_in_range(F sum, Settings) {
-    return norm_keys::is_moderate(sum);
+    return norm_scores::is_moderate(sum);
   }
-  // Only the largest gap itself is a scale that suits every p.
+  // Dividing by the largest difference keeps the sum in [1, width] for every p.
   template <class Pair>
-  static TC_INLINE double rescaled_key(double sum, const Pair& pair, Settings settings) {
+  static TC_INLINE double rescaled_score(double sum, const Pair& pair, Settings settings) {
     if (sum != sum) return sum;
     const double peak = pair.largest([](auto x, auto y) TC_LAMBDA { return fabs(x - y); });
-    if (peak == 0 || peak == kWideInf) return norm_keys::of_root(peak);
+    if (peak == 0 || peak == kWideInf) return norm_scores::of_root(peak);
     const double scaled =
         pair.sum([&](auto x, auto y) TC_LAMBDA { return power_of(fabs(x - y) / peak, settings); });
-    return norm_keys::of_root(peak * __builtin_pow(scaled, 1 / settings.p));
+    return norm_scores::of_root(peak * __builtin_pow(scaled, 1 / settings.p));
   }
   template <class F>
-  static TC_INLINE F distance(F keys, Settings settings) {
-    const auto root = [&](double key) TC_LAMBDA {
-      if (norm_keys::holds_root(key)) return norm_keys::root_of(key);
-      return __builtin_pow(norm_keys::sum_of(key), 1 / settings.p);
+  static TC_INLINE F distance(F scores, Settings settings) {
+    const auto root = [&](double score) TC_LAMBDA {
+      if (norm_scores::holds_root(score)) return norm_scores::root_of(score);
+      return __builtin_pow(norm_scores::sum_of(score), 1 / settings.p);
     };
-    return by_lane(root, keys);
+    return by_lane(root, scores);
   }
 };
 
@@ -160,7 +160,7 @@ struct Cosine : Defaults {
     sums[0] = fma(x, y, sums[0]);
   }
   // The root of a square is exact, which puts equal rows at 0.
-  static TC_INLINE double key(const double* sums, Settings) {
+  static TC_INLINE double score(const double* sums, Settings) {
     const double lengths = sqrt(sums[1] * sums[2]);
     return lengths == 0 ? kWideNaN : clamp(1 - sums[0] / lengths, 0, 2);
   }
@@ -177,24 +177,24 @@ struct InnerProduct : MayOverflow<Defaults> {
   static TC_INLINE void add(F x, F y, F* sums, Settings) {
     sums[0] = fma(x, y, sums[0]);
   }
-  static TC_INLINE double key(const double* sums, Settings) { return 0 - sums[0]; }
-  static TC_INLINE double key_of_bits(i64, i64 both, Settings) { return double(-both); }
+  static TC_INLINE double score(const double* sums, Settings) { return 0 - sums[0]; }
+  static TC_INLINE double score_of_bits(i64, i64 both, Settings) { return double(-both); }
   // Large products are summed apart from the rest, which would vanish at their scale.
-  static constexpr double kLarge = 0x1p960, kFactor = 0x1p-544;
+  static constexpr double kLarge = 0x1p960, kScale = 0x1p-544;
   template <class Pair>
-  static TC_INLINE double rescaled_key(double, const Pair& pair, Settings) {
+  static TC_INLINE double rescaled_score(double, const Pair& pair, Settings) {
     const double large = pair.sum([](auto x, auto y) TC_LAMBDA {
       using F = decltype(x);
       const auto are_finite = (fabs(x) < kWideInf) & (fabs(y) < kWideInf);
-      return are_finite ? (fabs(x * y) < kLarge ? F{} : (x * kFactor) * (y * kFactor)) : x * y;
+      return are_finite ? (fabs(x * y) < kLarge ? F{} : (x * kScale) * (y * kScale)) : x * y;
     });
     const double rest = pair.sum(
         [](auto x, auto y) TC_LAMBDA { return fabs(x * y) < kLarge ? x * y : decltype(x){}; });
-    return 0 - (large / kFactor / kFactor + rest);
+    return 0 - (large / kScale / kScale + rest);
   }
   template <class F>
-  static TC_INLINE F distance(F key, Settings) {
-    return 0 - key;
+  static TC_INLINE F distance(F score, Settings) {
+    return 0 - score;
   }
 };
 
@@ -204,8 +204,8 @@ struct Hamming : CountsDifferences {
     sums[0] += count_if<F>(x != y);
   }
   template <class F>
-  static TC_INLINE F distance(F key, Settings settings) {
-    return key / double(settings.width);
+  static TC_INLINE F distance(F score, Settings settings) {
+    return score / double(settings.width);
   }
 };
 
@@ -219,30 +219,30 @@ struct OfSets : Defaults {
     sums[0] += count_if<F>((x != 0) ^ (y != 0));
     sums[1] += count_if<F>((x != 0) & (y != 0));
   }
-  static TC_INLINE double key(const double* sums, Settings settings) {
-    return Metric::key_of_bits(i64(sums[0]), i64(sums[1]), settings);
+  static TC_INLINE double score(const double* sums, Settings settings) {
+    return Metric::score_of_bits(i64(sums[0]), i64(sums[1]), settings);
   }
 };
 
 struct Jaccard : OfSets<Jaccard> {
-  static TC_INLINE double key_of_bits(i64 differ, i64 both, Settings) {
+  static TC_INLINE double score_of_bits(i64 differ, i64 both, Settings) {
     return double(differ) / double(max<i64>(differ + both, 1));
   }
 };
 
 struct Dice : OfSets<Dice> {
-  static TC_INLINE double key_of_bits(i64 differ, i64 both, Settings) {
+  static TC_INLINE double score_of_bits(i64 differ, i64 both, Settings) {
     return double(differ) / double(differ + 2 * both);
   }
 };
 
 struct RussellRao : OfSets<RussellRao> {
-  static TC_INLINE double key_of_bits(i64, i64 both, Settings settings) {
+  static TC_INLINE double score_of_bits(i64, i64 both, Settings settings) {
     return double(settings.width - both);
   }
   template <class F>
-  static TC_INLINE F distance(F key, Settings settings) {
-    return Hamming::distance(key, settings);
+  static TC_INLINE F distance(F score, Settings settings) {
+    return Hamming::distance(score, settings);
   }
 };
 
@@ -258,17 +258,17 @@ struct Canberra : MayOverflow<CountsDifferences> {
     sums[0] += term(x, y);
   }
   template <class Pair>
-  static TC_INLINE double rescaled_key(double, const Pair& pair, Settings) {
+  static TC_INLINE double rescaled_score(double, const Pair& pair, Settings) {
     return pair.sum([](auto x, auto y) TC_LAMBDA {
       using F = decltype(x);
-      const F factor = fabs(x) + fabs(y) > 1 ? splat<F>(0.5) : splat<F>(1);
-      return term(x * factor, y * factor);
+      const F scale = fabs(x) + fabs(y) > 1 ? splat<F>(0.5) : splat<F>(1);
+      return term(x * scale, y * scale);
     });
   }
 };
 
 // At this scale no row is long enough for its sum to overflow.
-constexpr double kSumFactor = 0x1p-64;
+constexpr double kSumScale = 0x1p-64;
 
 struct BrayCurtis : MayOverflow<Defaults> {
   static constexpr int kSums = 2;
@@ -276,15 +276,15 @@ struct BrayCurtis : MayOverflow<Defaults> {
   static TC_INLINE void add(F x, F y, F* sums, Settings) {
     sums[0] += fabs(x - y), sums[1] += fabs(x + y);
   }
-  static TC_INLINE double key(const double* sums, Settings) {
+  static TC_INLINE double score(const double* sums, Settings) {
     return sums[1] < kWideInf ? sums[0] / sums[1] : kWideNaN;
   }
   template <class Pair>
-  static TC_INLINE double rescaled_key(double raw, const Pair& pair, Settings) {
+  static TC_INLINE double rescaled_score(double raw, const Pair& pair, Settings) {
     const auto total = [&](double other) TC_LAMBDA {
-      return pair.sum([&](auto x, auto y) TC_LAMBDA { return fabs(x * kSumFactor + y * other); });
+      return pair.sum([&](auto x, auto y) TC_LAMBDA { return fabs(x * kSumScale + y * other); });
     };
-    const double gaps = total(-kSumFactor), sizes = total(kSumFactor);
+    const double gaps = total(-kSumScale), sizes = total(kSumScale);
     return max(gaps, sizes) < 1 ? raw : gaps / sizes;
   }
 };
@@ -294,22 +294,22 @@ struct Hellinger : L2 {
   static constexpr Geometry kGeometry = kNoGeometry;
   static constexpr bool kCountsBits = false;
   template <class F>
-  static TC_INLINE F distance(F key, Settings) {
-    return norm_keys::holds_root(key) ? norm_keys::root_of(key) * 0x1.6a09e667f3bcdp-1
-                                      : sqrt(norm_keys::sum_of(key) / 2);
+  static TC_INLINE F distance(F score, Settings) {
+    return norm_scores::holds_root(score) ? norm_scores::root_of(score) * 0x1.6a09e667f3bcdp-1
+                                      : sqrt(norm_scores::sum_of(score) / 2);
   }
 };
 
-// x ln(x / y) times a factor, with the edges of SciPy's rel_entr.
+// x ln(x / y) times a scale, with the special cases of SciPy's rel_entr.
 template <class F>
-TC_INLINE F relative_entropy(F x, F y, double factor = 1) {
+TC_INLINE F relative_entropy(F x, F y, double scale = 1) {
   const F edge = (x != x) | (y != y) ? x + y : (x == 0) & (y >= 0) ? F{} : splat<F>(kWideInf);
   const auto positive = (x > 0) & (y > 0);
   const F ratio = x / y;
   F logarithm = wide_log(ratio);
   const auto out_of_range = positive & ((ratio < 0x1p-1022) | (ratio == kWideInf));
   if (any(out_of_range)) logarithm = out_of_range ? wide_log(x) - wide_log(y) : logarithm;
-  return positive ? x * factor * logarithm : edge;
+  return positive ? x * scale * logarithm : edge;
 }
 
 struct JensenShannon : Defaults {
@@ -321,10 +321,10 @@ struct JensenShannon : Defaults {
     const F middle = x + y == 0x1p-1074 ? x + y : (x + y) * 0.5;
     sums[0] += relative_entropy(x, middle) + relative_entropy(y, middle);
   }
-  static TC_INLINE double key(const double* sums, Settings) { return max(0., sums[0]); }
+  static TC_INLINE double score(const double* sums, Settings) { return max(0., sums[0]); }
   template <class F>
-  static TC_INLINE F distance(F key, Settings) {
-    return sqrt(key / 2);
+  static TC_INLINE F distance(F score, Settings) {
+    return sqrt(score / 2);
   }
 };
 
@@ -335,11 +335,11 @@ struct KlDivergence : MayOverflow<Defaults> {
     sums[0] += relative_entropy(x, y);
   }
   template <class Pair>
-  static TC_INLINE double rescaled_key(double raw, const Pair& pair, Settings) {
+  static TC_INLINE double rescaled_score(double raw, const Pair& pair, Settings) {
     // Infinity is a common answer, so look for large values before taking logarithms again.
     if (pair.largest([](auto x, auto) TC_LAMBDA { return x; }) < 0x1p900) return raw;
-    return pair.sum([](auto x, auto y) TC_LAMBDA { return relative_entropy(x, y, kSumFactor); }) /
-           kSumFactor;
+    return pair.sum([](auto x, auto y) TC_LAMBDA { return relative_entropy(x, y, kSumScale); }) /
+           kSumScale;
   }
 };
 

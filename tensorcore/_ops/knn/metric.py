@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from tensorcore._backend.cpu.knn.distances import METRICS, PRODUCT_METRICS
+from tensorcore._backend.plans.knn import MATMUL_METRICS, METRICS
 from tensorcore._core.device import device
 from tensorcore._core.policy.resolve import product_precision
 
@@ -38,8 +38,8 @@ class Metric:
 
     - `squared`: for l2, leave out the root.
     - `p`: the power of lp, above 0.
-    - `fast`: whether a matrix product may be used. Neighbours are the same either way.
-    - `precision`, `allow_tf32`: how that product is formed. None defers to the policy.
+    - `fast`: whether a matmul may be used. Neighbours are the same either way.
+    - `precision`, `allow_tf32`: how that matmul rounds its operands. None defers to the policy.
     """
 
     name: str = "l2"
@@ -67,8 +67,8 @@ class Metric:
         for keyword, is_given, users in (
             ("squared", self.squared, ("l2",)),
             ("p", self.p is not None, ("lp",)),
-            ("precision", self.precision is not None, PRODUCT_METRICS),
-            ("allow_tf32", self.allow_tf32 is not None, PRODUCT_METRICS),
+            ("precision", self.precision is not None, MATMUL_METRICS),
+            ("allow_tf32", self.allow_tf32 is not None, MATMUL_METRICS),
         ):
             if is_given and name not in users:
                 raise ValueError(f"{name} cannot use {keyword}, which is for {', '.join(users)}")

@@ -22,7 +22,7 @@ from tensorcore._ops.knn import distances
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
 @pytest.mark.parametrize("kind", HARD)
 @pytest.mark.large
-def test_screened_and_direct_searches_agree_on_hard_data(kind, name):
+def test_prefiltered_and_direct_searches_agree_on_hard_data(kind, name):
     rng = numpy.random.default_rng(1)
     rows = HARD[kind](rng.standard_normal((4300, 104)), rng).astype(numpy.float32)
     queries, rows = rows[:140], rows[100:]
@@ -34,7 +34,7 @@ def test_screened_and_direct_searches_agree_on_hard_data(kind, name):
         with tc.policy(threads=threads):
             assert same(index.search(queries[-count:], 7), expected)
             assert same(tc.knn(queries[-count:], rows, 7, name), expected)
-    # Narrow rows are screened as they are stored.
+    # Narrow rows are prefiltered as they are stored.
     narrow = tc.asarray(rows).astype("bfloat16")
     direct = tc.knn(queries[90:110], narrow, 7, tc.Metric(name, fast=False))
     assert same(tc.FlatIndex(narrow, name).search(queries[90:110], 7), direct)
@@ -55,7 +55,7 @@ def test_float64_beyond_float32(name, scale, offset):
 
 @pytest.mark.parametrize("name", ["l2", "cosine", "correlation"])
 @pytest.mark.large
-def test_screens_keep_float64_rows_of_every_scale(name):
+def test_prefilters_keep_float64_rows_of_every_scale(name):
     rng = numpy.random.default_rng(3)
     rows = rng.standard_normal((4200, 64))
     rows[::3] *= 10 ** rng.uniform(-320, 307, (1400, 1))
@@ -89,7 +89,7 @@ def test_search_falls_back_only_as_far_as_it_must(change, last_copy, monkeypatch
 
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
 @pytest.mark.cpu_only
-def test_plain_rows_are_screened_by_their_codes(name, monkeypatch):
+def test_plain_rows_are_prefiltered_by_their_codes(name, monkeypatch):
     rows, copies, find = normal(9000, 128), [], distances.find_neighbours
     monkeypatch.setattr(distances, "find_neighbours", lambda *given: copies.append(find(*given)))
     tc.FlatIndex(rows, name).search(rows[:20], 3)
@@ -363,13 +363,13 @@ def test_one_query_as_a_vector_and_none():
     assert tc.knn(rows[:0], rows, 3)[1].shape == (0, 3)
 
 
-def test_keys_are_the_ranked_values():
+def test_scores_are_the_ranked_values():
     rows = normal(600, 128)
-    values, indices, keys = tc.FlatIndex(rows, "inner_product")._ranked(rows[:3], 4)
+    values, indices, scores = tc.FlatIndex(rows, "inner_product")._ranked(rows[:3], 4)
     table = oracle.distances(rows[:3], rows, "inner_product")
     expected = numpy.take_along_axis(table, indices.numpy(), axis=1)
-    numpy.testing.assert_allclose(-keys.numpy(), expected, rtol=1e-14)
-    assert same([values], [(-keys).astype("float32")])
+    numpy.testing.assert_allclose(-scores.numpy(), expected, rtol=1e-14)
+    assert same([values], [(-scores).astype("float32")])
 
 
 @pytest.mark.large

@@ -15,11 +15,9 @@ cdef extern from "kernels/knn/distances/table.h" namespace "tc" nogil:
         bint has_float64
 
     enum Preparation:
-        kUnprepared
         kLessItsMean
 
     enum Geometry:
-        kNoGeometry
         kAngle
 
     struct Pairs:
@@ -29,11 +27,11 @@ cdef extern from "kernels/knn/distances/table.h" namespace "tc" nogil:
         const uint8_t* rows
         int64_t row_stride
         int64_t row_count
-        double* keys
+        double* scores
 
-    ctypedef void (*KeyKernel)(const Pairs* pairs, const MetricSettings* settings) noexcept nogil
+    ctypedef void (*ScoreKernel)(const Pairs* pairs, const MetricSettings* settings) noexcept nogil
     ctypedef void (*DistanceKernel)(
-        const double* keys, int64_t n, const MetricSettings* settings, void* to
+        const double* scores, int64_t n, const MetricSettings* settings, void* to
     ) noexcept nogil
 
     struct MetricKernels:
@@ -41,12 +39,12 @@ cdef extern from "kernels/knn/distances/table.h" namespace "tc" nogil:
         Preparation preparation
         Geometry geometry
         void (*prepare)(double* row, int64_t width) noexcept nogil
-        KeyKernel keys
-        KeyKernel keys_of_bits
+        ScoreKernel scores
+        ScoreKernel scores_of_bits
         DistanceKernel distances[2]
 
 
-# The rows of one matrix, and what an index has worked out about them.
+# A Segment's data, for use without the GIL: its rows, and the prefilter that an index built.
 cdef struct Part:
     Factor narrow  # read as float32
     Factor wide  # read as float64
@@ -59,13 +57,13 @@ cdef struct Part:
 
 
 @cython.final
-cdef class RowSet:
+cdef class Segment:
     cdef Part part
     cdef readonly object rows
     cdef list owned
 
 
-# A metric, as one call applies it.
+# A DistanceComputer's data, for use without the GIL.
 cdef struct Measure:
     const MetricKernels* metric
     MetricSettings settings
@@ -73,11 +71,11 @@ cdef struct Measure:
     Conversion widening
     bint counts_bits
     int64_t row_bytes  # from one loaded row to the next
-    int64_t tile_rows  # that stay in the first-level cache
+    int64_t tile_rows  # how many loaded rows fit the L1 cache
 
 
 @cython.final
-cdef class Ruler:
+cdef class DistanceComputer:
     cdef Measure measure
     cdef int threads
     cdef object allocate
@@ -91,16 +89,16 @@ cdef void read_wide(
     const Measure* measure, const Part* part, int64_t row, int64_t n, uint8_t* to
 ) noexcept nogil
 cdef Rows load_rows(
-    const Measure* measure, const Part* part, int64_t row, int64_t n, uint8_t* room
+    const Measure* measure, const Part* part, int64_t row, int64_t n, uint8_t* scratch
 ) noexcept nogil
-cdef void find_keys(
+cdef void find_scores(
     const Measure* measure, Rows queries, int64_t query_count, Rows rows, int64_t row_count,
-    double* keys,
+    double* scores,
 ) noexcept nogil
-cdef double key_of(
-    const Measure* measure, Rows query, const Part* part, int64_t row, uint8_t* room
+cdef double score_of(
+    const Measure* measure, Rows query, const Part* part, int64_t row, uint8_t* scratch
 ) noexcept nogil
-cdef int64_t next_within(const double* keys, int64_t start, int64_t n, double limit) noexcept nogil
+cdef int64_t next_within(const double* scores, int64_t start, int64_t n, double limit) noexcept nogil
 
 
 cdef inline uint8_t* first_byte(Array array) noexcept:
@@ -108,7 +106,7 @@ cdef inline uint8_t* first_byte(Array array) noexcept:
 
 
 cdef inline uint8_t* carve(uint8_t** memory, int64_t nbytes) noexcept nogil:
-    """Takes whole cache lines off the front. Starting from NULL measures a layout."""
+    """A bump allocator of whole cache lines. Run from NULL, it finds the size of a layout."""
     cdef uint8_t* taken = memory[0]
     memory[0] = <uint8_t*>(<size_t>taken + (nbytes + 63) // 64 * 64)
     return taken

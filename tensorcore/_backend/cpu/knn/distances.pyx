@@ -1,12 +1,11 @@
 # kernels: knn/distances
-"""Loads rows of any format as a metric wants them, and measures them directly."""
+"""Loads rows of any format as float64 or as bits, and scores pairs of them directly."""
 
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from tensorcore._core.array cimport Array
-from tensorcore._core.device cimport Device
 from tensorcore._core.policy.layer cimport THREADS
 from tensorcore._core.policy.resolve cimport setting
 from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, convert, plan_conversion
@@ -18,50 +17,34 @@ from tensorcore._backend.cpu.matmul.operands cimport (
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, usable_threads
 from tensorcore._dtypes.float_mode cimport is_float32_value
 from tensorcore._dtypes.format cimport Format, kFloat, kNative, kNearestEven
-from tensorcore._dtypes.registry cimport FLOAT32
+from tensorcore._dtypes.registry cimport FLOAT32, dtype
 
 
 cdef extern from "kernels/knn/distances/table.h" namespace "tc" nogil:
-    struct MeasureKernels:
+    struct DistanceKernels:
         const MetricKernels* metrics
         int64_t (*next_within)(
-            const double* keys, int64_t start, int64_t n, double limit
+            const double* scores, int64_t start, int64_t n, double limit
         ) noexcept nogil
 
-    const MeasureKernels* measure_kernels(Isa isa)
+    const DistanceKernels* distance_kernels(Isa isa)
 
 
-cdef const MeasureKernels* kernels = measure_kernels(ISA)
+cdef const DistanceKernels* kernels = distance_kernels(ISA)
 
 cdef enum:
     TILE_BYTES = 20 << 10
     MOST_TILE_ROWS = 256
-    WORK_PER_THREAD = 1 << 17  # values measured
+    WORK_PER_THREAD = 1 << 17  # in pairs times columns
 
-
-cdef list metric_names():
-    cdef list names = []
-    while kernels.metrics[len(names)].name:
-        names.append(kernels.metrics[len(names)].name.decode())
-    return names
-
-
-METRICS = tuple(metric_names())
-PRODUCT_METRICS = tuple(
-    [name for i, name in enumerate(METRICS) if kernels.metrics[i].geometry != kNoGeometry]
-)
-PREPARED_METRICS = tuple(
-    [
-        name
-        for i, name in enumerate(METRICS)
-        if kernels.metrics[i].preparation != kUnprepared or kernels.metrics[i].geometry == kAngle
-    ]
-)
-BIT_METRICS = tuple([name for i, name in enumerate(METRICS) if kernels.metrics[i].keys_of_bits])
+cdef object UINT8 = dtype("uint8")
+cdef dict METRIC_NUMBERS = {}
+while kernels.metrics[len(METRIC_NUMBERS)].name:
+    METRIC_NUMBERS[kernels.metrics[len(METRIC_NUMBERS)].name.decode()] = len(METRIC_NUMBERS)
 
 
 cdef bint scales_narrow_safely(const Factor* factor) noexcept:
-    """Other scales could leave float32's range while the values do not."""
+    """Whether decoding in float32 is safe: a scale may leave its range though no value does."""
     cdef const Format* codes = factor.codes.format
     cdef const Format* zeros = factor.zeros.format if factor.zeros.data else codes
     cdef bint has_modest_codes = codes.kind != kFloat or (
@@ -76,7 +59,7 @@ cdef bint scales_narrow_safely(const Factor* factor) noexcept:
 
 
 @cython.final
-cdef class RowSet:
+cdef class Segment:
     """A matrix of real scalars, or a quantized one with the given tensor scale."""
 
     def __init__(self, rows, double tensor_scale=1):
@@ -105,36 +88,36 @@ cdef class RowSet:
 
 
 @cython.final
-cdef class Ruler:
-    """A metric for rows of one width, with the device's threads and a way to allocate bytes."""
+cdef class DistanceComputer:
+    """A `DistancePlan`, ready for the kernels, with the policy's thread count."""
 
-    def __init__(
-        self, str name, int64_t width, double p, int whole_p, bint squared, bint has_float64,
-        str precision, bint counts_bits, Device device not None, allocate,
-    ):
+    def __init__(self, plan):
         cdef Measure* measure = &self.measure
-        cdef int64_t bits = 1 if counts_bits else 64
-        measure.metric = &kernels.metrics[<int>METRICS.index(name)]
-        measure.settings.width, measure.settings.p, measure.settings.squared = width, p, squared
-        measure.settings.whole_p, measure.settings.has_float64 = whole_p, has_float64
+        cdef bint counts_bits = plan.counts_bits
+        cdef int64_t width = plan.width, bits = 1 if counts_bits else 64
+        cdef str precision = plan.precision
+        measure.metric = &kernels.metrics[<int>METRIC_NUMBERS[plan.name]]
+        measure.settings = MetricSettings(
+            width, plan.p, plan.whole_p, plan.squared, plan.has_float64
+        )
         measure.portion = (
             kTf32 if precision == "tf32" else kBfloat16 if precision == "bfloat16" else kWhole
         )
         plan_conversion(&measure.widening, format_of(kF32), format_of(kF64), kNearestEven, kNative)
         measure.counts_bits = counts_bits
-        # The odd cache line, which `prepare` may use, also spreads rows over the cache's sets.
+        # The extra cache line, which `prepare` may use, also spreads rows over the cache's sets.
         measure.row_bytes = round_up(width, kBlock) * bits // 8 + (0 if counts_bits else 64)
         measure.tile_rows = min(round_up(1 + TILE_BYTES // measure.row_bytes, 4), MOST_TILE_ROWS)
-        self.threads, self.allocate = setting(device, THREADS), allocate
+        self.threads, self.allocate = setting(plan.device, THREADS), plan.allocate
 
     cdef Array memory(self, int64_t nbytes):
-        return self.allocate(nbytes)
+        return self.allocate(UINT8, nbytes)
 
     cdef int threads_for(self, int64_t queries, int64_t rows) noexcept:
         cdef double work = <double>queries * rows * (self.measure.row_bytes // 8 + 8)
         return <int>max(1, min(<double>usable_threads(self.threads), work / WORK_PER_THREAD))
 
-    def load(self, RowSet rows not None, positions, Array out not None):
+    def load(self, Segment rows not None, positions, Array out not None):
         """Copies these rows, prepared, into rows of `out`, which are `row_length` float64."""
         cdef uint8_t* to = first_byte(out)
         for row in positions:
@@ -184,7 +167,7 @@ cdef void read_wide(
 
 
 cdef inline uint8_t pack_bools(const uint8_t* source) noexcept nogil:
-    """Marks each byte that is not zero by its top bit; one product then gathers the marks."""
+    """Sets the top bit of each nonzero byte, then gathers those 8 bits by one multiplication."""
     cdef uint64_t word, low = 0x7f7f7f7f7f7f7f7fULL
     memcpy(&word, source, 8)
     return (((word & low) + low | word) & ~low) * 0x0002040810204081ULL >> 56
@@ -210,51 +193,51 @@ cdef void copy_bits(const Plane* plane, int64_t position, int64_t n, uint8_t* to
 
 
 cdef Rows load_bits(
-    const Measure* measure, const Plane* plane, int64_t row, int64_t n, uint8_t* room
+    const Measure* measure, const Plane* plane, int64_t row, int64_t n, uint8_t* scratch
 ) noexcept nogil:
     cdef int64_t i, width = measure.settings.width, apart = plane.strides[LINE]
     cdef int64_t position = plane.offset + row * apart
     if plane.strides[DEPTH] == 1 and not (position | apart) & 7 and not width & 63:
         return Rows(plane.data + (position >> 3), apart >> 3)
-    memset(room, 0, n * measure.row_bytes)
+    memset(scratch, 0, n * measure.row_bytes)
     for i in range(n):
-        copy_bits(plane, position + i * apart, width, room + i * measure.row_bytes)
-    return Rows(room, measure.row_bytes)
+        copy_bits(plane, position + i * apart, width, scratch + i * measure.row_bytes)
+    return Rows(scratch, measure.row_bytes)
 
 
 cdef Rows load_rows(
-    const Measure* measure, const Part* part, int64_t row, int64_t n, uint8_t* room
+    const Measure* measure, const Part* part, int64_t row, int64_t n, uint8_t* scratch
 ) noexcept nogil:
-    """Rows as `find_keys` takes them. Only bits are ever used in place."""
+    """Rows as `find_scores` takes them. Only bits are ever used in place."""
     if measure.counts_bits:
-        return load_bits(measure, &part.narrow.codes, row, n, room)
-    read_wide(measure, part, row, n, room)
+        return load_bits(measure, &part.narrow.codes, row, n, scratch)
+    read_wide(measure, part, row, n, scratch)
     cdef int64_t i
     for i in range(n):
-        measure.metric.prepare(<double*>(room + i * measure.row_bytes), measure.settings.width)
-    return Rows(room, measure.row_bytes)
+        measure.metric.prepare(<double*>(scratch + i * measure.row_bytes), measure.settings.width)
+    return Rows(scratch, measure.row_bytes)
 
 
-cdef void find_keys(
+cdef void find_scores(
     const Measure* measure, Rows queries, int64_t query_count, Rows rows, int64_t row_count,
-    double* keys,
+    double* scores,
 ) noexcept nogil:
     cdef Pairs pairs = Pairs(
-        queries.data, queries.stride, query_count, rows.data, rows.stride, row_count, keys
+        queries.data, queries.stride, query_count, rows.data, rows.stride, row_count, scores
     )
     if measure.counts_bits:
-        measure.metric.keys_of_bits(&pairs, &measure.settings)
+        measure.metric.scores_of_bits(&pairs, &measure.settings)
     else:
-        measure.metric.keys(&pairs, &measure.settings)
+        measure.metric.scores(&pairs, &measure.settings)
 
 
-cdef double key_of(
-    const Measure* measure, Rows query, const Part* part, int64_t row, uint8_t* room
+cdef double score_of(
+    const Measure* measure, Rows query, const Part* part, int64_t row, uint8_t* scratch
 ) noexcept nogil:
-    cdef double key
-    find_keys(measure, query, 1, load_rows(measure, part, row, 1, room), 1, &key)
-    return key
+    cdef double score
+    find_scores(measure, query, 1, load_rows(measure, part, row, 1, scratch), 1, &score)
+    return score
 
 
-cdef int64_t next_within(const double* keys, int64_t start, int64_t n, double limit) noexcept nogil:
-    return kernels.next_within(keys, start, n, limit)
+cdef int64_t next_within(const double* scores, int64_t start, int64_t n, double limit) noexcept nogil:
+    return kernels.next_within(scores, start, n, limit)

@@ -1,12 +1,12 @@
-from tensorcore._backend.cpu.knn.distances import RowSet, Ruler
+from tensorcore._backend.cpu.knn.distances import Segment, DistanceComputer
 from tensorcore._backend.cpu.knn.prefilter import Origin
 from tensorcore._core.array import Array
 
 def fill_distances(
-    ruler: Ruler,
+    computer: DistanceComputer,
     origin: Origin | None,
-    queries: RowSet,
-    rows: RowSet,
+    queries: Segment,
+    rows: Segment,
     out: Array,
     repairs: bool = False,
 ) -> None: ...

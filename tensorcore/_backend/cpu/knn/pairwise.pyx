@@ -6,37 +6,37 @@ from libc.stdint cimport int64_t, uint8_t
 from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.matmul.operands cimport Rows, divide_up, round_up, rows_at
 from tensorcore._backend.cpu.knn.distances cimport (
-    Measure, Part, RowSet, Ruler, find_keys, first_byte, kAngle, key_of, load_rows,
+    Measure, Part, Segment, DistanceComputer, find_scores, first_byte, kAngle, score_of, load_rows,
 )
 from tensorcore._backend.cpu.runtime cimport run_chunks
 from tensorcore._backend.cpu.knn.prefilter cimport (
-    CENTRED, Bench, Estimates, Origin, Queries, Screen, carve_bench, carve_queries, estimate,
-    frame_of, kernels, load_queries, start_screen,
+    CENTRED, Workspace, Estimates, Origin, Queries, Prefilter, carve_workspace, carve_queries, estimate,
+    frame_of, kernels, load_queries, start_prefilter,
 )
 
 cdef enum:
-    DIRECT_BYTES = 192 << 10  # of a group of loaded queries, for the second-level cache
-    PRODUCT_VALUES = 1 << 18  # in a group or a block, if threads are few
+    DIRECT_BYTES = 192 << 10  # of a group of loaded queries, for the L2 cache
+    MATMUL_VALUES = 1 << 18  # in a group or a block, if threads are few
     SHARED_VALUES = 1 << 21  # the same, for all threads together
     SCRATCH_BYTES = 56 << 20
-    MOST_LINES = 512
-    FEWEST_CUT_LINES = 64  # no group is cut so short that the product changes its form
+    MOST_ROWS = 512
+    FEWEST_CUT_QUERIES = 64  # a smaller group could turn GEMM into GEMV, and change the bits
 
 
 cdef struct Worker:
     Queries queries
-    Bench bench
+    Workspace workspace
 
 
 cdef struct Job:
-    Screen screen
+    Prefilter prefilter
     const Part* queries
     const Part* rows
     int64_t blocks
     uint8_t* workers
     int64_t worker_bytes
     uint8_t* result
-    int size  # of a distance
+    int size  # of a distance, in bytes
     bint repairs
 
 
@@ -47,95 +47,95 @@ cdef inline uint8_t* result_at(const Job* job, int64_t query, int64_t row) noexc
 cdef void fill_directly(
     const Job* job, const Worker* worker, int64_t first, int64_t n
 ) noexcept nogil:
-    cdef const Measure* measure = job.screen.measure
+    cdef const Measure* measure = job.prefilter.measure
     cdef const Queries* queries = &worker.queries
-    cdef double* keys = <double*>worker.bench.sums
+    cdef double* scores = <double*>worker.workspace.sums
     cdef int64_t i, count, row = first
     cdef Rows rows
     while row < first + n:
         count = min(measure.tile_rows, first + n - row)
-        rows = load_rows(measure, job.rows, row, count, worker.bench.loaded)
-        find_keys(measure, queries.loaded, queries.count, rows, count, keys)
+        rows = load_rows(measure, job.rows, row, count, worker.workspace.loaded)
+        find_scores(measure, queries.loaded, queries.count, rows, count, scores)
         for i in range(queries.count):
             measure.metric.distances[job.size == 8](
-                keys + i * count, count, &measure.settings, result_at(job, queries.first + i, row)
+                scores + i * count, count, &measure.settings, result_at(job, queries.first + i, row)
             )
         row += count
 
 
-cdef inline double entry(const Job* job, const uint8_t* line, int64_t i) noexcept nogil:
-    return (<const double*>line)[i] if job.size == 8 else (<const float*>line)[i]
+cdef inline double entry(const Job* job, const uint8_t* results, int64_t i) noexcept nogil:
+    return (<const double*>results)[i] if job.size == 8 else (<const float*>results)[i]
 
 
 cdef void repair(const Job* job, const Worker* worker, int64_t first, int64_t n) noexcept nogil:
-    cdef const Measure* measure = job.screen.measure
+    cdef const Measure* measure = job.prefilter.measure
     cdef const Queries* queries = &worker.queries
     cdef int64_t i, j, count, row = first
-    cdef uint8_t* line
-    cdef double key
+    cdef uint8_t* results
+    cdef double score
     cdef Rows rows
     while row < first + n:
         count, rows.data = min(measure.tile_rows, first + n - row), <uint8_t*>NULL
         for i in range(queries.count):
-            line = result_at(job, queries.first + i, row)
+            results = result_at(job, queries.first + i, row)
             for j in range(count):
-                if isfinite(entry(job, line, j)):
+                if isfinite(entry(job, results, j)):
                     continue
                 if not rows.data:
-                    rows = load_rows(measure, job.rows, row, count, worker.bench.loaded)
-                find_keys(measure, rows_at(queries.loaded, i, 0), 1, rows_at(rows, j, 0), 1, &key)
+                    rows = load_rows(measure, job.rows, row, count, worker.workspace.loaded)
+                find_scores(measure, rows_at(queries.loaded, i, 0), 1, rows_at(rows, j, 0), 1, &score)
                 measure.metric.distances[job.size == 8](
-                    &key, 1, &measure.settings, line + j * job.size
+                    &score, 1, &measure.settings, results + j * job.size
                 )
         row += count
 
 
-cdef void fill_by_product(
+cdef void fill_by_matmul(
     const Job* job, const Worker* worker, int64_t row, int64_t n
 ) noexcept nogil:
-    cdef const Screen* screen = &job.screen
-    cdef const Measure* measure = screen.measure
+    cdef const Prefilter* prefilter = &job.prefilter
+    cdef const Measure* measure = prefilter.measure
     cdef const Queries* queries = &worker.queries
-    cdef Estimates found = estimate(screen, queries, job.rows, row, n, CENTRED, &worker.bench)
+    cdef Estimates found = estimate(prefilter, queries, job.rows, row, n, CENTRED, &worker.workspace)
     cdef bint take_root = measure.metric.geometry != kAngle and not measure.settings.squared
     cdef int64_t i, j
     cdef float* to
-    cdef double key
+    cdef double score
     for i in range(queries.count):
         to = <float*>result_at(job, queries.first + i, row)
-        found.products = worker.bench.sums + i * screen.sums_stride
-        if not kernels.finish(screen.frame, &found, &queries.terms[i], take_root, to):
+        found.products = worker.workspace.sums + i * prefilter.sums_stride
+        if not kernels.finish(prefilter.frame, &found, &queries.terms[i], take_root, to):
             continue
         for j in range(n):
             if to[j] < 0:
-                key = key_of(
-                    measure, rows_at(queries.loaded, i, 0), job.rows, row + j, worker.bench.loaded
+                score = score_of(
+                    measure, rows_at(queries.loaded, i, 0), job.rows, row + j, worker.workspace.loaded
                 )
-                measure.metric.distances[0](&key, 1, &measure.settings, to + j)
+                measure.metric.distances[0](&score, 1, &measure.settings, to + j)
 
 
 cdef void fill_tile(void* context, int64_t tile, int number) noexcept nogil:
     cdef const Job* job = <Job*>context
-    cdef const Screen* screen = &job.screen
+    cdef const Prefilter* prefilter = &job.prefilter
     cdef Worker* worker = <Worker*>(job.workers + number * job.worker_bytes)
-    cdef int64_t query = tile // job.blocks * screen.group, row = tile % job.blocks * screen.block
-    cdef int64_t n = min(screen.block, job.rows.count - row)
+    cdef int64_t query = tile // job.blocks * prefilter.group, row = tile % job.blocks * prefilter.block
+    cdef int64_t n = min(prefilter.block, job.rows.count - row)
     load_queries(
-        screen, &worker.queries, job.queries, query, min(screen.group, job.queries.count - query)
+        prefilter, &worker.queries, job.queries, query, min(prefilter.group, job.queries.count - query)
     )
-    if screen.frame:
-        fill_by_product(job, worker, row, n)
+    if prefilter.frame:
+        fill_by_matmul(job, worker, row, n)
     elif job.repairs:
         repair(job, worker, row, n)
     else:
         fill_directly(job, worker, row, n)
 
 
-cdef int64_t carve_worker(Worker* worker, const Screen* screen, uint8_t* start) noexcept:
+cdef int64_t carve_worker(Worker* worker, const Prefilter* prefilter, uint8_t* start) noexcept:
     """Returns the bytes taken, with the Worker's own at the start."""
     cdef uint8_t* memory = <uint8_t*>(<size_t>start + round_up(sizeof(Worker), 64))
-    carve_queries(&worker.queries, screen, &memory)
-    carve_bench(&worker.bench, screen, &memory)
+    carve_queries(&worker.queries, prefilter, &memory)
+    carve_workspace(&worker.workspace, prefilter, &memory)
     return <size_t>memory - <size_t>start
 
 
@@ -144,35 +144,35 @@ cdef inline int64_t evenly(int64_t total, int64_t most) noexcept:
 
 
 def fill_distances(
-    Ruler ruler not None, Origin origin, RowSet queries not None, RowSet rows not None,
+    DistanceComputer computer not None, Origin origin, Segment queries not None, Segment rows not None,
     Array out not None, bint repairs=False,
 ):
-    """`out` is packed and not empty. With an origin it is float32, and a product is used.
+    """`out` is contiguous and not empty. With an origin it is float32, and a matmul is used.
 
     With `repairs`, only the entries that are not finite are filled.
     """
     cdef Job job
-    cdef const Measure* measure = &ruler.measure
+    cdef const Measure* measure = &computer.measure
     cdef int64_t m = queries.part.count, n = rows.part.count, length = measure.row_bytes // 8
-    cdef int threads = ruler.threads_for(m, n)
-    cdef int64_t group = DIRECT_BYTES // measure.row_bytes, block = PRODUCT_VALUES // length
-    group = evenly(m, min(group if origin is None else block, MOST_LINES))
+    cdef int threads = computer.threads_for(m, n)
+    cdef int64_t group = DIRECT_BYTES // measure.row_bytes, block = MATMUL_VALUES // length
+    group = evenly(m, min(group if origin is None else block, MOST_ROWS))
     cdef int64_t share = min(SHARED_VALUES // threads // length, divide_up(max(m, n), threads))
-    block = evenly(n, min(block, share, MOST_LINES))
-    if group > FEWEST_CUT_LINES:
-        group = evenly(m, min(group, max(share, FEWEST_CUT_LINES)))
-    start_screen(&job.screen, measure, frame_of(origin), group, block)
+    block = evenly(n, min(block, share, MOST_ROWS))
+    if group > FEWEST_CUT_QUERIES:
+        group = evenly(m, min(group, max(share, FEWEST_CUT_QUERIES)))
+    start_prefilter(&job.prefilter, measure, frame_of(origin), group, block)
     job.queries, job.rows, job.blocks = &queries.part, &rows.part, divide_up(n, block)
     job.result, job.size, job.repairs = first_byte(out), out.dtype.bits // 8, repairs
 
     cdef Worker sizing
     cdef uint8_t* start
     cdef int number
-    job.worker_bytes = carve_worker(&sizing, &job.screen, NULL)
+    job.worker_bytes = carve_worker(&sizing, &job.prefilter, NULL)
     threads = max(1, min(threads, SCRATCH_BYTES // job.worker_bytes))
-    memory = ruler.memory(threads * job.worker_bytes)
+    memory = computer.memory(threads * job.worker_bytes)
     job.workers = first_byte(memory)
     for number in range(threads):
         start = job.workers + number * job.worker_bytes
-        carve_worker(<Worker*>start, &job.screen, start)
+        carve_worker(<Worker*>start, &job.prefilter, start)
     run_chunks(fill_tile, &job, divide_up(m, group) * job.blocks, threads)

@@ -9,8 +9,7 @@ from tensorcore._backend.cpu.matmul.problem cimport Product, Scratch
 
 cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
     enum:
-        kSpan
-        kWidestScreen
+        kSplitColumns
         kMostHits
 
     struct Frame:
@@ -23,10 +22,10 @@ cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
     enum:
         kBias
         kStoredGain
-        kStoredSlack
+        kStoredError
         kCodeGain
-        kCodeSlack
-        kCentredSlack
+        kCodeError
+        kCentredError
         kRowTerms
 
     struct QueryTerms:
@@ -37,7 +36,7 @@ cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
         const void* products
         const float* biases
         const float* gains
-        const float* slacks
+        const float* errors
         const float* lengths
         int64_t n
         bint are_integers
@@ -47,7 +46,7 @@ cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
         double lower
         double upper
 
-    struct ScreenKernels:
+    struct PrefilterKernels:
         void (*encode_row)(
             const Frame* frame, double* row, float* z, int8_t* codes, float* terms
         ) noexcept nogil
@@ -58,7 +57,7 @@ cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
         void (*measure_codes)(
             const int8_t* codes, int64_t width, int64_t n, const float* gains, float* lengths
         ) noexcept nogil
-        int (*sift)(
+        int (*prune)(
             const Estimates* estimates, const QueryTerms* query, double base, double limit,
             int64_t* start, Hit* hits,
         ) noexcept nogil
@@ -68,7 +67,7 @@ cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
         ) noexcept nogil
 
 
-# What stands in for a row in a product, from the fastest to the tightest.
+# The copy of a row that the matmul reads, from the fastest to the one with the tightest bound.
 cdef enum Copy:
     CODES  # int8
     STORED  # the row itself
@@ -82,8 +81,8 @@ cdef class Origin:
     cdef Array centre
 
 
-# The products of one call: groups of queries by blocks of rows.
-cdef struct Screen:
+# The matmuls of one call: `group` queries (lhs) by `block` rows (rhs).
+cdef struct Prefilter:
     const Measure* measure
     const Frame* frame
     int64_t group
@@ -94,19 +93,19 @@ cdef struct Screen:
     Product integers  # int16 by int8, or in quads int8 by int8
 
 
-# A group of queries, in each form.
+# A group of queries: loaded as float64, and encoded as float32 and as integers.
 cdef struct Queries:
     int64_t first
     int64_t count
-    uint8_t* room
+    uint8_t* scratch
     Rows loaded
     float* floats
     uint8_t* codes
     QueryTerms* terms
 
 
-# A worker's memory.
-cdef struct Bench:
+# One thread's scratch memory.
+cdef struct Workspace:
     uint8_t* loaded  # a tile of rows
     uint8_t* copies  # of a block of rows
     float* z
@@ -116,19 +115,19 @@ cdef struct Bench:
     Scratch scratch
 
 
-cdef const ScreenKernels* kernels
+cdef const PrefilterKernels* kernels
 
-cdef void start_screen(
-    Screen* screen, const Measure* measure, const Frame* frame, int64_t group, int64_t block
+cdef void start_prefilter(
+    Prefilter* prefilter, const Measure* measure, const Frame* frame, int64_t group, int64_t block
 ) noexcept nogil
-cdef void carve_queries(Queries* queries, const Screen* screen, uint8_t** memory) noexcept nogil
-cdef void carve_bench(Bench* bench, const Screen* screen, uint8_t** memory) noexcept nogil
+cdef void carve_queries(Queries* queries, const Prefilter* prefilter, uint8_t** memory) noexcept nogil
+cdef void carve_workspace(Workspace* workspace, const Prefilter* prefilter, uint8_t** memory) noexcept nogil
 cdef void load_queries(
-    const Screen* screen, Queries* queries, const Part* part, int64_t first, int64_t count
+    const Prefilter* prefilter, Queries* queries, const Part* part, int64_t first, int64_t count
 ) noexcept nogil
 cdef Estimates estimate(
-    const Screen* screen, const Queries* queries, const Part* part, int64_t row, int64_t n,
-    Copy copy, const Bench* bench,
+    const Prefilter* prefilter, const Queries* queries, const Part* part, int64_t row, int64_t n,
+    Copy copy, const Workspace* workspace,
 ) noexcept nogil
 
 

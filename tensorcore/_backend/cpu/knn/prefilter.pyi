@@ -1,12 +1,10 @@
 from typing import final
 
-from tensorcore._backend.cpu.knn.distances import RowSet, Ruler
+from tensorcore._backend.cpu.knn.distances import Segment, DistanceComputer
 from tensorcore._core.array import Array
-
-WIDEST: int
 
 @final
 class Origin:
-    def __init__(self, ruler: Ruler, centre: Array, unit: float) -> None: ...
+    def __init__(self, computer: DistanceComputer, centre: Array, unit: float) -> None: ...
 
-def summarise(ruler: Ruler, origin: Origin, rows: RowSet, budget: float) -> None: ...
+def encode_segment(computer: DistanceComputer, origin: Origin, rows: Segment, budget: float) -> None: ...

@@ -1,5 +1,5 @@
 # kernels: knn/prefilter
-"""Estimates a block of keys by one matrix product, and builds the copies that an index keeps."""
+"""Estimates a block of scores by one matmul, and builds the int8 codes that an index keeps."""
 
 cimport cython
 from libc.stdint cimport INT64_MAX, int8_t, int64_t, uint8_t
@@ -13,7 +13,7 @@ from tensorcore._backend.cpu.matmul.operands cimport (
     kQuads, kWhole, padded_stride, round_up,
 )
 from tensorcore._backend.cpu.knn.distances cimport (
-    Measure, Part, RowSet, Ruler, carve, first_byte, kLessItsMean, load_rows, matrix_of, read_wide,
+    Measure, Part, Segment, DistanceComputer, carve, first_byte, kLessItsMean, load_rows, matrix_of, read_wide,
 )
 from tensorcore._backend.cpu.matmul.problem cimport BLOCKED, DOTS, Product
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, run_chunks
@@ -24,27 +24,26 @@ from tensorcore._dtypes.registry cimport FLOAT32, dtype
 
 
 cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
-    const ScreenKernels* screen_kernels(Isa isa)
+    const PrefilterKernels* prefilter_kernels(Isa isa)
 
 
-kernels = screen_kernels(ISA)
-WIDEST = kWidestScreen
+kernels = prefilter_kernels(ISA)
 
 cdef const Format* FLOATS = &FLOAT32.format
 cdef const Format* SHORTS = &(<DType>dtype("int16")).format
 cdef const Format* BYTES = &(<DType>dtype("int8")).format
 
 cdef enum:
-    THIN_QUERIES = 16
+    GEMV_QUERIES = 16
     CHUNK_VALUES = 1 << 17
 
 
 @cython.final
 cdef class Origin:
-    """The centre, as a loaded row, and the unit that rows are measured from."""
+    """The c and u of z = (x - c) u: a centre, as a loaded row, and a power of two."""
 
-    def __init__(self, Ruler ruler not None, Array centre not None, double unit):
-        cdef const Measure* measure = &ruler.measure
+    def __init__(self, DistanceComputer computer not None, Array centre not None, double unit):
+        cdef const Measure* measure = &computer.measure
         self.centre = centre
         self.frame = Frame(
             <double*>first_byte(centre), unit, measure.settings.width, measure.metric.geometry,
@@ -55,7 +54,7 @@ cdef class Origin:
 cdef void start_dense(
     Factor* factor, const Format* format, int64_t length, Carrier carrier
 ) noexcept nogil:
-    """Rows of this length in our own memory, which always has a block to spare after them."""
+    """Describes contiguous rows in a workspace, where reading a block past the end is safe."""
     factor.codes.data, factor.codes.end, factor.codes.format = <uint8_t*>factor, INT64_MAX, format
     factor.codes.strides[<int>LINE] = length * format.bits
     factor.codes.strides[<int>DEPTH] = format.bits
@@ -65,47 +64,48 @@ cdef void start_dense(
     choose_carrier(factor, carrier, False)
 
 
-cdef void start_product(Product* product, const Screen* screen, Carrier carrier) noexcept nogil:
+cdef void start_product(Product* product, const Prefilter* prefilter, Carrier carrier) noexcept nogil:
     memset(product, 0, sizeof(Product))
-    product.lines[0], product.lines[1] = screen.group, max(screen.block, 2)
-    product.depth, product.span = screen.frame.width, kSpan * (1 if carrier == kF32 else 4)
+    product.lines[0], product.lines[1] = prefilter.group, max(prefilter.block, 2)
+    product.depth, product.span = prefilter.frame.width, kSplitColumns * (1 if carrier == kF32 else 4)
     product.carrier, product.sums = carrier, kF32 if carrier == kF32 else kI32
-    cdef bint is_thin = screen.group <= THIN_QUERIES and 8 * screen.group <= product.depth
+    cdef bint is_thin = prefilter.group <= GEMV_QUERIES and 8 * prefilter.group <= product.depth
     product.form = DOTS if is_thin else BLOCKED
 
 
-cdef void start_screen(
-    Screen* screen, const Measure* measure, const Frame* frame, int64_t group, int64_t block
+cdef void start_prefilter(
+    Prefilter* prefilter, const Measure* measure, const Frame* frame, int64_t group, int64_t block
 ) noexcept nogil:
-    """Without a frame there are no products, and only rows are loaded."""
-    screen.measure, screen.frame, screen.group, screen.block = measure, frame, group, block
-    screen.padded_width = round_up(measure.settings.width, kBlock) if frame else 0
-    screen.sums_stride = padded_stride(round_up(block, 128), 4)
+    """Without a frame there is no matmul, and rows are only loaded."""
+    prefilter.measure, prefilter.frame, prefilter.group, prefilter.block = measure, frame, group, block
+    prefilter.padded_width = round_up(measure.settings.width, kBlock) if frame else 0
+    prefilter.sums_stride = padded_stride(round_up(block, 128), 4)
     if not frame:
         return
-    start_product(&screen.floats, screen, kF32)
-    start_dense(&screen.floats.factors[0], FLOATS, screen.padded_width, kF32)
-    start_dense(&screen.floats.factors[1], FLOATS, frame.width, kF32)
-    # Byte codes halve the multiplying but double the doubt, and few queries wait on memory anyway.
-    cdef Carrier carrier = kQuads if has_byte_dot() and screen.floats.form == BLOCKED else kPairs
-    cdef Factor* queries = &screen.integers.factors[0]
-    start_product(&screen.integers, screen, carrier)
-    start_dense(queries, BYTES if carrier == kQuads else SHORTS, screen.padded_width, carrier)
-    start_dense(&screen.integers.factors[1], BYTES, frame.width, carrier)
+    start_product(&prefilter.floats, prefilter, kF32)
+    start_dense(&prefilter.floats.factors[0], FLOATS, prefilter.padded_width, kF32)
+    start_dense(&prefilter.floats.factors[1], FLOATS, frame.width, kF32)
+    # int8 queries run twice as fast as int16 ones, but double the error bound. GEMV is bound by
+    # memory, so it keeps int16.
+    cdef Carrier carrier = kQuads if has_byte_dot() and prefilter.floats.form == BLOCKED else kPairs
+    cdef Factor* queries = &prefilter.integers.factors[0]
+    start_product(&prefilter.integers, prefilter, carrier)
+    start_dense(queries, BYTES if carrier == kQuads else SHORTS, prefilter.padded_width, carrier)
+    start_dense(&prefilter.integers.factors[1], BYTES, frame.width, carrier)
     if carrier == kQuads:
         queries.integers.offset = quad_offset(queries)
 
 
-cdef void carve_queries(Queries* queries, const Screen* screen, uint8_t** memory) noexcept nogil:
+cdef void carve_queries(Queries* queries, const Prefilter* prefilter, uint8_t** memory) noexcept nogil:
     queries.first = -1
-    queries.room = carve(memory, screen.group * screen.measure.row_bytes)
-    queries.floats = <float*>carve(memory, screen.group * screen.padded_width * 4)
-    queries.codes = carve(memory, screen.group * screen.padded_width * 2)
-    queries.terms = <QueryTerms*>carve(memory, screen.group * sizeof(QueryTerms))
+    queries.scratch = carve(memory, prefilter.group * prefilter.measure.row_bytes)
+    queries.floats = <float*>carve(memory, prefilter.group * prefilter.padded_width * 4)
+    queries.codes = carve(memory, prefilter.group * prefilter.padded_width * 2)
+    queries.terms = <QueryTerms*>carve(memory, prefilter.group * sizeof(QueryTerms))
 
 
 cdef void measure_scratch(const Product* product, int64_t* sizes) noexcept nogil:
-    """Raises the sizes to what this product needs, even if its rows have block scales."""
+    """Raises the sizes to what this matmul needs, even if its rows have block scales."""
     cdef Product scaled = product[0]
     cdef int64_t needed[3]
     cdef int i
@@ -115,48 +115,48 @@ cdef void measure_scratch(const Product* product, int64_t* sizes) noexcept nogil
         sizes[i] = max(sizes[i], needed[i])
 
 
-cdef void carve_bench(Bench* bench, const Screen* screen, uint8_t** memory) noexcept nogil:
-    """The sums also have room for the keys of a tile."""
-    cdef const Measure* measure = screen.measure
+cdef void carve_workspace(Workspace* workspace, const Prefilter* prefilter, uint8_t** memory) noexcept nogil:
+    """`sums` holds a matmul's output, or the exact scores of a tile."""
+    cdef const Measure* measure = prefilter.measure
     cdef int64_t sizes[3]
-    bench.loaded = carve(memory, min(measure.tile_rows, screen.block) * measure.row_bytes)
-    bench.sums = carve(
-        memory, screen.group * max(8 * measure.tile_rows, screen.sums_stride if screen.frame else 0)
+    workspace.loaded = carve(memory, min(measure.tile_rows, prefilter.block) * measure.row_bytes)
+    workspace.sums = carve(
+        memory, prefilter.group * max(8 * measure.tile_rows, prefilter.sums_stride if prefilter.frame else 0)
     )
-    if not screen.frame:
+    if not prefilter.frame:
         return
-    bench.copies = carve(memory, (screen.block * screen.frame.width + 2 * kBlock) * 4)
-    bench.z = <float*>carve(memory, screen.padded_width * 4)
-    bench.terms = <float*>carve(memory, kRowTerms * (screen.block + kBlock) * 4)
-    bench.lengths = <float*>carve(memory, (screen.block + kBlock) * 4)
+    workspace.copies = carve(memory, (prefilter.block * prefilter.frame.width + 2 * kBlock) * 4)
+    workspace.z = <float*>carve(memory, prefilter.padded_width * 4)
+    workspace.terms = <float*>carve(memory, kRowTerms * (prefilter.block + kBlock) * 4)
+    workspace.lengths = <float*>carve(memory, (prefilter.block + kBlock) * 4)
     memset(sizes, 0, sizeof(sizes))
-    measure_scratch(&screen.floats, sizes)
-    measure_scratch(&screen.integers, sizes)
-    bench.scratch.left = carve(memory, sizes[0])
-    bench.scratch.right = carve(memory, sizes[1])
-    bench.scratch.staging = carve(memory, sizes[2])
+    measure_scratch(&prefilter.floats, sizes)
+    measure_scratch(&prefilter.integers, sizes)
+    workspace.scratch.left = carve(memory, sizes[0])
+    workspace.scratch.right = carve(memory, sizes[1])
+    workspace.scratch.staging = carve(memory, sizes[2])
 
 
 cdef void load_queries(
-    const Screen* screen, Queries* queries, const Part* part, int64_t first, int64_t count
+    const Prefilter* prefilter, Queries* queries, const Part* part, int64_t first, int64_t count
 ) noexcept nogil:
     cdef int64_t i
     if queries.first == first:
         return
     queries.first, queries.count = first, count
-    queries.loaded = load_rows(screen.measure, part, first, count, queries.room)
-    if not screen.frame:
+    queries.loaded = load_rows(prefilter.measure, part, first, count, queries.scratch)
+    if not prefilter.frame:
         return
-    cdef int bits = screen.integers.factors[0].codes.format.bits
+    cdef int bits = prefilter.integers.factors[0].codes.format.bits
     for i in range(count):
         kernels.encode_query(
-            screen.frame, <double*>(queries.room + i * queries.loaded.stride),
-            queries.floats + i * screen.padded_width,
-            queries.codes + i * screen.padded_width * bits // 8, bits, &queries.terms[i],
+            prefilter.frame, <double*>(queries.scratch + i * queries.loaded.stride),
+            queries.floats + i * prefilter.padded_width,
+            queries.codes + i * prefilter.padded_width * bits // 8, bits, &queries.terms[i],
         )
 
 
-# Where `encode_rows` writes. Each row's copy spills up to a block into the next one's.
+# Where `encode_rows` writes. Writing a row may overwrite up to a block of the next.
 cdef struct Encoding:
     Copy copy
     uint8_t* copies
@@ -166,17 +166,17 @@ cdef struct Encoding:
 
 
 cdef void encode_rows(
-    const Screen* screen, const Part* part, int64_t row, int64_t n, Encoding to, const Bench* bench
+    const Prefilter* prefilter, const Part* part, int64_t row, int64_t n, Encoding to, const Workspace* workspace
 ) noexcept nogil:
-    cdef const Measure* measure = screen.measure
-    cdef int64_t i, term, width = screen.frame.width
+    cdef const Measure* measure = prefilter.measure
+    cdef int64_t i, term, width = prefilter.frame.width
     cdef float terms[kRowTerms]
     for i in range(n):
         if i % measure.tile_rows == 0:
-            read_wide(measure, part, row + i, min(measure.tile_rows, n - i), bench.loaded)
+            read_wide(measure, part, row + i, min(measure.tile_rows, n - i), workspace.loaded)
         kernels.encode_row(
-            screen.frame, <double*>(bench.loaded + i % measure.tile_rows * measure.row_bytes),
-            <float*>to.copies + i * width if to.copy == CENTRED else bench.z,
+            prefilter.frame, <double*>(workspace.loaded + i % measure.tile_rows * measure.row_bytes),
+            <float*>to.copies + i * width if to.copy == CENTRED else workspace.z,
             <int8_t*>to.copies + i * width if to.copy == CODES else NULL, terms,
         )
         for term in range(to.term_count):
@@ -190,7 +190,7 @@ cdef inline Matrix matrix_at(Factor* factor, const Factor* like, const void* dat
 
 
 cdef void multiply(
-    const Product* product, const Matrix* matrices, Region* regions, Rows sums, const Bench* bench
+    const Product* product, const Matrix* matrices, Region* regions, Rows sums, const Workspace* workspace
 ) noexcept nogil:
     cdef Product shorter
     cdef int64_t start = 0
@@ -202,27 +202,27 @@ cdef void multiply(
         regions[0].start = regions[1].start = start
         regions[0].depth = regions[1].depth = min(product.span, product.depth - start)
         if product.form == BLOCKED:
-            multiply_blocked(product, matrices, regions, sums, start > 0, &bench.scratch)
+            multiply_blocked(product, matrices, regions, sums, start > 0, &workspace.scratch)
         else:
-            multiply_thin(product, matrices, regions, sums, start > 0, &bench.scratch)
+            multiply_thin(product, matrices, regions, sums, start > 0, &workspace.scratch)
         start += product.span
 
 
 cdef Estimates estimate(
-    const Screen* screen, const Queries* queries, const Part* part, int64_t row, int64_t n,
-    Copy copy, const Bench* bench,
+    const Prefilter* prefilter, const Queries* queries, const Part* part, int64_t row, int64_t n,
+    Copy copy, const Workspace* workspace,
 ) noexcept nogil:
-    """For the first query; the others' products follow, `sums_stride` apart.
+    """Runs the matmul. Returns the first query's estimates; the rest are `sums_stride` apart.
 
     STORED needs the part's terms. Other copies are made here unless the part has them.
     """
-    cdef const Product* product = &screen.integers if copy == CODES else &screen.floats
-    cdef Encoding rows = Encoding(copy, bench.copies, bench.terms, screen.block + kBlock, kRowTerms)
+    cdef const Product* product = &prefilter.integers if copy == CODES else &prefilter.floats
+    cdef Encoding rows = Encoding(copy, workspace.copies, workspace.terms, prefilter.block + kBlock, kRowTerms)
     if copy == STORED or (copy == CODES and part.codes):
         rows.terms, rows.term_stride = part.terms + row, part.term_stride
-        rows.copies = part.codes + row * screen.frame.width if copy == CODES else NULL
+        rows.copies = part.codes + row * prefilter.frame.width if copy == CODES else NULL
     else:
-        encode_rows(screen, part, row, n, rows, bench)
+        encode_rows(prefilter, part, row, n, rows, workspace)
 
     cdef Factor factors[2]
     cdef Matrix matrices[2]
@@ -231,71 +231,71 @@ cdef Estimates estimate(
     matrices[0] = matrix_at(&factors[0], &product.factors[0], left)
     regions[0], regions[1] = Region(0, queries.count, 0, 0), Region(0, n, 0, 0)
     if copy == STORED:
-        matrices[1], regions[1].line = matrix_of(screen.measure, part, &part.narrow), row
+        matrices[1], regions[1].line = matrix_of(prefilter.measure, part, &part.narrow), row
     else:
         matrices[1] = matrix_at(&factors[1], &product.factors[1], rows.copies)
-    multiply(product, matrices, regions, Rows(bench.sums, screen.sums_stride), bench)
+    multiply(product, matrices, regions, Rows(workspace.sums, prefilter.sums_stride), workspace)
 
-    cdef Estimates found = Estimates(bench.sums, rows.terms, NULL, NULL, NULL, n, copy == CODES)
+    cdef Estimates found = Estimates(workspace.sums, rows.terms, NULL, NULL, NULL, n, copy == CODES)
     cdef int64_t gain = kCodeGain if copy == CODES else kStoredGain
     if copy == CENTRED:
-        found.slacks = rows.terms + kCentredSlack * rows.term_stride
+        found.errors = rows.terms + kCentredError * rows.term_stride
     else:
         found.gains = rows.terms + gain * rows.term_stride
-        found.slacks = found.gains + rows.term_stride
+        found.errors = found.gains + rows.term_stride
     if product.carrier == kQuads:
         kernels.measure_codes(
-            <int8_t*>rows.copies, screen.frame.width, n, found.gains, bench.lengths
+            <int8_t*>rows.copies, prefilter.frame.width, n, found.gains, workspace.lengths
         )
-        found.lengths = bench.lengths
+        found.lengths = workspace.lengths
     return found
 
 
-cdef struct Summary:
-    Screen screen
+cdef struct EncodeJob:
+    Prefilter prefilter
     Part* part
     uint8_t* memory
     int64_t worker_bytes
 
 
-cdef void summarise_block(void* context, int64_t block, int worker) noexcept nogil:
-    cdef const Summary* job = <Summary*>context
+cdef void encode_block(void* context, int64_t block, int worker) noexcept nogil:
+    cdef const EncodeJob* job = <EncodeJob*>context
     cdef const Part* part = job.part
-    cdef Bench bench
+    cdef Workspace workspace
     cdef uint8_t* memory = job.memory + worker * job.worker_bytes
-    cdef int64_t row = block * job.screen.block, n = min(job.screen.block, part.count - row)
-    carve_bench(&bench, &job.screen, &memory)
-    cdef Encoding to = Encoding(STORED, bench.copies, part.terms + row, part.term_stride, kCodeGain)
+    cdef int64_t row = block * job.prefilter.block, n = min(job.prefilter.block, part.count - row)
+    carve_workspace(&workspace, &job.prefilter, &memory)
+    cdef Encoding to = Encoding(STORED, workspace.copies, part.terms + row, part.term_stride, kCodeGain)
     if part.codes:
-        to.copy, to.term_count = CODES, kCentredSlack
-    encode_rows(&job.screen, part, row, n, to, &bench)
+        to.copy, to.term_count = CODES, kCentredError
+    encode_rows(&job.prefilter, part, row, n, to, &workspace)
     if part.codes:
-        memcpy(part.codes + row * job.screen.frame.width, bench.copies, n * job.screen.frame.width)
+        memcpy(part.codes + row * job.prefilter.frame.width, workspace.copies, n * job.prefilter.frame.width)
 
 
-def summarise(Ruler ruler not None, Origin origin not None, RowSet rows not None, double budget):
-    """Gives fresh `rows` as many of their terms and codes as fit this many bytes a row."""
-    cdef Summary job
+def encode_segment(DistanceComputer computer not None, Origin origin not None, Segment rows not None, double budget):
+    """Stores a new segment's error bounds, and its int8 codes if all fit `budget` bytes a row."""
+    cdef EncodeJob job
     cdef Part* part = &rows.part
     cdef int64_t width = origin.frame.width
-    cdef bint has_codes = width + 4 * kCentredSlack <= budget
-    cdef int term_count = kCentredSlack if has_codes else kCodeGain
+    cdef bint has_codes = width + 4 * kCentredError <= budget
+    cdef int term_count = kCentredError if has_codes else kCodeGain
     if 4 * term_count > budget or not part.narrows_safely:
         return
     part.term_stride = part.count + kBlock
-    rows.owned = [ruler.memory(4 * term_count * part.term_stride)]
+    rows.owned = [computer.memory(4 * term_count * part.term_stride)]
     part.terms = <float*>first_byte(rows.owned[0])
     if has_codes:
-        rows.owned.append(ruler.memory(part.count * width + 2 * kBlock))
+        rows.owned.append(computer.memory(part.count * width + 2 * kBlock))
         part.codes = first_byte(rows.owned[1])
 
-    start_screen(&job.screen, &ruler.measure, &origin.frame, 1, divide_up(CHUNK_VALUES, width + 32))
-    cdef int64_t blocks = divide_up(part.count, job.screen.block)
-    cdef int threads = ruler.threads_for(1, part.count)
+    start_prefilter(&job.prefilter, &computer.measure, &origin.frame, 1, divide_up(CHUNK_VALUES, width + 32))
+    cdef int64_t blocks = divide_up(part.count, job.prefilter.block)
+    cdef int threads = computer.threads_for(1, part.count)
     cdef uint8_t* end = NULL
-    cdef Bench bench
-    carve_bench(&bench, &job.screen, &end)
+    cdef Workspace workspace
+    carve_workspace(&workspace, &job.prefilter, &end)
     job.part, job.worker_bytes = part, <size_t>end
-    memory = ruler.memory(threads * job.worker_bytes)
+    memory = computer.memory(threads * job.worker_bytes)
     job.memory = first_byte(memory)
-    run_chunks(summarise_block, &job, blocks, threads)
+    run_chunks(encode_block, &job, blocks, threads)

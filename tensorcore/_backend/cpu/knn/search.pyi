@@ -1,17 +1,17 @@
-from tensorcore._backend.cpu.knn.distances import RowSet, Ruler
+from tensorcore._backend.cpu.knn.distances import Segment, DistanceComputer
 from tensorcore._backend.cpu.knn.prefilter import Origin
 from tensorcore._core.array import Array
 
 COPIES: tuple[str, ...]
 
 def find_neighbours(
-    ruler: Ruler,
+    computer: DistanceComputer,
     origin: Origin | None,
-    queries: RowSet,
-    parts: tuple[RowSet, ...],
+    queries: Segment,
+    segments: tuple[Segment, ...],
     mask: Array | None,
     distances: Array,
     indices: Array,
-    keys: Array | None,
+    scores: Array | None,
     copy: str = "codes",
 ) -> str: ...

@@ -1,1 +1,1 @@
-# Only other Cython modules use this one; see shortlist.pxd.
+# Only other Cython modules use this one; see top_k.pxd.

@@ -1,6 +1,6 @@
-// Rows as a metric sees them, and the keys that neighbours are ranked by.
+// Rows as a metric sees them, and the scores that neighbours are ranked by.
 //
-// Every sum runs over the columns in order, in float64, so that each kernel gives a pair one key.
+// Every sum runs over the columns in order, in float64, so that each kernel gives a pair one score.
 // METRIC is the functor. QUERIES and ROWS are `Stored`.
 #pragma once
 
@@ -12,11 +12,11 @@ namespace tc::cuda {
 
 using Metric = metrics::METRIC;
 
-enum Coarsening { kAsStored, kToTf32, kToBfloat16 };
+enum OperandRounding { kAsStored, kToTf32, kToBfloat16 };
 
 struct Stored {
   Format format;
-  Coarsening coarsening;
+  OperandRounding rounding;
 };
 
 // What row_terms.cu finds, for the metrics that prepare a row or need its length.
@@ -41,8 +41,8 @@ TC_INLINE MetricSettings settings_from(const Parameters& given) {
 TC_INLINE double stored_value(const View& rows, const Stored& stored, i64 row, i64 column) {
   const i64 bit = rows.offset + row * rows.strides[0] + column * rows.strides[1];
   const u64 code = load_code(rows.data, bit, stored.format.bits);
-  if (stored.coarsening == kToTf32) return round_to_tf32(value_of<float>(code));
-  if (stored.coarsening == kToBfloat16) return round_to_bfloat16(value_of<float>(code));
+  if (stored.rounding == kToTf32) return round_to_tf32(value_of<float>(code));
+  if (stored.rounding == kToBfloat16) return round_to_bfloat16(value_of<float>(code));
   return decode<double>(code, stored.format);
 }
 
@@ -60,13 +60,13 @@ struct Sums {
   double values[Metric::kSums];
 };
 
-TC_INLINE double raw_key(const Sums& sums, RowTerms query, RowTerms row,
+TC_INLINE double raw_score(const Sums& sums, RowTerms query, RowTerms row,
                          const MetricSettings& settings) {
   double totals[Metric::kSums + 2];
 #pragma unroll
   for (int i = 0; i < Metric::kSums; ++i) totals[i] = sums.values[i];
   totals[Metric::kSums] = query.square, totals[Metric::kSums + 1] = row.square;
-  return Metric::key(totals, settings);
+  return Metric::score(totals, settings);
 }
 
 template <class M = Metric>
@@ -87,7 +87,7 @@ struct Row {
   }
 };
 
-// A query and a row that one thread measures alone.
+// A query and a row that one thread scores alone.
 struct RowPair {
   Row x, y;
   const MetricSettings& settings;
@@ -111,17 +111,17 @@ struct RowPair {
   }
 
   template <class M = Metric>
-  TC_INLINE double key() const {
+  TC_INLINE double score() const {
     Sums sums{};
 #pragma unroll 4
     for (i64 column = 0; column < settings.width; ++column) {
       M::add(x[column], y[column], sums.values, settings);
     }
-    const double raw = raw_key(sums, x.terms, y.terms, settings);
+    const double raw = raw_score(sums, x.terms, y.terms, settings);
     if constexpr (M::kRescales) {
-      if (!M::is_in_range(raw, settings)) return M::rescaled_key(raw, *this, settings);
+      if (!M::is_in_range(raw, settings)) return M::rescaled_score(raw, *this, settings);
     }
-    return M::final_key(raw);
+    return M::final_score(raw);
   }
 };
 

@@ -1,5 +1,5 @@
 // Each row's direction from the centre in float16, and its length. A warp takes a row.
-// Queries also get their `offsets`; and for a projection they are not moved to the centre.
+// Queries also get their `offsets`. For an inner product the centre is not subtracted from them.
 #include "knn/prefilter.h"
 #include "runtime/sums.h"
 
@@ -21,16 +21,16 @@ find_directions(u16* directions, i64 padded_width, double* lengths, double* offs
   }
   square = group_sum(square, kWarp);
   const bool has_bound = is_moderate(square);
-  const double length = has_bound ? sqrt(square) : kWideNaN, factor = kDirectionLength / length;
+  const double length = has_bound ? sqrt(square) : kWideNaN, scale = kDirectionLength / length;
   for (i64 column = lane; column < padded_width; column += kWarp) {
     const bool is_set = has_bound && column < width;
-    const double x = is_set ? (point[column] - (projects ? 0 : centre[column])) * factor : 0;
+    const double x = is_set ? (point[column] - (projects ? 0 : centre[column])) * scale : 0;
     directions[row * padded_width + column] = to_float16(float(x));
   }
   double offset = 0;
   if (projects) {
-    const double doubt = wide_error(width) * length * sqrt(group_sum(centre_square, kWarp));
-    offset = -group_sum(along_centre, kWarp) - doubt;
+    const double error_bound = wide_error(width) * length * sqrt(group_sum(centre_square, kWarp));
+    offset = -group_sum(along_centre, kWarp) - error_bound;
   }
   if (lane == 0) lengths[row] = length;
   if (lane == 0 && offsets) offsets[row] = offset;

@@ -1,14 +1,14 @@
-// Measures every query against every row directly. A block takes 32 queries by 128 rows, through
+// Scores every query against every row directly. A block takes 32 queries by 128 rows, through
 // shared memory, and each thread four by four of the pairs.
 //
 // If RANKS, `out` gets ranks, and those of rows outside the mask are all ones. Otherwise it gets
-// distances of DISTANCE_BITS. If COUNTS_BITS, 64 columns go as one word.
+// distances of DISTANCE_BITS. If COUNTS_BITS, 64 columns are loaded as one u64.
 #include "knn/distances.h"
 #include "knn/top_k.h"
 
 namespace tc::cuda {
 
-constexpr int kThreads = 256, kEach = 4, kDepth = 16;
+constexpr int kThreads = 256, kEach = 4, kColumns = 16;
 constexpr int kQueries = kThreads / kWarp * kEach, kRows = kWarp * kEach;
 
 TC_INLINE u64 word_of_bits(const View& rows, int bits, i64 row, i64 first) {
@@ -24,20 +24,20 @@ TC_INLINE u64 word_of_bits(const View& rows, int bits, i64 row, i64 first) {
   return word;
 }
 
-// The odd column keeps the lines in different banks.
-template <int kLines>
-using Tile = u64[kLines][kDepth + 1];
+// The odd column keeps the tile's rows in different banks.
+template <int kTileRows>
+using Tile = u64[kTileRows][kColumns + 1];
 
-template <int kLines>
-TC_INLINE void load_tile(Tile<kLines>& tile, const View& rows, const Stored& stored,
-                         const double* terms, i64 first_row, i64 first, int depth) {
-  const int at = threadIdx.x % kDepth;
+template <int kTileRows>
+TC_INLINE void load_tile(Tile<kTileRows>& tile, const View& rows, const Stored& stored,
+                         const double* terms, i64 first_row, i64 first, int columns) {
+  const int at = threadIdx.x % kColumns;
 #pragma unroll
-  for (int turn = 0; turn < kLines * kDepth / kThreads; ++turn) {
-    const int line = (turn * kThreads + threadIdx.x) / kDepth;
-    const i64 row = first_row + line;
-    if (at >= depth || row >= rows.sizes[0]) continue;
-    tile[line][at] =
+  for (int turn = 0; turn < kTileRows * kColumns / kThreads; ++turn) {
+    const int tile_row = (turn * kThreads + threadIdx.x) / kColumns;
+    const i64 row = first_row + tile_row;
+    if (at >= columns || row >= rows.sizes[0]) continue;
+    tile[tile_row][at] =
         COUNTS_BITS
             ? word_of_bits(rows, stored.format.bits, row, 64 * (first + at))
             : as_uint(prepared(stored_value(rows, stored, row, first + at), terms_of(terms, row)));
@@ -49,18 +49,18 @@ struct Tally {
   i64 differ, both;
 };
 
-// Returns false if the pair must be measured again, at another scale.
+// Returns false if the pair's sum left its range, and needs `rescaled_score`.
 template <class M = Metric>
-TC_INLINE bool find_key(double& key, const Tally& tally, RowTerms query, RowTerms row,
+TC_INLINE bool find_score(double& score, const Tally& tally, RowTerms query, RowTerms row,
                         const MetricSettings& settings) {
   if constexpr (M::kCountsBits) {
     if (COUNTS_BITS) {
-      key = M::final_key(M::key_of_bits(tally.differ, tally.both, settings));
+      score = M::final_score(M::score_of_bits(tally.differ, tally.both, settings));
       return true;
     }
   }
-  const double raw = raw_key(tally.sums, query, row, settings);
-  key = M::final_key(raw);
+  const double raw = raw_score(tally.sums, query, row, settings);
+  score = M::final_score(raw);
   return is_in_range(raw, settings);
 }
 
@@ -75,20 +75,20 @@ measure_pairs(Output out, Input queries, const double* query_terms, Input rows,
   const int top = threadIdx.x / kWarp * kEach, lane = threadIdx.x % kWarp;
   // What lies past these counts is not loaded, and not measured.
   const int down = int(min(queries.sizes[0] - first_query - top, i64(kEach)));
-  const int lines = int(min(rows.sizes[0] - first_row, i64(kRows)));
+  const int row_count = int(min(rows.sizes[0] - first_row, i64(kRows)));
   const i64 length = COUNTS_BITS ? (settings.width + 63) / 64 : settings.width;
 
   Tally tallies[kEach][kEach] = {};
-  for (i64 first = 0; first < length; first += kDepth) {
-    const int depth = int(min(length - first, i64(kDepth)));
-    load_tile(xs, queries, QUERIES, query_terms, first_query, first, depth);
-    load_tile(ys, rows, ROWS, row_terms, first_row, first, depth);
+  for (i64 first = 0; first < length; first += kColumns) {
+    const int columns = int(min(length - first, i64(kColumns)));
+    load_tile(xs, queries, QUERIES, query_terms, first_query, first, columns);
+    load_tile(ys, rows, ROWS, row_terms, first_row, first, columns);
     __syncthreads();
 #pragma unroll 1
-    for (int at = 0; down > 0 && lane < lines && at < depth; ++at) {
+    for (int at = 0; down > 0 && lane < row_count && at < columns; ++at) {
       u64 y[kEach];
 #pragma unroll
-      for (int j = 0; j < kEach; ++j) y[j] = ys[min(lane + j * kWarp, lines - 1)][at];
+      for (int j = 0; j < kEach; ++j) y[j] = ys[min(lane + j * kWarp, row_count - 1)][at];
 #pragma unroll
       for (int i = 0; i < kEach; ++i) {
         if (i >= down) continue;
@@ -107,34 +107,34 @@ measure_pairs(Output out, Input queries, const double* query_terms, Input rows,
     __syncthreads();
   }
 
-  const auto write = [&](i64 query, i64 row, double key) {
+  const auto write = [&](i64 query, i64 row, double score) {
     u8* at = out.data + (out.offset + query * out.strides[0] + row * out.strides[1]) / 8;
     if (RANKS) {
-      *reinterpret_cast<u64*>(at) = mask && !mask[row] ? kUnranked : rank_of(key);
+      *reinterpret_cast<u64*>(at) = mask && !mask[row] ? kUnranked : rank_of(score);
     } else if (DISTANCE_BITS == 64) {
-      *reinterpret_cast<double*>(at) = Metric::distance(key, settings);
+      *reinterpret_cast<double*>(at) = Metric::distance(score, settings);
     } else {
-      *reinterpret_cast<float*>(at) = float(Metric::distance(key, settings));
+      *reinterpret_cast<float*>(at) = float(Metric::distance(score, settings));
     }
   };
   u32 out_of_range = 0;
 #pragma unroll
   for (int pair = 0; pair < kEach * kEach; ++pair) {
     const int i = pair / kEach, j = pair % kEach;
-    if (i >= down || lane + j * kWarp >= lines) continue;
+    if (i >= down || lane + j * kWarp >= row_count) continue;
     const i64 query = first_query + top + i, row = first_row + lane + j * kWarp;
     const RowTerms own = terms_of(query_terms, query), theirs = terms_of(row_terms, row);
-    double key;
-    out_of_range |= u32(!find_key(key, tallies[i][j], own, theirs, settings)) << pair;
-    write(query, row, key);
+    double score;
+    out_of_range |= u32(!find_score(score, tallies[i][j], own, theirs, settings)) << pair;
+    write(query, row, score);
   }
-  // These come last, when the tallies have left the registers.
+  // Out-of-range pairs are rescaled last, when the accumulators no longer occupy registers.
   for (; Metric::kRescales && out_of_range != 0; out_of_range &= out_of_range - 1) {
     const int pair = __ffs(out_of_range) - 1;
     const i64 query = first_query + top + pair / kEach;
     const i64 row = first_row + lane + pair % kEach * kWarp;
     const Row x = {queries, QUERIES, query, terms_of(query_terms, query)};
-    write(query, row, RowPair{x, {rows, ROWS, row, terms_of(row_terms, row)}, settings}.key());
+    write(query, row, RowPair{x, {rows, ROWS, row, terms_of(row_terms, row)}, settings}.score());
   }
 }
 

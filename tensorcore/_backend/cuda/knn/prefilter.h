@@ -1,4 +1,4 @@
-// A lower bound on a pair's raw key, from a product of float16 directions. docs/cuda.md derives it.
+// A lower bound on a pair's raw score, from a matmul of float16 directions. docs/cuda.md derives it.
 #pragma once
 
 #include "knn/distances.h"
@@ -8,33 +8,33 @@ namespace tc::cuda {
 // The length of a direction. It keeps values that matter far above float16's subnormals.
 constexpr double kDirectionLength = 0x1p12;
 
-// Far enough inside float64's range that no term of a bound leaves it.
+// Whether a squared length is far enough inside float64's range that no term of a bound leaves it.
 TC_INLINE bool is_moderate(double square) { return square > 0x1p-800 && square < 0x1p800; }
 
 // A row as a point: on the unit sphere, if the metric is an angle.
 class Point {
  public:
   TC_INLINE Point(const View& rows, const Stored& stored, const double* terms, i64 row)
-      : row_{rows, stored, row, terms_of(terms, row)}, factor_(1) {
+      : row_{rows, stored, row, terms_of(terms, row)}, scale_(1) {
     if (Metric::kGeometry != kAngle) return;
     const double square = row_.terms.square;
-    factor_ = is_moderate(square) ? 1 / sqrt(square) : kWideNaN;
+    scale_ = is_moderate(square) ? 1 / sqrt(square) : kWideNaN;
   }
 
-  TC_INLINE double operator[](i64 column) const { return row_[column] * factor_; }
+  TC_INLINE double operator[](i64 column) const { return row_[column] * scale_; }
 
  private:
   Row row_;
-  double factor_;
+  double scale_;
 };
 
-// Of sums of `width` products in float64, relative to the product of the two lengths.
+// The error of a float64 dot product x.y of `width` terms, relative to |x| |y|.
 TC_INLINE double wide_error(i64 width) { return (width + 8) * 0x1p-48; }
 
-// The lengths are those of the points less the centre, or NaN. Then the bound is NaN too.
+// A length is |point - centre|. It is NaN if out of range, and the bound is then NaN too.
 class Bound {
  public:
-  // `offset` is what a projection's key owes to the centre.
+  // For an inner product, `offset` is a lower bound on -query.centre.
   TC_INLINE Bound(double length, double offset, i64 width)
       : length_(length), offset_(offset), error_(1.001 * 0x1p-10 + (width + 32) * 0x1p-21) {
     if (Metric::kGeometry == kAngle) offset_ = -wide_error(width);

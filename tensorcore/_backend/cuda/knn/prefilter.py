@@ -1,9 +1,9 @@
-"""Rules most rows out by a float16 product on the tensor cores, and measures only the rest."""
+"""Prunes most rows by a float16 matmul on the tensor cores, and scores only the rest."""
 
 from typing import NamedTuple
 
-from tensorcore._backend.cuda.knn.distances import FLOAT32, FLOAT64, Lines, Measure
-from tensorcore._backend.cuda.knn.top_k import Lists
+from tensorcore._backend.cuda.knn.distances import FLOAT32, FLOAT64, RowBlock, DistanceComputer
+from tensorcore._backend.cuda.knn.top_k import TopKBuffers
 from tensorcore._backend.cuda.matmul.dispatch import multiply
 from tensorcore._backend.cuda.runtime.launch import THREADS, WARP, blocks_for, launch, round_up
 from tensorcore._core.array import Array
@@ -20,45 +20,45 @@ class Directions(NamedTuple):
 
 
 def _padded(count: int) -> int:
-    """Tensor cores want each line to start on 16 bytes."""
+    """Tensor cores want each row to start at a multiple of 16 bytes."""
     return round_up(count, 8)
 
 
-def find_centre(measure: Measure, rows: Lines) -> Array:
-    centre = measure.allocate(FLOAT64, measure.width)
-    kernel = measure.kernel("find_centre", ROWS=rows.stored)
-    blocks = blocks_for(measure.width * WARP, THREADS)
-    launch(kernel, measure.device, blocks, THREADS, centre, rows.values, rows.terms)
+def find_centre(computer: DistanceComputer, rows: RowBlock) -> Array:
+    centre = computer.allocate(FLOAT64, computer.width)
+    kernel = computer.kernel("find_centre", ROWS=rows.stored)
+    blocks = blocks_for(computer.width * WARP, THREADS)
+    launch(kernel, computer.device, blocks, THREADS, centre, rows.values, rows.terms)
     return centre
 
 
-class Screen:
-    """For one group of queries."""
+class Prefilter:
+    """The prefilter for one group of queries. prefilter.h has its error bound."""
 
-    def __init__(self, measure: Measure, centre: Array, queries: Lines) -> None:
-        self.measure, self.centre, self.queries = measure, centre, queries
-        self.own = self._directions(queries, measure.allocate(FLOAT64, queries.length))
+    def __init__(self, computer: DistanceComputer, centre: Array, queries: RowBlock) -> None:
+        self.computer, self.centre, self.queries = computer, centre, queries
+        self.own = self._directions(queries, computer.allocate(FLOAT64, queries.length))
 
-    def _directions(self, lines: Lines, offsets: Array | None) -> Directions:
-        measure, width = self.measure, _padded(self.measure.width)
-        codes = measure.allocate(FLOAT16, lines.length, width)
-        lengths = measure.allocate(FLOAT64, lines.length)
-        kernel = measure.kernel("find_directions", ROWS=lines.stored)
-        arguments = (codes, width, lengths, offsets, lines.values, lines.terms, self.centre)
-        blocks = blocks_for(lines.length * WARP, THREADS)
-        launch(kernel, measure.device, blocks, THREADS, *arguments)
+    def _directions(self, rows: RowBlock, offsets: Array | None) -> Directions:
+        computer, width = self.computer, _padded(self.computer.width)
+        codes = computer.allocate(FLOAT16, rows.length, width)
+        lengths = computer.allocate(FLOAT64, rows.length)
+        kernel = computer.kernel("find_directions", ROWS=rows.stored)
+        arguments = (codes, width, lengths, offsets, rows.values, rows.terms, self.centre)
+        blocks = blocks_for(rows.length * WARP, THREADS)
+        launch(kernel, computer.device, blocks, THREADS, *arguments)
         return Directions(codes, lengths, offsets)
 
-    def sift(self, rows: Lines, mask: Array | None, lists: Lists) -> None:
-        measure, queries, theirs = self.measure, self.queries, self._directions(rows, None)
-        products = measure.allocate(FLOAT32, queries.length, _padded(rows.length))
+    def prune(self, rows: RowBlock, mask: Array | None, buffers: TopKBuffers) -> None:
+        computer, queries, theirs = self.computer, self.queries, self._directions(rows, None)
+        products = computer.allocate(FLOAT32, queries.length, _padded(rows.length))
         multiply(subview(products, (..., slice(rows.length))), self.own.codes, theirs.codes)
         launch(
-            measure.kernel("sift_products", QUERIES=queries.stored, ROWS=rows.stored),
-            measure.device,
-            lists.blocks,
+            computer.kernel("prune_and_rerank", QUERIES=queries.stored, ROWS=rows.stored),
+            computer.device,
+            buffers.blocks,
             THREADS,
-            *(lists.ranks, lists.indices, lists.k, lists.parts, products, products.shape[1]),
+            *(buffers.ranks, buffers.indices, buffers.k, buffers.splits, products, products.shape[1]),
             *(queries.values, queries.terms, self.own.lengths, self.own.offsets),
-            *(rows.values, rows.terms, theirs.lengths, mask, rows.start, measure.settings),
+            *(rows.values, rows.terms, theirs.lengths, mask, rows.start, computer.settings),
         )

@@ -1,4 +1,4 @@
-// Measures again, directly, the entries of a matrix of distances that are not finite. A thread
+// Recomputes directly the entries of a matrix of distances that are not finite. A thread
 // takes an entry, which has DISTANCE_BITS. The metric has no RowTerms.
 #include "knn/distances.h"
 
@@ -13,7 +13,7 @@ TC_KERNEL(256) repair_distances(Output out, Input queries, Input rows, Parameter
   if (fabs(DISTANCE_BITS == 64 ? *wide : double(*narrow)) < kWideInf) return;
   const MetricSettings settings = settings_from(given);
   const RowPair pair = {{queries, QUERIES, query, {}}, {rows, ROWS, row, {}}, settings};
-  const double distance = Metric::distance(pair.key(), settings);
+  const double distance = Metric::distance(pair.score(), settings);
   if (DISTANCE_BITS == 64) {
     *wide = distance;
   } else {

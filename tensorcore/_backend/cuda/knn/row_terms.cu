@@ -1,5 +1,5 @@
-// Each row's RowTerms. A thread sums a row in the order of a pair's sum, so that a row's product
-// with itself has the bits of its square.
+// Each row's RowTerms. A thread sums a row in the order of a pair's sum, so that x.x has the
+// same bits as the squared length of x.
 #include "knn/distances.h"
 
 namespace tc::cuda {

@@ -4,84 +4,88 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tensorcore._backend.cuda.elementwise.maps import run_map
-from tensorcore._backend.cuda.knn.distances import BLOCK_VALUES, TILE_QUERIES, Lines, Measure
-from tensorcore._backend.cuda.knn.prefilter import Screen, find_centre
-from tensorcore._backend.cuda.knn.top_k import LONGEST_LIST, UINT64, Lists, SortedLists
+from tensorcore._backend.cuda.knn.distances import BLOCK_VALUES, TILE_QUERIES, RowBlock, DistanceComputer
+from tensorcore._backend.cuda.knn.prefilter import Prefilter, find_centre
+from tensorcore._backend.cuda.knn.top_k import MOST_INSERTED_K, UINT64, TopKBuffers, SortedTopK
 from tensorcore._backend.cuda.runtime.launch import ENOUGH_WARPS, THREADS, blocks_for, launch
+from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours
 from tensorcore._core.array import Array
 from tensorcore._core.views import subview
 
 TABLE_BYTES = 256 << 20  # of products or ranks; large, so that launches keep ahead of the GPU
-PART_ROWS = 2048  # a list's first rows are nearly all inserted, so it must see many more
-SCREENED_QUERIES = TILE_QUERIES + 1  # fewer are measured directly in one reading of the rows
-SCREENED_ROWS = 1024
-# Each block's directions take two bytes a value.
-SCREENED_VALUES = 4 * BLOCK_VALUES
+SPLIT_ROWS = 2048  # a buffer's first rows are nearly all inserted, so it must see many more
+PREFILTERED_QUERIES = TILE_QUERIES + 1  # fewer are scored directly in one pass over the rows
+PREFILTERED_ROWS = 1024
+PREFILTERED_VALUES = 4 * BLOCK_VALUES  # in a block, whose float16 directions take 2 bytes each
+
+
+class Segment:
+    """A GPU keeps nothing beside the rows."""
+
+    def __init__(self, rows: Any) -> None:
+        self.rows = rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
 
 def find_neighbours(
-    measure: Measure,
-    may_screen: bool,
-    queries: Any,
-    parts: Sequence[Any],
-    mask: Array | None,
-    distances: Array,
-    indices: Array,
-    keys: Array | None,
+    plan: DistancePlan, queries: Any, database: Database, mask: Array | None, out: Neighbours
 ) -> None:
-    """Searches the rows of all the parts, as one matrix. The results are packed."""
-    (count, k), total = indices.shape, sum(part.shape[0] for part in parts)
+    computer, matrices = DistanceComputer(plan), [segment.rows for segment in database.segments]
+    (distances, indices, scores), (count, k), total = out, out.indices.shape, database.size
+    is_large = count >= PREFILTERED_QUERIES and total >= PREFILTERED_ROWS
     centre, group_size = None, ENOUGH_WARPS
-    if k > LONGEST_LIST:
+    if k > MOST_INSERTED_K:
         group_size = TABLE_BYTES // (256 * k)
-    elif may_screen and count >= SCREENED_QUERIES and total >= SCREENED_ROWS:
-        largest = max(parts, key=lambda part: part.shape[0])
-        centre = find_centre(measure, next(measure.blocks(largest)))
-        group_size = min(group_size, SCREENED_VALUES // measure.width)
+    elif is_large and plan.may_prefilter(k, total):
+        largest = max(matrices, key=lambda matrix: matrix.shape[0])
+        centre = find_centre(computer, next(computer.blocks(largest)))
+        group_size = min(group_size, PREFILTERED_VALUES // computer.width)
 
-    for group in measure.blocks(queries, group_size):
-        ranks, found = _search(measure, centre, group, parts, mask, k)
-        run_map(subview(indices, group.span), UINT64, [(found, UINT64)])
-        kernel = measure.kernel("report_nearest", DISTANCE_BITS=distances.dtype.bits)
-        results = [None if out is None else subview(out, group.span) for out in (distances, keys)]
-        arguments = (*results, ranks, ranks.size, measure.settings)
-        launch(kernel, measure.device, blocks_for(ranks.size, THREADS), THREADS, *arguments)
+    for group in computer.blocks(queries, group_size):
+        ranks, found = _search(computer, centre, group, matrices, mask, k)
+        run_map(subview(indices, group.positions), UINT64, [(found, UINT64)])
+        kernel = computer.kernel("report_nearest", DISTANCE_BITS=distances.dtype.bits)
+        results = [x if x is None else subview(x, group.positions) for x in (distances, scores)]
+        arguments = (*results, ranks, ranks.size, computer.settings)
+        launch(kernel, computer.device, blocks_for(ranks.size, THREADS), THREADS, *arguments)
 
 
 def _search(
-    measure: Measure,
+    computer: DistanceComputer,
     centre: Array | None,
-    group: Lines,
-    parts: Sequence[Any],
+    group: RowBlock,
+    matrices: Sequence[Any],
     mask: Array | None,
     k: int,
 ) -> tuple[Array, Array]:
-    def blocks(most: int) -> Iterator[tuple[Lines, Array | None]]:
+    def blocks(most: int) -> Iterator[tuple[RowBlock, Array | None]]:
         first = 0
-        for part in parts:
-            for block in measure.blocks(part, most, first):
-                yield block, None if mask is None else subview(mask, block.span)
-            first += part.shape[0]
+        for matrix in matrices:
+            for block in computer.blocks(matrix, most, first):
+                yield block, None if mask is None else subview(mask, block.positions)
+            first += matrix.shape[0]
 
-    def lists_for(most: int) -> Lists:
-        rows = min(most, max(part.shape[0] for part in parts))
-        each = max(min(ENOUGH_WARPS // group.length, rows // (PART_ROWS + 16 * k)), 1)
-        return Lists(measure.device, group.length, each, k)
+    def buffers_for(most: int) -> TopKBuffers:
+        rows = min(most, max(matrix.shape[0] for matrix in matrices))
+        each = max(min(ENOUGH_WARPS // group.length, rows // (SPLIT_ROWS + 16 * k)), 1)
+        return TopKBuffers(computer.device, group.length, each, k)
 
     if centre is not None:
-        most = min(TABLE_BYTES // (4 * group.length), SCREENED_VALUES // measure.width)
-        screen, screened = Screen(measure, centre, group), lists_for(most)
+        most = min(TABLE_BYTES // (4 * group.length), PREFILTERED_VALUES // computer.width)
+        prefilter, prefiltered = Prefilter(computer, centre, group), buffers_for(most)
         for block, flags in blocks(most):
-            screen.sift(block, flags, screened)
-        return screened.nearest()
+            prefilter.prune(block, flags, prefiltered)
+        return prefiltered.nearest()
 
     # Sorting a table takes several copies of it.
-    is_sorted = k > LONGEST_LIST
+    is_sorted = k > MOST_INSERTED_K
     most = max(TABLE_BYTES // ((64 if is_sorted else 8) * group.length), k)
-    lists = SortedLists(measure.device, group.length, k) if is_sorted else lists_for(most)
+    buffers = SortedTopK(computer.device, group.length, k) if is_sorted else buffers_for(most)
     for block, flags in blocks(most):
-        table = measure.allocate(UINT64, group.length, block.length)
-        measure.pairs(table, group, block, flags)
-        lists.offer(table, block.start)
+        table = computer.allocate(UINT64, group.length, block.length)
+        computer.pairs(table, group, block, flags)
+        buffers.offer(table, block.start)
         del table  # before the next is allocated
-    return lists.nearest()
+    return buffers.nearest()

@@ -1,5 +1,5 @@
-// A query's nearest rows so far: a sorted list in memory, which one warp keeps.
-// select_first.cu holds its lists in registers instead, since they need not outlast one launch.
+// A top-k buffer: a query's nearest rows so far, sorted, in global memory. One warp keeps it.
+// `topk` uses registers instead, since its buffers need not outlast one launch.
 #pragma once
 
 #include "runtime/access.h"
@@ -7,15 +7,15 @@
 
 namespace tc::cuda {
 
-// A rank is a float64 key as an integer of the same order, with NaN after every number.
+// A rank is a float64 score as an integer of the same order, with NaN after every number.
 constexpr u64 kUnranked = ~u64(0), kNanRank = kUnranked - 1, kTopBit = u64(1) << 63;
 
-TC_INLINE u64 rank_of(double key) {
-  const u64 bits = as_uint(key + 0);
-  return key != key ? kNanRank : bits & kTopBit ? ~bits : bits | kTopBit;
+TC_INLINE u64 rank_of(double score) {
+  const u64 bits = as_uint(score + 0);
+  return score != score ? kNanRank : bits & kTopBit ? ~bits : bits | kTopBit;
 }
 
-TC_INLINE double key_of(u64 rank) { return as_float(rank & kTopBit ? rank ^ kTopBit : ~rank); }
+TC_INLINE double score_of(u64 rank) { return as_float(rank & kTopBit ? rank ^ kTopBit : ~rank); }
 
 struct Neighbour {
   u64 rank;
@@ -26,22 +26,22 @@ struct Neighbour {
   }
 };
 
-// How a launch shares out a table: each warp takes one part of one query's columns.
+// Each warp takes one of `splits` ranges of one query's columns, and has its own buffer.
 struct Share {
-  i64 query, list, begin, end;
+  i64 query, buffer, begin, end;
 };
 
-TC_INLINE Share share_of(i64 queries, i64 parts, i64 columns) {
-  const i64 warp = thread_number() / kWarp, query = warp % queries, part = warp / queries;
-  const i64 length = (columns + parts * kWarp - 1) / (parts * kWarp) * kWarp;
-  return {query, query * parts + part, part * length, min((part + 1) * length, columns)};
+TC_INLINE Share share_of(i64 queries, i64 splits, i64 columns) {
+  const i64 warp = thread_number() / kWarp, query = warp % queries, split = warp / queries;
+  const i64 length = (columns + splits * kWarp - 1) / (splits * kWarp) * kWarp;
+  return {query, query * splits + split, split * length, min((split + 1) * length, columns)};
 }
 
-// Every lane of a warp makes each call. Places that are not yet taken hold all ones.
-class Nearest {
+// Every lane of a warp makes each call. Empty slots hold all ones.
+class TopKBuffer {
  public:
-  TC_INLINE Nearest(u64* ranks, u64* indices, i64 list, int k)
-      : ranks_(ranks + list * k), indices_(indices + list * k), k_(k), last_(at(k - 1)) {}
+  TC_INLINE TopKBuffer(u64* ranks, u64* indices, i64 buffer, int k)
+      : ranks_(ranks + buffer * k), indices_(indices + buffer * k), k_(k), last_(at(k - 1)) {}
 
   TC_INLINE Neighbour last() const { return last_; }
 
@@ -57,7 +57,7 @@ class Nearest {
  private:
   TC_INLINE Neighbour at(int place) const { return {ranks_[place], indices_[place]}; }
 
-  // From the back, each place after the new one's takes its predecessor.
+  // From the back, shifts the entries that rank after the new one by one slot.
   TC_INLINE void insert(Neighbour added) {
     for (int top = k_ - 1; top >= 0; top -= kWarp) {
       const int place = top - int(threadIdx.x % kWarp);

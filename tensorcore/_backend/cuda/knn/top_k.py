@@ -1,4 +1,4 @@
-"""Each query's nearest rows so far, as ranks and indices. kernels/nearest.h describes a rank."""
+"""Top-k buffers: each query's nearest rows so far. top_k.h defines a rank."""
 
 from types import ModuleType
 from typing import Any
@@ -14,7 +14,7 @@ from tensorcore._core.device import Device
 from tensorcore._dtypes.registry import dtype
 
 UINT64 = dtype("uint64")
-LONGEST_LIST = 256  # an insertion moves half a list, so longer ones are sorted instead
+MOST_INSERTED_K = 256  # an insertion moves half a buffer, so a larger k is sorted instead
 _ALL_ONES = view_of_buffer(Array, b"\xff" * 8, UINT64, (), 0)
 
 
@@ -24,29 +24,29 @@ def _unranked(device: Device, *shape: int) -> Array:
     return array
 
 
-class Lists:
-    """Few queries have several lists each, so that enough warps can work at once."""
+class TopKBuffers:
+    """Each query has `splits` buffers, so that few queries can still keep many warps busy."""
 
-    def __init__(self, device: Device, queries: int, parts: int, k: int) -> None:
-        self.device, self.queries, self.parts, self.k = device, queries, parts, k
-        self.ranks = _unranked(device, queries, parts * k)
-        self.indices = _unranked(device, queries, parts * k)
-        self.blocks = blocks_for(queries * parts * WARP, THREADS)
+    def __init__(self, device: Device, queries: int, splits: int, k: int) -> None:
+        self.device, self.queries, self.splits, self.k = device, queries, splits, k
+        self.ranks = _unranked(device, queries, splits * k)
+        self.indices = _unranked(device, queries, splits * k)
+        self.blocks = blocks_for(queries * splits * WARP, THREADS)
 
-    def offer(self, table: Array, first_index: int, names: Array | None = None) -> None:
-        own = (self.ranks, self.indices, self.k, self.queries, self.parts)
-        offered = (table, names, table.shape[1], first_index)
-        launch(Kernel("keep_nearest"), self.device, self.blocks, THREADS, *own, *offered)
+    def offer(self, table: Array, first_index: int, given_indices: Array | None = None) -> None:
+        own = (self.ranks, self.indices, self.k, self.queries, self.splits)
+        offered = (table, given_indices, table.shape[1], first_index)
+        launch(Kernel("update_top_k"), self.device, self.blocks, THREADS, *own, *offered)
 
     def nearest(self) -> tuple[Array, Array]:
-        if self.parts == 1:
+        if self.splits == 1:
             return self.ranks, self.indices
-        merged = Lists(self.device, self.queries, 1, self.k)
+        merged = TopKBuffers(self.device, self.queries, 1, self.k)
         merged.offer(self.ranks, 0, self.indices)
         return merged.nearest()
 
 
-class SortedLists:
+class SortedTopK:
     """For any `k`. Tables must come in the order of their rows, as a stable sort breaks ties."""
 
     def __init__(self, device: Device, queries: int, k: int) -> None:
@@ -55,10 +55,10 @@ class SortedLists:
 
     def offer(self, table: Array, first_index: int) -> None:
         def merge(library: ModuleType, ranks: Any, indices: Any, more: Any) -> tuple[Any, Any]:
-            names = library.arange(first_index, first_index + more.shape[1], dtype="uint64")
+            added = library.arange(first_index, first_index + more.shape[1], dtype="uint64")
             ranks = library.concatenate([ranks, more], axis=1)
             indices = library.concatenate(
-                [indices, library.broadcast_to(names, more.shape)], axis=1
+                [indices, library.broadcast_to(added, more.shape)], axis=1
             )
             order = library.argsort(ranks, axis=1, kind="stable")[:, : self.k]
             return tuple(

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/matmul/multiply_add.h"
-// This needs the vector words.
+// This needs the SIMD functions, so it comes last.
 #include "shared/wide_math.h"
 
 namespace tc::TC_ISA {
@@ -27,7 +27,7 @@ TC_INLINE double largest_lane(f64v x) {
   return largest;
 }
 
-// The largest `term(i)`, or 0. NaN is passed over.
+// The largest `term(i)`, or 0. NaN is skipped.
 template <class Term>
 TC_INLINE double largest_over(i64 width, Term term) {
   f64v largest = {};
@@ -43,14 +43,14 @@ TC_INLINE double row_dot(const double* a, const double* b, i64 width) {
   return sum_over(width, [&](i64 i) TC_LAMBDA { return load<f64v>(a + i) * load<f64v>(b + i); });
 }
 
-// For a metric that ignores a row's scale. `total` is a sum of its values or of their squares, and
-// only if that is extreme is the row looked at. Returns whether it was scaled.
+// Scales a row by a power of two if `total`, its sum or sum of squares, is beyond 2^+-500. Only for
+// metrics that ignore a row's scale. Returns whether it was scaled.
 TC_INLINE bool moderate_row(double* row, i64 width, double total) {
   if (__builtin_expect(fabs(total) >= 0x1p-500 && fabs(total) <= 0x1p500, 1)) return false;
-  const double factor = moderating_scale(
+  const double scale = moderating_scale(
       largest_over(width, [&](i64 i) TC_LAMBDA { return fabs(load<f64v>(row + i)); }));
-  if (factor == 1) return false;
-  for (i64 i = 0; i < width; i += kWideLanes) store(row + i, load<f64v>(row + i) * factor);
+  if (scale == 1) return false;
+  for (i64 i = 0; i < width; i += kWideLanes) store(row + i, load<f64v>(row + i) * scale);
   return true;
 }
 
@@ -59,7 +59,7 @@ struct RowTotal {
   bool was_scaled;
 };
 
-// What `total` gives for the row, once `moderate_row` has seen to it.
+// `total(row)`, after `moderate_row` has scaled the row if it needed that.
 template <class Total>
 TC_INLINE RowTotal moderate_total(double* row, i64 width, Total total) {
   const double first = total(row, width);

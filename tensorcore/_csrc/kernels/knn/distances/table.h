@@ -14,28 +14,28 @@ struct Pairs {
   const u8* rows;
   i64 row_stride;
   i64 row_count;
-  double* keys;  // a line of `row_count` for each query
+  double* scores;  // row-major: query_count by row_count
 };
 
-// A pair's key has the same bits wherever it lies among the others.
-using KeyKernel = void (*)(const Pairs* pairs, const MetricSettings* settings);
+// A pair's score has the same bits wherever it lies among the others.
+using ScoreKernel = void (*)(const Pairs* pairs, const MetricSettings* settings);
 
 struct MetricKernels {
   const char* name;  // null after the last
   Preparation preparation;
   Geometry geometry;
   void (*prepare)(double* row, i64 width);  // needs whole blocks, and a cache line after them
-  KeyKernel keys;
-  KeyKernel keys_of_bits;  // may be null
-  void (*distances[2])(const double* keys, i64 n, const MetricSettings* settings, void* to);
+  ScoreKernel scores;
+  ScoreKernel scores_of_bits;  // may be null
+  void (*distances[2])(const double* scores, i64 n, const MetricSettings* settings, void* to);
 };
 
-struct MeasureKernels {
+struct DistanceKernels {
   const MetricKernels* metrics;
-  // The first place from `start` on whose key is not above the limit, else n.
-  i64 (*next_within)(const double* keys, i64 start, i64 n, double limit);
+  // The first index from `start` on whose score is not above the limit, else n.
+  i64 (*next_within)(const double* scores, i64 start, i64 n, double limit);
 };
 
-TC_KERNEL_TABLE(MeasureKernels, measure_kernels)
+TC_KERNEL_TABLE(DistanceKernels, distance_kernels)
 
 }  // namespace tc

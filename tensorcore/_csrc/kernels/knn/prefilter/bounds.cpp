@@ -1,23 +1,23 @@
 #include "kernels/knn/prefilter/table.h"
 #include "kernels/knn/wide_rows.h"
-// These need the vector words.
-#include "shared/norm_keys.h"
+// These need the SIMD functions, so they come last.
+#include "shared/norm_scores.h"
 #include "shared/wide_math.h"
 
 namespace tc::TC_ISA {
 namespace {
 
-// More than the few float32 roundings outside a product can add up to.
+// A bound on the relative error of the few float32 roundings outside the matmul.
 constexpr float kRounding = 0x1p-20f;
-// The length of a query's codes. Their product with 2^16 row codes stays within int32.
+// The norm of a query's int16 codes. Their dot product with 2^16 int8 codes fits int32.
 constexpr double kQueryCodeLength = 32000;
 constexpr float kShortest = 0x1p-60f;
 
 TC_INLINE bool within(double x, double limit) { return x >= 1 / limit && x <= limit; }
 
-// Of a float32 product, relative to the lengths of its factors.
+// The error of a float32 dot product x.y, relative to |x| |y|.
 TC_INLINE double product_error(i64 width) {
-  return (min<i64>(width, kSpan) + width / kSpan + 1) * 0x1.01p-24 + kRounding;
+  return (min<i64>(width, kSplitColumns) + width / kSplitColumns + 1) * 0x1.01p-24 + kRounding;
 }
 
 // Writes (gain row - centre) unit, up to a whole block. Returns its squared length.
@@ -39,7 +39,7 @@ TC_INLINE double move(const Frame& frame, const double* row, double gain, double
   return add_lanes<double>(sums[0] + sums[1]);
 }
 
-// Returns the length of what rounding lost.
+// Quantizes z to int8. Returns |z - step codes|.
 TC_INLINE float round_to_codes(const float* z, i64 width, i8* codes, float& step) {
   f32v peaks[4] = {}, lost[4] = {};
   for (i64 i = 0; i < width; i += 4 * kLanes) {
@@ -85,12 +85,12 @@ void encode_row(const Frame* given, double* row, float* z, i8* codes, float* ter
   const double stored = sqrt(square + mean * mean * frame.width);
   const bool fits = !was_scaled && !is_scaled_now && stored <= 0x1p105 && within(gain, 0x1p110);
   terms[kBias] = frame.geometry == kProjection ? 0 : z_square / 2;
-  terms[kCentredSlack] = error * length;
+  terms[kCentredError] = error * length;
   terms[kStoredGain] = gain;
-  terms[kStoredSlack] = fits ? gain * (error * stored + root_width * 0x1p-130) : kNaN;
+  terms[kStoredError] = fits ? gain * (error * stored + root_width * 0x1p-130) : kNaN;
   if (!codes) return;
   const double lost = round_to_codes(z, frame.width, codes, terms[kCodeGain]) * (1 + 0x1p-7);
-  terms[kCodeSlack] = lost + (root_width / 2 / kQueryCodeLength + 2 * kRounding) * (length + lost);
+  terms[kCodeError] = lost + (root_width / 2 / kQueryCodeLength + 2 * kRounding) * (length + lost);
 }
 
 void encode_query(const Frame* given, const double* query, float* a, void* codes, int bits,
@@ -114,13 +114,13 @@ void encode_query(const Frame* given, const double* query, float* a, void* codes
     const double along_centre = sum_over(
         frame.width, [&](i64 i) TC_LAMBDA { return moved(i) * load<f64v>(frame.centre + i); });
     terms->stored_base = terms->base + terms->weight * unit * unit * along_centre;
-    // A stored row still has its mean, which meets whatever keeps a from adding up to zero.
+    // A stored row still has its mean, which adds mean * sum(a) to a.x. Ideally sum(a) is 0.
     if (frame.less_mean) mean_error = fabs(sum_over(frame.width, moved)) * unit;
   }
   const double length = max<double>(sqrt(a_square), kShortest);
   const double wide_error = (frame.width + 8) * 0x1p-50;
   terms->is_length = frame.geometry == kLength;
-  terms->reach = length * (1 + kRounding) + mean_error / kRounding;
+  terms->norm = length * (1 + kRounding) + mean_error / kRounding;
   terms->margin = terms->weight * (wide_error * length * (length + sqrt(centre_square) * unit) +
                                    frame.width * 0x1p-38 * (1 + length)) +
                   (frame.geometry == kAngle ? wide_error : 0);
@@ -130,7 +130,7 @@ void encode_query(const Frame* given, const double* query, float* a, void* codes
   }
   if (bits == 8) {
     const double lost = round_to_codes(a, frame.width, static_cast<i8*>(codes), terms->code_step);
-    // The squares of what a very short query loses may have underflowed.
+    // The second term covers underflow in the squared rounding errors of a tiny query.
     terms->code_loss = lost * (1 + 0x1p-7) + sqrt(double(frame.width)) * 0x1p-70;
     return;
   }
@@ -160,37 +160,37 @@ void measure_codes(const i8* codes, i64 width, i64 n, const float* gains, float*
 }
 
 template <bool kAreIntegers, bool kHasGains, bool kHasLengths = false>
-TC_INLINE int sift_as(const Estimates rows, const QueryTerms& query, double base, double limit,
+TC_INLINE int prune_as(const Estimates rows, const QueryTerms& query, double base, double limit,
                       i64* start, Hit* hits) {
-  if (query.is_length) limit = norm_keys::greatest_sum(limit);
-  const double score = (limit + query.margin - base) / query.weight;
-  const float bar = float(score + fabs(score) * kRounding);
-  const f32v step = splat<f32v>(query.code_step), reach = splat<f32v>(query.reach);
+  if (query.is_length) limit = norm_scores::greatest_sum(limit);
+  const double scaled = (limit + query.margin - base) / query.weight;
+  const float threshold = float(scaled + fabs(scaled) * kRounding);
+  const f32v step = splat<f32v>(query.code_step), norm = splat<f32v>(query.norm);
   const f32v loss = splat<f32v>(query.code_loss);
-  const auto bound = [&](i64 i, f32v& estimate, f32v& doubt) TC_LAMBDA {
+  const auto bound = [&](i64 i, f32v& estimate, f32v& error_bound) TC_LAMBDA {
     const float* at = static_cast<const float*>(rows.products) + i;
     const f32v product = kAreIntegers ? to_float(load<i32v>(at)) * step : load<f32v>(at);
     const f32v bias = load<f32v>(rows.biases + i);
     estimate = kHasGains ? fma(-product, load<f32v>(rows.gains + i), bias) : bias - product;
     // An infinite bias, which marks a row to skip, must stay infinite.
-    doubt = fma(reach, load<f32v>(rows.slacks + i), min(bias, splat<f32v>(0x1p90f)) * kRounding);
-    if (kHasLengths) doubt = fma(loss, load<f32v>(rows.lengths + i), doubt);
+    error_bound = fma(norm, load<f32v>(rows.errors + i), min(bias, splat<f32v>(0x1p90f)) * kRounding);
+    if (kHasLengths) error_bound = fma(loss, load<f32v>(rows.lengths + i), error_bound);
   };
   int count = 0;
   i64 i = *start;
   for (; i < rows.n && count <= kMostHits - kLanes; i += kLanes) {
-    f32v estimate, doubt;
-    bound(i, estimate, doubt);
-    const i32v passed = ~(estimate - doubt > bar);
+    f32v estimate, error_bound;
+    bound(i, estimate, error_bound);
+    const i32v passed = ~(estimate - error_bound > threshold);
     if (__builtin_expect(!any(passed), 1)) continue;
     int lanes[kLanes + 1], found = 0;
     for (int lane = 0; lane < kLanes; ++lane) lanes[found] = lane, found -= passed[lane];
     for (int j = 0; j < found && i + lanes[j] < rows.n; ++j) {
       const double middle = base + query.weight * estimate[lanes[j]];
-      const double radius = query.weight * doubt[lanes[j]] + query.margin;
+      const double radius = query.weight * error_bound[lanes[j]] + query.margin;
       const double lower = middle - radius, upper = middle + radius;
-      hits[count++] = query.is_length ? Hit{i + lanes[j], norm_keys::of_lower_bound(lower),
-                                            norm_keys::of_upper_bound(upper)}
+      hits[count++] = query.is_length ? Hit{i + lanes[j], norm_scores::of_lower_bound(lower),
+                                            norm_scores::of_upper_bound(upper)}
                                       : Hit{i + lanes[j], lower, upper};
     }
   }
@@ -198,12 +198,12 @@ TC_INLINE int sift_as(const Estimates rows, const QueryTerms& query, double base
   return count;
 }
 
-int sift(const Estimates* rows, const QueryTerms* query, double base, double limit, i64* start,
+int prune(const Estimates* rows, const QueryTerms* query, double base, double limit, i64* start,
          Hit* hits) {
-  if (rows->lengths) return sift_as<true, true, true>(*rows, *query, base, limit, start, hits);
-  if (rows->are_integers) return sift_as<true, true>(*rows, *query, base, limit, start, hits);
-  if (rows->gains) return sift_as<false, true>(*rows, *query, base, limit, start, hits);
-  return sift_as<false, false>(*rows, *query, base, limit, start, hits);
+  if (rows->lengths) return prune_as<true, true, true>(*rows, *query, base, limit, start, hits);
+  if (rows->are_integers) return prune_as<true, true>(*rows, *query, base, limit, start, hits);
+  if (rows->gains) return prune_as<false, true>(*rows, *query, base, limit, start, hits);
+  return prune_as<false, false>(*rows, *query, base, limit, start, hits);
 }
 
 bool finish(const Frame* frame, const Estimates* given, const QueryTerms* query, bool take_root,
@@ -211,29 +211,29 @@ bool finish(const Frame* frame, const Estimates* given, const QueryTerms* query,
   const Estimates rows = *given;
   const float own = query->base / query->weight, back = 1 / frame->unit;
   const float margin = query->margin / query->weight, times = frame->geometry == kLength ? 2 : 1;
-  const f32v reach = splat<f32v>(query->reach);
+  const f32v norm = splat<f32v>(query->norm);
   const f32v most = splat<f32v>(frame->geometry == kLength ? kInf : 2);
-  i32v doubted = {};
+  i32v inexact = {};
   for (i64 i = 0; i < rows.n; i += kLanes) {
     const f32v lengths = load<f32v>(rows.biases + i) + own;
-    const f32v score = lengths - load<f32v>(static_cast<const float*>(rows.products) + i);
-    const f32v doubt = fma(reach, load<f32v>(rows.slacks + i), lengths * kRounding + margin);
-    const f32v distance = take_root ? sqrt(score * times) * back : score * times * back * back;
-    const i32v trusted = (score * 9e-4f > doubt) & (distance < kInf);
+    const f32v half_square = lengths - load<f32v>(static_cast<const float*>(rows.products) + i);
+    const f32v error_bound = fma(norm, load<f32v>(rows.errors + i), lengths * kRounding + margin);
+    const f32v distance = take_root ? sqrt(half_square * times) * back : half_square * times * back * back;
+    const i32v trusted = (half_square * 9e-4f > error_bound) & (distance < kInf);
     const f32v result = trusted ? min(distance, most) : splat<f32v>(-1);
     if (i + kLanes <= rows.n) {
-      store(to + i, result), doubted |= ~trusted;
+      store(to + i, result), inexact |= ~trusted;
     } else {
       for (int lane = 0; i + lane < rows.n; ++lane) {
-        to[i + lane] = result[lane], doubted[0] |= ~trusted[lane];
+        to[i + lane] = result[lane], inexact[0] |= ~trusted[lane];
       }
     }
   }
-  return any(doubted);
+  return any(inexact);
 }
 
 }  // namespace
 
-const ScreenKernels screen_kernels = {encode_row, encode_query, measure_codes, sift, finish};
+const PrefilterKernels prefilter_kernels = {encode_row, encode_query, measure_codes, prune, finish};
 
 }  // namespace tc::TC_ISA

@@ -1,13 +1,13 @@
 #include "kernels/knn/distances/table.h"
 #include "kernels/knn/wide_rows.h"
 #include "kernels/zip.h"
-// The functors need the vector words.
+// The functors need the SIMD functions, so this comes last.
 #include "shared/metrics.h"
 
 namespace tc::TC_ISA {
 namespace {
 
-// Where a prepared row keeps its squared length: in the spare line after its blocks.
+// Where a prepared row keeps its squared length: in the extra cache line after its blocks.
 TC_INLINE i64 square_at(i64 width) { return (width + kBlock - 1) / kBlock * kBlock * 8; }
 
 // Each vector's `add_lanes`, with the same bits, in fewer steps.
@@ -22,7 +22,7 @@ TC_INLINE f64v add_lanes_of_each(f64v (&sums)[kWideLanes]) {
   return sums[0];
 }
 
-// Two prepared rows, for `rescaled_key`.
+// Two prepared rows, for `rescaled_score`.
 struct Pair {
   const u8* query;
   const u8* row;
@@ -44,10 +44,10 @@ struct Pair {
 };
 
 template <class Metric>
-__attribute__((noinline)) double rescaled_key(Pairs pairs, i64 place, MetricSettings settings) {
+__attribute__((noinline)) double rescaled_score(Pairs pairs, i64 place, MetricSettings settings) {
   const Pair pair = {pairs.queries + place / pairs.row_count * pairs.query_stride,
                      pairs.rows + place % pairs.row_count * pairs.row_stride, settings.width};
-  return Metric::rescaled_key(pairs.keys[place], pair, settings);
+  return Metric::rescaled_score(pairs.scores[place], pair, settings);
 }
 
 template <class Metric>
@@ -56,7 +56,7 @@ struct OfValues {
   static constexpr int kRows = Metric::kCheap ? 4 : 1;
 
   template <int kDown, int kAcross>
-  static TC_INLINE void measure(const Pairs& pairs, const u8* queries, const u8* rows, double* keys,
+  static TC_INLINE void measure(const Pairs& pairs, const u8* queries, const u8* rows, double* scores,
                                 const MetricSettings& settings) {
     f64v sums[kDown][kAcross][Metric::kSums] = {};
     for (i64 at = 0; at < settings.width * 8; at += kVectorBytes) {
@@ -96,24 +96,24 @@ struct OfValues {
         totals[Metric::kSums] = load<double>(queries + i * pairs.query_stride + at);
         totals[Metric::kSums + 1] = load<double>(rows + j * pairs.row_stride + at);
       }
-      keys[i * pairs.row_count + j] = Metric::key(totals, settings);
+      scores[i * pairs.row_count + j] = Metric::score(totals, settings);
     }
   }
 
-  // Makes final the raw keys from place i up to n.
+  // Turns the raw scores in [i, n) into final ones.
   static TC_INLINE void finish(const Pairs& pairs, i64 i, i64 n, const MetricSettings& settings) {
     if constexpr (Metric::kRescales) {
-      double* keys = pairs.keys;
+      double* scores = pairs.scores;
       while (i < n) {
         for (; i + kWideLanes <= n; i += kWideLanes) {
-          const f64v raw = load<f64v>(keys + i);
+          const f64v raw = load<f64v>(scores + i);
           if (__builtin_expect(any(~Metric::is_in_range(raw, settings)), 0)) break;
-          store(keys + i, Metric::final_key(raw));
+          store(scores + i, Metric::final_score(raw));
         }
         for (const i64 end = min(i + kWideLanes, n); i < end; ++i) {
-          const bool is_in_range = Metric::is_in_range(keys[i], settings);
-          keys[i] =
-              is_in_range ? Metric::final_key(keys[i]) : rescaled_key<Metric>(pairs, i, settings);
+          const bool is_in_range = Metric::is_in_range(scores[i], settings);
+          scores[i] =
+              is_in_range ? Metric::final_score(scores[i]) : rescaled_score<Metric>(pairs, i, settings);
         }
       }
     }
@@ -125,7 +125,7 @@ struct OfBits {
   static constexpr int kQueries = 1, kRows = 4;
 
   template <int, int kAcross>
-  static TC_INLINE void measure(const Pairs& pairs, const u8* query, const u8* rows, double* keys,
+  static TC_INLINE void measure(const Pairs& pairs, const u8* query, const u8* rows, double* scores,
                                 const MetricSettings& settings) {
     i64 differ[kAcross] = {}, both[kAcross] = {};
     const u8* end = query + (settings.width + 63) / 64 * 8;
@@ -138,61 +138,61 @@ struct OfBits {
       }
     }
     TC_UNROLL
-    for (int j = 0; j < kAcross; ++j) keys[j] = Metric::key_of_bits(differ[j], both[j], settings);
+    for (int j = 0; j < kAcross; ++j) scores[j] = Metric::score_of_bits(differ[j], both[j], settings);
   }
 
   static TC_INLINE void finish(const Pairs& pairs, i64 i, i64 n, const MetricSettings&) {
     if constexpr (Metric::kRescales) {
       for (; i + kWideLanes <= n; i += kWideLanes) {
-        store(pairs.keys + i, Metric::final_key(load<f64v>(pairs.keys + i)));
+        store(pairs.scores + i, Metric::final_score(load<f64v>(pairs.scores + i)));
       }
-      for (; i < n; ++i) pairs.keys[i] = Metric::final_key(pairs.keys[i]);
+      for (; i < n; ++i) pairs.scores[i] = Metric::final_score(pairs.scores[i]);
     }
   }
 };
 
-template <class Way, int kDown>
-TC_INLINE void measure_band(const Pairs& pairs, i64 query, const MetricSettings& settings) {
+template <class Scorer, int kDown>
+TC_INLINE void measure_queries(const Pairs& pairs, i64 query, const MetricSettings& settings) {
   const u8* queries = pairs.queries + query * pairs.query_stride;
-  double* keys = pairs.keys + query * pairs.row_count;
+  double* scores = pairs.scores + query * pairs.row_count;
   i64 row = 0;
-  for (; Way::kRows > 1 && row + Way::kRows <= pairs.row_count; row += Way::kRows) {
-    Way::template measure<kDown, Way::kRows>(pairs, queries, pairs.rows + row * pairs.row_stride,
-                                             keys + row, settings);
+  for (; Scorer::kRows > 1 && row + Scorer::kRows <= pairs.row_count; row += Scorer::kRows) {
+    Scorer::template measure<kDown, Scorer::kRows>(pairs, queries, pairs.rows + row * pairs.row_stride,
+                                             scores + row, settings);
   }
   for (; row < pairs.row_count; ++row) {
-    Way::template measure<kDown, 1>(pairs, queries, pairs.rows + row * pairs.row_stride, keys + row,
+    Scorer::template measure<kDown, 1>(pairs, queries, pairs.rows + row * pairs.row_stride, scores + row,
                                     settings);
   }
-  Way::finish(pairs, query * pairs.row_count, (query + kDown) * pairs.row_count, settings);
+  Scorer::finish(pairs, query * pairs.row_count, (query + kDown) * pairs.row_count, settings);
 }
 
-template <class Way>
-void find_keys(const Pairs* given, const MetricSettings* given_settings) {
+template <class Scorer>
+void find_scores(const Pairs* given, const MetricSettings* given_settings) {
   const Pairs pairs = *given;
   const MetricSettings settings = *given_settings;
   i64 query = 0;
-  for (; Way::kQueries > 1 && query + Way::kQueries <= pairs.query_count; query += Way::kQueries) {
-    measure_band<Way, Way::kQueries>(pairs, query, settings);
+  for (; Scorer::kQueries > 1 && query + Scorer::kQueries <= pairs.query_count; query += Scorer::kQueries) {
+    measure_queries<Scorer, Scorer::kQueries>(pairs, query, settings);
   }
-  for (; query < pairs.query_count; ++query) measure_band<Way, 1>(pairs, query, settings);
+  for (; query < pairs.query_count; ++query) measure_queries<Scorer, 1>(pairs, query, settings);
 }
 
 template <class Metric, class T>
-void distances(const double* keys, i64 n, const MetricSettings* given, void* to) {
+void distances(const double* scores, i64 n, const MetricSettings* given, void* to) {
   typedef T Results __attribute__((vector_size(sizeof(T) * kWideLanes)));
   const MetricSettings settings = *given;
   T* out = static_cast<T*>(to);
   i64 i = 0;
   for (; i + kWideLanes <= n; i += kWideLanes) {
     const Results results =
-        __builtin_convertvector(Metric::distance(load<f64v>(keys + i), settings), Results);
+        __builtin_convertvector(Metric::distance(load<f64v>(scores + i), settings), Results);
     __builtin_memcpy(out + i, &results, sizeof results);
   }
-  for (; i < n; ++i) out[i] = T(Metric::distance(keys[i], settings));
+  for (; i < n; ++i) out[i] = T(Metric::distance(scores[i], settings));
 }
 
-// In the order of a product's sum, so that a row's product with itself has the same bits.
+// Sums in the order of `measure`, so that x.x has the same bits as the squared length of x.
 TC_INLINE double square_of(const double* row, i64 width) {
   f64v sum = {};
   for (i64 i = 0; i < width; i += kWideLanes) {
@@ -220,13 +220,13 @@ void prepare(double* row, i64 width) {
 
 template <class Metric>
 constexpr MetricKernels metric(const char* name) {
-  KeyKernel of_bits = nullptr;
-  if constexpr (Metric::kCountsBits) of_bits = find_keys<OfBits<Metric>>;
+  ScoreKernel of_bits = nullptr;
+  if constexpr (Metric::kCountsBits) of_bits = find_scores<OfBits<Metric>>;
   return {name,
           Metric::kPreparation,
           Metric::kGeometry,
           prepare<Metric>,
-          find_keys<OfValues<Metric>>,
+          find_scores<OfValues<Metric>>,
           of_bits,
           {distances<Metric, float>, distances<Metric, double>}};
 }
@@ -251,18 +251,18 @@ constexpr MetricKernels kMetrics[] = {
     {},
 };
 
-i64 next_within(const double* keys, i64 start, i64 n, double limit) {
+i64 next_within(const double* scores, i64 start, i64 n, double limit) {
   for (; start + 4 * kWideLanes <= n; start += 4 * kWideLanes) {
-    i64v above = load<f64v>(keys + start) > limit;
-    for (int j = 1; j < 4; ++j) above &= load<f64v>(keys + start + j * kWideLanes) > limit;
+    i64v above = load<f64v>(scores + start) > limit;
+    for (int j = 1; j < 4; ++j) above &= load<f64v>(scores + start + j * kWideLanes) > limit;
     if (any(~above)) break;
   }
-  while (start < n && keys[start] > limit) ++start;
+  while (start < n && scores[start] > limit) ++start;
   return start;
 }
 
 }  // namespace
 
-const MeasureKernels measure_kernels = {kMetrics, next_within};
+const DistanceKernels distance_kernels = {kMetrics, next_within};
 
 }  // namespace tc::TC_ISA
