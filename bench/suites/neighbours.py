@@ -92,19 +92,20 @@ def without_index(count: int) -> Contest:
 
 def worst_case(count: int) -> Contest:
     """Two large columns of random sign leave int8 no steps for the ones that rank the rows."""
+    from tensorcore._backend.cpu.knn.distances import DistanceComputer, Segment
     from tensorcore._backend.cpu.knn.search import find_neighbours
-    from tensorcore._ops.knn.operands import Plan, row_set
+    from tensorcore._ops.knn.operands import plan_distances
 
     queries, rows = (values.copy() for values in dataset(GAUSSIAN))
     for values in (queries, rows):
         values[:, :2] = numpy.sign(values[:, :2]) * 150
     index, asked = tc.FlatIndex(rows), tc.asarray(queries[:count])
-    contents, ruler = index._contents, Plan(index.metric, [asked]).ruler
+    segments, _, origin, _ = index._contents.database
+    computer = DistanceComputer(plan_distances(index.metric, [asked]))
 
     def starting_with(copy: str) -> str:
         results = tc.empty((count, K)), tc.empty((count, K), dtype="int64"), None
-        parts = contents.parts
-        return find_neighbours(ruler, contents.origin, row_set(asked), parts, None, *results, copy)
+        return find_neighbours(computer, origin, Segment(asked), segments, None, *results, copy)
 
     assert starting_with("codes") == starting_with("stored") == "stored"
     calls = {"our float path": partial(starting_with, "stored")}
@@ -149,7 +150,7 @@ def rows() -> Iterator[Row]:
             yield Row(f"{data}, 1-bit Hamming, {batch}", 1.2, partial(hamming, data, count))
     for count, batch in batches:
         yield Row(f"knn without an index, {batch}", None, partial(without_index, count))
-        yield Row(f"worst case for screening, {batch}", 0.77, partial(worst_case, count))
+        yield Row(f"worst case for pruning, {batch}", 0.77, partial(worst_case, count))
     yield Row("ten times the rows", 0.9, growth)
     for metric in PAIRWISE:
         yield Row(f"pairwise {metric}", None, partial(pairwise, metric))

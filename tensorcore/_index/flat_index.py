@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorcore._backend.base import backend_of
 from tensorcore._backend.plans.knn import Database, Neighbours, Segment
-from tensorcore._core.array import Array
-from tensorcore._index.merging import joined
-from tensorcore._ops.cast.convert import copied
+from tensorcore._index.segments import joined, owned
 from tensorcore._ops.knn.functions import search
 from tensorcore._ops.knn.metric import Metric, as_metric
 from tensorcore._ops.knn.operands import as_batch, as_matrix, check_width, format_of, plan_distances
-from tensorcore._ops.quantize.quantized import QuantizedTensor
 
 if TYPE_CHECKING:
     from tensorcore import Tensor
@@ -137,12 +133,3 @@ class FlatIndex:
         FlatIndex.__init__(self, first, state["metric"])
         for rows in others:
             self.add(rows)
-
-
-def owned(rows: Any, copy: Callable[[Any], Array] = copied) -> Any:
-    """Rows that share no memory with these. `copy` is given each tensor that they consist of."""
-    if isinstance(rows, Array):
-        return copy(rows)
-    segments = (rows.codes, rows.scales, rows.zero_points, rows.tensor_scale)
-    codes, scales, zeros, factor = (None if segment is None else copy(segment) for segment in segments)
-    return QuantizedTensor(codes, scales, rows.scheme, rows.axis, zeros, factor)

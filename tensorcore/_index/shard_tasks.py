@@ -12,10 +12,12 @@ import numpy
 from tensorcore._backend.plans.knn import Neighbours
 from tensorcore._core.array import Array
 from tensorcore._core.device import device
+from tensorcore._core.encoded import planes_of
 from tensorcore._core.policy.resolve import policy
 from tensorcore._core.policy.snapshot import Policy, current_policy
 from tensorcore._dtypes.descriptor import DType
-from tensorcore._index.flat_index import FlatIndex, owned
+from tensorcore._index.flat_index import FlatIndex
+from tensorcore._index.segments import owned
 from tensorcore._io import npy
 from tensorcore._io.checkpoint import Shard
 from tensorcore._io.file_errors import blaming, quoted
@@ -25,7 +27,7 @@ from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exchange.exporting import to_bytes, to_native
 from tensorcore._ops.exchange.importing import as_array, get_tensor_class
 from tensorcore._ops.knn.metric import Metric
-from tensorcore._ops.knn.operands import as_matrix, format_of, planes_of
+from tensorcore._ops.knn.operands import as_matrix, format_of
 
 # Such a thread count describes the caller's machine, and says nothing of a worker's.
 _MACHINE_DEFAULTS = ("built in", "TENSORCORE_NUM_THREADS", "OMP_NUM_THREADS")

@@ -15,7 +15,7 @@ from tensorcore._backend.cuda.knn import (
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    sizes = {"TABLE_BYTES": 8000, "PART_ROWS": 1, "PREFILTERED_QUERIES": 2, "PREFILTERED_ROWS": 1}
+    sizes = {"TABLE_BYTES": 8000, "SPLIT_ROWS": 1, "PREFILTERED_QUERIES": 2, "PREFILTERED_ROWS": 1}
     for name, size in {**sizes, "ENOUGH_WARPS": 8}.items():
         monkeypatch.setattr(neighbours, name, size)
     monkeypatch.setattr(measuring, "BLOCK_VALUES", 2000)
@@ -84,7 +84,7 @@ def test_rows_that_float16_cannot_tell_apart(name, gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
-def test_the_bound_rules_out_most_rows(name, gpu, monkeypatch):
+def test_the_bound_prunes_most_rows(name, gpu, monkeypatch):
     """The last block's rows all become the best possible once their bounds are known. The one
     that is returned is then the first that was measured, and they are sorted from the farthest.
     """
@@ -126,7 +126,7 @@ def test_any_k_with_ties_and_a_mask(k, gpu):
 
 
 @pytest.mark.parametrize("name", ["cosine", "l1"])
-def test_an_index_of_parts_in_several_formats_and_many_groups(name, gpu):
+def test_an_index_of_segments_in_several_formats_and_many_groups(name, gpu):
     queries, rows = normal(19, 40, 1), normal(330, 40)
     parts = [
         tc.asarray(rows[:100]).astype("int3"),

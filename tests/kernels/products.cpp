@@ -172,8 +172,8 @@ void check_prefilter() {
   std::vector<i8> codes = zeros<i8>(kWidth);
   std::vector<i32> product = zeros<i32>(0);
   QueryTerms own;
-  prefilter.encode_query(&frame, query.data(), room.data(), query_codes.data(), 8 * sizeof(QueryCode),
-                       &own);
+  prefilter.encode_query(&frame, query.data(), room.data(), query_codes.data(),
+                         8 * sizeof(QueryCode), &own);
   prefilter.encode_row(&frame, row.data(), room.data(), codes.data(), terms.data());
   prefilter.measure_codes(codes.data(), kWidth, 1, &terms[kCodeGain], length.data());
   for (int i = 0; i < kWidth; ++i) product[0] += query_codes[i] * codes[i];

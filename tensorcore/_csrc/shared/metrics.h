@@ -296,7 +296,7 @@ struct Hellinger : L2 {
   template <class F>
   static TC_INLINE F distance(F score, Settings) {
     return norm_scores::holds_root(score) ? norm_scores::root_of(score) * 0x1.6a09e667f3bcdp-1
-                                      : sqrt(norm_scores::sum_of(score) / 2);
+                                          : sqrt(norm_scores::sum_of(score) / 2);
   }
 };
 

@@ -13,7 +13,7 @@ from tensorcore._backend.plans.knn import (
 )
 from tensorcore._core.array import Array
 from tensorcore._core.device import Device
-from tensorcore._core.encoded import Encoded
+from tensorcore._core.encoded import Encoded, planes_of
 from tensorcore._core.policy.resolve import product_precision
 from tensorcore._core.views import reinterpreted
 from tensorcore._dtypes import registry
@@ -73,14 +73,6 @@ def check_width(rows: Any, role: str, width: int, others: str) -> None:
 
 def format_of(rows: Any) -> DType | None:
     return rows.dtype if isinstance(rows, Array) else None
-
-
-def planes_of(rows: Any) -> list[Any]:
-    """The tensors that hold the values."""
-    if isinstance(rows, Array):
-        return [rows]
-    fields = (rows.codes, rows.scales, rows.zero_points, rows.tensor_scale)
-    return [field for field in fields if field is not None]
 
 
 def new_result(like: Any, dtype: DType, *shape: int) -> Any:

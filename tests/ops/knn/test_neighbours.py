@@ -16,7 +16,7 @@ from distance_samples import HARD, normal, same
 from oracle import REAL
 
 import tensorcore as tc
-from tensorcore._ops.knn import distances
+from tensorcore._backend.cpu.knn import dispatch
 
 
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
@@ -55,7 +55,7 @@ def test_float64_beyond_float32(name, scale, offset):
 
 @pytest.mark.parametrize("name", ["l2", "cosine", "correlation"])
 @pytest.mark.large
-def test_prefilters_keep_float64_rows_of_every_scale(name):
+def test_the_prefilter_keeps_float64_rows_of_every_scale(name):
     rng = numpy.random.default_rng(3)
     rows = rng.standard_normal((4200, 64))
     rows[::3] *= 10 ** rng.uniform(-320, 307, (1400, 1))
@@ -79,8 +79,8 @@ def test_prefilters_keep_float64_rows_of_every_scale(name):
 )
 @pytest.mark.cpu_only
 def test_search_falls_back_only_as_far_as_it_must(change, last_copy, monkeypatch):
-    rows, copies, find = change(normal(30_000, 128)), [], distances.find_neighbours
-    monkeypatch.setattr(distances, "find_neighbours", lambda *given: copies.append(find(*given)))
+    rows, copies, find = change(normal(30_000, 128)), [], dispatch.find_neighbours
+    monkeypatch.setattr(dispatch, "find_neighbours", lambda *given: copies.append(find(*given)))
     with tc.policy(threads=1):
         found = tc.FlatIndex(rows).search(rows[:20], 3)
     assert copies == [last_copy]
@@ -90,8 +90,8 @@ def test_search_falls_back_only_as_far_as_it_must(change, last_copy, monkeypatch
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
 @pytest.mark.cpu_only
 def test_plain_rows_are_prefiltered_by_their_codes(name, monkeypatch):
-    rows, copies, find = normal(9000, 128), [], distances.find_neighbours
-    monkeypatch.setattr(distances, "find_neighbours", lambda *given: copies.append(find(*given)))
+    rows, copies, find = normal(9000, 128), [], dispatch.find_neighbours
+    monkeypatch.setattr(dispatch, "find_neighbours", lambda *given: copies.append(find(*given)))
     tc.FlatIndex(rows, name).search(rows[:20], 3)
     assert copies == ["codes"]
 
@@ -237,7 +237,7 @@ def test_add_in_pieces_of_any_size_and_format():
 
 
 @pytest.mark.parametrize(
-    ("scheme", "axis", "most_parts"),
+    ("scheme", "axis", "most_segments"),
     [
         (tc.scheme("mxfp4"), 1, 9),
         (tc.Scheme("uint4", block=48, zero_point=True), 1, 9),
@@ -250,13 +250,13 @@ def test_add_in_pieces_of_any_size_and_format():
     ],
 )
 @pytest.mark.large
-def test_quantized_rows_added_a_few_at_a_time(scheme, axis, most_parts):
+def test_quantized_rows_added_a_few_at_a_time(scheme, axis, most_segments):
     queries, rows = normal(5, 128, 1), normal(300, 128)
     pieces = [tc.quantize(rows[row : row + 3], scheme, axis=axis) for row in range(0, 300, 3)]
     index = tc.FlatIndex(pieces[0])
     for piece in pieces[1:]:
         index.add(piece)
-    assert len(index) == 300 and len(index.__getstate__()["rows"]) <= most_parts
+    assert len(index) == 300 and len(index.__getstate__()["rows"]) <= most_segments
     distances = numpy.hstack([tc.pairwise_distance(queries, piece).numpy() for piece in pieces])
     found, indices = index.search(queries, 20)
     assert indices.tolist() == distances.argsort(kind="stable")[:, :20].tolist()
@@ -278,7 +278,7 @@ def test_rows_with_a_tensor_scale_each_are_joined_with_no_change(metric):
 
 
 @pytest.mark.cpu_only
-def test_an_addition_does_not_visit_the_parts_that_cannot_be_joined():
+def test_an_addition_does_not_visit_the_segments_that_cannot_be_joined():
     pieces = [tc.ones((1, 4), dtype) for dtype in ("float32", "int8")]
     index = tc.FlatIndex(pieces[0], "l1")
     for row in range(1, 5000):
@@ -312,7 +312,7 @@ def test_one_buffer_may_be_added_again_and_again(shape):
 
 
 @pytest.mark.parametrize("field", ["codes", "scales", "zero_points", "tensor_scale"])
-def test_an_index_owns_every_part_of_quantized_rows(field):
+def test_an_index_owns_every_plane_of_quantized_rows(field):
     scheme = tc.Scheme("uint4", block=8, zero_point=True, tensor_scale=True)
     queries, rows = normal(3, 16, 1), tc.quantize(normal(20, 16), scheme)
     index = tc.FlatIndex(rows)

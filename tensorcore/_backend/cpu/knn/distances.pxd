@@ -98,7 +98,9 @@ cdef void find_scores(
 cdef double score_of(
     const Measure* measure, Rows query, const Part* part, int64_t row, uint8_t* scratch
 ) noexcept nogil
-cdef int64_t next_within(const double* scores, int64_t start, int64_t n, double limit) noexcept nogil
+cdef int64_t next_within(
+    const double* scores, int64_t start, int64_t n, double limit
+) noexcept nogil
 
 
 cdef inline uint8_t* first_byte(Array array) noexcept:

@@ -19,6 +19,8 @@ from tensorcore._dtypes.float_mode cimport is_float32_value
 from tensorcore._dtypes.format cimport Format, kFloat, kNative, kNearestEven
 from tensorcore._dtypes.registry cimport FLOAT32, dtype
 
+from tensorcore._core.encoded import block_view
+
 
 cdef extern from "kernels/knn/distances/table.h" namespace "tc" nogil:
     struct DistanceKernels:
@@ -60,22 +62,23 @@ cdef bint scales_narrow_safely(const Factor* factor) noexcept:
 
 @cython.final
 cdef class Segment:
-    """A matrix of real scalars, or a quantized one with the given tensor scale."""
+    """A matrix of real scalars, plain or quantized."""
 
-    def __init__(self, rows, double tensor_scale=1):
+    def __init__(self, rows):
+        view = block_view(rows)
         cdef int axes[DEPTH + 1]
         cdef Factor* factor = &self.part.narrow
-        cdef Array scales, codes = rows if isinstance(rows, Array) else rows.codes
+        cdef Array codes = view.codes, scales = view.scales
         axes[<int>LINE], axes[<int>DEPTH] = 0, 1
         start_factor(factor, codes, axes, 0)
         if codes is not rows:
-            scales = rows.scales
+            tensor_scale = view.fixed_scale if view.tensor_scale is None else view.tensor_scale
             start_plane(&factor.scales, scales, axes, 0)
-            if rows.zero_points is not None:
-                start_plane(&factor.zeros, rows.zero_points, axes, 0)
+            if view.zero_points is not None:
+                start_plane(&factor.zeros, view.zero_points, axes, 0)
             factor.integral, factor.tensor_scale = False, tensor_scale
-            factor.blocked_axis = DEPTH if rows.axis else LINE
-            factor.block = rows.scheme.block if scales.shape[rows.axis] > 1 else 1 << 62
+            factor.blocked_axis = DEPTH if view.axis else LINE
+            factor.block = view.block
         self.part.wide = factor[0]
         choose_carrier(&self.part.narrow, kF32, True)
         choose_carrier(&self.part.wide, kF64, True)
@@ -239,5 +242,7 @@ cdef double score_of(
     return score
 
 
-cdef int64_t next_within(const double* scores, int64_t start, int64_t n, double limit) noexcept nogil:
+cdef int64_t next_within(
+    const double* scores, int64_t start, int64_t n, double limit
+) noexcept nogil:
     return kernels.next_within(scores, start, n, limit)

@@ -1,4 +1,4 @@
-from tensorcore._backend.cpu.knn.distances import Segment, DistanceComputer
+from tensorcore._backend.cpu.knn.distances import DistanceComputer, Segment
 from tensorcore._backend.cpu.knn.prefilter import Origin
 from tensorcore._core.array import Array
 

@@ -6,12 +6,12 @@ from libc.stdint cimport int64_t, uint8_t
 from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.matmul.operands cimport Rows, divide_up, round_up, rows_at
 from tensorcore._backend.cpu.knn.distances cimport (
-    Measure, Part, Segment, DistanceComputer, find_scores, first_byte, kAngle, score_of, load_rows,
+    DistanceComputer, Measure, Part, Segment, find_scores, first_byte, kAngle, load_rows, score_of,
 )
 from tensorcore._backend.cpu.runtime cimport run_chunks
 from tensorcore._backend.cpu.knn.prefilter cimport (
-    CENTRED, Workspace, Estimates, Origin, Queries, Prefilter, carve_workspace, carve_queries, estimate,
-    frame_of, kernels, load_queries, start_prefilter,
+    CENTRED, Estimates, Origin, Prefilter, Queries, Workspace, carve_queries, carve_workspace,
+    estimate, frame_of, kernels, load_queries, start_prefilter,
 )
 
 cdef enum:
@@ -25,7 +25,7 @@ cdef enum:
 
 cdef struct Worker:
     Queries queries
-    Workspace workspace
+    Workspace space
 
 
 cdef struct Job:
@@ -49,12 +49,12 @@ cdef void fill_directly(
 ) noexcept nogil:
     cdef const Measure* measure = job.prefilter.measure
     cdef const Queries* queries = &worker.queries
-    cdef double* scores = <double*>worker.workspace.sums
+    cdef double* scores = <double*>worker.space.sums
     cdef int64_t i, count, row = first
     cdef Rows rows
     while row < first + n:
         count = min(measure.tile_rows, first + n - row)
-        rows = load_rows(measure, job.rows, row, count, worker.workspace.loaded)
+        rows = load_rows(measure, job.rows, row, count, worker.space.loaded)
         find_scores(measure, queries.loaded, queries.count, rows, count, scores)
         for i in range(queries.count):
             measure.metric.distances[job.size == 8](
@@ -82,8 +82,10 @@ cdef void repair(const Job* job, const Worker* worker, int64_t first, int64_t n)
                 if isfinite(entry(job, results, j)):
                     continue
                 if not rows.data:
-                    rows = load_rows(measure, job.rows, row, count, worker.workspace.loaded)
-                find_scores(measure, rows_at(queries.loaded, i, 0), 1, rows_at(rows, j, 0), 1, &score)
+                    rows = load_rows(measure, job.rows, row, count, worker.space.loaded)
+                find_scores(
+                    measure, rows_at(queries.loaded, i, 0), 1, rows_at(rows, j, 0), 1, &score
+                )
                 measure.metric.distances[job.size == 8](
                     &score, 1, &measure.settings, results + j * job.size
                 )
@@ -96,20 +98,20 @@ cdef void fill_by_matmul(
     cdef const Prefilter* prefilter = &job.prefilter
     cdef const Measure* measure = prefilter.measure
     cdef const Queries* queries = &worker.queries
-    cdef Estimates found = estimate(prefilter, queries, job.rows, row, n, CENTRED, &worker.workspace)
+    cdef Estimates found = estimate(prefilter, queries, job.rows, row, n, CENTRED, &worker.space)
     cdef bint take_root = measure.metric.geometry != kAngle and not measure.settings.squared
     cdef int64_t i, j
     cdef float* to
     cdef double score
     for i in range(queries.count):
         to = <float*>result_at(job, queries.first + i, row)
-        found.products = worker.workspace.sums + i * prefilter.sums_stride
+        found.products = worker.space.sums + i * prefilter.sums_stride
         if not kernels.finish(prefilter.frame, &found, &queries.terms[i], take_root, to):
             continue
         for j in range(n):
             if to[j] < 0:
                 score = score_of(
-                    measure, rows_at(queries.loaded, i, 0), job.rows, row + j, worker.workspace.loaded
+                    measure, rows_at(queries.loaded, i, 0), job.rows, row + j, worker.space.loaded
                 )
                 measure.metric.distances[0](&score, 1, &measure.settings, to + j)
 
@@ -118,10 +120,13 @@ cdef void fill_tile(void* context, int64_t tile, int number) noexcept nogil:
     cdef const Job* job = <Job*>context
     cdef const Prefilter* prefilter = &job.prefilter
     cdef Worker* worker = <Worker*>(job.workers + number * job.worker_bytes)
-    cdef int64_t query = tile // job.blocks * prefilter.group, row = tile % job.blocks * prefilter.block
+    cdef int64_t query = tile // job.blocks * prefilter.group
+    cdef int64_t row = tile % job.blocks * prefilter.block
     cdef int64_t n = min(prefilter.block, job.rows.count - row)
     load_queries(
-        prefilter, &worker.queries, job.queries, query, min(prefilter.group, job.queries.count - query)
+        prefilter, &worker.queries, job.queries, query, min(
+            prefilter.group, job.queries.count - query
+        )
     )
     if prefilter.frame:
         fill_by_matmul(job, worker, row, n)
@@ -135,7 +140,7 @@ cdef int64_t carve_worker(Worker* worker, const Prefilter* prefilter, uint8_t* s
     """Returns the bytes taken, with the Worker's own at the start."""
     cdef uint8_t* memory = <uint8_t*>(<size_t>start + round_up(sizeof(Worker), 64))
     carve_queries(&worker.queries, prefilter, &memory)
-    carve_workspace(&worker.workspace, prefilter, &memory)
+    carve_workspace(&worker.space, prefilter, &memory)
     return <size_t>memory - <size_t>start
 
 
@@ -144,8 +149,8 @@ cdef inline int64_t evenly(int64_t total, int64_t most) noexcept:
 
 
 def fill_distances(
-    DistanceComputer computer not None, Origin origin, Segment queries not None, Segment rows not None,
-    Array out not None, bint repairs=False,
+    DistanceComputer computer not None, Origin origin, Segment queries not None,
+    Segment rows not None, Array out not None, bint repairs=False,
 ):
     """`out` is contiguous and not empty. With an origin it is float32, and a matmul is used.
 

@@ -120,14 +120,18 @@ cdef const PrefilterKernels* kernels
 cdef void start_prefilter(
     Prefilter* prefilter, const Measure* measure, const Frame* frame, int64_t group, int64_t block
 ) noexcept nogil
-cdef void carve_queries(Queries* queries, const Prefilter* prefilter, uint8_t** memory) noexcept nogil
-cdef void carve_workspace(Workspace* workspace, const Prefilter* prefilter, uint8_t** memory) noexcept nogil
+cdef void carve_queries(
+    Queries* queries, const Prefilter* prefilter, uint8_t** memory
+) noexcept nogil
+cdef void carve_workspace(
+    Workspace* space, const Prefilter* prefilter, uint8_t** memory
+) noexcept nogil
 cdef void load_queries(
     const Prefilter* prefilter, Queries* queries, const Part* part, int64_t first, int64_t count
 ) noexcept nogil
 cdef Estimates estimate(
     const Prefilter* prefilter, const Queries* queries, const Part* part, int64_t row, int64_t n,
-    Copy copy, const Workspace* workspace,
+    Copy copy, const Workspace* space,
 ) noexcept nogil
 
 

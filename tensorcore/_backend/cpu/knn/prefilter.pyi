@@ -1,10 +1,12 @@
 from typing import final
 
-from tensorcore._backend.cpu.knn.distances import Segment, DistanceComputer
+from tensorcore._backend.cpu.knn.distances import DistanceComputer, Segment
 from tensorcore._core.array import Array
 
 @final
 class Origin:
     def __init__(self, computer: DistanceComputer, centre: Array, unit: float) -> None: ...
 
-def encode_segment(computer: DistanceComputer, origin: Origin, rows: Segment, budget: float) -> None: ...
+def encode_segment(
+    computer: DistanceComputer, origin: Origin, rows: Segment, budget: float
+) -> None: ...

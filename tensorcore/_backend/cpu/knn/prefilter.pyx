@@ -13,7 +13,8 @@ from tensorcore._backend.cpu.matmul.operands cimport (
     kQuads, kWhole, padded_stride, round_up,
 )
 from tensorcore._backend.cpu.knn.distances cimport (
-    Measure, Part, Segment, DistanceComputer, carve, first_byte, kLessItsMean, load_rows, matrix_of, read_wide,
+    DistanceComputer, Measure, Part, Segment, carve, first_byte, kLessItsMean, load_rows, matrix_of,
+    read_wide,
 )
 from tensorcore._backend.cpu.matmul.problem cimport BLOCKED, DOTS, Product
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, run_chunks
@@ -64,10 +65,14 @@ cdef void start_dense(
     choose_carrier(factor, carrier, False)
 
 
-cdef void start_product(Product* product, const Prefilter* prefilter, Carrier carrier) noexcept nogil:
+cdef void start_product(
+    Product* product, const Prefilter* prefilter, Carrier carrier
+) noexcept nogil:
     memset(product, 0, sizeof(Product))
     product.lines[0], product.lines[1] = prefilter.group, max(prefilter.block, 2)
-    product.depth, product.span = prefilter.frame.width, kSplitColumns * (1 if carrier == kF32 else 4)
+    product.depth, product.span = prefilter.frame.width, kSplitColumns * (
+        1 if carrier == kF32 else 4
+    )
     product.carrier, product.sums = carrier, kF32 if carrier == kF32 else kI32
     cdef bint is_thin = prefilter.group <= GEMV_QUERIES and 8 * prefilter.group <= product.depth
     product.form = DOTS if is_thin else BLOCKED
@@ -77,7 +82,8 @@ cdef void start_prefilter(
     Prefilter* prefilter, const Measure* measure, const Frame* frame, int64_t group, int64_t block
 ) noexcept nogil:
     """Without a frame there is no matmul, and rows are only loaded."""
-    prefilter.measure, prefilter.frame, prefilter.group, prefilter.block = measure, frame, group, block
+    prefilter.measure, prefilter.frame = measure, frame
+    prefilter.group, prefilter.block = group, block
     prefilter.padded_width = round_up(measure.settings.width, kBlock) if frame else 0
     prefilter.sums_stride = padded_stride(round_up(block, 128), 4)
     if not frame:
@@ -87,7 +93,8 @@ cdef void start_prefilter(
     start_dense(&prefilter.floats.factors[1], FLOATS, frame.width, kF32)
     # int8 queries run twice as fast as int16 ones, but double the error bound. GEMV is bound by
     # memory, so it keeps int16.
-    cdef Carrier carrier = kQuads if has_byte_dot() and prefilter.floats.form == BLOCKED else kPairs
+    cdef bint uses_int8 = has_byte_dot() and prefilter.floats.form == BLOCKED
+    cdef Carrier carrier = kQuads if uses_int8 else kPairs
     cdef Factor* queries = &prefilter.integers.factors[0]
     start_product(&prefilter.integers, prefilter, carrier)
     start_dense(queries, BYTES if carrier == kQuads else SHORTS, prefilter.padded_width, carrier)
@@ -96,7 +103,9 @@ cdef void start_prefilter(
         queries.integers.offset = quad_offset(queries)
 
 
-cdef void carve_queries(Queries* queries, const Prefilter* prefilter, uint8_t** memory) noexcept nogil:
+cdef void carve_queries(
+    Queries* queries, const Prefilter* prefilter, uint8_t** memory
+) noexcept nogil:
     queries.first = -1
     queries.scratch = carve(memory, prefilter.group * prefilter.measure.row_bytes)
     queries.floats = <float*>carve(memory, prefilter.group * prefilter.padded_width * 4)
@@ -115,26 +124,30 @@ cdef void measure_scratch(const Product* product, int64_t* sizes) noexcept nogil
         sizes[i] = max(sizes[i], needed[i])
 
 
-cdef void carve_workspace(Workspace* workspace, const Prefilter* prefilter, uint8_t** memory) noexcept nogil:
+cdef void carve_workspace(
+    Workspace* space, const Prefilter* prefilter, uint8_t** memory
+) noexcept nogil:
     """`sums` holds a matmul's output, or the exact scores of a tile."""
     cdef const Measure* measure = prefilter.measure
     cdef int64_t sizes[3]
-    workspace.loaded = carve(memory, min(measure.tile_rows, prefilter.block) * measure.row_bytes)
-    workspace.sums = carve(
-        memory, prefilter.group * max(8 * measure.tile_rows, prefilter.sums_stride if prefilter.frame else 0)
+    space.loaded = carve(memory, min(measure.tile_rows, prefilter.block) * measure.row_bytes)
+    space.sums = carve(
+        memory, prefilter.group * max(
+            8 * measure.tile_rows, prefilter.sums_stride if prefilter.frame else 0
+        )
     )
     if not prefilter.frame:
         return
-    workspace.copies = carve(memory, (prefilter.block * prefilter.frame.width + 2 * kBlock) * 4)
-    workspace.z = <float*>carve(memory, prefilter.padded_width * 4)
-    workspace.terms = <float*>carve(memory, kRowTerms * (prefilter.block + kBlock) * 4)
-    workspace.lengths = <float*>carve(memory, (prefilter.block + kBlock) * 4)
+    space.copies = carve(memory, (prefilter.block * prefilter.frame.width + 2 * kBlock) * 4)
+    space.z = <float*>carve(memory, prefilter.padded_width * 4)
+    space.terms = <float*>carve(memory, kRowTerms * (prefilter.block + kBlock) * 4)
+    space.lengths = <float*>carve(memory, (prefilter.block + kBlock) * 4)
     memset(sizes, 0, sizeof(sizes))
     measure_scratch(&prefilter.floats, sizes)
     measure_scratch(&prefilter.integers, sizes)
-    workspace.scratch.left = carve(memory, sizes[0])
-    workspace.scratch.right = carve(memory, sizes[1])
-    workspace.scratch.staging = carve(memory, sizes[2])
+    space.scratch.left = carve(memory, sizes[0])
+    space.scratch.right = carve(memory, sizes[1])
+    space.scratch.staging = carve(memory, sizes[2])
 
 
 cdef void load_queries(
@@ -166,17 +179,18 @@ cdef struct Encoding:
 
 
 cdef void encode_rows(
-    const Prefilter* prefilter, const Part* part, int64_t row, int64_t n, Encoding to, const Workspace* workspace
+    const Prefilter* prefilter, const Part* part, int64_t row, int64_t n, Encoding to,
+    const Workspace* space
 ) noexcept nogil:
     cdef const Measure* measure = prefilter.measure
     cdef int64_t i, term, width = prefilter.frame.width
     cdef float terms[kRowTerms]
     for i in range(n):
         if i % measure.tile_rows == 0:
-            read_wide(measure, part, row + i, min(measure.tile_rows, n - i), workspace.loaded)
+            read_wide(measure, part, row + i, min(measure.tile_rows, n - i), space.loaded)
         kernels.encode_row(
-            prefilter.frame, <double*>(workspace.loaded + i % measure.tile_rows * measure.row_bytes),
-            <float*>to.copies + i * width if to.copy == CENTRED else workspace.z,
+            prefilter.frame, <double*>(space.loaded + i % measure.tile_rows * measure.row_bytes),
+            <float*>to.copies + i * width if to.copy == CENTRED else space.z,
             <int8_t*>to.copies + i * width if to.copy == CODES else NULL, terms,
         )
         for term in range(to.term_count):
@@ -190,7 +204,8 @@ cdef inline Matrix matrix_at(Factor* factor, const Factor* like, const void* dat
 
 
 cdef void multiply(
-    const Product* product, const Matrix* matrices, Region* regions, Rows sums, const Workspace* workspace
+    const Product* product, const Matrix* matrices, Region* regions, Rows sums,
+    const Workspace* space
 ) noexcept nogil:
     cdef Product shorter
     cdef int64_t start = 0
@@ -202,27 +217,29 @@ cdef void multiply(
         regions[0].start = regions[1].start = start
         regions[0].depth = regions[1].depth = min(product.span, product.depth - start)
         if product.form == BLOCKED:
-            multiply_blocked(product, matrices, regions, sums, start > 0, &workspace.scratch)
+            multiply_blocked(product, matrices, regions, sums, start > 0, &space.scratch)
         else:
-            multiply_thin(product, matrices, regions, sums, start > 0, &workspace.scratch)
+            multiply_thin(product, matrices, regions, sums, start > 0, &space.scratch)
         start += product.span
 
 
 cdef Estimates estimate(
     const Prefilter* prefilter, const Queries* queries, const Part* part, int64_t row, int64_t n,
-    Copy copy, const Workspace* workspace,
+    Copy copy, const Workspace* space,
 ) noexcept nogil:
     """Runs the matmul. Returns the first query's estimates; the rest are `sums_stride` apart.
 
     STORED needs the part's terms. Other copies are made here unless the part has them.
     """
     cdef const Product* product = &prefilter.integers if copy == CODES else &prefilter.floats
-    cdef Encoding rows = Encoding(copy, workspace.copies, workspace.terms, prefilter.block + kBlock, kRowTerms)
+    cdef Encoding rows = Encoding(
+        copy, space.copies, space.terms, prefilter.block + kBlock, kRowTerms
+    )
     if copy == STORED or (copy == CODES and part.codes):
         rows.terms, rows.term_stride = part.terms + row, part.term_stride
         rows.copies = part.codes + row * prefilter.frame.width if copy == CODES else NULL
     else:
-        encode_rows(prefilter, part, row, n, rows, workspace)
+        encode_rows(prefilter, part, row, n, rows, space)
 
     cdef Factor factors[2]
     cdef Matrix matrices[2]
@@ -234,9 +251,9 @@ cdef Estimates estimate(
         matrices[1], regions[1].line = matrix_of(prefilter.measure, part, &part.narrow), row
     else:
         matrices[1] = matrix_at(&factors[1], &product.factors[1], rows.copies)
-    multiply(product, matrices, regions, Rows(workspace.sums, prefilter.sums_stride), workspace)
+    multiply(product, matrices, regions, Rows(space.sums, prefilter.sums_stride), space)
 
-    cdef Estimates found = Estimates(workspace.sums, rows.terms, NULL, NULL, NULL, n, copy == CODES)
+    cdef Estimates found = Estimates(space.sums, rows.terms, NULL, NULL, NULL, n, copy == CODES)
     cdef int64_t gain = kCodeGain if copy == CODES else kStoredGain
     if copy == CENTRED:
         found.errors = rows.terms + kCentredError * rows.term_stride
@@ -245,9 +262,9 @@ cdef Estimates estimate(
         found.errors = found.gains + rows.term_stride
     if product.carrier == kQuads:
         kernels.measure_codes(
-            <int8_t*>rows.copies, prefilter.frame.width, n, found.gains, workspace.lengths
+            <int8_t*>rows.copies, prefilter.frame.width, n, found.gains, space.lengths
         )
-        found.lengths = workspace.lengths
+        found.lengths = space.lengths
     return found
 
 
@@ -261,19 +278,24 @@ cdef struct EncodeJob:
 cdef void encode_block(void* context, int64_t block, int worker) noexcept nogil:
     cdef const EncodeJob* job = <EncodeJob*>context
     cdef const Part* part = job.part
-    cdef Workspace workspace
+    cdef Workspace space
     cdef uint8_t* memory = job.memory + worker * job.worker_bytes
     cdef int64_t row = block * job.prefilter.block, n = min(job.prefilter.block, part.count - row)
-    carve_workspace(&workspace, &job.prefilter, &memory)
-    cdef Encoding to = Encoding(STORED, workspace.copies, part.terms + row, part.term_stride, kCodeGain)
+    carve_workspace(&space, &job.prefilter, &memory)
+    cdef Encoding to = Encoding(STORED, space.copies, part.terms + row, part.term_stride, kCodeGain)
     if part.codes:
         to.copy, to.term_count = CODES, kCentredError
-    encode_rows(&job.prefilter, part, row, n, to, &workspace)
+    encode_rows(&job.prefilter, part, row, n, to, &space)
     if part.codes:
-        memcpy(part.codes + row * job.prefilter.frame.width, workspace.copies, n * job.prefilter.frame.width)
+        memcpy(
+            part.codes + row * job.prefilter.frame.width, space.copies, n *
+            job.prefilter.frame.width
+        )
 
 
-def encode_segment(DistanceComputer computer not None, Origin origin not None, Segment rows not None, double budget):
+def encode_segment(
+    DistanceComputer computer not None, Origin origin not None, Segment rows not None, double budget
+):
     """Stores a new segment's error bounds, and its int8 codes if all fit `budget` bytes a row."""
     cdef EncodeJob job
     cdef Part* part = &rows.part
@@ -289,12 +311,14 @@ def encode_segment(DistanceComputer computer not None, Origin origin not None, S
         rows.owned.append(computer.memory(part.count * width + 2 * kBlock))
         part.codes = first_byte(rows.owned[1])
 
-    start_prefilter(&job.prefilter, &computer.measure, &origin.frame, 1, divide_up(CHUNK_VALUES, width + 32))
+    start_prefilter(
+        &job.prefilter, &computer.measure, &origin.frame, 1, divide_up(CHUNK_VALUES, width + 32)
+    )
     cdef int64_t blocks = divide_up(part.count, job.prefilter.block)
     cdef int threads = computer.threads_for(1, part.count)
     cdef uint8_t* end = NULL
-    cdef Workspace workspace
-    carve_workspace(&workspace, &job.prefilter, &end)
+    cdef Workspace space
+    carve_workspace(&space, &job.prefilter, &end)
     job.part, job.worker_bytes = part, <size_t>end
     memory = computer.memory(threads * job.worker_bytes)
     job.memory = first_byte(memory)

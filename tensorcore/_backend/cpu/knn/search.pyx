@@ -11,15 +11,17 @@ from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.matmul.operands cimport Rows, divide_up, round_up, rows_at
 from tensorcore._backend.cpu.knn.distances cimport (
-    Measure, Part, Segment, DistanceComputer, carve, find_scores, first_byte, score_of, load_rows, next_within,
+    DistanceComputer, Measure, Part, Segment, carve, find_scores, first_byte, load_rows,
+    next_within, score_of,
 )
 from tensorcore._backend.cpu.runtime cimport kBlock, run_chunks
 from tensorcore._backend.cpu.knn.prefilter cimport (
-    CENTRED, CODES, NO_COPY, STORED, Workspace, Copy, Estimates, Hit, Origin, Queries, Prefilter,
-    carve_workspace, carve_queries, estimate, frame_of, kernels, kMostHits, load_queries, start_prefilter,
+    CENTRED, CODES, NO_COPY, STORED, Copy, Estimates, Hit, Origin, Prefilter, Queries, Workspace,
+    carve_queries, carve_workspace, estimate, frame_of, kernels, kMostHits, load_queries,
+    start_prefilter,
 )
 from tensorcore._backend.cpu.knn.top_k cimport (
-    Candidate, Reranker, TopKBuffer, finalize, score_at, offer, rank_of, start_top_k,
+    Candidate, Reranker, TopKBuffer, finalize, offer, rank_of, score_at, start_top_k,
 )
 
 cdef enum:
@@ -56,7 +58,7 @@ cdef struct Worker:
     Worker* leader  # itself, or the first worker if all share a group
     const Queries* queries  # the leader's
     Rows query  # the one being re-ranked
-    Workspace workspace
+    Workspace space
     float* masked_biases
     Reranker reranker
     TopKBuffer* buffers
@@ -93,7 +95,9 @@ cdef inline Worker* worker_at(const Search* search, int number) noexcept nogil:
     return <Worker*>(search.workers + number * search.worker_bytes)
 
 
-cdef const SegmentEntry* segment_of(const Search* search, int64_t position, bint is_block) noexcept nogil:
+cdef const SegmentEntry* segment_of(
+    const Search* search, int64_t position, bint is_block
+) noexcept nogil:
     cdef int64_t middle, low = 0, high = search.segment_count
     while high - low > 1:
         middle = (low + high) // 2
@@ -108,17 +112,20 @@ cdef double exact_score(void* context, int64_t row) noexcept nogil:
     cdef const Worker* worker = <Worker*>context
     cdef const SegmentEntry* segment = segment_of(worker.search, row, False)
     return score_of(
-        worker.search.prefilter.measure, worker.query, segment.part, row - segment.row, worker.workspace.loaded
+        worker.search.prefilter.measure, worker.query, segment.part, row - segment.row,
+        worker.space.loaded
     )
 
 
-cdef void scan_directly(Worker* worker, const SegmentEntry* segment, int64_t row, int64_t n) noexcept nogil:
+cdef void scan_directly(
+    Worker* worker, const SegmentEntry* segment, int64_t row, int64_t n
+) noexcept nogil:
     """One tile of rows."""
     cdef const Measure* measure = worker.search.prefilter.measure
     cdef const Queries* queries = worker.queries
     cdef const uint8_t* mask = worker.search.mask
-    cdef double* scores = <double*>worker.workspace.sums
-    cdef Rows rows = load_rows(measure, segment.part, row, n, worker.workspace.loaded)
+    cdef double* scores = <double*>worker.space.sums
+    cdef Rows rows = load_rows(measure, segment.part, row, n, worker.space.loaded)
     find_scores(measure, queries.loaded, queries.count, rows, n, scores)
     cdef int64_t i, j, rank
     cdef TopKBuffer* top_k
@@ -169,7 +176,7 @@ cdef void scan_prefiltered(
     cdef const Queries* queries = worker.queries
     cdef const uint8_t* mask = search.mask + segment.row + row if search.mask else NULL
     cdef const Prefilter* prefilter = &search.prefilter
-    cdef Estimates found = estimate(prefilter, queries, segment.part, row, n, copy, &worker.workspace)
+    cdef Estimates found = estimate(prefilter, queries, segment.part, row, n, copy, &worker.space)
     cdef int64_t i, j, start
     if mask:
         for j in range(n):
@@ -180,7 +187,7 @@ cdef void scan_prefiltered(
     cdef double base
     for i in range(queries.count):
         top_k, worker.query = &worker.buffers[i], rows_at(queries.loaded, i, 0)
-        found.products = worker.workspace.sums + i * prefilter.sums_stride
+        found.products = worker.space.sums + i * prefilter.sums_stride
         base = queries.terms[i].stored_base if copy == STORED else queries.terms[i].base
         start = 0
         while start < n:
@@ -324,7 +331,7 @@ cdef int64_t carve_worker(Worker* worker, Search* search, uint8_t* start) noexce
     cdef uint8_t* memory = <uint8_t*>(<size_t>start + round_up(sizeof(Worker), 64))
     if search.by_groups:
         carve_queries(&worker.own, prefilter, &memory)
-    carve_workspace(&worker.workspace, prefilter, &memory)
+    carve_workspace(&worker.space, prefilter, &memory)
     worker.masked_biases = <float*>carve(&memory, (prefilter.block + kBlock) * sizeof(float))
     worker.buffers = <TopKBuffer*>carve(&memory, prefilter.group * sizeof(TopKBuffer))
     worker.limits = <int64_t*>carve(&memory, prefilter.group * sizeof(int64_t))
@@ -372,8 +379,9 @@ cdef void plan(Search* search, DistanceComputer computer, Origin origin) noexcep
 
 
 def find_neighbours(
-    DistanceComputer computer not None, Origin origin, Segment queries not None, tuple segments not None, Array mask,
-    Array distances not None, Array indices not None, Array scores, str copy="codes",
+    DistanceComputer computer not None, Origin origin, Segment queries not None,
+    tuple segments not None, Array mask, Array distances not None, Array indices not None,
+    Array scores, str copy="codes",
 ):
     """Fills the contiguous results, which are not empty. Returns the copy that the search ended on.
 

@@ -1,7 +1,7 @@
 """Keeps the k nearest of a stream of rows whose scores are known only within bounds.
 
-Rows are dropped by their bounds for as long as that works, so few scores are ever computed. A buffer
-is compacted when it has doubled, which makes the cost per row constant for any k.
+Rows are dropped by their bounds for as long as that works, so few scores are ever computed. A
+buffer is compacted when it has doubled, which makes the cost per row constant for any k.
 """
 
 from libc.stdint cimport INT64_MAX, int64_t

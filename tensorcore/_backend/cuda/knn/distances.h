@@ -61,7 +61,7 @@ struct Sums {
 };
 
 TC_INLINE double raw_score(const Sums& sums, RowTerms query, RowTerms row,
-                         const MetricSettings& settings) {
+                           const MetricSettings& settings) {
   double totals[Metric::kSums + 2];
 #pragma unroll
   for (int i = 0; i < Metric::kSums; ++i) totals[i] = sums.values[i];

@@ -85,7 +85,9 @@ class DistanceComputer:
         launch(kernel, self.device, blocks_for(values.shape[0], 128), 128, terms, values)
         return RowBlock(values, stored, terms, start)
 
-    def pairs(self, out: Array, queries: RowBlock, rows: RowBlock, mask: Array | None = None) -> None:
+    def pairs(
+        self, out: Array, queries: RowBlock, rows: RowBlock, mask: Array | None = None
+    ) -> None:
         """Fills a matrix with distances; or, if it is uint64, with ranks."""
         kernel = self.kernel(
             "measure_pairs",

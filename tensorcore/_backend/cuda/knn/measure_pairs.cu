@@ -52,7 +52,7 @@ struct Tally {
 // Returns false if the pair's sum left its range, and needs `rescaled_score`.
 template <class M = Metric>
 TC_INLINE bool find_score(double& score, const Tally& tally, RowTerms query, RowTerms row,
-                        const MetricSettings& settings) {
+                          const MetricSettings& settings) {
   if constexpr (M::kCountsBits) {
     if (COUNTS_BITS) {
       score = M::final_score(M::score_of_bits(tally.differ, tally.both, settings));

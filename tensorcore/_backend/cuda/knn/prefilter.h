@@ -1,4 +1,5 @@
-// A lower bound on a pair's raw score, from a matmul of float16 directions. docs/cuda.md derives it.
+// A lower bound on a pair's raw score, from a matmul of float16 directions. docs/cuda.md derives
+// it.
 #pragma once
 
 #include "knn/distances.h"

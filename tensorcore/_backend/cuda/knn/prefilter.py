@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tensorcore._backend.cuda.knn.distances import FLOAT32, FLOAT64, RowBlock, DistanceComputer
+from tensorcore._backend.cuda.knn.distances import FLOAT32, FLOAT64, DistanceComputer, RowBlock
 from tensorcore._backend.cuda.knn.top_k import TopKBuffers
 from tensorcore._backend.cuda.matmul.dispatch import multiply
 from tensorcore._backend.cuda.runtime.launch import THREADS, WARP, blocks_for, launch, round_up
@@ -58,7 +58,14 @@ class Prefilter:
             computer.device,
             buffers.blocks,
             THREADS,
-            *(buffers.ranks, buffers.indices, buffers.k, buffers.splits, products, products.shape[1]),
+            *(
+                buffers.ranks,
+                buffers.indices,
+                buffers.k,
+                buffers.splits,
+                products,
+                products.shape[1],
+            ),
             *(queries.values, queries.terms, self.own.lengths, self.own.offsets),
             *(rows.values, rows.terms, theirs.lengths, mask, rows.start, computer.settings),
         )

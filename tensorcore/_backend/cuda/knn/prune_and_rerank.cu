@@ -9,9 +9,9 @@ constexpr int kAhead = 8;
 
 TC_KERNEL(256, 2)
 prune_and_rerank(u64* ranks, u64* indices, i32 k, i64 splits, const float* products, i64 stride,
-              Input queries, const double* query_terms, const double* query_lengths,
-              const double* offsets, Input rows, const double* row_terms, const double* lengths,
-              const u8* mask, i64 first_index, Parameters given) {
+                 Input queries, const double* query_terms, const double* query_lengths,
+                 const double* offsets, Input rows, const double* row_terms, const double* lengths,
+                 const u8* mask, i64 first_index, Parameters given) {
   if (thread_number() / kWarp >= queries.sizes[0] * splits) return;
   const MetricSettings settings = settings_from(given);
   const Share share = share_of(queries.sizes[0], splits, rows.sizes[0]);

@@ -4,9 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tensorcore._backend.cuda.elementwise.maps import run_map
-from tensorcore._backend.cuda.knn.distances import BLOCK_VALUES, TILE_QUERIES, RowBlock, DistanceComputer
+from tensorcore._backend.cuda.knn.distances import (
+    BLOCK_VALUES,
+    TILE_QUERIES,
+    DistanceComputer,
+    RowBlock,
+)
 from tensorcore._backend.cuda.knn.prefilter import Prefilter, find_centre
-from tensorcore._backend.cuda.knn.top_k import MOST_INSERTED_K, UINT64, TopKBuffers, SortedTopK
+from tensorcore._backend.cuda.knn.top_k import MOST_INSERTED_K, UINT64, SortedTopK, TopKBuffers
 from tensorcore._backend.cuda.runtime.launch import ENOUGH_WARPS, THREADS, blocks_for, launch
 from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours
 from tensorcore._core.array import Array

@@ -24,7 +24,8 @@ update_top_k(u64* ranks, u64* indices, i32 k, i64 queries, i64 splits, const u64
     for (int j = 0; j < kAhead; ++j) {
       const i64 column = first + j * kWarp;
       const bool is_ranked = found[j] != kUnranked;
-      const u64 index = given_indices && is_ranked ? given_indices[row_start + column] : u64(first_index + column);
+      const u64 index = given_indices && is_ranked ? given_indices[row_start + column]
+                                                   : u64(first_index + column);
       top_k.offer({found[j], index}, is_ranked);
     }
   }

@@ -56,8 +56,8 @@ struct OfValues {
   static constexpr int kRows = Metric::kCheap ? 4 : 1;
 
   template <int kDown, int kAcross>
-  static TC_INLINE void measure(const Pairs& pairs, const u8* queries, const u8* rows, double* scores,
-                                const MetricSettings& settings) {
+  static TC_INLINE void measure(const Pairs& pairs, const u8* queries, const u8* rows,
+                                double* scores, const MetricSettings& settings) {
     f64v sums[kDown][kAcross][Metric::kSums] = {};
     for (i64 at = 0; at < settings.width * 8; at += kVectorBytes) {
       TC_UNROLL
@@ -112,8 +112,8 @@ struct OfValues {
         }
         for (const i64 end = min(i + kWideLanes, n); i < end; ++i) {
           const bool is_in_range = Metric::is_in_range(scores[i], settings);
-          scores[i] =
-              is_in_range ? Metric::final_score(scores[i]) : rescaled_score<Metric>(pairs, i, settings);
+          scores[i] = is_in_range ? Metric::final_score(scores[i])
+                                  : rescaled_score<Metric>(pairs, i, settings);
         }
       }
     }
@@ -138,7 +138,8 @@ struct OfBits {
       }
     }
     TC_UNROLL
-    for (int j = 0; j < kAcross; ++j) scores[j] = Metric::score_of_bits(differ[j], both[j], settings);
+    for (int j = 0; j < kAcross; ++j)
+      scores[j] = Metric::score_of_bits(differ[j], both[j], settings);
   }
 
   static TC_INLINE void finish(const Pairs& pairs, i64 i, i64 n, const MetricSettings&) {
@@ -157,12 +158,12 @@ TC_INLINE void measure_queries(const Pairs& pairs, i64 query, const MetricSettin
   double* scores = pairs.scores + query * pairs.row_count;
   i64 row = 0;
   for (; Scorer::kRows > 1 && row + Scorer::kRows <= pairs.row_count; row += Scorer::kRows) {
-    Scorer::template measure<kDown, Scorer::kRows>(pairs, queries, pairs.rows + row * pairs.row_stride,
-                                             scores + row, settings);
+    Scorer::template measure<kDown, Scorer::kRows>(
+        pairs, queries, pairs.rows + row * pairs.row_stride, scores + row, settings);
   }
   for (; row < pairs.row_count; ++row) {
-    Scorer::template measure<kDown, 1>(pairs, queries, pairs.rows + row * pairs.row_stride, scores + row,
-                                    settings);
+    Scorer::template measure<kDown, 1>(pairs, queries, pairs.rows + row * pairs.row_stride,
+                                       scores + row, settings);
   }
   Scorer::finish(pairs, query * pairs.row_count, (query + kDown) * pairs.row_count, settings);
 }
@@ -172,7 +173,8 @@ void find_scores(const Pairs* given, const MetricSettings* given_settings) {
   const Pairs pairs = *given;
   const MetricSettings settings = *given_settings;
   i64 query = 0;
-  for (; Scorer::kQueries > 1 && query + Scorer::kQueries <= pairs.query_count; query += Scorer::kQueries) {
+  for (; Scorer::kQueries > 1 && query + Scorer::kQueries <= pairs.query_count;
+       query += Scorer::kQueries) {
     measure_queries<Scorer, Scorer::kQueries>(pairs, query, settings);
   }
   for (; query < pairs.query_count; ++query) measure_queries<Scorer, 1>(pairs, query, settings);

@@ -161,7 +161,7 @@ void measure_codes(const i8* codes, i64 width, i64 n, const float* gains, float*
 
 template <bool kAreIntegers, bool kHasGains, bool kHasLengths = false>
 TC_INLINE int prune_as(const Estimates rows, const QueryTerms& query, double base, double limit,
-                      i64* start, Hit* hits) {
+                       i64* start, Hit* hits) {
   if (query.is_length) limit = norm_scores::greatest_sum(limit);
   const double scaled = (limit + query.margin - base) / query.weight;
   const float threshold = float(scaled + fabs(scaled) * kRounding);
@@ -173,7 +173,8 @@ TC_INLINE int prune_as(const Estimates rows, const QueryTerms& query, double bas
     const f32v bias = load<f32v>(rows.biases + i);
     estimate = kHasGains ? fma(-product, load<f32v>(rows.gains + i), bias) : bias - product;
     // An infinite bias, which marks a row to skip, must stay infinite.
-    error_bound = fma(norm, load<f32v>(rows.errors + i), min(bias, splat<f32v>(0x1p90f)) * kRounding);
+    error_bound =
+        fma(norm, load<f32v>(rows.errors + i), min(bias, splat<f32v>(0x1p90f)) * kRounding);
     if (kHasLengths) error_bound = fma(loss, load<f32v>(rows.lengths + i), error_bound);
   };
   int count = 0;
@@ -199,7 +200,7 @@ TC_INLINE int prune_as(const Estimates rows, const QueryTerms& query, double bas
 }
 
 int prune(const Estimates* rows, const QueryTerms* query, double base, double limit, i64* start,
-         Hit* hits) {
+          Hit* hits) {
   if (rows->lengths) return prune_as<true, true, true>(*rows, *query, base, limit, start, hits);
   if (rows->are_integers) return prune_as<true, true>(*rows, *query, base, limit, start, hits);
   if (rows->gains) return prune_as<false, true>(*rows, *query, base, limit, start, hits);
@@ -218,7 +219,8 @@ bool finish(const Frame* frame, const Estimates* given, const QueryTerms* query,
     const f32v lengths = load<f32v>(rows.biases + i) + own;
     const f32v half_square = lengths - load<f32v>(static_cast<const float*>(rows.products) + i);
     const f32v error_bound = fma(norm, load<f32v>(rows.errors + i), lengths * kRounding + margin);
-    const f32v distance = take_root ? sqrt(half_square * times) * back : half_square * times * back * back;
+    const f32v distance =
+        take_root ? sqrt(half_square * times) * back : half_square * times * back * back;
     const i32v trusted = (half_square * 9e-4f > error_bound) & (distance < kInf);
     const f32v result = trusted ? min(distance, most) : splat<f32v>(-1);
     if (i + kLanes <= rows.n) {

@@ -11,7 +11,7 @@
 namespace tc {
 
 constexpr int kSplitColumns = 512;  // the K-split: columns in one float32 accumulator
-constexpr int kMostHits = 32;  // from one call of `prune`
+constexpr int kMostHits = 32;       // from one call of `prune`
 
 // How rows are centred and scaled.
 struct Frame {
@@ -64,7 +64,7 @@ struct PrefilterKernels {
   void (*measure_codes)(const i8* codes, i64 width, i64 n, const float* gains, float* lengths);
   // Finds rows from `*start` on whose score may not be above the limit, and moves `*start` on.
   int (*prune)(const Estimates* estimates, const QueryTerms* query, double base, double limit,
-              i64* start, Hit* hits);
+               i64* start, Hit* hits);
   // Turns a.z into distances, with -1 where the relative error could be as much as 1e-3.
   // Returns whether it wrote any -1.
   bool (*finish)(const Frame* frame, const Estimates* estimates, const QueryTerms* query,
