@@ -26,7 +26,7 @@ struct Defaults {
   // Whether `score_of_bits` exists: the raw score of 1-bit rows, from the columns that differ and
   // those set in both.
   static constexpr bool kCountsBits = false;
-  static constexpr bool kRescales = false;
+  static constexpr bool kRescales = false, kOnlyFloat64Rescales = false;
 
   static TC_INLINE double score(const double* sums, Settings) { return sums[0]; }
   template <class F>
@@ -52,7 +52,7 @@ TC_INLINE F count_if(Mask mask) {
 // For metrics whose raw score is not finite if a sum overflowed.
 template <class Base>
 struct MayOverflow : Base {
-  static constexpr bool kRescales = true;
+  static constexpr bool kRescales = true, kOnlyFloat64Rescales = true;
   template <class F>
   static TC_INLINE auto is_in_range(F raw, Settings settings) {
     return (fabs(raw) < kWideInf) | (splat<F>(settings.has_float64) == 0);

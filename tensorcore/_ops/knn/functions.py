@@ -16,6 +16,7 @@ from tensorcore._core.device import Device
 from tensorcore._core.views import subview
 from tensorcore._dtypes import registry
 from tensorcore._ops.cast.convert import converted
+from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exchange.exporting import to_native, to_scalar
 from tensorcore._ops.exchange.importing import device_among, operand
 from tensorcore._ops.knn.metric import Metric, as_metric
@@ -26,8 +27,8 @@ from tensorcore._ops.knn.operands import (
     as_batch,
     as_matrix,
     check_width,
-    new_result,
     plan_distances,
+    result_class,
 )
 from tensorcore._ops.matmul.functions import matmul
 from tensorcore._ops.reduce import functions as reductions
@@ -60,7 +61,7 @@ def pairwise_distance(x: object, y: object = None, metric: Metric | str = "l2") 
             may_be_needed = partial(_may_have_overflowed, left, right, out)
             backend.repair_distances(plan, left, right, out, may_be_needed)
     else:
-        out = new_result(left, plan.result, m, n)
+        out = allocate_shaped(result_class(left), plan.result, (m, n), left.device)
         if m and n:
             backend.pairwise_distances(plan, left, right, out)
     return out
@@ -129,11 +130,11 @@ def search(
         flags, allowed = checked_mask(mask, database.size, device)
     k, count = checked_k(k, allowed, mask is not None), batch.shape[0]
 
-    plan = plan_distances(metric, (batch, *rows))
+    plan, cls = plan_distances(metric, (batch, *rows)), result_class(batch)
     found = Neighbours(
-        new_result(batch, plan.result, count, k),
-        new_result(batch, INT64, count, k),
-        new_result(batch, FLOAT64, count, k) if scores else None,
+        allocate_shaped(cls, plan.result, (count, k), device),
+        allocate_shaped(cls, INT64, (count, k), device),
+        allocate_shaped(cls, FLOAT64, (count, k), device) if scores else None,
     )
     if count:
         backend_of(device).knn(plan, batch, database, flags, found)

@@ -75,9 +75,9 @@ def format_of(rows: Any) -> DType | None:
     return rows.dtype if isinstance(rows, Array) else None
 
 
-def new_result(like: Any, dtype: DType, *shape: int) -> Any:
-    """An uninitialised tensor of the class and on the device of these rows."""
-    return allocate_shaped(type(planes_of(like)[0]), dtype, shape, like.device)
+def result_class(rows: Any) -> type[Any]:
+    """The class of the tensors that hold these rows."""
+    return type(planes_of(rows)[0])
 
 
 def plan_distances(metric: Metric, operands: Sequence[Any]) -> DistancePlan:

@@ -65,13 +65,14 @@ cdef class Segment:
     """A matrix of real scalars, plain or quantized."""
 
     def __init__(self, rows):
-        view = block_view(rows)
         cdef int axes[DEPTH + 1]
         cdef Factor* factor = &self.part.narrow
-        cdef Array codes = view.codes, scales = view.scales
+        view = None if isinstance(rows, Array) else block_view(rows)
+        cdef Array scales, codes = rows if view is None else view.codes
         axes[<int>LINE], axes[<int>DEPTH] = 0, 1
         start_factor(factor, codes, axes, 0)
         if codes is not rows:
+            scales = view.scales
             tensor_scale = view.fixed_scale if view.tensor_scale is None else view.tensor_scale
             start_plane(&factor.scales, scales, axes, 0)
             if view.zero_points is not None:

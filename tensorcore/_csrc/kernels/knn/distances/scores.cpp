@@ -50,7 +50,8 @@ __attribute__((noinline)) double rescaled_score(Pairs pairs, i64 place, MetricSe
   return Metric::rescaled_score(pairs.scores[place], pair, settings);
 }
 
-template <class Metric>
+// With kOneVector, a row fits one vector, and the loop over columns compiles away.
+template <class Metric, bool kOneVector = false>
 struct OfValues {
   static constexpr int kQueries = Metric::kCheap && Metric::kSums == 1 ? 2 : 1;
   static constexpr int kRows = Metric::kCheap ? 4 : 1;
@@ -59,7 +60,7 @@ struct OfValues {
   static TC_INLINE void measure(const Pairs& pairs, const u8* queries, const u8* rows,
                                 double* scores, const MetricSettings& settings) {
     f64v sums[kDown][kAcross][Metric::kSums] = {};
-    for (i64 at = 0; at < settings.width * 8; at += kVectorBytes) {
+    for (i64 at = 0; at < (kOneVector ? 1 : settings.width * 8); at += kVectorBytes) {
       TC_UNROLL
       for (int j = 0; j < kAcross; ++j) {
         const f64v y = pinned(load<f64v>(rows + j * pairs.row_stride + at));
@@ -103,6 +104,7 @@ struct OfValues {
   // Turns the raw scores in [i, n) into final ones.
   static TC_INLINE void finish(const Pairs& pairs, i64 i, i64 n, const MetricSettings& settings) {
     if constexpr (Metric::kRescales) {
+      if (Metric::kOnlyFloat64Rescales && !settings.has_float64) return;
       double* scores = pairs.scores;
       while (i < n) {
         for (; i + kWideLanes <= n; i += kWideLanes) {
@@ -180,6 +182,13 @@ void find_scores(const Pairs* given, const MetricSettings* given_settings) {
   for (; query < pairs.query_count; ++query) measure_queries<Scorer, 1>(pairs, query, settings);
 }
 
+template <class Metric>
+void score_values(const Pairs* pairs, const MetricSettings* settings) {
+  constexpr bool kSpecialises = OfValues<Metric>::kQueries > 1;
+  if (settings->width > kWideLanes) return find_scores<OfValues<Metric>>(pairs, settings);
+  find_scores<OfValues<Metric, kSpecialises>>(pairs, settings);
+}
+
 template <class Metric, class T>
 void distances(const double* scores, i64 n, const MetricSettings* given, void* to) {
   typedef T Results __attribute__((vector_size(sizeof(T) * kWideLanes)));
@@ -228,7 +237,7 @@ constexpr MetricKernels metric(const char* name) {
           Metric::kPreparation,
           Metric::kGeometry,
           prepare<Metric>,
-          find_scores<OfValues<Metric>>,
+          score_values<Metric>,
           of_bits,
           {distances<Metric, float>, distances<Metric, double>}};
 }
