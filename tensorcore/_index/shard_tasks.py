@@ -97,14 +97,8 @@ class ShardFile:
         return self.nbytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ShardFile, (
-            self.path,
-            self.tensor,
-            self.metric,
-            self.copy,
-            self.outline,
-            self.nbytes,
-        )
+        arguments = (self.path, self.tensor, self.metric, self.copy, self.outline, self.nbytes)
+        return ShardFile, arguments
 
 
 def _stamp(path: Path) -> object:
@@ -137,7 +131,8 @@ def _unmapped(mapping: memoryview, plane: Any) -> Any:
 def _checksum(rows: Any) -> int:
     encoding = () if isinstance(rows, Array) else (rows.axis, rows.scheme.block)
     checksum = zlib.crc32(repr(encoding).encode())
-    for plane in planes_of(rows):
+    planes: list[Any] = planes_of(rows)
+    for plane in planes:
         checksum = zlib.crc32(plane.dtype.name.encode(), checksum)
         for chunk in _chunks(plane):
             checksum = zlib.crc32(to_bytes(plane[chunk]), checksum)

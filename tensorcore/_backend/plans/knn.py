@@ -47,7 +47,6 @@ class Segment(Protocol):
 
     @property
     def rows(self) -> Any: ...
-    def __len__(self) -> int: ...
 
 
 class Database(NamedTuple):

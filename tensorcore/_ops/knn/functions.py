@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy
 
@@ -54,9 +54,8 @@ def pairwise_distance(x: object, y: object = None, metric: Metric | str = "l2") 
     check_width(left, "x", right.shape[1], "y")
     plan, backend = plan_distances(metric, (left, right)), backend_of(left.device)
     m, n = left.shape[0], right.shape[0]
-    out: Tensor
     if plan.name == "inner_product" and plan.may_multiply:
-        out = matmul(left, right.T, dtype=plan.result, precision=plan.precision)
+        out: Any = matmul(left, right.T, dtype=plan.result, precision=plan.precision)
         if m and n:  # a matmul's partial sums can overflow though its result is in range
             may_be_needed = partial(_may_have_overflowed, left, right, out)
             backend.repair_distances(plan, left, right, out, may_be_needed)
@@ -64,7 +63,7 @@ def pairwise_distance(x: object, y: object = None, metric: Metric | str = "l2") 
         out = allocate_shaped(result_class(left), plan.result, (m, n), left.device)
         if m and n:
             backend.pairwise_distances(plan, left, right, out)
-    return out
+    return cast("Tensor", out)
 
 
 def _may_have_overflowed(lhs: Any, rhs: Any, out: Any) -> bool:

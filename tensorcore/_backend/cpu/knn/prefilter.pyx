@@ -6,7 +6,9 @@ from libc.stdint cimport INT64_MAX, int8_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from tensorcore._core.array cimport Array
-from tensorcore._backend.cpu.matmul.gemm cimport has_byte_dot, measure_blocked, multiply_blocked, quad_offset
+from tensorcore._backend.cpu.matmul.gemm cimport (
+    has_byte_dot, measure_blocked, multiply_blocked, quad_offset,
+)
 from tensorcore._backend.cpu.matmul.operand_plan cimport choose_carrier
 from tensorcore._backend.cpu.matmul.operands cimport (
     DEPTH, LINE, NO_AXIS, Carrier, Factor, Matrix, Region, Rows, divide_up, kF32, kI32, kPairs,
@@ -70,9 +72,8 @@ cdef void start_product(
 ) noexcept nogil:
     memset(product, 0, sizeof(Product))
     product.lines[0], product.lines[1] = prefilter.group, max(prefilter.block, 2)
-    product.depth, product.span = prefilter.frame.width, kSplitColumns * (
-        1 if carrier == kF32 else 4
-    )
+    product.depth = prefilter.frame.width
+    product.span = kSplitColumns * (1 if carrier == kF32 else 4)
     product.carrier, product.sums = carrier, kF32 if carrier == kF32 else kI32
     cdef bint is_thin = prefilter.group <= GEMV_QUERIES and 8 * prefilter.group <= product.depth
     product.form = DOTS if is_thin else BLOCKED

@@ -57,15 +57,16 @@ class DistanceComputer:
     def kernel(self, name: str, **constants: object) -> Kernel:
         return Kernel(name, {"METRIC": functor_name(self.plan.name)}, constants)
 
+    def run(self, kernel: Kernel, threads: int, *arguments: Any) -> None:
+        launch(kernel, self.device, blocks_for(threads, THREADS), THREADS, *arguments)
+
     def allocate(self, format: DType, *shape: int) -> Array:
         return self.plan.allocate(format, shape)
 
-    def most_rows(self, rows: Any) -> int:
-        return MOST_ROWS if isinstance(rows, Array) else max(BLOCK_VALUES // self.width, 1)
-
     def blocks(self, rows: Any, most: int = MOST_ROWS, first: int = 0) -> Iterator[RowBlock]:
         """A matrix in even blocks of at most `most` rows. Its first row has the index `first`."""
-        count, most = rows.shape[0], max(min(most, self.most_rows(rows)), 1)
+        limit = MOST_ROWS if isinstance(rows, Array) else BLOCK_VALUES // self.width
+        count, most = rows.shape[0], max(min(most, limit), 1)
         size = blocks_for(count, blocks_for(count, most)) if count else 1
         for start in range(0, count, size):
             if isinstance(rows, Array):
@@ -117,5 +118,4 @@ def repair_distances(plan: DistancePlan, queries: Any, rows: Any, out: Array) ->
             formats = {"QUERIES": group.stored, "ROWS": block.stored}
             kernel = computer.kernel("repair_distances", **formats, DISTANCE_BITS=out.dtype.bits)
             part = subview(out, (group.positions, block.positions))
-            arguments = (part, group.values, block.values, computer.settings)
-            launch(kernel, computer.device, blocks_for(part.size, THREADS), THREADS, *arguments)
+            computer.run(kernel, part.size, part, group.values, block.values, computer.settings)

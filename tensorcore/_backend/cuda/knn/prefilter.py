@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tensorcore._backend.cuda.knn.distances import FLOAT32, FLOAT64, DistanceComputer, RowBlock
 from tensorcore._backend.cuda.knn.top_k import TopKBuffers
 from tensorcore._backend.cuda.matmul.dispatch import multiply
-from tensorcore._backend.cuda.runtime.launch import THREADS, WARP, blocks_for, launch, round_up
+from tensorcore._backend.cuda.runtime.launch import THREADS, WARP, launch, round_up
 from tensorcore._core.array import Array
 from tensorcore._core.views import subview
 from tensorcore._dtypes.registry import dtype
@@ -27,8 +27,7 @@ def _padded(count: int) -> int:
 def find_centre(computer: DistanceComputer, rows: RowBlock) -> Array:
     centre = computer.allocate(FLOAT64, computer.width)
     kernel = computer.kernel("find_centre", ROWS=rows.stored)
-    blocks = blocks_for(computer.width * WARP, THREADS)
-    launch(kernel, computer.device, blocks, THREADS, centre, rows.values, rows.terms)
+    computer.run(kernel, computer.width * WARP, centre, rows.values, rows.terms)
     return centre
 
 
@@ -45,8 +44,7 @@ class Prefilter:
         lengths = computer.allocate(FLOAT64, rows.length)
         kernel = computer.kernel("find_directions", ROWS=rows.stored)
         arguments = (codes, width, lengths, offsets, rows.values, rows.terms, self.centre)
-        blocks = blocks_for(rows.length * WARP, THREADS)
-        launch(kernel, computer.device, blocks, THREADS, *arguments)
+        computer.run(kernel, rows.length * WARP, *arguments)
         return Directions(codes, lengths, offsets)
 
     def prune(self, rows: RowBlock, mask: Array | None, buffers: TopKBuffers) -> None:
@@ -58,14 +56,8 @@ class Prefilter:
             computer.device,
             buffers.blocks,
             THREADS,
-            *(
-                buffers.ranks,
-                buffers.indices,
-                buffers.k,
-                buffers.splits,
-                products,
-                products.shape[1],
-            ),
+            *(buffers.ranks, buffers.indices, buffers.k, buffers.splits),
+            *(products, products.shape[1]),
             *(queries.values, queries.terms, self.own.lengths, self.own.offsets),
             *(rows.values, rows.terms, theirs.lengths, mask, rows.start, computer.settings),
         )

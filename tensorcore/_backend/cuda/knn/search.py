@@ -1,37 +1,26 @@
 """The exact search: a group of queries by a block of rows at a time, with no wait for the GPU."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorcore._backend.cuda.elementwise.maps import run_map
-from tensorcore._backend.cuda.knn.distances import (
-    BLOCK_VALUES,
-    TILE_QUERIES,
-    DistanceComputer,
-    RowBlock,
-)
+from tensorcore._backend.cuda.knn.distances import BLOCK_VALUES, DistanceComputer, RowBlock
 from tensorcore._backend.cuda.knn.prefilter import Prefilter, find_centre
 from tensorcore._backend.cuda.knn.top_k import MOST_INSERTED_K, UINT64, SortedTopK, TopKBuffers
-from tensorcore._backend.cuda.runtime.launch import ENOUGH_WARPS, THREADS, blocks_for, launch
+from tensorcore._backend.cuda.runtime.launch import ENOUGH_WARPS
 from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours
 from tensorcore._core.array import Array
 from tensorcore._core.views import subview
 
 TABLE_BYTES = 256 << 20  # of products or ranks; large, so that launches keep ahead of the GPU
 SPLIT_ROWS = 2048  # a buffer's first rows are nearly all inserted, so it must see many more
-PREFILTERED_QUERIES = TILE_QUERIES + 1  # fewer are scored directly in one pass over the rows
+PREFILTERED_QUERIES = 33  # fewer fit one tile of measure_pairs.cu, which reads the rows once
 PREFILTERED_ROWS = 1024
 PREFILTERED_VALUES = 4 * BLOCK_VALUES  # in a block, whose float16 directions take 2 bytes each
 
 
-class Segment:
-    """A GPU keeps nothing beside the rows."""
-
-    def __init__(self, rows: Any) -> None:
-        self.rows = rows
-
-    def __len__(self) -> int:
-        return len(self.rows)
+class Segment(NamedTuple):
+    rows: Any  # a GPU keeps nothing beside them
 
 
 def find_neighbours(
@@ -53,8 +42,7 @@ def find_neighbours(
         run_map(subview(indices, group.positions), UINT64, [(found, UINT64)])
         kernel = computer.kernel("report_nearest", DISTANCE_BITS=distances.dtype.bits)
         results = [x if x is None else subview(x, group.positions) for x in (distances, scores)]
-        arguments = (*results, ranks, ranks.size, computer.settings)
-        launch(kernel, computer.device, blocks_for(ranks.size, THREADS), THREADS, *arguments)
+        computer.run(kernel, ranks.size, *results, ranks, ranks.size, computer.settings)
 
 
 def _search(
