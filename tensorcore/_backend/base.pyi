@@ -5,6 +5,7 @@ from typing import Any
 from typing_extensions import disjoint_base
 
 from tensorcore._backend.plans.sort import KeyLayout
+from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours, Segment
 from tensorcore._core.array import Array
 from tensorcore._core.device import Device
 from tensorcore._core.policy.resolve import Stream
@@ -98,6 +99,17 @@ class Backend:
     def dequantize(self, values: Array, view: BlockView, scheme: Scheme, skipped: int) -> None: ...
 
     # Distances and nearest neighbours
+    def pairwise_distances(self, plan: DistancePlan, x: Any, y: Any, out: Array) -> None: ...
+    def repair_distances(
+        self, plan: DistancePlan, x: Any, y: Any, out: Array, may_be_needed: Callable[[], bool]
+    ) -> None: ...
+    def new_segment(self, rows: Any) -> Segment: ...
+    def build_prefilter(
+        self, plan: DistancePlan, segments: Sequence[Segment], origin: Any, share: float
+    ) -> Any: ...
+    def knn(
+        self, plan: DistancePlan, queries: Any, database: Database, mask: Any, out: Neighbours
+    ) -> None: ...
 
     # Cold functions
     library_flushes_subnormals: bool

@@ -2,7 +2,7 @@
 
 from tensorcore._index.flat_index import FlatIndex as FlatIndex
 from tensorcore._interop.publishing import publish as _publish
-from tensorcore._ops.knn.distances import knn as knn, pairwise_distance as pairwise_distance
+from tensorcore._ops.knn.functions import knn as knn, pairwise_distance as pairwise_distance
 from tensorcore._ops.knn.metric import Metric as Metric
 
 _publish("tensorcore", globals())

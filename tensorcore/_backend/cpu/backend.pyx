@@ -19,6 +19,7 @@ cdef object block_decoder = Deferred("tensorcore._backend.cpu.quantize.decode")
 cdef object block_encoder = Deferred("tensorcore._backend.cpu.quantize.encode")
 cdef object indexing = Deferred("tensorcore._backend.cpu.indexing.gather_scatter")
 cdef object key_kernels = Deferred("tensorcore._backend.cpu.sort.keys")
+cdef object knn_dispatch = Deferred("tensorcore._backend.cpu.knn.dispatch")
 cdef object library_sorts = Deferred("tensorcore._backend.cpu.sort.numpy_sorts")
 cdef object reductions = Deferred("tensorcore._backend.cpu.reduce.driver")
 
@@ -103,6 +104,21 @@ cdef class CpuBackend(Backend):
         block_decoder.dequantize(values, view, scheme, skipped)
 
     # Distances and nearest neighbours
+
+    def pairwise_distances(self, plan, x, y, out):
+        knn_dispatch.pairwise_distances(plan, x, y, out)
+
+    def repair_distances(self, plan, x, y, out, may_be_needed):
+        knn_dispatch.repair_distances(plan, x, y, out, may_be_needed)
+
+    def new_segment(self, rows):
+        return knn_dispatch.Segment(rows)
+
+    def build_prefilter(self, plan, segments, origin, share):
+        return knn_dispatch.build_prefilter(plan, segments, origin, share)
+
+    def knn(self, plan, queries, database, mask, out):
+        knn_dispatch.knn(plan, queries, database, mask, out)
 
     # Cold functions
 

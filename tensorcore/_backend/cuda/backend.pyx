@@ -16,6 +16,8 @@ cdef object cupy_calls = Deferred("tensorcore._backend.cuda.delegate.arrays")
 cdef object exchange = Deferred("tensorcore._backend.cuda.runtime.exchange")
 cdef object indexing = Deferred("tensorcore._backend.cuda.indexing.gather_scatter")
 cdef object key_kernels = Deferred("tensorcore._backend.cuda.sort.keys")
+cdef object knn_distances = Deferred("tensorcore._backend.cuda.knn.distances")
+cdef object knn_search = Deferred("tensorcore._backend.cuda.knn.search")
 cdef object library = Deferred("tensorcore._backend.cuda.runtime.library")
 cdef object memory = Deferred("tensorcore._backend.cuda.runtime.memory")
 cdef object records = Deferred("tensorcore._backend.cuda.runtime.records")
@@ -136,6 +138,21 @@ cdef class CudaBackend(Backend):
         block_decoder.dequantize(values, view, scheme, skipped)
 
     # Distances and nearest neighbours
+
+    def pairwise_distances(self, plan, x, y, out):
+        knn_distances.fill_distances(plan, x, y, out)
+
+    def repair_distances(self, plan, x, y, out, may_be_needed):
+        knn_distances.repair_distances(plan, x, y, out)
+
+    def new_segment(self, rows):
+        return knn_search.Segment(rows)
+
+    def build_prefilter(self, plan, segments, origin, share):
+        return None  # each search makes its own, a block at a time
+
+    def knn(self, plan, queries, database, mask, out):
+        knn_search.find_neighbours(plan, queries, database, mask, out)
 
     # Cold functions
 
