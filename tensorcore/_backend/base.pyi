@@ -12,6 +12,8 @@ class Backend:
 
     # Casts and elementwise operations
 
+    def map_chunk_multiple(self) -> int: ...
+
     # Random samples and ranges
 
     # Reductions

@@ -151,7 +151,7 @@ def eye(n_rows, n_cols=None, /, *, k=0, dtype=None, device=None, options=None):
 
 
 def arange(start, /, stop=None, step=1, dtype=None, *, device=None, options=None):
-    """The values `start + i * step` before `stop`, each computed wide and rounded once.
+    """The values `start + i * step` before `stop`, computed in 64 bits and rounded once.
 
     With one argument it counts from 0. Integers that do not fit the format raise OverflowError.
     """
@@ -160,6 +160,6 @@ def arange(start, /, stop=None, step=1, dtype=None, *, device=None, options=None
 
 
 def linspace(start, stop, /, num=50, *, dtype=None, device=None, endpoint=True, options=None):
-    """`num` evenly spaced values, each computed wide and rounded once; down, if to integers."""
+    """`num` evenly spaced values, computed in float64 and rounded once (down, to integers)."""
     dtype, device = merge_options(dtype, device, options)
     return ranges.linspace(Tensor, start, stop, num, endpoint, dtype, chosen_device(device))

@@ -189,8 +189,8 @@ class _Samplers:
 class Generator(Counters, _Samplers):
     """A source of random values. Get one from `default_rng`.
 
-    Threads may share it: no two calls get the same values. A pickle or a copy goes on from where
-    it stood. As the `rng` of a cast it supplies stochastic rounding, which moves no sample.
+    Threads may share it: no two calls get the same values. A pickle or a copy resumes from the same
+    state. As the `rng` of a cast it serves stochastic rounding, from a separate counter.
     """
 
     def _counters_on(self, device: Device) -> Counters:

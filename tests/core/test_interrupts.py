@@ -13,7 +13,7 @@ import pytest
 import tensorcore as tc
 from tensorcore._core.interrupts import LONG_WORK, interrupt_deferred, run_interruptibly
 from tensorcore._ops import delegate
-from tensorcore._ops.elementwise import chunks as pieces
+from tensorcore._ops.elementwise import chunks
 
 pytestmark = pytest.mark.cpu_only
 
@@ -83,15 +83,15 @@ def test_a_process_ends_cleanly_beside_an_interrupted_factorization(caught, stat
 
 
 def test_an_update_in_place_is_finished_first(monkeypatch):
-    piece = pieces._piece
+    chunk = chunks._chunk
 
     def interrupted_midway(value, key):
-        if isinstance(value, tc.Tensor) and key[0].start == pieces.PIECE_VALUES:
+        if isinstance(value, tc.Tensor) and key[0].start == chunks.CHUNK_VALUES:
             signal.raise_signal(signal.SIGINT)
-        return piece(value, key)
+        return chunk(value, key)
 
-    monkeypatch.setattr(pieces, "_piece", interrupted_midway)
-    w = tc.ones(3 * pieces.PIECE_VALUES)
+    monkeypatch.setattr(chunks, "_chunk", interrupted_midway)
+    w = tc.ones(3 * chunks.CHUNK_VALUES)
     step = tc.quantize(w, "mxfp4")
     with pytest.raises(KeyboardInterrupt):
         w += step

@@ -54,7 +54,7 @@ def test_the_samples_reach_every_kernel(gpu, monkeypatch):
 
 EVERY_LANE = """
 #define OPERATION_FORMAT %s
-#include "elementwise.h"
+#include "elementwise/functors.h"
 namespace tc::cuda {
 template <class Op, class T>
 __noinline__ u64 if_taken(const u64* x, const Parameters& parameters) {
@@ -74,7 +74,7 @@ extern "C" __global__ void every_lane(u64* x, Parameters parameters) {
 
 def test_every_elementwise_operation_compiles(monkeypatch):
     """g++ takes some C++ that NVRTC refuses, so running on the host does not show this."""
-    table = (compiler.CSRC / "kernels/elementwise/table.cpp").read_text()
+    table = (compiler.CSRC / "shared/op_table.h").read_text()
     names = re.findall(r'row<.+>\("(\w+)"\)', table)
     assert {"abs", "pow", "trunc"} <= set(names)
     calls = [

@@ -61,12 +61,12 @@ REGISTERED = [
 ]
 
 
-def with_neighbours(points, carrier):
+def with_neighbours(points, source_type):
     """The points of both signs in a NumPy float type, the values beside them, and its extremes."""
-    info = np.finfo(carrier)
+    info = np.finfo(source_type)
     extremes = [0, info.smallest_subnormal, info.smallest_normal, info.max, np.inf, np.nan]
     with np.errstate(over="ignore"):
-        points = np.concatenate([points, extremes]).astype(carrier)
+        points = np.concatenate([points, extremes]).astype(source_type)
         points = np.concatenate([points, np.nextafter(points, np.inf), np.nextafter(points, 0)])
     return np.concatenate([points, -points])
 

@@ -8,7 +8,7 @@ namespace tc {
 // An extension, such as kAvx2Vnni, comes straight after the set that it extends.
 enum Isa { kGeneric, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, kAvx512Bf16, kNeon, kIsaCount };
 
-// Kernels work on whole blocks: given n values, they read and write up to the next multiple.
+// Kernels round n up to a multiple of kBlock values, and read and write that many.
 constexpr int kBlock = 64;
 
 // What the tile loop applies: n values of each input give n results. `start` is the row-major
@@ -18,7 +18,7 @@ using TileKernel = void (*)(const void* const* inputs, void* result, i64 n, i64 
 
 }  // namespace tc
 
-// Declares the constant `name` of each set, and `name(isa)`, which picks one. A table must need no
+// Declares each set's table `name`, and `name(isa)`, which returns one. A table must need no
 // code to initialise it, since that code would run on processors that lack its set.
 //
 // The symbols are weak, so the address of one that was not compiled is null. That is how an

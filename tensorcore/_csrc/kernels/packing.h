@@ -14,7 +14,7 @@ TC_INLINE u32 read_value(const u8* data, i64 position, int bits) {
   return word >> skip & ((1u << bits) - 1);
 }
 
-// Up to 56 bits. Another thread may be writing the rest of the first and last bytes.
+// Writes up to 56 bits. Another thread may be writing the rest of the first and last bytes.
 TC_INLINE void write_bits(u8* data, i64 position, int count, u64 value) {
   u8* at = data + (position >> 3);
   value <<= position & 7;

@@ -6,7 +6,7 @@
 
 namespace tc::TC_ISA {
 
-// Values i and on of an array of `In`, in the lanes of V, which are as wide or wider.
+// Loads an array of `In` from index i into the lanes of V, which are as wide or wider.
 template <class V, class In>
 TC_INLINE V load_lanes(const void* from, i64 i) {
   const In* at = static_cast<const In*>(from) + i;
@@ -43,8 +43,8 @@ TC_INLINE void generate(void* to, i64 n, At at) {
   }
 }
 
-// Asks early for what a loop of `generate` will read a page later. The hardware's own guess stops
-// at each page, and while a tile's other steps run.
+// Prefetches what a loop of `generate` will read a page later. The hardware prefetcher stops at
+// each page boundary, and idles during a tile's other steps.
 template <class V, class In>
 TC_INLINE void prefetch(const void* from, i64 i) {
   const char* ahead = static_cast<const char*>(from) + i * sizeof(In) + 4096;

@@ -1,4 +1,4 @@
-// Interleaving two vectors of any size, and the transposition that is made of it.
+// Interleaves two vectors of any size, and transposes by repeated interleaving.
 #pragma once
 
 #include "simd/vector.h"

@@ -34,8 +34,8 @@ TC_INLINE u64 spare_word(const RandomBits& random_bits, i64 value, u64 attempt) 
   return u64(counter[0][0]) << 32 | counter[0][1];
 }
 
-// An exponential has no memory, so one that is known to be past a point is that point plus a fresh
-// one, from the plane `kFurtherOut`: the tail has no end and no gaps.
+// The exponential is memoryless: a sample known to exceed t is t plus a fresh sample, drawn from
+// `kFurtherOut`. So the tail has no cutoff and no gaps.
 constexpr int kTailBits = 16;
 
 template <class U>
@@ -184,8 +184,8 @@ TC_INLINE u64 uniform_below(u64 count, u64 word, const RandomBits& random_bits, 
 
 // Takes the place of a 32-bit word that this method rejects.
 TC_INLINE u32 redrawn_below(u32 count, const RandomBits& random_bits, i64 value) {
-  return u32(
-      uniform_below(count, spare_word(in_plane(random_bits, kNextVariate), value, 0), random_bits, value));
+  return u32(uniform_below(count, spare_word(in_plane(random_bits, kNextVariate), value, 0),
+                           random_bits, value));
 }
 
 }  // namespace tc::TC_ISA

@@ -83,7 +83,7 @@ class EncoderBase {
   Word first_normal_;  // F's biased exponent for the format's smallest normal value
 };
 
-// Every format and mode, in integer arithmetic. `noise` is uniform, and only kStochastic reads it.
+// Any format and mode, in integer arithmetic. Only kStochastic reads the uniform `random_bits`.
 template <class F>
 class FloatEncoder : EncoderBase<F> {
   using Base = EncoderBase<F>;

@@ -1,4 +1,4 @@
-// The record that describes a scalar number format, and the modes of narrowing to it.
+// The record that describes a scalar number format, and the modes of casting to it.
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,4 @@
-// The elementwise functions of analysis. `exact` is each one's float64 form.
+// The transcendental functions. `exact` is each one's float64 form, from the C library.
 #pragma once
 
 #include "shared/math.h"
@@ -40,7 +40,7 @@ struct Log2 : Function<1> {
   TC_EXACT(double x) { return __builtin_log2(x); }
 };
 
-// Wide, so that powers of ten give whole numbers.
+// Computed in float64, so that powers of ten give whole numbers.
 struct Log10 : Function<1, true> {
   TC_UNARY { return wide_log2(x) * 0.3010299956639812; }
   TC_EXACT(double x) { return __builtin_log10(x); }

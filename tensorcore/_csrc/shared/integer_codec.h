@@ -5,7 +5,7 @@
 
 namespace tc::TC_ISA {
 
-// Uniform in [0, 1), from the top bits of `noise`.
+// Uniform in [0, 1), from the top of `random_bits`.
 template <class U>
 TC_INLINE Float<U> unit_interval(U random_bits) {
   using Wide = Ieee<U>;

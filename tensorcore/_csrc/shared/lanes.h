@@ -1,4 +1,4 @@
-// Words that mean the same for a scalar and for a vector, so that one template serves both.
+// Functions that mean the same for a scalar and a SIMD vector, so that one template serves both.
 // simd/vector.h adds the vector forms, and must be included before any template that uses them.
 #pragma once
 

@@ -1,4 +1,4 @@
-// What an elementwise functor says about itself.
+// The traits of an elementwise functor: its arity, the types that it takes, and its cost.
 #pragma once
 
 #include "shared/format.h"
@@ -13,7 +13,7 @@ constexpr int kWideIntegers = 1 << kU32 | 1 << kI32 | 1 << kU64 | 1 << kI64;
 constexpr int kIntegers = kWideIntegers | kBytes | 1 << kI8 | 1 << kU16 | 1 << kI16;
 constexpr int kFloats = 1 << kF32 | 1 << kF64;
 constexpr int kNumbers = kIntegers | kFloats;
-// Worth having where the operation costs less than a trip through a tile.
+// Kernels that also decode and encode, for operations cheaper than the two casts.
 constexpr int kFused = 1 << kBf16 | 1 << kF16;
 
 template <int kInputs, int kDomainBits, int kRelativeCost = 1>

@@ -1,4 +1,4 @@
-// A reserved stretch of a generator's random words.
+// A reserved range of a generator's random 32-bit words.
 #pragma once
 
 #include "shared/format.h"

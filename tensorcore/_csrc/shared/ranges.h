@@ -5,7 +5,7 @@
 
 namespace tc::TC_ISA {
 
-// `origin` is the first value over `scale`. Dividing late keeps exact values exact.
+// (origin + index * span / steps) * scale. Dividing last keeps exact values exact.
 template <class F>
 TC_INLINE F range_value(F index, double origin, double span, double steps, double scale) {
   const F offset = index * span;

@@ -16,7 +16,7 @@ namespace tc::TC_ISA {
 
 constexpr double kLn2 = 0.693147180559945309417;
 
-// The middle of the word's share of (0, 1): the nearest float, and in `rest` what that leaves out.
+// u = (word + 1/2) / 2^bits, in (0, 1): gives the nearest float, and the remainder in `rest`.
 template <class U>
 TC_INLINE Float<U> open_unit_interval(U word, Float<U>& rest) {
   using F = Float<U>;

@@ -14,9 +14,8 @@ from tensorcore._core.policy.resolve cimport argument_or_setting, current_stream
 from tensorcore._core.views cimport (
     broadcast, reinterpreted, reshaped, resolve_shape, split_lanes, split_parts, subview,
 )
-from tensorcore._backend.cpu.cast.conversion cimport TILE
+from tensorcore._backend.base cimport backend_of
 from tensorcore._backend.cast_mode cimport CastMode
-from tensorcore._backend.cpu.elementwise.tiles cimport TileJob, add_input, run_job, start_job
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport (
     Overflow, Rounding, kBool, kComplex, kFloat, kIeee, kInteger, kNative, kNearestEven, kSaturate,
@@ -25,14 +24,9 @@ from tensorcore._dtypes.format cimport (
 from tensorcore._dtypes.registry cimport (
     BOOL, FLOAT64, INT64, UINT8, UINT16, UINT64, dtype as as_dtype, numpy_twin,
 )
-from tensorcore._ops.devices cimport allocate, check_same_device, on_gpu, threads_for
+from tensorcore._ops.devices cimport allocate, check_same_device
 
 from numpy import unravel_index
-
-from tensorcore._core.deferred import Deferred
-
-cdef object maps = Deferred("tensorcore._backend.cuda.elementwise.maps")
-cdef object records = Deferred("tensorcore._backend.cuda.runtime.records")
 
 PLAIN.rounding, PLAIN.overflow = kNearestEven, kNative
 
@@ -40,7 +34,7 @@ PLAIN.rounding, PLAIN.overflow = kNearestEven, kNative
 cdef CastMode resolve_cast_mode(
     Device device, int64_t values, object rounding, object overflow, object rng
 ) except *:
-    """The modes that a call names, or else the policy's; and noise for this many real values."""
+    """The modes that a call names, or else the policy's, with random bits for `values` reals."""
     cdef CastMode cast_mode = PLAIN
     cast_mode.rounding = <Rounding><int>argument_or_setting(rounding, device, ROUNDING)
     cast_mode.overflow = <Overflow><int>argument_or_setting(overflow, device, OVERFLOW)
@@ -50,28 +44,6 @@ cdef CastMode resolve_cast_mode(
         counters = <Counters>rng if rng is not None else current_stream(device)._counters
         cast_mode.random_bits = counters.reserve(ROUNDING_BITS, values)
     return cast_mode
-
-
-cdef int run_or_raise(TileJob* job, Array out, DType result) except -1:
-    """Runs a job that was started with `out` and `result`."""
-    if run_job(job, threads_for(out.storage.device) if count(&out.dims) > TILE else 1):
-        return 0
-    return raise_overflow(job.overflow_index, job.overflowed[:sizeof(job.overflowed)], result, out)
-
-
-cdef object gpu_cast_mode(const CastMode* cast_mode):
-    random_bits = records.RandomBits(cast_mode.random_bits.key, cast_mode.random_bits.first, cast_mode.random_bits.domain)
-    rounding = records.Rounding(cast_mode.rounding)
-    return records.CastMode(rounding, records.Overflow(cast_mode.overflow), random_bits)
-
-
-cdef int run_on_gpu(
-    Array out, DType result, list inputs, object functor, const CastMode* cast_mode
-) except -1:
-    """A tile job's twin. Each input is an array, and the format in which the functor sees it."""
-    functor = functor or maps.PASS_THROUGH
-    overflowed = maps.run_map(out, result, inputs, functor, gpu_cast_mode(cast_mode))
-    return 0 if overflowed is None else raise_overflow(overflowed.position, overflowed.code, result, out)
 
 
 cdef int raise_overflow(int64_t position, bytes code, DType result, Array out) except -1:
@@ -90,12 +62,8 @@ def overflow_error(value, position, shape, dtype):
 
 
 cdef int convert_real(Array out, Array source, const CastMode* cast_mode) except -1:
-    if on_gpu(out.storage.device):
-        return run_on_gpu(out, source.dtype, [(source, source.dtype)], None, cast_mode)
-    cdef TileJob job
-    start_job(&job, out, source.dtype, cast_mode)
-    add_input(&job, source, source.dtype)
-    return run_or_raise(&job, out, source.dtype)
+    overflowed = backend_of(out.storage.device).cast(out, source, cast_mode)
+    return check_overflow(overflowed, source.dtype, out)
 
 
 cdef bint rows_start_on_bytes(Array array) noexcept:
@@ -191,8 +159,8 @@ cpdef Array cast_into(
     if rounding is None and source.dtype.real.format.kind == kFloat:
         rounding = "toward_zero" if out.dtype.format.kind == kInteger else None
     cdef int64_t values = count(&out.dims) * (out.dtype.item_bits // out.dtype.real.bits)
-    cdef CastMode how = resolve_cast_mode(out.storage.device, values, rounding, overflow, rng)
-    convert_into(out, source, &how)
+    cdef CastMode mode = resolve_cast_mode(out.storage.device, values, rounding, overflow, rng)
+    convert_into(out, source, &mode)
     return out
 
 
@@ -228,7 +196,7 @@ def astype(Array array not None, dtype, rounding, overflow, rng, copy, out):
 
 
 cpdef Array converted(Array source, DType dtype):
-    """A packed copy in another format, by nearest even and native overflow whatever the policy."""
+    """A contiguous copy in another format, by the `PLAIN` mode whatever the policy."""
     cdef Array out = allocate(type(source), dtype, &source.dims, source.storage.device)
     convert_into(out, source, &PLAIN)
     return out

@@ -1,7 +1,9 @@
 """The elementwise functions that need more than one kernel call, or none."""
 
+from __future__ import annotations
+
 import builtins
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorcore._core.device import Device
 from tensorcore._core.encoded import Encoded
@@ -16,6 +18,9 @@ from tensorcore._ops.elementwise.apply import Elementwise, where
 from tensorcore._ops.elementwise.functions import maximum, minimum, negative, positive
 from tensorcore._ops.exchange import importing
 
+if TYPE_CHECKING:
+    from tensorcore import Tensor
+
 _clip = Elementwise("clip", "", "integer float")
 _replace_nan = Elementwise("replace_nan", "", "float")
 _replace_infinities = Elementwise("replace_infinities", "", "float")
@@ -25,14 +30,14 @@ def _beside(x: object, out: object) -> Any:
     return importing.operand(x, importing.device_among((out,)))
 
 
-def _deliver(result: Any, out: Any) -> Any:
+def _deliver(result: Tensor, out: Tensor | None) -> Tensor:
     if out is None:
         return result
     return where(True, result, result, out=out)
 
 
 def _still_encoded(x: object, device: Device | None) -> tuple[Any, DType]:
-    """An operand and its format. The kernel calls decode a quantized tensor piece by piece."""
+    """An operand and its format. A quantized tensor stays so, to be decoded in chunks."""
     if isinstance(x, Encoded):
         return x, as_dtype("float32")
     array = importing.operand(x, device)
@@ -54,7 +59,7 @@ def _as_bound(bound: Any, format: DType, device: Device) -> Any:
     return cast_into(narrow, array, "nearest_even", "native" if is_unbounded else "saturate")
 
 
-def clip(x: object, /, min: Any = None, max: Any = None, *, out: Any = None) -> Any:
+def clip(x: object, /, min: Any = None, max: Any = None, *, out: Tensor | None = None) -> Tensor:
     """x, kept between the bounds that are given. NaN in any of the three gives NaN.
 
     The result has the format of x, unless x holds integers and a bound is a float.
@@ -81,8 +86,8 @@ def nan_to_num(
     nan: float = 0.0,
     posinf: float | None = None,
     neginf: float | None = None,
-    out: Any = None,
-) -> Any:
+    out: Tensor | None = None,
+) -> Tensor:
     """x with numbers in place of NaN and the infinities: by default 0 and the format's extremes."""
     array, format = _still_encoded(x, importing.device_among((out,)))
     if limits.is_complex(format):
@@ -106,13 +111,13 @@ def _part(array: Any, which: int) -> Any:
     return importing.as_array(type(array), part, part.dtype.with_lanes(array.dtype.lanes))
 
 
-def real(x: object, /, *, out: Any = None) -> Any:
+def real(x: object, /, *, out: Tensor | None = None) -> Tensor:
     """The real part: a view, if the format has one lane."""
     array = _beside(x, out)
     return _deliver(_part(array, 0) if limits.is_complex(array.dtype) else array, out)
 
 
-def imag(x: object, /, *, out: Any = None) -> Any:
+def imag(x: object, /, *, out: Tensor | None = None) -> Tensor:
     """The imaginary part: a view, if the format is complex and has one lane."""
     array = _beside(x, out)
     if limits.is_complex(array.dtype):
@@ -123,7 +128,7 @@ def imag(x: object, /, *, out: Any = None) -> Any:
     return _deliver(allocate_shaped(type(array), format, array.shape, array.device, True), out)
 
 
-def conj(x: object, /, *, out: Any = None) -> Any:
+def conj(x: object, /, *, out: Tensor | None = None) -> Tensor:
     """The complex conjugate."""
     result = copied(_beside(x, out))
     if limits.is_complex(result.dtype):

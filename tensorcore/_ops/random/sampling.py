@@ -17,7 +17,7 @@ from tensorcore._dtypes.limits import finfo, iinfo, is_bool, is_complex, is_floa
 from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops.cast.convert import cast_into, converted
 from tensorcore._ops.cast.transfers import moved, on_host
-from tensorcore._ops.devices import allocate_shaped, on_gpu
+from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exchange.exporting import to_scalar
 from tensorcore._ops.exchange.importing import as_array, device_among
 from tensorcore._ops.random import generators
@@ -39,7 +39,7 @@ _NEEDS = {
 
 @cache
 def _whole_numbers(dtype: DType) -> tuple[int, int]:
-    """The ends of the format's unbroken run of whole numbers."""
+    """The range in which the format holds every integer."""
     if is_complex(dtype):
         raise TypeError(f"samples are real, and {dtype} is not")
     if is_bool(dtype):
@@ -149,6 +149,11 @@ def _integer_bound(cls: type[_A], name: str, value: Any, wide: DType) -> int | _
     return cast_into(checked, array, None, "raise")
 
 
+def _is_small_range(low: Any, last: Any) -> bool:
+    """Whether 32 random bits a value will do: few are then rejected and drawn again."""
+    return bool(-(2**31) <= low <= last < 2**31 and last - low < 2**24)
+
+
 def integers(
     cls: type[_A],
     counters: Counters,
@@ -169,7 +174,7 @@ def integers(
         high, endpoint = high - 1, True
     scalars = [bound for bound in (low, high) if isinstance(bound, int)]
     if all(limits[0] <= bound <= limits[1] for bound in scalars):
-        small = len(scalars) == 2 and generators.is_small_range(low, high)
+        small = len(scalars) == 2 and _is_small_range(low, high)
         bounds = [_parameter(cls, "a bound", bound, wide, device) for bound in (low, high)]
         out, (low, high) = _result_for(bounds, size, dtype, device)
         if generators.fill_integers(counters, split_lanes(out), low, high, endpoint, limits, small):
@@ -187,15 +192,13 @@ def permutation(cls: type[_A], counters: Counters, n: int, dtype: DType, device:
         raise ValueError(f"there is no permutation of {n} values")
     if n and (lowest > 0 or highest < n - 1):
         raise OverflowError(f"{dtype.scalar} does not hold every integer from 0 to {n - 1}")
-    if on_gpu(device):
-        # Each swap of the shuffle needs those before it.
-        return moved(permutation(cls, counters, n, dtype, _CPU), device)
-    order = allocate_shaped(cls, _INT64, n, device)
+    # The shuffle is serial, so the CPU does it for every device.
+    order = allocate_shaped(cls, _INT64, n, _CPU)
     if dtype.lanes == 1:
         generators.fill_permutation(counters, order)
-        return order if dtype is _INT64 else converted(order, dtype)
-    out = allocate_shaped(cls, dtype, n, device)
+        return moved(order if dtype is _INT64 else converted(order, dtype), device)
+    out = allocate_shaped(cls, dtype, n, _CPU)
     for lane in range(dtype.lanes):
         generators.fill_permutation(counters, order)
         cast_into(subview(split_lanes(out), (..., lane)), order, "nearest_even", "native")
-    return out
+    return moved(out, device)

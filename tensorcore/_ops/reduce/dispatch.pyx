@@ -16,7 +16,7 @@ from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kComplex, kFloat
 from tensorcore._dtypes.registry cimport numpy_twin
-from tensorcore._ops.cast.convert cimport PLAIN, gpu_cast_mode, resolve_cast_mode
+from tensorcore._ops.cast.convert cimport PLAIN, resolve_cast_mode
 from tensorcore._ops.devices cimport allocate, on_gpu, threads_for
 
 from functools import wraps as _wraps
@@ -25,6 +25,7 @@ from tensorcore._core.deferred import Deferred
 from tensorcore._backend.cpu.reduce.loops import METHODS as _METHODS, ORDER_KINDS as _ORDER_KINDS
 from tensorcore._ops.cast.convert import overflow_error
 
+cdef object gpu_records = Deferred("tensorcore._backend.cuda.runtime.records")
 cdef object gpu_reductions = Deferred("tensorcore._backend.cuda.reduce.launches")
 
 # Tests turn this off, to compare the fused kernels with the tiled path.
@@ -154,7 +155,10 @@ cdef class Recipe:
         divisors = reduction.stages[0].settings.divisor, reduction.stages[1].settings.divisor
         overflowed = gpu_reductions.run_reduction(
             gpu_reductions.Reduction(*self.description), source, target, reduced, divisors,
-            gpu_cast_mode(&how),
+            gpu_records.CastMode(
+                gpu_records.Rounding(how.rounding), gpu_records.Overflow(how.overflow),
+                gpu_records.RandomBits(**how.random_bits),
+            ),
         )
         return 0 if overflowed is None else self.refuse(overflowed.code, overflowed.position * bits, shape)
 

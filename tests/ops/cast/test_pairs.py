@@ -68,7 +68,7 @@ def test_integers_raise_exactly_outside_the_range(source):
 @pytest.mark.parametrize(
     "shape", [(3, 5), (70, 90), pytest.param((700, 300), marks=pytest.mark.large)]
 )
-def test_raise_names_the_first_misfit_and_writes_nothing(source, shape):
+def test_raise_names_the_first_overflow_and_writes_nothing(source, shape):
     x = tc.zeros(shape[::-1], source).T
     x[-1, 0], x[1, -2], x[1, -1] = 2048, -1024, 4096
     out = tc.asarray(np.ones(shape), "e4m3fn")

@@ -44,8 +44,8 @@ def test_every_code_and_midpoint(dtype):
     values = oracle.decode(codes, dtype).astype(np.float64)
     assert_same(from_codes(codes, dtype).astype("float64"), values, codes)
     assert_same(from_codes(codes, dtype).astype("float32"), round_to(values, "float32"), codes)
-    for carrier in (np.float32, np.float64):
-        x = with_neighbours(rounding_points(dtype), carrier)
+    for source_type in (np.float32, np.float64):
+        x = with_neighbours(rounding_points(dtype), source_type)
         check_all_modes(x, dtype)
         check_refusals(x, dtype)
 
@@ -60,22 +60,22 @@ def test_float64_to_float32():
     check_refusals(x, tc.float32)
 
 
-@pytest.mark.parametrize("carrier", [np.float32, np.float64])
+@pytest.mark.parametrize("source_type", [np.float32, np.float64])
 @pytest.mark.parametrize("dtype", [tc.float32, tc.float64, tc.int32, tc.uint32], ids=str)
-def test_wide_targets_at_their_edges(carrier, dtype):
+def test_wide_targets_at_their_edges(source_type, dtype):
     points = np.add.outer(
         2.0 ** np.array([0, 22, 23, 24, 31, 32, 52, 53]), [-1.5, -1, -0.5, 0, 0.5]
     )
-    x = with_neighbours(points.ravel(), carrier)
+    x = with_neighbours(points.ravel(), source_type)
     check_all_modes(x, dtype)
     check_refusals(x, dtype)
 
 
-@pytest.mark.parametrize("carrier", [np.float32, np.float64])
+@pytest.mark.parametrize("source_type", [np.float32, np.float64])
 @pytest.mark.parametrize("dtype", [tc.int64, tc.uint64], ids=str)
-def test_floats_to_64_bit_integers(carrier, dtype):
+def test_floats_to_64_bit_integers(source_type, dtype):
     points = np.add.outer(2.0 ** np.array([0, 1, 31, 32, 51, 52, 53, 63, 64]), [-0.5, 0, 0.5])
-    x = with_neighbours(points.ravel(), carrier)
+    x = with_neighbours(points.ravel(), source_type)
     for rounding in ROUNDINGS:
         expected = [round_exact(value, dtype, rounding) for value in x.tolist()]
         assert tc.asarray(x).astype(dtype, rounding=rounding).tolist() == expected
@@ -111,8 +111,8 @@ def test_defaults_agree_with_ml_dtypes(dtype):
     codes = np.arange(1 << dtype.bits, dtype="u1" if dtype.bits <= 8 else "u2")
     with np.errstate(all="ignore"):
         assert_same(from_codes(codes, dtype), codes.view(twin).astype(np.float64), codes)
-        for carrier in (np.float32, np.float64):
-            x = with_neighbours(rounding_points(dtype), carrier)
+        for source_type in (np.float32, np.float64):
+            x = with_neighbours(rounding_points(dtype), source_type)
             x = x if tc.finfo(dtype).has_nan else x[~np.isnan(x)]
             assert_same(tc.asarray(x).astype(dtype), x.astype(twin).astype(np.float64), x)
 

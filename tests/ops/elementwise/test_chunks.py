@@ -1,4 +1,4 @@
-"""Large quantized inputs, and large inputs that become bools, are taken a piece at a time."""
+"""Large quantized inputs, and large inputs that become bools, are taken a chunk at a time."""
 
 import subprocess
 import sys
@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensorcore as tc
-from tensorcore._ops.elementwise import apply as elementwise, chunks as pieces
+from tensorcore._ops.elementwise import apply as elementwise, chunks
 
 VALUES = np.random.default_rng(0).normal(size=(3, 330, 1100)).astype("f4").round()
 
@@ -34,10 +34,10 @@ def test_quantized_inputs(scheme, axis):
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
-    """A quantized tensor of several pieces, its values, and the sizes that get dequantized."""
-    for module in pieces, elementwise:
-        monkeypatch.setattr(module, "PIECE_VALUES", 64)
+def small_chunks(monkeypatch):
+    """A quantized tensor of several chunks, its values, and the sizes that get dequantized."""
+    for module in chunks, elementwise:
+        monkeypatch.setattr(module, "CHUNK_VALUES", 64)
     q, sizes = tc.quantize(VALUES[0, :30, :70], "mxfp4"), []
     values, dequantize = np.asarray(q), tc.QuantizedTensor.dequantize
     monkeypatch.setattr(
@@ -46,8 +46,8 @@ def small_pieces(monkeypatch):
     return q, values, sizes
 
 
-def test_out_and_the_functions_of_several_kernels(small_pieces):
-    q, values, sizes = small_pieces
+def test_out_and_the_functions_of_several_kernels(small_chunks):
+    q, values, sizes = small_chunks
     total = tc.ones(q.shape, "bfloat16")
     total += q
     assert_array_equal(total.astype("float32").numpy(), values + 1)
@@ -57,8 +57,8 @@ def test_out_and_the_functions_of_several_kernels(small_pieces):
     assert 0 < max(sizes) < q.size / 2
 
 
-def test_an_out_that_cannot_be_written_in_pieces(small_pieces):
-    q, values, _ = small_pieces
+def test_an_out_that_cannot_be_written_in_chunks(small_chunks):
+    q, values, _ = small_chunks
     x = tc.asarray(values, copy=True)
     assert_array_equal(tc.add(q, x[::-1], out=x).numpy(), values + values[::-1])
     with pytest.raises(ValueError, match=r"into a tensor of \(31, 70\)"):

@@ -42,12 +42,12 @@ def test_tables_of_16_bit_results(source):
     """From 4,096 values a function is tabled, and 256 values take the tile path."""
     source = tc.dtype(source)
     codes = np.arange(256) % (1 << source.bits)
-    picks = np.random.default_rng(0).integers(256, size=5003)
-    few, many = from_codes(codes, source), from_codes(codes[picks], source)
+    indices = np.random.default_rng(0).integers(256, size=5003)
+    few, many = from_codes(codes, source), from_codes(codes[indices], source)
     for dtype in ("bfloat16", "float16", resolve(Custom(5, 6, 15, "ieee"))):
         for function in (tc.exp, tc.tanh, tc.reciprocal):
             results = [function(x, out=tc.empty(x.shape, dtype)) for x in (few, many)]
-            np.testing.assert_array_equal(codes_of(results[0])[picks], codes_of(results[1]))
+            np.testing.assert_array_equal(codes_of(results[0])[indices], codes_of(results[1]))
 
 
 def guarded(nbytes, at_end):
@@ -186,17 +186,17 @@ def test_tables_of_two_inputs(formats):
     """From 4,096 values a function is tabled, and one of each pair takes the tile path."""
     formats = [tc.dtype(name) for name in formats]
     codes = [grid.ravel() for grid in np.indices([1 << dtype.bits for dtype in formats])]
-    picks = np.random.default_rng(0).integers(codes[0].size, size=9003)
+    indices = np.random.default_rng(0).integers(codes[0].size, size=9003)
     few = [from_codes(some, dtype) for some, dtype in zip(codes, formats, strict=True)]
-    many = [from_codes(some[picks], dtype) for some, dtype in zip(codes, formats, strict=True)]
+    many = [from_codes(some[indices], dtype) for some, dtype in zip(codes, formats, strict=True)]
     for function in (tc.subtract, tc.floor_divide, tc.less, lambda a, b: tc.clip(a, 1, b)):
-        np.testing.assert_array_equal(codes_of(function(*many)), codes_of(function(*few))[picks])
+        np.testing.assert_array_equal(codes_of(function(*many)), codes_of(function(*few))[indices])
     for dtype in ("e2m1", "e5m2", "bfloat16"):
         results = [tc.atan2(*x, out=tc.empty(x[0].shape, dtype)) for x in (few, many)]
-        np.testing.assert_array_equal(codes_of(results[1]), codes_of(results[0])[picks])
+        np.testing.assert_array_equal(codes_of(results[1]), codes_of(results[0])[indices])
 
 
-def test_a_table_of_two_inputs_finds_the_first_misfit():
+def test_a_table_of_two_inputs_finds_the_first_overflow():
     a, b = tc.ones(9000, "e2m1"), tc.full(9000, 2, "e2m1")
     a[8191], a[8500] = 4, 6
     with tc.policy(overflow="raise"), pytest.raises(OverflowError, match=r"8\.0 at index 8191"):

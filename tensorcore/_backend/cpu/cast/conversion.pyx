@@ -1,8 +1,8 @@
 # kernels: cast
 """Plans a conversion as a short chain of vector steps, which between them round once.
 
-A source is decoded exactly into a carrier: int32, int64, uint64, float32 or float64. The carrier
-is encoded into the target. Where one carrier must shrink to another on the way, it rounds to odd.
+A source is decoded exactly into a compute type: int32, int64, uint64, float32 or float64. That is
+encoded into the target. A float64 that must pass through float32 on the way is rounded to odd.
 """
 
 from libc.stdint cimport int64_t, uint32_t
@@ -57,7 +57,7 @@ cdef extern from "kernels/cast/table.h" namespace "tc" nogil:
 
 cdef const ConversionKernels* kernels = conversion_kernels(ISA)
 
-cdef enum Carrier:
+cdef enum ComputeType:
     I32
     I64
     U64
@@ -88,8 +88,8 @@ cdef bint same_codes(const Format* a, const Format* b, Overflow overflow) noexce
     )
 
 
-cdef Carrier decode(Conversion* plan, const Format* format, Carrier integers) noexcept nogil:
-    """`integers` is the carrier wanted for an integer that it holds exactly."""
+cdef ComputeType decode(Conversion* plan, const Format* format, ComputeType integers) noexcept nogil:
+    """`integers` is the compute type to use for a short integer."""
     cdef int size = format.bits > 8
     if format.kind != kFloat:
         if format.bits == 64:
@@ -125,46 +125,46 @@ cdef void narrow_codes(Conversion* plan, int bits) noexcept nogil:
         add(plan, kernels.i32_to_codes[bits > 8])
 
 
-cdef void encode_integer(Conversion* plan, Carrier carrier, int bits) noexcept nogil:
+cdef void encode_integer(Conversion* plan, ComputeType compute, int bits) noexcept nogil:
     """`bits` is the width of what the last step gives."""
     cdef const Format* format = &plan.target.format
     cdef int size = (bits > 8) + (bits > 16)
-    if format.fits_32 and carrier == I32 and bits == 32 and format.is_signed:
+    if format.fits_32 and compute == I32 and bits == 32 and format.is_signed:
         return
-    if format.fits_32 and (carrier == I32 or carrier == F32):
-        add(plan, kernels.i32_to_integer[size] if carrier == I32 else kernels.f32_to_integer[size])
+    if format.fits_32 and (compute == I32 or compute == F32):
+        add(plan, kernels.i32_to_integer[size] if compute == I32 else kernels.f32_to_integer[size])
         return
-    if carrier == I32:
+    if compute == I32:
         add(plan, kernels.i32_to_i64)
-    elif carrier == F32:
+    elif compute == F32:
         add(plan, kernels.f32_to_f64)
-    if carrier == F32 or carrier == F64:
+    if compute == F32 or compute == F64:
         add(plan, kernels.f64_to_integer[bits == 64])
     elif bits < 64 or plan.target.overflow != kNative:
-        add(plan, kernels.i64_to_integer[carrier == U64][bits == 64])
+        add(plan, kernels.i64_to_integer[compute == U64][bits == 64])
     narrow_codes(plan, bits)
 
 
-cdef void encode_float(Conversion* plan, Carrier carrier, int bits) noexcept nogil:
+cdef void encode_float(Conversion* plan, ComputeType compute, int bits) noexcept nogil:
     cdef const Format* format = &plan.target.format
     cdef Overflow overflow = plan.target.overflow
     cdef bint nearest = plan.target.rounding == kNearestEven and overflow != kRaise
     cdef bint in_32_bits = format.fits_32 and format.has_zero
-    if carrier == I32 and nearest and format.bits == 32:
+    if compute == I32 and nearest and format.bits == 32:
         add(plan, kernels.i32_to_f32)
         return
-    if carrier == I32:
+    if compute == I32:
         add(plan, kernels.i32_to_f64)
-    elif carrier == I64 or carrier == U64:
-        add(plan, kernels.i64_to_f64[carrier == U64])
-    elif carrier == F32 and not in_32_bits:
+    elif compute == I64 or compute == U64:
+        add(plan, kernels.i64_to_f64[compute == U64])
+    elif compute == F32 and not in_32_bits:
         add(plan, kernels.f32_to_f64)
-    elif carrier == F32 and format.bits < 32:
+    elif compute == F32 and format.bits < 32:
         encode_from_f32(plan, nearest, bits)
         return
 
-    if format.bits == 64 or (format.bits == 32 and (carrier == F32 or nearest)):
-        if format.bits == 32 and carrier != F32:
+    if format.bits == 64 or (format.bits == 32 and (compute == F32 or nearest)):
+        if format.bits == 32 and compute != F32:
             add(plan, kernels.f64_to_f32)
         if overflow == kSaturate:
             add(plan, kernels.saturate_f32 if format.bits == 32 else kernels.saturate_f64)
@@ -227,7 +227,7 @@ cdef void plan_conversion(
     Conversion* plan, const Format* source, const Format* target, Rounding rounding,
     Overflow overflow,
 ) noexcept nogil:
-    """Under kRaise the plan gives a byte per value, 1 for a misfit; or is empty if none can be."""
+    """Under kRaise the plan gives a byte per value, 1 for an overflow; or is empty if none can."""
     plan.length = plan.decoding = 0
     plan.needs_random_bits = False
     if always_fits(source, target) if overflow == kRaise else same_codes(source, target, overflow):
@@ -247,16 +247,16 @@ cdef void plan_conversion(
         return
 
     cdef bint wants_f32 = target.kind == kFloat and target.fits_32
-    cdef Carrier carrier = decode(plan, source, F32 if wants_f32 else I32)
+    cdef ComputeType compute = decode(plan, source, F32 if wants_f32 else I32)
     cdef int bits = 8 if overflow == kRaise else target.bits
     if target.kind == kBool:
-        add(plan, kernels.nonzero_32 if carrier == I32 or carrier == F32 else kernels.nonzero_64)
+        add(plan, kernels.nonzero_32 if compute == I32 or compute == F32 else kernels.nonzero_64)
     plan.decoding = plan.length
     if target.kind == kInteger:
-        encode_integer(plan, carrier, bits)
+        encode_integer(plan, compute, bits)
     elif target.kind == kFloat:
-        encode_float(plan, carrier, bits)
-    elif carrier != I32 and carrier != F32:
+        encode_float(plan, compute, bits)
+    elif compute != I32 and compute != F32:
         narrow_codes(plan, bits)
     plan.needs_random_bits = rounding == kStochastic and plan.length > plan.decoding and (
         target.kind == kFloat or source.kind == kFloat

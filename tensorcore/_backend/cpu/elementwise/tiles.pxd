@@ -11,15 +11,15 @@ from tensorcore._dtypes.format cimport Format
 
 cdef enum:
     MAX_INPUTS = 3
-    CHUNK = 16 * TILE  # values of cost 1 that a thread takes at a time
-    THREADS_FROM = 3 * CHUNK  # handing a job to a distant core takes as long as one or two
+    CHUNK = 16 * TILE  # values per thread task, for a kernel of cost 1
+    THREADS_FROM = 3 * CHUNK  # waking a distant core takes as long as one or two chunks
 
 
 # Inputs are read and converted, a kernel maps them, and its result is converted and written.
 cdef struct TileJob:
     TileKernel kernel  # NULL passes the one input through
     const void* parameters
-    int cost  # of a value, relative to an addition; decides how soon threads pay
+    int cost  # per value, relative to an addition; a dearer kernel uses threads sooner
     bint ordered  # whether the kernel depends on `start`
 
     # The output comes first.
@@ -38,13 +38,16 @@ cdef struct TileJob:
 cdef void start_job(TileJob* job, Array out, DType result, const CastMode* cast_mode) noexcept
 cdef void add_input(TileJob* job, Array array, DType seen_as) noexcept
 cdef bint run_job(TileJob* job, int threads) except -1
-cdef void fill_random_bits(const RandomBits* random_bits, int64_t start, int64_t n, uint32_t* words) noexcept nogil
+cdef object run_or_report(TileJob* job, Array out)
+cdef void fill_random_bits(
+    const RandomBits* random_bits, int64_t start, int64_t n, uint32_t* words
+) noexcept nogil
 
 
 cdef inline uint32_t* random_bits_from(
-    const RandomBits* random_bits, int64_t start, int64_t n, TileBuffer* room
+    const RandomBits* random_bits, int64_t start, int64_t n, TileBuffer* buffer
 ) noexcept nogil:
-    """The words of at most a tile of values, from any index. Noise is made in whole groups."""
+    """Random bits for at most a tile of values from any index. Philox makes whole groups."""
     cdef int64_t lead = start % kRandomBitsGroup
-    fill_random_bits(random_bits, start - lead, lead + n, <uint32_t*>room.bytes)
-    return <uint32_t*>room.bytes + lead
+    fill_random_bits(random_bits, start - lead, lead + n, <uint32_t*>buffer.bytes)
+    return <uint32_t*>buffer.bytes + lead

@@ -6,19 +6,24 @@ from libc.string cimport memchr, memcpy, memmove
 
 from tensorcore._core.array cimport Array, count
 from tensorcore._core.counters cimport RandomBits
+from tensorcore._core.policy.layer cimport THREADS
+from tensorcore._core.policy.resolve cimport setting
 from tensorcore._backend.cpu.cast.conversion cimport (
     TILE, Conversion, TileBuffer, container_bytes, convert, plan_conversion,
 )
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, kMaxThreads, run_briefly, run_chunks
+from tensorcore._backend.cpu.iterator.loaders cimport address, is_one_run
 from tensorcore._backend.cpu.iterator.strided cimport (
-    StridedIterator, finish_streaming, gather, locate, merge_axes, read, scatter, scatter_past_caches,
-    start_iterator,
+    STREAM_FROM_BYTES, StridedIterator, finish_streaming, gather, locate, merge_axes, read, scatter,
+    scatter_past_caches, start_iterator,
 )
 from tensorcore._backend.cpu.iterator.axis_order cimport (
     crossing_axis, regroup_as_bytes, restrict, sort_axes, split_axis,
 )
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kNative, kNearestEven, kRaise
+
+from tensorcore._backend.overflow import Overflowed
 
 
 cdef extern from "kernels/elementwise/tiles/table.h" namespace "tc" nogil:
@@ -46,12 +51,10 @@ cdef const TileKernels* kernels = tile_kernels(ISA)
 
 cdef enum:
     BUFFER_BYTES = 8 * TILE
-    TABLE_FROM = 4 * TILE
-    STEPS_PER_LOOP = 6  # of a table's, which take as long as a kernel of cost 1 or a conversion's
-    # A result this large would only push itself out of the cache, or be pushed by such inputs.
-    STREAM_FROM_BYTES = 24 << 20
-    STREAMED_CHUNKS = 8  # are taken as one, since each ends by waiting for its stores
-    BLOCK_ROWS = 16  # of a tile taken as a block, for operands whose fastest axes differ
+    TABLE_FROM = 4 * TILE  # values, from which a lookup table repays building it
+    STEPS_PER_LOOP = 6  # table shuffles that take as long as one conversion step
+    STREAMED_CHUNKS = 8  # chunks per task with non-temporal stores, as each ends in a fence
+    BLOCK_ROWS = 16  # rows of a two-dimensional tile, used where an input is transposed
 
 
 # One run over a job's values.
@@ -59,9 +62,9 @@ cdef struct Pass:
     TileJob* job
     int64_t size
     int64_t chunk
-    int64_t span  # values taken at a time
+    int64_t tile_size  # values
     bint streaming
-    bint filling  # if every span has the same codes
+    bint filling  # whether every tile has the same codes
     int tabled  # the input that varies, if `table` gives the output's codes from it; else 0
     int paired  # a second such input, whose bits go above the first's; else 0
     CodeTable table
@@ -75,7 +78,9 @@ cdef struct Workspace:
     TileBuffer random_bits
 
 
-cdef void fill_random_bits(const RandomBits* random_bits, int64_t start, int64_t n, uint32_t* words) noexcept nogil:
+cdef void fill_random_bits(
+    const RandomBits* random_bits, int64_t start, int64_t n, uint32_t* words
+) noexcept nogil:
     kernels.fill_random_bits(random_bits, start, n, words)
 
 
@@ -99,15 +104,15 @@ cdef void add_input(TileJob* job, Array array, DType seen_as) noexcept:
 cdef bint run_job(TileJob* job, int threads) except -1:
     """False if a result does not fit under kRaise. Nothing is written then."""
     cdef Conversion* output = &job.conversions[0]
-    cdef CastMode* how = &job.cast_mode
+    cdef CastMode* mode = &job.cast_mode
     if count(&job.iterators[0].dims) == 0:
         return True
-    if how.overflow == kRaise:
-        plan_conversion(output, job.result, job.target, how.rounding, kRaise)
+    if mode.overflow == kRaise:
+        plan_conversion(output, job.result, job.target, mode.rounding, kRaise)
         if output.length and find_overflow(job[0], job, threads):
             return False
-        how.overflow = kNative
-    plan_conversion(output, job.result, job.target, how.rounding, how.overflow)
+        mode.overflow = kNative
+    plan_conversion(output, job.result, job.target, mode.rounding, mode.overflow)
     if job.ordered or output.needs_random_bits or job.iterators[0].dims.ndim < 2:
         run_pass(job, threads, NULL)
     else:
@@ -116,6 +121,13 @@ cdef bint run_job(TileJob* job, int threads) except -1:
             regroup_as_bytes(job.iterators, job.operands)
         run_in_blocks(job, threads)
     return True
+
+
+cdef object run_or_report(TileJob* job, Array out):
+    """`run_job` on the policy's threads. Gives None, or the first result that overflowed."""
+    if run_job(job, setting(out.storage.device, THREADS) if count(&out.dims) > TILE else 1):
+        return None
+    return Overflowed(job.overflow_index, job.overflowed[:sizeof(job.overflowed)])
 
 
 cdef bint find_overflow(TileJob job, TileJob* report, int threads) except -1:
@@ -149,9 +161,10 @@ cdef void recompute_overflow(void* context, int64_t chunk, int worker) noexcept 
 
 
 cdef int run_in_blocks(TileJob* job, int threads) except -1:
-    """Where an input is transposed, makes each span a block, so no cache line is read twice."""
-    cdef int64_t span = buffered_span(job), rows = BLOCK_ROWS * (1 + (span > 2 * TILE))
-    cdef int64_t columns = span // rows
+    """Where an input is transposed, uses two-dimensional tiles, to read each cache line once."""
+    cdef int64_t tile_size = buffered_values(job)
+    cdef int64_t rows = BLOCK_ROWS * (1 + (tile_size > 2 * TILE))
+    cdef int64_t columns = tile_size // rows
     cdef int n = job.operands, last = job.iterators[0].dims.ndim - 1
     cdef int across = crossing_axis(job.iterators, n, BLOCK_ROWS, columns)
     cdef TileJob edge
@@ -183,13 +196,13 @@ cdef int run_pass(TileJob* job, int threads, int64_t* overflows) except -1:
     work.job, work.overflows, work.size = job, overflows, count(&job.iterators[0].dims)
     for operand in range(job.operands):
         merge_axes(&job.iterators[operand])
-    cdef bint plain = only_copies(job) and is_plain(&job.iterators[0]) and is_plain(&job.iterators[1])
-    if plain and work.size < THREADS_FROM:
+    cdef bint is_small_copy = only_copies(job) and work.size < THREADS_FROM
+    if is_small_copy and is_plain(&job.iterators[0]) and is_plain(&job.iterators[1]):
         nbytes = work.size * job.iterators[0].bits // 8
-        memmove(first_byte(&job.iterators[0]), first_byte(&job.iterators[1]), nbytes)
+        memmove(address(&job.iterators[0], 0), address(&job.iterators[1], 0), nbytes)
         return 0
     work.tabled = work.paired = work.streaming = work.filling = 0
-    work.span = work.chunk = TILE
+    work.tile_size = work.chunk = TILE
     if work.size > TILE:
         plan_pass(&work)
     if work.size <= work.chunk:
@@ -199,7 +212,7 @@ cdef int run_pass(TileJob* job, int threads, int64_t* overflows) except -1:
 
 
 cdef void plan_pass(Pass* work) noexcept nogil:
-    """Chooses how to take more than a tile of values."""
+    """Chooses the tile size, the chunk size, and whether to use a table or streaming stores."""
     cdef const TileJob* job = work.job
     cdef int operand
     if work.size >= TABLE_FROM:
@@ -209,20 +222,20 @@ cdef void plan_pass(Pass* work) noexcept nogil:
     cdef int cost = job.cost + passes_around_kernel(job) // 2
     if work.tabled:
         cost = 2 if work.paired else 1
-    cdef bint any_span = not (work.overflows or job.ordered or job.conversions[0].needs_random_bits)
-    if any_span:
+    cdef bint any_size = not (work.overflows or job.ordered or job.conversions[0].needs_random_bits)
+    if any_size:
         work.filling = True
         for operand in range(1, job.operands):
             work.filling &= is_constant(&job.iterators[operand])
-        work.span = BUFFER_BYTES // work.table.width if work.tabled else buffered_span(job)
-    work.chunk = max(CHUNK // work.span // cost, 1) * work.span
+        work.tile_size = BUFFER_BYTES // work.table.width if work.tabled else buffered_values(job)
+    work.chunk = max(CHUNK // work.tile_size // cost, 1) * work.tile_size
     if work.size < THREADS_FROM // cost:
         work.chunk = work.size
     work.streaming = outgrows_caches(job, work.size)
     if work.streaming:
         work.chunk *= STREAMED_CHUNKS
-    elif any_span and not work.tabled and is_one_loop(job):
-        work.span = work.chunk
+    elif any_size and not work.tabled and is_one_loop(job):
+        work.tile_size = work.chunk
 
 
 cdef bint outgrows_caches(const TileJob* job, int64_t size) noexcept nogil:
@@ -233,12 +246,8 @@ cdef bint outgrows_caches(const TileJob* job, int64_t size) noexcept nogil:
     return size >= <int64_t>STREAM_FROM_BYTES * 8 // bits
 
 
-cdef inline bint is_plain(const StridedIterator* iterator) noexcept nogil:
-    return iterator.dims.ndim == 1 and iterator.strides[0] == iterator.bits and iterator.bits & 7 == 0
-
-
-cdef inline uint8_t* first_byte(const StridedIterator* iterator) noexcept nogil:
-    return iterator.data + (iterator.offset >> 3)
+cdef inline bint is_plain(const StridedIterator* it) noexcept nogil:
+    return is_one_run(it) and it.bits & 7 == 0
 
 
 cdef inline bint only_copies(const TileJob* job) noexcept nogil:
@@ -254,8 +263,8 @@ cdef int passes_around_kernel(const TileJob* job) noexcept nogil:
     return passes
 
 
-cdef int64_t buffered_span(const TileJob* job) noexcept nogil:
-    """How many values fill a buffer where they are widest. Between steps that may be 64 bits."""
+cdef int64_t buffered_values(const TileJob* job) noexcept nogil:
+    """How many values fit a buffer at their widest, which is 64 bits inside a conversion."""
     cdef const Conversion* conversion
     cdef int operand, bits = job.result.bits
     for operand in range(job.operands):
@@ -278,7 +287,7 @@ cdef bint is_one_loop(const TileJob* job) noexcept nogil:
 
 
 cdef void choose_tabled(Pass* work) noexcept nogil:
-    """A table serves if the inputs that vary have 8 bits or fewer between them, and saves work."""
+    """Uses a lookup table if the varying inputs total 8 bits or fewer, and it saves steps."""
     cdef const TileJob* job = work.job
     cdef const Conversion* conversion
     cdef int operand, first = 0, second = 0, bits = 0, steps = job.conversions[0].length
@@ -309,15 +318,15 @@ cdef void build_table(void* context, int64_t chunk, int worker) noexcept nogil:
     cdef Workspace space
     cdef const void* inputs[MAX_INPUTS]
     cdef uint8_t codes[2][256]
-    cdef const uint8_t* keys
+    cdef const uint8_t* indices
     cdef int operand, code, low_bits = job.iterators[work.tabled].bits
     for code in range(256):
         codes[0][code] = code & ((1 << low_bits) - 1)
         codes[1][code] = (code & ((1 << work.table.bits) - 1)) >> low_bits
     for operand in range(1, job.operands):
         if operand == work.tabled or operand == work.paired:
-            keys = codes[<int>(operand == work.paired)]
-            inputs[operand - 1] = converted(job, operand, keys, 256, &space)
+            indices = codes[<int>(operand == work.paired)]
+            inputs[operand - 1] = converted(job, operand, indices, 256, &space)
         else:
             inputs[operand - 1] = load(job, operand, 0, 256, &space)
     compute(job, inputs, 0, 256, work.table.entries, &space)
@@ -329,15 +338,15 @@ cdef void build_table(void* context, int64_t chunk, int worker) noexcept nogil:
         work.tabled = 0
 
 
-cdef const uint8_t* table_keys(
+cdef const uint8_t* table_indices(
     const Pass* work, int64_t start, int64_t n, Workspace* space
 ) noexcept nogil:
     cdef const StridedIterator* low = &work.job.iterators[work.tabled]
-    cdef const uint8_t* keys = <const uint8_t*>read(low, start, n, space.inputs[0].bytes)
+    cdef const uint8_t* indices = <const uint8_t*>read(low, start, n, space.inputs[0].bytes)
     if not work.paired:
-        return keys
+        return indices
     gather(&work.job.iterators[work.paired], start, n, space.inputs[1].bytes)
-    kernels.pair_codes(keys, space.inputs[1].bytes, low.bits, space.inputs[0].bytes, n)
+    kernels.pair_codes(indices, space.inputs[1].bytes, low.bits, space.inputs[0].bytes, n)
     return space.inputs[0].bytes
 
 
@@ -362,7 +371,7 @@ cdef inline const void* load(
 cdef const void* load_constant(
     const TileJob* job, int operand, int64_t n, Workspace* space
 ) noexcept nogil:
-    """Converts one block, and doubles that."""
+    """Converts one block of a broadcast scalar, then fills the tile by copying."""
     cdef const Conversion* conversion = &job.conversions[operand]
     if conversion.length == 0:
         return load(job, operand, 0, n, space)
@@ -407,12 +416,12 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
     cdef int64_t stop = min(start + work.chunk, work.size)
     cdef bint loaded = False
     while start < stop:
-        n = min(stop - start, work.span)
+        n = min(stop - start, work.tile_size)
         n -= n % kBlock if n > TILE else 0
         place = NULL if work.overflows or work.filling else locate(out, start, n)
         to = space.codes.bytes if place == NULL or work.streaming else place
         if work.tabled:
-            kernels.look_up(&work.table, table_keys(work, start, n, &space), <uint8_t*>to, n)
+            kernels.look_up(&work.table, table_indices(work, start, n, &space), <uint8_t*>to, n)
             codes = to
         elif to == place and only_copies(job):
             gather(&job.iterators[1], start, n, place)

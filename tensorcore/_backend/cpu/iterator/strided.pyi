@@ -1,1 +1,1 @@
-# Only other Cython modules use this one; see walk.pxd.
+# Only other Cython modules use this one; see strided.pxd.

@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t, uint8_t
 
 from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer
-from tensorcore._backend.cpu.iterator.loaders cimport Port
+from tensorcore._backend.cpu.iterator.loaders cimport Loader, Storer
 from tensorcore._backend.cpu.runtime cimport kMaxThreads
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format
@@ -112,10 +112,10 @@ cdef enum:
 
 cdef struct Job:
     const BlockKernels* kernels
-    Port values
-    Port codes
-    Port scales
-    Port zero_points
+    Loader values
+    Storer codes
+    Storer scales
+    Storer zero_points
     bint has_zero_points
 
     int64_t row_length

@@ -1,4 +1,4 @@
-// From the code of one format to the code of another, with the bits that _backend/cpu/cast/conversion.pyx gives.
+// Casts one code to another format, with the same bits as the CPU's conversion.pyx.
 // Branches test only formats and modes, which a kernel knows when it is compiled.
 #pragma once
 
@@ -93,7 +93,7 @@ TC_INLINE F clamp_to_finite(F x) {
   return max(-largest, min(largest, x));
 }
 
-// Each `encode` rounds once, to any format. Under kRaise it gives 1 for a misfit, else 0.
+// Each `encode` rounds once, to any format. Under kRaise it gives 1 for an overflow, else 0.
 TC_COMMON u64 encode(double x, const Codec& to, u32 random_bits) {
   const Format& format = to.format;
   if (format.kind == kBool) return to.overflow != kRaise && x != 0;
@@ -171,7 +171,8 @@ TC_COMMON u64 convert(u64 code, const Format& from, const Codec& to, u32 random_
     return encode(float(i32(value)), to, random_bits);
   }
   if (from.fits_32) return encode(i32(value), to, random_bits);
-  return from.bits == 64 && !from.is_signed ? encode(code, to, random_bits) : encode(value, to, random_bits);
+  return from.bits == 64 && !from.is_signed ? encode(code, to, random_bits)
+                                            : encode(value, to, random_bits);
 }
 
 }  // namespace tc::cuda

@@ -1,20 +1,22 @@
-"""The elementwise operations of shared/operators.h and shared/functions.h."""
+"""Chooses the functor or kernel of an elementwise operation."""
 
 from collections.abc import Sequence
 from enum import IntEnum
 
-from tensorcore._backend.cuda.elementwise.maps import Functor
+from tensorcore._backend.cuda.elementwise.maps import PLAIN, Functor, run_map
 from tensorcore._backend.cuda.runtime.launch import RUN, THREADS, blocks_for, launch
 from tensorcore._backend.cuda.runtime.layouts import view_of
-from tensorcore._backend.cuda.runtime.records import Kernel, c_type, functor_name
+from tensorcore._backend.cuda.runtime.records import CastMode, Kernel, c_type, functor_name
+from tensorcore._backend.overflow import Overflowed
+from tensorcore._backend.plans.elementwise import Step
 from tensorcore._core.array import Array
-from tensorcore._dtypes import limits
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype as as_dtype
 
+_BOOL, _INT32, *_HALVES = map(as_dtype, ("bool", "int32", "float16", "bfloat16"))
 HalfOperation = IntEnum("HalfOperation", "add subtract multiply", start=0)
 
-# Those that `functor_name` does not give.
+# The C++ names that `functor_name` cannot derive.
 _FUNCTORS = {
     "integer_floor_divide": "IntegerDivision<false>",
     "integer_remainder": "IntegerDivision<true>",
@@ -24,23 +26,34 @@ _FUNCTORS = {
 }
 
 
-def lane_format(computed: DType) -> DType:
-    """A GPU's registers are no narrower than 32 bits."""
-    if computed.bits >= 32:
-        return computed
-    return as_dtype("float32" if limits.is_float(computed) else "int32")
+def run_steps(
+    steps: tuple[Step, ...], out: Array, inputs: Sequence[Array], mode: CastMode
+) -> Overflowed | None:
+    (step,) = steps
+    name, compute = step.operation.name, step.compute_type
+    if name == "where":
+        seen = list(zip(inputs, (_BOOL, compute, compute), strict=True))
+        return run_map(out, compute, seen, Functor("Where"))
+    if mode == PLAIN and _run_in_halves(name, out, inputs):
+        return None
+    compute = compute if compute.bits >= 32 else _INT32  # a GPU has no narrower registers
+    result = _BOOL if step.operation.is_predicate else compute
+    functor = functor_for(name, compute, step.dtype)
+    return run_map(out, result, [(array, compute) for array in inputs], functor, mode)
 
 
-def functor_for(name: str, lanes: DType, format: DType) -> Functor:
-    """An operation on values of `lanes`, whose result has this format."""
+def functor_for(name: str, compute: DType, format: DType) -> Functor:
+    """An operation on values of a compute type, whose result has this format."""
     operation = _FUNCTORS.get(name) or functor_name(name)
-    functor = f"Elementwise<ops::{operation}, {c_type(lanes)}>"
+    functor = f"Elementwise<ops::{operation}, {c_type(compute)}>"
     return Functor(functor, "elementwise/functors.h", {"OPERATION_FORMAT": format.scalar})
 
 
-def run_in_halves(name: str, out: Array, inputs: Sequence[Array]) -> bool:
+def _run_in_halves(name: str, out: Array, inputs: Sequence[Array]) -> bool:
     """For float16 or bfloat16 throughout, to nearest even. False if there is no such kernel."""
-    if name not in HalfOperation.__members__:
+    if name not in HalfOperation.__members__ or out.dtype not in _HALVES:
+        return False
+    if any(x.dtype is not out.dtype for x in inputs):
         return False
     if not all(view_of(x, out.shape).merged().is_aligned_row(16) for x in (out, *inputs)):
         return False

@@ -1,8 +1,8 @@
 // Casts, copies, fills and elementwise operations. Each thread takes one run of the output.
 //
-// FUNCTOR, declared in HEADER, maps the ports A, B and C to a code of the format RESULT, which the
-// codec TARGET narrows. PACKED says that each view in memory is one aligned, packed row.
-// If TARGET raises, nothing is written but `misfit`: the first index that does not fit, then the
+// FUNCTOR, declared in HEADER, maps the inputs of the loaders A, B and C to a code of the format
+// RESULT, which TARGET encodes. CONTIGUOUS says that each view is one aligned, contiguous row.
+// If TARGET raises, only `overflowed` is written: the first index that does not fit, then the
 // result at `wanted`.
 #include "elementwise/map.h"
 #include HEADER
@@ -10,14 +10,15 @@
 namespace tc::cuda {
 
 template <bool kUsed>
-TC_INLINE Run load_port(const View& view, const Port& port, i64 first, int count, bool packed) {
+TC_INLINE Run load_input(const View& view, const Loader& loader, i64 first, int count,
+                         bool contiguous) {
   Run run{};
   if constexpr (kUsed) {
-    const int bits = port.format.bits;
-    if (port.by_value) {
+    const int bits = loader.format.bits;
+    if (loader.by_value) {
 #pragma unroll
       for (u64& code : run.codes) code = u64(view.offset) & low_bits(bits);
-    } else if (packed) {
+    } else if (contiguous) {
       run = load_packed_run(view.data + (view.offset >> 3) + first / kRun * bits, bits);
     } else {
       run = load_run(view, bits, first, count);
@@ -30,11 +31,11 @@ struct Runs {
   Run a, b, c;
 };
 
-TC_INLINE Runs load_ports(const View& a, const View& b, const View& c, i64 first, int count,
-                          bool packed) {
-  return {load_port<(FUNCTOR::kArity > 0)>(a, A, first, count, packed),
-          load_port<(FUNCTOR::kArity > 1)>(b, B, first, count, packed),
-          load_port<(FUNCTOR::kArity > 2)>(c, C, first, count, packed)};
+TC_INLINE Runs load_inputs(const View& a, const View& b, const View& c, i64 first, int count,
+                           bool contiguous) {
+  return {load_input<(FUNCTOR::kArity > 0)>(a, A, first, count, contiguous),
+          load_input<(FUNCTOR::kArity > 1)>(b, B, first, count, contiguous),
+          load_input<(FUNCTOR::kArity > 2)>(c, C, first, count, contiguous)};
 }
 
 // Keeps the sign of a float16 NaN that is widened, since `signbit` and `copysign` read it.
@@ -45,8 +46,8 @@ TC_INLINE u64 convert_signed(u64 code, const Format& from, const Codec& to, u32 
 }
 
 template <int kNumber>
-TC_INLINE u64 as_seen(u64 code, const Port& port) {
-  return kNumber < FUNCTOR::kArity ? convert_signed(code, port.format, port.seen_as, 0) : 0;
+TC_INLINE u64 as_seen(u64 code, const Loader& loader) {
+  return kNumber < FUNCTOR::kArity ? convert_signed(code, loader.format, loader.seen_as, 0) : 0;
 }
 
 TC_KERNEL(256)
@@ -56,9 +57,9 @@ map(Output out, Input a, Input b, Input c, i64 size, RandomBits random_bits, Par
   if (first >= size) return;
   const int count = int(min(size - first, i64(kRun))), bits = TARGET.format.bits;
   // With no branch between them, all of a thread's loads are in flight together.
-  const bool packed = PACKED && count == kRun;
-  const Runs in =
-      packed ? load_ports(a, b, c, first, count, true) : load_ports(a, b, c, first, count, false);
+  const bool contiguous = CONTIGUOUS && count == kRun;
+  const Runs in = contiguous ? load_inputs(a, b, c, first, count, true)
+                             : load_inputs(a, b, c, first, count, false);
   Run run;
   int first_overflow = kRun;
 #pragma unroll
@@ -73,7 +74,7 @@ map(Output out, Input a, Input b, Input c, i64 size, RandomBits random_bits, Par
   }
   if (TARGET.overflow == kRaise) {
     if (first_overflow < count) atomicMin(overflowed, u64(first + first_overflow));
-  } else if (packed) {
+  } else if (contiguous) {
     store_packed_run(out.data + (out.offset >> 3) + first / kRun * bits, bits, run);
   } else {
     store_run(out, bits, first, count, run);

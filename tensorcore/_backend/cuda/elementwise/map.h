@@ -11,8 +11,8 @@ struct Parameters {
   u64 words[8];
 };
 
-// One input of a map.
-struct Port {
+// How one input is read.
+struct Loader {
   Format format;
   Codec seen_as;  // what the functor is given
   bool by_value;  // whether the view has no memory, and its offset is the one code

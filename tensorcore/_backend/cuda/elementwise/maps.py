@@ -1,4 +1,4 @@
-"""Maps: each value of the output from the inputs' values at its index, as the CPU's tiles do."""
+"""Launches map.cu, which computes each output value from the inputs' values at its index."""
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
@@ -28,14 +28,13 @@ class Functor(NamedTuple):
     ordered: bool = False  # whether it reads the index
 
 
-class Port(NamedTuple):
+class Loader(NamedTuple):
     format: DType
     seen_as: Codec
     by_value: bool
 
 
 PASS_THROUGH = Functor("PassThrough")
-WHERE = Functor("Where")
 PLAIN = CastMode()
 
 
@@ -46,7 +45,7 @@ def run_map(
     functor: Functor = PASS_THROUGH,
     cast_mode: CastMode = PLAIN,
 ) -> Overflowed | None:
-    """Narrows the functor's values of the format `result` into `out`; or finds a misfit instead.
+    """Casts the functor's values, of the format `result`, into `out`; or gives the first overflow.
 
     Each input comes with the format in which the functor sees it. It broadcasts to the output, and
     overlaps it only element for element. One of a single value may be on the CPU.
@@ -62,23 +61,23 @@ def run_map(
         views = _in_memory_order(views)
     views = [view.merged() for view in views]
     formats = [out.dtype, *(array.dtype for array, _ in inputs)]
-    packed = all(
+    contiguous = all(
         view.block is None or view.is_aligned_row(format.bits)
         for view, format in zip(views, formats, strict=True)
     )
-    ports = [
-        Port(array.dtype, Codec(seen_as), view.block is None)
+    loaders = [
+        Loader(array.dtype, Codec(seen_as), view.block is None)
         for (array, seen_as), view in zip(inputs, views[1:], strict=True)
     ]
-    ports += [Port(result, Codec(result), True)] * (3 - len(inputs))
+    loaders += [Loader(result, Codec(result), True)] * (3 - len(inputs))
     views += [_NOWHERE] * (3 - len(inputs))
     static = {"FUNCTOR": functor.type, "HEADER": f'"{functor.header}"'}
-    constants = dict(zip("ABC", ports, strict=True), **functor.constants)
+    constants = dict(zip("ABC", loaders, strict=True), **functor.constants)
     arguments = (*views, out.size, random_bits, parameter_words(functor.parameters))
 
     def run(overflow: Overflow, report: Array | None, wanted: int) -> None:
         target = Codec(out.dtype, rounding, overflow)
-        own = {"RESULT": result, "TARGET": target, "PACKED": packed}
+        own = {"RESULT": result, "TARGET": target, "CONTIGUOUS": contiguous}
         blocks = blocks_for(out.size, THREADS * RUN)
         kernel = Kernel("map", static, {**constants, **own})
         launch(kernel, out.device, blocks, THREADS, *arguments, report, wanted)
@@ -90,7 +89,7 @@ def run_map(
 def unless_overflow(
     run: Callable[[Overflow, Array | None, int], None], overflow: Overflow, out: Array
 ) -> Overflowed | None:
-    """Runs a kernel that reports misfits as map.cu does. `out` is written only if there is none."""
+    """Runs a kernel that reports overflow as map.cu does. `out` is written only without one."""
     if overflow == Overflow.RAISE:
         blank = view_of_buffer(type(out), b"\xff" * 16, as_dtype("int64"), None, 0)
         report = memory.upload(blank, out.device)
@@ -128,7 +127,7 @@ def parameter_words(parameters: Sequence[int | float]) -> list[int]:
 
 
 def _in_memory_order(views: list[View]) -> list[View]:
-    """Reorders the axes of an output and its inputs, so that neighbouring threads share lines."""
+    """Reorders the axes of an output and its inputs, so that memory accesses coalesce."""
     out = views[0]
     if len(out.sizes) == 1:
         return views

@@ -1,7 +1,7 @@
 // A thread's four random words, the standard variates made from them, and where its samples go.
 //
-// A block of threads takes a tile, and each thread one Philox counter of it. LANES is the float of
-// the variates, and double takes 64 bits for each. The ports A and B are the distribution's
+// A block takes a tile, and each thread one Philox counter. COMPUTE_TYPE is the variates' float;
+// double takes 64 random bits a value. The loaders A and B read the distribution's
 // parameters, and TARGET is the format of the samples.
 #pragma once
 
@@ -10,7 +10,7 @@
 
 namespace tc::cuda {
 
-using Real = LANES;
+using Real = COMPUTE_TYPE;
 using Word = Uint<Real>;
 
 constexpr int kWords = 4;
@@ -26,12 +26,14 @@ TC_INLINE int place_of(int w) {
 
 class Draws {
  public:
-  TC_INLINE Draws(const RandomBits& random_bits, i64 tile_start) : random_bits_(random_bits), start_(tile_start) {}
+  TC_INLINE Draws(const RandomBits& random_bits, i64 tile_start)
+      : random_bits_(random_bits), start_(tile_start) {}
 
   TC_INLINE Draws in(u64 plane) const { return {in_plane(random_bits_, plane), start_}; }
 
   TC_INLINE void words(u32 (&to)[kWords]) const {
-    const u64 number = random_bits_.first + u64(start_) / kWords + threadIdx.x, domain = random_bits_.domain;
+    const u64 number = random_bits_.first + u64(start_) / kWords + threadIdx.x,
+              domain = random_bits_.domain;
     u32 counter[1][kWords] = {{u32(number), u32(number >> 32), u32(domain), u32(domain >> 32)}};
     philox(counter, random_bits_.key);
 #pragma unroll
@@ -106,12 +108,12 @@ class Draws {
   i64 start_;
 };
 
-// The code of a parameter for the sample with this row-major index, as its port sees it.
-TC_INLINE u64 parameter(const View& view, const Port& port, i64 index) {
-  const int bits = port.format.bits;
-  const u64 code = port.by_value ? u64(view.offset) & low_bits(bits)
-                                 : load_code(view.data, locate(view, index), bits);
-  return convert(code, port.format, port.seen_as, 0);
+// A parameter's code for the sample with this row-major index, in the loader's `seen_as` format.
+TC_INLINE u64 parameter(const View& view, const Loader& loader, i64 index) {
+  const int bits = loader.format.bits;
+  const u64 code = loader.by_value ? u64(view.offset) & low_bits(bits)
+                                   : load_code(view.data, locate(view, index), bits);
+  return convert(code, loader.format, loader.seen_as, 0);
 }
 
 // Parameters that travel by value have been checked already.

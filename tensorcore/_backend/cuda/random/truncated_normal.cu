@@ -17,7 +17,7 @@ struct Attempt {
     if (shapes != Proposal::kNormal) draws.in(3 * kNextVariate).exponentials(slack);
   }
 
-  // Whether the value is settled, by its `code` or by a refusal.
+  // True if the value is accepted, with `code` set, or if its parameters are bad.
   TC_INLINE bool settles(int w, double low, double high, u64& code, i32* refused) const {
     const double first = round_bound(low, TARGET, kUp), last = round_bound(high, TARGET, kDown);
     if (!passes(truncated_accepts(low, first, last, high), refused)) return true;

@@ -1,8 +1,8 @@
-// Shorter ways to narrow formats, which give the codes that the general encoders do.
+// Faster encoders for some narrow formats. They give the same codes as the general ones.
 #pragma once
 
 #include "simd/products.h"
-// After the vector layer, whose words the templates use.
+// These templates call the vector layer's functions, so they are included after it.
 #include "shared/float_codec.h"
 #include "shared/integer_codec.h"
 
@@ -10,7 +10,7 @@ namespace tc::TC_ISA {
 
 // From bfloat16 or float16 to a signed float of 8 bits or fewer, by nearest even, in 16-bit lanes.
 // A magnitude becomes its code in fixed point, with 8 bits of fraction. Below the normal range the
-// shift to that point varies, which these lanes can only do as a multiplication by a table's entry.
+// shift to that point varies by lane, so it is a multiplication by a power of two from a table.
 // `encodes_in_16_bits` in conversion.pyx says which formats this serves.
 template <int kSourceMantissa>
 class ShortFloatEncoder : EncoderBase<float> {
@@ -58,7 +58,8 @@ class ShortFloatEncoder : EncoderBase<float> {
   u8v factors_;  // by an exponent's low four bits
 };
 
-// Float32 holds the limits of an integer of up to 16 bits, so it can clamp first.
+// Float32 holds the limits of an integer of up to 16 bits exactly, so this clamps before
+// converting.
 template <class F>
 class ShortIntegerEncoder {
  public:

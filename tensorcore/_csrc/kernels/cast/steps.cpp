@@ -8,15 +8,15 @@
 namespace tc::TC_ISA {
 namespace {
 
-// Each value's word, in the top bits of its lane.
+// Loads each value's random word into the top bits of its lane.
 template <class U>
 TC_INLINE U load_random_bits(const Codec& codec, const u32* random_bits, i64 i) {
   if (codec.rounding != kStochastic) return U{};
   return load_lanes<U, u32>(random_bits, i) << (Ieee<U>::kBits - 32);
 }
 
-// Each branch compiles `body` again with one more fact known, so the loops of the common cases
-// have no branches of their own.
+// Each branch inlines `body` with one more condition known to the compiler, so the loops of the
+// common cases have no branches inside.
 template <class Body>
 TC_INLINE void for_known_sign(const Codec& codec, Body body) {
   if (codec.format.is_signed && codec.format.specials != kFnuz) return body();
@@ -138,8 +138,8 @@ void i64_to_f64(const Codec* codec, const void* from, void* to, i64 n, const u32
   });
 }
 
-// Truncates, and sets the last bit if anything was lost. Rounding that again, to two or more bits
-// fewer, gives what one rounding would.
+// Rounds to odd: truncates, and sets the last bit if inexact. A second rounding, to at least two
+// bits fewer, then gives the same result as a single rounding.
 void f64_to_f32_odd(const Codec*, const void* from, void* to, i64 n, const u32*) {
   constexpr int kHalf = kLanes / 2;
   generate_from<double, i32>(from, to, n, [&](i64 i) TC_LAMBDA {
@@ -183,7 +183,8 @@ void encode(const Codec* codec, const void* from, void* to, i64 n, const u32* ra
   const auto loop = [&]() TC_LAMBDA {
     const Encoder<F> encoder(known);
     generate_from<Scalar<F>, Out>(from, to, n, [&](i64 i) TC_LAMBDA {
-      return encoder(load_lanes<F, Scalar<F>>(from, i), load_random_bits<Uint<F>>(known, random_bits, i));
+      return encoder(load_lanes<F, Scalar<F>>(from, i),
+                     load_random_bits<Uint<F>>(known, random_bits, i));
     });
   };
   if constexpr (sizeof(Scalar<F>) == 4) return for_known_modes(known, loop);

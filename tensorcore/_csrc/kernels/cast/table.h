@@ -6,13 +6,14 @@
 namespace tc {
 
 // Maps n values, each in a container of 1, 2, 4 or 8 bytes. `codec` describes the side that is
-// not a plain machine type. `noise` has a word per value under kStochastic.
-using Step = void (*)(const Codec* codec, const void* from, void* to, i64 n, const u32* random_bits);
+// not a plain machine type. `random_bits` has a 32-bit word per value under kStochastic.
+using Step = void (*)(const Codec* codec, const void* from, void* to, i64 n,
+                      const u32* random_bits);
 
 // An array index is log2 of the container's bytes, unless it says otherwise.
 struct ConversionKernels {
   Step extend_byte;  // a signed integer of under 8 bits, to int8
-  Step wrap_byte;    // and any byte back
+  Step wrap_byte;    // any byte, wrapped to an integer of under 8 bits
   Step integer_to_i32[2];
   Step integer_to_f32[2];
   Step i32_to_i64;

@@ -1,4 +1,4 @@
-// Patches of values that share bytes.
+// Gathers and scatters patches (strided 2-D blocks) of values that share bytes.
 #pragma once
 
 #include "kernels/iterator/runs.h"
@@ -143,8 +143,8 @@ void gather_bits(const Patch patch, Code* tile) {
   }
 }
 
-// Values with gaps between them, which others may be writing. An atomic change is slow, so each
-// aligned word gets one for all its values. The words at either end may not be wholly there.
+// Scatters values with gaps between them, which other threads may be writing. Atomics are slow, so
+// each aligned word gets one for all its values. The first and last words may be partly unmapped.
 template <class Code>
 TC_INLINE void scatter_spaced(u8* data, i64 position, i64 stride, int bits, i64 n,
                               const Code* from) {

@@ -85,7 +85,8 @@ class Unpacker {
   typedef u64 TwoWords __attribute__((vector_size(16)));
 
  public:
-  static constexpr int kShortest = sizeof(TwoWords) / sizeof(Code);  // that a vector serves
+  static constexpr int kShortest =
+      sizeof(TwoWords) / sizeof(Code);  // values; the fewest to vectorise
 
   TC_INLINE Unpacker(const u8* data, i64 first, i64 end, int bits)
       : data_(data), first_(first >> 3), end_((end + 7) >> 3), bits_(bits), spreader_(bits) {}
@@ -184,7 +185,7 @@ class Unpacker {
 template <class Code>
 class Packer {
   static constexpr int kCount = kVectorBytes / sizeof(Code);
-  static constexpr int kSlack = 16;  // bytes after a vector's own that storing it spoils
+  static constexpr int kSlack = 16;  // bytes that a vector's store overwrites past its own
 
  public:
   TC_INLINE Packer(u8* data, int bits) : data_(data), bits_(bits), spreader_(bits) {
@@ -253,7 +254,7 @@ class Packer {
     for (; done + step + kSlack <= bytes; i += kCount, done += step) {
       store_vector(from + i, to + done);
     }
-    // The end goes through a copy, because the bytes after it are not ours.
+    // The tail goes through a copy, because the bytes after it belong to other values.
     u8 copy[2 * kVectorBytes + 2 * kSlack];
     for (; i < n; i += kCount) {
       const i64 first = min(i, n - kCount);

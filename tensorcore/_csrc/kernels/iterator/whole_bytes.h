@@ -1,4 +1,4 @@
-// Patches of values whose width is a whole number of bytes.
+// Gathers and scatters patches (strided 2-D blocks) of values of whole bytes.
 #pragma once
 
 #include "kernels/iterator/table.h"
@@ -10,7 +10,7 @@ namespace {
 // Below this, a call to memcpy costs more than moving a row's values one by one.
 constexpr i64 kShortRow = 8;
 
-// Calls `visit(row, column, offset from the first value)`, with the nearer axis innermost.
+// Calls `visit(row, column, offset from the first value)`, with the smaller stride innermost.
 template <class Visit>
 TC_INLINE void for_each_value(i64 rows, i64 row_stride, i64 columns, i64 stride, Visit visit) {
   const bool by_column = columns < kShortRow ||
@@ -30,7 +30,7 @@ TC_INLINE void for_each_value(i64 rows, i64 row_stride, i64 columns, i64 stride,
   }
 }
 
-// With a constant step, the compiler makes this of vector loads and shuffles.
+// With a constant step, the compiler turns this into vector loads and shuffles.
 template <int kStep, class Code>
 __attribute__((noinline)) void gather_row(const u8* __restrict from, i64 n, Code* __restrict to) {
   for (i64 i = 0; i < n; ++i) store(to + i, load<Code>(from + i * kStep * i64(sizeof(Code))));
@@ -54,7 +54,7 @@ TC_INLINE RowGatherer<Code> row_gatherer(i64 stride) {
 template <class Code>
 constexpr int kSide = 16 / sizeof(Code);
 
-// For values whose columns are runs. The last square of either axis overlaps the one before it.
+// Transposes contiguous columns, in squares. The last square of each axis overlaps the one before.
 template <class Code>
 void gather_squares(const u8* first, i64 rows, i64 columns, i64 stride, Code* tile, i64 pitch) {
   typedef Code Line __attribute__((vector_size(16)));

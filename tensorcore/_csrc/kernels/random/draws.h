@@ -3,7 +3,7 @@
 
 #include "kernels/random/table.h"
 #include "kernels/transform.h"
-// The shared templates come after the vector words that they use.
+// The shared templates call the vector layer's functions, so they are included after it.
 #include "shared/distributions.h"
 
 namespace tc::TC_ISA {
@@ -29,7 +29,9 @@ class Draws {
     return other;
   }
 
-  void words(Tile<u32>& to) const { sampling_.fill_random_bits(&random_bits_, start_, n_, to.values); }
+  void words(Tile<u32>& to) const {
+    sampling_.fill_random_bits(&random_bits_, start_, n_, to.values);
+  }
 
   void words(Tile<u64>& to) const {
     Tile<u32> high, low;
@@ -102,7 +104,7 @@ class Draws {
   i64 n_;
 };
 
-// Whether `holds(i)` for each value's parameters. If not, it tells the caller of the job.
+// Whether `holds(i)` for each value's parameters. If not, it sets `refused`.
 template <class Holds>
 TC_INLINE bool accepts(const Sampling& sampling, i64 n, Holds holds) {
   i64 failures = __atomic_load_n(sampling.refused, __ATOMIC_RELAXED);

@@ -12,7 +12,7 @@ struct Input {
   TC_INLINE f64v at(i64 i) const { return load_lanes<f64v, T>(values, i); }
 };
 
-// A word as a double, read out of one whose last bit is worth 1.
+// Converts a 32-bit word to double, by placing it in the mantissa of 2^52.
 TC_INLINE f64v word_value(const Tile<u32>& words, i64 i) {
   return as_float(words.at<u64v>(i) | as_uint(0x1p52)) - 0x1p52;
 }
@@ -96,7 +96,7 @@ void truncated_normal(const void* const* inputs, void* result, i64 n, i64 start,
   Tile<Scalar<F>> variates[3], slack;  // by shape
   u16 waiting[kSamplerTile];
   for (i64 i = 0; i < n; ++i) waiting[i] = u16(i);
-  // The values still waiting take an attempt's draws in order, so few are wasted.
+  // Values not yet accepted take each attempt's draws in order, so few are wasted.
   for (i64 left = n, attempt = 0; left > 0; ++attempt) {
     const Draws draws = Draws(sampling, start, left).in_plane(attempt * kNextAttempt);
     if (shapes & Proposal::kNormal) draws.normals<F>(variates[0]);
@@ -181,7 +181,8 @@ void small_integers(const void* const* inputs, void* result, i64 n, i64 start,
     if (!any(remainder < rejected_below)) continue;
     for (i64 k = i; k < i + kLanes; ++k) {
       if (words.values[k] * count >= rejected_below) continue;
-      store(static_cast<u32*>(result) + k, low + redrawn_below(count, sampling.random_bits, start + k));
+      store(static_cast<u32*>(result) + k,
+            low + redrawn_below(count, sampling.random_bits, start + k));
     }
   }
 }
@@ -193,7 +194,8 @@ void shuffle_in(const Sampling* sampling, i64 start, i64 n, i64* values) {
   Tile<u64> places;
   draws.words(places);
   for (i64 i = 0; i < n; ++i) {
-    places.values[i] = uniform_below(start + i + 1, places.values[i], sampling->random_bits, start + i);
+    places.values[i] =
+        uniform_below(start + i + 1, places.values[i], sampling->random_bits, start + i);
   }
   for (i64 i = 0; i < n; ++i) {
     __builtin_prefetch(values + places.values[min<i64>(i + kAhead, n - 1)], 1);

@@ -3,25 +3,9 @@
 
 #include "kernels/dispatch.h"
 #include "shared/random_bits.h"
+#include "shared/range_parameters.h"
 
 namespace tc {
-
-// Value i is first + i * step, modulo 2^64.
-struct IntegerRange {
-  u64 first;
-  u64 step;
-};
-
-// Value i is first + i * span / steps * scale. The scale is a power of two that keeps the sum from
-// overflowing on the way.
-struct RealRange {
-  double first;
-  double span;
-  double steps;
-  double scale;
-  i64 end_index;  // of the value that is `end` itself, or -1
-  double end;
-};
 
 struct RangeKernels {
   TileKernel integers;
@@ -50,14 +34,13 @@ struct SamplerKernels {
   TileKernel exponential[2];
   TileKernel truncated_normal[2];
   TileKernel bernoulli;       // gives bool
-  TileKernel small_integers;  // int32; the bounds do not vary, and are under kSmallRange apart
+  TileKernel small_integers;  // int32; the bounds do not vary, and are under 2^24 apart
   TileKernel integers[2];     // int64, then uint64
   // Adds values `start` to `start + n` to a shuffle of those before. Needs `n <= kSamplerTile`.
   void (*shuffle_in)(const Sampling* sampling, i64 start, i64 n, i64* values);
 };
 
 constexpr int kSamplerTile = 1024;  // the most values that a sampler takes in one call
-constexpr int kSmallRange = 1 << 24;
 
 TC_KERNEL_TABLE(RangeKernels, range_kernels)
 TC_KERNEL_TABLE(SamplerKernels, sampler_kernels)

@@ -8,8 +8,8 @@
 
 namespace tc::TC_ISA {
 
-// `encode_bfloat16` for the even and odd lanes at once. A NaN must show in its high half, as every
-// NaN that comes of bfloat16 values does.
+// `encode_bfloat16` for the even and odd lanes at once. It tests only the high 16 bits for NaN,
+// which is enough for any NaN computed from bfloat16 values.
 TC_INLINE u16v encode_bfloat16_pairs(f32v even, f32v odd) {
   const i16v is_odd = i16v(splat<u32v>(0xffff0000));
   const u16v high = is_odd ? u16v(odd) : u16v(as_uint(even) >> 16);
@@ -46,7 +46,7 @@ void float16_loop(const void* const* inputs, void* result, i64 n, i64, const voi
   for_each_vector<Op, kVectorBytes / 2>(inputs, result, n * 2, format, body);
 }
 
-// The way back from `SmallFloatDecoder::to_halves`.
+// The inverse of `SmallFloatDecoder::to_halves`: rounds scaled float16 values to small floats.
 class HalfRounder : EncoderBase<float> {
  public:
   TC_INLINE explicit HalfRounder(const Format& format)
@@ -66,9 +66,9 @@ class HalfRounder : EncoderBase<float> {
   }
 };
 
-// For a sum, a difference or a choice of two small floats, which need not know the scale that
-// their float16 lacks. Float16 has the bits to round such a result first without changing it.
-// A product lacks the scale twice, and has too many bits unless the mantissa has 3 or fewer.
+// A small float x decodes to the float16 x / s. Sums, differences, maxima and minima keep that
+// scale, and rounding them to float16 first changes nothing. A product is x y / s^2, so it is
+// multiplied by s, and it fits float16 only if the mantissa has 3 bits or fewer.
 template <class Op, bool kProduct = false>
 void small_float_loop(const void* const* inputs, void* result, i64 n, i64, const void* parameters) {
   const Format format = *static_cast<const Format*>(parameters);

@@ -22,7 +22,7 @@ TC_INLINE void for_each_vector(const void* const* inputs, void* result, i64 inpu
   op.format = *static_cast<const Format*>(format);
   const u8* from[Op::kArity];
   for (int k = 0; k < Op::kArity; ++k) from[k] = static_cast<const u8*>(inputs[k]);
-  // A cache line per turn. Its vectors are independent, which hides each one's latency.
+  // A cache line per iteration. Its vectors are independent, which hides their latency.
   constexpr int kPerTurn = kInputBytes < 64 && kVectorBytes > 16 ? 64 / kInputBytes : 1;
   u8* to = static_cast<u8*>(result);
   for (i64 done = 0; done < input_bytes; done += kPerTurn * kInputBytes) {
@@ -70,7 +70,7 @@ void scalar_doubles_loop(const void* const* inputs, void* result, i64 n, i64, co
   }
 }
 
-// A vector of bools takes as many vectors of V as a lane has bytes.
+// One vector of bools comes from sizeof(lane) input vectors.
 template <class Op, class V>
 void predicate_loop(const void* const* inputs, void* result, i64 n, i64, const void* format) {
   constexpr int kSize = sizeof(Scalar<V>);

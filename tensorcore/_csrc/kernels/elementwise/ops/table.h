@@ -8,18 +8,16 @@ namespace tc {
 
 // Each kernel's parameters are the result's Format.
 struct OpKernels {
-  const char* name;  // null ends a list
-  int arity;
-  int cost;
-  bool predicate;
+  const char* name;                    // null ends a list
+  int cost;                            // per value, relative to an addition
   TileKernel by_domain[kDomainCount];  // null where the operation has none
   TileKernel on_small_floats;          // for the formats that are a scaled float16; mostly null
   int most_mantissa_bits;              // of the formats that `on_small_floats` rounds correctly
 };
 
 struct ElementwiseKernels {
-  const OpKernels* ops;
-  // A bool and two codes give a code. By log2 of the container's bytes.
+  const OpKernels* ops;  // in the order of shared/op_table.h
+  // condition ? x : y, on codes. Indexed by log2 of the container's bytes.
   TileKernel where[4];
 };
 

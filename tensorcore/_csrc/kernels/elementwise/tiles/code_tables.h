@@ -1,4 +1,4 @@
-// Applies a table of results to codes of 8 bits or fewer, by byte shuffles.
+// Looks up codes of 8 bits or fewer in a table of results, by byte shuffles.
 #pragma once
 
 #include "kernels/elementwise/tiles/table.h"

@@ -6,9 +6,9 @@
 
 namespace tc {
 
-// One byte of a table's entries, as rows of 16. An entry is its row's base, xor the changes of the
-// steps that start at or before its row. Rows of one shape need no step, and a cast has few shapes.
-// Up to 4 bits there is one row, which is kept as the bases.
+// One byte of each table entry, in rows of 16, which one shuffle can index. An entry is its row's
+// base XOR the changes of every step that starts at or before its row. Rows that differ only in
+// base need no step, so a cast needs few. Codes of up to 4 bits have one row, kept in `bases`.
 struct Plane {
   u8 bases[16];
   int shared_steps;  // these start within either half of the codes; the rest, only the upper half
@@ -26,12 +26,12 @@ struct CodeTable {
 };
 
 struct TileKernels {
-  // Words `start` to `start + n` of the stretch. `start` is a multiple of kRandomBitsGroup.
+  // Random words `start` to `start + n`. `start` is a multiple of kRandomBitsGroup.
   void (*fill_random_bits)(const RandomBits* random_bits, i64 start, i64 n, u32* words);
-  // Makes the planes from the entries, and returns the steps that a code will take.
+  // Makes the planes from the entries, and returns the number of shuffles that a lookup takes.
   int (*prepare_table)(CodeTable* table);
   void (*look_up)(const CodeTable* table, const u8* codes, u8* to, i64 n);
-  // One code from two: `high` goes above the `bits` of `low`.
+  // Joins two codes into one table index: low | high << bits.
   void (*pair_codes)(const u8* low, const u8* high, int bits, u8* to, i64 n);
 };
 

@@ -1,5 +1,5 @@
 #include "kernels/elementwise/tiles/code_tables.h"
-// The shared templates come after the vector words that they use.
+// The shared templates call the vector layer's functions, so they are included after it.
 #include "shared/philox.h"
 
 namespace tc::TC_ISA {
