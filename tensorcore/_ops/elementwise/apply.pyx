@@ -107,8 +107,10 @@ cdef class Elementwise(TypeRules):
         if step.dtype.format.kind == kComplex:
             return apply_complex(self, step, operands, out)
         if step.operation is not self.operation:
-            del operands[step.operation.arity:]
-            target = None if out is not None else apply_if_alike(self, step, tuple(operands))
+            if step.operation.arity < len(operands):
+                operands.pop()
+                arguments = (operands[0],)
+            target = None if out is not None else apply_if_alike(self, step, arguments)
             if target is not None:
                 return target
         cdef DType result = step.dtype
@@ -121,17 +123,13 @@ cdef class Elementwise(TypeRules):
         return cast_into(target, whole, None, native_if_integer(target))
 
 
-# The stub gives these two their signatures.
-Unary = Binary = Elementwise
-
-
 cdef bint copies_much(tuple arguments, bint to_bools) except -1:
     """Whether a large input would be dequantized, or converted to bools."""
     for value in arguments:
         if isinstance(value, Array):
             if not to_bools or (<Array>value).dtype.format.kind == kBool:
                 continue
-        elif not isinstance(value, Encoded):
+        elif type(value) is float or type(value) is int or not isinstance(value, Encoded):
             continue
         if value.size > CHUNK_VALUES and value.size > chunk_values(value.device):
             return True

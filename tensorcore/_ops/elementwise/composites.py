@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from typing import TYPE_CHECKING, Any
 
+from tensorcore._core.array import Array
 from tensorcore._core.device import Device
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import split_lanes, split_parts, subview
@@ -30,7 +31,7 @@ def _beside(x: object, out: object) -> Any:
     return importing.operand(x, importing.device_among((out,)))
 
 
-def _deliver(result: Tensor, out: Tensor | None) -> Tensor:
+def _deliver(result: Tensor, out: Array | None) -> Tensor:
     if out is None:
         return result
     return where(True, result, result, out=out)
@@ -59,7 +60,7 @@ def _as_bound(bound: Any, format: DType, device: Device) -> Any:
     return cast_into(narrow, array, "nearest_even", "native" if is_unbounded else "saturate")
 
 
-def clip(x: object, /, min: Any = None, max: Any = None, *, out: Tensor | None = None) -> Tensor:
+def clip(x: object, /, min: Any = None, max: Any = None, *, out: Array | None = None) -> Tensor:
     """x, kept between the bounds that are given. NaN in any of the three gives NaN.
 
     The result has the format of x, unless x holds integers and a bound is a float.
@@ -86,7 +87,7 @@ def nan_to_num(
     nan: float = 0.0,
     posinf: float | None = None,
     neginf: float | None = None,
-    out: Tensor | None = None,
+    out: Array | None = None,
 ) -> Tensor:
     """x with numbers in place of NaN and the infinities: by default 0 and the format's extremes."""
     array, format = _still_encoded(x, importing.device_among((out,)))
@@ -111,13 +112,13 @@ def _part(array: Any, which: int) -> Any:
     return importing.as_array(type(array), part, part.dtype.with_lanes(array.dtype.lanes))
 
 
-def real(x: object, /, *, out: Tensor | None = None) -> Tensor:
+def real(x: object, /, *, out: Array | None = None) -> Tensor:
     """The real part: a view, if the format has one lane."""
     array = _beside(x, out)
     return _deliver(_part(array, 0) if limits.is_complex(array.dtype) else array, out)
 
 
-def imag(x: object, /, *, out: Tensor | None = None) -> Tensor:
+def imag(x: object, /, *, out: Array | None = None) -> Tensor:
     """The imaginary part: a view, if the format is complex and has one lane."""
     array = _beside(x, out)
     if limits.is_complex(array.dtype):
@@ -128,7 +129,7 @@ def imag(x: object, /, *, out: Tensor | None = None) -> Tensor:
     return _deliver(allocate_shaped(type(array), format, array.shape, array.device, True), out)
 
 
-def conj(x: object, /, *, out: Tensor | None = None) -> Tensor:
+def conj(x: object, /, *, out: Array | None = None) -> Tensor:
     """The complex conjugate."""
     result = copied(_beside(x, out))
     if limits.is_complex(result.dtype):

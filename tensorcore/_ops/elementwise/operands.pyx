@@ -19,6 +19,8 @@ from numpy import generic
 
 cdef bint is_number(object value) except -1:
     """A Python number. NumPy's scalars have a format, and count as arrays."""
+    if type(value) is float or type(value) is int:
+        return True
     return isinstance(value, (int, float, complex)) and not isinstance(value, generic)
 
 

@@ -59,13 +59,16 @@ cpdef Step resolve(TypeRules rules, list operands):
 
 cdef DType common_dtype(list operands):
     cdef DType own, dtype = None
+    cdef bint has_number = False
     for value in operands:
         own = format_of(value)
-        if own is not None:
+        has_number |= own is None
+        if own is not None and own is not dtype:
             dtype = own if dtype is None else promote(dtype, own)
-    for value in operands:
-        if format_of(value) is None:
-            dtype = promote_python(dtype, value)
+    if has_number:
+        for value in operands:
+            if format_of(value) is None:
+                dtype = promote_python(dtype, value)
     return dtype
 
 

@@ -1,8 +1,9 @@
-"""Broadcasting, strides, lanes, `out=`, operators, and life beside NumPy."""
+"""Broadcasting, strides, lanes, `out=`, operators, and use with NumPy."""
 
 import inspect
 import operator
 import pickle
+import pydoc
 
 import array_api_strict as strict
 import numpy as np
@@ -10,6 +11,8 @@ import oracle
 import pytest
 
 import tensorcore as tc
+from tensorcore._ops.elementwise import functions
+from tensorcore._ops.elementwise.resolve import resolve
 
 STANDARD = [
     name
@@ -231,6 +234,22 @@ def test_numpy_reductions_accumulate_wide():
 
 def test_functions_describe_themselves():
     assert str(inspect.signature(tc.add)) == "(x1, x2, /, *, out=None)"
-    assert tc.exp.__doc__ == "e ** x."
+    assert "exp(x, /, *, out=None)\n    e ** x." in pydoc.plain(pydoc.render_doc(tc.exp))
     assert pickle.loads(pickle.dumps(tc.exp)) is tc.exp
     assert tc.zeros(1).__array_namespace__(api_version="2025.12") is tc
+
+
+def test_the_declared_signatures_have_the_operations_arities():
+    for name, signature in functions.__annotations__.items():
+        assert getattr(tc, name).operation.arity == {"Unary": 1, "Binary": 2}[signature.__name__]
+
+
+def test_types_resolve_from_formats_alone():
+    for function, operands, expected in [
+        (tc.add, [tc.bfloat16, 0.1], ("add", tc.bfloat16, tc.float32)),
+        (tc.add, [tc.int4, tc.int4], ("add", tc.int4, tc.int8)),
+        (tc.less, [tc.int32, tc.float32], ("less", tc.float32, tc.float64)),
+        (tc.pow, [tc.float16, 2], ("square", tc.float16, tc.float32)),
+    ]:
+        step = resolve(function, operands)
+        assert (step.operation.name, step.dtype, step.compute_type) == expected

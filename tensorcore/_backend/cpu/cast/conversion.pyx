@@ -88,13 +88,13 @@ cdef bint same_codes(const Format* a, const Format* b, Overflow overflow) noexce
     )
 
 
-cdef ComputeType decode(Conversion* plan, const Format* format, ComputeType integers) noexcept nogil:
-    """`integers` is the compute type to use for a short integer."""
+cdef ComputeType decode(Conversion* plan, const Format* format, ComputeType wanted) noexcept nogil:
+    """`wanted` is the compute type to use for a short integer."""
     cdef int size = format.bits > 8
     if format.kind != kFloat:
         if format.bits == 64:
             return I64 if format.is_signed else U64
-        if format.bits <= 16 and integers == F32:
+        if format.bits <= 16 and wanted == F32:
             add(plan, kernels.integer_to_f32[size])
             return F32
         if format.bits <= 16:

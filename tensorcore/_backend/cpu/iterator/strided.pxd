@@ -19,8 +19,12 @@ cdef void start_iterator(StridedIterator* it, Array array, const Shape* dims) no
 cdef void merge_axes(StridedIterator* it) noexcept nogil
 cdef void* locate(const StridedIterator* it, int64_t start, int64_t n) noexcept nogil
 cdef void gather(const StridedIterator* it, int64_t start, int64_t n, void* tile) noexcept nogil
-cdef const void* read(const StridedIterator* it, int64_t start, int64_t n, void* tile) noexcept nogil
-cdef void scatter(const StridedIterator* it, int64_t start, int64_t n, const void* tile) noexcept nogil
+cdef const void* read(
+    const StridedIterator* it, int64_t start, int64_t n, void* tile
+) noexcept nogil
+cdef void scatter(
+    const StridedIterator* it, int64_t start, int64_t n, const void* tile
+) noexcept nogil
 cdef void scatter_past_caches(
     const StridedIterator* it, int64_t start, int64_t n, const void* tile
 ) noexcept nogil

@@ -99,7 +99,8 @@ cdef void* locate(const StridedIterator* it, int64_t start, int64_t n) noexcept 
 
 
 cdef inline void move_patches(
-    const StridedIterator* it, int64_t start, int64_t n, void* tile, Mover mover, const int64_t* offsets
+    const StridedIterator* it, int64_t start, int64_t n, void* tile, Mover mover,
+    const int64_t* offsets,
 ) noexcept nogil:
     cdef Patch patch
     cdef int64_t done = 0
@@ -147,7 +148,9 @@ cdef void gather(const StridedIterator* it, int64_t start, int64_t n, void* tile
     move(it, start, n, tile, kernels.gather)
 
 
-cdef const void* read(const StridedIterator* it, int64_t start, int64_t n, void* tile) noexcept nogil:
+cdef const void* read(
+    const StridedIterator* it, int64_t start, int64_t n, void* tile
+) noexcept nogil:
     """The values in place if they can be, else gathered into `tile`."""
     cdef const void* found = locate(it, start, n)
     if found == NULL:
@@ -156,7 +159,9 @@ cdef const void* read(const StridedIterator* it, int64_t start, int64_t n, void*
     return found
 
 
-cdef void scatter(const StridedIterator* it, int64_t start, int64_t n, const void* tile) noexcept nogil:
+cdef void scatter(
+    const StridedIterator* it, int64_t start, int64_t n, const void* tile
+) noexcept nogil:
     move(it, start, n, <void*>tile, <Mover>kernels.scatter)
 
 

@@ -76,7 +76,8 @@ cdef bint sample(
 ) except -1:
     cdef TileKernel kernel
     cdef DType result = seen_as
-    cdef CastMode mode = CastMode(kNearestEven, kSaturate, plan.random_bits)
+    cdef CastMode mode
+    mode.rounding, mode.overflow = kNearestEven, kSaturate
     cdef int refused = 0, cost = 8 if plan.wide else 4
     if distribution == "uniform":
         kernel, result = SAMPLERS.uniform[plan.wide], FLOAT64 if plan.wide else FLOAT32
@@ -97,10 +98,10 @@ cdef bint sample(
     else:
         raise ValueError(f"there is no sampler called {distribution!r}")
 
-    cdef Sampling sampling = Sampling(
-        fill_random_bits, plan.random_bits, out.dtype.format, False, &refused, plan.lowest,
-        plan.highest, plan.excluded,
-    )
+    cdef Sampling sampling
+    sampling.fill_random_bits, sampling.random_bits = fill_random_bits, plan.random_bits
+    sampling.format, sampling.varies, sampling.refused = out.dtype.format, False, &refused
+    sampling.lowest, sampling.highest, sampling.excluded = plan.lowest, plan.highest, plan.excluded
     cdef TileJob job
     start_job(&job, out, result, &mode)
     job.kernel, job.parameters, job.cost, job.ordered = kernel, &sampling, cost, True

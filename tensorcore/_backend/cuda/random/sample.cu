@@ -18,7 +18,8 @@ TC_INLINE u64 uniform(Word word, double low, double high, i32* refused) {
   }
 }
 
-TC_INLINE u64 bernoulli(u32 word, double p, const RandomBits& random_bits, i64 index, i32* refused) {
+TC_INLINE u64 bernoulli(u32 word, double p, const RandomBits& random_bits, i64 index,
+                        i32* refused) {
   passes(bernoulli_accepts(p), refused);
   const double lead = bernoulli_lead(p, double(word));
   const bool one = lead >= 1 || (lead > 0 && wins_tie(lead, random_bits, index));
@@ -29,13 +30,14 @@ TC_INLINE u64 small_integer(u32 word, u32 low, u32 last, const RandomBits& rando
   const u32 count = last - low + 1;
   u32 offset, remainder;
   multiply_wide(word, count, offset, remainder);
-  if (remainder < count && remainder < -count % count) offset = redrawn_below(count, random_bits, index);
+  if (remainder < count && remainder < -count % count)
+    offset = redrawn_below(count, random_bits, index);
   return encode(i32(low + offset), {TARGET, kNearestEven, kNative}, 0);
 }
 
 template <class T>
-TC_INLINE u64 integer(u64 word, u64 low, u64 high, const Parameters& limits, const RandomBits& random_bits,
-                      i64 index, i32* refused) {
+TC_INLINE u64 integer(u64 word, u64 low, u64 high, const Parameters& limits,
+                      const RandomBits& random_bits, i64 index, i32* refused) {
   const u64 excluded = limits.words[2];
   passes(integers_accept<T>(low, high, excluded, limits.words[0], limits.words[1]), refused);
   const u64 value = low + uniform_below(high - excluded - low + 1, word, random_bits, index);
@@ -43,7 +45,8 @@ TC_INLINE u64 integer(u64 word, u64 low, u64 high, const Parameters& limits, con
 }
 
 TC_KERNEL(256, 1)
-sample(Output out, Input a, Input b, i64 size, RandomBits random_bits, Parameters limits, i32* refused) {
+sample(Output out, Input a, Input b, i64 size, RandomBits random_bits, Parameters limits,
+       i32* refused) {
   const bool scales_a_variate = DISTRIBUTION == kNormal || DISTRIBUTION == kExponential;
 #pragma unroll 1
   for (i64 start = i64(blockIdx.x) * kTile; start < size; start += i64(gridDim.x) * kTile) {
