@@ -153,6 +153,8 @@ cdef Array apply_in_chunks(object function, tuple arguments, object out):
     return in_chunks(function, operands, shape_tuple(&dims), device, out)
 
 
+@cython.boundscheck(False)
+@cython.wraparound(False)
 cdef Array apply_if_alike(TypeRules rules, Step step, tuple arguments):
     """The result, if the arguments are contiguous tensors with nothing to promote or broadcast.
 
@@ -169,15 +171,18 @@ cdef Array apply_if_alike(TypeRules rules, Step step, tuple arguments):
         return None
     if not (of_floats or (dtype.format.kind == kInteger and has_domain(operation, dtype))):
         return None
-    for value in arguments:
-        if not (
-            isinstance(value, Array)
-            and (<Array>value).dtype is dtype
-            and (<Array>value).storage.device is device
-            and same_shape(&(<Array>value).dims, &first.dims)
-            and is_contiguous(<Array>value)
-        ):
+    cdef Array other
+    cdef Py_ssize_t i
+    for i in range(1, len(arguments)):
+        if not isinstance(arguments[i], Array):
             return None
+        other = <Array>arguments[i]
+        if other.dtype is not dtype or other.storage.device is not device:
+            return None
+        if not (same_shape(&other.dims, &first.dims) and is_contiguous(other)):
+            return None
+    if not is_contiguous(first):
+        return None
     out = allocate(type(first), BOOL if operation.is_predicate else dtype, &first.dims, device)
     cdef bint follows_policy = of_floats and dtype.bits < 32
     if not follows_policy or is_default(resolve_cast_mode(device, 0, None, None, None)):

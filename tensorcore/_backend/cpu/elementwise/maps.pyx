@@ -1,4 +1,5 @@
 # kernels: elementwise/ops
+# cython: boundscheck=False, wraparound=False
 """Chooses the kernel of an elementwise operation, and gives it to the tile loop."""
 
 from libc.math cimport floor, frexp, isinf, ldexp
@@ -139,7 +140,7 @@ cdef bint run_small(Operation operation, Array out, tuple inputs) noexcept:
     cdef SmallCall call
     cdef int i
     call.kernel, call.size, call.arity = kernel_for(op, dtype), count(&out.dims), len(inputs)
-    if call.kernel == NULL or dtype.bits & 7 or call.size >= THREADS_FROM // cost_of(op, dtype):
+    if call.kernel == NULL or dtype.bits & 7 or call.size * cost_of(op, dtype) >= THREADS_FROM:
         return False
     call.format = &dtype.format
     call.result, call.result_bytes = out.storage.data, out.dtype.bits // 8
