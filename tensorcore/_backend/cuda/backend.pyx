@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from tensorcore._backend.base cimport Backend
 from tensorcore._backend.cast_mode cimport CastMode
+from tensorcore._backend.plans.random cimport IntegerRange, RealRange, SamplePlan
 from tensorcore._core.array cimport Array, Shape, shape_tuple
 from tensorcore._core.device cimport Device
 from tensorcore._dtypes.descriptor cimport DType
@@ -14,11 +15,14 @@ cdef object block_decoder = Deferred("tensorcore._backend.cuda.quantize.decode")
 cdef object block_encoder = Deferred("tensorcore._backend.cuda.quantize.encode")
 cdef object cupy_calls = Deferred("tensorcore._backend.cuda.delegate.arrays")
 cdef object exchange = Deferred("tensorcore._backend.cuda.runtime.exchange")
+cdef object functors = Deferred("tensorcore._backend.cuda.elementwise.functors")
+cdef object generators = Deferred("tensorcore._backend.cuda.random.generators")
 cdef object indexing = Deferred("tensorcore._backend.cuda.indexing.gather_scatter")
 cdef object key_kernels = Deferred("tensorcore._backend.cuda.sort.keys")
 cdef object knn_distances = Deferred("tensorcore._backend.cuda.knn.distances")
 cdef object knn_search = Deferred("tensorcore._backend.cuda.knn.search")
 cdef object library = Deferred("tensorcore._backend.cuda.runtime.library")
+cdef object maps = Deferred("tensorcore._backend.cuda.elementwise.maps")
 cdef object memory = Deferred("tensorcore._backend.cuda.runtime.memory")
 cdef object records = Deferred("tensorcore._backend.cuda.runtime.records")
 cdef object reductions = Deferred("tensorcore._backend.cuda.reduce.launches")
@@ -31,6 +35,12 @@ cdef object cast_mode_record(const CastMode* cast_mode):
     random_bits = records.RandomBits(bits.key, bits.first, bits.domain)
     rounding = records.Rounding(cast_mode.rounding)
     return records.CastMode(rounding, records.Overflow(cast_mode.overflow), random_bits)
+
+
+cdef object cast_mode_record(const CastMode* mode):
+    """A C `CastMode` as the named tuple that CUDA's launchers take."""
+    bits = records.RandomBits(mode.random_bits.key, mode.random_bits.first, mode.random_bits.domain)
+    return records.CastMode(records.Rounding(mode.rounding), records.Overflow(mode.overflow), bits)
 
 
 cdef class CudaBackend(Backend):
@@ -83,7 +93,32 @@ cdef class CudaBackend(Backend):
 
     # Casts and elementwise operations
 
+    cdef object cast(self, Array out, Array source, const CastMode* mode):
+        inputs = [(source, source.dtype)]
+        return maps.run_map(out, source.dtype, inputs, maps.PASS_THROUGH, cast_mode_record(mode))
+
+    cdef object map(self, tuple steps, Array out, list inputs, const CastMode* mode):
+        return functors.run_steps(steps, out, inputs, cast_mode_record(mode))
+
+    cpdef int map_chunk_multiple(self) noexcept:
+        return 8  # so that a chunk's kernels take longer than their launches
+
     # Random samples and ranges
+
+    cdef object fill_integer_range(
+        self, Array out, DType wide, const IntegerRange* values, const CastMode* mode
+    ):
+        return generators.fill_integer_range(out, wide, cast_mode_record(mode), **values[0])
+
+    cdef object fill_real_range(self, Array out, const RealRange* values, const CastMode* mode):
+        return generators.fill_real_range(out, cast_mode_record(mode), **values[0])
+
+    cdef bint sample(
+        self, str distribution, const SamplePlan* plan, Array out, tuple parameters, DType seen_as
+    ) except -1:
+        bits = plan.random_bits.key, plan.random_bits.first, plan.random_bits.domain
+        limits = plan.lowest, plan.highest, plan.excluded
+        return generators.sample(distribution, out, parameters, seen_as, plan.wide, bits, limits)
 
     # Reductions
 
