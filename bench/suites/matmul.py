@@ -30,7 +30,7 @@ NUMKONG_PACKED = {
     "int8": "int8",
 }
 
-# Rows, depth and columns.
+# M, K and N.
 Shape = tuple[int, int, int]
 SQUARE, ONE_ROW = (1024, 1024, 1024), (1, 8192, 16384)
 
@@ -96,10 +96,10 @@ def libraries(x: NDArray[Any], w: NDArray[Any]) -> dict[str, Call]:
 
 
 def contest(name: str, shape: Shape, transposed: bool = True, all_peers: bool = False) -> Contest:
-    rows, depth, columns = shape
+    rows, k, columns = shape
     stored = "float32" if name in SCHEMES or name in ODD_WIDTHS else name
-    x = sample((rows, depth), stored, start=1000)
-    w = sample((columns, depth) if transposed else (depth, columns), stored)
+    x = sample((rows, k), stored, start=1000)
+    w = sample((columns, k) if transposed else (k, columns), stored)
     weights: Any = peers.to_tensorcore(w)
     if name in SCHEMES:
         weights = tc.quantize(weights, SCHEMES[name], axis=int(transposed))
@@ -118,7 +118,7 @@ def contest(name: str, shape: Shape, transposed: bool = True, all_peers: bool = 
         error = numpy.hstack([peers.to_float32(part) for part in parts]) - expected
         tolerance = 1e-2 if "16" in name else 1e-5
         assert numpy.linalg.norm(error) < tolerance * numpy.linalg.norm(expected), label
-    work = 2 * rows * depth * columns
+    work = 2 * rows * k * columns
     limits = peaks.limits(work, weights.nbytes)
     return Contest(ours, calls, work, idle_seconds=IDLE_SECONDS, limits=limits)
 
@@ -134,8 +134,8 @@ def complex_by_vector(transposed: bool) -> Contest:
     return Contest(ours, calls, 8 * w.size, idle_seconds=IDLE_SECONDS, limits=limits)
 
 
-def batched(count: int, rows: int, depth: int, columns: int) -> Contest:
-    a, b = peers.normal((count, rows, depth)), peers.normal((count, depth, columns), seed=1)
+def batched(count: int, rows: int, k: int, columns: int) -> Contest:
+    a, b = peers.normal((count, rows, k)), peers.normal((count, k, columns), seed=1)
     ours = partial(tc.matmul, peers.to_tensorcore(a), peers.to_tensorcore(b))
     assert numpy.allclose(ours().numpy(), a @ b, atol=1e-4)
     calls = {
@@ -143,7 +143,7 @@ def batched(count: int, rows: int, depth: int, columns: int) -> Contest:
         "torch": partial(torch.bmm, peers.to_torch(a), peers.to_torch(b)),
         "JAX": peers.jitted(jax.numpy.matmul, peers.to_jax(a), peers.to_jax(b)),
     }
-    return Contest(ours, calls, 2 * count * rows * depth * columns, idle_seconds=IDLE_SECONDS)
+    return Contest(ours, calls, 2 * count * rows * k * columns, idle_seconds=IDLE_SECONDS)
 
 
 def sizes(shape: tuple[int, ...]) -> str:

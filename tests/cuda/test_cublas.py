@@ -84,7 +84,7 @@ def test_views_and_batches_need_no_copy(cublas, gpu):
 
 
 @pytest.mark.parametrize(
-    ("left", "right", "carrier"),
+    ("left", "right", "compute_type"),
     [
         ("int4", "uint7", "8I"),
         ("uint8", "bool", "8I"),
@@ -103,11 +103,11 @@ def test_views_and_batches_need_no_copy(cublas, gpu):
     ],
     ids=str,
 )
-def test_other_formats_widen_to_the_narrowest_that_holds_them(left, right, carrier, cublas, gpu):
+def test_other_formats_widen_to_the_narrowest_that_holds_them(left, right, compute_type, cublas, gpu):
     x, w = tc.zeros((20, 64), left, device=gpu), tc.ones((24, 64))
     is_scheme = isinstance(right, tc.Scheme) or right[:2] in ("mx", "nv")
     x @ (tc.quantize(w, right) if is_scheme else w.astype(right)).to_device(gpu).T
-    assert [call.Atype for call in cublas.calls] == [carrier]
+    assert [call.Atype for call in cublas.calls] == [compute_type]
 
 
 def test_two_threads_differ_and_each_has_its_handle_and_stream(cublas, gpu):

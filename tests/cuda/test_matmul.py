@@ -8,12 +8,7 @@ import pytest
 from product_checks import LAYOUTS, assert_within_bound, laid_out, sample
 
 import tensorcore as tc
-from tensorcore._backend.cuda.matmul import (
-    compute_types as carriers,
-    dispatch as products,
-    gemm as dense,
-    plans,
-)
+from tensorcore._backend.cuda.matmul import compute_types, dispatch, gemm, launches
 from tensorcore._backend.cuda.runtime import launch
 
 FP8, FP4 = "float8_e4m3fn", "float4_e2m1fn"
@@ -42,7 +37,7 @@ def launched(gpu, monkeypatch):
 @pytest.fixture
 def uncached(monkeypatch):
     """For tests that change what a plan rests on."""
-    monkeypatch.setattr(products, "plan_for", products.plan_for.__wrapped__)
+    monkeypatch.setattr(dispatch, "plan_for", dispatch.plan_for.__wrapped__)
 
 
 def placed(values, dtype, layout, gpu):
@@ -68,7 +63,7 @@ def small_floats():
     ):
         if signed or specials == "fn":
             yield tc.register_float(
-                f"thin_{exponent_bits}_{specials}_{signed:d}",
+                f"gemv_{exponent_bits}_{specials}_{signed:d}",
                 exponent_bits=exponent_bits,
                 mantissa_bits=mantissa_bits,
                 bias=bias,
@@ -78,42 +73,42 @@ def small_floats():
 
 
 @pytest.mark.parametrize("layout", ["rows", "columns"])
-def test_thin_kernels_decode_every_code_at_every_place(layout, gpu, launched):
+def test_gemv_kernels_decode_every_code_at_every_place(layout, gpu, launched):
     for dtype in [*(d for d in oracle.REAL if d.bits <= 16), *small_floats()]:
         count = 2 if dtype is tc.bool else 1 << dtype.bits
         codes = np.resize(
             np.arange(count)[:: max(1, count // 256) | 1][::-1], max(64, min(count, 256))
         )
         # One code in each column, at a place that moves, among codes of finite values.
-        for depth in (160, 131) if layout == "columns" else (32,):
-            table = np.full((depth, len(codes)), 127 if dtype is tc.float8_e8m0fnu else 0)
-            table[np.arange(len(codes)) * 7 % depth, np.arange(len(codes))] = codes
+        for k in (160, 131) if layout == "columns" else (32,):
+            table = np.full((k, len(codes)), 127 if dtype is tc.float8_e8m0fnu else 0)
+            table[np.arange(len(codes)) * 7 % k, np.arange(len(codes))] = codes
             stored = oracle.from_codes(table if layout == "rows" else table.T, dtype).to_device(gpu)
             launched.clear()
-            result = np.ones(depth, np.float32) @ (stored if layout == "rows" else stored.T)
+            result = np.ones(k, np.float32) @ (stored if layout == "rows" else stored.T)
             if dtype is not tc.float32:
-                assert launched == ["thin_sweeps" if layout == "rows" else "thin_dots"]
+                assert launched == ["gemv_nn" if layout == "rows" else "gemv_nt"]
             expected = oracle.decode(table, dtype).astype(np.float64).sum(0)
             tolerance = 1e-5 if dtype is tc.float8_e8m0fnu else 0
             np.testing.assert_allclose(result.numpy(), expected, tolerance, err_msg=str(dtype))
 
 
 @pytest.mark.parametrize(
-    ("left", "right"), [("float32", FP4), ("bfloat16", "int7"), ("int8", "uint8")]
+    ("lhs", "rhs"), [("float32", FP4), ("bfloat16", "int7"), ("int8", "uint8")]
 )
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns"), [(1, 8300, 65), (2, 224, 288), (3, 131, 67), (11, 1100, 64)]
+    ("rows", "k", "columns"), [(1, 8300, 65), (2, 224, 288), (3, 131, 67), (11, 1100, 64)]
 )
-def test_thin_products_at_their_edges(left, right, rows, depth, columns, gpu, launched):
+def test_gemv_at_their_edges(lhs, rhs, rows, k, columns, gpu, launched):
     rng = np.random.default_rng(0)
-    a, b = sample(rng, (rows, depth), left), sample(rng, (depth, columns), right)
-    x = placed(a, left, "reversed", gpu)
-    for layout, kernel in [("padded", "thin_sweeps"), ("columns", "thin_dots")]:
-        y = placed(b, right, layout, gpu)
+    a, b = sample(rng, (rows, k), lhs), sample(rng, (k, columns), rhs)
+    x = placed(a, lhs, "reversed", gpu)
+    for layout, kernel in [("padded", "gemv_nn"), ("columns", "gemv_nt")]:
+        y = placed(b, rhs, layout, gpu)
         launched.clear()
         result = (y.T @ x.T).T if rows == 3 else x @ y
         assert launched[0] == kernel
-        if left == "int8":
+        if lhs == "int8":
             np.testing.assert_array_equal(result.numpy(), a @ b)
         else:
             assert_within_bound(result, a, b, layout)
@@ -143,7 +138,7 @@ def test_blocks_along_any_axis_of_a_batch(scheme, axis, gpu):
 
 
 @pytest.mark.parametrize(
-    ("left", "right"),
+    ("lhs", "rhs"),
     [
         ("float32", "float32"),
         ("float16", "float16"),
@@ -157,25 +152,25 @@ def test_blocks_along_any_axis_of_a_batch(scheme, axis, gpu):
         ("int16", "uint32"),
     ],
 )
-def test_dense_products_in_every_layout(left, right, gpu):
+def test_gemm_in_every_layout(lhs, rhs, gpu):
     rng = np.random.default_rng(1)
-    for (rows, depth, columns), first, second in zip(
+    for (rows, k, columns), first, second in zip(
         itertools.cycle([(20, 36, 24), (67, 21, 18)]),
         LAYOUTS * 2,
         sorted(LAYOUTS * 2),
         strict=False,
     ):
-        a, b = sample(rng, (rows, depth), left), sample(rng, (depth, columns), right)
-        result = placed(a, left, first, gpu) @ placed(b, right, second, gpu)
+        a, b = sample(rng, (rows, k), lhs), sample(rng, (k, columns), rhs)
+        result = placed(a, lhs, first, gpu) @ placed(b, rhs, second, gpu)
         if oracle.is_integer(result.dtype):
             np.testing.assert_array_equal(result.numpy(), a @ b)
         else:
-            assert_within_bound(result, a, b, roundoff=2.0 ** (-52 if left == "float64" else -24))
+            assert_within_bound(result, a, b, roundoff=2.0 ** (-52 if lhs == "float64" else -24))
 
 
 @pytest.mark.parametrize("room", [3_100, 12_000])
 @pytest.mark.parametrize(
-    ("left", "right", "precision"),
+    ("lhs", "rhs", "precision"),
     [
         ("float32", FP4, None),
         ("float32", "float32", "tf32x3"),
@@ -184,30 +179,30 @@ def test_dense_products_in_every_layout(left, right, gpu):
         ("complex64", "complex64", None),
     ],
 )
-def test_buffers_are_bounded(left, right, precision, room, gpu, monkeypatch, uncached):
+def test_buffers_are_bounded(lhs, rhs, precision, room, gpu, monkeypatch, uncached):
     """With so little room, these products are cut along every axis."""
-    sizes, new_array = [], plans.new_array
+    sizes, new_array = [], launches.new_array
 
     def counted(*arguments):
         made = new_array(*arguments)
         sizes.append(made.nbytes)
         return made
 
-    monkeypatch.setattr(dense, "BUFFER_BYTES", room * (3 if precision else 1))
-    monkeypatch.setattr(plans, "new_array", counted)
+    monkeypatch.setattr(gemm, "BUFFER_BYTES", room * (3 if precision else 1))
+    monkeypatch.setattr(launches, "new_array", counted)
     a, b = whole((3, 35, 50)), np.abs(whole((3, 50, 41), 1))
-    if left == "complex64":
+    if lhs == "complex64":
         a, b = a + 1j * whole(a.shape, 2), b + 1j * whole(b.shape, 3)
     for own in (b, b[0]):
-        x, y = (tc.asarray(v, device=gpu).astype(d) for v, d in ((a, left), (own, right)))
+        x, y = (tc.asarray(v, device=gpu).astype(d) for v, d in ((a, lhs), (own, rhs)))
         sizes.clear()
         result = tc.matmul(x, y, precision=precision)
         np.testing.assert_array_equal(result.numpy(), (a @ own).astype(result.numpy().dtype))
-        assert 0 < sum(sizes) <= dense.BUFFER_BYTES * (2 if left == "complex64" else 1)
+        assert 0 < sum(sizes) <= gemm.BUFFER_BYTES * (2 if lhs == "complex64" else 1)
 
 
 def test_scales_follow_their_windows(gpu, monkeypatch, uncached):
-    monkeypatch.setattr(dense, "BUFFER_BYTES", 3_000)
+    monkeypatch.setattr(gemm, "BUFFER_BYTES", 3_000)
     for first, second in [("by 24", "mxfp4"), ("rows", "nvfp4")]:
         p, a = quantized((2, 35, 70), SCHEMES[first], 2, gpu)
         q, b = quantized((2, 41, 70), SCHEMES[second], 2, gpu)
@@ -216,27 +211,27 @@ def test_scales_follow_their_windows(gpu, monkeypatch, uncached):
 
 @pytest.mark.parametrize(("rows", "layout"), [(1, "rows"), (1, "columns"), (17, "columns")])
 def test_a_sum_past_int32_is_exact_or_raises(rows, layout, gpu):
-    depth, columns = 33_100, 64 if layout == "rows" else 17
-    row, b = np.full(depth, 255, np.uint8), np.ones((depth, columns), np.uint8)
+    k, columns = 33_100, 64 if layout == "rows" else 17
+    row, b = np.full(k, 255, np.uint8), np.ones((k, columns), np.uint8)
     b[:, 5] = b[:, 9] = 255
-    x = tc.broadcast_to(tc.asarray(row, device=gpu), (rows, depth))
+    x = tc.broadcast_to(tc.asarray(row, device=gpu), (rows, k))
     y = tc.asarray(b, device=gpu) if layout == "rows" else tc.asarray(b.T.copy(), device=gpu).T
     out = tc.zeros((rows, columns), "int32", device=gpu)
     with pytest.raises(OverflowError, match=r"2152327500 at index \(0, 5\).*dtype=tc\.int64"):
         tc.matmul(x, y, out=out)
     assert not out.numpy().any()
-    assert tc.matmul(x, y, dtype="int64").numpy()[-1, 4:6].tolist() == [255 * depth, 255**2 * depth]
+    assert tc.matmul(x, y, dtype="int64").numpy()[-1, 4:6].tolist() == [255 * k, 255**2 * k]
 
 
-def test_float32_sums_are_added_up_in_float64_past_a_span(gpu):
-    a = np.zeros((9, 2 * carriers.LONGEST_SPAN + 1), np.float32)
-    a[:, 0], a[:, carriers.LONGEST_SPAN], a[:, -1] = 2**12, 1, 1
+def test_float32_sums_are_added_up_in_float64_past_a_k_split(gpu):
+    a = np.zeros((9, 2 * compute_types.MAX_K_SPLIT + 1), np.float32)
+    a[:, 0], a[:, compute_types.MAX_K_SPLIT], a[:, -1] = 2**12, 1, 1
     x = tc.asarray(a, device=gpu)
     assert (x @ x.T).numpy()[8, 0] == tc.vecdot(x[0], x[1]).item() == 2**24 + 2
 
 
 @pytest.mark.parametrize(
-    ("left", "right"),
+    ("lhs", "rhs"),
     [
         ((2, 128), (128, 70)),
         ((70, 128), (128, 2)),
@@ -244,10 +239,10 @@ def test_float32_sums_are_added_up_in_float64_past_a_span(gpu):
         ((3, 40, 20), (20, 30)),
     ],
 )
-def test_stochastic_rounding_gives_the_bits_of_the_cpu(left, right, gpu):
+def test_stochastic_rounding_gives_the_bits_of_the_cpu(lhs, rhs, gpu):
     results = []
     for device in (gpu, "cpu"):
-        x, y = (tc.asarray(whole(s), "int4", device=device) for s in (left, right))
+        x, y = (tc.asarray(whole(s), "int4", device=device) for s in (lhs, rhs))
         with tc.policy(device=device, rounding="stochastic"):
             tc.random.seed(0)
             results.append(tc.matmul(x, y, dtype="float6_e3m2fn").tobytes())
@@ -256,13 +251,13 @@ def test_stochastic_rounding_gives_the_bits_of_the_cpu(left, right, gpu):
 
 @pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
 @pytest.mark.parametrize(
-    ("rows", "right"), [(1, "float32"), (20, "float32"), (2, FP4), (2, "int16")]
+    ("rows", "rhs"), [(1, "float32"), (20, "float32"), (2, FP4), (2, "int16")]
 )
-def test_a_precision_rounds_as_on_the_cpu(precision, rows, right, gpu):
+def test_a_precision_rounds_as_on_the_cpu(precision, rows, rhs, gpu):
     """Each sum has one term, and many of the rows' values are ties."""
     rng = np.random.default_rng(2)
     a = np.float32(1 + rng.integers(0, 2**12, (rows, 128)) / 2**12)
-    b = tc.asarray(np.diag(sample(rng, 128, right))).astype(right)
+    b = tc.asarray(np.diag(sample(rng, 128, rhs))).astype(rhs)
     result = tc.matmul(a, b.to_device(gpu), precision=precision)
     np.testing.assert_array_equal(result.numpy(), tc.matmul(a, b, precision=precision).numpy())
 
@@ -301,12 +296,12 @@ def check_a_random_product(seed, gpu):
     rng = np.random.default_rng(seed)
     formats = ["float32", "float64", "float16", "bfloat16", FP8, FP4, "float6_e3m2fn", "complex64"]
     formats += ["int8", "uint8", "int4", "uint3", "int16", "int64"]
-    left = str(rng.choice(formats))
-    right = left if rng.random() < 0.5 else str(rng.choice(formats))
-    rows, depth, columns = rng.choice([1, 1, 2, 5, 12, 20, 33, 68, 132], 3).tolist()
-    batch = rng.integers(1, 4, rng.integers(4 if rows * depth * columns < 30_000 else 2)).tolist()
-    a = random_view(rng, (*(n if rng.random() < 0.7 else 1 for n in batch), rows, depth), left, gpu)
-    b = random_view(rng, (*batch[rng.integers(3) :], depth, columns), right, gpu)
+    lhs = str(rng.choice(formats))
+    rhs = lhs if rng.random() < 0.5 else str(rng.choice(formats))
+    rows, k, columns = rng.choice([1, 1, 2, 5, 12, 20, 33, 68, 132], 3).tolist()
+    batch = rng.integers(1, 4, rng.integers(4 if rows * k * columns < 30_000 else 2)).tolist()
+    a = random_view(rng, (*(n if rng.random() < 0.7 else 1 for n in batch), rows, k), lhs, gpu)
+    b = random_view(rng, (*batch[rng.integers(3) :], k, columns), rhs, gpu)
     precision = [None, None, "tf32", "tf32x3", "bfloat16"][rng.integers(5)]
     expected = tc.matmul(a[0], b[0], precision=precision)
     order = rng.permutation(expected.ndim).tolist()
@@ -324,10 +319,10 @@ def test_random_products_match_the_cpu(gpu):
 def test_one_plan_serves_each_view_that_is_aligned_alike(gpu):
     a, b = whole((40, 128)), whole((40, 64, 128), 1)
     x, w = tc.asarray(a, device=gpu).astype("float16"), tc.asarray(b, "int4", device=gpu)
-    products.plan_for.cache_clear()
+    dispatch.plan_for.cache_clear()
     for i in (0, 1, 39):
         np.testing.assert_array_equal((w[i] @ x[i]).numpy(), b[i] @ a[i])
-    assert products.plan_for.cache_info().misses == 1
+    assert dispatch.plan_for.cache_info().misses == 1
     flat = w.reshape(-1)
     for start in (1, 2, 8, 16):
         view = flat[start : start + 64 * 128].reshape(64, 128)

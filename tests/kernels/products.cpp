@@ -1,4 +1,4 @@
-// The panels, the decoders, the thin products and the search's screens.
+// The GEMM and GEMV kernels, the decoders, and the search's prefilter.
 #include "checks.h"
 #include "kernels/matmul/gemm/table.h"
 #include "kernels/knn/prefilter/table.h"
@@ -7,36 +7,36 @@
 namespace checks {
 namespace {
 
-const BlockedKernels& blocked = TC_ISA::blocked_kernels;
+const GemmKernels& gemm = TC_ISA::gemm_kernels;
 
 // Values lie within +-limit, and `Sum` holds their sums exactly.
 template <class T, class Sum>
-void check_panels(const char* what, Carrier carrier, int limit) {
-  constexpr int kRows = 11, kColumns = 75, kWords = 37, kGroup = sizeof(Sum) / sizeof(T);
-  constexpr int kDepth = kWords * kGroup;
+void check_panels(const char* what, ComputeType compute, int limit) {
+  constexpr int kRows = 11, kColumns = 75, kGroups = 37, kGroup = sizeof(Sum) / sizeof(T);
+  constexpr int kSizeK = kGroups * kGroup;
   const auto any = [&](long) { return random_below(2 * limit) - limit; };
-  const auto a = values_of<int>(kRows * kDepth, any), b = values_of<int>(kColumns * kDepth, any);
-  BlockProduct product = {};
-  // The left values take the very lowest bytes.
-  product.offset = carrier == kQuads ? blocked.least_left_byte + limit : 0;
+  const auto a = values_of<int>(kRows * kSizeK, any), b = values_of<int>(kColumns * kSizeK, any);
+  GemmBlock product = {};
+  // The lhs takes the very lowest bytes.
+  product.offset = compute == kInt8x4 ? gemm.least_lhs_byte + limit : 0;
   product.safe_steps = std::max(1, 32767 / (4 * limit * limit));
-  auto left = values_of<T>(kRows * kDepth, [&](long i) { return a[i] + product.offset; });
-  auto across = values_of<T>(kColumns * kDepth, [&](long i) {
-    return b[i / kGroup % kColumns * kDepth + i / kGroup / kColumns * kGroup + i % kGroup];
+  auto lhs = values_of<T>(kRows * kSizeK, [&](long i) { return a[i] + product.offset; });
+  auto across = values_of<T>(kColumns * kSizeK, [&](long i) {
+    return b[i / kGroup % kColumns * kSizeK + i / kGroup / kColumns * kGroup + i % kGroup];
   });
-  std::vector<T> right = zeros<T>(2 * kColumns * kDepth);
+  std::vector<T> rhs = zeros<T>(2 * kColumns * kSizeK);
   std::vector<Sum> sums = values_of<Sum>(kRows * kColumns, [](long) { return 1; });
-  product.left = bytes_of(left), product.left_stride = kWords * sizeof(Sum);
-  product.right = bytes_of(right), product.sums = bytes_of(sums), product.accumulate = true;
-  product.rows = kRows, product.columns = kColumns, product.words = kWords;
+  product.lhs = bytes_of(lhs), product.lhs_stride = kGroups * sizeof(Sum);
+  product.rhs = bytes_of(rhs), product.sums = bytes_of(sums), product.accumulate = true;
+  product.rows = kRows, product.columns = kColumns, product.k_groups = kGroups;
   product.stride = kColumns * sizeof(Sum);
-  blocked.fill_panels(bytes_of(across), product.stride, 0, kWords, product.stride, bytes_of(right),
-                      kWords);
-  blocked.multiply[carrier](&product);
+  gemm.fill_panels(bytes_of(across), product.stride, 0, kGroups, product.stride, bytes_of(rhs),
+                      kGroups);
+  gemm.multiply[compute](&product);
   for (int i = 0; i < kRows * kColumns; ++i) {
     i64 wanted = 1;
-    for (int k = 0; k < kDepth; ++k) {
-      wanted += a[i / kColumns * kDepth + k] * b[i % kColumns * kDepth + k];
+    for (int k = 0; k < kSizeK; ++k) {
+      wanted += a[i / kColumns * kSizeK + k] * b[i % kColumns * kSizeK + k];
     }
     expect_same(what, i, sums[i], wanted);
   }
@@ -67,8 +67,8 @@ struct Weights {
     }
   }
 
-  ThinProduct product() const {
-    ThinProduct product = {};
+  GemvCall product() const {
+    GemvCall product = {};
     product.data = bytes.data(), product.tail = bytes.data() + bytes.size();
     product.runs = kRuns, product.length = kLength, product.run_stride = kLength * format.bits;
     product.codes.format = &format, product.codes.table = &table;
@@ -82,7 +82,7 @@ template <class T>
 void check_decoder(const char* what, int reader, const Weights& weights) {
   const Decode decode = TC_ISA::decoders.by_reader[reader];
   if (!decode) return;
-  const ThinProduct product = weights.product();
+  const GemvCall product = weights.product();
   const Runs runs = {product.data, 0, product.run_stride, product.runs, product.length};
   std::vector<T> decoded = zeros<T>(runs.count * kPitch);
   decode(&product.codes, &runs, bytes_of(decoded), kPitch * sizeof(T));
@@ -91,33 +91,33 @@ void check_decoder(const char* what, int reader, const Weights& weights) {
   }
 }
 
-// Dots sum along the runs, and sweeps across them.
+// NT sums along the runs, and NN across them.
 template <class T, class Sum>
-void check_thin(const char* what, ThinKernel kernel, int reader, const Weights& weights, int rows,
-                bool sweeps) {
+void check_gemv(const char* what, GemvFunction kernel, int reader, const Weights& weights, int rows,
+                bool is_nn) {
   if (!kernel) return;
-  ThinProduct product = weights.product();
-  const int depth = sweeps ? product.runs : product.length;
+  GemvCall product = weights.product();
+  const int k_size = is_nn ? product.runs : product.length;
   const int ways = TC_ISA::dot_kernels.shapes[reader].ways;
   const auto x = values_of<T>(
-      rows * kPitch, [&](long i) { return i % kPitch < depth ? random_below(200) - 100 : 0; });
-  std::vector<T> dealt = x;
+      rows * kPitch, [&](long i) { return i % kPitch < k_size ? random_below(200) - 100 : 0; });
+  std::vector<T> deinterleaved = x;
   std::vector<Sum> sums = zeros<Sum>(rows * kPitch);
-  product.rows = bytes_of(dealt), product.row_count = rows, product.row_stride = kPitch * sizeof(T);
+  product.rows = bytes_of(deinterleaved), product.row_count = rows, product.row_stride = kPitch * sizeof(T);
   product.sums = bytes_of(sums), product.sums_stride = kPitch * sizeof(Sum);
-  const auto deal = TC_ISA::sweep_kernels.deal;
-  if (ways > 1 && !sweeps) deal(dealt.data(), rows * kPitch, sizeof(T), ways, false);
+  const auto deinterleave = TC_ISA::sweep_kernels.deinterleave;
+  if (ways > 1 && !is_nn) deinterleave(deinterleaved.data(), rows * kPitch, sizeof(T), ways, false);
   kernel(&product);
-  if (ways > 1 && sweeps) deal(sums.data(), rows * kPitch, sizeof(Sum), ways, true);
+  if (ways > 1 && is_nn) deinterleave(sums.data(), rows * kPitch, sizeof(Sum), ways, true);
   for (int row = 0; row < rows; ++row) {
-    for (int column = 0; column < (sweeps ? product.length : product.runs); ++column) {
+    for (int column = 0; column < (is_nn ? product.length : product.runs); ++column) {
       double wanted = 0, size = 0;
-      for (int k = 0; k < depth; ++k) {
-        const int at = sweeps ? k * product.length + column : column * product.length + k;
+      for (int k = 0; k < k_size; ++k) {
+        const int at = is_nn ? k * product.length + column : column * product.length + k;
         const double term = x[row * kPitch + k] * weights.values[at];
         wanted += term, size += std::fabs(term);
       }
-      const double error = std::is_integral_v<Sum> ? 0 : depth * 0x1p-24 * size;
+      const double error = std::is_integral_v<Sum> ? 0 : k_size * 0x1p-24 * size;
       expect_near(what, column, sums[row * kPitch + column], wanted, error);
     }
   }
@@ -128,10 +128,10 @@ void check_reader(const char* what, int reader, Format format) {
   const Weights weights(format);
   check_decoder<T>(what, reader, weights);
   for (const int rows : {1, 2, 4}) {
-    const auto check = check_thin<T, Sum>;
+    const auto check = check_gemv<T, Sum>;
     check(what, TC_ISA::dot_kernels.dot[reader][kUnscaled], reader, weights, rows, false);
     check(what, TC_ISA::sweep_kernels.sweep[reader][kUnscaled], reader, weights, rows, true);
-    if (reader == kBytePairReader) {
+    if (reader == kByteToInt16x2) {
       check("byte dots", TC_ISA::byte_dot_kernels.dot, reader, weights, rows, false);
     }
   }
@@ -147,11 +147,11 @@ void check_readers() {
   check_floats("fp11 weights", kWideCodes, float_format(6, 4, kIeee));
   check_floats("fp4 weights", kNibbleReader, float_format(2, 1, kFinite));
   check_floats("int8 weights", kByteReader, integer_format(8));
-  check_pairs("int8 pairs", kBytePairReader, integer_format(8));
-  check_pairs("int4 pairs", kNibblePairReader, integer_format(4));
+  check_pairs("int8 as int16x2", kByteToInt16x2, integer_format(8));
+  check_pairs("int4 as int16x2", kNibbleToInt16x2, integer_format(4));
   for (const int bits : {2, 3, 5, 7}) {
     check_floats("packed integer weights", kIntegerCodes, integer_format(bits));
-    check_pairs("packed integer pairs", kPairCodes, integer_format(bits));
+    check_pairs("packed integers as int16x2", kCodesToInt16x2, integer_format(bits));
   }
 }
 
@@ -197,9 +197,9 @@ void check_products() {
   check_panels<double, double>("float64 panels", kF64, 10000);
   check_panels<i32, i32>("int32 panels", kI32, 10000);
   check_panels<i64, i64>("int64 panels", kI64, 10000);
-  check_panels<i16, i32>("panels of pairs", kPairs, 10000);
-  check_panels<u8, i32>("panels of small quads", kQuads, 32);
-  if (blocked.has_byte_dot) check_panels<u8, i32>("panels of full quads", kQuads, 128);
+  check_panels<i16, i32>("panels of int16x2", kInt16x2, 10000);
+  check_panels<u8, i32>("panels of small int8x4", kInt8x4, 32);
+  if (gemm.has_byte_dot) check_panels<u8, i32>("panels of full int8x4", kInt8x4, 128);
   check_readers();
   for (int round = 0; round < 200; ++round) check_screen<i16>(), check_screen<i8>();
 }

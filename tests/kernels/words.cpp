@@ -99,7 +99,7 @@ void check_moves() {
   CHECK_LANES(load_segments(bytes.data(), 19), bytes[i / 16 * 19 + i % 16]);
   const int count = random_below(kLanes + 1);
   CHECK_LANES(load_first(bytes.data(), count), i < 4 * count ? bytes[i] : 0);
-  CHECK_LANES(u32v(deal_words(u8v(words))), words[i % 4 * (kLanes / 4) + i / 4]);
+  CHECK_LANES(u32v(deinterleave_words(u8v(words))), words[i % 4 * (kLanes / 4) + i / 4]);
   const std::vector<float> floats = any_values<float>();
   CHECK_LANES(pick(floats.data(), i32v(words % (kLanes / 2))), floats[words[i] % (kLanes / 2)]);
   expect_same("any", count, any(lane_numbers<i32v>() == count), count < kLanes);
@@ -121,10 +121,10 @@ void check_multiplying() {
     return pair(x, right, 2 * i) + pair(x, right, 2 * i + 1);
   };
   CHECK_LANES(multiply_pairs(a, b), pair(a, b, i));
-  CHECK_LANES(dot_pairs(a, b, sum), sum[i] + pair(a, b, i));
+  CHECK_LANES(dot_int16x2(a, b, sum), sum[i] + pair(a, b, i));
   CHECK_LANES(multiply_byte_pairs(left >> 1, right), pair(left >> 1, right, i));
-  CHECK_LANES(dot_quads(left, right, sum),
-              sum[i] + (kLeastLeftByte ? quad(i8v(left), i) : quad(left, i)));
+  CHECK_LANES(dot_int8x4(left, right, sum),
+              sum[i] + (kLeastLhsByte ? quad(i8v(left), i) : quad(left, i)));
   const u32 factor = awkward<u32>();
   u32v high, low;
   multiply_wide(u32v(sum), factor, high, low);

@@ -6,7 +6,7 @@ import pytest
 
 import tensorcore as tc
 
-# Rows, depth and columns that between them reach every loop, and each one's ragged edges.
+# M, K and N that between them reach every kernel, and each one's ragged edges.
 SHAPES = [
     (1, 1, 1),
     (3, 5, 7),

@@ -1,4 +1,4 @@
-// The roundings that a `precision` applies to the float32 factors of a product.
+// Operand rounding: what a `precision` does to the float32 operands of a matmul.
 #pragma once
 
 #include "shared/float_codec.h"

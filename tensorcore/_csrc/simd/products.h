@@ -1,4 +1,4 @@
-// The vector words that only matrix products need. The portable forms, last, say what each means.
+// The vector operations that matmul kernels need. The portable forms, last, say what each means.
 #pragma once
 
 #include "simd/vector.h"
@@ -39,7 +39,7 @@ TC_INLINE u8v load_segments(const u8* from, i64 stride) {
 TC_INLINE u8v load_first(const void* from, int words) {
   return u8v(_mm512_maskz_loadu_epi32(__mmask16((1u << words) - 1), from));
 }
-TC_INLINE u8v deal_words(u8v x) {
+TC_INLINE u8v deinterleave_words(u8v x) {
   const i32v order = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
   return u8v(_mm512_permutexvar_epi32(__m512i(order), __m512i(x)));
 }
@@ -48,10 +48,10 @@ TC_INLINE f32v pick(const float* from, i32v index) {
 }
 
 #if TC_VNNI
-TC_INLINE i32v dot_pairs(i16v a, i16v b, i32v sum) {
+TC_INLINE i32v dot_int16x2(i16v a, i16v b, i32v sum) {
   return i32v(_mm512_dpwssd_epi32(__m512i(sum), __m512i(a), __m512i(b)));
 }
-TC_INLINE i32v dot_quads(u8v a, i8v b, i32v sum) {
+TC_INLINE i32v dot_int8x4(u8v a, i8v b, i32v sum) {
   return i32v(_mm512_dpbusd_epi32(__m512i(sum), __m512i(a), __m512i(b)));
 }
 #endif
@@ -96,7 +96,7 @@ TC_INLINE u8v load_first(const void* from, int words) {
   const i32v wanted = i32v{0, 1, 2, 3, 4, 5, 6, 7} < words;
   return u8v(_mm256_maskload_ps(static_cast<const float*>(from), __m256i(wanted)));
 }
-TC_INLINE u8v deal_words(u8v x) {
+TC_INLINE u8v deinterleave_words(u8v x) {
   return u8v(_mm256_permutevar8x32_epi32(__m256i(x), __m256i(i32v{0, 2, 4, 6, 1, 3, 5, 7})));
 }
 TC_INLINE f32v pick(const float* from, i32v index) {
@@ -105,10 +105,10 @@ TC_INLINE f32v pick(const float* from, i32v index) {
 }
 
 #if TC_VNNI
-TC_INLINE i32v dot_pairs(i16v a, i16v b, i32v sum) {
+TC_INLINE i32v dot_int16x2(i16v a, i16v b, i32v sum) {
   return i32v(_mm256_dpwssd_avx_epi32(__m256i(sum), __m256i(a), __m256i(b)));
 }
-TC_INLINE i32v dot_quads(u8v a, i8v b, i32v sum) {
+TC_INLINE i32v dot_int8x4(u8v a, i8v b, i32v sum) {
   return i32v(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(a), __m256i(b)));
 }
 #endif
@@ -120,7 +120,7 @@ constexpr int kRegisters = 32;
 
 TC_INLINE i16v widen_signed_bytes(const u8* from) { return vmovl_s8(load<int8x8_t>(from)); }
 // A panel uses each vector several times, and so shares these shuffles.
-TC_INLINE i32v dot_pairs(i16v a, i16v b, i32v sum) {
+TC_INLINE i32v dot_int16x2(i16v a, i16v b, i32v sum) {
   const i16v x = shuffle<0, 2, 4, 6, 1, 3, 5, 7>(a, a);
   const i16v y = shuffle<0, 2, 4, 6, 1, 3, 5, 7>(b, b);
   return vmlal_high_s16(vmlal_s16(sum, vget_low_s16(x), vget_low_s16(y)), x, y);
@@ -128,7 +128,7 @@ TC_INLINE i32v dot_pairs(i16v a, i16v b, i32v sum) {
 TC_INLINE i32v multiply_pairs(i16v a, i16v b) {
   return vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
 }
-TC_INLINE i32v dot_quads(u8v a, i8v b, i32v sum) { return vdotq_s32(sum, int8x16_t(a), b); }
+TC_INLINE i32v dot_int8x4(u8v a, i8v b, i32v sum) { return vdotq_s32(sum, int8x16_t(a), b); }
 #else
 constexpr int kRegisters = 16;
 
@@ -171,8 +171,8 @@ TC_INLINE u8v load_first(const void* from, int words) {
   return u8v(x);
 }
 
-// Deals the 32-bit words to the segments in turn.
-TC_INLINE u8v deal_words(u8v x) { return x; }
+// De-interleaves: 32-bit word i goes to 16-byte segment i % (the number of segments).
+TC_INLINE u8v deinterleave_words(u8v x) { return x; }
 
 // `from[index]`, for indices below half the number of lanes. May read a whole vector.
 TC_INLINE f32v pick(const float* from, i32v index) {
@@ -181,22 +181,22 @@ TC_INLINE f32v pick(const float* from, i32v index) {
 
 #endif
 
-// `dot_pairs` and `dot_quads` add each lane's two or four products to its sum, which wraps. The
-// bytes of `a` stand for the 256 values from kLeastLeftByte up: x86 has them unsigned, NEON signed.
+// `dot_int16x2` and `dot_int8x4` add each lane's two or four products to its sum, which wraps. The
+// bytes of `a` are the 256 values from kLeastLhsByte up: unsigned on x86, signed on NEON.
 #if TC_NEON
 constexpr bool kHasByteDot = true;
-constexpr int kLeastLeftByte = -128;
+constexpr int kLeastLhsByte = -128;
 #elif TC_VNNI
 constexpr bool kHasByteDot = true;
-constexpr int kLeastLeftByte = 0;
+constexpr int kLeastLhsByte = 0;
 #else
 constexpr bool kHasByteDot = false;
-constexpr int kLeastLeftByte = 0;
+constexpr int kLeastLhsByte = 0;
 
-TC_INLINE i32v dot_pairs(i16v a, i16v b, i32v sum) { return sum + multiply_pairs(a, b); }
-TC_INLINE i32v dot_quads(u8v a, i8v b, i32v sum) {
-  sum = dot_pairs(i16v(u16v(a) & 0xff), i16v(b) << 8 >> 8, sum);
-  return dot_pairs(i16v(u16v(a) >> 8), i16v(b) >> 8, sum);
+TC_INLINE i32v dot_int16x2(i16v a, i16v b, i32v sum) { return sum + multiply_pairs(a, b); }
+TC_INLINE i32v dot_int8x4(u8v a, i8v b, i32v sum) {
+  sum = dot_int16x2(i16v(u16v(a) & 0xff), i16v(b) << 8 >> 8, sum);
+  return dot_int16x2(i16v(u16v(a) >> 8), i16v(b) >> 8, sum);
 }
 #endif
 

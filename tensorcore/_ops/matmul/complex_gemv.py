@@ -1,6 +1,6 @@
-"""A few complex rows by a large complex matrix, as one real product.
+"""A complex GEMV as one real matmul.
 
-The general product takes the real and the imaginary parts apart, so it reads the matrix four times.
+The general path multiplies real and imaginary parts separately, so it reads the matrix four times.
 Here the matrix is viewed as real and read once, and only the few rows are rearranged.
 """
 
@@ -22,46 +22,46 @@ _FEWEST_WEIGHTS = 1 << 13  # with fewer, rearranging takes longer than it saves
 _MOST_BYTES = 32 << 20  # of what is rearranged
 
 
-def thin_complex_product(a: Array, b: Array, multiply: Multiply) -> Array | None:
+def complex_gemv(a: Array, b: Array, multiply: Multiply) -> Array | None:
     """`a @ b` for two arrays of one complex format, or None if they do not suit."""
     # Narrower parts would be rounded twice.
     if a.device.type != "cpu" or a.dtype not in _FORMATS or not {a.ndim, b.ndim} <= {1, 2}:
         return None
-    left = a if a.ndim == 2 else subview(a, None)
-    right = b if b.ndim == 2 else subview(b, (..., None))
-    flipped = right.size < left.size
-    rows, weights = (_transposed(right), _transposed(left)) if flipped else (left, right)
-    (count, depth), columns = rows.shape, weights.shape[1]
+    lhs = a if a.ndim == 2 else subview(a, None)
+    rhs = b if b.ndim == 2 else subview(b, (..., None))
+    flipped = rhs.size < lhs.size
+    rows, weights = (_transposed(rhs), _transposed(lhs)) if flipped else (lhs, rhs)
+    (count, k), columns = rows.shape, weights.shape[1]
     if (
-        depth != weights.shape[0]
+        k != weights.shape[0]
         or not 0 < count <= min(_MOST_ROWS, columns // 4)
         or weights.size < _FEWEST_WEIGHTS
-        or count * (depth + columns) * a.dtype.bits // 4 > _MOST_BYTES
+        or count * (k + columns) * a.dtype.bits // 4 > _MOST_BYTES
     ):
         return None
 
     if (real := _side_by_side(weights)) is not None:
-        fill = _across_columns
+        fill = _along_n
     elif (real := _side_by_side(_transposed(weights))) is not None:
-        fill = _along_depth
+        fill = _along_k
     else:
         return None
-    result = allocate_shaped(type(a), a.dtype, (left.shape[0], right.shape[1]), a.device)
+    result = allocate_shaped(type(a), a.dtype, (lhs.shape[0], rhs.shape[1]), a.device)
     fill(split_parts(_transposed(result) if flipped else result), split_parts(rows), real, multiply)
     return reshape(result, (*a.shape[:-1], *b.shape[1:]))
 
 
-def _along_depth(out: Array, rows: Array, weights: Array, multiply: Multiply) -> None:
-    """A weight's parts are two steps in depth. They meet (re, -im) and then (im, re)."""
-    count, depth, _ = rows.shape
-    paired = allocate_shaped(type(rows), rows.dtype, (count, 2, depth, 2), rows.device)
+def _along_k(out: Array, rows: Array, weights: Array, multiply: Multiply) -> None:
+    """A weight's two parts are consecutive along K. They meet (re, -im) and then (im, re)."""
+    count, k, _ = rows.shape
+    paired = allocate_shaped(type(rows), rows.dtype, (count, 2, k, 2), rows.device)
     cast_into(subview(paired, (..., 0)), _swapped(rows))
     cast_into(_part(paired, 1, 1), subview(rows, (..., 0)))
     negative(subview(rows, (..., 1)), out=_part(paired, 0, 1))
-    multiply(reshape(paired, (count, 2, 2 * depth)), _transposed(weights), out=_swapped(out))
+    multiply(reshape(paired, (count, 2, 2 * k)), _transposed(weights), out=_swapped(out))
 
 
-def _across_columns(out: Array, rows: Array, weights: Array, multiply: Multiply) -> None:
+def _along_n(out: Array, rows: Array, weights: Array, multiply: Multiply) -> None:
     """A weight's parts are two columns, and a row's are two rows."""
     count, columns, _ = out.shape
     sums = reshape(multiply(copied(_swapped(rows)), weights), (count, 2, columns, 2))

@@ -34,15 +34,15 @@ def tensordot(
     other axes of `a`, then those of `b`. Formats and the other keywords are as for `matmul`.
     """
     device = device_among((a, b, out))
-    left, right = (x if isinstance(x, QuantizedTensor) else operand(x, device) for x in (a, b))
-    left_axes, right_axes = _summed_axes(axes, left.ndim, right.ndim)
-    if [left.shape[axis] for axis in left_axes] != [right.shape[axis] for axis in right_axes]:
+    lhs, rhs = (x if isinstance(x, QuantizedTensor) else operand(x, device) for x in (a, b))
+    lhs_axes, rhs_axes = _summed_axes(axes, lhs.ndim, rhs.ndim)
+    if [lhs.shape[axis] for axis in lhs_axes] != [rhs.shape[axis] for axis in rhs_axes]:
         raise ValueError(
-            f"the axes {left_axes} of the shape {left.shape} and the axes {right_axes} of the "
-            f"shape {right.shape} differ in length"
+            f"the axes {lhs_axes} of the shape {lhs.shape} and the axes {rhs_axes} of the "
+            f"shape {rhs.shape} differ in length"
         )
-    rows, row_shape = _as_matrix(left, left_axes)
-    columns, column_shape = _as_matrix(right, right_axes)
+    rows, row_shape = _as_matrix(lhs, lhs_axes)
+    columns, column_shape = _as_matrix(rhs, rhs_axes)
     product = matmul(rows, columns.T, dtype=dtype, precision=precision, allow_tf32=allow_tf32)
     result = reshape(product, (*row_shape, *column_shape))
     if out is None:
@@ -51,16 +51,16 @@ def tensordot(
 
 
 def _summed_axes(
-    axes: int | Sequence[Axes], left: int, right: int
+    axes: int | Sequence[Axes], lhs: int, rhs: int
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     if isinstance(axes, Sequence):
         if len(axes) != 2:
             raise ValueError(f"axes is a count, or a pair with the axes of each side, not {axes}")
-        return normalise_axes(axes[0], left), normalise_axes(axes[1], right)
+        return normalise_axes(axes[0], lhs), normalise_axes(axes[1], rhs)
     count = operator.index(axes)
-    if not 0 <= count <= min(left, right):
-        raise ValueError(f"cannot sum over {count} axes of tensors that have {left} and {right}")
-    return tuple(range(left - count, left)), tuple(range(count))
+    if not 0 <= count <= min(lhs, rhs):
+        raise ValueError(f"cannot sum over {count} axes of tensors that have {lhs} and {rhs}")
+    return tuple(range(lhs - count, lhs)), tuple(range(count))
 
 
 def _as_matrix(x: Any, summed: tuple[int, ...]) -> tuple[Any, list[int]]:

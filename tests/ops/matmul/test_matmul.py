@@ -19,14 +19,14 @@ WIDER_FLOATS = [
 ]
 
 
-def operands(seed, left, right, shapes=SHAPES):
+def operands(seed, lhs, rhs, shapes=SHAPES):
     """Each shape in both usual orientations of the right side, and in two layouts by chance."""
     rng = np.random.default_rng(seed)
-    for rows, depth, columns in shapes:
-        a, b = sample(rng, (rows, depth), left), sample(rng, (depth, columns), right)
+    for rows, k, columns in shapes:
+        a, b = sample(rng, (rows, k), lhs), sample(rng, (k, columns), rhs)
         for layouts in [("rows", "rows"), ("rows", "columns"), *rng.choice(LAYOUTS, (2, 2))]:
-            note = f"{left} by {right}, {rows} x {depth} x {columns}, {layouts}"
-            yield a, b, laid_out(a, left, layouts[0]), laid_out(b, right, layouts[1]), note
+            note = f"{lhs} by {rhs}, {rows} x {k} x {columns}, {layouts}"
+            yield a, b, laid_out(a, lhs, layouts[0]), laid_out(b, rhs, layouts[1]), note
 
 
 @pytest.mark.parametrize("dtype", large_but(oracle.REAL, FP4), ids=str)
@@ -48,9 +48,9 @@ def test_random_pairs_of_formats():
     rng = np.random.default_rng(0)
     narrow = [d for d in oracle.REAL if d.bits <= 16]
     for seed in range(60):
-        left, right = rng.choice(oracle.FLOATS), rng.choice(narrow)
+        lhs, rhs = rng.choice(oracle.FLOATS), rng.choice(narrow)
         shapes = [tuple(int(2 ** rng.uniform(0, 8)) for _ in range(3))]
-        for a, b, x, y, note in operands(seed, left, right, shapes):
+        for a, b, x, y, note in operands(seed, lhs, rhs, shapes):
             assert_within_bound(tc.matmul(x, y, dtype="float32"), a, b, note)
             assert_within_bound(tc.matmul(y.T, x.T, dtype="float64"), b.T, a.T, note, 2.0**-52)
 
@@ -177,14 +177,14 @@ def test_few_rows_by_scaled_codes_of_any_width(element, axis):
 
 
 @pytest.mark.parametrize(
-    ("left", "right"),
+    ("lhs", "rhs"),
     [(d, d) for d in NARROW_INTEGERS]
     + [("int8", "int4"), ("uint8", "int2"), ("int4", "int8"), ("uint4", "uint8"), ("bool", "int8")],
     ids=str,
 )
 @pytest.mark.large
-def test_narrow_integers_are_exact(left, right):
-    for a, b, x, y, note in operands(2, left, right):
+def test_narrow_integers_are_exact(lhs, rhs):
+    for a, b, x, y, note in operands(2, lhs, rhs):
         result = x @ y
         assert result.dtype is tc.int32
         np.testing.assert_array_equal(result.numpy(), a @ b, note)
@@ -196,10 +196,10 @@ def test_narrow_integers_are_exact(left, right):
 @pytest.mark.large
 def test_extreme_values_do_not_saturate(dtype):
     info = tc.iinfo(dtype) if oracle.is_integer(dtype) else tc.finfo(dtype)
-    ends, depth = np.array([info.min, info.max], np.float64), 9000
+    ends, k = np.array([info.min, info.max], np.float64), 9000
     for rows, layout in itertools.product((2, 26), ("rows", "columns")):
-        a = np.resize(ends, rows)[:, None].repeat(depth, 1)
-        b = np.resize(ends, 18)[None].repeat(depth, 0)
+        a = np.resize(ends, rows)[:, None].repeat(k, 1)
+        b = np.resize(ends, 18)[None].repeat(k, 0)
         result = laid_out(a, dtype, "rows") @ laid_out(b, dtype, layout)
         if oracle.is_integer(dtype):
             np.testing.assert_array_equal(result.numpy(), a @ b)
@@ -208,7 +208,7 @@ def test_extreme_values_do_not_saturate(dtype):
 
 
 @pytest.mark.parametrize(
-    ("left", "right", "result"),
+    ("lhs", "rhs", "result"),
     [
         ("int16", "int16", "int16"),
         ("int16", "int8", "int16"),
@@ -220,8 +220,8 @@ def test_extreme_values_do_not_saturate(dtype):
     ],
 )
 @pytest.mark.large
-def test_wide_integers_wrap_as_in_numpy(left, right, result):
-    for a, b, x, y, note in operands(3, left, right):
+def test_wide_integers_wrap_as_in_numpy(lhs, rhs, result):
+    for a, b, x, y, note in operands(3, lhs, rhs):
         assert (x @ y).dtype is tc.dtype(result)
         np.testing.assert_array_equal((x @ y).numpy(), (a @ b).astype(result), note)
         np.testing.assert_array_equal(tc.matmul(x, y, dtype="int64").numpy(), a @ b, note)
@@ -229,8 +229,8 @@ def test_wide_integers_wrap_as_in_numpy(left, right, result):
 
 def test_bool_products_are_logical():
     rng = np.random.default_rng(4)
-    for rows, depth, columns in SHAPES:
-        a, b = rng.random((rows, depth)) < depth**-0.5, rng.random((depth, columns)) < depth**-0.5
+    for rows, k, columns in SHAPES:
+        a, b = rng.random((rows, k)) < k**-0.5, rng.random((k, columns)) < k**-0.5
         np.testing.assert_array_equal(tc.matmul(a, b).numpy(), a @ b, strict=True)
         np.testing.assert_array_equal(tc.matmul(a, b, dtype="int32").numpy(), a.astype(int) @ b)
 
@@ -252,9 +252,9 @@ def test_small_integer_dots_do_not_wrap():
 @pytest.mark.parametrize("layout", ["rows", "columns"])
 @pytest.mark.large
 def test_a_sum_past_int32_raises(rows, layout):
-    depth = 1 << 17
-    a = np.full((rows, depth), -128, np.int8)
-    b = np.ones((depth, 17), np.int8)
+    k = 1 << 17
+    a = np.full((rows, k), -128, np.int8)
+    b = np.ones((k, 17), np.int8)
     b[:, 5] = -128
     x, y = tc.asarray(a), laid_out(b, "int8", layout)
     out = tc.zeros((rows, 17), dtype="int32")
@@ -310,7 +310,7 @@ def test_nan_and_infinity_reach_only_their_own_sums(dtype):
 @pytest.mark.cpu_only
 def test_the_same_bits_at_any_thread_count(dtype):
     rng = np.random.default_rng(7)
-    for left, right in [
+    for lhs, rhs in [
         ((610, 200), (200, 150)),
         ((1, 700), (700, 1201)),
         ((1201, 700), (700, 5)),
@@ -319,18 +319,18 @@ def test_the_same_bits_at_any_thread_count(dtype):
         ((16, 1100), (1100, 1000)),
         ((3000, 4, 5), (3000, 5, 6)),
     ]:
-        x = tc.asarray(rng.standard_normal(left, np.float32)).astype(dtype)
+        x = tc.asarray(rng.standard_normal(lhs, np.float32)).astype(dtype)
         for layout in ("rows", "columns"):
-            y = laid_out(rng.standard_normal(right, np.float32), dtype, layout)
+            y = laid_out(rng.standard_normal(rhs, np.float32), dtype, layout)
             results = {tc.policy(threads=n)(tc.matmul)(x, y).tobytes() for n in (1, 2, 3, 16)}
-            assert len(results) == 1, (left, right, layout)
+            assert len(results) == 1, (lhs, rhs, layout)
 
 
-@pytest.mark.parametrize(("left", "right"), [("float32", "float32"), (FP4, FP4), ("int8", "int8")])
+@pytest.mark.parametrize(("lhs", "rhs"), [("float32", "float32"), (FP4, FP4), ("int8", "int8")])
 @pytest.mark.large
-def test_several_tiles_each_way(left, right):
+def test_several_tiles_each_way(lhs, rhs):
     for a, b, x, y, note in operands(
-        8, left, right, [(601, 70, 611), (20, 40, 2500), (5, 20, 9000)]
+        8, lhs, rhs, [(601, 70, 611), (20, 40, 2500), (5, 20, 9000)]
     ):
         assert_within_bound(tc.matmul(x, y, dtype="float32"), a, b, note)
 
@@ -374,10 +374,10 @@ def at_the_edge(tensor, side):
 def test_nothing_outside_an_operand_is_touched(dtype):
     rng = np.random.default_rng(9)
     shapes = [*SHAPES, (2, 129, 64), (2, 1100, 3)]
-    for (rows, depth, columns), side in itertools.product(shapes, (0, 1)):
-        w = tc.asarray(sample(rng, (depth, columns), dtype)).astype(dtype)
-        for left in (dtype, "float32"):
-            x = tc.asarray(sample(rng, (rows, depth), left)).astype(left)
+    for (rows, k, columns), side in itertools.product(shapes, (0, 1)):
+        w = tc.asarray(sample(rng, (k, columns), dtype)).astype(dtype)
+        for lhs in (dtype, "float32"):
+            x = tc.asarray(sample(rng, (rows, k), lhs)).astype(lhs)
             for y, guarded in [(w, at_the_edge(w, side)), (w.T.copy().T, at_the_edge(w.T, side).T)]:
                 expected = x @ y
                 out = at_the_edge(tc.zeros_like(expected), side)

@@ -61,10 +61,10 @@ def test_only_float32_products_are_touched():
 )
 def test_both_inputs_are_rounded_in_every_loop(precision, rounded):
     rng = np.random.default_rng(0)
-    for rows, depth, columns in SHAPES:
-        a, b = (rng.standard_normal(s, np.float32) for s in ((rows, depth), (depth, columns)))
-        for right in (b, np.asfortranarray(b)):
-            result = tc.matmul(a, right, precision=precision)
+    for rows, k, columns in SHAPES:
+        a, b = (rng.standard_normal(s, np.float32) for s in ((rows, k), (k, columns)))
+        for rhs in (b, np.asfortranarray(b)):
+            result = tc.matmul(a, rhs, precision=precision)
             if rounded:
                 assert_within_bound(result, rounded(a), rounded(b))
             else:

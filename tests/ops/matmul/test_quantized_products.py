@@ -39,8 +39,8 @@ def exact_values(q):
         return values.take(np.arange(q.shape[q.axis]) // q.scheme.block, q.axis)
 
     zeros = 0 if q.zero_points is None else per_value(q.zero_points)
-    factor = 1 if q.tensor_scale is None else q.tensor_scale.item()
-    return (oracle.values_of(q.codes) - zeros) * per_value(q.scales) * factor
+    tensor_scale = 1 if q.tensor_scale is None else q.tensor_scale.item()
+    return (oracle.values_of(q.codes) - zeros) * per_value(q.scales) * tensor_scale
 
 
 def quantized(rng, shape, scheme, axis=-1):

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint8_t
 
 from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.cast.conversion cimport Conversion
-from tensorcore._backend.cpu.matmul.operands cimport Factor, Matrix, Portion, Rows
+from tensorcore._backend.cpu.matmul.operands cimport Operand, Matrix, OperandRounding, Rows
 
 
 cdef extern from "kernels/knn/distances/table.h" namespace "tc" nogil:
@@ -48,8 +48,8 @@ cdef extern from "kernels/knn/distances/table.h" namespace "tc" nogil:
 
 # The rows of one matrix, and what an index has worked out about them.
 cdef struct Part:
-    Factor narrow  # read as float32
-    Factor wide  # read as float64
+    Operand narrow  # read as float32
+    Operand wide  # read as float64
     int64_t count
     bint is_float32
     bint narrows_safely  # whether `narrow` gives each value to within a few roundings
@@ -69,7 +69,7 @@ cdef class RowSet:
 cdef struct Measure:
     const MetricKernels* metric
     MetricSettings settings
-    Portion portion  # what is kept of float32 values
+    OperandRounding portion  # what is kept of float32 values
     Conversion widening
     bint counts_bits
     int64_t row_bytes  # from one loaded row to the next
@@ -86,7 +86,7 @@ cdef class Ruler:
     cdef int threads_for(self, int64_t queries, int64_t rows) noexcept
 
 
-cdef Matrix matrix_of(const Measure* measure, const Part* part, const Factor* factor) noexcept nogil
+cdef Matrix matrix_of(const Measure* measure, const Part* part, const Operand* factor) noexcept nogil
 cdef void read_wide(
     const Measure* measure, const Part* part, int64_t row, int64_t n, uint8_t* to
 ) noexcept nogil

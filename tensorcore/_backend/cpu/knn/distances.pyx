@@ -10,10 +10,10 @@ from tensorcore._core.device cimport Device
 from tensorcore._core.policy.layer cimport THREADS
 from tensorcore._core.policy.resolve cimport setting
 from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, convert, plan_conversion
-from tensorcore._backend.cpu.matmul.operand_plan cimport choose_carrier, start_factor, start_plane
+from tensorcore._backend.cpu.matmul.operand_plan cimport set_compute_type, start_operand, start_plane
 from tensorcore._backend.cpu.matmul.operands cimport (
-    DEPTH, LINE, Factor, Matrix, Plane, Region, Rows, format_of, kBfloat16, kF32, kF64, kTf32,
-    kWhole, read_words, round_up,
+    K_AXIS, MN_AXIS, Operand, Matrix, Plane, Region, Rows, format_of, kBfloat16, kF32, kF64, kTf32,
+    kUnrounded, read_k_groups, round_up,
 )
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, usable_threads
 from tensorcore._dtypes.float_mode cimport is_float32_value
@@ -60,7 +60,7 @@ PREPARED_METRICS = tuple(
 BIT_METRICS = tuple([name for i, name in enumerate(METRICS) if kernels.metrics[i].keys_of_bits])
 
 
-cdef bint scales_narrow_safely(const Factor* factor) noexcept:
+cdef bint scales_narrow_safely(const Operand* factor) noexcept:
     """Other scales could leave float32's range while the values do not."""
     cdef const Format* codes = factor.codes.format
     cdef const Format* zeros = factor.zeros.format if factor.zeros.data else codes
@@ -80,22 +80,22 @@ cdef class RowSet:
     """A matrix of real scalars, or a quantized one with the given tensor scale."""
 
     def __init__(self, rows, double tensor_scale=1):
-        cdef int axes[DEPTH + 1]
-        cdef Factor* factor = &self.part.narrow
+        cdef int axes[K_AXIS + 1]
+        cdef Operand* factor = &self.part.narrow
         cdef Array scales, codes = rows if isinstance(rows, Array) else rows.codes
-        axes[<int>LINE], axes[<int>DEPTH] = 0, 1
-        start_factor(factor, codes, axes, 0)
+        axes[<int>MN_AXIS], axes[<int>K_AXIS] = 0, 1
+        start_operand(factor, codes, axes, 0)
         if codes is not rows:
             scales = rows.scales
             start_plane(&factor.scales, scales, axes, 0)
             if rows.zero_points is not None:
                 start_plane(&factor.zeros, rows.zero_points, axes, 0)
             factor.integral, factor.tensor_scale = False, tensor_scale
-            factor.blocked_axis = DEPTH if rows.axis else LINE
+            factor.blocked_axis = K_AXIS if rows.axis else MN_AXIS
             factor.block = rows.scheme.block if scales.shape[rows.axis] > 1 else 1 << 62
         self.part.wide = factor[0]
-        choose_carrier(&self.part.narrow, kF32, True)
-        choose_carrier(&self.part.wide, kF64, True)
+        set_compute_type(&self.part.narrow, kF32, True)
+        set_compute_type(&self.part.wide, kF64, True)
         self.rows, self.part.count = rows, codes.dims.sizes[0]
         self.part.is_float32 = codes is rows and codes.dtype is FLOAT32
         self.part.narrows_safely = codes is rows or scales_narrow_safely(factor)
@@ -118,7 +118,7 @@ cdef class Ruler:
         measure.settings.width, measure.settings.p, measure.settings.squared = width, p, squared
         measure.settings.whole_p, measure.settings.has_float64 = whole_p, has_float64
         measure.portion = (
-            kTf32 if precision == "tf32" else kBfloat16 if precision == "bfloat16" else kWhole
+            kTf32 if precision == "tf32" else kBfloat16 if precision == "bfloat16" else kUnrounded
         )
         plan_conversion(&measure.widening, format_of(kF32), format_of(kF64), kNearestEven, kNative)
         measure.counts_bits = counts_bits
@@ -147,11 +147,11 @@ cdef class Ruler:
 
 
 cdef Matrix matrix_of(
-    const Measure* measure, const Part* part, const Factor* factor
+    const Measure* measure, const Part* part, const Operand* factor
 ) noexcept nogil:
     return Matrix(
         factor, factor.codes.offset, factor.scales.offset, factor.zeros.offset,
-        measure.portion if part.is_float32 else kWhole, False,
+        measure.portion if part.is_float32 else kUnrounded, False,
     )
 
 
@@ -160,11 +160,11 @@ cdef void read_rounded(
 ) noexcept nogil:
     cdef TileBuffer tile
     cdef Region region = Region(row, 1, 0, 0)
-    while region.start < measure.settings.width:
-        region.depth = min(<int64_t>TILE, measure.settings.width - region.start)
-        read_words(matrix, DEPTH, region, Rows(&tile.bytes[0], 0), True)
-        convert(&measure.widening, tile.bytes, to + region.start, region.depth, NULL)
-        region.start += TILE
+    while region.k < measure.settings.width:
+        region.k_size = min(<int64_t>TILE, measure.settings.width - region.k)
+        read_k_groups(matrix, K_AXIS, region, Rows(&tile.bytes[0], 0), True)
+        convert(&measure.widening, tile.bytes, to + region.k, region.k_size, NULL)
+        region.k += TILE
 
 
 cdef void read_wide(
@@ -173,10 +173,10 @@ cdef void read_wide(
     """The values as float64, with zeros up to a multiple of 16."""
     cdef int64_t i, width = measure.settings.width, padding = round_up(width, 16) - width
     cdef Matrix matrix = matrix_of(measure, part, &part.wide)
-    if matrix.portion == kWhole:
-        read_words(&matrix, DEPTH, Region(row, n, 0, width), Rows(to, measure.row_bytes), True)
+    if matrix.rounding == kUnrounded:
+        read_k_groups(&matrix, K_AXIS, Region(row, n, 0, width), Rows(to, measure.row_bytes), True)
     else:
-        matrix.factor = &part.narrow
+        matrix.operand = &part.narrow
         for i in range(n):
             read_rounded(measure, &matrix, row + i, <double*>(to + i * measure.row_bytes))
     for i in range(n if padding else 0):
@@ -194,7 +194,7 @@ cdef void copy_bits(const Plane* plane, int64_t position, int64_t n, uint8_t* to
     """Sets bits in `to`, which starts as zeros."""
     cdef const uint8_t* source = plane.data + (position >> 3)
     cdef int bits = plane.format.bits, shift = position & 7, kept = (1 << bits) - 1
-    cdef int64_t i, whole = n // 8 if plane.strides[DEPTH] == bits else 0
+    cdef int64_t i, whole = n // 8 if plane.strides[K_AXIS] == bits else 0
     if bits == 8:
         for i in range(whole):
             to[i] = pack_bools(source + 8 * i)
@@ -206,15 +206,15 @@ cdef void copy_bits(const Plane* plane, int64_t position, int64_t n, uint8_t* to
     position += 8 * whole * bits
     for i in range(8 * whole, n):
         to[i >> 3] |= (plane.data[position >> 3] >> (position & 7) & kept != 0) << (i & 7)
-        position += plane.strides[DEPTH]
+        position += plane.strides[K_AXIS]
 
 
 cdef Rows load_bits(
     const Measure* measure, const Plane* plane, int64_t row, int64_t n, uint8_t* room
 ) noexcept nogil:
-    cdef int64_t i, width = measure.settings.width, apart = plane.strides[LINE]
+    cdef int64_t i, width = measure.settings.width, apart = plane.strides[MN_AXIS]
     cdef int64_t position = plane.offset + row * apart
-    if plane.strides[DEPTH] == 1 and not (position | apart) & 7 and not width & 63:
+    if plane.strides[K_AXIS] == 1 and not (position | apart) & 7 and not width & 63:
         return Rows(plane.data + (position >> 3), apart >> 3)
     memset(room, 0, n * measure.row_bytes)
     for i in range(n):

@@ -2,9 +2,9 @@ cimport cython
 from libc.stdint cimport int8_t, int64_t, uint8_t
 
 from tensorcore._core.array cimport Array
-from tensorcore._backend.cpu.matmul.operands cimport Factor, Rows
+from tensorcore._backend.cpu.matmul.operands cimport Operand, Rows
 from tensorcore._backend.cpu.knn.distances cimport Geometry, Measure, Part
-from tensorcore._backend.cpu.matmul.problem cimport Product, Scratch
+from tensorcore._backend.cpu.matmul.problem cimport Problem, Scratch
 
 
 cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
@@ -90,8 +90,8 @@ cdef struct Screen:
     int64_t block
     int64_t padded_width
     int64_t sums_stride
-    Product floats  # its factors are dense float32
-    Product integers  # int16 by int8, or in quads int8 by int8
+    Problem floats  # its factors are dense float32
+    Problem integers  # int16 by int8, or in quads int8 by int8
 
 
 # A group of queries, in each form.

@@ -6,18 +6,18 @@ from libc.stdint cimport INT64_MAX, int8_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from tensorcore._core.array cimport Array
-from tensorcore._backend.cpu.matmul.gemm cimport has_byte_dot, measure_blocked, multiply_blocked, quad_offset
-from tensorcore._backend.cpu.matmul.operand_plan cimport choose_carrier
+from tensorcore._backend.cpu.matmul.gemm cimport has_byte_dot, gemm_scratch_sizes, gemm_tile, int8x4_offset
+from tensorcore._backend.cpu.matmul.operand_plan cimport set_compute_type
 from tensorcore._backend.cpu.matmul.operands cimport (
-    DEPTH, LINE, NO_AXIS, Carrier, Factor, Matrix, Region, Rows, divide_up, kF32, kI32, kPairs,
-    kQuads, kWhole, padded_stride, round_up,
+    K_AXIS, MN_AXIS, NO_AXIS, ComputeType, Operand, Matrix, Region, Rows, divide_up, kF32, kI32, kInt16x2,
+    kInt8x4, kUnrounded, padded_stride, round_up,
 )
 from tensorcore._backend.cpu.knn.distances cimport (
     Measure, Part, RowSet, Ruler, carve, first_byte, kLessItsMean, load_rows, matrix_of, read_wide,
 )
-from tensorcore._backend.cpu.matmul.problem cimport BLOCKED, DOTS, Product
+from tensorcore._backend.cpu.matmul.problem cimport GEMM, GEMV_NT, Problem
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, run_chunks
-from tensorcore._backend.cpu.matmul.gemv cimport measure_thin, multiply_thin
+from tensorcore._backend.cpu.matmul.gemv cimport gemv_scratch_sizes, gemv_tile
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format
 from tensorcore._dtypes.registry cimport FLOAT32, dtype
@@ -53,25 +53,25 @@ cdef class Origin:
 
 
 cdef void start_dense(
-    Factor* factor, const Format* format, int64_t length, Carrier carrier
+    Operand* factor, const Format* format, int64_t length, ComputeType compute
 ) noexcept nogil:
     """Rows of this length in our own memory, which always has a block to spare after them."""
     factor.codes.data, factor.codes.end, factor.codes.format = <uint8_t*>factor, INT64_MAX, format
-    factor.codes.strides[<int>LINE] = length * format.bits
-    factor.codes.strides[<int>DEPTH] = format.bits
+    factor.codes.strides[<int>MN_AXIS] = length * format.bits
+    factor.codes.strides[<int>K_AXIS] = format.bits
     factor.blocked_axis, factor.block, factor.tensor_scale = NO_AXIS, 1, 1
-    factor.integral = carrier != kF32
+    factor.integral = compute != kF32
     factor.lowest, factor.highest = format.lowest, format.highest
-    choose_carrier(factor, carrier, False)
+    set_compute_type(factor, compute, False)
 
 
-cdef void start_product(Product* product, const Screen* screen, Carrier carrier) noexcept nogil:
-    memset(product, 0, sizeof(Product))
-    product.lines[0], product.lines[1] = screen.group, max(screen.block, 2)
-    product.depth, product.span = screen.frame.width, kSpan * (1 if carrier == kF32 else 4)
-    product.carrier, product.sums = carrier, kF32 if carrier == kF32 else kI32
-    cdef bint is_thin = screen.group <= THIN_QUERIES and 8 * screen.group <= product.depth
-    product.form = DOTS if is_thin else BLOCKED
+cdef void start_product(Problem* product, const Screen* screen, ComputeType compute) noexcept nogil:
+    memset(product, 0, sizeof(Problem))
+    product.mn_size[0], product.mn_size[1] = screen.group, max(screen.block, 2)
+    product.k_size, product.k_split = screen.frame.width, kSpan * (1 if compute == kF32 else 4)
+    product.compute, product.accumulator = compute, kF32 if compute == kF32 else kI32
+    cdef bint is_thin = screen.group <= THIN_QUERIES and 8 * screen.group <= product.k_size
+    product.form = GEMV_NT if is_thin else GEMM
 
 
 cdef void start_screen(
@@ -84,16 +84,16 @@ cdef void start_screen(
     if not frame:
         return
     start_product(&screen.floats, screen, kF32)
-    start_dense(&screen.floats.factors[0], FLOATS, screen.padded_width, kF32)
-    start_dense(&screen.floats.factors[1], FLOATS, frame.width, kF32)
+    start_dense(&screen.floats.operands[0], FLOATS, screen.padded_width, kF32)
+    start_dense(&screen.floats.operands[1], FLOATS, frame.width, kF32)
     # Byte codes halve the multiplying but double the doubt, and few queries wait on memory anyway.
-    cdef Carrier carrier = kQuads if has_byte_dot() and screen.floats.form == BLOCKED else kPairs
-    cdef Factor* queries = &screen.integers.factors[0]
-    start_product(&screen.integers, screen, carrier)
-    start_dense(queries, BYTES if carrier == kQuads else SHORTS, screen.padded_width, carrier)
-    start_dense(&screen.integers.factors[1], BYTES, frame.width, carrier)
-    if carrier == kQuads:
-        queries.integers.offset = quad_offset(queries)
+    cdef ComputeType compute = kInt8x4 if has_byte_dot() and screen.floats.form == GEMM else kInt16x2
+    cdef Operand* queries = &screen.integers.operands[0]
+    start_product(&screen.integers, screen, compute)
+    start_dense(queries, BYTES if compute == kInt8x4 else SHORTS, screen.padded_width, compute)
+    start_dense(&screen.integers.operands[1], BYTES, frame.width, compute)
+    if compute == kInt8x4:
+        queries.integers.offset = int8x4_offset(queries)
 
 
 cdef void carve_queries(Queries* queries, const Screen* screen, uint8_t** memory) noexcept nogil:
@@ -104,13 +104,13 @@ cdef void carve_queries(Queries* queries, const Screen* screen, uint8_t** memory
     queries.terms = <QueryTerms*>carve(memory, screen.group * sizeof(QueryTerms))
 
 
-cdef void measure_scratch(const Product* product, int64_t* sizes) noexcept nogil:
+cdef void measure_scratch(const Problem* product, int64_t* sizes) noexcept nogil:
     """Raises the sizes to what this product needs, even if its rows have block scales."""
-    cdef Product scaled = product[0]
+    cdef Problem scaled = product[0]
     cdef int64_t needed[3]
     cdef int i
-    scaled.factors[1].scales.data = <uint8_t*>product
-    (measure_blocked if product.form == BLOCKED else measure_thin)(&scaled, scaled.lines, needed)
+    scaled.operands[1].scales.data = <uint8_t*>product
+    (gemm_scratch_sizes if product.form == GEMM else gemv_scratch_sizes)(&scaled, scaled.mn_size, needed)
     for i in range(3):
         sizes[i] = max(sizes[i], needed[i])
 
@@ -147,7 +147,7 @@ cdef void load_queries(
     queries.loaded = load_rows(screen.measure, part, first, count, queries.room)
     if not screen.frame:
         return
-    cdef int bits = screen.integers.factors[0].codes.format.bits
+    cdef int bits = screen.integers.operands[0].codes.format.bits
     for i in range(count):
         kernels.encode_query(
             screen.frame, <double*>(queries.room + i * queries.loaded.stride),
@@ -183,29 +183,29 @@ cdef void encode_rows(
             to.terms[term * to.term_stride + i] = terms[term]
 
 
-cdef inline Matrix matrix_at(Factor* factor, const Factor* like, const void* data) noexcept nogil:
+cdef inline Matrix matrix_at(Operand* factor, const Operand* like, const void* data) noexcept nogil:
     factor[0] = like[0]
     factor.codes.data = <uint8_t*>data
-    return Matrix(factor, 0, 0, 0, kWhole, False)
+    return Matrix(factor, 0, 0, 0, kUnrounded, False)
 
 
 cdef void multiply(
-    const Product* product, const Matrix* matrices, Region* regions, Rows sums, const Bench* bench
+    const Problem* product, const Matrix* matrices, Region* regions, Rows sums, const Bench* bench
 ) noexcept nogil:
-    cdef Product shorter
+    cdef Problem shorter
     cdef int64_t start = 0
-    if product.form == DOTS and regions[0].lines < product.lines[0]:
+    if product.form == GEMV_NT and regions[0].mn_size < product.mn_size[0]:
         shorter = product[0]
-        shorter.lines[0] = regions[0].lines
+        shorter.mn_size[0] = regions[0].mn_size
         product = &shorter
-    while start < product.depth:
-        regions[0].start = regions[1].start = start
-        regions[0].depth = regions[1].depth = min(product.span, product.depth - start)
-        if product.form == BLOCKED:
-            multiply_blocked(product, matrices, regions, sums, start > 0, &bench.scratch)
+    while start < product.k_size:
+        regions[0].k = regions[1].k = start
+        regions[0].k_size = regions[1].k_size = min(product.k_split, product.k_size - start)
+        if product.form == GEMM:
+            gemm_tile(product, matrices, regions, sums, start > 0, &bench.scratch)
         else:
-            multiply_thin(product, matrices, regions, sums, start > 0, &bench.scratch)
-        start += product.span
+            gemv_tile(product, matrices, regions, sums, start > 0, &bench.scratch)
+        start += product.k_split
 
 
 cdef Estimates estimate(
@@ -216,7 +216,7 @@ cdef Estimates estimate(
 
     STORED needs the part's terms. Other copies are made here unless the part has them.
     """
-    cdef const Product* product = &screen.integers if copy == CODES else &screen.floats
+    cdef const Problem* product = &screen.integers if copy == CODES else &screen.floats
     cdef Encoding rows = Encoding(copy, bench.copies, bench.terms, screen.block + kBlock, kRowTerms)
     if copy == STORED or (copy == CODES and part.codes):
         rows.terms, rows.term_stride = part.terms + row, part.term_stride
@@ -224,16 +224,16 @@ cdef Estimates estimate(
     else:
         encode_rows(screen, part, row, n, rows, bench)
 
-    cdef Factor factors[2]
+    cdef Operand operands[2]
     cdef Matrix matrices[2]
     cdef Region regions[2]
     cdef const void* left = <void*>queries.codes if copy == CODES else <void*>queries.floats
-    matrices[0] = matrix_at(&factors[0], &product.factors[0], left)
+    matrices[0] = matrix_at(&operands[0], &product.operands[0], left)
     regions[0], regions[1] = Region(0, queries.count, 0, 0), Region(0, n, 0, 0)
     if copy == STORED:
-        matrices[1], regions[1].line = matrix_of(screen.measure, part, &part.narrow), row
+        matrices[1], regions[1].mn = matrix_of(screen.measure, part, &part.narrow), row
     else:
-        matrices[1] = matrix_at(&factors[1], &product.factors[1], rows.copies)
+        matrices[1] = matrix_at(&operands[1], &product.operands[1], rows.copies)
     multiply(product, matrices, regions, Rows(bench.sums, screen.sums_stride), bench)
 
     cdef Estimates found = Estimates(bench.sums, rows.terms, NULL, NULL, NULL, n, copy == CODES)
@@ -243,7 +243,7 @@ cdef Estimates estimate(
     else:
         found.gains = rows.terms + gain * rows.term_stride
         found.slacks = found.gains + rows.term_stride
-    if product.carrier == kQuads:
+    if product.compute == kInt8x4:
         kernels.measure_codes(
             <int8_t*>rows.copies, screen.frame.width, n, found.gains, bench.lengths
         )

@@ -1,1 +1,1 @@
-# Only other Cython modules use this one; see gemm.pxd.
+# Only other Cython modules use this one; see driver.pxd.

@@ -1,7 +1,7 @@
-"""Runs a planned product: cuts it into tiles, shares them out, and hands each to the epilogue.
+"""Runs a planned matmul: cuts the result into tiles, which threads sum and pass to the epilogue.
 
-The depth is summed in spans, which are then added in order, in 64 bits. Threads change the tiles
-and who sums which span, but never the order of one sum.
+K is summed in K-splits, which are then added in order, in 64 bits. The thread count changes the
+tiles and who sums which split, but never the order of one sum.
 """
 
 from libc.math cimport ldexp
@@ -9,22 +9,22 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memset
 
 from tensorcore._core.array cimport Allocator, count
-from tensorcore._backend.cpu.matmul.gemm cimport line_multiple, measure_blocked, multiply_blocked
+from tensorcore._backend.cpu.matmul.gemm cimport line_multiple, gemm_scratch_sizes, gemm_tile
 from tensorcore._backend.cpu.cast.conversion cimport Conversion, convert, plan_conversion
 from tensorcore._backend.cpu.matmul.operands cimport (
-    DEPTH, LINE, NO_READER, Factor, Matrix, Region, Rows, divide_up, format_of, kF32, kF64, kI32,
-    kI64, multiply, padded_stride, read_dense, round_up, rows_at, transpose, word_bytes,
+    K_AXIS, MN_AXIS, NO_READER, Operand, Matrix, Region, Rows, divide_up, format_of, kF32, kF64, kI32,
+    kI64, multiply, padded_stride, read_dense, round_up, rows_at, transpose, group_bytes,
 )
-from tensorcore._backend.cpu.matmul.problem cimport BLOCKED, DOTS, PAIRED, SMALL, Product, Scratch, Tile
+from tensorcore._backend.cpu.matmul.problem cimport GEMM, GEMV_NT, VECDOT, SMALL, Problem, Scratch, Tile
 from tensorcore._backend.cpu.runtime cimport Task, kBlock, run_briefly, run_chunks, usable_threads
 from tensorcore._backend.cpu.matmul.gemv cimport (
-    PAIRED_LINES, SMALL_VALUES, measure_thin, multiply_paired, multiply_small, multiply_thin,
+    PAIRED_LINES, SMALL_VALUES, gemv_scratch_sizes, vecdot_tile, small_matmuls, gemv_tile,
 )
 from tensorcore._backend.cpu.iterator.strided cimport StridedIterator, merge_axes
 from tensorcore._dtypes.format cimport kNative, kNearestEven
 
 cdef enum:
-    # Work counts the multiplications that would take as long.
+    # Work is measured in multiply-adds, or the time that they take.
     WORK_PER_THREAD = 1 << 18
     WORK_PER_CHUNK = 1 << 19
     WORK_PER_VALUE = 8  # read or written
@@ -48,24 +48,24 @@ cdef enum:
 
 
 cdef struct Schedule:
-    const Product* product
+    const Problem* problem
     int threads
-    int64_t lines[2]  # of a full tile
+    int64_t mn_size[2]  # of a full tile
     int64_t tiles[2]  # in one matrix
-    int64_t spans
-    int major  # the factor whose lines are the rows of the sums
+    int64_t splits
+    int major  # 1 if the sums are transposed, with a row for each of N; else 0
     int64_t stride  # of the sums; the totals' is twice that
 
-    # A unit is a tile, or one span of one. A chunk is the units that a thread takes at once.
+    # A unit is a tile, or one K-split of a tile. A chunk is the units that a thread takes at once.
     void (*run_unit)(const Schedule* schedule, int64_t unit, int worker) noexcept nogil
     int64_t units
     int64_t chunk_units
 
     uint8_t* memory
     int64_t offsets[PARTS + 1]
-    uint8_t* partials  # each span's sums, where threads share a tile
+    uint8_t* partials  # each K-split's sums, where threads share a tile
     Conversion to_float
-    int64_t matrices  # in a unit of small products
+    int64_t matrices  # in one unit of the SMALL form
     StridedIterator iterators[2]
 
 
@@ -73,60 +73,60 @@ cdef inline uint8_t* part_of(const Schedule* schedule, int worker, int part) noe
     return schedule.memory + worker * schedule.offsets[PARTS] + schedule.offsets[part]
 
 
-cdef Matrix matrix_of(const Product* product, int side, int64_t item, int term) noexcept nogil:
-    cdef const Factor* factor = &product.factors[side]
+cdef Matrix matrix_of(const Problem* problem, int side, int64_t item, int term) noexcept nogil:
+    cdef const Operand* operand = &problem.operands[side]
     cdef Matrix matrix = Matrix(
-        factor, factor.codes.offset + product.terms[term].offsets[side], factor.scales.offset,
-        factor.zeros.offset, product.terms[term].portions[side],
-        product.terms[term].negated and side == product.few,
+        operand, operand.codes.offset + problem.terms[term].offsets[side], operand.scales.offset,
+        operand.zeros.offset, problem.terms[term].roundings[side],
+        problem.terms[term].negated and side == problem.skinny,
     )
     cdef int axis
     cdef int64_t index
-    for axis in reversed(range(product.batch.ndim if item else 0)):
-        item, index = item // product.batch.sizes[axis], item % product.batch.sizes[axis]
-        matrix.codes += index * factor.codes.strides[axis]
-        if factor.scales.data:
-            index //= factor.block if axis == factor.blocked_axis else 1
-            matrix.scales += index * factor.scales.strides[axis]
-            matrix.zeros += index * factor.zeros.strides[axis] if factor.zeros.data else 0
+    for axis in reversed(range(problem.batch.ndim if item else 0)):
+        item, index = item // problem.batch.sizes[axis], item % problem.batch.sizes[axis]
+        matrix.codes += index * operand.codes.strides[axis]
+        if operand.scales.data:
+            index //= operand.block if axis == operand.blocked_axis else 1
+            matrix.scales += index * operand.scales.strides[axis]
+            matrix.zeros += index * operand.zeros.strides[axis] if operand.zeros.data else 0
     return matrix
 
 
 cdef Tile tile_at(const Schedule* schedule, int64_t number) noexcept nogil:
-    cdef const int64_t* lines = &schedule.product.lines[0]
-    cdef int64_t band = number // schedule.tiles[1]
-    cdef int64_t row = band % schedule.tiles[0] * schedule.lines[0]
+    cdef const int64_t* mn_size = &schedule.problem.mn_size[0]
+    cdef int64_t row_block = number // schedule.tiles[1]
+    cdef int64_t row = row_block % schedule.tiles[0] * schedule.mn_size[0]
     cdef Tile tile
-    tile.row = band // schedule.tiles[0] * lines[0] + row
-    tile.column = number % schedule.tiles[1] * schedule.lines[1]
-    tile.rows = min(schedule.lines[0], lines[0] - row)
-    tile.columns = min(schedule.lines[1], lines[1] - tile.column)
+    tile.row = row_block // schedule.tiles[0] * mn_size[0] + row
+    tile.column = number % schedule.tiles[1] * schedule.mn_size[1]
+    tile.rows = min(schedule.mn_size[0], mn_size[0] - row)
+    tile.columns = min(schedule.mn_size[1], mn_size[1] - tile.column)
     return tile
 
 
-cdef void sum_span(
-    const Schedule* schedule, const Tile* tile, int64_t span, Rows sums, int worker
+cdef void sum_split(
+    const Schedule* schedule, const Tile* tile, int64_t split, Rows sums, int worker
 ) noexcept nogil:
-    cdef const Product* product = schedule.product
-    cdef int64_t start = span * product.span, depth = min(product.span, product.depth - start)
-    cdef int64_t item = tile.row // product.lines[0]
+    cdef const Problem* problem = schedule.problem
+    cdef int64_t start = split * problem.k_split, k_size = min(problem.k_split, problem.k_size - start)
+    cdef int64_t item = tile.row // problem.mn_size[0]
     cdef Region regions[2]
     cdef Matrix matrices[2]
     cdef Scratch scratch = Scratch(
         part_of(schedule, worker, 0), part_of(schedule, worker, 1), part_of(schedule, worker, 2)
     )
-    regions[0] = Region(tile.row % product.lines[0], tile.rows, start, depth)
-    regions[1] = Region(tile.column, tile.columns, start, depth)
+    regions[0] = Region(tile.row % problem.mn_size[0], tile.rows, start, k_size)
+    regions[1] = Region(tile.column, tile.columns, start, k_size)
     cdef int term
-    for term in range(product.term_count):
-        matrices[0] = matrix_of(product, 0, item, term)
-        matrices[1] = matrix_of(product, 1, item, term)
-        if product.form == BLOCKED:
-            multiply_blocked(product, matrices, regions, sums, term > 0, &scratch)
-        elif product.form == PAIRED:
-            multiply_paired(product, matrices, regions[1], sums, term > 0, &scratch)
+    for term in range(problem.term_count):
+        matrices[0] = matrix_of(problem, 0, item, term)
+        matrices[1] = matrix_of(problem, 1, item, term)
+        if problem.form == GEMM:
+            gemm_tile(problem, matrices, regions, sums, term > 0, &scratch)
+        elif problem.form == VECDOT:
+            vecdot_tile(problem, matrices, regions[1], sums, term > 0, &scratch)
         else:
-            multiply_thin(product, matrices, regions, sums, term > 0, &scratch)
+            gemv_tile(problem, matrices, regions, sums, term > 0, &scratch)
 
 
 cdef void fold(const Schedule* schedule, const Tile* tile, Rows sums, Rows totals) noexcept nogil:
@@ -135,13 +135,13 @@ cdef void fold(const Schedule* schedule, const Tile* tile, Rows sums, Rows total
     cdef uint8_t* to
     for row in range(tile.columns if schedule.major else tile.rows):
         source, to = rows_at(sums, row, 0).data, rows_at(totals, row, 0).data
-        if schedule.product.sums == kF32:
+        if schedule.problem.accumulator == kF32:
             for i in range(n):
                 (<double*>to)[i] += (<float*>source)[i]
-        elif schedule.product.sums == kF64:
+        elif schedule.problem.accumulator == kF64:
             for i in range(n):
                 (<double*>to)[i] += (<double*>source)[i]
-        elif schedule.product.sums == kI32:
+        elif schedule.problem.accumulator == kI32:
             for i in range(n):
                 (<uint64_t*>to)[i] += (<int32_t*>source)[i]
         else:
@@ -151,49 +151,49 @@ cdef void fold(const Schedule* schedule, const Tile* tile, Rows sums, Rows total
 
 cdef inline Rows partial_sums(const Schedule* schedule, int64_t unit) noexcept nogil:
     cdef Rows partials = Rows(schedule.partials, schedule.stride)
-    return rows_at(partials, unit * schedule.lines[schedule.major], 0)
+    return rows_at(partials, unit * schedule.mn_size[schedule.major], 0)
 
 
-cdef void run_span(const Schedule* schedule, int64_t unit, int worker) noexcept nogil:
-    cdef Tile tile = tile_at(schedule, unit // schedule.spans)
-    sum_span(schedule, &tile, unit % schedule.spans, partial_sums(schedule, unit), worker)
+cdef void run_split(const Schedule* schedule, int64_t unit, int worker) noexcept nogil:
+    cdef Tile tile = tile_at(schedule, unit // schedule.splits)
+    sum_split(schedule, &tile, unit % schedule.splits, partial_sums(schedule, unit), worker)
 
 
 cdef void run_tile(const Schedule* schedule, int64_t number, int worker) noexcept nogil:
-    cdef const Product* product = schedule.product
+    cdef const Problem* problem = schedule.problem
     cdef Tile tile = tile_at(schedule, number)
     cdef Rows sums = Rows(part_of(schedule, worker, SUMS), schedule.stride)
-    cdef int64_t span, size = word_bytes(product.sums)
-    if schedule.spans != 1:
+    cdef int64_t split, size = group_bytes(problem.accumulator)
+    if schedule.splits != 1:
         tile.sums = Rows(part_of(schedule, worker, TOTALS), schedule.stride * 8 // size)
-        memset(tile.sums.data, 0, schedule.lines[schedule.major] * tile.sums.stride)
-        for span in range(schedule.spans):
+        memset(tile.sums.data, 0, schedule.mn_size[schedule.major] * tile.sums.stride)
+        for split in range(schedule.splits):
             if schedule.partials:
-                sums = partial_sums(schedule, number * schedule.spans + span)
+                sums = partial_sums(schedule, number * schedule.splits + split)
             else:
-                sum_span(schedule, &tile, span, sums, worker)
+                sum_split(schedule, &tile, split, sums, worker)
             fold(schedule, &tile, sums, tile.sums)
-    elif product.packed_result and product.form == BLOCKED and not product.rescales:
-        sums = Rows(product.packed_result, product.lines[1] * size)
-        sum_span(schedule, &tile, 0, rows_at(sums, tile.row, tile.column * size), worker)
+    elif problem.direct_result and problem.form == GEMM and not problem.rescales:
+        sums = Rows(problem.direct_result, problem.mn_size[1] * size)
+        sum_split(schedule, &tile, 0, rows_at(sums, tile.row, tile.column * size), worker)
         return
     else:
         tile.sums = sums
-        sum_span(schedule, &tile, 0, sums, worker)
+        sum_split(schedule, &tile, 0, sums, worker)
     finish(schedule, &tile, worker)
 
 
 cdef void finish(const Schedule* schedule, Tile* tile, int worker) noexcept nogil:
-    cdef const Product* product = schedule.product
-    cdef int size = product.result.bits // 8
+    cdef const Problem* problem = schedule.problem
+    cdef int size = problem.result.bits // 8
     cdef int64_t row, n = tile.rows if schedule.major else tile.columns
     cdef int64_t runs = tile.columns if schedule.major else tile.rows
-    cdef int exponent = product.factors[0].exponent + product.factors[1].exponent
+    cdef int exponent = problem.operands[0].exponent + problem.operands[1].exponent
     cdef uint8_t* values
     cdef Rows flipped
-    if product.form == BLOCKED and product.lines[1] <= SHORT_ROW:
+    if problem.form == GEMM and problem.mn_size[1] <= SHORT_ROW:
         runs, n = 1, runs * tile.sums.stride // size
-    for row in range(runs if product.rescales else 0):
+    for row in range(runs if problem.rescales else 0):
         values = rows_at(tile.sums, row, 0).data
         convert(&schedule.to_float, values, values, n, NULL)
         multiply(values, n, size, ldexp(1, exponent))
@@ -204,33 +204,33 @@ cdef void finish(const Schedule* schedule, Tile* tile, int worker) noexcept nogi
         else:
             transpose(tile.sums, tile.columns, tile.rows, size, flipped)
         tile.sums = flipped
-    product.epilogue(product.context, tile, worker)
+    problem.epilogue(problem.context, tile, worker)
 
 
 cdef void run_small(const Schedule* schedule, int64_t unit, int worker) noexcept nogil:
     """Whole matrices, or some rows of one."""
-    cdef const Product* product = schedule.product
-    cdef int64_t depth = product.depth, columns = product.lines[1], matrices = 1
+    cdef const Problem* problem = schedule.problem
+    cdef int64_t k_size = problem.k_size, columns = problem.mn_size[1], matrices = 1
     cdef Tile tile = tile_at(schedule, unit * schedule.matrices)
-    cdef int64_t item = tile.row // product.lines[0], rows = tile.rows
+    cdef int64_t item = tile.row // problem.mn_size[0], rows = tile.rows
     if schedule.matrices > 1:
-        matrices = min(schedule.matrices, count(&product.batch) - item)
+        matrices = min(schedule.matrices, count(&problem.batch) - item)
     tile.rows *= matrices
-    tile.sums = Rows(part_of(schedule, worker, SUMS), columns * word_bytes(product.sums))
-    cdef Matrix left = matrix_of(product, 0, 0, 0), right = matrix_of(product, 1, 0, 0)
-    multiply_small(
-        product,
+    tile.sums = Rows(part_of(schedule, worker, SUMS), columns * group_bytes(problem.accumulator))
+    cdef Matrix lhs = matrix_of(problem, 0, 0, 0), rhs = matrix_of(problem, 1, 0, 0)
+    small_matmuls(
+        problem,
         read_dense(
-            &left, &schedule.iterators[0], tile.row * depth, tile.rows * depth,
+            &lhs, &schedule.iterators[0], tile.row * k_size, tile.rows * k_size,
             part_of(schedule, worker, 0),
         ),
         read_dense(
-            &right, &schedule.iterators[1], item * depth * columns, matrices * depth * columns,
+            &rhs, &schedule.iterators[1], item * k_size * columns, matrices * k_size * columns,
             part_of(schedule, worker, 1),
         ),
         tile.sums.data, matrices, rows,
     )
-    product.epilogue(product.context, &tile, worker)
+    problem.epilogue(problem.context, &tile, worker)
 
 
 cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
@@ -241,88 +241,87 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
 
 
 cdef void cut_small(Schedule* schedule, int64_t* sizes) noexcept nogil:
-    cdef const Product* product = schedule.product
-    cdef int64_t rows = product.lines[0], columns = product.lines[1], depth = product.depth
-    cdef int64_t most_rows = SMALL_VALUES // max(depth, columns)
-    schedule.lines[0], schedule.lines[1] = min(rows, most_rows), columns
+    cdef const Problem* problem = schedule.problem
+    cdef int64_t rows = problem.mn_size[0], columns = problem.mn_size[1], k_size = problem.k_size
+    cdef int64_t most_rows = SMALL_VALUES // max(k_size, columns)
+    schedule.mn_size[0], schedule.mn_size[1] = min(rows, most_rows), columns
     schedule.tiles[0], schedule.tiles[1] = divide_up(rows, most_rows), 1
-    schedule.matrices = max(1, min(most_rows // rows, SMALL_VALUES // (depth * columns)))
-    schedule.matrices = min(schedule.matrices, count(&product.batch))
-    schedule.units = divide_up(count(&product.batch) * schedule.tiles[0], schedule.matrices)
+    schedule.matrices = max(1, min(most_rows // rows, SMALL_VALUES // (k_size * columns)))
+    schedule.matrices = min(schedule.matrices, count(&problem.batch))
+    schedule.units = divide_up(count(&problem.batch) * schedule.tiles[0], schedule.matrices)
     schedule.run_unit = run_small
 
-    cdef int side, axis, axes = product.batch.ndim, size = word_bytes(product.sums)
-    cdef const Factor* factor
+    cdef int side, axis, axes = problem.batch.ndim, size = group_bytes(problem.accumulator)
+    cdef const Operand* operand
     cdef StridedIterator* iterator
     for side in range(2):
-        factor = &product.factors[side]
+        operand = &problem.operands[side]
         iterator = &schedule.iterators[side]
-        iterator.data, iterator.bits = factor.codes.data, factor.codes.format.bits
-        iterator.offset, iterator.dims.ndim = factor.codes.offset + product.terms[0].offsets[side], axes + 2
+        iterator.data, iterator.bits = operand.codes.data, operand.codes.format.bits
+        iterator.offset, iterator.dims.ndim = operand.codes.offset + problem.terms[0].offsets[side], axes + 2
         for axis in range(axes):
-            iterator.dims.sizes[axis] = product.batch.sizes[axis]
-            iterator.strides[axis] = factor.codes.strides[axis]
-        iterator.dims.sizes[axes + side], iterator.dims.sizes[axes + 1 - side] = product.lines[side], depth
-        iterator.strides[axes + side] = factor.codes.strides[LINE]
-        iterator.strides[axes + 1 - side] = factor.codes.strides[DEPTH]
+            iterator.dims.sizes[axis] = problem.batch.sizes[axis]
+            iterator.strides[axis] = operand.codes.strides[axis]
+        iterator.dims.sizes[axes + side], iterator.dims.sizes[axes + 1 - side] = problem.mn_size[side], k_size
+        iterator.strides[axes + side] = operand.codes.strides[MN_AXIS]
+        iterator.strides[axes + 1 - side] = operand.codes.strides[K_AXIS]
         merge_axes(iterator)
-        sizes[side] = (schedule.matrices * schedule.lines[side] * depth + kBlock) * size
-    sizes[SUMS] = (schedule.matrices * schedule.lines[0] * columns + kBlock) * size
+        sizes[side] = (schedule.matrices * schedule.mn_size[side] * k_size + kBlock) * size
+    sizes[SUMS] = (schedule.matrices * schedule.mn_size[0] * columns + kBlock) * size
 
 
-cdef void cut_side(Schedule* schedule, int side, int64_t pieces, int64_t multiple) noexcept nogil:
-    cdef int64_t lines = schedule.product.lines[side]
-    schedule.lines[side] = min(lines, round_up(divide_up(lines, pieces), multiple))
-    schedule.tiles[side] = divide_up(lines, schedule.lines[side])
+cdef void cut_side(Schedule* schedule, int side, int64_t counts, int64_t multiple) noexcept nogil:
+    cdef int64_t mn_size = schedule.problem.mn_size[side]
+    schedule.mn_size[side] = min(mn_size, round_up(divide_up(mn_size, counts), multiple))
+    schedule.tiles[side] = divide_up(mn_size, schedule.mn_size[side])
 
 
-cdef inline bint has_cheap_rows(const Product* product) noexcept nogil:
-    cdef const Factor* left = &product.factors[0]
-    return left.run_axis == DEPTH and left.reader != NO_READER and not left.scales.data
+cdef inline bint has_cheap_rows(const Problem* problem) noexcept nogil:
+    cdef const Operand* lhs = &problem.operands[0]
+    return lhs.run_axis == K_AXIS and lhs.reader != NO_READER and not lhs.scales.data
 
 
 cdef void cut_tiles(Schedule* schedule, int shrink, int64_t* sizes) noexcept nogil:
-    """The largest tiles, over 2^shrink, that keep every thread busy to the end."""
-    cdef const Product* product = schedule.product
-    cdef int side, few = product.few, size = word_bytes(product.sums), threads = schedule.threads
+    """The largest tiles, divided by 2^shrink, that keep every thread busy to the end."""
+    cdef const Problem* problem = schedule.problem
+    cdef int side, skinny = problem.skinny, size = group_bytes(problem.accumulator), threads = schedule.threads
     cdef int64_t most[2]
     cdef int64_t multiples[2]
-    cdef int64_t pieces[2]
-    if product.form == BLOCKED:
-        # Each tile decodes its rows again. Where that is cheap, narrow tiles share out the work
-        # more evenly.
+    cdef int64_t counts[2]
+    if problem.form == GEMM:
+        # Each tile packs its lhs again. Where that is cheap, narrow tiles balance the load better.
         most[0], most[1] = BLOCKED_ROWS >> shrink, BLOCKED_COLUMNS >> shrink
-        if product.lines[0] > most[0] // 4 and has_cheap_rows(product):
+        if problem.mn_size[0] > most[0] // 4 and has_cheap_rows(problem):
             most[1] = NARROW_COLUMNS
-        multiples[0], multiples[1] = line_multiple(product, 0), line_multiple(product, 1)
+        multiples[0], multiples[1] = line_multiple(problem, 0), line_multiple(problem, 1)
     else:
-        most[few] = multiples[few] = product.lines[few]
-        most[1 - few] = min(<int64_t>SWEEP_LINES, SWEEP_SUMS // most[few])
-        most[1 - few] = DOT_LINES if product.form == DOTS else most[1 - few]
-        most[1 - few] = PAIRED_LINES if product.form == PAIRED else most[1 - few]
-        multiples[1 - few] = 12 if product.form == DOTS else 128
+        most[skinny] = multiples[skinny] = problem.mn_size[skinny]
+        most[1 - skinny] = min(<int64_t>SWEEP_LINES, SWEEP_SUMS // most[skinny])
+        most[1 - skinny] = DOT_LINES if problem.form == GEMV_NT else most[1 - skinny]
+        most[1 - skinny] = PAIRED_LINES if problem.form == VECDOT else most[1 - skinny]
+        multiples[1 - skinny] = 12 if problem.form == GEMV_NT else 128
     for side in range(2):
-        pieces[side] = divide_up(product.lines[side], most[side])
-        cut_side(schedule, side, pieces[side], multiples[side])
+        counts[side] = divide_up(problem.mn_size[side], most[side])
+        cut_side(schedule, side, counts[side], multiples[side])
     while True:
-        schedule.units = count(&product.batch) * schedule.tiles[0] * schedule.tiles[1]
-        side = 2 * schedule.lines[1] >= schedule.lines[0] if product.form == BLOCKED else 1 - few
+        schedule.units = count(&problem.batch) * schedule.tiles[0] * schedule.tiles[1]
+        side = 2 * schedule.mn_size[1] >= schedule.mn_size[0] if problem.form == GEMM else 1 - skinny
         if (
             round_up(schedule.units, threads) * 15 <= schedule.units * 16
-            or schedule.lines[side] <= 2 * multiples[side]
+            or schedule.mn_size[side] <= 2 * multiples[side]
         ):
             break
-        pieces[side] += 1
-        cut_side(schedule, side, pieces[side], multiples[side])
+        counts[side] += 1
+        cut_side(schedule, side, counts[side], multiples[side])
 
     schedule.run_unit = run_tile
-    schedule.major = few if product.form != BLOCKED else 0
-    schedule.stride = padded_stride(round_up(schedule.lines[1 - schedule.major], 128), size)
-    if product.form == BLOCKED and product.lines[1] <= SHORT_ROW:
-        schedule.stride = schedule.lines[1] * size
-    (measure_blocked if product.form == BLOCKED else measure_thin)(product, schedule.lines, sizes)
-    sizes[SUMS] = schedule.lines[schedule.major] * schedule.stride + 8 * kBlock
-    sizes[TOTALS] = sizes[SUMS] * 8 // size if schedule.spans != 1 else 0
+    schedule.major = skinny if problem.form != GEMM else 0
+    schedule.stride = padded_stride(round_up(schedule.mn_size[1 - schedule.major], 128), size)
+    if problem.form == GEMM and problem.mn_size[1] <= SHORT_ROW:
+        schedule.stride = schedule.mn_size[1] * size
+    (gemm_scratch_sizes if problem.form == GEMM else gemv_scratch_sizes)(problem, schedule.mn_size, sizes)
+    sizes[SUMS] = schedule.mn_size[schedule.major] * schedule.stride + 8 * kBlock
+    sizes[TOTALS] = sizes[SUMS] * 8 // size if schedule.splits != 1 else 0
     sizes[FLIPPED] = sizes[SUMS] * 8 // size + 8 * kBlock if schedule.major else 0
 
 
@@ -332,7 +331,7 @@ cdef void lay_out(Schedule* schedule) noexcept nogil:
     cdef int part, shrink
     for shrink in range(3):
         memset(sizes, 0, sizeof(sizes))
-        if schedule.product.form == SMALL:
+        if schedule.problem.form == SMALL:
             cut_small(schedule, sizes)
         else:
             cut_tiles(schedule, shrink, sizes)
@@ -356,39 +355,39 @@ cdef int run_units(Schedule* schedule, double work) except -1:
     )
 
 
-cdef int run_product(Product* product, int threads, const Allocator* allocator) except -1:
+cdef int run_problem(Problem* problem, int threads, const Allocator* allocator) except -1:
     """The result must not be empty. The epilogue's `worker` stays below `threads`."""
-    cdef double rows = product.lines[0], columns = product.lines[1], depth = product.depth
-    cdef double work = rows * columns * depth + WORK_PER_VALUE * (
-        rows * columns + (rows + columns) * depth
+    cdef double rows = problem.mn_size[0], columns = problem.mn_size[1], k_size = problem.k_size
+    cdef double work = rows * columns * k_size + WORK_PER_VALUE * (
+        rows * columns + (rows + columns) * k_size
     )
-    work += 0 if product.form == SMALL else WORK_PER_TILE
-    work *= count(&product.batch) * product.term_count
+    work += 0 if problem.form == SMALL else WORK_PER_TILE
+    work *= count(&problem.batch) * problem.term_count
 
     cdef Schedule schedule
-    schedule.product = product
+    schedule.problem = problem
     schedule.partials = NULL
     schedule.threads = max(1, <int>min(<double>usable_threads(threads), work / WORK_PER_THREAD))
-    schedule.spans = divide_up(product.depth, product.span)
+    schedule.splits = divide_up(problem.k_size, problem.k_split)
     lay_out(&schedule)
-    if product.rescales:
+    if problem.rescales:
         plan_conversion(
-            &schedule.to_float, format_of(kI32 if schedule.spans == 1 else kI64), product.result,
+            &schedule.to_float, format_of(kI32 if schedule.splits == 1 else kI64), problem.result,
             kNearestEven, kNative,
         )
 
     cdef int64_t tiles = schedule.units, own = schedule.threads * schedule.offsets[PARTS]
     cdef int64_t shared = 0
-    if schedule.spans > 1 and tiles < schedule.threads:
-        shared = tiles * schedule.spans * schedule.lines[schedule.major] * schedule.stride
+    if schedule.splits > 1 and tiles < schedule.threads:
+        shared = tiles * schedule.splits * schedule.mn_size[schedule.major] * schedule.stride
         shared = shared if shared <= PARTIAL_BYTES else 0
     schedule.memory = <uint8_t*>allocator.acquire(own + shared, False)
     if schedule.memory == NULL:
-        raise MemoryError(f"cannot allocate {own + shared} bytes to form a matrix product in")
+        raise MemoryError(f"cannot allocate {own + shared} bytes to form a matmul in")
     try:
         if shared:
             schedule.partials = schedule.memory + own
-            schedule.run_unit, schedule.units = run_span, tiles * schedule.spans
+            schedule.run_unit, schedule.units = run_split, tiles * schedule.splits
             run_units(&schedule, work)
             schedule.run_unit, schedule.units, work = run_tile, tiles, shared
         return run_units(&schedule, work)

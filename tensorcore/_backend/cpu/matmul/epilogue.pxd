@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t
 
 from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.cast.conversion cimport Conversion
-from tensorcore._backend.cpu.matmul.problem cimport Product
+from tensorcore._backend.cpu.matmul.problem cimport Problem
 from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cpu.iterator.strided cimport StridedIterator
 
@@ -16,10 +16,10 @@ cdef struct Store:
     Conversion widening  # of a sum that does not fit
     CastMode cast_mode
 
-    # Set under kRaise: the first sum that does not fit, and its row-major index; or -1.
+    # Set under kRaise: the row-major index of the first sum that overflows, or -1; and that sum.
     int64_t overflow_index
     double overflowed
     char lock
 
 
-cdef void start_store(Store* store, Product* product, Array out, const CastMode* how) noexcept
+cdef void start_store(Store* store, Problem* problem, Array out, const CastMode* how) noexcept

@@ -1,1 +1,1 @@
-# Only other Cython modules use this one; see product_store.pxd.
+# Only other Cython modules use this one; see epilogue.pxd.

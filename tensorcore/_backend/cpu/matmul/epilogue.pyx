@@ -1,4 +1,4 @@
-"""The epilogue that narrows a product's sums into an array."""
+"""The epilogue that casts a matmul's sums to the result's dtype, and stores them."""
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport memchr
@@ -6,7 +6,7 @@ from libc.string cimport memchr
 from tensorcore._core.array cimport Array, is_contiguous
 from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, convert, plan_conversion
 from tensorcore._backend.cpu.matmul.operands cimport format_of, kF64
-from tensorcore._backend.cpu.matmul.problem cimport Product, Tile
+from tensorcore._backend.cpu.matmul.problem cimport Problem, Tile
 from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cpu.elementwise.tiles cimport random_bits_from
 from tensorcore._backend.cpu.iterator.strided cimport locate, merge_axes, scatter, start_iterator
@@ -19,24 +19,24 @@ cdef extern from *:
     void __atomic_clear(void* flag, int order) nogil
 
 
-cdef void start_store(Store* store, Product* product, Array out, const CastMode* how) noexcept:
-    """Sets a planned product's epilogue. `out` has its values in the same row-major order."""
+cdef void start_store(Store* store, Problem* problem, Array out, const CastMode* how) noexcept:
+    """Sets a planned problem's epilogue. `out` lists the sums in row-major order."""
     cdef const Format* target = &out.dtype.format
     cdef bint raises = how.overflow == kRaise
     start_iterator(&store.iterator, out, &out.dims)
     merge_axes(&store.iterator)
-    store.columns, store.size, store.cast_mode = product.lines[1], product.result.bits // 8, how[0]
+    store.columns, store.size, store.cast_mode = problem.mn_size[1], problem.result.bits // 8, how[0]
     store.check.length, store.check.needs_random_bits, store.overflow_index, store.lock = 0, False, -1, 0
     plan_conversion(
-        &store.conversion, product.result, target, how.rounding, kNative if raises else how.overflow
+        &store.conversion, problem.result, target, how.rounding, kNative if raises else how.overflow
     )
     if raises:
-        plan_conversion(&store.check, product.result, target, how.rounding, kRaise)
-        plan_conversion(&store.widening, product.result, format_of(kF64), kNearestEven, kNative)
-    product.epilogue, product.context = store_tile, store
-    product.packed_result = NULL
+        plan_conversion(&store.check, problem.result, target, how.rounding, kRaise)
+        plan_conversion(&store.widening, problem.result, format_of(kF64), kNearestEven, kNative)
+    problem.epilogue, problem.context = store_tile, store
+    problem.direct_result = NULL
     if not store.conversion.length and not store.check.length and is_contiguous(out):
-        product.packed_result = out.storage.data + (out.offset >> 3)
+        problem.direct_result = out.storage.data + (out.offset >> 3)
 
 
 cdef void check_run(
@@ -59,10 +59,10 @@ cdef void check_run(
 
 
 cdef void store_run(Store* store, int64_t index, const uint8_t* sums, int64_t n) noexcept nogil:
-    cdef TileBuffer codes, words
+    cdef TileBuffer codes, bits_tile
     cdef uint32_t* random_bits = NULL
     if store.conversion.needs_random_bits or store.check.needs_random_bits:
-        random_bits = random_bits_from(&store.cast_mode.random_bits, index, n, &words)
+        random_bits = random_bits_from(&store.cast_mode.random_bits, index, n, &bits_tile)
     if store.check.length:
         check_run(store, index, sums, n, random_bits)
     if not store.conversion.length:

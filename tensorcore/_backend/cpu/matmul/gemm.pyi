@@ -1,1 +1,1 @@
-# Only other Cython modules use this one; see blocked.pxd.
+# Only other Cython modules use this one; see gemm.pxd.

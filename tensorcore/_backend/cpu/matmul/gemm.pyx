@@ -1,13 +1,13 @@
 # kernels: matmul/gemm
-"""One tile of a large product: both factors are decoded into blocks that fit the caches."""
+"""One tile of a GEMM: both operands are decoded as they are packed into cache-sized blocks."""
 
 from libc.stdint cimport int64_t, uint8_t
 
 from tensorcore._backend.cpu.matmul.operands cimport (
-    DEPTH, LINE, Factor, Matrix, Region, Rows, Runs, divide_up, kBfloat16, kF32, padded_stride,
-    read_words, round_up, rows_at, runs_of, transpose, word_bytes, word_values,
+    K_AXIS, MN_AXIS, Operand, Matrix, Region, Rows, Runs, divide_up, kBfloat16, kF32, padded_stride,
+    read_k_groups, round_up, rows_at, runs_of, transpose, group_bytes, group_size,
 )
-from tensorcore._backend.cpu.matmul.problem cimport Product, Scratch
+from tensorcore._backend.cpu.matmul.problem cimport Problem, Scratch
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock
 from tensorcore._dtypes.format cimport Format, kFloat
 
@@ -17,13 +17,13 @@ cdef extern from "kernels/matmul/gemm/table.h" namespace "tc" nogil:
         kBlockColumns
         kPanelRows
 
-    struct BlockProduct:
-        const uint8_t* left
-        int64_t left_stride
-        const uint8_t* right
+    struct GemmBlock:
+        const uint8_t* lhs
+        int64_t lhs_stride
+        const uint8_t* rhs
         int64_t rows
         int64_t columns
-        int64_t words
+        int64_t k_groups
         uint8_t* sums
         int64_t stride
         bint accumulate
@@ -32,36 +32,36 @@ cdef extern from "kernels/matmul/gemm/table.h" namespace "tc" nogil:
         Runs upcoming
         int64_t upcoming_bytes
 
-    ctypedef void (*BlockKernel)(const BlockProduct* product) noexcept nogil
+    ctypedef void (*GemmFunction)(const GemmBlock* problem) noexcept nogil
 
-    struct BlockedKernels:
+    struct GemmKernels:
         int panel_bytes
         bint has_byte_dot
-        int least_left_byte
-        BlockKernel multiply[1]
+        int least_lhs_byte
+        GemmFunction multiply[1]
         void (*fill_panels)(
             const uint8_t* source, int64_t stride, int64_t first, int64_t rows, int64_t nbytes,
-            uint8_t* panels, int64_t words,
+            uint8_t* panels, int64_t k_groups,
         ) noexcept nogil
         bint (*pair_rows)(
-            const uint8_t* source, int64_t stride, int64_t rows, int64_t words, uint8_t* to,
+            const uint8_t* source, int64_t stride, int64_t rows, int64_t k_groups, uint8_t* to,
             int64_t to_stride,
         ) noexcept nogil
         bint (*pair_panels)(
-            const uint8_t* source, int64_t columns, int64_t words, uint8_t* to
+            const uint8_t* source, int64_t columns, int64_t k_groups, uint8_t* to
         ) noexcept nogil
-        BlockKernel multiply_bfloat16
+        GemmFunction multiply_bfloat16
 
-    const BlockedKernels* blocked_kernels(Isa isa)
+    const GemmKernels* gemm_kernels(Isa isa)
 
 
-cdef const BlockedKernels* kernels = blocked_kernels(ISA)
+cdef const GemmKernels* kernels = gemm_kernels(ISA)
 
 cdef enum:
     RIGHT_BYTES = 256 << 10  # half of a small second-level cache
     BLOCK_WORDS = 512  # in depth
     ROW_WORDS = BLOCK_WORDS + 16  # the spare ones keep rows in different sets of the cache
-    STAGED_WORDS = 16
+    STAGED_GROUPS = 16
     FEW_ROWS = 96  # packing the right factor then takes a good part of the time
     SHALLOW_WORDS = 128
     LEFT_ROWS = 48
@@ -69,192 +69,192 @@ cdef enum:
 
 
 cdef bint has_byte_dot() noexcept nogil:
-    """Whether quads take bytes of any size."""
+    """Whether int8x4 takes the full range of int8, as with VNNI or NEON's dot product."""
     return kernels.has_byte_dot
 
 
-cdef int quad_offset(const Factor* left) noexcept nogil:
-    """What to add to the left factor's integers, so that they fit the bytes of a quad."""
-    if left.lowest < kernels.least_left_byte:
-        return kernels.least_left_byte - <int>left.lowest
-    return min(0, kernels.least_left_byte + 255 - <int>left.highest)
+cdef int int8x4_offset(const Operand* lhs) noexcept nogil:
+    """What to add to the lhs's integers, so that they fit the bytes that int8x4 multiplies."""
+    if lhs.lowest < kernels.least_lhs_byte:
+        return kernels.least_lhs_byte - <int>lhs.lowest
+    return min(0, kernels.least_lhs_byte + 255 - <int>lhs.highest)
 
 
-cdef bint tries_bfloat16(const Product* product) noexcept nogil:
-    """Whether float32 blocks are likely to fit pairs of bfloat16. Their values then decide."""
+cdef bint tries_bfloat16(const Problem* problem) noexcept nogil:
+    """Whether float32 blocks are likely to be exact in bfloat16. Their values then decide."""
     cdef const Format* format
     cdef int side
-    if kernels.multiply_bfloat16 == NULL or product.carrier != kF32:
+    if kernels.multiply_bfloat16 == NULL or problem.compute != kF32:
         return False
     for side in range(2):
-        format = product.factors[side].codes.format
+        format = problem.operands[side].codes.format
         if (
             (format.mantissa_bits + 1 if format.kind == kFloat else format.bits) > 8
-            and product.terms[0].portions[side] != kBfloat16
+            and problem.terms[0].roundings[side] != kBfloat16
         ):
             return False
     return True
 
 
-cdef int64_t line_multiple(const Product* product, int factor) noexcept nogil:
+cdef int64_t line_multiple(const Problem* problem, int operand) noexcept nogil:
     """The lines of a factor that the kernel takes at once."""
-    return kernels.panel_bytes // word_bytes(product.carrier) if factor else kPanelRows
+    return kernels.panel_bytes // group_bytes(problem.compute) if operand else kPanelRows
 
 
-cdef void measure_blocked(
-    const Product* product, const int64_t* lines, int64_t* sizes
+cdef void gemm_scratch_sizes(
+    const Problem* problem, const int64_t* mn_size, int64_t* sizes
 ) noexcept nogil:
-    """The bytes of each part of a Scratch, for tiles of this many lines."""
-    cdef int size = word_bytes(product.carrier)
-    sizes[0] = lines[0] * ROW_WORDS * size
+    """The bytes of each buffer of a Scratch, for tiles of this M and N."""
+    cdef int size = group_bytes(problem.compute)
+    sizes[0] = mn_size[0] * ROW_WORDS * size
     sizes[1] = RIGHT_BYTES
-    if tries_bfloat16(product):
-        # Each block's pairs lie after it.
-        sizes[0] += lines[0] * PAIRED_ROW_BYTES
+    if tries_bfloat16(problem):
+        # Each block's bfloat16 copy lies after it.
+        sizes[0] += mn_size[0] * PAIRED_ROW_BYTES
         sizes[1] += RIGHT_BYTES // 2
     sizes[2] = max(
         kernels.panel_bytes * ROW_WORDS,
-        STAGED_WORDS * padded_stride(max(lines[0], lines[1]), size),
+        STAGED_GROUPS * padded_stride(max(mn_size[0], mn_size[1]), size),
     )
 
 
-cdef inline Region staged(Region region, int64_t word, int group) noexcept nogil:
-    region.start += word * group
-    region.depth = min(region.depth - word * group, STAGED_WORDS * group)
+cdef inline Region staged(Region region, int64_t k_group, int group) noexcept nogil:
+    region.k += k_group * group
+    region.k_size = min(region.k_size - k_group * group, STAGED_GROUPS * group)
     return region
 
 
-cdef Rows pack_left(const Matrix* matrix, Region region, const Scratch* scratch) noexcept nogil:
-    cdef int size = word_bytes(matrix.factor.carrier), group = word_values(matrix.factor.carrier)
-    cdef Rows left = Rows(scratch.left, ROW_WORDS * size)
-    if matrix.factor.run_axis == DEPTH:
-        return read_words(matrix, DEPTH, region, left, False)
-    cdef Rows room = Rows(scratch.staging, padded_stride(region.lines, size))
-    cdef int64_t word = 0, words = divide_up(region.depth, group)
-    while word < words:
+cdef Rows pack_lhs(const Matrix* matrix, Region region, const Scratch* scratch) noexcept nogil:
+    cdef int size = group_bytes(matrix.operand.compute), group = group_size(matrix.operand.compute)
+    cdef Rows lhs = Rows(scratch.lhs, ROW_WORDS * size)
+    if matrix.operand.run_axis == K_AXIS:
+        return read_k_groups(matrix, K_AXIS, region, lhs, False)
+    cdef Rows room = Rows(scratch.staging, padded_stride(region.mn_size, size))
+    cdef int64_t k_group = 0, k_groups = divide_up(region.k_size, group)
+    while k_group < k_groups:
         transpose(
-            read_words(matrix, LINE, staged(region, word, group), room, False),
-            min(words - word, <int64_t>STAGED_WORDS), region.lines, size,
-            rows_at(left, 0, word * size),
+            read_k_groups(matrix, MN_AXIS, staged(region, k_group, group), room, False),
+            min(k_groups - k_group, <int64_t>STAGED_GROUPS), region.mn_size, size,
+            rows_at(lhs, 0, k_group * size),
         )
-        word += STAGED_WORDS
-    return left
+        k_group += STAGED_GROUPS
+    return lhs
 
 
-cdef void pack_right(const Matrix* matrix, Region region, const Scratch* scratch) noexcept nogil:
-    cdef int size = word_bytes(matrix.factor.carrier), group = word_values(matrix.factor.carrier)
-    cdef int64_t done = 0, words = divide_up(region.depth, group)
+cdef void pack_rhs(const Matrix* matrix, Region region, const Scratch* scratch) noexcept nogil:
+    cdef int size = group_bytes(matrix.operand.compute), group = group_size(matrix.operand.compute)
+    cdef int64_t done = 0, k_groups = divide_up(region.k_size, group)
     cdef int64_t width = kernels.panel_bytes // size
     cdef Region part = region
     cdef Rows found, room
-    if matrix.factor.run_axis == DEPTH:
+    if matrix.operand.run_axis == K_AXIS:
         room = Rows(scratch.staging, ROW_WORDS * size)
-        while done < region.lines:
-            part.line, part.lines = region.line + done, min(width, region.lines - done)
+        while done < region.mn_size:
+            part.mn, part.mn_size = region.mn + done, min(width, region.mn_size - done)
             transpose(
-                read_words(matrix, DEPTH, part, room, False), part.lines, words, size,
-                Rows(scratch.right + done * words * size, kernels.panel_bytes),
+                read_k_groups(matrix, K_AXIS, part, room, False), part.mn_size, k_groups, size,
+                Rows(scratch.rhs + done * k_groups * size, kernels.panel_bytes),
             )
             done += width
         return
-    room = Rows(scratch.staging, padded_stride(region.lines, size))
-    while done < words:
-        found = read_words(matrix, LINE, staged(region, done, group), room, False)
+    room = Rows(scratch.staging, padded_stride(region.mn_size, size))
+    while done < k_groups:
+        found = read_k_groups(matrix, MN_AXIS, staged(region, done, group), room, False)
         kernels.fill_panels(
-            found.data, found.stride, done, min(words - done, <int64_t>STAGED_WORDS),
-            region.lines * size, scratch.right, words,
+            found.data, found.stride, done, min(k_groups - done, <int64_t>STAGED_GROUPS),
+            region.mn_size * size, scratch.rhs, k_groups,
         )
-        done += STAGED_WORDS
+        done += STAGED_GROUPS
 
 
-cdef void fetch_meanwhile(BlockProduct* block, const Matrix* matrix, Region region) noexcept nogil:
-    cdef const Factor* factor = matrix.factor
-    cdef int bits = factor.codes.format.bits
-    block.upcoming = runs_of(matrix, factor.run_axis, region)
+cdef void prefetch_meanwhile(GemmBlock* block, const Matrix* matrix, Region region) noexcept nogil:
+    cdef const Operand* operand = matrix.operand
+    cdef int bits = operand.codes.format.bits
+    block.upcoming = runs_of(matrix, operand.run_axis, region)
     block.upcoming_bytes = block.upcoming.length * bits // 8 + 63
-    if factor.codes.strides[factor.run_axis] != bits or region.depth <= 0:
+    if operand.codes.strides[operand.run_axis] != bits or region.k_size <= 0:
         block.upcoming.count = 0
 
 
 cdef inline Region block_of(
-    const Region* whole, int64_t line, int64_t lines, int64_t start, int64_t depth
+    const Region* whole, int64_t mn, int64_t mn_size, int64_t start, int64_t k_size
 ) noexcept nogil:
-    """`line` and `start` count from the whole's. A line past its last wraps to the next depth."""
-    if line >= whole.lines:
-        line, start = 0, start + depth
+    """`mn` and `start` are relative to `whole`. An `mn` past its end wraps to the next K block."""
+    if mn >= whole.mn_size:
+        mn, start = 0, start + k_size
     return Region(
-        whole.line + line, min(lines, whole.lines - line), whole.start + start,
-        min(depth, whole.depth - start),
+        whole.mn + mn, min(mn_size, whole.mn_size - mn), whole.k + start,
+        min(k_size, whole.k_size - start),
     )
 
 
 cdef inline void multiply_bfloat16(
-    BlockProduct block, const uint8_t* left, const uint8_t* right
+    GemmBlock block, const uint8_t* lhs, const uint8_t* rhs
 ) noexcept nogil:
-    block.left, block.left_stride, block.right = left, PAIRED_ROW_BYTES, right
-    block.words = divide_up(block.words, 2)
+    block.lhs, block.lhs_stride, block.rhs = lhs, PAIRED_ROW_BYTES, rhs
+    block.k_groups = divide_up(block.k_groups, 2)
     kernels.multiply_bfloat16(&block)
 
 
-cdef void multiply_blocked(
-    const Product* product, const Matrix* matrices, const Region* regions, Rows sums,
+cdef void gemm_tile(
+    const Problem* problem, const Matrix* matrices, const Region* regions, Rows sums,
     bint accumulate, const Scratch* scratch,
 ) noexcept nogil:
-    """The depth is cut by the whole product's shape, so the order of a sum ignores the tile."""
-    cdef int size = word_bytes(product.carrier), group = word_values(product.carrier)
-    cdef int64_t rows = regions[0].lines, columns = regions[1].lines, whole = regions[0].depth
-    cdef bint few_rows = product.lines[0] <= FEW_ROWS
-    cdef bint shallow = few_rows and product.factors[1].run_axis == LINE
-    cdef int64_t words = SHALLOW_WORDS if shallow else BLOCK_WORDS
-    cdef int64_t depth = round_up(divide_up(whole, divide_up(whole, words * group)), kBlock)
-    cdef int64_t panel = line_multiple(product, 1)
-    cdef int64_t width = (RIGHT_BYTES >> few_rows) * group // (depth * size)
+    """K is blocked by the whole problem's shape, so the order of a sum ignores the tile."""
+    cdef int size = group_bytes(problem.compute), group = group_size(problem.compute)
+    cdef int64_t rows = regions[0].mn_size, columns = regions[1].mn_size, whole = regions[0].k_size
+    cdef bint small_m = problem.mn_size[0] <= FEW_ROWS
+    cdef bint shallow = small_m and problem.operands[1].run_axis == MN_AXIS
+    cdef int64_t k_groups = SHALLOW_WORDS if shallow else BLOCK_WORDS
+    cdef int64_t k_size = round_up(divide_up(whole, divide_up(whole, k_groups * group)), kBlock)
+    cdef int64_t panel = line_multiple(problem, 1)
+    cdef int64_t width = (RIGHT_BYTES >> small_m) * group // (k_size * size)
     width = min(width, <int64_t>kBlockColumns)
     width = round_up(divide_up(columns, divide_up(columns, width // panel * panel)), panel)
-    # Rows that meet only one block need not be kept, so a few at a time stay in the cache.
-    cdef int64_t height = LEFT_ROWS if width >= columns and not few_rows else rows
+    # An lhs block that meets only one rhs block is not reused, so it is packed `mc` rows at a time.
+    cdef int64_t height = LEFT_ROWS if width >= columns and not small_m else rows
 
-    cdef BlockProduct block
-    cdef Region left, right
+    cdef GemmBlock block
+    cdef Region lhs, rhs
     cdef Rows packed = Rows(NULL, 0)
     cdef int64_t row, column, start = 0
-    cdef bint may_pair = tries_bfloat16(product), left_is_paired = False, right_is_paired
-    cdef uint8_t* left_pairs = scratch.left + rows * ROW_WORDS * size
-    cdef uint8_t* right_pairs = scratch.right + <int64_t>RIGHT_BYTES
-    block.right, block.stride = scratch.right, sums.stride
-    block.offset, block.safe_steps = product.factors[0].integers.offset, product.safe_steps
+    cdef bint may_pair = tries_bfloat16(problem), lhs_is_paired = False, rhs_is_paired
+    cdef uint8_t* lhs_pairs = scratch.lhs + rows * ROW_WORDS * size
+    cdef uint8_t* rhs_pairs = scratch.rhs + <int64_t>RIGHT_BYTES
+    block.rhs, block.stride = scratch.rhs, sums.stride
+    block.offset, block.safe_steps = problem.operands[0].integers.offset, problem.safe_steps
     while start < whole:
         column = 0
         while column < columns:
-            right = block_of(&regions[1], column, width, start, depth)
-            pack_right(&matrices[1], right, scratch)
-            block.columns, block.words = right.lines, divide_up(right.depth, group)
-            right_is_paired = may_pair and kernels.pair_panels(
-                block.right, block.columns, block.words, right_pairs
+            rhs = block_of(&regions[1], column, width, start, k_size)
+            pack_rhs(&matrices[1], rhs, scratch)
+            block.columns, block.k_groups = rhs.mn_size, divide_up(rhs.k_size, group)
+            rhs_is_paired = may_pair and kernels.pair_panels(
+                block.rhs, block.columns, block.k_groups, rhs_pairs
             )
             row = 0
             while row < rows:
-                left = block_of(&regions[0], row, height, start, depth)
+                lhs = block_of(&regions[0], row, height, start, k_size)
                 if column == 0:
-                    packed = pack_left(&matrices[0], left, scratch)
-                    left_is_paired = right_is_paired and kernels.pair_rows(
-                        packed.data, packed.stride, left.lines, block.words, left_pairs,
+                    packed = pack_lhs(&matrices[0], lhs, scratch)
+                    lhs_is_paired = rhs_is_paired and kernels.pair_rows(
+                        packed.data, packed.stride, lhs.mn_size, block.k_groups, lhs_pairs,
                         PAIRED_ROW_BYTES,
                     )
-                block.left, block.left_stride, block.rows = packed.data, packed.stride, left.lines
+                block.lhs, block.lhs_stride, block.rows = packed.data, packed.stride, lhs.mn_size
                 block.sums = rows_at(sums, row, column * size).data
                 block.accumulate = accumulate or start > 0
                 row += height
                 block.upcoming.count = 0
                 if row < rows:
-                    left = block_of(&regions[0], row, height, start, depth)
-                    fetch_meanwhile(&block, &matrices[0], left)
-                elif few_rows:
-                    right = block_of(&regions[1], column + width, width, start, depth)
-                    fetch_meanwhile(&block, &matrices[1], right)
-                if left_is_paired and right_is_paired:
-                    multiply_bfloat16(block, left_pairs, right_pairs)
+                    lhs = block_of(&regions[0], row, height, start, k_size)
+                    prefetch_meanwhile(&block, &matrices[0], lhs)
+                elif small_m:
+                    rhs = block_of(&regions[1], column + width, width, start, k_size)
+                    prefetch_meanwhile(&block, &matrices[1], rhs)
+                if lhs_is_paired and rhs_is_paired:
+                    multiply_bfloat16(block, lhs_pairs, rhs_pairs)
                 else:
-                    kernels.multiply[<int>product.carrier](&block)
+                    kernels.multiply[<int>problem.compute](&block)
             column += width
-        start += depth
+        start += k_size

@@ -1,1 +1,1 @@
-# Only other Cython modules use this one; see thin.pxd.
+# Only other Cython modules use this one; see gemv.pxd.

@@ -1,6 +1,6 @@
 from tensorcore._core.array cimport Array
-from tensorcore._backend.cpu.matmul.operands cimport Carrier, Factor, Plane
+from tensorcore._backend.cpu.matmul.operands cimport ComputeType, Operand, Plane
 
 cdef void start_plane(Plane* plane, Array array, const int* axes, int batch_axes) noexcept
-cdef void start_factor(Factor* factor, Array codes, const int* axes, int batch_axes) noexcept
-cdef void choose_carrier(Factor* factor, Carrier carrier, bint is_large) noexcept nogil
+cdef void start_operand(Operand* operand, Array codes, const int* axes, int batch_axes) noexcept
+cdef void set_compute_type(Operand* operand, ComputeType compute, bint is_large) noexcept nogil

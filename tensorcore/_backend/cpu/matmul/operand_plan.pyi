@@ -1,1 +1,1 @@
-# Only other Cython modules use this one; see factor_plan.pxd.
+# Only other Cython modules use this one; see operand_plan.pxd.

@@ -1,4 +1,4 @@
-"""Describes an array as a product's factor, and chooses how its codes will be decoded."""
+"""Describes an array as a matmul operand, and chooses the reader that decodes its codes."""
 
 from libc.math cimport ldexp
 from libc.stdint cimport int8_t, int64_t, uint8_t, uint32_t
@@ -8,11 +8,11 @@ from libc.string cimport memcpy
 from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.cast.conversion cimport convert, plan_conversion
 from tensorcore._backend.cpu.matmul.operands cimport (
-    DEPTH, LINE, NO_AXIS, NO_READER, Carrier, Factor, Plane, format_of, kBfloat16Reader,
-    kBytePairReader, kByteQuadReader, kByteReader, kF32, kFiniteCodes, kFloat8Reader,
-    kFloat16Reader, kHalvedCodes, kIntegerCodes, kNibblePairReader, kNibbleQuadReader,
-    kNibbleReader, kPairCodes, kPairs, kPowerReader, kShortPairReader, kShortReader, kSpecialCodes,
-    kWideCodes, word_values,
+    K_AXIS, MN_AXIS, NO_AXIS, NO_READER, ComputeType, Operand, Plane, format_of, kBfloat16Reader,
+    kByteToInt16x2, kByteToInt8x4, kByteReader, kF32, kFiniteCodes, kFloat8Reader,
+    kFloat16Reader, kHalvedCodes, kIntegerCodes, kNibbleToInt16x2, kNibbleToInt8x4,
+    kNibbleReader, kCodesToInt16x2, kInt16x2, kPowerReader, kShortToInt16x2, kShortReader, kSpecialCodes,
+    kWideCodes, group_size,
 )
 from tensorcore._backend.cpu.runtime cimport kBlock
 from tensorcore._dtypes.format cimport (
@@ -22,7 +22,7 @@ from tensorcore._dtypes.format cimport (
 cdef enum:
     # Two exponents within this leave integer sums, once scaled, in float32's normal range.
     EXPONENT_LIMIT = 30
-    LARGEST_HALF_BIAS = 31  # it is applied to the sums, which must stay in range until then
+    LARGEST_HALF_BIAS = 31  # the bias is applied to the sums, which must not overflow before that
 
 
 cdef inline int64_t stride_of(Array array, int axis) noexcept:
@@ -30,61 +30,61 @@ cdef inline int64_t stride_of(Array array, int axis) noexcept:
 
 
 cdef void start_plane(Plane* plane, Array array, const int* axes, int batch_axes) noexcept:
-    """`axes` gives the array's axis for each of the product's."""
+    """`axes` maps each of the matmul's axes to the array's."""
     cdef int axis
     plane.data, plane.end, plane.offset = array.storage.data, 8 * array.storage.nbytes, array.offset
     plane.format = &array.dtype.real.format
     for axis in range(batch_axes):
         plane.strides[axis] = stride_of(array, axes[axis])
-    plane.strides[LINE] = stride_of(array, axes[LINE])
-    plane.strides[DEPTH] = stride_of(array, axes[DEPTH])
+    plane.strides[MN_AXIS] = stride_of(array, axes[MN_AXIS])
+    plane.strides[K_AXIS] = stride_of(array, axes[K_AXIS])
 
 
-cdef void start_factor(Factor* factor, Array codes, const int* axes, int batch_axes) noexcept:
-    """A factor without scales. Of complex codes it has the real parts."""
-    start_plane(&factor.codes, codes, axes, batch_axes)
-    factor.scales.data = factor.zeros.data = NULL
-    factor.blocked_axis, factor.block, factor.tensor_scale = NO_AXIS, 1, 1
-    factor.integers.offset = 0
-    find_range(factor, factor.codes.format)
+cdef void start_operand(Operand* operand, Array codes, const int* axes, int batch_axes) noexcept:
+    """An operand without scales. For complex codes, it addresses the real parts."""
+    start_plane(&operand.codes, codes, axes, batch_axes)
+    operand.scales.data = operand.zeros.data = NULL
+    operand.blocked_axis, operand.block, operand.tensor_scale = NO_AXIS, 1, 1
+    operand.integers.offset = 0
+    find_range(operand, operand.codes.format)
 
 
-cdef void find_range(Factor* factor, const Format* format) noexcept nogil:
-    factor.integral, factor.exponent = format.kind != kFloat, 0
-    if factor.integral:
-        factor.lowest, factor.highest = format.lowest, format.highest
+cdef void find_range(Operand* operand, const Format* format) noexcept nogil:
+    operand.integral, operand.exponent = format.kind != kFloat, 0
+    if operand.integral:
+        operand.lowest, operand.highest = format.lowest, format.highest
         return
     cdef int64_t one = <int64_t>1 << format.mantissa_bits
     cdef int binade = format.max_code >> format.mantissa_bits
-    factor.exponent = 1 - format.bias - format.mantissa_bits
-    factor.integral = format.specials == kFinite and abs(factor.exponent) <= EXPONENT_LIMIT
-    factor.highest = ldexp(one + format.max_code % one, binade - 1) if binade else format.max_code
-    factor.lowest = -factor.highest if format.is_signed else 0
+    operand.exponent = 1 - format.bias - format.mantissa_bits
+    operand.integral = format.specials == kFinite and abs(operand.exponent) <= EXPONENT_LIMIT
+    operand.highest = ldexp(one + format.max_code % one, binade - 1) if binade else format.max_code
+    operand.lowest = -operand.highest if format.is_signed else 0
 
 
-cdef void choose_carrier(Factor* factor, Carrier carrier, bint is_large) noexcept nogil:
-    """Makes the factor ready to read. `is_large` says whether a table would pay."""
-    cdef const Format* values = format_of(kF32 if word_values(carrier) > 1 else carrier)
-    cdef int64_t line = llabs(factor.codes.strides[LINE])
-    cdef int64_t depth = llabs(factor.codes.strides[DEPTH])
-    factor.run_axis = LINE if line and (line < depth or not depth) else DEPTH
-    factor.carrier, factor.integers.scale = carrier, 1
-    if word_values(carrier) > 1:
-        factor.integers.scale = ldexp(1, -factor.exponent)
-    plan_plane(&factor.codes, values)
-    plan_plane(&factor.scales, values)
-    plan_plane(&factor.zeros, values)
-    factor.reader = factor.value_reader = NO_READER
-    if not factor.codes.conversion.length:
-        factor.reader = carrier
+cdef void set_compute_type(Operand* operand, ComputeType compute, bint is_large) noexcept nogil:
+    """Chooses the operand's readers. `is_large` says whether a lookup table is worth building."""
+    cdef const Format* values = format_of(kF32 if group_size(compute) > 1 else compute)
+    cdef int64_t mn_stride = llabs(operand.codes.strides[MN_AXIS])
+    cdef int64_t k_stride = llabs(operand.codes.strides[K_AXIS])
+    operand.run_axis = MN_AXIS if mn_stride and not 0 < k_stride <= mn_stride else K_AXIS
+    operand.compute, operand.integers.scale = compute, 1
+    if group_size(compute) > 1:
+        operand.integers.scale = ldexp(1, -operand.exponent)
+    plan_plane(&operand.codes, values)
+    plan_plane(&operand.scales, values)
+    plan_plane(&operand.zeros, values)
+    operand.reader = operand.value_reader = NO_READER
+    if not operand.codes.conversion.length:
+        operand.reader = compute
     elif values == format_of(kF32):
-        factor.value_reader = float32_reader(factor, is_large)
-        factor.reader = integer_reader(factor) if word_values(carrier) > 1 else factor.value_reader
+        operand.value_reader = float32_reader(operand, is_large)
+        operand.reader = integer_reader(operand) if group_size(compute) > 1 else operand.value_reader
 
 
-cdef int float32_reader(Factor* factor, bint is_large) noexcept nogil:
-    cdef const Format* format = factor.codes.format
-    if format.bits == 4 and format.fits_32 and is_large and fill_table(factor):
+cdef int float32_reader(Operand* operand, bint is_large) noexcept nogil:
+    cdef const Format* format = operand.codes.format
+    if format.bits == 4 and format.fits_32 and is_large and fill_table(operand):
         return kNibbleReader
     if format.bits > 16 or not format.fits_32:
         return NO_READER
@@ -106,7 +106,7 @@ cdef int reader_of_floats(const Format* format) noexcept nogil:
             return kFloat16Reader
     if format.bits > 8 or exponent_bits > 5 or not 0 <= format.bias <= LARGEST_HALF_BIAS:
         return kWideCodes if format.bias >= 0 else NO_READER
-    # The rest go by way of float16, whose top exponent means what only IEEE's does.
+    # The rest are decoded through float16, whose top exponent means infinity or NaN.
     if exponent_bits == 5 and format.specials != kIeee:
         return kHalvedCodes
     if format.is_signed and format.bits == 8 and (exponent_bits == 5 or format.specials != kIeee):
@@ -114,15 +114,15 @@ cdef int reader_of_floats(const Format* format) noexcept nogil:
     return kFiniteCodes if format.specials == kFinite else kSpecialCodes
 
 
-cdef int integer_reader(const Factor* factor) noexcept nogil:
-    cdef bint in_pairs = factor.carrier == kPairs
-    if factor.value_reader == kByteReader:
-        return kBytePairReader if in_pairs else kByteQuadReader
-    if factor.value_reader == kNibbleReader and factor.highest < 128:
-        return kNibblePairReader if in_pairs else kNibbleQuadReader
-    if in_pairs and factor.value_reader == kIntegerCodes:
-        return kPairCodes
-    return kShortPairReader if in_pairs and factor.value_reader == kShortReader else NO_READER
+cdef int integer_reader(const Operand* operand) noexcept nogil:
+    cdef bint is_int16x2 = operand.compute == kInt16x2
+    if operand.value_reader == kByteReader:
+        return kByteToInt16x2 if is_int16x2 else kByteToInt8x4
+    if operand.value_reader == kNibbleReader and operand.highest < 128:
+        return kNibbleToInt16x2 if is_int16x2 else kNibbleToInt8x4
+    if is_int16x2 and operand.value_reader == kIntegerCodes:
+        return kCodesToInt16x2
+    return kShortToInt16x2 if is_int16x2 and operand.value_reader == kShortReader else NO_READER
 
 
 cdef inline void plan_plane(Plane* plane, const Format* values) noexcept nogil:
@@ -130,7 +130,7 @@ cdef inline void plan_plane(Plane* plane, const Format* values) noexcept nogil:
         plan_conversion(&plane.conversion, plane.format, values, kNearestEven, kNative)
 
 
-cdef bint fill_table(Factor* factor) noexcept nogil:
+cdef bint fill_table(Operand* operand) noexcept nogil:
     """False if a value is not a finite bfloat16."""
     cdef uint8_t codes[kBlock]
     cdef float values[kBlock]
@@ -138,12 +138,12 @@ cdef bint fill_table(Factor* factor) noexcept nogil:
     cdef int code
     for code in range(kBlock):
         codes[code] = code & 15
-    convert(&factor.codes.conversion, codes, values, kBlock, NULL)
+    convert(&operand.codes.conversion, codes, values, kBlock, NULL)
     for code in range(16):
         memcpy(&bits, &values[code], 4)
         if bits & 0xffff or values[code] - values[code] != 0:
             return False
-        factor.table.low[code], factor.table.high[code] = bits >> 16 & 0xff, bits >> 24
-        if word_values(factor.carrier) > 1:
-            factor.table.integers[code] = <int8_t><int>(values[code] * factor.integers.scale)
+        operand.table.low[code], operand.table.high[code] = bits >> 16 & 0xff, bits >> 24
+        if group_size(operand.compute) > 1:
+            operand.table.integers[code] = <int8_t><int>(values[code] * operand.integers.scale)
     return True

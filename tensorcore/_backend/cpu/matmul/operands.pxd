@@ -7,16 +7,16 @@ from tensorcore._dtypes.format cimport Format
 
 
 cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
-    enum Carrier:
+    enum ComputeType:
         kF32
         kF64
         kI32
         kI64
-        kPairs
-        kQuads
+        kInt16x2
+        kInt8x4
 
-    enum Portion:
-        kWhole
+    enum OperandRounding:
+        kUnrounded
         kTf32
         kBfloat16
         kBig
@@ -51,15 +51,15 @@ cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
         kFloat8Reader
         kByteReader
         kNibbleReader
-        kBytePairReader
-        kNibblePairReader
-        kShortPairReader
-        kByteQuadReader
-        kNibbleQuadReader
+        kByteToInt16x2
+        kNibbleToInt16x2
+        kShortToInt16x2
+        kByteToInt8x4
+        kNibbleToInt8x4
         kShortReader
         kPowerReader
         kIntegerCodes
-        kPairCodes
+        kCodesToInt16x2
         kFiniteCodes
         kSpecialCodes
         kHalvedCodes
@@ -67,33 +67,31 @@ cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
         kPackedSlack
 
 
-# A product numbers its batch axes from 0. A line is a row of the left factor, or a column of the
-# right one; the sum runs along the depth.
+# One array of an operand. Positions and strides count bits.
 cdef enum:
-    LINE = MAX_AXES
-    DEPTH = MAX_AXES + 1
+    MN_AXIS = MAX_AXES
+    K_AXIS = MAX_AXES + 1
     NO_AXIS = -1
     NO_READER = -1
 
 
-# One array of a factor. Positions and strides count bits.
 cdef struct Plane:
-    uint8_t* data  # NULL if the factor has none
+    uint8_t* data  # NULL if the operand has none
     int64_t end  # of the storage
     int64_t offset
-    int64_t strides[DEPTH + 1]
+    int64_t strides[K_AXIS + 1]
     const Format* format
     Conversion conversion
 
 
-cdef struct Factor:
+cdef struct Operand:
     Plane codes
     Plane scales
     Plane zeros
     double tensor_scale
     int blocked_axis
     int64_t block
-    int run_axis  # LINE or DEPTH: the one whose values lie closer together
+    int run_axis  # MN_AXIS or K_AXIS, whichever has the smaller stride
 
     # If `integral`, every value is an integer in this range, times 2^exponent.
     bint integral
@@ -101,28 +99,28 @@ cdef struct Factor:
     double highest
     int exponent
 
-    Carrier carrier
+    ComputeType compute
     IntegerMap integers
     NibbleTable table
-    int reader  # that gives the carrier's words along the depth
-    int value_reader  # that gives the values, which for pairs and quads are float32
+    int reader  # decodes codes along K into K-groups of the compute type
+    int value_reader  # decodes them into plain values: float32 for int16x2 and int8x4
 
 
-# One matrix of a factor, as one term of the product sees it.
+# One matrix of an operand's batch, as one term reads it.
 cdef struct Matrix:
-    const Factor* factor
+    const Operand* operand
     int64_t codes
     int64_t scales
     int64_t zeros
-    Portion portion
+    OperandRounding rounding
     bint negated
 
 
 cdef struct Region:
-    int64_t line
-    int64_t lines
-    int64_t start  # in depth
-    int64_t depth
+    int64_t mn
+    int64_t mn_size
+    int64_t k
+    int64_t k_size
 
 
 cdef struct Rows:
@@ -130,9 +128,9 @@ cdef struct Rows:
     int64_t stride  # bytes
 
 
-cdef const Format* format_of(Carrier carrier) noexcept nogil
+cdef const Format* format_of(ComputeType compute) noexcept nogil
 cdef Runs runs_of(const Matrix* matrix, int run_axis, Region region) noexcept nogil
-cdef Rows read_words(
+cdef Rows read_k_groups(
     const Matrix* matrix, int run_axis, Region region, Rows room, bint must_copy
 ) noexcept nogil
 cdef void read_blocks(
@@ -142,15 +140,15 @@ cdef const void* read_dense(
     const Matrix* matrix, const StridedIterator* iterator, int64_t start, int64_t n, void* room
 ) noexcept nogil
 cdef void transpose(Rows source, int64_t rows, int64_t columns, int size, Rows to) noexcept nogil
-cdef void multiply(void* values, int64_t n, int size, double factor) noexcept nogil
+cdef void multiply(void* values, int64_t n, int size, double scale) noexcept nogil
 
 
-cdef inline int word_bytes(Carrier carrier) noexcept nogil:
-    return 8 if carrier == kF64 or carrier == kI64 else 4
+cdef inline int group_bytes(ComputeType compute) noexcept nogil:
+    return 8 if compute == kF64 or compute == kI64 else 4
 
 
-cdef inline int word_values(Carrier carrier) noexcept nogil:
-    return 4 if carrier == kQuads else 2 if carrier == kPairs else 1
+cdef inline int group_size(ComputeType compute) noexcept nogil:
+    return 4 if compute == kInt8x4 else 2 if compute == kInt16x2 else 1
 
 
 cdef inline int64_t divide_up(int64_t n, int64_t step) noexcept nogil:
@@ -161,20 +159,20 @@ cdef inline int64_t round_up(int64_t n, int64_t step) noexcept nogil:
     return divide_up(n, step) * step
 
 
-cdef inline int64_t padded_stride(int64_t words, int size) noexcept nogil:
+cdef inline int64_t padded_stride(int64_t k_groups, int size) noexcept nogil:
     """Room for whole blocks, and a cache line more, which spreads rows over the cache's sets."""
-    return round_up(words, 64) * size + 64
+    return round_up(k_groups, 64) * size + 64
 
 
-cdef inline Codes codes_of(const Factor* factor) noexcept nogil:
-    return Codes(factor.codes.format, &factor.table, factor.integers.offset)
+cdef inline Codes codes_of(const Operand* operand) noexcept nogil:
+    return Codes(operand.codes.format, &operand.table, operand.integers.offset)
 
 
-cdef inline int64_t block_along(const Factor* factor, int axis) noexcept nogil:
-    """How many neighbours on this axis have one scale."""
-    if factor.blocked_axis == axis:
-        return factor.block
-    if factor.scales.strides[axis] or (factor.zeros.data and factor.zeros.strides[axis]):
+cdef inline int64_t block_along(const Operand* operand, int axis) noexcept nogil:
+    """How many consecutive values on this axis share a scale."""
+    if operand.blocked_axis == axis:
+        return operand.block
+    if operand.scales.strides[axis] or (operand.zeros.data and operand.zeros.strides[axis]):
         return 1
     return <int64_t>1 << 62
 

@@ -1,1 +1,1 @@
-# Only other Cython modules use this one; see factors.pxd.
+# Only other Cython modules use this one; see operands.pxd.

@@ -1,8 +1,8 @@
 # kernels: matmul/operands
-"""Reads any region of a product's factor as the words that a kernel multiplies.
+"""Decodes any region of a matmul operand into K-groups of the compute type.
 
-Reading goes run by run: codes are converted, block scales applied, and the precision's portion
-kept. Pairs and quads pass through float32, which holds them exactly.
+Each run (a contiguous row or column) is converted, multiplied by its block scales, and given the
+operand rounding. int16x2 and int8x4 pass through float32, which holds them exactly.
 """
 
 from libc.stdint cimport int64_t, uint8_t
@@ -16,7 +16,7 @@ from tensorcore._dtypes.registry cimport FLOAT32, FLOAT64, INT32, INT64
 
 
 cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
-    ctypedef void (*Multiply)(void* values, int64_t n, double factor) noexcept nogil
+    ctypedef void (*Multiply)(void* values, int64_t n, double scale) noexcept nogil
     ctypedef void (*Move)(
         const uint8_t* source, int64_t source_stride, int64_t rows, int64_t columns, uint8_t* to,
         int64_t to_stride,
@@ -35,8 +35,8 @@ cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
 
     ctypedef void (*Rescale)(const Rescaling* rescaling) noexcept nogil
 
-    struct FactorKernels:
-        void (*keep)(float* values, int64_t n, Portion portion) noexcept nogil
+    struct OperandKernels:
+        void (*round_values)(float* values, int64_t n, OperandRounding rounding) noexcept nogil
         Multiply multiply[2]
         Rescale rescale[2]
         void (*join_along)(
@@ -55,7 +55,7 @@ cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
     struct Decoders:
         Decode by_reader[1]
 
-    const FactorKernels* factor_kernels(Isa isa)
+    const OperandKernels* operand_kernels(Isa isa)
     const Decoders* decoders(Isa isa)
 
 
@@ -63,7 +63,7 @@ cdef extern from *:
     void __builtin_prefetch(const void* address, int write, int locality) nogil
 
 
-cdef const FactorKernels* kernels = factor_kernels(ISA)
+cdef const OperandKernels* kernels = operand_kernels(ISA)
 cdef const Decode* decode = &decoders(ISA).by_reader[0]
 
 cdef const Format* formats[4]
@@ -74,9 +74,9 @@ cdef enum:
     PREFETCH_RUNS = 4
 
 
-cdef const Format* format_of(Carrier carrier) noexcept nogil:
-    """For one of the four types of sums."""
-    return formats[<int>carrier]
+cdef const Format* format_of(ComputeType compute) noexcept nogil:
+    """The format of one of the four accumulator types."""
+    return formats[<int>compute]
 
 
 cdef inline bint has_whole_blocks(
@@ -108,54 +108,54 @@ cdef void read_plane(
 
 
 cdef inline int64_t block_position(
-    const Matrix* matrix, const Plane* plane, int64_t line, int64_t start
+    const Matrix* matrix, const Plane* plane, int64_t mn, int64_t start
 ) noexcept nogil:
-    cdef const Factor* factor = matrix.factor
-    if factor.blocked_axis == LINE:
-        line //= factor.block
-    elif factor.blocked_axis == DEPTH:
-        start //= factor.block
+    cdef const Operand* operand = matrix.operand
+    if operand.blocked_axis == MN_AXIS:
+        mn //= operand.block
+    elif operand.blocked_axis == K_AXIS:
+        start //= operand.block
     return (
-        (matrix.scales if plane == &factor.scales else matrix.zeros)
-        + line * plane.strides[LINE]
-        + start * plane.strides[DEPTH]
+        (matrix.scales if plane == &operand.scales else matrix.zeros)
+        + mn * plane.strides[MN_AXIS]
+        + start * plane.strides[K_AXIS]
     )
 
 
 cdef void scale_runs(const Matrix* matrix, int axis, Region region, Rows values) noexcept nogil:
-    """Runs of at most a tile. The scales of many are read at once, or shared."""
-    cdef const Factor* factor = matrix.factor
+    """Applies block scales to runs of at most TILE values, reading many runs' scales at once."""
+    cdef const Operand* operand = matrix.operand
     cdef Runs runs = runs_of(matrix, axis, region)
     cdef TileBuffer tiles[2]
     cdef Rows scales = Rows(&tiles[0].bytes[0], 0), zeros = Rows(&tiles[1].bytes[0], 0)
-    cdef bint are_shared = factor.blocked_axis == LINE + DEPTH - axis
+    cdef bint are_shared = operand.blocked_axis == MN_AXIS + K_AXIS - axis
     cdef Rescaling work
-    work.stride, work.length, work.block = values.stride, runs.length, block_along(factor, axis)
-    work.scales, work.zeros = scales.data, zeros.data if factor.zeros.data else NULL
-    work.skipped = (region.start if axis == DEPTH else region.line) % work.block
-    cdef int64_t first = region.line if axis == DEPTH else region.start
+    work.stride, work.length, work.block = values.stride, runs.length, block_along(operand, axis)
+    work.scales, work.zeros = scales.data, zeros.data if operand.zeros.data else NULL
+    work.skipped = (region.k if axis == K_AXIS else region.mn) % work.block
+    cdef int64_t first = region.mn if axis == K_AXIS else region.k
     cdef int64_t run = 0, most = TILE // divide_up(work.skipped + work.length, work.block)
     cdef Region part
     while run < runs.count:
         if are_shared:
-            most = factor.block - (first + run) % factor.block
+            most = operand.block - (first + run) % operand.block
         work.count = min(most, runs.count - run)
         part = from_run(region, axis, run, 1 if are_shared else work.count)
-        read_blocks(matrix, &factor.scales, axis, part, &scales)
+        read_blocks(matrix, &operand.scales, axis, part, &scales)
         if work.zeros:
-            read_blocks(matrix, &factor.zeros, axis, part, &zeros)
+            read_blocks(matrix, &operand.zeros, axis, part, &zeros)
         work.values = rows_at(values, run, 0).data
         work.scale_stride = 0 if are_shared else scales.stride
-        kernels.rescale[factor.carrier == kF64](&work)
+        kernels.rescale[operand.compute == kF64](&work)
         run += work.count
 
 
 cdef inline int64_t decode_runs(
-    const Factor* factor, int reader, int axis, Runs runs, Rows to
+    const Operand* operand, int reader, int axis, Runs runs, Rows to
 ) noexcept nogil:
-    """How many of the first runs the reader could decode. The end of the storage may stop it."""
-    cdef const Plane* plane = &factor.codes
-    cdef Codes codes = codes_of(factor)
+    """Returns how many runs were decoded: the reader stops short of the end of the storage."""
+    cdef const Plane* plane = &operand.codes
+    cdef Codes codes = codes_of(operand)
     if reader == NO_READER or decode[reader] == NULL:
         return 0
     cdef int64_t stride = plane.strides[axis]
@@ -171,73 +171,73 @@ cdef inline int64_t decode_runs(
 
 
 cdef void read_run(
-    const Matrix* matrix, int axis, int64_t line, int64_t start, int64_t n, void* to
+    const Matrix* matrix, int axis, int64_t mn, int64_t start, int64_t n, void* to
 ) noexcept nogil:
-    """At most a tile of values, as float32 if they are to become pairs or quads."""
-    cdef const Factor* factor = matrix.factor
-    cdef const Plane* codes = &factor.codes
-    cdef Region region = Region(line, n, start, 1) if axis == LINE else Region(line, 1, start, n)
+    """Decodes at most TILE values: to float32, if the compute type is int16x2 or int8x4."""
+    cdef const Operand* operand = matrix.operand
+    cdef const Plane* codes = &operand.codes
+    cdef Region region = Region(mn, n, start, 1) if axis == MN_AXIS else Region(mn, 1, start, n)
     cdef Runs run = runs_of(matrix, axis, region)
-    if not decode_runs(factor, factor.value_reader, axis, run, Rows(<uint8_t*>to, 0)):
+    if not decode_runs(operand, operand.value_reader, axis, run, Rows(<uint8_t*>to, 0)):
         read_plane(codes, run.position, codes.strides[axis], n, to)
-    if factor.scales.data:
+    if operand.scales.data:
         scale_runs(matrix, axis, region, Rows(<uint8_t*>to, 0))
-    keep_portion(matrix, to, n)
+    round_and_negate(matrix, to, n)
 
 
-cdef inline void keep_portion(const Matrix* matrix, void* values, int64_t n) noexcept nogil:
-    if matrix.portion != kWhole:
-        kernels.keep(<float*>values, n, matrix.portion)
+cdef inline void round_and_negate(const Matrix* matrix, void* values, int64_t n) noexcept nogil:
+    if matrix.rounding != kUnrounded:
+        kernels.round_values(<float*>values, n, matrix.rounding)
     if matrix.negated:
-        multiply(values, n, word_bytes(matrix.factor.carrier), -1)
+        multiply(values, n, group_bytes(matrix.operand.compute), -1)
 
 
-cdef void read_along_depth(
-    const Matrix* matrix, int64_t line, int64_t start, int64_t depth, uint8_t* to
+cdef void read_along_k(
+    const Matrix* matrix, int64_t mn, int64_t start, int64_t k_size, uint8_t* to
 ) noexcept nogil:
-    cdef const Factor* factor = matrix.factor
-    cdef int group = word_values(factor.carrier), size = word_bytes(factor.carrier) // group
+    cdef const Operand* operand = matrix.operand
+    cdef int group = group_size(operand.compute), size = group_bytes(operand.compute) // group
     cdef TileBuffer tile
     cdef float* values = <float*>tile.bytes
     cdef int64_t n, done = 0
-    while done < depth:
-        n = min(<int64_t>TILE, depth - done)
+    while done < k_size:
+        n = min(<int64_t>TILE, k_size - done)
         if group == 1:
-            read_run(matrix, DEPTH, line, start + done, n, to + done * size)
+            read_run(matrix, K_AXIS, mn, start + done, n, to + done * size)
         else:
-            read_run(matrix, DEPTH, line, start + done, n, values)
+            read_run(matrix, K_AXIS, mn, start + done, n, values)
             memset(values + n, 0, 4 * sizeof(float))
-            kernels.join_along(values, n, group, factor.integers, to + done * size)
+            kernels.join_along(values, n, group, operand.integers, to + done * size)
         done += n
 
 
-cdef void read_across_lines(
-    const Matrix* matrix, int64_t line, int64_t lines, int64_t start, int64_t depth, uint8_t* to
+cdef void read_along_mn(
+    const Matrix* matrix, int64_t mn, int64_t mn_size, int64_t start, int64_t k_size, uint8_t* to
 ) noexcept nogil:
-    """One word of each line. `depth` is how many values are left to put in it."""
-    cdef const Factor* factor = matrix.factor
-    cdef int part, group = word_values(factor.carrier), size = word_bytes(factor.carrier)
+    """One K-group for each of `mn_size` rows or columns. `k_size` values remain along K."""
+    cdef const Operand* operand = matrix.operand
+    cdef int part, group = group_size(operand.compute), size = group_bytes(operand.compute)
     cdef TileBuffer tiles[4]
     cdef int64_t n, done = 0
-    while done < lines:
-        n = min(<int64_t>TILE, lines - done)
+    while done < mn_size:
+        n = min(<int64_t>TILE, mn_size - done)
         if group == 1:
-            read_run(matrix, LINE, line + done, start, n, to + done * size)
+            read_run(matrix, MN_AXIS, mn + done, start, n, to + done * size)
         else:
             for part in range(group):
-                if part < depth:
-                    read_run(matrix, LINE, line + done, start + part, n, tiles[part].bytes)
+                if part < k_size:
+                    read_run(matrix, MN_AXIS, mn + done, start + part, n, tiles[part].bytes)
                 else:
                     memset(tiles[part].bytes, 0, n * sizeof(float))
             kernels.join_across(
-                <float*>tiles[0].bytes, sizeof(TileBuffer), n, group, factor.integers,
+                <float*>tiles[0].bytes, sizeof(TileBuffer), n, group, operand.integers,
                 to + done * size,
             )
         done += n
 
 
 cdef inline void prefetch_run(const Runs* runs, int64_t run, int bits) noexcept nogil:
-    """Short runs end before the processor's own prefetching has started."""
+    """Short runs end before the hardware prefetcher has started."""
     cdef const uint8_t* at = runs.data + (runs.position + run * runs.stride >> 3)
     cdef const uint8_t* end = at + min(runs.length * bits >> 3, 1024)
     while at <= end:
@@ -246,54 +246,54 @@ cdef inline void prefetch_run(const Runs* runs, int64_t run, int bits) noexcept 
 
 
 cdef Runs runs_of(const Matrix* matrix, int run_axis, Region region) noexcept nogil:
-    cdef const Plane* codes = &matrix.factor.codes
+    cdef const Plane* codes = &matrix.operand.codes
     cdef int64_t position = (
-        matrix.codes + region.line * codes.strides[LINE] + region.start * codes.strides[DEPTH]
+        matrix.codes + region.mn * codes.strides[MN_AXIS] + region.k * codes.strides[K_AXIS]
     )
-    if run_axis == DEPTH:
-        return Runs(codes.data, position, codes.strides[LINE], region.lines, region.depth)
-    return Runs(codes.data, position, codes.strides[DEPTH], region.depth, region.lines)
+    if run_axis == K_AXIS:
+        return Runs(codes.data, position, codes.strides[MN_AXIS], region.mn_size, region.k_size)
+    return Runs(codes.data, position, codes.strides[K_AXIS], region.k_size, region.mn_size)
 
 
 cdef inline Region from_run(Region region, int axis, int64_t first, int64_t runs) noexcept nogil:
-    if axis == DEPTH:
-        return Region(region.line + first, runs, region.start, region.depth)
-    return Region(region.line, region.lines, region.start + first, runs)
+    if axis == K_AXIS:
+        return Region(region.mn + first, runs, region.k, region.k_size)
+    return Region(region.mn, region.mn_size, region.k + first, runs)
 
 
 cdef int64_t read_by_reader(
     const Matrix* matrix, int axis, Region region, Rows room
 ) noexcept nogil:
-    """How many of the first runs a reader has dealt with."""
-    cdef const Factor* factor = matrix.factor
+    """Decodes with the operand's vector reader, if it can. Returns how many runs that covered."""
+    cdef const Operand* operand = matrix.operand
     cdef Runs runs = runs_of(matrix, axis, region)
-    if axis == LINE and word_values(factor.carrier) > 1:
+    if axis == MN_AXIS and group_size(operand.compute) > 1:
         return 0
-    if factor.scales.data and runs.length > TILE:
+    if operand.scales.data and runs.length > TILE:
         return 0
-    cdef int64_t run, done = decode_runs(factor, factor.reader, axis, runs, room)
-    if factor.scales.data and done:
+    cdef int64_t run, done = decode_runs(operand, operand.reader, axis, runs, room)
+    if operand.scales.data and done:
         scale_runs(matrix, axis, from_run(region, axis, 0, done), room)
-    for run in range(done if matrix.portion != kWhole or matrix.negated else 0):
-        keep_portion(matrix, rows_at(room, run, 0).data, runs.length)
+    for run in range(done if matrix.rounding != kUnrounded or matrix.negated else 0):
+        round_and_negate(matrix, rows_at(room, run, 0).data, runs.length)
     return done
 
 
-cdef Rows read_words(
+cdef Rows read_k_groups(
     const Matrix* matrix, int run_axis, Region region, Rows room, bint must_copy
 ) noexcept nogil:
-    """A row of words for each run: in place if they are there to use, else in `room`.
+    """A row of K-groups for each run: in place if they need no decoding, else in `room`.
 
-    A row of `room` must hold whole blocks. Missing values in a last word are zero.
+    A row of `room` must hold a multiple of kBlock values. The last K-group is padded with zeros.
     """
-    cdef const Factor* factor = matrix.factor
-    cdef int group = word_values(factor.carrier), bits = factor.codes.format.bits
+    cdef const Operand* operand = matrix.operand
+    cdef int group = group_size(operand.compute), bits = operand.codes.format.bits
     cdef Runs runs = runs_of(matrix, run_axis, region)
-    cdef Rows source = Rows(factor.codes.data + (runs.position >> 3), runs.stride >> 3)
-    cdef bint are_words = is_as_stored(matrix) or (
-        factor.reader == kShortPairReader and run_axis == DEPTH and runs.length % 2 == 0
+    cdef Rows source = Rows(operand.codes.data + (runs.position >> 3), runs.stride >> 3)
+    cdef bint is_decoded = is_as_stored(matrix) or (
+        operand.reader == kShortToInt16x2 and run_axis == K_AXIS and runs.length % 2 == 0
     )
-    if are_words and factor.codes.strides[run_axis] == bits:
+    if is_decoded and operand.codes.strides[run_axis] == bits:
         if not must_copy:
             return source
         kernels.copy_rows(
@@ -301,17 +301,17 @@ cdef Rows read_words(
         )
         return room
     cdef int64_t run, done = read_by_reader(matrix, run_axis, region, room)
-    if run_axis == DEPTH:
+    if run_axis == K_AXIS:
         for run in range(done, runs.count):
             prefetch_run(&runs, run + PREFETCH_RUNS, bits)
-            read_along_depth(
-                matrix, region.line + run, region.start, runs.length, rows_at(room, run, 0).data
+            read_along_k(
+                matrix, region.mn + run, region.k, runs.length, rows_at(room, run, 0).data
             )
         return room
     for run in range(done, divide_up(runs.count, group)):
         prefetch_run(&runs, (run + PREFETCH_RUNS) * group, bits)
-        read_across_lines(
-            matrix, region.line, runs.length, region.start + run * group, runs.count - run * group,
+        read_along_mn(
+            matrix, region.mn, runs.length, region.k + run * group, runs.count - run * group,
             rows_at(room, run, 0).data,
         )
     return room
@@ -319,9 +319,9 @@ cdef Rows read_words(
 
 cdef inline bint is_as_stored(const Matrix* matrix) noexcept nogil:
     return not (
-        matrix.factor.codes.conversion.length
-        or matrix.factor.scales.data
-        or matrix.portion != kWhole
+        matrix.operand.codes.conversion.length
+        or matrix.operand.scales.data
+        or matrix.rounding != kUnrounded
         or matrix.negated
     )
 
@@ -329,30 +329,30 @@ cdef inline bint is_as_stored(const Matrix* matrix) noexcept nogil:
 cdef void read_blocks(
     const Matrix* matrix, const Plane* plane, int run_axis, Region region, Rows* room
 ) noexcept nogil:
-    """A row for each run, of the scales or zero points of its blocks, as the carrier's floats.
+    """Decodes the scales or zero points of each run's blocks into a row of `room`.
 
-    Scales come multiplied by the tensor scale. Sets the stride of `room`, which must hold a block
-    of values more than these.
+    Scales are multiplied by the tensor scale. Sets the stride of `room`, which must have space for
+    kBlock more values.
     """
-    cdef const Factor* factor = matrix.factor
-    cdef bint along_depth = run_axis == DEPTH
-    cdef int64_t first = region.start if along_depth else region.line
-    cdef int64_t length = region.depth if along_depth else region.lines
-    cdef int64_t block = block_along(factor, run_axis)
-    cdef int size = word_bytes(factor.carrier)
+    cdef const Operand* operand = matrix.operand
+    cdef bint along_k = run_axis == K_AXIS
+    cdef int64_t first = region.k if along_k else region.mn
+    cdef int64_t length = region.k_size if along_k else region.mn_size
+    cdef int64_t block = block_along(operand, run_axis)
+    cdef int size = group_bytes(operand.compute)
     cdef StridedIterator iterator
     iterator.data, iterator.bits, iterator.dims.ndim = plane.data, plane.format.bits, 2
-    iterator.offset = block_position(matrix, plane, region.line, region.start)
-    iterator.dims.sizes[0] = region.lines if along_depth else region.depth
+    iterator.offset = block_position(matrix, plane, region.mn, region.k)
+    iterator.dims.sizes[0] = region.mn_size if along_k else region.k_size
     iterator.dims.sizes[1] = divide_up(first % block + length, block)
-    iterator.strides[0] = plane.strides[LINE + DEPTH - run_axis]
+    iterator.strides[0] = plane.strides[MN_AXIS + K_AXIS - run_axis]
     iterator.strides[1] = plane.strides[run_axis]
     room.stride = iterator.dims.sizes[1] * size
     cdef int64_t n = iterator.dims.sizes[0] * iterator.dims.sizes[1]
     merge_axes(&iterator)
     read_iterator(plane, &iterator, 0, n, room.data, size)
-    if plane == &factor.scales and factor.tensor_scale != 1:
-        multiply(room.data, n, size, factor.tensor_scale)
+    if plane == &operand.scales and operand.tensor_scale != 1:
+        multiply(room.data, n, size, operand.tensor_scale)
 
 
 cdef void read_iterator(
@@ -372,13 +372,13 @@ cdef void read_iterator(
 cdef const void* read_dense(
     const Matrix* matrix, const StridedIterator* iterator, int64_t start, int64_t n, void* room
 ) noexcept nogil:
-    """Values of a walk over a factor without scales. A block after them may be read too."""
+    """Reads an unscaled operand through a strided iterator. kBlock more values may be read."""
     cdef const void* found = locate(iterator, start, round_up(n + 16, kBlock))
     if found and is_as_stored(matrix):
         return found
-    cdef int size = word_bytes(matrix.factor.carrier)
-    read_iterator(&matrix.factor.codes, iterator, start, n, <uint8_t*>room, size)
-    keep_portion(matrix, room, n)
+    cdef int size = group_bytes(matrix.operand.compute)
+    read_iterator(&matrix.operand.codes, iterator, start, n, <uint8_t*>room, size)
+    round_and_negate(matrix, room, n)
     return room
 
 
@@ -386,6 +386,6 @@ cdef void transpose(Rows source, int64_t rows, int64_t columns, int size, Rows t
     kernels.transpose[size == 8](source.data, source.stride, rows, columns, to.data, to.stride)
 
 
-cdef void multiply(void* values, int64_t n, int size, double factor) noexcept nogil:
-    """Whole blocks of floats of this size, in place."""
-    kernels.multiply[size == 8](values, n, factor)
+cdef void multiply(void* values, int64_t n, int size, double scale) noexcept nogil:
+    """Scales floats of `size` bytes in place, with n rounded up to kBlock."""
+    kernels.multiply[size == 8](values, n, scale)

@@ -1,4 +1,4 @@
-from tensorcore._backend.cpu.matmul.operands cimport Carrier
-from tensorcore._backend.cpu.matmul.problem cimport Product
+from tensorcore._backend.cpu.matmul.operands cimport ComputeType
+from tensorcore._backend.cpu.matmul.problem cimport Problem
 
-cdef void plan_product(Product* product, Carrier wanted) noexcept nogil
+cdef void plan_problem(Problem* problem, ComputeType wanted) noexcept nogil

@@ -1,1 +1,1 @@
-# Only other Cython modules use this one; see product_plan.pxd.
+# Only other Cython modules use this one; see plan.pxd.

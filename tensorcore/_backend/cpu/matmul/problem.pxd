@@ -1,28 +1,28 @@
-# The description of a batch of matrix products, which the planner and the loops share.
+# A batch of matmuls as the CPU's planner, driver and kernels see it.
 
 from libc.stdint cimport int64_t, uint8_t
 
 from tensorcore._core.array cimport Shape
-from tensorcore._backend.cpu.matmul.operands cimport Carrier, Factor, Portion, Rows
+from tensorcore._backend.cpu.matmul.operands cimport ComputeType, Operand, OperandRounding, Rows
 from tensorcore._dtypes.format cimport Format
 
 cdef enum:
     MAX_TERMS = 4
-    MAX_SPAN = 8192
+    MAX_K_SPLIT = 8192
 
 
 cdef enum Form:
-    BLOCKED  # both factors are packed
-    DOTS  # a few lines meet a factor that lies along the depth
-    SWEEPS  # a few lines meet a factor that lies across its lines
-    PAIRED  # dot products that lie side by side: both factors have the columns as their lines
+    GEMM  # both operands are packed into panels
+    GEMV_NT  # M or N is small, and the large operand is contiguous along K: x @ w.T
+    GEMV_NN  # the same, but it is contiguous along N: x @ w
+    VECDOT  # many dot products, contiguous along the batch axis, which takes the place of N
     SMALL  # many matrices are decoded at once
 
 
-# A product is a sum of terms. Complex numbers and tf32x3 need more than one.
+# A result is the sum of its terms, each a real matmul. Complex numbers and tf32x3 need several.
 cdef struct Term:
-    int64_t offsets[2]  # bits added to each factor's codes
-    Portion portions[2]
+    int64_t offsets[2]  # bits added to the position of each operand's codes
+    OperandRounding roundings[2]
     bint negated
 
 
@@ -39,32 +39,32 @@ cdef struct Tile:
 ctypedef void (*Epilogue)(void* context, const Tile* tile, int worker) noexcept nogil
 
 
-cdef struct Product:
+cdef struct Problem:
     Shape batch
-    int64_t lines[2]  # the result's rows and columns
-    int64_t depth
-    Factor factors[2]
+    int64_t mn_size[2]  # M and N
+    int64_t k_size
+    Operand operands[2]
     Term terms[MAX_TERMS]
     int term_count
 
     # The plan.
     Form form
-    int few  # the factor with the fewer lines
-    Carrier carrier
-    Carrier sums
-    int64_t span  # the depth after which sums are folded into 64-bit totals
-    int safe_steps  # see BlockProduct
+    int skinny  # 0 if M <= N, else 1. A GEMV takes this operand as its vectors
+    ComputeType compute
+    ComputeType accumulator
+    int64_t k_split  # K is summed in splits of this length, which are added in 64 bits
+    int safe_steps  # see GemmBlock
     bint rescales  # whether integer sums stand for floats
-    double peak  # bounds the product of two integral values
+    double peak  # for integral operands, the greatest |lhs * rhs|
     const Format* result  # of the tiles
 
     Epilogue epilogue
     void* context
-    uint8_t* packed_result  # if set, may be filled in place of calling the epilogue
+    uint8_t* direct_result  # if set, may be filled in place of calling the epilogue
 
 
-# A worker's memory, for the loop that it is given to.
+# One thread's packing buffers.
 cdef struct Scratch:
-    uint8_t* left
-    uint8_t* right
+    uint8_t* lhs
+    uint8_t* rhs
     uint8_t* staging

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from tensorcore._backend.cuda.matmul.plans import Run
+from tensorcore._backend.cuda.matmul.launches import Run
 from tensorcore._backend.cuda.runtime.driver import Gpu
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype
@@ -71,12 +71,12 @@ _handles = _Handles()
 class Gemm:
     """A step of a plan: `out = alpha * a @ b.T + beta * out`, where alpha and beta are -1, 0 or 1.
 
-    `sizes` holds the number of matrices, then the rows, the columns and the depth.
+    `sizes` holds the number of matrices, then M, N and K.
     """
 
     def __init__(
         self,
-        compute: int,
+        cublas_type: int,
         out: Matrices,
         a: Matrices,
         b: Matrices,
@@ -84,8 +84,8 @@ class Gemm:
         alpha: int,
         beta: int,
     ) -> None:
-        count, rows, columns, depth = sizes
-        alpha_at, beta_at = (_NUMBERS[compute][x + 1 :].ctypes.data for x in (alpha, beta))
+        count, rows, columns, k_size = sizes
+        alpha_at, beta_at = (_NUMBERS[cublas_type][x + 1 :].ctypes.data for x in (alpha, beta))
         first, second, result = (
             (_TYPES[x.dtype], x.leading, x.spacing)[: 2 if count == 1 else 3] for x in (b, a, out)
         )
@@ -98,10 +98,10 @@ class Gemm:
         self.matrices = b, a, out
         # The arguments before, between and after their three addresses.
         self.others = (
-            (*operations, columns, rows, depth, alpha_at),
+            (*operations, columns, rows, k_size, alpha_at),
             first,
             (*second, beta_at),
-            (*result, *([] if count == 1 else [count]), compute, _DEFAULT_ALGORITHM),
+            (*result, *([] if count == 1 else [count]), cublas_type, _DEFAULT_ALGORITHM),
         )
 
     def __call__(self, run: Run) -> None:

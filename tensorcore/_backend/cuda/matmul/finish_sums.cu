@@ -1,29 +1,29 @@
-// Adds up the parts of a window's sums, applies the scales that were left out, and narrows.
-// `sums` has the axes (parts, batches, padded lines, padded length).
+// The epilogue of a window: adds up its K-splits, applies the remaining scales, and casts. `sums`
+// has the axes (splits, batches, padded M, padded N).
 #include "matmul/operands.h"
 
 namespace tc::cuda {
 
 TC_KERNEL(256)
-finish_sums(Product product, Window window, const u8* sums) {
-  const auto& [left, right, sink, n] = product;
+finish_sums(Problem problem, Window window, const u8* sums) {
+  const auto& [lhs, rhs, epilogue, n] = problem;
   using T = TOTAL;
   const int member = threadIdx.x % GROUP;
-  const i64 matrix = window.padded_lines * window.padded_length;
+  const i64 matrix = window.padded_mn * window.padded_length;
   // A thread takes a few rows, to have that many loads in flight.
   i64 number = i64(u64(thread_number()) / GROUP);
   const i64 column = take(number, window.length);
-  const i64 first = ROWS * take(number, divide_up(window.lines, ROWS));
+  const i64 first = ROWS * take(number, divide_up(window.mn_size, ROWS));
   const bool inside = number < window.batches;
 
   T totals[4] = {};
   const SUM* at = reinterpret_cast<const SUM*>(sums) + number * matrix + column;
-  for (i64 part = member; inside && part < n.parts; part += GROUP) {
+  for (i64 split = member; inside && split < n.splits; split += GROUP) {
 #pragma unroll
     for (int i = 0; i < ROWS; ++i) {
-      const i64 row = min(first + i, window.lines - 1);
+      const i64 row = min(first + i, window.mn_size - 1);
       totals[i] =
-          added(totals[i], T(at[part * window.batches * matrix + row * window.padded_length]));
+          added(totals[i], T(at[split * window.batches * matrix + row * window.padded_length]));
     }
   }
 #pragma unroll
@@ -31,14 +31,14 @@ finish_sums(Product product, Window window, const u8* sums) {
   if (!inside || member != 0) return;
 
   const i64 batch = window.batch + number;
-  const Matrix<T> a(left, LEFT, n, batch), b(right, RIGHT, n, batch);
+  const Matrix<T> a(lhs, LHS, n, batch), b(rhs, RHS, n, batch);
   const T column_scale = b.scale(window.start + column, 0);
 #pragma unroll
   for (int i = 0; i < ROWS; ++i) {
-    if (first + i >= window.lines) continue;
-    const i64 row = window.line + first + i;
+    if (first + i >= window.mn_size) continue;
+    const i64 row = window.mn + first + i;
     const T total = totals[i] * a.scale(row, 0) * column_scale;
-    store_sum(sink, WRITING, n, 0, batch, row, window.start + column, total);
+    store_sum(epilogue, WRITING, n, 0, batch, row, window.start + column, total);
   }
 }
 

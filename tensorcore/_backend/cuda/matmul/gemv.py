@@ -1,102 +1,102 @@
-"""A few rows by narrow weights, which are read where they lie and decoded in registers."""
+"""GEMV: a few rows by narrow weights, which are read in place and decoded in registers."""
 
 from math import gcd, prod
 
 from tensorcore._backend.cuda.matmul.compute_types import digits_of, has_narrow_range
-from tensorcore._backend.cuda.matmul.epilogue import LONGEST_SPAN, add_in_parts
+from tensorcore._backend.cuda.matmul.epilogue import MAX_K_SPLIT, add_with_k_splits
 from tensorcore._backend.cuda.matmul.operands import (
-    DEPTH,
+    K_AXIS,
     FLOAT32,
-    LINE,
-    ROUNDINGS,
-    Factor,
-    Portion,
-    Product,
+    MN_AXIS,
+    ROUNDING_OF,
+    Operand,
+    OperandRounding,
+    Problem,
 )
 from tensorcore._backend.cuda.runtime.launch import blocks_for, ceiling_power, round_up
 
 MOST_ROWS = 16
 
-_STRIP = 32
+_FRAGMENT = 32
 _KEPT_DIGITS = {"tf32": 11, "bfloat16": 8}
-_BLOCKS_WANTED = 2  # for each multiprocessor; with fewer, the depth is cut
+_BLOCKS_WANTED = 2  # for each multiprocessor; with fewer, K is split
 
 
-def plan_thin(product: Product) -> bool:
-    """False, with nothing planned, if it does not suit. The weights are the right factor."""
-    weights = product.right
+def plan_gemv(problem: Problem) -> bool:
+    """False, with nothing planned, if no GEMV kernel suits. The weights are the rhs."""
+    weights = problem.rhs
     bits = weights.encoding.codes.bits
-    if product.rows > MOST_ROWS or bits > 16 or product.second.exists:
+    if problem.rows > MOST_ROWS or bits > 16 or problem.second.exists:
         return False
-    if product.sums is not FLOAT32 and not product.has_narrow_integers:
+    if problem.accumulator is not FLOAT32 and not problem.has_narrow_integers:
         return False
     if weights.encoding.is_scaled and not has_narrow_range(weights.encoding.codes):
         return False
     # The kernels round only the rows.
-    kept = _KEPT_DIGITS.get(product.precision)
+    kept = _KEPT_DIGITS.get(problem.precision)
     if kept and digits_of(weights.encoding) > kept:
         return False
-    if weights.codes.strides[DEPTH] == bits and product.depth >= 128 and product.columns >= 8:
-        return _dots(product)
-    if weights.codes.strides[LINE] == bits and product.depth >= 32 and product.columns >= 64:
-        return _sweeps(product)
+    if weights.codes.strides[K_AXIS] == bits and problem.k_size >= 128 and problem.columns >= 8:
+        return _plan_nt(problem)
+    if weights.codes.strides[MN_AXIS] == bits and problem.k_size >= 32 and problem.columns >= 64:
+        return _plan_nn(problem)
     return False
 
 
-def _segment(weights: Factor, axis: int) -> int:
-    """How many codes of a strip along this axis share a scale."""
+def _segment(weights: Operand, axis: int) -> int:
+    """How many codes of a fragment along this axis share a scale."""
     if not weights.varies_in_scale(axis):
-        return _STRIP
-    return gcd(weights.encoding.block, _STRIP) if weights.encoding.blocked_axis == axis else 1
+        return _FRAGMENT
+    return gcd(weights.encoding.block, _FRAGMENT) if weights.encoding.blocked_axis == axis else 1
 
 
-def _piece(weights: Factor, axis: int) -> int:
-    """The bytes in one load of a strip; 0 if strips do not start on words."""
+def _load_bytes(weights: Operand, axis: int) -> int:
+    """The bytes in each load of a fragment; 0 if fragments are not 4-byte aligned."""
     bits = weights.encoding.codes.bits
-    piece = min(weights.codes.alignment(axis), _STRIP * (bits & -bits)) // 8
-    return piece if piece >= 4 else 0
+    load_bytes = min(weights.codes.alignment(axis), _FRAGMENT * (bits & -bits)) // 8
+    return load_bytes if load_bytes >= 4 else 0
 
 
 def _rows_at_once(rows: int, most: int) -> int:
     return min(ceiling_power(rows), most)
 
 
-def _add(product: Product, name: str, blocks: int, unit: int, **constants: int) -> bool:
-    """`blocks` is their number for one matrix and one span. A span is a multiple of `unit`."""
-    blocks *= prod(product.batch)
-    wanted_parts = max(1, _BLOCKS_WANTED * product.plan.multiprocessors // blocks)
-    span = min(round_up(blocks_for(product.depth, wanted_parts), unit), LONGEST_SPAN)
-    portion = ROUNDINGS.get(product.precision, Portion.WHOLE)
-    blocks *= blocks_for(product.depth, span)
-    add_in_parts(product, name, blocks, span, PORTION=portion, **constants)
+def _add(problem: Problem, name: str, blocks: int, unit: int, **constants: int) -> bool:
+    """`blocks` counts those of one matrix and one K-split. A split is a multiple of `unit`."""
+    blocks *= prod(problem.batch)
+    wanted_splits = max(1, _BLOCKS_WANTED * problem.plan.multiprocessors // blocks)
+    k_split = min(round_up(blocks_for(problem.k_size, wanted_splits), unit), MAX_K_SPLIT)
+    rounding = ROUNDING_OF.get(problem.precision, OperandRounding.UNROUNDED)
+    blocks *= blocks_for(problem.k_size, k_split)
+    add_with_k_splits(problem, name, blocks, k_split, ROUNDING=rounding, **constants)
     return True
 
 
-def _dots(product: Product) -> bool:
-    weights = product.right
-    segment = _segment(weights, DEPTH)
+def _plan_nt(problem: Problem) -> bool:
+    weights = problem.rhs
+    segment = _segment(weights, K_AXIS)
     if segment < 4:
         return False
-    rows = _rows_at_once(product.rows, 8)
-    lines = 2 if rows >= 4 or weights.encoding.codes.bits > 8 else 4
-    blocks = blocks_for(product.rows, rows) * blocks_for(product.columns, 8 * lines)
+    rows = _rows_at_once(problem.rows, 8)
+    columns = 2 if rows >= 4 or weights.encoding.codes.bits > 8 else 4
+    blocks = blocks_for(problem.rows, rows) * blocks_for(problem.columns, 8 * columns)
     is_light = rows == 1 and weights.encoding.codes.bits <= 4 and segment >= 16
-    shape = {"ROWS": rows, "LINES": lines, "SEGMENT": segment, "RESIDENT": 4 if is_light else 2}
-    return _add(product, "thin_dots", blocks, 4096, PIECE=_piece(weights, DEPTH), **shape)
+    shape = {"ROWS": rows, "COLUMNS": columns, "SEGMENT": segment, "RESIDENT": 4 if is_light else 2}
+    return _add(problem, "gemv_nt", blocks, 4096, LOAD_BYTES=_load_bytes(weights, K_AXIS), **shape)
 
 
-def _sweeps(product: Product) -> bool:
-    weights, encoding = product.right, product.right.encoding
-    segment = _segment(weights, LINE)
+def _plan_nn(problem: Problem) -> bool:
+    weights, encoding = problem.rhs, problem.rhs.encoding
+    segment = _segment(weights, MN_AXIS)
     if segment < 4:
         segment = 1
-        if encoding.blocked_axis == LINE or _segment(weights, DEPTH) < 4:
+        if encoding.blocked_axis == MN_AXIS or _segment(weights, K_AXIS) < 4:
             return False
-    rows = _rows_at_once(product.rows, 4 if segment > 1 else 1 if encoding.has_zeros else 2)
+    rows = _rows_at_once(problem.rows, 4 if segment > 1 else 1 if encoding.has_zeros else 2)
     # As many loads in flight as the registers allow, beside the sums and any scales.
     words = 8 if rows == 4 or segment == 1 else 16
     steps = next((steps for steps in (4, 2) if steps * encoding.codes.bits <= words), 1)
-    blocks = blocks_for(product.rows, rows) * blocks_for(product.columns, 256)
+    blocks = blocks_for(problem.rows, rows) * blocks_for(problem.columns, 256)
     is_light = rows == 1 and segment >= 16
     shape = {"ROWS": rows, "STEPS": steps, "SEGMENT": segment, "RESIDENT": 2 if is_light else 1}
-    return _add(product, "thin_sweeps", blocks, 512, PIECE=_piece(weights, LINE), **shape)
+    return _add(problem, "gemv_nn", blocks, 512, LOAD_BYTES=_load_bytes(weights, MN_AXIS), **shape)

@@ -1,5 +1,5 @@
-// How the kernels of a product read its two factors and write its sums.
-// _backend/cuda/matmul/operands.py fills these records. BATCH_AXES is how many batch axes they have.
+// How the matmul kernels read their operands and write their sums. operands.py fills these records.
+// BATCH_AXES is how many batch axes they have.
 #pragma once
 
 #include "runtime/access.h"
@@ -10,16 +10,16 @@
 
 namespace tc::cuda {
 
-// A factor's axes are its depth, its lines, then the batch axes from the innermost out.
-// A result has its columns and its rows in the first two places.
-constexpr int kDepth = 0, kLine = 1, kBatch = 2;
+// An operand's axes are K, its M or N, then the batch axes from the innermost out. A result has N
+// and M in the first two places.
+constexpr int kAxisK = 0, kAxisMN = 1, kBatch = 2;
 
 struct Extent {
   i64 rows;
   i64 columns;
-  i64 depth;
-  i64 span;  // the depth is cut into parts of this length, whose sums are kept apart
-  i64 parts;
+  i64 k_size;
+  i64 k_split;  // K is cut into `splits` of this length, which are summed apart
+  i64 splits;
   i64 batches;
   i64 sizes[kMaxAxes - kBatch];  // of the batch axes
 };
@@ -31,14 +31,14 @@ struct Plane {
   i64 strides[kMaxAxes];
 };
 
-struct Factor {
+struct Operand {
   Plane codes;
   Plane scales;
   Plane zeros;
   Plane tensor_scale;
 };
 
-// A scale is its power of two times its significand. A factor may stand for only one of them.
+// scale = power of two * significand. An operand may apply one, and the epilogue the other.
 enum class ScalePart { kWhole, kPower, kSignificand };
 
 template <class T>
@@ -62,21 +62,21 @@ struct Encoding {
   ScalePart scales_part, multiplier_part;  // the second is of the tensor scale too
 };
 
-// What is kept of a value. tf32x3 has three of these, and uint8 goes to int8 as two halves.
-enum class Portion { kWhole, kTf32, kBfloat16, kBig, kSmall, kFiniteBig, kLowHalf, kHighHalf };
+// How an operand is rounded. tf32x3 uses three of these, and uint8 goes to int8 as two halves.
+enum class OperandRounding { kUnrounded, kTf32, kBfloat16, kBig, kSmall, kFiniteBig, kLowHalf, kHighHalf };
 
 template <class T>
-TC_INLINE T portion_of(T x, Portion portion) {
+TC_INLINE T round_operand(T x, OperandRounding rounding) {
   if constexpr (!kIsFloat<T>) {
     // Negated, since 128 does not fit int8 and -128 does.
-    if (portion == Portion::kLowHalf) return -(x >> 1);
-    if (portion == Portion::kHighHalf) return (x >> 1) - x;
+    if (rounding == OperandRounding::kLowHalf) return -(x >> 1);
+    if (rounding == OperandRounding::kHighHalf) return (x >> 1) - x;
   } else if constexpr (sizeof(T) == 4) {
-    if (portion == Portion::kTf32) return round_to_tf32(x);
-    if (portion == Portion::kBfloat16) return round_to_bfloat16(x);
-    if (portion == Portion::kBig) return big_part(x);
-    if (portion == Portion::kSmall) return small_part(x);
-    if (portion == Portion::kFiniteBig) return has_finite_value(x) ? big_part(x) : 0;
+    if (rounding == OperandRounding::kTf32) return round_to_tf32(x);
+    if (rounding == OperandRounding::kBfloat16) return round_to_bfloat16(x);
+    if (rounding == OperandRounding::kBig) return big_part(x);
+    if (rounding == OperandRounding::kSmall) return small_part(x);
+    if (rounding == OperandRounding::kFiniteBig) return has_finite_value(x) ? big_part(x) : 0;
   }
   return x;
 }
@@ -91,7 +91,7 @@ TC_INLINE i64 take(i64& number, i64 radix) {
 TC_INLINE i64 divide_up(i64 n, i64 unit) { return i64(u64(n + unit - 1) / u64(unit)); }
 
 // Where the matrix with this row-major number starts. A plane of scales has a blocked axis.
-TC_INLINE i64 start_of(const Plane& plane, const Extent& n, i64 batch, int blocked_axis = kDepth,
+TC_INLINE i64 start_of(const Plane& plane, const Extent& n, i64 batch, int blocked_axis = kAxisK,
                        i64 block = 1) {
   i64 bit = plane.offset;
 #pragma unroll
@@ -110,16 +110,16 @@ TC_INLINE u64 read_code(const u8* data, i64 bit, int bits, bool aligned) {
   return bits < 8 ? *at >> (bit & 7) & u32(low_bits(bits)) : load_word(at, bits);
 }
 
-// One matrix of a factor, whose values are read as T.
+// One matrix of an operand, whose values are read as T.
 template <class T>
 struct Matrix {
-  const Factor& factor;
+  const Operand& operand;
   const Encoding encoding;
   i64 codes, scales, zeros;
   T multiplier;
 
-  TC_INLINE Matrix(const Factor& f, const Encoding& e, const Extent& n, i64 batch)
-      : factor(f),
+  TC_INLINE Matrix(const Operand& f, const Encoding& e, const Extent& n, i64 batch)
+      : operand(f),
         encoding(e),
         codes(start_of(f.codes, n, batch)),
         scales(start_of(f.scales, n, batch, e.blocked_axis, e.block)),
@@ -134,59 +134,59 @@ struct Matrix {
     return decode<T>(read_code(plane.data, bit, format.bits, encoding.aligned), format);
   }
 
-  TC_INLINE i64 code_bit(i64 line, i64 k) const {
-    return codes + line * factor.codes.strides[kLine] + k * factor.codes.strides[kDepth];
+  TC_INLINE i64 code_bit(i64 mn, i64 k) const {
+    return codes + mn * operand.codes.strides[kAxisMN] + k * operand.codes.strides[kAxisK];
   }
 
-  TC_INLINE i64 block_bit(const Plane& plane, u64 line, u64 k) const {
-    if (encoding.blocked_axis == kLine) line /= encoding.block;
-    if (encoding.blocked_axis == kDepth) k /= encoding.block;
-    return i64(line) * plane.strides[kLine] + i64(k) * plane.strides[kDepth];
+  TC_INLINE i64 block_bit(const Plane& plane, u64 mn, u64 k) const {
+    if (encoding.blocked_axis == kAxisMN) mn /= encoding.block;
+    if (encoding.blocked_axis == kAxisK) k /= encoding.block;
+    return i64(mn) * plane.strides[kAxisMN] + i64(k) * plane.strides[kAxisK];
   }
 
   TC_INLINE bool is_scaled() const {
     return encoding.has_scales || encoding.has_tensor_scale || encoding.multiplier != 1;
   }
 
-  TC_INLINE T scale(i64 line, i64 k) const {
+  TC_INLINE T scale(i64 mn, i64 k) const {
     if (!encoding.has_scales) return multiplier;
-    const i64 bit = scales + block_bit(factor.scales, line, k);
-    return part_of(read(factor.scales, bit, encoding.scales), encoding.scales_part) * multiplier;
+    const i64 bit = scales + block_bit(operand.scales, mn, k);
+    return part_of(read(operand.scales, bit, encoding.scales), encoding.scales_part) * multiplier;
   }
 
-  TC_INLINE T zero(i64 line, i64 k) const {
+  TC_INLINE T zero(i64 mn, i64 k) const {
     if (!encoding.has_zeros) return 0;
-    return read(factor.zeros, zeros + block_bit(factor.zeros, line, k), encoding.zeros);
+    return read(operand.zeros, zeros + block_bit(operand.zeros, mn, k), encoding.zeros);
   }
 
   // `shift` is added to the code's place, to reach another part of a complex number.
-  TC_INLINE T operator()(i64 line, i64 k, i64 shift = 0) const {
-    const T code = read(factor.codes, code_bit(line, k) + shift, encoding.codes);
-    return is_scaled() ? (code - zero(line, k)) * scale(line, k) : code;
+  TC_INLINE T operator()(i64 mn, i64 k, i64 shift = 0) const {
+    const T code = read(operand.codes, code_bit(mn, k) + shift, encoding.codes);
+    return is_scaled() ? (code - zero(mn, k)) * scale(mn, k) : code;
   }
 };
 
-// A complex product has a second term, over other parts of the same codes.
+// A complex matmul has a second real term, over the other parts of the same codes.
 struct SecondTerm {
   bool exists;
-  int left_shift;
-  int right_shift;
+  int lhs_shift;
+  int rhs_shift;
   bool negated;
 };
 
-struct Sink {
+struct Epilogue {
   Plane out;
-  Plane indices;  // with no memory: the row-major index of each sum, which picks its noise
-  Plane overflowed;   // two words: the complement of the least index that does not fit, and a value
+  Plane indices;  // strides only: each sum's row-major index, which picks its random bits
+  Plane overflowed;  // two words: ~(the least index that overflows), and the value there
   i64 sought;     // the index whose value is wanted there
   RandomBits random_bits;
-  i64 part_stride;
+  i64 split_stride;
 };
 
 // One argument is quicker to pack than four.
-struct Product {
-  Factor left, right;
-  Sink sink;
+struct Problem {
+  Operand lhs, rhs;
+  Epilogue epilogue;
   Extent extent;
 };
 
@@ -196,32 +196,32 @@ struct Writing {
 };
 
 template <class T>
-TC_INLINE void store_sum(const Sink& sink, const Writing& how, const Extent& n, i64 part, i64 batch,
+TC_INLINE void store_sum(const Epilogue& epilogue, const Writing& how, const Extent& n, i64 split, i64 batch,
                          i64 row, i64 column, T sum) {
   if (how.negated) sum = multiply_add(sum, T(-1), T(0));
-  const i64 index = start_of(sink.indices, n, batch) + row * sink.indices.strides[kLine] +
-                    column * sink.indices.strides[kDepth];
-  const u32 random_bits = how.codec.rounding == kStochastic ? random_word(sink.random_bits, index) : 0;
+  const i64 index = start_of(epilogue.indices, n, batch) + row * epilogue.indices.strides[kAxisMN] +
+                    column * epilogue.indices.strides[kAxisK];
+  const u32 random_bits = how.codec.rounding == kStochastic ? random_word(epilogue.random_bits, index) : 0;
   Codec codec = how.codec;
   if (codec.overflow == kRaise) {
     if (encode(sum, codec, random_bits) != 0) {
-      auto* overflowed = reinterpret_cast<unsigned long long*>(sink.overflowed.data);
+      auto* overflowed = reinterpret_cast<unsigned long long*>(epilogue.overflowed.data);
       atomicMax(overflowed, ~(unsigned long long)index);
-      if (index == sink.sought) overflowed[1] = code_of(double(sum));
+      if (index == epilogue.sought) overflowed[1] = code_of(double(sum));
     }
     codec.overflow = kNative;
   }
-  const i64 bit = start_of(sink.out, n, batch) + part * sink.part_stride +
-                  row * sink.out.strides[kLine] + column * sink.out.strides[kDepth];
-  store_code(sink.out.data, bit, codec.format.bits, encode(sum, codec, random_bits));
+  const i64 bit = start_of(epilogue.out, n, batch) + split * epilogue.split_stride +
+                  row * epilogue.out.strides[kAxisMN] + column * epilogue.out.strides[kAxisK];
+  store_code(epilogue.out.data, bit, codec.format.bits, encode(sum, codec, random_bits));
 }
 
-// A block of one factor, or of the result.
+// A block of one operand, or of the result.
 struct Window {
   i64 batch, batches;
-  i64 line, lines;
-  i64 start, length;  // in depth, or in the result's columns
-  i64 padded_lines, padded_length;
+  i64 mn, mn_size;
+  i64 start, length;  // along K, or the result's N
+  i64 padded_mn, padded_length;
 };
 
 }  // namespace tc::cuda

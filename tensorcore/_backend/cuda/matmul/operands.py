@@ -1,4 +1,4 @@
-"""The description of a product, and its records in kernels/factors.h."""
+"""A matmul as the CUDA planner sees it, and its records in operands.h."""
 
 import struct
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from tensorcore._backend.cuda.matmul.plans import NO_MEMORY, Plan, Template
+from tensorcore._backend.cuda.matmul.launches import NO_MEMORY, LaunchPlan, Template
 from tensorcore._backend.cuda.runtime.launch import MAX_AXES, Record
 from tensorcore._backend.cuda.runtime.records import Codec
 from tensorcore._dtypes import registry
@@ -19,14 +19,14 @@ BOOL, INT8, INT32, INT64 = map(registry.dtype, ("bool", "int8", "int32", "int64"
 FLOAT16, BFLOAT16 = registry.dtype("float16"), registry.dtype("bfloat16")
 FLOAT32, FLOAT64 = registry.dtype("float32"), registry.dtype("float64")
 
-# A factor's axes are its depth, its lines, then the batch axes from the innermost out.
-# A result has its columns and its rows in the first two places.
-DEPTH, LINE, BATCH = 0, 1, 2
+# An operand's axes are K, its M or N, then the batch axes from the innermost out. A result has N
+# and M in the first two places.
+K_AXIS, MN_AXIS, BATCH = 0, 1, 2
 
-Portion = IntEnum("Portion", "WHOLE TF32 BFLOAT16 BIG SMALL FINITE_BIG LOW_HALF HIGH_HALF", start=0)
+OperandRounding = IntEnum("OperandRounding", "UNROUNDED TF32 BFLOAT16 BIG SMALL FINITE_BIG LOW_HALF HIGH_HALF", start=0)
 ScalePart = IntEnum("ScalePart", "WHOLE POWER SIGNIFICAND", start=0)
 # What our own kernels do for a precision. They have no use for tf32x3, which only imitates float32.
-ROUNDINGS = {"tf32": Portion.TF32, "bfloat16": Portion.BFLOAT16}
+ROUNDING_OF = {"tf32": OperandRounding.TF32, "bfloat16": OperandRounding.BFLOAT16}
 
 
 class Layout(NamedTuple):
@@ -79,7 +79,7 @@ class Encoding(NamedTuple):
     has_zeros: bool = False
     has_tensor_scale: bool = False
     multiplier: float = 1.0
-    blocked_axis: int = DEPTH
+    blocked_axis: int = K_AXIS
     block: int = 1
     aligned: bool = True  # whether each code of each plane starts at a multiple of its width
     scales_part: ScalePart = ScalePart.WHOLE
@@ -90,9 +90,9 @@ class Encoding(NamedTuple):
         return self.has_scales or self.has_tensor_scale or self.multiplier != 1
 
 
-class Factor(NamedTuple):
+class Operand(NamedTuple):
     encoding: Encoding = Encoding()
-    codes: Any = None  # a Plane, which only a factor of nothing but scales lacks
+    codes: Any = None  # a Plane; None in an operand that holds only the epilogue's scales
     scales: Plane | None = None
     zeros: Plane | None = None
     tensor_scale: Plane | None = None
@@ -102,31 +102,31 @@ class Factor(NamedTuple):
 
 
 class SecondTerm(NamedTuple):
-    """A complex product has one, over other parts of the same codes. Shifts count bits."""
+    """A complex matmul's second real term, over the codes' other parts. Shifts count bits."""
 
     exists: bool = False
-    left_shift: int = 0
-    right_shift: int = 0
+    lhs_shift: int = 0
+    rhs_shift: int = 0
     negated: bool = False
 
 
-class Product(NamedTuple):
-    """`out[batch, row, column]` is the sum of `left[batch, row, k] * right[batch, column, k]`."""
+class Problem(NamedTuple):
+    """`out[batch, m, n]` is the sum over k of `lhs[batch, m, k] * rhs[batch, n, k]`."""
 
-    plan: Plan  # takes the steps that form it
+    plan: LaunchPlan  # receives the launches that compute it
     rows: int
     columns: int
-    depth: int
+    k_size: int
     batch: tuple[int, ...]
-    left: Factor
-    right: Factor
-    sums: DType  # float32 or float64; or the integer format in which sums wrap
+    lhs: Operand
+    rhs: Operand
+    accumulator: DType  # float32 or float64; or the integer format in which sums wrap
     precision: str  # one of the policy's, or "allow_tf32"
     out: Plane
     codec: Codec
     second: SecondTerm = SecondTerm()
     negated: bool = False
-    indices: Plane | None = None  # each sum's row-major index, if the narrowing needs it
+    indices: Plane | None = None  # each sum's row-major index, if the cast mode needs it
     overflowed: Plane | None = None  # if overflow raises
 
     @property
@@ -135,56 +135,56 @@ class Product(NamedTuple):
 
     @property
     def has_narrow_integers(self) -> bool:
-        bits = max(self.left.encoding.codes.bits, self.right.encoding.codes.bits)
-        return self.sums in (INT32, INT64) and bits <= 8
+        bits = max(self.lhs.encoding.codes.bits, self.rhs.encoding.codes.bits)
+        return self.accumulator in (INT32, INT64) and bits <= 8
 
-    def transposed(self) -> "Product":
+    def transposed(self) -> "Problem":
         def swapped(plane: Plane) -> Plane:
             columns, rows, *batch = plane.strides
             return plane.with_strides((rows, columns, *batch))
 
-        exists, left_shift, right_shift, negated = self.second
+        exists, lhs_shift, rhs_shift, negated = self.second
         return self._replace(
             rows=self.columns,
             columns=self.rows,
-            left=self.right,
-            right=self.left,
+            lhs=self.rhs,
+            rhs=self.lhs,
             out=swapped(self.out),
             indices=self.indices and swapped(self.indices),
-            second=SecondTerm(exists, right_shift, left_shift, negated),
+            second=SecondTerm(exists, rhs_shift, lhs_shift, negated),
         )
 
-    def template(self, span: int = 0, parts: int = 1, part_stride: int = 0) -> Template:
-        planes = (*self.left[1:], *self.right[1:], self.out, self.indices, self.overflowed)
-        sizes = (self.rows, self.columns, self.depth, span, parts, prod(self.batch), *self.batch)
-        return _template(planes, part_stride, sizes)
+    def template(self, k_split: int = 0, splits: int = 1, split_stride: int = 0) -> Template:
+        planes = (*self.lhs[1:], *self.rhs[1:], self.out, self.indices, self.overflowed)
+        sizes = (self.rows, self.columns, self.k_size, k_split, splits, prod(self.batch), *self.batch)
+        return _template(planes, split_stride, sizes)
 
 
 class Window(NamedTuple):
-    """A block of one factor, or of the result."""
+    """A block of one operand, or of the result."""
 
     batch: int
     batches: int
-    line: int
-    lines: int
-    start: int  # in depth, or in the result's columns
+    mn: int
+    mn_size: int
+    start: int  # along K, or the result's N
     length: int
-    padded_lines: int
+    padded_mn: int
     padded_length: int
 
     def record(self) -> Record:
         return Record(struct.pack("8q", *self))
 
 
-# The steps of a large product have most of theirs in common.
+# The launches of a large matmul mostly share their records.
 @lru_cache(maxsize=16)
 def _template(
-    planes: tuple[Plane | None, ...], part_stride: int, sizes: tuple[int, ...]
+    planes: tuple[Plane | None, ...], split_stride: int, sizes: tuple[int, ...]
 ) -> Template:
     present, words = [plane or NO_PLANE for plane in planes], []
     for plane in present:
         words += [0, plane.offset, *plane.strides, *[0] * (MAX_AXES - len(plane.strides))]
-    words += [0, 0, 0, 0, part_stride, *sizes, *[0] * (4 + MAX_AXES - len(sizes))]
+    words += [0, 0, 0, 0, split_stride, *sizes, *[0] * (4 + MAX_AXES - len(sizes))]
     packed = numpy.array(words, numpy.int64).view(numpy.uint64)
     return Template(packed, [plane.slot for plane in present])
 
@@ -196,10 +196,10 @@ def plane_of(layout: Layout, slot: int, axes: Sequence[int]) -> Plane:
     return Plane(slot, tuple(own), phase % 8, phase - phase % 8)
 
 
-def factor_of(
+def operand_of(
     layouts: Sequence[Any], slot: int, blocking: Blocking | None, axes: Sequence[int], shift: int
-) -> Factor:
-    """The factor whose arrays start at this slot. `shift` is added to the place of its codes."""
+) -> Operand:
+    """The operand whose arrays start at this slot. `shift` is added to its codes' position."""
     parts = [fields and Layout(*fields) for fields in layouts[slot : slot + 4]]
     planes = [part and plane_of(part, own, axes) for own, part in enumerate(parts, slot)]
     planes[0] = planes[0].shifted(shift)
@@ -223,11 +223,11 @@ def factor_of(
         )
         if scales.shape[axis] > 1:
             encoding = encoding._replace(blocked_axis=axes.index(axis), block=block)
-    return Factor(encoding, *planes)
+    return Operand(encoding, *planes)
 
 
 def row_major(sizes: Sequence[int], step: int) -> tuple[int, ...]:
-    """Packed strides for sizes that are listed from the innermost out."""
+    """Contiguous strides for sizes that are listed from the innermost out."""
     strides = []
     for size in sizes:
         strides.append(step * (size > 1))

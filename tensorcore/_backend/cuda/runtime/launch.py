@@ -35,10 +35,10 @@ _RECORDS = {"RandomBits": struct.Struct("3Q"), "Parameters": struct.Struct("8Q")
 _VIEW = struct.Struct(f"Q{2 + 2 * MAX_AXES}q")
 # Pointers to these take only arrays of that width. Any other pointer is to bytes or packed codes.
 _POINTEE_BITS = {"float": 32, "double": 64, "int": 32, "i32": 32, "i64": 64, "u64": 64}
-# A `Product` of factors.h starts with planes, each led by an address; the last three are written.
+# A `Problem` of matmul/operands.h starts with planes, each led by an address; the last three are written.
 PLANE_WORDS, READ_PLANES, PLANES = 2 + MAX_AXES, 8, 11
 _PACKED_TYPES = {
-    "Product": numpy.dtype(f"V{8 * (PLANES * PLANE_WORDS + 9 + MAX_AXES)}"),
+    "Problem": numpy.dtype(f"V{8 * (PLANES * PLANE_WORDS + 9 + MAX_AXES)}"),
     "Window": numpy.dtype("V64"),
 }
 
@@ -60,7 +60,7 @@ class Parameter(NamedTuple):
     @property
     def addresses(self) -> list[tuple[int, bool]]:
         """The bytes at which the argument holds a device's address, and whether that is written."""
-        if self.type == "Product":
+        if self.type == "Problem":
             return [(8 * PLANE_WORDS * i, i >= READ_PLANES) for i in range(PLANES)]
         return [(0, self.is_written)] * (self.is_pointer or self.type in ("Input", "Output"))
 

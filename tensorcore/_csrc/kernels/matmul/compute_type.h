@@ -1,13 +1,13 @@
-// What the factors of a matrix product are decoded into.
+// The types into which a matmul's operands are decoded.
 #pragma once
 
 #include "kernels/dispatch.h"
 
 namespace tc {
 
-// A word is what one lane multiplies in one step: one value, or in a pair two int16 and in a quad
-// four bytes, which follow each other in depth. The first four are also the types of sums; pairs
-// and quads are summed in int32. Integer sums wrap.
-enum Carrier { kF32, kF64, kI32, kI64, kPairs, kQuads, kCarrierCount };
+// A K-group is what one lane multiplies in one step: one value, or two int16 or four int8 that are
+// consecutive along K. The first four types are their own accumulators; the packed ones accumulate
+// in int32. Integer sums wrap.
+enum ComputeType { kF32, kF64, kI32, kI64, kInt16x2, kInt8x4, kComputeTypeCount };
 
 }  // namespace tc

@@ -1,4 +1,4 @@
-// One step of a product in each carrier.
+// The multiply-add of each compute type.
 #pragma once
 
 #include "kernels/matmul/compute_type.h"
@@ -20,19 +20,19 @@ struct IntegerArithmetic {
   static TC_INLINE V multiply_add(V a, V b, V sum) { return pinned(sum + a * b); }
 };
 
-struct PairArithmetic {
+struct Int16x2Arithmetic {
   using Vector = i32v;
   static TC_INLINE i32v multiply_add(i32v a, i32v b, i32v sum) {
-    return pinned(dot_pairs(i16v(a), i16v(b), sum));
+    return pinned(dot_int16x2(i16v(a), i16v(b), sum));
   }
 };
 
-// The bytes of `a` start at kLeastLeftByte. Without a byte dot each lane holds two 16-bit sums,
-// which must be widened before they overflow.
-struct QuadArithmetic {
+// The bytes of `a` start at kLeastLhsByte. Without a byte dot instruction each lane holds two
+// 16-bit sums, which must be widened before they overflow.
+struct Int8x4Arithmetic {
   using Vector = i32v;
   static TC_INLINE i32v multiply_add(i32v a, i32v b, i32v sum) {
-    if constexpr (kHasByteDot) return pinned(dot_quads(u8v(a), i8v(b), sum));
+    if constexpr (kHasByteDot) return pinned(dot_int8x4(u8v(a), i8v(b), sum));
     return pinned(i32v(i16v(sum) + multiply_byte_pairs(u8v(a), i8v(b))));
   }
   static TC_INLINE i32v widened(i32v sum) {

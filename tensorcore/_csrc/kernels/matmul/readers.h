@@ -1,6 +1,6 @@
-// Decoders that keep a factor's values in registers. Each turns one step of a run into a few
-// vectors. Most skip the shuffles that would put values in order: with `kWays` ways, lane j of
-// vector i gets value j * kWays + i, and the other side of the product is dealt to match.
+// Readers decode one step of a run of codes into a few vector registers. Most skip the shuffles
+// that would put values in order: lane j of vector i gets value j * kWays + i, and the other
+// operand is de-interleaved to match.
 #pragma once
 
 #include "kernels/matmul/multiply_add.h"
@@ -22,9 +22,9 @@ struct ReaderBase {
 };
 
 template <class A, int kGroup = 1>
-struct WordReader : ReaderBase<A, 8 * sizeof(Scalar<typename A::Vector>) / kGroup, 1, 1, kGroup> {
+struct GroupReader : ReaderBase<A, 8 * sizeof(Scalar<typename A::Vector>) / kGroup, 1, 1, kGroup> {
   using V = typename A::Vector;
-  TC_INLINE explicit WordReader(const Codes&) {}
+  TC_INLINE explicit GroupReader(const Codes&) {}
   TC_INLINE void operator()(const u8* from, bool, V* to) const { to[0] = load<V>(from); }
 };
 
@@ -119,9 +119,9 @@ struct PowerReader : ReaderBase<F32Arithmetic, 8, 2, 1> {
   }
 };
 
-class BytePairReader : public ReaderBase<PairArithmetic, 8, 2, 1, 2> {
+class ByteToInt16x2 : public ReaderBase<Int16x2Arithmetic, 8, 2, 1, 2> {
  public:
-  TC_INLINE explicit BytePairReader(const Codes& codes)
+  TC_INLINE explicit ByteToInt16x2(const Codes& codes)
       : kept_(codes.format->is_signed ? -1 : 0xff) {}
 
   TC_INLINE void operator()(const u8* from, bool, i32v* to) const {
@@ -164,9 +164,9 @@ class NibbleReader : public ReaderBase<F32Arithmetic, 4, 8, 8> {
   u8v low_, high_;
 };
 
-class NibblePairReader : public ReaderBase<PairArithmetic, 4, 4, 4, 2> {
+class NibbleToInt16x2 : public ReaderBase<Int16x2Arithmetic, 4, 4, 4, 2> {
  public:
-  TC_INLINE explicit NibblePairReader(const Codes& codes)
+  TC_INLINE explicit NibbleToInt16x2(const Codes& codes)
       : integers_(load_table(reinterpret_cast<const u8*>(codes.table->integers))) {}
 
   TC_INLINE void operator()(const u8* from, bool mid_byte, i32v* to) const {

@@ -17,7 +17,7 @@ struct Bfloat16Arithmetic {
   }
 };
 
-// Watches float32 words go by. Infinity is refused along with NaN, whose bits might differ.
+// Checks that each float32 is exact in bfloat16, finite, and zero or at least 2^-56.
 class PairCheck {
  public:
   TC_INLINE u32v operator()(u32v word) {
@@ -37,7 +37,7 @@ class PairCheck {
   u32v bits_ = {}, below_least_ = ~u32v{}, greatest_ = {};
 };
 
-inline bool pair_rows(const u8* from, i64 stride, i64 rows, i64 words, u8* to, i64 to_stride) {
+inline bool pair_rows(const u8* from, i64 stride, i64 rows, i64 k_groups, u8* to, i64 to_stride) {
   PairCheck check;
   const auto join = [&](u8v first, u8v second) TC_LAMBDA {
     const u64v a = u64v(check(u32v(first))), b = u64v(check(u32v(second)));
@@ -45,10 +45,10 @@ inline bool pair_rows(const u8* from, i64 stride, i64 rows, i64 words, u8* to, i
   };
   for (; rows > 0; --rows, from += stride, to += to_stride) {
     i64 i = 0;
-    for (; i + 2 * kLanes <= words; i += 2 * kLanes) {
+    for (; i + 2 * kLanes <= k_groups; i += 2 * kLanes) {
       store(to + 2 * i, join(load<u8v>(from + 4 * i), load<u8v>(from + 4 * i + kVectorBytes)));
     }
-    if (const int rest = int(words - i)) {
+    if (const int rest = int(k_groups - i)) {
       store(to + 2 * i, join(load_first(from + 4 * i, min(rest, kLanes)),
                              load_first(from + 4 * i + kVectorBytes, max(rest - kLanes, 0))));
     }
@@ -57,19 +57,19 @@ inline bool pair_rows(const u8* from, i64 stride, i64 rows, i64 words, u8* to, i
   return true;
 }
 
-inline bool pair_panels(const u8* from, i64 columns, i64 words, u8* to) {
+inline bool pair_panels(const u8* from, i64 columns, i64 k_groups, u8* to) {
   PairCheck check;
-  for (; columns > 0; columns -= kPanelBytes / 4, from += words * kPanelBytes) {
+  for (; columns > 0; columns -= kPanelBytes / 4, from += k_groups * kPanelBytes) {
     // A last panel's spare columns hold anything.
     u32v kept[kPanelVectors];
     for (int j = 0; j < kPanelVectors; ++j) {
       kept[j] = u32v(lane_numbers<i32v>() + j * kLanes < i32(columns));
     }
-    for (i64 word = 0; word < words; word += 2, to += kPanelBytes) {
+    for (i64 group = 0; group < k_groups; group += 2, to += kPanelBytes) {
       TC_UNROLL
       for (int j = 0; j < kPanelVectors; ++j) {
-        const u8* at = from + word * kPanelBytes + j * kVectorBytes;
-        const u32v second = word + 1 < words ? load<u32v>(at + kPanelBytes) : u32v{};
+        const u8* at = from + group * kPanelBytes + j * kVectorBytes;
+        const u32v second = group + 1 < k_groups ? load<u32v>(at + kPanelBytes) : u32v{};
         store(to + j * kVectorBytes,
               check(load<u32v>(at) & kept[j]) | check(second & kept[j]) >> 16);
       }

@@ -1,4 +1,4 @@
-// A panel's row of sums for each of kPanelRows rows fills three quarters of the registers.
+// The register tile: kPanelRows x kPanelVectors accumulators fill three quarters of the registers.
 #pragma once
 
 #include "kernels/matmul/multiply_add.h"

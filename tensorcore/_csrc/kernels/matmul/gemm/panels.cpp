@@ -1,4 +1,4 @@
-// A few left rows stay in the first-level cache while the right panels stream past from the second.
+// GEMM microkernels. A few lhs rows stay in L1 while the rhs panels stream past from L2.
 #include "kernels/matmul/gemm/bfloat16_pairs.h"
 #include "kernels/matmul/gemm/panel_shape.h"
 #include "kernels/matmul/gemm/table.h"
@@ -6,19 +6,19 @@
 namespace tc::TC_ISA {
 namespace {
 
-constexpr int kNearRows = 96;  // as many stay in the second-level cache
+constexpr int kNearRows = 96;  // this many lhs rows stay in L2
 
 template <class Arithmetic, int kRows, class V = typename Arithmetic::Vector>
-TC_INLINE void add_steps(const u8* left, i64 left_stride, const u8* right, i64 steps,
+TC_INLINE void add_steps(const u8* lhs, i64 lhs_stride, const u8* rhs, i64 steps,
                          V (&sums)[kRows][kPanelVectors]) {
 #pragma GCC unroll 4
-  for (i64 step = 0; step < steps; ++step, left += sizeof(Scalar<V>), right += kPanelBytes) {
+  for (i64 step = 0; step < steps; ++step, lhs += sizeof(Scalar<V>), rhs += kPanelBytes) {
     V columns[kPanelVectors];
     TC_UNROLL
-    for (int j = 0; j < kPanelVectors; ++j) columns[j] = pinned(load<V>(right + j * kVectorBytes));
+    for (int j = 0; j < kPanelVectors; ++j) columns[j] = pinned(load<V>(rhs + j * kVectorBytes));
     TC_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const V value = splat<V>(load<Scalar<V>>(left + i * left_stride));
+      const V value = splat<V>(load<Scalar<V>>(lhs + i * lhs_stride));
       TC_UNROLL
       for (int j = 0; j < kPanelVectors; ++j) {
         sums[i][j] = Arithmetic::multiply_add(value, columns[j], sums[i][j]);
@@ -39,7 +39,7 @@ TC_INLINE void write_sums(const V (&sums)[kRows][kPanelVectors], u8* to, i64 str
   }
 }
 
-using PanelKernel = void (*)(const BlockProduct& product, const u8* left, const u8* right,
+using PanelKernel = void (*)(const GemmBlock& block, const u8* lhs, const u8* rhs,
                              const i32* excess, u8* to, i64 stride, bool add);
 
 template <int kRows>
@@ -50,19 +50,19 @@ TC_INLINE void prefetch_sums(const u8* to, i64 stride) {
 
 template <class Arithmetic, int kRows>
 struct Panel {
-  static void multiply(const BlockProduct& product, const u8* left, const u8* right, const i32*,
+  static void multiply(const GemmBlock& block, const u8* lhs, const u8* rhs, const i32*,
                        u8* to, i64 stride, bool add) {
     using V = typename Arithmetic::Vector;
     prefetch_sums<kRows>(to, stride);
     V sums[kRows][kPanelVectors] = {};
-    add_steps<Arithmetic>(left, product.left_stride, right, product.words, sums);
+    add_steps<Arithmetic>(lhs, block.lhs_stride, rhs, block.k_groups, sums);
     write_sums(sums, to, stride, add);
   }
 };
 
 template <int kRows>
-struct Panel<QuadArithmetic, kRows> {
-  static void multiply(const BlockProduct& product, const u8* left, const u8* right,
+struct Panel<Int8x4Arithmetic, kRows> {
+  static void multiply(const GemmBlock& block, const u8* lhs, const u8* rhs,
                        const i32* excess, u8* to, i64 stride, bool add) {
     prefetch_sums<kRows>(to, stride);
     i32v totals[kRows][kPanelVectors];
@@ -72,39 +72,39 @@ struct Panel<QuadArithmetic, kRows> {
       for (int j = 0; j < kPanelVectors; ++j) row[j] = -load<i32v>(excess + j * kLanes);
     }
     if constexpr (kHasByteDot) {
-      add_steps<QuadArithmetic>(left, product.left_stride, right, product.words, totals);
+      add_steps<Int8x4Arithmetic>(lhs, block.lhs_stride, rhs, block.k_groups, totals);
       return write_sums(totals, to, stride, add);
     }
-    for (i64 done = 0; done < product.words; done += product.safe_steps) {
+    for (i64 done = 0; done < block.k_groups; done += block.safe_steps) {
       // The totals wait in memory, since the 16-bit sums need every register.
       asm("" : : "r"(totals) : "memory");
       i32v sums[kRows][kPanelVectors] = {};
-      add_steps<QuadArithmetic>(left + 4 * done, product.left_stride, right + done * kPanelBytes,
-                                min<i64>(product.safe_steps, product.words - done), sums);
+      add_steps<Int8x4Arithmetic>(lhs + 4 * done, block.lhs_stride, rhs + done * kPanelBytes,
+                                min<i64>(block.safe_steps, block.k_groups - done), sums);
       TC_UNROLL
       for (int i = 0; i < kRows; ++i) {
         TC_UNROLL
-        for (int j = 0; j < kPanelVectors; ++j) totals[i][j] += QuadArithmetic::widened(sums[i][j]);
+        for (int j = 0; j < kPanelVectors; ++j) totals[i][j] += Int8x4Arithmetic::widened(sums[i][j]);
       }
     }
     write_sums(totals, to, stride, add);
   }
 };
 
-// What the left values' offset adds to each column's sum.
-void find_excess(const BlockProduct& product, i32* excess) {
-  if (product.offset == 0) {
+// excess[n] = offset * sum over k of rhs[k, n]: what the lhs's offset adds to column n's sums.
+void find_excess(const GemmBlock& block, i32* excess) {
+  if (block.offset == 0) {
     __builtin_memset(excess, 0, kBlockColumns * sizeof(i32));
     return;
   }
-  const u8* right = product.right;
-  const i32v offset = i32v(splat<u8v>(u8(product.offset)));
-  for (i64 column = 0; column < product.columns; column += kPanelBytes / 4) {
+  const u8* rhs = block.rhs;
+  const i32v offset = i32v(splat<u8v>(u8(block.offset)));
+  for (i64 column = 0; column < block.columns; column += kPanelBytes / 4) {
     i32v sums[kPanelVectors] = {};
-    for (i64 word = 0; word < product.words; ++word, right += kPanelBytes) {
+    for (i64 group = 0; group < block.k_groups; ++group, rhs += kPanelBytes) {
       for (int j = 0; j < kPanelVectors; ++j) {
-        const i32v quads = load<i32v>(right + j * kVectorBytes);
-        sums[j] += QuadArithmetic::widened(QuadArithmetic::multiply_add(offset, quads, i32v{}));
+        const i32v bytes = load<i32v>(rhs + j * kVectorBytes);
+        sums[j] += Int8x4Arithmetic::widened(Int8x4Arithmetic::multiply_add(offset, bytes, i32v{}));
       }
     }
     __builtin_memcpy(excess + column, sums, sizeof sums);
@@ -116,55 +116,55 @@ TC_INLINE void prefetch_row(const u8* row, i64 bytes) {
 }
 
 template <class Arithmetic, bool kHasOffset = false>
-void multiply(const BlockProduct* given) {
+void multiply(const GemmBlock* given) {
   using T = Scalar<typename Arithmetic::Vector>;
   constexpr int kColumns = kPanelBytes / sizeof(T);
   static constexpr PanelKernel kByRows[kPanelRows] = {
       Panel<Arithmetic, 1>::multiply, Panel<Arithmetic, 2>::multiply,
       Panel<Arithmetic, 3>::multiply, Panel<Arithmetic, 4>::multiply,
       Panel<Arithmetic, 5>::multiply, Panel<Arithmetic, 6>::multiply};
-  const BlockProduct product = *given;
+  const GemmBlock block = *given;
   i32 excess[kBlockColumns];
-  if (kHasOffset) find_excess(product, excess);
-  Runs upcoming = product.upcoming;
-  const i64 panels = ((product.rows - 1) / kPanelRows + 1) * ((product.columns - 1) / kColumns + 1);
+  if (kHasOffset) find_excess(block, excess);
+  Runs upcoming = block.upcoming;
+  const i64 panels = ((block.rows - 1) / kPanelRows + 1) * ((block.columns - 1) / kColumns + 1);
   const i64 runs_per_panel = (upcoming.count + panels - 1) / panels;
-  for (i64 row = 0; row < product.rows; row += kPanelRows) {
-    const int rows = int(min<i64>(kPanelRows, product.rows - row));
+  for (i64 row = 0; row < block.rows; row += kPanelRows) {
+    const int rows = int(min<i64>(kPanelRows, block.rows - row));
     const PanelKernel kernel = kByRows[rows - 1];
-    const u8* left = product.left + row * product.left_stride;
-    const u8* right = product.right;
-    for (i64 column = 0; column < product.columns; column += kColumns) {
-      const int columns = int(min<i64>(kColumns, product.columns - column));
-      // The next rows come from far away, so each panel fetches one of them.
+    const u8* lhs = block.lhs + row * block.lhs_stride;
+    const u8* rhs = block.rhs;
+    for (i64 column = 0; column < block.columns; column += kColumns) {
+      const int columns = int(min<i64>(kColumns, block.columns - column));
+      // The next lhs rows are not in L2, so each panel prefetches one of them.
       if (const i64 next = kPanelRows + column / kColumns;
-          next < 2 * kPanelRows && product.rows > kNearRows) {
-        prefetch_row(left + next * product.left_stride, product.words * sizeof(T));
+          next < 2 * kPanelRows && block.rows > kNearRows) {
+        prefetch_row(lhs + next * block.lhs_stride, block.k_groups * sizeof(T));
       }
       for (i64 i = 0; i < runs_per_panel && upcoming.count > 0; ++i, --upcoming.count) {
-        prefetch_row(upcoming.data + (upcoming.position >> 3), product.upcoming_bytes);
+        prefetch_row(upcoming.data + (upcoming.position >> 3), block.upcoming_bytes);
         upcoming.position += upcoming.stride;
       }
-      u8* to = product.sums + row * product.stride + column * sizeof(T);
+      u8* to = block.sums + row * block.stride + column * sizeof(T);
       if (columns == kColumns) {
-        kernel(product, left, right, excess + column, to, product.stride, product.accumulate);
+        kernel(block, lhs, rhs, excess + column, to, block.stride, block.accumulate);
       } else {
         T edge[kPanelRows][kColumns];
-        kernel(product, left, right, excess + column, reinterpret_cast<u8*>(edge), kPanelBytes,
+        kernel(block, lhs, rhs, excess + column, reinterpret_cast<u8*>(edge), kPanelBytes,
                false);
-        for (int i = 0; i < rows; ++i, to += product.stride) {
+        for (int i = 0; i < rows; ++i, to += block.stride) {
           T* sums = reinterpret_cast<T*>(to);
           for (int j = 0; j < columns; ++j)
-            sums[j] = edge[i][j] + (product.accumulate ? sums[j] : 0);
+            sums[j] = edge[i][j] + (block.accumulate ? sums[j] : 0);
         }
       }
-      right += product.words * kPanelBytes;
+      rhs += block.k_groups * kPanelBytes;
     }
   }
 }
 
 void fill_panels(const u8* from, i64 stride, i64 first, i64 rows, i64 bytes, u8* panels,
-                 i64 words) {
+                 i64 k_groups) {
   u8* to = panels + first * kPanelBytes;
   for (; bytes >= kPanelBytes; bytes -= kPanelBytes, from += kPanelBytes) {
     for (i64 row = 0; row < rows; ++row) {
@@ -172,7 +172,7 @@ void fill_panels(const u8* from, i64 stride, i64 first, i64 rows, i64 bytes, u8*
         store(to + row * kPanelBytes + j, load<u8v>(from + row * stride + j));
       }
     }
-    to += words * kPanelBytes;
+    to += k_groups * kPanelBytes;
   }
   for (i64 row = 0; bytes && row < rows; ++row) {
     for (int j = 0; j < kPanelBytes; j += kVectorBytes) {
@@ -184,12 +184,12 @@ void fill_panels(const u8* from, i64 stride, i64 first, i64 rows, i64 bytes, u8*
 
 }  // namespace
 
-const BlockedKernels blocked_kernels = {
+const GemmKernels gemm_kernels = {
     .panel_bytes = kPanelBytes,
     .has_byte_dot = kHasByteDot,
-    .least_left_byte = kLeastLeftByte,
+    .least_lhs_byte = kLeastLhsByte,
     .multiply = {multiply<F32Arithmetic>, multiply<F64Arithmetic>, multiply<I32Arithmetic>,
-                 multiply<I64Arithmetic>, multiply<PairArithmetic>, multiply<QuadArithmetic, true>},
+                 multiply<I64Arithmetic>, multiply<Int16x2Arithmetic>, multiply<Int8x4Arithmetic, true>},
     .fill_panels = fill_panels,
 #if TC_BF16
     .pair_rows = pair_rows,

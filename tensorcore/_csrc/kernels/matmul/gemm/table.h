@@ -1,4 +1,4 @@
-// The product of two packed blocks.
+// The table of GEMM kernels. Each multiplies a packed block of lhs by one of rhs.
 #pragma once
 
 #include "kernels/matmul/operands/table.h"
@@ -8,43 +8,43 @@ namespace tc {
 constexpr int kBlockColumns = 1024;  // the most in a block
 constexpr int kPanelRows = 6;
 
-struct BlockProduct {
-  const u8* left;
-  i64 left_stride;  // bytes
-  const u8* right;  // panels, each `words` rows of `panel_bytes`
+struct GemmBlock {
+  const u8* lhs;
+  i64 lhs_stride;  // bytes
+  const u8* rhs;  // panels, each of `k_groups` x `nr` K-groups
   i64 rows;
   i64 columns;
-  i64 words;
+  i64 k_groups;
   u8* sums;
   i64 stride;  // bytes
   bool accumulate;
 
-  // Quads: what was added to the left values to make them fit their bytes, and how many steps a
-  // 16-bit sum can take.
+  // For int8x4: what was added to the lhs to make it fit its bytes, and how many steps a 16-bit
+  // accumulator can take.
   int offset;
   int safe_steps;
 
-  // The codes that will be packed next, to be fetched meanwhile.
+  // The codes that will be packed next, to be prefetched meanwhile.
   Runs upcoming;
   i64 upcoming_bytes;  // in each run
 };
 
-struct BlockedKernels {
+struct GemmKernels {
   int panel_bytes;
-  bool has_byte_dot;    // if so, quads go straight into 32-bit sums, and need no `safe_steps`
-  int least_left_byte;  // of a quad: 0 or -128
-  void (*multiply[kCarrierCount])(const BlockProduct* product);
-  // Writes rows `first` and on of panels that are `words` deep, from rows that cross the panels.
+  bool has_byte_dot;  // if so, int8x4 accumulates in 32 bits, and needs no `safe_steps`
+  int least_lhs_byte;  // of int8x4: 0 or -128
+  void (*multiply[kComputeTypeCount])(const GemmBlock* block);
+  // Packs K-groups `first` and on into panels of `k_groups`, from rows that are contiguous along N.
   void (*fill_panels)(const u8* from, i64 stride, i64 first, i64 rows, i64 bytes, u8* panels,
-                      i64 words);
+                      i64 k_groups);
 
-  // Null without a bfloat16 dot instruction. The first two turn float32 words into half as many
-  // pairs, and return false unless the third will then give the very sums that float32 would.
-  bool (*pair_rows)(const u8* from, i64 stride, i64 rows, i64 words, u8* to, i64 to_stride);
-  bool (*pair_panels)(const u8* from, i64 columns, i64 words, u8* to);
-  void (*multiply_bfloat16)(const BlockProduct* product);
+  // Null without a bfloat16 dot instruction. The first two repack float32 as bfloat16 pairs, and
+  // return false unless the third will then give the very sums that float32 would.
+  bool (*pair_rows)(const u8* from, i64 stride, i64 rows, i64 k_groups, u8* to, i64 to_stride);
+  bool (*pair_panels)(const u8* from, i64 columns, i64 k_groups, u8* to);
+  void (*multiply_bfloat16)(const GemmBlock* block);
 };
 
-TC_KERNEL_TABLE(BlockedKernels, blocked_kernels)
+TC_KERNEL_TABLE(GemmKernels, gemm_kernels)
 
 }  // namespace tc

@@ -1,4 +1,4 @@
-// Thin products of bytes, on the sets that multiply four of them in one step.
+// The int8 NT GEMV, on the instruction sets that have a byte dot product.
 #pragma once
 
 #include "kernels/matmul/gemv/table.h"
@@ -8,8 +8,8 @@ namespace tc {
 constexpr int kLongestByteDot = 8192;
 
 struct ByteDotKernels {
-  // Stands in for the dot of kBytePairReader if the rows fit int8. Null without the instruction.
-  ThinKernel dot;
+  // Replaces kByteToInt16x2's kernel if the rows fit int8. Null without the instruction.
+  GemvFunction dot;
 };
 
 TC_KERNEL_TABLE(ByteDotKernels, byte_dot_kernels)

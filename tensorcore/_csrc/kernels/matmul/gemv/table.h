@@ -1,4 +1,4 @@
-// Products of a few decoded rows with a large matrix, the weights, which is read where it lies.
+// The tables of GEMV kernels: a few decoded rows by a large matrix, the weights, read in place.
 #pragma once
 
 #include "kernels/matmul/operands/table.h"
@@ -10,7 +10,7 @@ enum Scaling { kUnscaled, kScaled, kScaledFromZero, kScalingCount };
 constexpr int kTailBytes = 80;  // the most that a reader of any width sees from a step's start
 
 // The weights are `runs` runs of `length` contiguous values.
-struct ThinProduct {
+struct GemvCall {
   const u8* rows;
   i64 row_count;
   i64 row_stride;  // bytes
@@ -24,7 +24,7 @@ struct ThinProduct {
   const u8* upcoming;
   i64 upcoming_stride;  // bytes
   int upcoming_bits;    // of a value
-  bool far_apart;  // whether dots read distant runs side by side, each followed by its neighbour
+  bool far_apart;  // whether NT reads distant runs side by side, for more memory streams
   Codes codes;
   // The last kTailBytes of the storage, and a copy of them that has as many again to spare.
   const u8* tail;
@@ -42,28 +42,28 @@ struct ThinProduct {
   i64 sums_stride;
 };
 
-using ThinKernel = void (*)(const ThinProduct* product);
-using SmallKernel = void (*)(const void* left, const void* right, void* sums, i64 count, i64 rows,
-                             i64 columns, i64 depth);
+using GemvFunction = void (*)(const GemvCall* call);
+using SmallKernel = void (*)(const void* lhs, const void* rhs, void* sums, i64 count, i64 rows,
+                             i64 columns, i64 k_size);
 
 // A missing kernel is null.
 struct DotKernels {
   ReaderShape shapes[kReaderCount];
   // Each run is a column of the product. The rows are dealt and padded to whole steps, unless they
   // meet a carrier's own words.
-  ThinKernel dot[kReaderCount][kScalingCount];
-  ThinKernel single_dot[kReaderCount];  // for one row and one run
+  GemvFunction dot[kReaderCount][kScalingCount];
+  GemvFunction single_dot[kReaderCount];  // for one row and one run
 };
 
 struct SweepKernels {
   // Each run is one step in depth. The sums are dealt and padded to whole blocks.
-  ThinKernel sweep[kReaderCount][kScalingCount];
+  GemvFunction gemv_nn[kReaderCount][kScalingCount];
   // Deals or collects n values of 2 or 4 bytes in place; n is a whole number of steps.
-  void (*deal)(void* values, i64 n, int size, int ways, bool undo);
+  void (*deinterleave)(void* values, i64 n, int size, int ways, bool undo);
   // `count` products of dense matrices. All three need a block of spare room after them.
   SmallKernel small[kI64 + 1];
   // Multiplies each run by its own row, value by value, and adds up the runs.
-  ThinKernel paired[kI64 + 1];
+  GemvFunction vecdot[kI64 + 1];
   // Whether each of n floats is zero, or far enough from both ends of float32's range that its
   // products with unscaled codes, and their sums, stay inside it.
   bool (*has_headroom)(const float* values, i64 n);

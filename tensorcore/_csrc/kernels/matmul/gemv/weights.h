@@ -1,4 +1,4 @@
-// The large factor of a thin product, read one step at a time.
+// The large operand of a GEMV, read one step at a time.
 #pragma once
 
 #include "kernels/matmul/operands/code_readers.h"
@@ -13,10 +13,10 @@ struct Run {
   i64 first_scale;
 
   Run() = default;
-  TC_INLINE Run(const ThinProduct& product, i64 index) {
-    const i64 position = product.position + index * product.run_stride;
-    data = product.data + (position >> 3), first_bit = position & 7;
-    first_scale = index * product.scale_stride;
+  TC_INLINE Run(const GemvCall& call, i64 index) {
+    const i64 position = call.position + index * call.run_stride;
+    data = call.data + (position >> 3), first_bit = position & 7;
+    first_scale = index * call.scale_stride;
   }
 };
 
@@ -27,10 +27,10 @@ struct Lookahead {
   i64 stride;
   i64 step_bytes;
 
-  TC_INLINE Lookahead(const ThinProduct& product, int step_values, i64 pass, i64 passes)
-      : stride(product.upcoming_stride),
-        step_bytes((u32(step_values * product.upcoming_bits) - 1) / u32(8 * passes) + 1) {
-    start = product.upcoming + pass * (product.length / step_values) * step_bytes;
+  TC_INLINE Lookahead(const GemvCall& call, int step_values, i64 pass, i64 passes)
+      : stride(call.upcoming_stride),
+        step_bytes((u32(step_values * call.upcoming_bits) - 1) / u32(8 * passes) + 1) {
+    start = call.upcoming + pass * (call.length / step_values) * step_bytes;
   }
 
   TC_INLINE void operator()(i64 run, i64 step) const {
@@ -52,18 +52,18 @@ class Weights {
     TC_INLINE V scaled(int v) const { return kScaling == kUnscaled ? codes[v] : codes[v] * scale; }
   };
 
-  TC_INLINE explicit Weights(const ThinProduct& product)
-      : reader_(product.codes),
-        product_(product),
-        step_bytes_(R::kStep / 8 * product.codes.format->bits),
-        block_of_lane_(lane_numbers<i32v>() * R::kWays >> min(product.block_shift, 31)) {}
+  TC_INLINE explicit Weights(const GemvCall& call)
+      : reader_(call.codes),
+        call_(call),
+        step_bytes_(R::kStep / 8 * call.codes.format->bits),
+        block_of_lane_(lane_numbers<i32v>() * R::kWays >> min(call.block_shift, 31)) {}
 
   TC_INLINE Scalar<V> unit() const { return reader_.unit(); }
 
   TC_INLINE Step read(const Run& run, i64 step) const {
     const u8* from = address(run, step);
-    if (kReadsAnyWidth<R> && __builtin_expect(from >= product_.tail, 0)) {
-      from = product_.padded_tail + (from - product_.tail);
+    if (kReadsAnyWidth<R> && __builtin_expect(from >= call_.tail, 0)) {
+      from = call_.padded_tail + (from - call_.tail);
     }
     return decode(run, from, step);
   }
@@ -105,10 +105,10 @@ class Weights {
     reader_(from, run.first_bit, found.codes);
     if constexpr (kScaling != kUnscaled) {
       const i64 block =
-          run.first_scale + ((product_.skipped + step * R::kStep) >> product_.block_shift);
-      found.scale = per_lane(product_.scales + block);
+          run.first_scale + ((call_.skipped + step * R::kStep) >> call_.block_shift);
+      found.scale = per_lane(call_.scales + block);
       if constexpr (kScaling == kScaledFromZero) {
-        const f32v zero = per_lane(product_.zeros + block);
+        const f32v zero = per_lane(call_.zeros + block);
         for (V& codes : found.codes) codes -= zero;
       }
     }
@@ -120,7 +120,7 @@ class Weights {
   }
 
   R reader_;
-  const ThinProduct product_;
+  const GemvCall call_;
   i64 step_bytes_;
   i32v block_of_lane_;
 };

@@ -61,7 +61,7 @@ class CodePicker {
   i64 bits_;
 };
 
-// Integers, as float32 from 32-bit lanes or as pairs from 16-bit ones.
+// Integers, as float32 from 32-bit lanes or as int16x2 from 16-bit ones.
 template <class A, class V>
 class IntegerCodeReader : public ReaderBase<A, 0, 2, 1, 4 / sizeof(Scalar<V>)> {
   using T = Scalar<V>;
@@ -86,8 +86,8 @@ class IntegerCodeReader : public ReaderBase<A, 0, 2, 1, 4 / sizeof(Scalar<V>)> {
   int shift_;
 };
 
-// Floats with an exponent of up to 5 bits, by way of float16. Its top exponent is not finite, so a
-// format in which that one is must be `kHalved`.
+// Floats with an exponent of up to 5 bits, by way of float16. Float16's top exponent is not finite,
+// so a format in which it is finite must be `kHalved`.
 template <bool kHasSpecials, bool kHalved>
 class FloatCodeReader : public ReaderBase<F32Arithmetic, 0, 2, 1> {
  public:
@@ -167,7 +167,7 @@ class WideCodes : public ReaderBase<F32Arithmetic, 0, 2, 1> {
 };
 
 using IntegerCodes = IntegerCodeReader<F32Arithmetic, i32v>;
-using PairCodes = IntegerCodeReader<PairArithmetic, i16v>;
+using CodesToInt16x2 = IntegerCodeReader<Int16x2Arithmetic, i16v>;
 using FiniteCodes = FloatCodeReader<false, false>;
 using SpecialCodes = FloatCodeReader<true, false>;
 using HalvedCodes = FloatCodeReader<true, true>;

@@ -1,11 +1,11 @@
-// Many runs in one call, for formats of up to 16 bits. The values come out in order.
+// Decodes many runs in one call, for formats of up to 16 bits. The values come out in order.
 #include "kernels/matmul/operands/code_readers.h"
 #include "kernels/packing.h"
 
 namespace tc::TC_ISA {
 namespace {
 
-// Short runs end before the processor's own prefetching has started.
+// Short runs end before the hardware prefetcher has started.
 constexpr int kRunsAhead = 4;
 
 // `decode(from, first_bit, to)` turns `kStep` codes into values of `kSize` bytes.
@@ -21,7 +21,7 @@ TC_INLINE void decode_runs(i64 bits, const Runs* given, u8* to, i64 to_stride, D
       __builtin_prefetch(from + ahead);
       decode(from, position & 7, to + step * kStep * kSize);
     }
-    // Pairs and quads end on a whole word.
+    // The last K-group of int16x2 or int8x4 is padded with zeros.
     if (kSize < 4 && runs.length * kSize % 4) {
       u8* last = to + runs.length * kSize / 4 * 4;
       store(last, load<u32>(last) & ((1u << runs.length * kSize % 4 * 8) - 1));
@@ -51,13 +51,13 @@ void bfloat16(const Codes*, const Runs* runs, u8* to, i64 to_stride) {
   });
 }
 
-void short_pairs(const Codes*, const Runs* runs, u8* to, i64 to_stride) {
+void shorts_to_int16x2(const Codes*, const Runs* runs, u8* to, i64 to_stride) {
   decode_runs<2 * kLanes, 2>(16, runs, to, to_stride, [](const u8* from, bool, u8* at) TC_LAMBDA {
     store(at, pinned(load<u8v>(from)));
   });
 }
 
-void byte_quads(const Codes* codes, const Runs* runs, u8* to, i64 to_stride) {
+void bytes_to_int8x4(const Codes* codes, const Runs* runs, u8* to, i64 to_stride) {
   const u8 offset = u8(codes->offset);
   decode_runs<kVectorBytes, 1>(8, runs, to, to_stride, [&](const u8* from, bool, u8* at) TC_LAMBDA {
     store(at, load<u8v>(from) + offset);
@@ -77,8 +77,8 @@ void nibble_floats(const Codes* codes, const Runs* runs, u8* to, i64 to_stride) 
   const u8v alternating = (place & 8) | (place & 1) << 2 | (place & 6) >> 1;
   decode_runs<kVectorBytes, 4>(
       4, runs, to, to_stride, [&](const u8* from, bool mid_byte, u8* at) TC_LAMBDA {
-        const u8v dealt = lookup(deal_words(codes_in_order(from, mid_byte)), alternating);
-        u8v first = lookup(lows, dealt), second = lookup(highs, dealt);
+        const u8v deinterleaved = lookup(deinterleave_words(codes_in_order(from, mid_byte)), alternating);
+        u8v first = lookup(lows, deinterleaved), second = lookup(highs, deinterleaved);
         interleave(first, second);
         f32v values[4];
         split_bfloat16(u32v(first), values[0], values[1]);
@@ -108,19 +108,19 @@ constexpr Decoders listed_decoders() {
   Decode* decoder = table.by_reader;
   decoder[kBfloat16Reader] = bfloat16;
   decoder[kByteReader] = by_reader<ByteReader>;
-  decoder[kBytePairReader] = by_reader<BytePairReader>;
-  decoder[kShortPairReader] = short_pairs;
-  decoder[kByteQuadReader] = byte_quads;
+  decoder[kByteToInt16x2] = by_reader<ByteToInt16x2>;
+  decoder[kShortToInt16x2] = shorts_to_int16x2;
+  decoder[kByteToInt8x4] = bytes_to_int8x4;
   decoder[kShortReader] = by_reader<ShortReader>;
   decoder[kPowerReader] = by_reader<PowerReader>;
 #if TC_HAS_HALF
   decoder[kFloat16Reader] = by_reader<Float16Reader>;
   decoder[kFloat8Reader] = by_reader<Float8Reader>;
   decoder[kNibbleReader] = nibble_floats;
-  decoder[kNibblePairReader] = nibble_integers<2>;
-  decoder[kNibbleQuadReader] = nibble_integers<1>;
+  decoder[kNibbleToInt16x2] = nibble_integers<2>;
+  decoder[kNibbleToInt8x4] = nibble_integers<1>;
   decoder[kIntegerCodes] = by_reader<IntegerCodes>;
-  decoder[kPairCodes] = by_reader<PairCodes>;
+  decoder[kCodesToInt16x2] = by_reader<CodesToInt16x2>;
   decoder[kFiniteCodes] = by_reader<FiniteCodes>;
   decoder[kSpecialCodes] = by_reader<SpecialCodes>;
   decoder[kHalvedCodes] = by_reader<HalvedCodes>;

@@ -1,12 +1,12 @@
-// Turning decoded values into the words that a product multiplies.
+// The kernels that decode a matmul's operands, and pack them into K-groups.
 #pragma once
 
 #include "kernels/matmul/compute_type.h"
 
 namespace tc {
 
-// What is kept of a float32 value. The last four are tf32x3's.
-enum Portion { kWhole, kTf32, kBfloat16, kBig, kSmall, kBigAndSmall, kFiniteBig };
+// How a float32 operand is rounded. The last four are the parts of tf32x3.
+enum OperandRounding { kUnrounded, kTf32, kBfloat16, kBig, kSmall, kBigAndSmall, kFiniteBig };
 
 // A value becomes the integer `value * scale + offset`.
 struct IntegerMap {
@@ -25,27 +25,27 @@ struct NibbleTable {
 struct Codes {
   const Format* format;
   const NibbleTable* table;
-  int offset;  // added to the bytes of a quad
+  int offset;  // added to each byte of int8x4
 };
 
-// Codes that have a decoder of their own, and what it gives: float32 unless the name says
-// otherwise. The first numbers stand for the carriers' own words.
+// Each reader decodes a family of formats, to float32 unless its name says otherwise. A ComputeType
+// also serves as a reader, of values that need no decoding. The order means nothing.
 enum Reader {
-  kBfloat16Reader = kPairs + 1,
+  kBfloat16Reader = kInt16x2 + 1,
   kFloat16Reader,
   kFloat8Reader,
   kByteReader,
   kNibbleReader,
-  kBytePairReader,
-  kNibblePairReader,
-  kShortPairReader,
-  kByteQuadReader,
-  kNibbleQuadReader,
+  kByteToInt16x2,
+  kNibbleToInt16x2,
+  kShortToInt16x2,
+  kByteToInt8x4,
+  kNibbleToInt8x4,
   kShortReader,
   kPowerReader,
-  // Those of code_readers.h, which may read kPackedSlack bytes more.
+  // Those of code_readers.h, for codes of any width.
   kIntegerCodes,
-  kPairCodes,
+  kCodesToInt16x2,
   kFiniteCodes,
   kSpecialCodes,
   kHalvedCodes,
@@ -55,7 +55,6 @@ enum Reader {
 
 constexpr int kPackedSlack = 16;
 
-// A reader takes `step` values at once, and deals them to `ways` vectors in turn.
 struct ReaderShape {
   int step;
   int ways;
@@ -86,13 +85,13 @@ struct Rescaling {
 
 using Decode = void (*)(const Codes* codes, const Runs* runs, u8* to, i64 to_stride);
 
-// Arrays of two are for words of 4 and of 8 bytes. Strides count bytes. All but `transpose` and
-// `copy_rows` work on whole blocks; that one reads exactly its rows, and writes whole vectors.
-struct FactorKernels {
-  void (*keep)(float* values, i64 n, Portion portion);
-  void (*multiply[2])(void* values, i64 n, double factor);
+// Arrays of two are for values of 4 and of 8 bytes. Strides count bytes. The first five round n up
+// to kBlock. `copy_rows` reads exactly its rows, and writes whole vectors.
+struct OperandKernels {
+  void (*round_values)(float* values, i64 n, OperandRounding rounding);
+  void (*multiply[2])(void* values, i64 n, double operand);
   void (*rescale[2])(const Rescaling* rescaling);
-  // Into words of `group` integers: neighbours in one run, or one from each of `group` runs.
+  // Into K-groups of `group` integers: neighbours in one run, or one from each of `group` runs.
   void (*join_along)(const float* from, i64 n, int group, IntegerMap map, void* to);
   void (*join_across)(const float* from, i64 stride, i64 n, int group, IntegerMap map, void* to);
   void (*transpose[2])(const u8* from, i64 from_stride, i64 rows, i64 columns, u8* to,
@@ -100,13 +99,12 @@ struct FactorKernels {
   void (*copy_rows)(const u8* from, i64 from_stride, i64 rows, i64 bytes, u8* to, i64 to_stride);
 };
 
-// Null where the general conversion is as fast. They work on whole blocks, and may read a byte
-// more.
+// Null where the general conversion is as fast. Each rounds a run's length up to kBlock.
 struct Decoders {
   Decode by_reader[kReaderCount];
 };
 
 TC_KERNEL_TABLE(Decoders, decoders)
-TC_KERNEL_TABLE(FactorKernels, factor_kernels)
+TC_KERNEL_TABLE(OperandKernels, operand_kernels)
 
 }  // namespace tc

@@ -16,7 +16,7 @@ def whole(shape, seed=0):
 
 @pytest.mark.parametrize("dtype", ["float32", "int4", "int64", FP4])
 @pytest.mark.parametrize(
-    ("left", "right"),
+    ("lhs", "rhs"),
     [
         ((5,), (5,)),
         ((5,), (5, 3)),
@@ -38,8 +38,8 @@ def whole(shape, seed=0):
         ((0, 4, 5), (1, 5, 3)),
     ],
 )
-def test_shapes_follow_numpy(left, right, dtype):
-    a, b = whole(left), whole(right, 1)
+def test_shapes_follow_numpy(lhs, rhs, dtype):
+    a, b = whole(lhs), whole(rhs, 1)
     result = tc.asarray(a).astype(dtype) @ tc.asarray(b).astype(dtype)
     assert result.shape == (a @ b).shape
     np.testing.assert_array_equal(result.numpy(), a @ b)
@@ -57,7 +57,7 @@ def test_broadcast_and_permuted_batches():
 
 
 @pytest.mark.parametrize(
-    ("left", "right", "result"),
+    ("lhs", "rhs", "result"),
     [
         ("bfloat16", "bfloat16", "bfloat16"),
         ("bfloat16", "float16", "float32"),
@@ -74,8 +74,8 @@ def test_broadcast_and_permuted_batches():
         ("complex64", "int8", "complex64"),
     ],
 )
-def test_result_formats(left, right, result):
-    x, y = tc.ones((2, 2), dtype=left), tc.ones((2, 2), dtype=right)
+def test_result_formats(lhs, rhs, result):
+    x, y = tc.ones((2, 2), dtype=lhs), tc.ones((2, 2), dtype=rhs)
     with tc.policy(float_dtype="float64", int_dtype="int8"):
         assert (x @ y).dtype is (y @ x).dtype is tc.vecdot(x, y).dtype is tc.dtype(result)
 
@@ -90,8 +90,8 @@ def test_no_operand_is_rounded():
 @pytest.mark.parametrize("rounding", ["nearest_even", "up", "toward_zero"])
 @pytest.mark.parametrize("dtype", ["bfloat16", FP8, "float6_e3m2fn"])
 def test_narrow_results_follow_the_policy(dtype, rounding):
-    for rows, depth, columns in SHAPES:
-        a, b = whole((rows, depth)).astype(np.float32), whole((depth, columns), 1) / np.float32(8)
+    for rows, k, columns in SHAPES:
+        a, b = whole((rows, k)).astype(np.float32), whole((k, columns), 1) / np.float32(8)
         with tc.policy(rounding=rounding, overflow="saturate"):
             result = tc.matmul(a, b.astype(np.float32), dtype=dtype)
         expected = oracle.round_to(a @ b, dtype, rounding, "saturate")
@@ -119,8 +119,8 @@ def test_the_policy_can_refuse_a_float_that_overflows():
 @pytest.mark.parametrize("dtype", ["float32", "float6_e3m2fn"])
 @pytest.mark.parametrize("layout", ["rows", "columns", "padded", "reversed"])
 def test_out_may_be_any_view(layout, dtype):
-    for rows, depth, columns in SHAPES:
-        a, b = (whole(s).astype(np.float32) for s in ((rows, depth), (depth, columns)))
+    for rows, k, columns in SHAPES:
+        a, b = (whole(s).astype(np.float32) for s in ((rows, k), (k, columns)))
         out = laid_out(np.ones((rows, columns)), dtype, layout)
         assert tc.matmul(a, b, dtype=dtype, out=out) is out
         np.testing.assert_array_equal(oracle.values_of(out), oracle.round_to(a @ b, dtype))
@@ -146,8 +146,8 @@ def test_out_may_overlap_an_operand():
 @pytest.mark.parametrize(("dtype", "tolerance"), [("complex64", 1e-6), ("complex128", 1e-14)])
 def test_complex(dtype, tolerance):
     rng = np.random.default_rng(0)
-    for rows, depth, columns in SHAPES:
-        a, b = (rng.standard_normal((*s, 2)) @ [1, 1j] for s in ((rows, depth), (depth, columns)))
+    for rows, k, columns in SHAPES:
+        a, b = (rng.standard_normal((*s, 2)) @ [1, 1j] for s in ((rows, k), (k, columns)))
         a, b = a.astype(dtype), b.astype(dtype)
         for x, y in [(a, b), (a.real.copy(), b), (a, b.imag.copy()), (b.T, a.T)]:
             assert relative_error(tc.matmul(x, y), x.astype(complex) @ y) < tolerance
@@ -193,7 +193,7 @@ def test_lanes_multiply_lane_by_lane():
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int4"])
 @pytest.mark.parametrize(
-    ("left", "right", "axis"),
+    ("lhs", "rhs", "axis"),
     [
         ((7,), (7,), -1),
         ((2000, 9), (2000, 9), -1),
@@ -208,8 +208,8 @@ def test_lanes_multiply_lane_by_lane():
         ((3, 0), (3, 0), -1),
     ],
 )
-def test_vecdot(left, right, axis, dtype):
-    a, b = whole(left), whole(right, 1)
+def test_vecdot(lhs, rhs, axis, dtype):
+    a, b = whole(lhs), whole(rhs, 1)
     x, y = tc.asarray(a).astype(dtype), tc.asarray(b).astype(dtype)
     result = tc.vecdot(x, y, axis=axis, dtype="float32")
     np.testing.assert_array_equal(
@@ -218,7 +218,7 @@ def test_vecdot(left, right, axis, dtype):
 
 
 @pytest.mark.parametrize(
-    ("left", "right", "axes"),
+    ("lhs", "rhs", "axes"),
     [
         ((3, 4, 5), (4, 5, 6), 2),
         ((3, 4), (5,), 0),
@@ -230,8 +230,8 @@ def test_vecdot(left, right, axis, dtype):
         ((3, 4), (3, 4), 2),
     ],
 )
-def test_tensordot(left, right, axes):
-    a, b = whole(left), whole(right, 1)
+def test_tensordot(lhs, rhs, axes):
+    a, b = whole(lhs), whole(rhs, 1)
     expected = np.tensordot(a, b, axes).astype(np.int32)
     x, y = tc.asarray(a, dtype="int4"), tc.asarray(b, dtype="int5")
     np.testing.assert_array_equal(tc.tensordot(x, y, axes=axes).numpy(), expected, strict=True)

@@ -1,60 +1,60 @@
-// The weights of a thin product, 32 codes at a time: that many fill whole words at any width.
+// A thread's fragment of a GEMV's weights: 32 codes, which fill whole words at any width.
 #pragma once
 
 #include "matmul/operands.h"
 
 namespace tc::cuda {
 
-constexpr int kStrip = 32;
+constexpr int kFragment = 32;
 
-struct Strip {
+struct Fragment {
   u32 words[16];
 };
 
-// In pieces of 16, 8 or 4 bytes, to which the strip is aligned. With a piece of 0 it may start at
-// any bit, and the word after it is read too.
-TC_INLINE Strip load_strip(const u8* data, i64 bit, int bits, int piece) {
+// In loads of 16, 8 or 4 bytes, to which the fragment is aligned. If `load_bytes` is 0 it may start
+// at any bit, and the word after it is read too.
+TC_INLINE Fragment load_fragment(const u8* data, i64 bit, int bits, int load_bytes) {
   const u8* at = data + (bit >> 3);
-  const int past_word = piece ? 0 : int(reinterpret_cast<u64>(at) & 3);
+  const int past_word = load_bytes ? 0 : int(reinterpret_cast<u64>(at) & 3);
   const u32* words = reinterpret_cast<const u32*>(at - past_word);
-  Strip strip;
+  Fragment fragment;
 #pragma unroll
-  for (int i = 0; i < bits; i += max(piece / 4, 1)) {
-    if (piece == 16) {
+  for (int i = 0; i < bits; i += max(load_bytes / 4, 1)) {
+    if (load_bytes == 16) {
       const Quad quad = *reinterpret_cast<const Quad*>(words + i);
 #pragma unroll
-      for (int w = 0; w < 4; ++w) strip.words[i + w] = quad.words[w];
-    } else if (piece == 8) {
+      for (int w = 0; w < 4; ++w) fragment.words[i + w] = quad.words[w];
+    } else if (load_bytes == 8) {
       const Pair pair = *reinterpret_cast<const Pair*>(words + i);
-      strip.words[i] = pair.words[0], strip.words[i + 1] = pair.words[1];
-    } else if (piece == 4) {
-      strip.words[i] = words[i];
+      fragment.words[i] = pair.words[0], fragment.words[i + 1] = pair.words[1];
+    } else if (load_bytes == 4) {
+      fragment.words[i] = words[i];
     } else {
-      strip.words[i] = __funnelshift_r(words[i], words[i + 1], 8 * past_word + int(bit & 7));
+      fragment.words[i] = __funnelshift_r(words[i], words[i + 1], 8 * past_word + int(bit & 7));
     }
   }
-  return strip;
+  return fragment;
 }
 
-// Whether `load_strip` stays inside a line that has this many codes left.
-TC_INLINE bool has_whole_strip(i64 remaining, int bits, int piece) {
-  return remaining * bits >= kStrip * bits + (piece ? 0 : 32);
+// Whether `load_fragment` stays inside a row that has this many codes left.
+TC_INLINE bool has_whole_fragment(i64 remaining, int bits, int load_bytes) {
+  return remaining * bits >= kFragment * bits + (load_bytes ? 0 : 32);
 }
 
-// The end of a line, a byte at a time. Codes after the first `count` are zero.
-TC_INLINE Strip load_last_strip(const u8* data, i64 bit, int bits, int count) {
+// The end of a row, a byte at a time. Codes after the first `count` are zero.
+TC_INLINE Fragment load_last_fragment(const u8* data, i64 bit, int bits, int count) {
   const u8* at = data + (bit >> 3);
   const int shift = int(bit & 7);
-  Strip strip;
+  Fragment fragment;
 #pragma unroll
   for (int i = 0; i < bits; ++i) {
     const int wanted = min(count * bits - 32 * i, 32);
     u64 bytes = 0;
 #pragma unroll 1
     for (int b = 0; wanted > 0 && 8 * b < shift + wanted; ++b) bytes |= u64(at[4 * i + b]) << 8 * b;
-    strip.words[i] = wanted > 0 ? u32(bytes >> shift & low_bits(wanted)) : 0;
+    fragment.words[i] = wanted > 0 ? u32(bytes >> shift & low_bits(wanted)) : 0;
   }
-  return strip;
+  return fragment;
 }
 
 // A small float, with its sign moved to the top of a float32 and its other bits to the bottom of
@@ -79,12 +79,12 @@ TC_INLINE float spread_integer(u32 word, int shift, const Format& format) {
 
 // The value of code `j`, which must be known when compiling.
 template <class T>
-TC_INLINE T strip_value(const Strip& strip, int j, const Format& format) {
+TC_INLINE T fragment_value(const Fragment& fragment, int j, const Format& format) {
   const int bits = format.bits;
   int shift = j * bits % 32;
-  u32 word = strip.words[j * bits / 32];
+  u32 word = fragment.words[j * bits / 32];
   if (shift + bits > 32) {
-    word = __funnelshift_r(word, strip.words[j * bits / 32 + 1], shift);
+    word = __funnelshift_r(word, fragment.words[j * bits / 32 + 1], shift);
     shift = 0;
   }
   if constexpr (kIsFloat<T>) {

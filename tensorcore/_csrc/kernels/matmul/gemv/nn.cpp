@@ -1,4 +1,4 @@
-// Weights that are contiguous across the columns, as in `x @ w`; and batches of small products.
+// The NN GEMV: the weights are contiguous along N, as in `x @ w`.
 #include "kernels/matmul/gemv/weights.h"
 
 namespace tc::TC_ISA {
@@ -9,7 +9,7 @@ constexpr int kRunsAtOnce = 8;
 
 // Adds `kSteps` steps of some runs, from step `step` on, to `kRows` rows of sums.
 template <class R, int kRows, int kSteps, class W, class Read>
-TC_INLINE void sweep_steps(const ThinProduct& product, i64 row, i64 first_run, i64 runs, i64 step,
+TC_INLINE void add_steps(const GemvCall& call, i64 row, i64 first_run, i64 runs, i64 step,
                            const W& weights, const Lookahead& prefetch, Read read) {
   using V = typename R::Vector;
   using T = Scalar<V>;
@@ -17,11 +17,11 @@ TC_INLINE void sweep_steps(const ThinProduct& product, i64 row, i64 first_run, i
   V sums[kRows][kWidth] = {};
 #pragma GCC unroll 1
   for (i64 index = first_run; index < first_run + runs; ++index) {
-    const Run run(product, index);
+    const Run run(call, index);
     V x[kRows];
     TC_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      x[i] = splat<V>(load<T>(product.rows + (row + i) * product.row_stride + index * sizeof(T)));
+      x[i] = splat<V>(load<T>(call.rows + (row + i) * call.row_stride + index * sizeof(T)));
     }
     TC_UNROLL
     for (int s = 0; s < kSteps; ++s) {
@@ -43,73 +43,73 @@ TC_INLINE void sweep_steps(const ThinProduct& product, i64 row, i64 first_run, i
   for (int v = 0; v < kWidth; ++v) {
     const i64 at = step * R::kVectors + v;
     V scale = splat<V>(weights.unit());
-    if (R::kVectors > 1 && product.column_scales)
-      scale *= load<V>(product.column_scales + at * kLanes);
+    if (R::kVectors > 1 && call.column_scales)
+      scale *= load<V>(call.column_scales + at * kLanes);
     TC_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      u8* to = product.sums + (row + i) * product.sums_stride + at * kVectorBytes;
+      u8* to = call.sums + (row + i) * call.sums_stride + at * kVectorBytes;
       store(to, load<V>(to) + sums[i][v] * scale);
     }
   }
 }
 
 template <class R, Scaling kScaling, int kRows>
-__attribute__((noinline)) void sweep_rows(const ThinProduct* given, i64 row, i64 first_run,
+__attribute__((noinline)) void add_rows(const GemvCall* given, i64 row, i64 first_run,
                                           const Lookahead prefetch) {
   // Memory is fastest when the runs take turns at each cache line.
   constexpr int kMostSteps = 8 / kRows / R::kVectors;
   constexpr int kSteps = R::kBytes >= 32 && kMostSteps > 2 ? 2 : kMostSteps;
-  const ThinProduct product = *given;
-  const Weights<R, kScaling> weights(product);
-  const i64 runs = min<i64>(kRunsAtOnce, product.runs - first_run);
+  const GemvCall call = *given;
+  const Weights<R, kScaling> weights(call);
+  const i64 runs = min<i64>(kRunsAtOnce, call.runs - first_run);
   // A last, partial step is quicker read whole, if later runs make that safe. Its spare lanes go to
   // the padding of the sums.
-  const i64 bits_after = (product.runs - first_run - runs) * product.run_stride;
+  const i64 bits_after = (call.runs - first_run - runs) * call.run_stride;
   const bool may_overrun = kScaling == kUnscaled && bits_after >= 16 * kVectorBytes;
-  const i64 length = may_overrun ? (product.length + R::kStep - 1) & -R::kStep : product.length;
+  const i64 length = may_overrun ? (call.length + R::kStep - 1) & -R::kStep : call.length;
   const i64 steps = length / R::kStep;
   const auto read = [&](const Run& run, i64 at) TC_LAMBDA { return weights.read(run, at); };
   i64 step = 0;
   for (; step + kSteps <= steps; step += kSteps) {
-    sweep_steps<R, kRows, kSteps>(product, row, first_run, runs, step, weights, prefetch, read);
+    add_steps<R, kRows, kSteps>(call, row, first_run, runs, step, weights, prefetch, read);
   }
   for (; kSteps > 1 && step < steps; ++step) {
-    sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights, prefetch, read);
+    add_steps<R, kRows, 1>(call, row, first_run, runs, step, weights, prefetch, read);
   }
   if (const int rest = length % R::kStep) {
-    sweep_steps<R, kRows, 1>(product, row, first_run, runs, step, weights, prefetch,
+    add_steps<R, kRows, 1>(call, row, first_run, runs, step, weights, prefetch,
                              [&](const Run& run, i64 at)
                                  TC_LAMBDA { return weights.read_last(run, at, rest); });
   }
 }
 
 template <class R, Scaling kScaling = kUnscaled>
-void sweep(const ThinProduct* product) {
+void gemv_nn(const GemvCall* call) {
   constexpr int kMost = R::kVectors > 2 ? 1 : kReadsAnyWidth<R> ? 2 : 4;
-  const i64 count = product->row_count, passes = count / kMost + __builtin_popcount(count % kMost);
-  for (i64 run = 0; run < product->runs; run += kRunsAtOnce) {
+  const i64 count = call->row_count, passes = count / kMost + __builtin_popcount(count % kMost);
+  for (i64 run = 0; run < call->runs; run += kRunsAtOnce) {
     for (i64 row = 0, pass = 0; row < count; ++pass) {
-      const Lookahead prefetch(*product, R::kStep, pass, passes);
+      const Lookahead prefetch(*call, R::kStep, pass, passes);
       const int rows = min(count - row >= 4 ? 4 : count - row >= 2 ? 2 : 1, kMost);
-      (rows == kMost ? sweep_rows<R, kScaling, kMost> : rows == 2 ? sweep_rows < R, kScaling,
-       kMost == 1 ? 1 : 2 > : sweep_rows<R, kScaling, 1>)(product, row, run, prefetch);
+      (rows == kMost ? add_rows<R, kScaling, kMost> : rows == 2 ? add_rows < R, kScaling,
+       kMost == 1 ? 1 : 2 > : add_rows<R, kScaling, 1>)(call, row, run, prefetch);
       row += rows;
     }
   }
 }
 
 template <class A>
-void paired(const ThinProduct* given) {
+void vecdot(const GemvCall* given) {
   using V = typename A::Vector;
-  const ThinProduct product = *given;
-  const i64 bytes = product.length * sizeof(Scalar<V>);
+  const GemvCall call = *given;
+  const i64 bytes = call.length * sizeof(Scalar<V>);
   const auto add_runs = [&](i64 at, auto read) TC_LAMBDA {
     V sum = {};
-    for (i64 run = 0; run < product.runs; ++run) {
-      sum = A::multiply_add(read(product.rows + run * product.row_stride + at),
-                            read(product.data + run * (product.run_stride >> 3) + at), sum);
+    for (i64 run = 0; run < call.runs; ++run) {
+      sum = A::multiply_add(read(call.rows + run * call.row_stride + at),
+                            read(call.data + run * (call.run_stride >> 3) + at), sum);
     }
-    store(product.sums + at, load<V>(product.sums + at) + sum);
+    store(call.sums + at, load<V>(call.sums + at) + sum);
   };
   i64 at = 0;
   for (; at + kVectorBytes <= bytes; at += kVectorBytes) {
@@ -121,28 +121,28 @@ void paired(const ThinProduct* given) {
 }
 
 template <class T, int kWays, bool kUndo>
-void deal_steps(T* values, i64 n) {
+void deinterleave_steps(T* values, i64 n) {
   constexpr int kCount = kVectorBytes / sizeof(T);
   for (; n > 0; n -= kWays * kCount, values += kWays * kCount) {
     T old[kWays * kCount];
     __builtin_memcpy(old, values, sizeof old);
     for (int lane = 0; lane < kCount; ++lane) {
       for (int way = 0; way < kWays; ++way) {
-        const int natural = lane * kWays + way, dealt = way * kCount + lane;
-        values[kUndo ? natural : dealt] = old[kUndo ? dealt : natural];
+        const int natural = lane * kWays + way, deinterleaved = way * kCount + lane;
+        values[kUndo ? natural : deinterleaved] = old[kUndo ? deinterleaved : natural];
       }
     }
   }
 }
 
-void deal(void* values, i64 n, int size, int ways, bool undo) {
-  if (size == 2) return deal_steps<u16, 4, false>(static_cast<u16*>(values), n);
-  const auto two = undo ? deal_steps<u32, 2, true> : deal_steps<u32, 2, false>;
-  const auto eight = undo ? deal_steps<u32, 8, true> : deal_steps<u32, 8, false>;
+void deinterleave(void* values, i64 n, int size, int ways, bool undo) {
+  if (size == 2) return deinterleave_steps<u16, 4, false>(static_cast<u16*>(values), n);
+  const auto two = undo ? deinterleave_steps<u32, 2, true> : deinterleave_steps<u32, 2, false>;
+  const auto eight = undo ? deinterleave_steps<u32, 8, true> : deinterleave_steps<u32, 8, false>;
   (ways == 2 ? two : eight)(static_cast<u32*>(values), n);
 }
 
-// An unscaled code is from 2^-24 to 2^17, and a span has at most 2^13 terms.
+// An unscaled code is from 2^-24 to 2^17, and a K-split has at most 2^13 terms.
 bool has_headroom(const float* values, i64 n) {
   constexpr i32 kLeast = (127 - 102) << 23, kMost = (127 + 97) << 23;
   const auto lacks = [](i32v bits) TC_LAMBDA {
@@ -156,31 +156,31 @@ bool has_headroom(const float* values, i64 n) {
 }
 
 template <class A, class T>
-TC_INLINE T small_dot(const T* left, const T* right, i64 depth) {
+TC_INLINE T small_dot(const T* lhs, const T* rhs, i64 k_size) {
   using V = typename A::Vector;
   V sum = {};
   i64 k = 0;
-  for (; k + kLanesOf<V> <= depth; k += kLanesOf<V>) {
-    sum = A::multiply_add(load<V>(left + k), load<V>(right + k), sum);
+  for (; k + kLanesOf<V> <= k_size; k += kLanesOf<V>) {
+    sum = A::multiply_add(load<V>(lhs + k), load<V>(rhs + k), sum);
   }
-  if (const int words = int(depth - k) * sizeof(T) / 4) {
-    sum = A::multiply_add(V(load_first(left + k, words)), V(load_first(right + k, words)), sum);
+  if (const int words = int(k_size - k) * sizeof(T) / 4) {
+    sum = A::multiply_add(V(load_first(lhs + k, words)), V(load_first(rhs + k, words)), sum);
   }
   return add_lanes<T>(sum);
 }
 
 // A row's last vector spills into the next row, so that vector is written first.
 template <class A, int kRows, class T>
-TC_INLINE void small_rows(const T* left, const T* right, T* to, i64 columns, i64 depth) {
+TC_INLINE void small_rows(const T* lhs, const T* rhs, T* to, i64 columns, i64 k_size) {
   using V = typename A::Vector;
   for (i64 column = (columns - 1) & -kLanesOf<V>; column >= 0; column -= kLanesOf<V>) {
     V sums[kRows] = {};
 #pragma GCC unroll 1
-    for (i64 k = 0; k < depth; ++k) {
-      const V values = load<V>(right + k * columns + column);
+    for (i64 k = 0; k < k_size; ++k) {
+      const V values = load<V>(rhs + k * columns + column);
       TC_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        sums[i] = A::multiply_add(splat<V>(left[i * depth + k]), values, sums[i]);
+        sums[i] = A::multiply_add(splat<V>(lhs[i * k_size + k]), values, sums[i]);
       }
     }
     TC_UNROLL
@@ -189,24 +189,24 @@ TC_INLINE void small_rows(const T* left, const T* right, T* to, i64 columns, i64
 }
 
 template <class A>
-void small(const void* left_data, const void* right_data, void* sums, i64 count, i64 rows,
-           i64 columns, i64 depth) {
+void small(const void* lhs_data, const void* rhs_data, void* sums, i64 count, i64 rows,
+           i64 columns, i64 k_size) {
   using T = Scalar<typename A::Vector>;
-  const T *left = static_cast<const T*>(left_data), *right = static_cast<const T*>(right_data);
+  const T *lhs = static_cast<const T*>(lhs_data), *rhs = static_cast<const T*>(rhs_data);
   T* to = static_cast<T*>(sums);
-  for (; count > 0; --count, right += depth * columns) {
+  for (; count > 0; --count, rhs += k_size * columns) {
     i64 rest = rows;
     if (columns == 1) {
-      for (; rest > 0; --rest, left += depth) *to++ = small_dot<A>(left, right, depth);
+      for (; rest > 0; --rest, lhs += k_size) *to++ = small_dot<A>(lhs, rhs, k_size);
     }
-    for (; rest >= 8; rest -= 8, left += 8 * depth, to += 8 * columns) {
-      small_rows<A, 8>(left, right, to, columns, depth);
+    for (; rest >= 8; rest -= 8, lhs += 8 * k_size, to += 8 * columns) {
+      small_rows<A, 8>(lhs, rhs, to, columns, k_size);
     }
-    for (; rest >= 4; rest -= 4, left += 4 * depth, to += 4 * columns) {
-      small_rows<A, 4>(left, right, to, columns, depth);
+    for (; rest >= 4; rest -= 4, lhs += 4 * k_size, to += 4 * columns) {
+      small_rows<A, 4>(lhs, rhs, to, columns, k_size);
     }
-    for (; rest > 0; --rest, left += depth, to += columns) {
-      small_rows<A, 1>(left, right, to, columns, depth);
+    for (; rest > 0; --rest, lhs += k_size, to += columns) {
+      small_rows<A, 1>(lhs, rhs, to, columns, k_size);
     }
   }
 }
@@ -214,25 +214,25 @@ void small(const void* left_data, const void* right_data, void* sums, i64 count,
 // The kernels for the first `kScalings` kinds of scaling.
 template <class R, int kScalings = 1>
 constexpr void list(SweepKernels& table, int reader) {
-  table.sweep[reader][kUnscaled] = sweep<R>;
-  if constexpr (kScalings > kScaled) table.sweep[reader][kScaled] = sweep<R, kScaled>;
+  table.gemv_nn[reader][kUnscaled] = gemv_nn<R>;
+  if constexpr (kScalings > kScaled) table.gemv_nn[reader][kScaled] = gemv_nn<R, kScaled>;
   if constexpr (kScalings > kScaledFromZero) {
-    table.sweep[reader][kScaledFromZero] = sweep<R, kScaledFromZero>;
+    table.gemv_nn[reader][kScaledFromZero] = gemv_nn<R, kScaledFromZero>;
   }
   if constexpr (R::kVectors == 1) {
     table.small[reader] = small<typename R::Arithmetic>;
-    table.paired[reader] = paired<typename R::Arithmetic>;
+    table.vecdot[reader] = vecdot<typename R::Arithmetic>;
   }
 }
 
 constexpr SweepKernels listed_sweeps() {
   SweepKernels table = {};
-  table.deal = deal;
+  table.deinterleave = deinterleave;
   table.has_headroom = has_headroom;
-  list<WordReader<F32Arithmetic>>(table, kF32);
-  list<WordReader<F64Arithmetic>>(table, kF64);
-  list<WordReader<I32Arithmetic>>(table, kI32);
-  list<WordReader<I64Arithmetic>>(table, kI64);
+  list<GroupReader<F32Arithmetic>>(table, kF32);
+  list<GroupReader<F64Arithmetic>>(table, kF64);
+  list<GroupReader<I32Arithmetic>>(table, kI32);
+  list<GroupReader<I64Arithmetic>>(table, kI64);
   list<Bfloat16Reader>(table, kBfloat16Reader);
 #if TC_HAS_HALF
   list<Float16Reader>(table, kFloat16Reader);

@@ -1,13 +1,13 @@
-// Weights that are contiguous in depth, as in `x @ w.T`.
+// The NT GEMV: the weights are contiguous along K, as in `x @ w.T`.
 #include "kernels/matmul/gemv/weights.h"
 
 namespace tc::TC_ISA {
 namespace {
 
-// The sums of some rows with some runs. Each is split into chains, until there are enough to hide
-// the latency of an addition.
+// The accumulators of kRows rows by kRuns columns. Each is split into independent chains, enough to
+// hide the latency of an addition.
 template <class R, Scaling kScaling, int kRows>
-struct Dots {
+struct Accumulators {
   using A = typename R::Arithmetic;
   using V = typename R::Vector;
   using Step = typename Weights<R, kScaling>::Step;
@@ -60,21 +60,21 @@ struct Dots {
 
 // Runs and rows past the last repeat it, so that every sum is formed in the same order.
 template <class R, Scaling kScaling, int kRows>
-TC_INLINE void dot_group(const ThinProduct& product, const Weights<R, kScaling>& weights,
+TC_INLINE void dot_group(const GemvCall& call, const Weights<R, kScaling>& weights,
                          const Lookahead& prefetch, i64 row, i64 first_run, i64 gap) {
-  using Group = Dots<R, kScaling, kRows>;
+  using Group = Accumulators<R, kScaling, kRows>;
   using V = typename R::Vector;
   constexpr int kRuns = Group::kRuns;
   Run runs[kRuns];
   const u8* rows[kRows];
   for (int j = 0; j < kRuns; ++j)
-    runs[j] = Run(product, min(first_run + j * gap, product.runs - 1));
+    runs[j] = Run(call, min(first_run + j * gap, call.runs - 1));
   for (int i = 0; i < kRows; ++i) {
-    rows[i] = product.rows + min(row + i, product.row_count - 1) * product.row_stride;
+    rows[i] = call.rows + min(row + i, call.row_count - 1) * call.row_stride;
   }
 
-  Group dots;
-  const i64 steps = product.length / R::kStep;
+  Group sums;
+  const i64 steps = call.length / R::kStep;
   for (i64 step = 0; step < steps; ++step) {
     typename Group::Step read[kRuns];
     TC_UNROLL
@@ -82,83 +82,83 @@ TC_INLINE void dot_group(const ThinProduct& product, const Weights<R, kScaling>&
       prefetch(first_run + j * gap, step);
       read[j] = weights.read(runs[j], step);
     }
-    dots.add(read, [&](int i, int v) TC_LAMBDA {
+    sums.add(read, [&](int i, int v) TC_LAMBDA {
       return load<V>(rows[i] + (step * R::kVectors + v) * kVectorBytes);
     });
   }
-  if (const int rest = product.length % R::kStep) {
+  if (const int rest = call.length % R::kStep) {
     typename Group::Step read[kRuns];
     for (int j = 0; j < kRuns; ++j) read[j] = weights.read_last(runs[j], steps, rest);
-    dots.add(read, [&](int i, int v) TC_LAMBDA {
+    sums.add(read, [&](int i, int v) TC_LAMBDA {
       const u8* from = rows[i] + (steps * R::kVectors + v) * kVectorBytes;
       return R::kVectors > 1 ? load<V>(from) : V(load_first(from, (rest * R::kBits + 31) / 32));
     });
   }
 
-  Scalar<V> factors[kRuns];
+  Scalar<V> scales[kRuns];
   for (int j = 0; j < kRuns; ++j) {
-    factors[j] = weights.unit();
+    scales[j] = weights.unit();
     if constexpr (R::kVectors > 1 && kScaling == kUnscaled) {
-      if (product.column_scales)
-        factors[j] *= product.column_scales[min(first_run + j * gap, product.runs - 1)];
+      if (call.column_scales)
+        scales[j] *= call.column_scales[min(first_run + j * gap, call.runs - 1)];
     }
   }
   TC_UNROLL
   for (int i = 0; i < kRows; ++i) {
-    auto* to = reinterpret_cast<Scalar<V>*>(product.sums + (row + i) * product.sums_stride);
+    auto* to = reinterpret_cast<Scalar<V>*>(call.sums + (row + i) * call.sums_stride);
     TC_UNROLL
     for (int j = 0; j < kRuns; ++j) {
-      if (row + i < product.row_count && first_run + j * gap < product.runs) {
-        to[first_run + j * gap] += dots.total(i, j) * factors[j];
+      if (row + i < call.row_count && first_run + j * gap < call.runs) {
+        to[first_run + j * gap] += sums.total(i, j) * scales[j];
       }
     }
   }
 }
 
 template <class R, Scaling kScaling, int kRows>
-__attribute__((noinline)) void dot_rows(const ThinProduct* given, i64 row) {
-  const ThinProduct product = *given;
-  const Weights<R, kScaling> weights(product);
-  const Lookahead prefetch(product, R::kStep, row / 4, (product.row_count + 3) / 4);
-  constexpr int kRuns = Dots<R, kScaling, kRows>::kRuns;
-  const i64 groups = (product.runs + kRuns - 1) / kRuns;
-  const i64 gap = product.far_apart ? groups : 1, advance = product.far_apart ? 1 : kRuns;
+__attribute__((noinline)) void dot_rows(const GemvCall* given, i64 row) {
+  const GemvCall call = *given;
+  const Weights<R, kScaling> weights(call);
+  const Lookahead prefetch(call, R::kStep, row / 4, (call.row_count + 3) / 4);
+  constexpr int kRuns = Accumulators<R, kScaling, kRows>::kRuns;
+  const i64 groups = (call.runs + kRuns - 1) / kRuns;
+  const i64 gap = call.far_apart ? groups : 1, advance = call.far_apart ? 1 : kRuns;
   for (i64 group = 0; group < groups; ++group) {
-    dot_group<R, kScaling, kRows>(product, weights, prefetch, row, group * advance, gap);
+    dot_group<R, kScaling, kRows>(call, weights, prefetch, row, group * advance, gap);
   }
 }
 
 template <class R, Scaling kScaling = kUnscaled>
-void dot(const ThinProduct* product) {
-  for (i64 row = 0; row < product->row_count; row += 4) {
-    const i64 rest = product->row_count - row;
-    if (rest == 1) return dot_rows<R, kScaling, 1>(product, row);
-    if (rest == 2) return dot_rows<R, kScaling, 2>(product, row);
-    dot_rows<R, kScaling, 4>(product, row);
+void gemv_nt(const GemvCall* call) {
+  for (i64 row = 0; row < call->row_count; row += 4) {
+    const i64 rest = call->row_count - row;
+    if (rest == 1) return dot_rows<R, kScaling, 1>(call, row);
+    if (rest == 2) return dot_rows<R, kScaling, 2>(call, row);
+    dot_rows<R, kScaling, 4>(call, row);
   }
 }
 
 template <class R>
-void single_dot(const ThinProduct* product) {
+void single_dot(const GemvCall* call) {
   using V = typename R::Vector;
   constexpr int kSums = 4;
-  const Run run(*product, 0);
-  const i64 steps = product->length / R::kStep / kSums * kSums;
+  const Run run(*call, 0);
+  const i64 steps = call->length / R::kStep / kSums * kSums;
   V sums[kSums] = {};
   for (i64 step = 0; step < steps; step += kSums) {
     for (int i = 0; i < kSums; ++i) {
       const i64 at = (step + i) * kVectorBytes;
       sums[i] =
-          R::Arithmetic::multiply_add(load<V>(product->rows + at), load<V>(run.data + at), sums[i]);
+          R::Arithmetic::multiply_add(load<V>(call->rows + at), load<V>(run.data + at), sums[i]);
     }
   }
-  const i64 words = (product->length * R::kBits + 31) / 32;
+  const i64 words = (call->length * R::kBits + 31) / 32;
   for (i64 word = steps * kLanes; word < words; word += kLanes) {
     const int count = int(min<i64>(kLanes, words - word));
-    sums[0] = R::Arithmetic::multiply_add(V(load_first(product->rows + 4 * word, count)),
+    sums[0] = R::Arithmetic::multiply_add(V(load_first(call->rows + 4 * word, count)),
                                           V(load_first(run.data + 4 * word, count)), sums[0]);
   }
-  *reinterpret_cast<Scalar<V>*>(product->sums) +=
+  *reinterpret_cast<Scalar<V>*>(call->sums) +=
       add_lanes<Scalar<V>>((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
@@ -166,21 +166,21 @@ void single_dot(const ThinProduct* product) {
 template <class R, int kScalings = 1>
 constexpr void list(DotKernels& table, int reader) {
   table.shapes[reader] = R::kShape;
-  table.dot[reader][kUnscaled] = dot<R>;
-  if constexpr (kScalings > kScaled) table.dot[reader][kScaled] = dot<R, kScaled>;
+  table.gemv_nt[reader][kUnscaled] = gemv_nt<R>;
+  if constexpr (kScalings > kScaled) table.gemv_nt[reader][kScaled] = gemv_nt<R, kScaled>;
   if constexpr (kScalings > kScaledFromZero) {
-    table.dot[reader][kScaledFromZero] = dot<R, kScaledFromZero>;
+    table.gemv_nt[reader][kScaledFromZero] = gemv_nt<R, kScaledFromZero>;
   }
   if constexpr (R::kVectors == 1) table.single_dot[reader] = single_dot<R>;
 }
 
 constexpr DotKernels listed_dots() {
   DotKernels table = {};
-  list<WordReader<F32Arithmetic>>(table, kF32);
-  list<WordReader<F64Arithmetic>>(table, kF64);
-  list<WordReader<I32Arithmetic>>(table, kI32);
-  list<WordReader<I64Arithmetic>>(table, kI64);
-  list<WordReader<PairArithmetic, 2>>(table, kPairs);
+  list<GroupReader<F32Arithmetic>>(table, kF32);
+  list<GroupReader<F64Arithmetic>>(table, kF64);
+  list<GroupReader<I32Arithmetic>>(table, kI32);
+  list<GroupReader<I64Arithmetic>>(table, kI64);
+  list<GroupReader<Int16x2Arithmetic, 2>>(table, kInt16x2);
   list<Bfloat16Reader>(table, kBfloat16Reader);
   // The other readers need half-precision conversion or byte shuffles to beat decoding a tile.
 #if TC_HAS_HALF
@@ -188,11 +188,11 @@ constexpr DotKernels listed_dots() {
   list<Float8Reader, 2>(table, kFloat8Reader);
   list<ByteReader, 3>(table, kByteReader);
   list<NibbleReader, 3>(table, kNibbleReader);
-  list<BytePairReader>(table, kBytePairReader);
-  list<NibblePairReader>(table, kNibblePairReader);
+  list<ByteToInt16x2>(table, kByteToInt16x2);
+  list<NibbleToInt16x2>(table, kNibbleToInt16x2);
   list<ShortReader>(table, kShortReader);
   list<IntegerCodes, 3>(table, kIntegerCodes);
-  list<PairCodes>(table, kPairCodes);
+  list<CodesToInt16x2>(table, kCodesToInt16x2);
   list<FiniteCodes, 2>(table, kFiniteCodes);
   list<SpecialCodes, 2>(table, kSpecialCodes);
   list<HalvedCodes, 2>(table, kHalvedCodes);

@@ -1,6 +1,6 @@
-"""A product's launches, worked out once for its layout and then run on any memory.
+"""A matmul's launches, planned once for its layout and then run on any memory.
 
-Working them out takes longer than a GPU needs for most products.
+Planning takes longer than a GPU needs for most matmuls.
 """
 
 from collections.abc import Sequence
@@ -23,11 +23,11 @@ from tensorcore._backend.cuda.runtime.records import Kernel
 from tensorcore._core.array import Array, placement
 from tensorcore._dtypes.descriptor import DType
 
-# A plan names memory by slot. A factor has four: codes, scales, zero points and tensor scale.
-NO_MEMORY, OUT, LEFT, RIGHT, MISFIT, FIRST_BUFFER = 0, 1, 2, 6, 10, 11
+# A plan names memory by slot. An operand has four, one for each plane of `Operand` in operands.h.
+NO_MEMORY, OUT, LHS, RHS, OVERFLOWED, FIRST_BUFFER = 0, 1, 2, 6, 10, 11
 
 _ADDRESSES = slice(0, PLANES * PLANE_WORDS, PLANE_WORDS)
-_SOUGHT_AND_NOISE = slice(_ADDRESSES.stop, _ADDRESSES.stop + 4)
+_SOUGHT_AND_RANDOM_BITS = slice(_ADDRESSES.stop, _ADDRESSES.stop + 4)
 
 
 class Run(NamedTuple):
@@ -37,11 +37,11 @@ class Run(NamedTuple):
     arrays: list[Any]
     addresses: list[int]
     blocks: list[Any]
-    sought_and_random_bits: tuple[int, ...]  # see `Sink` in kernels/factors.h
+    sought_and_random_bits: tuple[int, ...]  # see `Epilogue` in operands.h
 
 
 class Template:
-    """A `Product` of kernels/factors.h, less what each run supplies."""
+    """A `Problem` of operands.h, less what each run supplies."""
 
     def __init__(self, words: NDArray[numpy.uint64], slots: Sequence[int]) -> None:
         self.words, self.slots = words, slots
@@ -51,24 +51,24 @@ class Template:
     def record(self, run: Run) -> Record:
         words, block_at = self.words.copy(), run.blocks.__getitem__
         words[_ADDRESSES] = list(map(run.addresses.__getitem__, self.slots))
-        words[_SOUGHT_AND_NOISE] = run.sought_and_random_bits
+        words[_SOUGHT_AND_RANDOM_BITS] = run.sought_and_random_bits
         return Record(words, list(map(block_at, self.reads)), list(map(block_at, self.writes)))
 
 
 class _Launch(NamedTuple):
     kernel: Kernel
     blocks: int
-    product: Template
+    problem: Template
     window: Record | None
     buffer: int
 
     def __call__(self, run: Run) -> None:
-        kernel, blocks, product, window, buffer = self
+        kernel, blocks, problem, window, buffer = self
         others = () if window is None else (window, run.arrays[buffer])
-        launch(kernel, run.gpu.device, blocks, THREADS, product.record(run), *others)
+        launch(kernel, run.gpu.device, blocks, THREADS, problem.record(run), *others)
 
 
-class Plan:
+class LaunchPlan:
     def __init__(self, multiprocessors: int) -> None:
         self.multiprocessors = multiprocessors
         self.buffers: list[tuple[DType, int]] = []
@@ -83,12 +83,12 @@ class Plan:
         self,
         kernel: Kernel,
         blocks: int,
-        product: Template,
+        problem: Template,
         window: Record | None = None,
         buffer: int = NO_MEMORY,
     ) -> None:
         """A kernel that takes a window takes a buffer too."""
-        self.steps.append(_Launch(kernel, blocks, product, window, buffer))
+        self.steps.append(_Launch(kernel, blocks, problem, window, buffer))
 
     def __call__(self, run: Run) -> None:
         for slot, (dtype, size) in enumerate(self.buffers, FIRST_BUFFER):

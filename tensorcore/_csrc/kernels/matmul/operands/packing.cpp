@@ -6,12 +6,12 @@
 namespace tc::TC_ISA {
 namespace {
 
-void keep(float* values, i64 n, Portion portion) {
+void round_values(float* values, i64 n, OperandRounding rounding) {
   const auto apply = [&](auto function) TC_LAMBDA {
     for (i64 i = 0; i < n; i += kLanes) store(values + i, function(load<f32v>(values + i)));
   };
-  switch (portion) {
-    case kWhole:
+  switch (rounding) {
+    case kUnrounded:
       return;
     case kTf32:
       return apply([](f32v x) TC_LAMBDA { return round_to_tf32(x); });
@@ -29,9 +29,9 @@ void keep(float* values, i64 n, Portion portion) {
 }
 
 template <class V>
-void multiply(void* values, i64 n, double factor) {
+void multiply(void* values, i64 n, double scale) {
   using T = Scalar<V>;
-  transform<T, V, T>(values, values, n, [&](V x) TC_LAMBDA { return x * T(factor); });
+  transform<T, V, T>(values, values, n, [&](V x) TC_LAMBDA { return x * T(scale); });
 }
 
 // One run, with a scale for each value or blocks of any length.
@@ -70,8 +70,8 @@ TC_INLINE void rescale_by_lane(const Rescaling& work) {
   const i64 whole = kLanes / work.block, rest = kLanes % work.block;
   const f32v centres = to_float(lane_numbers<i32v>()) + 0.5f;
   const float reciprocal = 1.0f / period;
-  for (i64 i = 0, which = 0, left = work.block - work.skipped; i < work.length; i += kLanes) {
-    const i32v block = to_int((centres + float(period - min<i64>(left, period))) * reciprocal);
+  for (i64 i = 0, which = 0, remaining = work.block - work.skipped; i < work.length; i += kLanes) {
+    const i32v block = to_int((centres + float(period - min<i64>(remaining, period))) * reciprocal);
     u8* at = work.values + 4 * i;
     i64 scale = 4 * which;
 #pragma GCC unroll 2
@@ -80,8 +80,8 @@ TC_INLINE void rescale_by_lane(const Rescaling& work) {
       if (kHasZeros) x -= pick(reinterpret_cast<const float*>(work.zeros + scale), block);
       store(at, x * pick(reinterpret_cast<const float*>(work.scales + scale), block));
     }
-    const bool crosses = left <= rest;
-    which += whole + crosses, left += (work.block & -i64(crosses)) - rest;
+    const bool crosses = remaining <= rest;
+    which += whole + crosses, remaining += (work.block & -i64(crosses)) - rest;
   }
 }
 
@@ -124,12 +124,12 @@ void join_along(const float* from, i64 n, int group, IntegerMap map, void* to) {
 template <class Part>
 TC_INLINE void join_runs(const float* from, i64 stride, i64 n, IntegerMap map, i32* to) {
   for (i64 i = 0; i < n; i += kLanes) {
-    i32v words = {};
+    i32v groups = {};
     for (int part = 0; part < int(4 / sizeof(Part)); ++part) {
-      words |= integer_bits<Part>(from + part * stride / 4 + i, map)
+      groups |= integer_bits<Part>(from + part * stride / 4 + i, map)
                << int(8 * sizeof(Part) * part);
     }
-    store(to + i, words);
+    store(to + i, groups);
   }
 }
 
@@ -140,7 +140,7 @@ void join_across(const float* from, i64 stride, i64 n, int group, IntegerMap map
 
 // Takes one segment from each of a vector's worth of rows.
 template <class V>
-TC_INLINE void transpose_strip(const u8* from, i64 from_stride, u8* to, i64 to_stride) {
+TC_INLINE void transpose_tile(const u8* from, i64 from_stride, u8* to, i64 to_stride) {
   constexpr int kWords = 16 / sizeof(Scalar<V>);
   V rows[kWords];
   for (int i = 0; i < kWords; ++i) {
@@ -168,18 +168,18 @@ void transpose(const u8* from, i64 from_stride, i64 rows, i64 columns, u8* to, i
     }
     return;
   }
-  // The last strip each way overlaps the one before it.
+  // The last tile each way overlaps the one before it.
   for (i64 i = 0; i < rows; i += kRows) {
     const i64 row = min(i, rows - kRows);
     for (i64 j = 0; j < columns; j += kColumns) {
       const i64 column = min(j, columns - kColumns);
-      // One line of the next rows for each that is read here.
+      // Prefetches one cache line of the next rows for each that is read here.
       for (int k = 0; k < kRows / 4; ++k) {
         __builtin_prefetch(from + (row + kRows + j / kColumns % 4 * (kRows / 4) + k) * from_stride +
                                column * kSize,
                            0, 2);
       }
-      transpose_strip<V>(from + row * from_stride + column * kSize, from_stride,
+      transpose_tile<V>(from + row * from_stride + column * kSize, from_stride,
                          to + column * to_stride + row * kSize, to_stride);
     }
   }
@@ -195,8 +195,8 @@ void copy_rows(const u8* from, i64 from_stride, i64 rows, i64 bytes, u8* to, i64
 
 }  // namespace
 
-const FactorKernels factor_kernels = {
-    .keep = keep,
+const OperandKernels operand_kernels = {
+    .round_values = round_values,
     .multiply = {multiply<f32v>, multiply<f64v>},
     .rescale = {rescale<f32v>, rescale<f64v>},
     .join_along = join_along,

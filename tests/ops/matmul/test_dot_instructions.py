@@ -11,8 +11,8 @@ pytestmark = pytest.mark.cpu_only
 LAYOUTS = ("rows", "columns")
 
 
-def float32_sums(a, b, left="bfloat16", right="bfloat16", layout="rows"):
-    x, y = laid_out(a, left, "rows"), laid_out(b, right, layout)
+def float32_sums(a, b, lhs="bfloat16", rhs="bfloat16", layout="rows"):
+    x, y = laid_out(a, lhs, "rows"), laid_out(b, rhs, layout)
     return tc.matmul(x, y, dtype="float32").numpy()
 
 
@@ -44,8 +44,8 @@ def test_bfloat16_sums_may_cancel_to_their_last_bit(exponent):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2"])
 def test_narrow_floats_give_the_bits_of_float32_operands(dtype, shape, layout):
     """Blocks choose their instructions by their values, and threads choose the blocks."""
-    rng, (rows, depth, columns) = np.random.default_rng(0), shape
-    a, b = sample(rng, (rows, depth), "bfloat16"), sample(rng, (depth, columns), dtype)
+    rng, (rows, k, columns) = np.random.default_rng(0), shape
+    a, b = sample(rng, (rows, k), "bfloat16"), sample(rng, (k, columns), dtype)
     for planted in (1, 2.0**-130, np.inf):
         a[-1, -1] = b[0, -1] = planted
         x, y = laid_out(a, "bfloat16", "rows"), laid_out(b, dtype, layout)
@@ -63,13 +63,13 @@ def test_scales_with_more_bits_than_bfloat16_are_not_rounded():
         np.testing.assert_array_equal(sums, w.dequantize())
 
 
-@pytest.mark.parametrize("left", ["int8", "uint8", "uint7", "int4"])
-@pytest.mark.parametrize("right", ["int8", "uint7", "uint8"])
-def test_every_pair_of_bytes(left, right):
-    a, b = (np.arange(tc.iinfo(name).min, tc.iinfo(name).max + 1) for name in (left, right))
+@pytest.mark.parametrize("lhs", ["int8", "uint8", "uint7", "int4"])
+@pytest.mark.parametrize("rhs", ["int8", "uint7", "uint8"])
+def test_every_pair_of_bytes(lhs, rhs):
+    a, b = (np.arange(tc.iinfo(name).min, tc.iinfo(name).max + 1) for name in (lhs, rhs))
     a, b = a[:, None].repeat(67, 1), b[None].repeat(67, 0)
     for layout in LAYOUTS:
-        result = laid_out(a, left, layout) @ laid_out(b, right, layout)
+        result = laid_out(a, lhs, layout) @ laid_out(b, rhs, layout)
         np.testing.assert_array_equal(result.numpy(), a @ b)
 
 
