@@ -17,6 +17,9 @@ cdef class Backend:
     # Sorting
 
     # Matrix products
+    cpdef tuple matmul(self, object plan)
+    cpdef bint prefers_real_gemv(self)
+    cpdef bint host_reads_wait(self)
 
     # Quantizing
 

@@ -21,6 +21,9 @@ class Backend:
     # Sorting
 
     # Matrix products
+    def matmul(self, plan: object) -> tuple[int, float] | None: ...
+    def prefers_real_gemv(self) -> bool: ...
+    def host_reads_wait(self) -> bool: ...
 
     # Quantizing
 

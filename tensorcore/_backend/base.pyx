@@ -32,6 +32,18 @@ cdef class Backend:
 
     # Matrix products
 
+    cpdef tuple matmul(self, object plan):
+        """Runs a `MatmulPlan`. Returns the index and the value of the first overflow, or None."""
+        raise NotImplementedError
+
+    cpdef bint prefers_real_gemv(self):
+        """Whether a complex GEMV is faster when rearranged into one real matmul."""
+        return False
+
+    cpdef bint host_reads_wait(self):
+        """Whether reading a value on the host would wait for queued work."""
+        return False
+
     # Quantizing
 
     # Distances and nearest neighbours

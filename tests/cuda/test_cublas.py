@@ -103,7 +103,9 @@ def test_views_and_batches_need_no_copy(cublas, gpu):
     ],
     ids=str,
 )
-def test_other_formats_widen_to_the_narrowest_that_holds_them(left, right, compute_type, cublas, gpu):
+def test_other_formats_widen_to_the_narrowest_that_holds_them(
+    left, right, compute_type, cublas, gpu
+):
     x, w = tc.zeros((20, 64), left, device=gpu), tc.ones((24, 64))
     is_scheme = isinstance(right, tc.Scheme) or right[:2] in ("mx", "nv")
     x @ (tc.quantize(w, right) if is_scheme else w.astype(right)).to_device(gpu).T

@@ -250,9 +250,7 @@ def test_stochastic_rounding_gives_the_bits_of_the_cpu(lhs, rhs, gpu):
 
 
 @pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
-@pytest.mark.parametrize(
-    ("rows", "rhs"), [(1, "float32"), (20, "float32"), (2, FP4), (2, "int16")]
-)
+@pytest.mark.parametrize(("rows", "rhs"), [(1, "float32"), (20, "float32"), (2, FP4), (2, "int16")])
 def test_a_precision_rounds_as_on_the_cpu(precision, rows, rhs, gpu):
     """Each sum has one term, and many of the rows' values are ties."""
     rng = np.random.default_rng(2)

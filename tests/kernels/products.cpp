@@ -31,8 +31,8 @@ void check_panels(const char* what, ComputeType compute, int limit) {
   product.rows = kRows, product.columns = kColumns, product.k_groups = kGroups;
   product.stride = kColumns * sizeof(Sum);
   gemm.fill_panels(bytes_of(across), product.stride, 0, kGroups, product.stride, bytes_of(rhs),
-                      kGroups);
-  gemm.multiply[compute](&product);
+                   kGroups);
+  gemm.by_type[compute].multiply(&product);
   for (int i = 0; i < kRows * kColumns; ++i) {
     i64 wanted = 1;
     for (int k = 0; k < kSizeK; ++k) {
@@ -80,7 +80,7 @@ constexpr int kPitch = 4 * kBlock;
 
 template <class T>
 void check_decoder(const char* what, int reader, const Weights& weights) {
-  const Decode decode = TC_ISA::decoders.by_reader[reader];
+  const Decode decode = TC_ISA::decoders.by_reader[reader].decode;
   if (!decode) return;
   const GemvCall product = weights.product();
   const Runs runs = {product.data, 0, product.run_stride, product.runs, product.length};
@@ -98,14 +98,15 @@ void check_gemv(const char* what, GemvFunction kernel, int reader, const Weights
   if (!kernel) return;
   GemvCall product = weights.product();
   const int k_size = is_nn ? product.runs : product.length;
-  const int ways = TC_ISA::dot_kernels.shapes[reader].ways;
+  const int ways = TC_ISA::gemv_nt_kernels.by_reader[reader][kUnscaled].ways;
   const auto x = values_of<T>(
       rows * kPitch, [&](long i) { return i % kPitch < k_size ? random_below(200) - 100 : 0; });
   std::vector<T> deinterleaved = x;
   std::vector<Sum> sums = zeros<Sum>(rows * kPitch);
-  product.rows = bytes_of(deinterleaved), product.row_count = rows, product.row_stride = kPitch * sizeof(T);
+  product.rows = bytes_of(deinterleaved), product.row_count = rows,
+  product.row_stride = kPitch * sizeof(T);
   product.sums = bytes_of(sums), product.sums_stride = kPitch * sizeof(Sum);
-  const auto deinterleave = TC_ISA::sweep_kernels.deinterleave;
+  const auto deinterleave = TC_ISA::operand_kernels.deinterleave;
   if (ways > 1 && !is_nn) deinterleave(deinterleaved.data(), rows * kPitch, sizeof(T), ways, false);
   kernel(&product);
   if (ways > 1 && is_nn) deinterleave(sums.data(), rows * kPitch, sizeof(Sum), ways, true);
@@ -129,8 +130,10 @@ void check_reader(const char* what, int reader, Format format) {
   check_decoder<T>(what, reader, weights);
   for (const int rows : {1, 2, 4}) {
     const auto check = check_gemv<T, Sum>;
-    check(what, TC_ISA::dot_kernels.dot[reader][kUnscaled], reader, weights, rows, false);
-    check(what, TC_ISA::sweep_kernels.sweep[reader][kUnscaled], reader, weights, rows, true);
+    check(what, TC_ISA::gemv_nt_kernels.by_reader[reader][kUnscaled].multiply, reader, weights,
+          rows, false);
+    check(what, TC_ISA::gemv_nn_kernels.by_reader[reader][kUnscaled].multiply, reader, weights,
+          rows, true);
     if (reader == kByteToInt16x2) {
       check("byte dots", TC_ISA::byte_dot_kernels.dot, reader, weights, rows, false);
     }

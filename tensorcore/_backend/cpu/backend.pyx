@@ -3,6 +3,10 @@
 from tensorcore._backend.base cimport Backend
 from tensorcore._core.device cimport Device
 
+from tensorcore._core.deferred import Deferred
+
+cdef object matmuls = Deferred("tensorcore._backend.cpu.matmul.dispatch")
+
 
 cdef class CpuBackend(Backend):
     """`Backend` says what each method does."""
@@ -20,6 +24,12 @@ cdef class CpuBackend(Backend):
     # Sorting
 
     # Matrix products
+
+    cpdef tuple matmul(self, object plan):
+        return matmuls.matmul(plan)
+
+    cpdef bint prefers_real_gemv(self):
+        return True
 
     # Quantizing
 

@@ -7,6 +7,7 @@ Here the matrix is viewed as real and read once, and only the few rows are rearr
 from collections.abc import Callable
 from typing import Any
 
+from tensorcore._backend.base import backend_of
 from tensorcore._core.array import Array
 from tensorcore._core.views import permuted, split_parts, subview
 from tensorcore._dtypes.registry import dtype
@@ -25,7 +26,7 @@ _MOST_BYTES = 32 << 20  # of what is rearranged
 def complex_gemv(a: Array, b: Array, multiply: Multiply) -> Array | None:
     """`a @ b` for two arrays of one complex format, or None if they do not suit."""
     # Narrower parts would be rounded twice.
-    if a.device.type != "cpu" or a.dtype not in _FORMATS or not {a.ndim, b.ndim} <= {1, 2}:
+    if a.dtype not in _FORMATS or not {a.ndim, b.ndim} <= {1, 2}:
         return None
     lhs = a if a.ndim == 2 else subview(a, None)
     rhs = b if b.ndim == 2 else subview(b, (..., None))
@@ -33,7 +34,8 @@ def complex_gemv(a: Array, b: Array, multiply: Multiply) -> Array | None:
     rows, weights = (_transposed(rhs), _transposed(lhs)) if flipped else (lhs, rhs)
     (count, k), columns = rows.shape, weights.shape[1]
     if (
-        k != weights.shape[0]
+        not backend_of(a.device).prefers_real_gemv()
+        or k != weights.shape[0]
         or not 0 < count <= min(_MOST_ROWS, columns // 4)
         or weights.size < _FEWEST_WEIGHTS
         or count * (k + columns) * a.dtype.bits // 4 > _MOST_BYTES

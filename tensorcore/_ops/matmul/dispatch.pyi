@@ -1,5 +1,1 @@
-# Only other Cython modules use this one; see contraction.pxd.
-from typing import final
-
-@final
-class Operand: ...
+# Only other Cython modules use this one; see dispatch.pxd.

@@ -1,5 +1,4 @@
-from typing import Any
-
+from tensorcore import Tensor
 from tensorcore._core.array import Array
 
 def matmul(
@@ -11,7 +10,7 @@ def matmul(
     precision: str | None = None,
     allow_tf32: bool | None = None,
     out: Array | None = None,
-) -> Any: ...
+) -> Tensor: ...
 def vecdot(
     a: object,
     b: object,
@@ -22,4 +21,4 @@ def vecdot(
     precision: str | None = None,
     allow_tf32: bool | None = None,
     out: Array | None = None,
-) -> Any: ...
+) -> Tensor: ...

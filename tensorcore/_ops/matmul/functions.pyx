@@ -1,24 +1,25 @@
-"""Matrix and vector products: which axis of each argument plays which part."""
+"""`matmul` and `vecdot`: which axes of their operands are the batch, M, N and K."""
 
+from tensorcore._backend.plans.matmul cimport MatmulOperand
+from tensorcore._backend.plans.matmul_axes cimport K_AXIS, MN_AXIS, NO_AXIS
 from tensorcore._core.device cimport Device
 from tensorcore._core.views cimport normalise_axis
-from tensorcore._backend.cpu.matmul.operands cimport DEPTH, LINE, NO_AXIS
 from tensorcore._dtypes.format cimport kComplex
 from tensorcore._ops.exchange.importing cimport device_among
-from tensorcore._ops.matmul.dispatch cimport Operand, contract, new_operand
+from tensorcore._ops.matmul.dispatch cimport new_operand, run_matmul
 
 from functools import partial
 
-from tensorcore._ops.matmul.complex_gemv import thin_complex_product
+from tensorcore._ops.matmul.complex_gemv import complex_gemv
 
 
-cdef int set_axes(Operand x, int batch_axes, int line, int depth) except -1:
-    """The axes but these two are the last of the batch axes."""
+cdef int set_axes(MatmulOperand x, int batch_axes, int mn, int k) except -1:
+    """The operand's other axes are matched to the batch axes from the last, as in broadcasting."""
     cdef int axis, own = x.codes.dims.ndim
-    x.axes[LINE], x.axes[DEPTH] = line, depth
+    x.axes[MN_AXIS], x.axes[K_AXIS] = mn, k
     for axis in reversed(range(batch_axes)):
         own -= 1
-        while own >= 0 and (own == line or own == depth):
+        while own >= 0 and (own == mn or own == k):
             own -= 1
         x.axes[axis] = max(own, <int>NO_AXIS)
     return 0
@@ -36,22 +37,22 @@ def matmul(a, b, /, *, dtype=None, precision=None, allow_tf32=None, out=None):
     or "bfloat16". `allow_tf32` permits "tf32" on CUDA. None means the policy's.
     """
     cdef Device device = device_among((a, b, out))
-    cdef Operand left = new_operand(a, device), right = new_operand(b, device)
-    cdef int m = left.codes.dims.ndim, n = right.codes.dims.ndim, batch_axes = max(m, n, 2) - 2
+    cdef MatmulOperand lhs = new_operand(a, device), rhs = new_operand(b, device)
+    cdef int m = lhs.codes.dims.ndim, n = rhs.codes.dims.ndim, batch_axes = max(m, n, 2) - 2
     if m == 0 or n == 0:
         raise ValueError(
-            f"matmul needs an axis on each side, but the shapes are {left.codes.shape} and "
-            f"{right.codes.shape}; multiply by a scalar with *"
+            f"matmul needs an axis on each side, but the shapes are {lhs.codes.shape} and "
+            f"{rhs.codes.shape}; multiply by a scalar with *"
         )
-    if left.codes.dtype.format.kind == kComplex and left.codes.dtype is right.codes.dtype:
+    if lhs.codes.dtype.format.kind == kComplex and lhs.codes.dtype is rhs.codes.dtype:
         if dtype is None and out is None:
             multiply = partial(matmul, precision=precision, allow_tf32=allow_tf32)
-            result = thin_complex_product(left.codes, right.codes, multiply)
+            result = complex_gemv(lhs.codes, rhs.codes, multiply)
             if result is not None:
                 return result
-    set_axes(left, batch_axes, m - 2 if m > 1 else NO_AXIS, m - 1)
-    set_axes(right, batch_axes, n - 1 if n > 1 else NO_AXIS, max(n - 2, 0))
-    return contract(left, right, batch_axes, dtype, precision, allow_tf32, out)
+    set_axes(lhs, batch_axes, m - 2 if m > 1 else NO_AXIS, m - 1)
+    set_axes(rhs, batch_axes, n - 1 if n > 1 else NO_AXIS, max(n - 2, 0))
+    return run_matmul(lhs, rhs, batch_axes, dtype, precision, allow_tf32, out)
 
 
 def vecdot(a, b, /, *, axis=-1, dtype=None, precision=None, allow_tf32=None, out=None):
@@ -60,9 +61,9 @@ def vecdot(a, b, /, *, axis=-1, dtype=None, precision=None, allow_tf32=None, out
     Formats and the other keywords are as for `matmul`.
     """
     cdef Device device = device_among((a, b, out))
-    cdef Operand left = new_operand(a, device), right = new_operand(b, device)
-    cdef int m = left.codes.dims.ndim, n = right.codes.dims.ndim, batch_axes = max(m, n) - 1
-    set_axes(left, batch_axes, NO_AXIS, normalise_axis(axis, m))
-    set_axes(right, batch_axes, NO_AXIS, normalise_axis(axis, n))
-    left.conjugated = True
-    return contract(left, right, batch_axes, dtype, precision, allow_tf32, out)
+    cdef MatmulOperand lhs = new_operand(a, device), rhs = new_operand(b, device)
+    cdef int m = lhs.codes.dims.ndim, n = rhs.codes.dims.ndim, batch_axes = max(m, n) - 1
+    set_axes(lhs, batch_axes, NO_AXIS, normalise_axis(axis, m))
+    set_axes(rhs, batch_axes, NO_AXIS, normalise_axis(axis, n))
+    lhs.conjugated = True
+    return run_matmul(lhs, rhs, batch_axes, dtype, precision, allow_tf32, out)

@@ -1,18 +1,22 @@
 """Sums over several axes at once, as one matrix product."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
-
-import numpy
+from typing import TYPE_CHECKING, Any
 
 from tensorcore._core.array import Array
+from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import normalise_axes, permuted
 from tensorcore._ops.cast.convert import reshape
 from tensorcore._ops.exchange.importing import device_among, operand
 from tensorcore._ops.matmul.functions import matmul
-from tensorcore._ops.quantize.quantized import QuantizedTensor
+from tensorcore._ops.quantize.manipulation import as_matrix
+
+if TYPE_CHECKING:
+    from tensorcore import Tensor
 
 Axes = int | Sequence[int]
 
@@ -27,14 +31,14 @@ def tensordot(
     precision: str | None = None,
     allow_tf32: bool | None = None,
     out: Array | None = None,
-) -> Any:
+) -> Tensor:
     """The sums of products over the last `axes` axes of `a` and the first of `b`.
 
     `axes` may also be a pair: the axes of `a`, and those of `b` that match them. The result has the
     other axes of `a`, then those of `b`. Formats and the other keywords are as for `matmul`.
     """
     device = device_among((a, b, out))
-    lhs, rhs = (x if isinstance(x, QuantizedTensor) else operand(x, device) for x in (a, b))
+    lhs, rhs = (x if isinstance(x, Encoded) else operand(x, device) for x in (a, b))
     lhs_axes, rhs_axes = _summed_axes(axes, lhs.ndim, rhs.ndim)
     if [lhs.shape[axis] for axis in lhs_axes] != [rhs.shape[axis] for axis in rhs_axes]:
         raise ValueError(
@@ -44,7 +48,7 @@ def tensordot(
     rows, row_shape = _as_matrix(lhs, lhs_axes)
     columns, column_shape = _as_matrix(rhs, rhs_axes)
     product = matmul(rows, columns.T, dtype=dtype, precision=precision, allow_tf32=allow_tf32)
-    result = reshape(product, (*row_shape, *column_shape))
+    result: Tensor = reshape(product, (*row_shape, *column_shape))
     if out is None:
         return result
     return result.astype(result.dtype, overflow="native", out=out)
@@ -68,34 +72,6 @@ def _as_matrix(x: Any, summed: tuple[int, ...]) -> tuple[Any, list[int]]:
     kept = [axis for axis in range(x.ndim) if axis not in summed]
     lengths = [x.shape[axis] for axis in kept]
     shape = (math.prod(lengths), math.prod(x.shape[axis] for axis in summed))
-    if isinstance(x, QuantizedTensor):
-        return _quantized_matrix(x, kept, summed, shape), lengths
+    if isinstance(x, Encoded):
+        return as_matrix(x, kept, summed), lengths
     return reshape(permuted(x, (*kept, *summed)), shape), lengths
-
-
-def _quantized_matrix(
-    x: QuantizedTensor, kept: list[int], summed: tuple[int, ...], shape: tuple[int, int]
-) -> Any:
-    """Still quantized, and a view where strides allow."""
-    order, block = (*kept, *summed), x.scheme.block
-    side = int(x.axis in summed)
-    group = (kept, summed)[side]
-    parts = [x.scales] if x.zero_points is None else [x.scales, x.zero_points]
-    if block != "tensor":
-        length = x.shape[x.axis]
-        block = max(length, 1) if block == "row" else block
-        if group[-1] != x.axis or (len(group) > 1 and length % block):
-            # The blocks would not stay whole, so each value takes a scale of its own.
-            key = (slice(None),) * x.axis + (numpy.arange(length) // block,)
-            parts, block = [part[key] for part in parts], 1
-        blocks = -(-shape[side] // block)
-        per_block = (shape[0], blocks) if side else (blocks, shape[1])
-        parts = [reshape(permuted(part, order), per_block) for part in parts]
-    return QuantizedTensor(
-        reshape(permuted(x.codes, order), shape),
-        parts[0],
-        x.scheme.replace(block=block),
-        axis=side,
-        zero_points=None if x.zero_points is None else parts[1],
-        tensor_scale=x.tensor_scale,
-    )

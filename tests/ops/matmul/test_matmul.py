@@ -329,9 +329,7 @@ def test_the_same_bits_at_any_thread_count(dtype):
 @pytest.mark.parametrize(("lhs", "rhs"), [("float32", "float32"), (FP4, FP4), ("int8", "int8")])
 @pytest.mark.large
 def test_several_tiles_each_way(lhs, rhs):
-    for a, b, x, y, note in operands(
-        8, lhs, rhs, [(601, 70, 611), (20, 40, 2500), (5, 20, 9000)]
-    ):
+    for a, b, x, y, note in operands(8, lhs, rhs, [(601, 70, 611), (20, 40, 2500), (5, 20, 9000)]):
         assert_within_bound(tc.matmul(x, y, dtype="float32"), a, b, note)
 
 

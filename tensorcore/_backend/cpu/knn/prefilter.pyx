@@ -9,13 +9,14 @@ from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.matmul.gemm cimport has_byte_dot, gemm_scratch_sizes, gemm_tile, int8x4_offset
 from tensorcore._backend.cpu.matmul.operand_plan cimport set_compute_type
 from tensorcore._backend.cpu.matmul.operands cimport (
-    K_AXIS, MN_AXIS, NO_AXIS, ComputeType, Operand, Matrix, Region, Rows, divide_up, kF32, kI32, kInt16x2,
+    K_AXIS, MN_AXIS, ComputeType, Operand, Matrix, Region, Rows, divide_up, kF32, kI32, kInt16x2,
     kInt8x4, kUnrounded, padded_stride, round_up,
 )
 from tensorcore._backend.cpu.knn.distances cimport (
     Measure, Part, RowSet, Ruler, carve, first_byte, kLessItsMean, load_rows, matrix_of, read_wide,
 )
 from tensorcore._backend.cpu.matmul.problem cimport GEMM, GEMV_NT, Problem
+from tensorcore._backend.plans.matmul_axes cimport NO_AXIS
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, run_chunks
 from tensorcore._backend.cpu.matmul.gemv cimport gemv_scratch_sizes, gemv_tile
 from tensorcore._dtypes.descriptor cimport DType
@@ -132,8 +133,8 @@ cdef void carve_bench(Bench* bench, const Screen* screen, uint8_t** memory) noex
     memset(sizes, 0, sizeof(sizes))
     measure_scratch(&screen.floats, sizes)
     measure_scratch(&screen.integers, sizes)
-    bench.scratch.left = carve(memory, sizes[0])
-    bench.scratch.right = carve(memory, sizes[1])
+    bench.scratch.lhs = carve(memory, sizes[0])
+    bench.scratch.rhs = carve(memory, sizes[1])
     bench.scratch.staging = carve(memory, sizes[2])
 
 

@@ -9,16 +9,18 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memset
 
 from tensorcore._core.array cimport Allocator, count
-from tensorcore._backend.cpu.matmul.gemm cimport line_multiple, gemm_scratch_sizes, gemm_tile
+from tensorcore._backend.cpu.matmul.gemm cimport gemm_scratch_sizes, gemm_task_size, gemm_tile
 from tensorcore._backend.cpu.cast.conversion cimport Conversion, convert, plan_conversion
 from tensorcore._backend.cpu.matmul.operands cimport (
-    K_AXIS, MN_AXIS, NO_READER, Operand, Matrix, Region, Rows, divide_up, format_of, kF32, kF64, kI32,
-    kI64, multiply, padded_stride, read_dense, round_up, rows_at, transpose, group_bytes,
+    K_AXIS, MN_AXIS, Matrix, Operand, Region, Rows, divide_up, format_of, group_bytes, kF32, kF64,
+    kI32, kI64, multiply, padded_stride, read_dense, round_up, rows_at, transpose,
 )
-from tensorcore._backend.cpu.matmul.problem cimport GEMM, GEMV_NT, VECDOT, SMALL, Problem, Scratch, Tile
+from tensorcore._backend.cpu.matmul.problem cimport (
+    GEMM, SMALL, VECDOT, Problem, Scratch, TaskSize, Tile,
+)
 from tensorcore._backend.cpu.runtime cimport Task, kBlock, run_briefly, run_chunks, usable_threads
 from tensorcore._backend.cpu.matmul.gemv cimport (
-    PAIRED_LINES, SMALL_VALUES, gemv_scratch_sizes, vecdot_tile, small_matmuls, gemv_tile,
+    gemv_scratch_sizes, gemv_task_size, gemv_tile, small, vecdot_tile,
 )
 from tensorcore._backend.cpu.iterator.strided cimport StridedIterator, merge_axes
 from tensorcore._dtypes.format cimport kNative, kNearestEven
@@ -29,13 +31,7 @@ cdef enum:
     WORK_PER_CHUNK = 1 << 19
     WORK_PER_VALUE = 8  # read or written
     WORK_PER_TILE = 4096
-    BLOCKED_ROWS = 1152
-    BLOCKED_COLUMNS = 768
-    NARROW_COLUMNS = 256
     SHORT_ROW = 128  # of sums; such rows are left unpadded, to be finished as one run
-    DOT_LINES = 1024
-    SWEEP_LINES = 8192
-    SWEEP_SUMS = 48 << 10
     SCRATCH_BYTES = 40 << 20  # for all threads
     PARTIAL_BYTES = 16 << 20
 
@@ -108,7 +104,8 @@ cdef void sum_split(
     const Schedule* schedule, const Tile* tile, int64_t split, Rows sums, int worker
 ) noexcept nogil:
     cdef const Problem* problem = schedule.problem
-    cdef int64_t start = split * problem.k_split, k_size = min(problem.k_split, problem.k_size - start)
+    cdef int64_t start = split * problem.k_split
+    cdef int64_t k_size = min(problem.k_split, problem.k_size - start)
     cdef int64_t item = tile.row // problem.mn_size[0]
     cdef Region regions[2]
     cdef Matrix matrices[2]
@@ -218,8 +215,7 @@ cdef void run_small(const Schedule* schedule, int64_t unit, int worker) noexcept
     tile.rows *= matrices
     tile.sums = Rows(part_of(schedule, worker, SUMS), columns * group_bytes(problem.accumulator))
     cdef Matrix lhs = matrix_of(problem, 0, 0, 0), rhs = matrix_of(problem, 1, 0, 0)
-    small_matmuls(
-        problem,
+    small.small[<int>problem.compute](
         read_dense(
             &lhs, &schedule.iterators[0], tile.row * k_size, tile.rows * k_size,
             part_of(schedule, worker, 0),
@@ -228,7 +224,7 @@ cdef void run_small(const Schedule* schedule, int64_t unit, int worker) noexcept
             &rhs, &schedule.iterators[1], item * k_size * columns, matrices * k_size * columns,
             part_of(schedule, worker, 1),
         ),
-        tile.sums.data, matrices, rows,
+        tile.sums.data, matrices, rows, columns, k_size,
     )
     problem.epilogue(problem.context, &tile, worker)
 
@@ -243,10 +239,10 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
 cdef void cut_small(Schedule* schedule, int64_t* sizes) noexcept nogil:
     cdef const Problem* problem = schedule.problem
     cdef int64_t rows = problem.mn_size[0], columns = problem.mn_size[1], k_size = problem.k_size
-    cdef int64_t most_rows = SMALL_VALUES // max(k_size, columns)
+    cdef int64_t most_rows = small.small_values // max(k_size, columns)
     schedule.mn_size[0], schedule.mn_size[1] = min(rows, most_rows), columns
     schedule.tiles[0], schedule.tiles[1] = divide_up(rows, most_rows), 1
-    schedule.matrices = max(1, min(most_rows // rows, SMALL_VALUES // (k_size * columns)))
+    schedule.matrices = max(1, min(most_rows // rows, small.small_values // (k_size * columns)))
     schedule.matrices = min(schedule.matrices, count(&problem.batch))
     schedule.units = divide_up(count(&problem.batch) * schedule.tiles[0], schedule.matrices)
     schedule.run_unit = run_small
@@ -258,11 +254,12 @@ cdef void cut_small(Schedule* schedule, int64_t* sizes) noexcept nogil:
         operand = &problem.operands[side]
         iterator = &schedule.iterators[side]
         iterator.data, iterator.bits = operand.codes.data, operand.codes.format.bits
-        iterator.offset, iterator.dims.ndim = operand.codes.offset + problem.terms[0].offsets[side], axes + 2
+        iterator.offset = operand.codes.offset + problem.terms[0].offsets[side]
         for axis in range(axes):
             iterator.dims.sizes[axis] = problem.batch.sizes[axis]
             iterator.strides[axis] = operand.codes.strides[axis]
-        iterator.dims.sizes[axes + side], iterator.dims.sizes[axes + 1 - side] = problem.mn_size[side], k_size
+        iterator.dims.sizes[axes + side] = problem.mn_size[side]
+        iterator.dims.ndim, iterator.dims.sizes[axes + 1 - side] = axes + 2, k_size
         iterator.strides[axes + side] = operand.codes.strides[MN_AXIS]
         iterator.strides[axes + 1 - side] = operand.codes.strides[K_AXIS]
         merge_axes(iterator)
@@ -276,50 +273,33 @@ cdef void cut_side(Schedule* schedule, int side, int64_t counts, int64_t multipl
     schedule.tiles[side] = divide_up(mn_size, schedule.mn_size[side])
 
 
-cdef inline bint has_cheap_rows(const Problem* problem) noexcept nogil:
-    cdef const Operand* lhs = &problem.operands[0]
-    return lhs.run_axis == K_AXIS and lhs.reader != NO_READER and not lhs.scales.data
-
-
 cdef void cut_tiles(Schedule* schedule, int shrink, int64_t* sizes) noexcept nogil:
     """The largest tiles, divided by 2^shrink, that keep every thread busy to the end."""
     cdef const Problem* problem = schedule.problem
-    cdef int side, skinny = problem.skinny, size = group_bytes(problem.accumulator), threads = schedule.threads
-    cdef int64_t most[2]
-    cdef int64_t multiples[2]
+    cdef int side, skinny = problem.skinny, size = group_bytes(problem.accumulator)
+    cdef bint is_gemm = problem.form == GEMM
     cdef int64_t counts[2]
-    if problem.form == GEMM:
-        # Each tile packs its lhs again. Where that is cheap, narrow tiles balance the load better.
-        most[0], most[1] = BLOCKED_ROWS >> shrink, BLOCKED_COLUMNS >> shrink
-        if problem.mn_size[0] > most[0] // 4 and has_cheap_rows(problem):
-            most[1] = NARROW_COLUMNS
-        multiples[0], multiples[1] = line_multiple(problem, 0), line_multiple(problem, 1)
-    else:
-        most[skinny] = multiples[skinny] = problem.mn_size[skinny]
-        most[1 - skinny] = min(<int64_t>SWEEP_LINES, SWEEP_SUMS // most[skinny])
-        most[1 - skinny] = DOT_LINES if problem.form == GEMV_NT else most[1 - skinny]
-        most[1 - skinny] = PAIRED_LINES if problem.form == VECDOT else most[1 - skinny]
-        multiples[1 - skinny] = 12 if problem.form == GEMV_NT else 128
+    cdef TaskSize task = gemm_task_size(problem, shrink) if is_gemm else gemv_task_size(problem)
     for side in range(2):
-        counts[side] = divide_up(problem.mn_size[side], most[side])
-        cut_side(schedule, side, counts[side], multiples[side])
+        counts[side] = divide_up(problem.mn_size[side], task.most[side])
+        cut_side(schedule, side, counts[side], task.multiples[side])
     while True:
         schedule.units = count(&problem.batch) * schedule.tiles[0] * schedule.tiles[1]
-        side = 2 * schedule.mn_size[1] >= schedule.mn_size[0] if problem.form == GEMM else 1 - skinny
+        side = 2 * schedule.mn_size[1] >= schedule.mn_size[0] if is_gemm else 1 - skinny
         if (
-            round_up(schedule.units, threads) * 15 <= schedule.units * 16
-            or schedule.mn_size[side] <= 2 * multiples[side]
+            round_up(schedule.units, schedule.threads) * 15 <= schedule.units * 16
+            or schedule.mn_size[side] <= 2 * task.multiples[side]
         ):
             break
         counts[side] += 1
-        cut_side(schedule, side, counts[side], multiples[side])
+        cut_side(schedule, side, counts[side], task.multiples[side])
 
     schedule.run_unit = run_tile
-    schedule.major = skinny if problem.form != GEMM else 0
+    schedule.major = 0 if is_gemm else skinny
     schedule.stride = padded_stride(round_up(schedule.mn_size[1 - schedule.major], 128), size)
     if problem.form == GEMM and problem.mn_size[1] <= SHORT_ROW:
         schedule.stride = schedule.mn_size[1] * size
-    (gemm_scratch_sizes if problem.form == GEMM else gemv_scratch_sizes)(problem, schedule.mn_size, sizes)
+    (gemm_scratch_sizes if is_gemm else gemv_scratch_sizes)(problem, schedule.mn_size, sizes)
     sizes[SUMS] = schedule.mn_size[schedule.major] * schedule.stride + 8 * kBlock
     sizes[TOTALS] = sizes[SUMS] * 8 // size if schedule.splits != 1 else 0
     sizes[FLIPPED] = sizes[SUMS] * 8 // size + 8 * kBlock if schedule.major else 0

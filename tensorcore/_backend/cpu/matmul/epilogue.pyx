@@ -25,8 +25,9 @@ cdef void start_store(Store* store, Problem* problem, Array out, const CastMode*
     cdef bint raises = how.overflow == kRaise
     start_iterator(&store.iterator, out, &out.dims)
     merge_axes(&store.iterator)
-    store.columns, store.size, store.cast_mode = problem.mn_size[1], problem.result.bits // 8, how[0]
-    store.check.length, store.check.needs_random_bits, store.overflow_index, store.lock = 0, False, -1, 0
+    store.columns, store.size = problem.mn_size[1], problem.result.bits // 8
+    store.cast_mode, store.overflow_index, store.lock = how[0], -1, 0
+    store.check.length, store.check.needs_random_bits = 0, False
     plan_conversion(
         &store.conversion, problem.result, target, how.rounding, kNative if raises else how.overflow
     )

@@ -4,19 +4,16 @@
 from libc.stdint cimport int64_t, uint8_t
 
 from tensorcore._backend.cpu.matmul.operands cimport (
-    K_AXIS, MN_AXIS, Operand, Matrix, Region, Rows, Runs, divide_up, kBfloat16, kF32, padded_stride,
-    read_k_groups, round_up, rows_at, runs_of, transpose, group_bytes, group_size,
+    K_AXIS, MN_AXIS, NO_READER, ComputeType, Matrix, Operand, Region, Rows, Runs, divide_up,
+    group_bytes, group_size, kBfloat16, kF32, padded_stride, read_k_groups, round_up, rows_at,
+    runs_of, transpose,
 )
-from tensorcore._backend.cpu.matmul.problem cimport Problem, Scratch
+from tensorcore._backend.cpu.matmul.problem cimport Problem, Scratch, TaskSize
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock
 from tensorcore._dtypes.format cimport Format, kFloat
 
 
 cdef extern from "kernels/matmul/gemm/table.h" namespace "tc" nogil:
-    enum:
-        kBlockColumns
-        kPanelRows
-
     struct GemmBlock:
         const uint8_t* lhs
         int64_t lhs_stride
@@ -32,13 +29,17 @@ cdef extern from "kernels/matmul/gemm/table.h" namespace "tc" nogil:
         Runs upcoming
         int64_t upcoming_bytes
 
-    ctypedef void (*GemmFunction)(const GemmBlock* problem) noexcept nogil
+    ctypedef void (*GemmFunction)(const GemmBlock* block) noexcept nogil
+
+    struct GemmKernel:
+        GemmFunction multiply
+        int mr, nr, mc, nc, kc, rhs_bytes, small_m, small_m_kc, task_m, task_n, narrow_task_n
 
     struct GemmKernels:
         int panel_bytes
         bint has_byte_dot
         int least_lhs_byte
-        GemmFunction multiply[1]
+        GemmKernel by_type[1]
         void (*fill_panels)(
             const uint8_t* source, int64_t stride, int64_t first, int64_t rows, int64_t nbytes,
             uint8_t* panels, int64_t k_groups,
@@ -58,14 +59,20 @@ cdef extern from "kernels/matmul/gemm/table.h" namespace "tc" nogil:
 cdef const GemmKernels* kernels = gemm_kernels(ISA)
 
 cdef enum:
-    RIGHT_BYTES = 256 << 10  # half of a small second-level cache
-    BLOCK_WORDS = 512  # in depth
-    ROW_WORDS = BLOCK_WORDS + 16  # the spare ones keep rows in different sets of the cache
-    STAGED_GROUPS = 16
-    FEW_ROWS = 96  # packing the right factor then takes a good part of the time
-    SHALLOW_WORDS = 128
-    LEFT_ROWS = 48
-    PAIRED_ROW_BYTES = BLOCK_WORDS * 2 + 64
+    STAGED_GROUPS = 16  # K-groups that are decoded at once, before they are packed
+
+
+cdef inline const GemmKernel* kernel_for(ComputeType compute) noexcept nogil:
+    return &kernels.by_type[<int>compute]
+
+
+cdef inline int64_t packed_stride(ComputeType compute) noexcept nogil:
+    """Bytes between packed rows. The 16 spare K-groups keep rows in different cache sets."""
+    return (kernel_for(compute).kc + 16) * group_bytes(compute)
+
+
+cdef inline int64_t bfloat16_stride() noexcept nogil:
+    return 2 * kernel_for(kF32).kc + 64
 
 
 cdef bint has_byte_dot() noexcept nogil:
@@ -96,25 +103,32 @@ cdef bint tries_bfloat16(const Problem* problem) noexcept nogil:
     return True
 
 
-cdef int64_t line_multiple(const Problem* problem, int operand) noexcept nogil:
-    """The lines of a factor that the kernel takes at once."""
-    return kernels.panel_bytes // group_bytes(problem.compute) if operand else kPanelRows
+cdef TaskSize gemm_task_size(const Problem* problem, int shrink) noexcept nogil:
+    cdef const GemmKernel* kernel = kernel_for(problem.compute)
+    cdef const Operand* lhs = &problem.operands[0]
+    cdef TaskSize size
+    size.most[0], size.most[1] = kernel.task_m >> shrink, kernel.task_n >> shrink
+    size.multiples[0], size.multiples[1] = kernel.mr, kernel.nr
+    # Each tile packs its lhs again. Where that is cheap, narrow tiles balance the load better.
+    if lhs.run_axis == K_AXIS and lhs.reader != NO_READER and not lhs.scales.data:
+        if problem.mn_size[0] > size.most[0] // 4:
+            size.most[1] = kernel.narrow_task_n
+    return size
 
 
 cdef void gemm_scratch_sizes(
     const Problem* problem, const int64_t* mn_size, int64_t* sizes
 ) noexcept nogil:
     """The bytes of each buffer of a Scratch, for tiles of this M and N."""
-    cdef int size = group_bytes(problem.compute)
-    sizes[0] = mn_size[0] * ROW_WORDS * size
-    sizes[1] = RIGHT_BYTES
+    cdef const GemmKernel* kernel = kernel_for(problem.compute)
+    sizes[0], sizes[1] = mn_size[0] * packed_stride(problem.compute), kernel.rhs_bytes
     if tries_bfloat16(problem):
         # Each block's bfloat16 copy lies after it.
-        sizes[0] += mn_size[0] * PAIRED_ROW_BYTES
-        sizes[1] += RIGHT_BYTES // 2
+        sizes[0] += mn_size[0] * bfloat16_stride()
+        sizes[1] += kernel.rhs_bytes // 2
     sizes[2] = max(
-        kernels.panel_bytes * ROW_WORDS,
-        STAGED_GROUPS * padded_stride(max(mn_size[0], mn_size[1]), size),
+        kernel.nr * packed_stride(problem.compute),
+        STAGED_GROUPS * padded_stride(max(mn_size[0], mn_size[1]), group_bytes(problem.compute)),
     )
 
 
@@ -126,7 +140,7 @@ cdef inline Region staged(Region region, int64_t k_group, int group) noexcept no
 
 cdef Rows pack_lhs(const Matrix* matrix, Region region, const Scratch* scratch) noexcept nogil:
     cdef int size = group_bytes(matrix.operand.compute), group = group_size(matrix.operand.compute)
-    cdef Rows lhs = Rows(scratch.lhs, ROW_WORDS * size)
+    cdef Rows lhs = Rows(scratch.lhs, packed_stride(matrix.operand.compute))
     if matrix.operand.run_axis == K_AXIS:
         return read_k_groups(matrix, K_AXIS, region, lhs, False)
     cdef Rows room = Rows(scratch.staging, padded_stride(region.mn_size, size))
@@ -148,7 +162,7 @@ cdef void pack_rhs(const Matrix* matrix, Region region, const Scratch* scratch) 
     cdef Region part = region
     cdef Rows found, room
     if matrix.operand.run_axis == K_AXIS:
-        room = Rows(scratch.staging, ROW_WORDS * size)
+        room = Rows(scratch.staging, packed_stride(matrix.operand.compute))
         while done < region.mn_size:
             part.mn, part.mn_size = region.mn + done, min(width, region.mn_size - done)
             transpose(
@@ -191,7 +205,7 @@ cdef inline Region block_of(
 cdef inline void multiply_bfloat16(
     GemmBlock block, const uint8_t* lhs, const uint8_t* rhs
 ) noexcept nogil:
-    block.lhs, block.lhs_stride, block.rhs = lhs, PAIRED_ROW_BYTES, rhs
+    block.lhs, block.lhs_stride, block.rhs = lhs, bfloat16_stride(), rhs
     block.k_groups = divide_up(block.k_groups, 2)
     kernels.multiply_bfloat16(&block)
 
@@ -203,24 +217,23 @@ cdef void gemm_tile(
     """K is blocked by the whole problem's shape, so the order of a sum ignores the tile."""
     cdef int size = group_bytes(problem.compute), group = group_size(problem.compute)
     cdef int64_t rows = regions[0].mn_size, columns = regions[1].mn_size, whole = regions[0].k_size
-    cdef bint small_m = problem.mn_size[0] <= FEW_ROWS
+    cdef const GemmKernel* kernel = kernel_for(problem.compute)
+    cdef bint small_m = problem.mn_size[0] <= kernel.small_m
     cdef bint shallow = small_m and problem.operands[1].run_axis == MN_AXIS
-    cdef int64_t k_groups = SHALLOW_WORDS if shallow else BLOCK_WORDS
+    cdef int64_t k_groups = kernel.small_m_kc if shallow else kernel.kc
     cdef int64_t k_size = round_up(divide_up(whole, divide_up(whole, k_groups * group)), kBlock)
-    cdef int64_t panel = line_multiple(problem, 1)
-    cdef int64_t width = (RIGHT_BYTES >> small_m) * group // (k_size * size)
-    width = min(width, <int64_t>kBlockColumns)
-    width = round_up(divide_up(columns, divide_up(columns, width // panel * panel)), panel)
+    cdef int64_t width = min((kernel.rhs_bytes >> small_m) * group // (k_size * size), kernel.nc)
+    width = round_up(divide_up(columns, divide_up(columns, width - width % kernel.nr)), kernel.nr)
     # An lhs block that meets only one rhs block is not reused, so it is packed `mc` rows at a time.
-    cdef int64_t height = LEFT_ROWS if width >= columns and not small_m else rows
+    cdef int64_t height = kernel.mc if width >= columns and not small_m else rows
 
     cdef GemmBlock block
     cdef Region lhs, rhs
     cdef Rows packed = Rows(NULL, 0)
     cdef int64_t row, column, start = 0
     cdef bint may_pair = tries_bfloat16(problem), lhs_is_paired = False, rhs_is_paired
-    cdef uint8_t* lhs_pairs = scratch.lhs + rows * ROW_WORDS * size
-    cdef uint8_t* rhs_pairs = scratch.rhs + <int64_t>RIGHT_BYTES
+    cdef uint8_t* lhs_pairs = scratch.lhs + rows * packed_stride(problem.compute)
+    cdef uint8_t* rhs_pairs = scratch.rhs + kernel.rhs_bytes
     block.rhs, block.stride = scratch.rhs, sums.stride
     block.offset, block.safe_steps = problem.operands[0].integers.offset, problem.safe_steps
     while start < whole:
@@ -239,7 +252,7 @@ cdef void gemm_tile(
                     packed = pack_lhs(&matrices[0], lhs, scratch)
                     lhs_is_paired = rhs_is_paired and kernels.pair_rows(
                         packed.data, packed.stride, lhs.mn_size, block.k_groups, lhs_pairs,
-                        PAIRED_ROW_BYTES,
+                        bfloat16_stride(),
                     )
                 block.lhs, block.lhs_stride, block.rows = packed.data, packed.stride, lhs.mn_size
                 block.sums = rows_at(sums, row, column * size).data
@@ -255,6 +268,6 @@ cdef void gemm_tile(
                 if lhs_is_paired and rhs_is_paired:
                     multiply_bfloat16(block, lhs_pairs, rhs_pairs)
                 else:
-                    kernels.multiply[<int>problem.compute](&block)
+                    kernel.multiply(&block)
             column += width
         start += k_size

@@ -1,14 +1,76 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 
-from tensorcore._backend.cpu.matmul.operands cimport Matrix, Region, Rows
-from tensorcore._backend.cpu.matmul.problem cimport Problem, Scratch
-
-cdef enum:
-    SMALL_VALUES = 4096  # the most of either factor, or of the sums, in one call
-    PAIRED_LINES = 1024  # the most in a tile
+from tensorcore._backend.cpu.matmul.operands cimport Codes, Matrix, Region, Rows
+from tensorcore._backend.cpu.matmul.problem cimport Form, Problem, Scratch, TaskSize
+from tensorcore._backend.cpu.runtime cimport Isa
 
 
-cdef void gemv_scratch_sizes(const Problem* problem, const int64_t* mn_size, int64_t* sizes) noexcept nogil
+cdef extern from "kernels/matmul/gemv/table.h" namespace "tc" nogil:
+    enum:
+        kMaxStep, kMinScaleBlock, kTailBytes
+
+    struct GemvCall:
+        const uint8_t* rows
+        int64_t row_count
+        int64_t row_stride
+        const uint8_t* data
+        int64_t position
+        int64_t run_stride
+        int64_t runs
+        int64_t length
+        const uint8_t* upcoming
+        int64_t upcoming_stride
+        int upcoming_bits
+        bint far_apart
+        Codes codes
+        const uint8_t* tail
+        const uint8_t* padded_tail
+        const float* scales
+        const float* zeros
+        int64_t scale_stride
+        int64_t skipped
+        int block_shift
+        const float* column_scales
+        uint8_t* sums
+        int64_t sums_stride
+
+    ctypedef void (*GemvFunction)(const GemvCall* call) noexcept nogil
+    ctypedef void (*SmallFunction)(
+        const void* lhs, const void* rhs, void* sums, int64_t count, int64_t m, int64_t n, int64_t k
+    ) noexcept nogil
+
+    struct GemvKernel:
+        GemvFunction multiply
+        int step, ways, max_m, min_block
+        bint decodes, needs_tail
+
+    struct GemvTiles:
+        int max_m, max_n, task_n, task_sums, n_multiple, pass_m, runs, length
+        int buffer_runs, buffer_length, short_length, short_runs, short_buffer_runs
+
+    struct GemvKernels:
+        GemvTiles tiles
+        Isa narrower
+        GemvKernel by_reader[1][1]
+
+    struct SmallKernels:
+        int small_values, vecdot_runs, vecdot_length
+        SmallFunction small[1]
+        GemvFunction vecdot[1]
+        GemvFunction dot[1]
+
+    const GemvKernels* gemv_nt_kernels(Isa isa)
+    const GemvKernels* gemv_nn_kernels(Isa isa)
+    const SmallKernels* small_kernels(Isa isa)
+
+
+cdef const SmallKernels* small
+
+cdef const GemvTiles* gemv_tiles(Form form) noexcept nogil
+cdef TaskSize gemv_task_size(const Problem* problem) noexcept nogil
+cdef void gemv_scratch_sizes(
+    const Problem* problem, const int64_t* mn_size, int64_t* sizes
+) noexcept nogil
 cdef void gemv_tile(
     const Problem* problem, const Matrix* matrices, const Region* regions, Rows sums,
     bint accumulate, const Scratch* scratch,
@@ -16,8 +78,4 @@ cdef void gemv_tile(
 cdef void vecdot_tile(
     const Problem* problem, const Matrix* matrices, Region whole, Rows sums, bint accumulate,
     const Scratch* scratch,
-) noexcept nogil
-cdef void small_matmuls(
-    const Problem* problem, const void* lhs, const void* rhs, void* sums, int64_t count,
-    int64_t rows,
 ) noexcept nogil

@@ -3,4 +3,7 @@ from tensorcore._backend.cpu.matmul.operands cimport ComputeType, Operand, Plane
 
 cdef void start_plane(Plane* plane, Array array, const int* axes, int batch_axes) noexcept
 cdef void start_operand(Operand* operand, Array codes, const int* axes, int batch_axes) noexcept
+cdef int set_scales(
+    Operand* operand, object view, double tensor_scale, const int* axes, int batch_axes
+) except -1
 cdef void set_compute_type(Operand* operand, ComputeType compute, bint is_large) noexcept nogil

@@ -8,12 +8,12 @@ from libc.string cimport memcpy
 from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.cast.conversion cimport convert, plan_conversion
 from tensorcore._backend.cpu.matmul.operands cimport (
-    K_AXIS, MN_AXIS, NO_AXIS, NO_READER, ComputeType, Operand, Plane, format_of, kBfloat16Reader,
-    kByteToInt16x2, kByteToInt8x4, kByteReader, kF32, kFiniteCodes, kFloat8Reader,
-    kFloat16Reader, kHalvedCodes, kIntegerCodes, kNibbleToInt16x2, kNibbleToInt8x4,
-    kNibbleReader, kCodesToInt16x2, kInt16x2, kPowerReader, kShortToInt16x2, kShortReader, kSpecialCodes,
-    kWideCodes, group_size,
+    K_AXIS, MN_AXIS, NO_READER, ComputeType, Operand, Plane, format_of, group_size, kBfloat16Reader,
+    kByteReader, kByteToInt16x2, kByteToInt8x4, kCodesToInt16x2, kF32, kFiniteCodes, kFloat16Reader,
+    kFloat8Reader, kHalvedCodes, kInt16x2, kIntegerCodes, kNibbleReader, kNibbleToInt16x2,
+    kNibbleToInt8x4, kPowerReader, kShortReader, kShortToInt16x2, kSpecialCodes, kWideCodes,
 )
+from tensorcore._backend.plans.matmul_axes cimport NO_AXIS
 from tensorcore._backend.cpu.runtime cimport kBlock
 from tensorcore._dtypes.format cimport (
     Format, kFinite, kFloat, kIeee, kInteger, kNative, kNearestEven,
@@ -49,6 +49,21 @@ cdef void start_operand(Operand* operand, Array codes, const int* axes, int batc
     find_range(operand, operand.codes.format)
 
 
+cdef int set_scales(
+    Operand* operand, object view, double tensor_scale, const int* axes, int batch_axes
+) except -1:
+    """Adds the planes of a quantized tensor's `BlockView`."""
+    cdef int axis, blocked = view.axis
+    operand.integral, operand.tensor_scale, operand.block = False, tensor_scale, view.block
+    start_plane(&operand.scales, view.scales, axes, batch_axes)
+    if view.zero_points is not None:
+        start_plane(&operand.zeros, view.zero_points, axes, batch_axes)
+    for axis in (*range(batch_axes), MN_AXIS, K_AXIS):
+        if axes[axis] == blocked:
+            operand.blocked_axis = axis
+    return 0
+
+
 cdef void find_range(Operand* operand, const Format* format) noexcept nogil:
     operand.integral, operand.exponent = format.kind != kFloat, 0
     if operand.integral:
@@ -64,12 +79,13 @@ cdef void find_range(Operand* operand, const Format* format) noexcept nogil:
 
 cdef void set_compute_type(Operand* operand, ComputeType compute, bint is_large) noexcept nogil:
     """Chooses the operand's readers. `is_large` says whether a lookup table is worth building."""
-    cdef const Format* values = format_of(kF32 if group_size(compute) > 1 else compute)
+    cdef bint is_grouped = group_size(compute) > 1
+    cdef const Format* values = format_of(kF32 if is_grouped else compute)
     cdef int64_t mn_stride = llabs(operand.codes.strides[MN_AXIS])
     cdef int64_t k_stride = llabs(operand.codes.strides[K_AXIS])
     operand.run_axis = MN_AXIS if mn_stride and not 0 < k_stride <= mn_stride else K_AXIS
     operand.compute, operand.integers.scale = compute, 1
-    if group_size(compute) > 1:
+    if is_grouped:
         operand.integers.scale = ldexp(1, -operand.exponent)
     plan_plane(&operand.codes, values)
     plan_plane(&operand.scales, values)
@@ -79,7 +95,7 @@ cdef void set_compute_type(Operand* operand, ComputeType compute, bint is_large)
         operand.reader = compute
     elif values == format_of(kF32):
         operand.value_reader = float32_reader(operand, is_large)
-        operand.reader = integer_reader(operand) if group_size(compute) > 1 else operand.value_reader
+        operand.reader = integer_reader(operand) if is_grouped else operand.value_reader
 
 
 cdef int float32_reader(Operand* operand, bint is_large) noexcept nogil:

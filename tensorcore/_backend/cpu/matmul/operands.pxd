@@ -1,8 +1,8 @@
 from libc.stdint cimport int8_t, int64_t, uint8_t
 
-from tensorcore._core.array cimport MAX_AXES
 from tensorcore._backend.cpu.cast.conversion cimport Conversion
 from tensorcore._backend.cpu.iterator.strided cimport StridedIterator
+from tensorcore._backend.plans.matmul_axes cimport K_AXIS, MN_AXIS
 from tensorcore._dtypes.format cimport Format
 
 
@@ -64,17 +64,13 @@ cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
         kSpecialCodes
         kHalvedCodes
         kWideCodes
-        kPackedSlack
 
 
-# One array of an operand. Positions and strides count bits.
 cdef enum:
-    MN_AXIS = MAX_AXES
-    K_AXIS = MAX_AXES + 1
-    NO_AXIS = -1
     NO_READER = -1
 
 
+# One array of an operand. Positions and strides count bits.
 cdef struct Plane:
     uint8_t* data  # NULL if the operand has none
     int64_t end  # of the storage
@@ -116,6 +112,7 @@ cdef struct Matrix:
     bint negated
 
 
+# A block of a matrix: where it starts along M or N and along K, and its sizes.
 cdef struct Region:
     int64_t mn
     int64_t mn_size
@@ -140,6 +137,8 @@ cdef const void* read_dense(
     const Matrix* matrix, const StridedIterator* iterator, int64_t start, int64_t n, void* room
 ) noexcept nogil
 cdef void transpose(Rows source, int64_t rows, int64_t columns, int size, Rows to) noexcept nogil
+cdef void deinterleave(void* values, int64_t n, int size, int ways, bint undo) noexcept nogil
+cdef bint have_headroom(Rows rows, Region region) noexcept nogil
 cdef void multiply(void* values, int64_t n, int size, double scale) noexcept nogil
 
 

@@ -10,12 +10,15 @@ from libc.string cimport memset
 
 from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, convert
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock
-from tensorcore._backend.cpu.iterator.strided cimport StridedIterator, gather, locate, merge_axes, read
+from tensorcore._backend.cpu.iterator.strided cimport (
+    StridedIterator, gather, locate, merge_axes, read,
+)
 from tensorcore._dtypes.format cimport Format
 from tensorcore._dtypes.registry cimport FLOAT32, FLOAT64, INT32, INT64
 
 
 cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
+    ctypedef bint Bool "bool"
     ctypedef void (*Multiply)(void* values, int64_t n, double scale) noexcept nogil
     ctypedef void (*Move)(
         const uint8_t* source, int64_t source_stride, int64_t rows, int64_t columns, uint8_t* to,
@@ -47,13 +50,19 @@ cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
         ) noexcept nogil
         Move transpose[2]
         Move copy_rows
+        void (*deinterleave)(void* values, int64_t n, int size, int ways, Bool undo) noexcept nogil
+        Bool (*has_headroom)(const float* values, int64_t n) noexcept nogil
 
     ctypedef void (*Decode)(
         const Codes* codes, const Runs* runs, uint8_t* to, int64_t to_stride
     ) noexcept nogil
 
+    struct Decoder:
+        Decode decode
+        int overread
+
     struct Decoders:
-        Decode by_reader[1]
+        Decoder by_reader[1]
 
     const OperandKernels* operand_kernels(Isa isa)
     const Decoders* decoders(Isa isa)
@@ -64,7 +73,7 @@ cdef extern from *:
 
 
 cdef const OperandKernels* kernels = operand_kernels(ISA)
-cdef const Decode* decode = &decoders(ISA).by_reader[0]
+cdef const Decoder* decoder = &decoders(ISA).by_reader[0]
 
 cdef const Format* formats[4]
 formats[<int>kF32], formats[<int>kF64] = &FLOAT32.format, &FLOAT64.format
@@ -156,17 +165,17 @@ cdef inline int64_t decode_runs(
     """Returns how many runs were decoded: the reader stops short of the end of the storage."""
     cdef const Plane* plane = &operand.codes
     cdef Codes codes = codes_of(operand)
-    if reader == NO_READER or decode[reader] == NULL:
+    if reader == NO_READER or decoder[reader].decode == NULL:
         return 0
     cdef int64_t stride = plane.strides[axis]
-    cdef int slack = kPackedSlack if reader >= kIntegerCodes or plane.format.bits < 8 else 0
+    cdef int slack = decoder[reader].overread
     if not has_whole_blocks(plane, runs.position, stride, runs.length, slack):
         return 0
     while not has_whole_blocks(
         plane, runs.position + (runs.count - 1) * runs.stride, stride, runs.length, slack
     ):
         runs.count -= 1
-    decode[reader](&codes, &runs, to.data, to.stride)
+    decoder[reader].decode(&codes, &runs, to.data, to.stride)
     return runs.count
 
 
@@ -356,7 +365,8 @@ cdef void read_blocks(
 
 
 cdef void read_iterator(
-    const Plane* plane, const StridedIterator* iterator, int64_t start, int64_t n, uint8_t* to, int size
+    const Plane* plane, const StridedIterator* iterator, int64_t start, int64_t n, uint8_t* to,
+    int size,
 ) noexcept nogil:
     if not plane.conversion.length:
         gather(iterator, start, n, to)
@@ -384,6 +394,18 @@ cdef const void* read_dense(
 
 cdef void transpose(Rows source, int64_t rows, int64_t columns, int size, Rows to) noexcept nogil:
     kernels.transpose[size == 8](source.data, source.stride, rows, columns, to.data, to.stride)
+
+
+cdef void deinterleave(void* values, int64_t n, int size, int ways, bint undo) noexcept nogil:
+    kernels.deinterleave(values, n, size, ways, undo)
+
+
+cdef bint have_headroom(Rows rows, Region region) noexcept nogil:
+    cdef int64_t row
+    for row in range(region.mn_size):
+        if not kernels.has_headroom(<float*>rows_at(rows, row, 0).data, region.k_size):
+            return False
+    return True
 
 
 cdef void multiply(void* values, int64_t n, int size, double scale) noexcept nogil:

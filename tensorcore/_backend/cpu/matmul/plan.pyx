@@ -9,26 +9,25 @@ from libc.stdlib cimport llabs
 
 from tensorcore._core.array cimport count
 from tensorcore._backend.cpu.matmul.gemm cimport has_byte_dot, int8x4_offset
+from tensorcore._backend.cpu.matmul.gemv cimport GemvTiles, gemv_tiles
 from tensorcore._backend.cpu.matmul.operand_plan cimport set_compute_type
 from tensorcore._backend.cpu.matmul.operands cimport (
-    K_AXIS, MN_AXIS, ComputeType, Operand, format_of, kF32, kF64, kI32, kI64, kInt16x2, kInt8x4, kUnrounded,
-    group_size,
+    K_AXIS, MN_AXIS, ComputeType, Operand, format_of, group_size, kF32, kF64, kI32, kI64, kInt16x2,
+    kInt8x4, kUnrounded,
 )
 from tensorcore._backend.cpu.matmul.problem cimport (
-    GEMM, GEMV_NT, MAX_K_SPLIT, VECDOT, SMALL, GEMV_NN, Form, Problem,
+    GEMM, GEMV_NN, GEMV_NT, MAX_K_SPLIT, SMALL, VECDOT, Form, Problem,
 )
 from tensorcore._dtypes.format cimport Format, kFloat
 
 cdef enum:
-    THIN_ROWS = 24
-    THIN_COLUMNS = 12
-    QUAD_ROWS = 6  # from here, quads win back the cost of packing
-    SWEEP_ROWS = 8  # twice as many for weights that come from memory and need little decoding
+    # Where one form or compute type overtakes another.
+    MIN_INT8X4_M = 6  # from here, int8x4 wins back the cost of packing
     CACHED_VALUES = 1 << 20
-    SMALL_RIGHT = 256  # values in the right factor
-    SMALL_DEPTH = 32
+    SMALL_RHS_VALUES = 256
+    SMALL_K = 32
     MIN_K_SPLIT = 256
-    FEWEST_SAFE_STEPS = 4  # with fewer, widening makes quads slower than pairs
+    FEWEST_SAFE_STEPS = 4  # with fewer, widening makes int8x4 slower than int16x2
     TABLE_VALUES = 1024
 
 
@@ -78,9 +77,12 @@ cdef bint make_vecdot(Problem* problem) noexcept nogil:
     return True
 
 
-cdef inline int max_nn_m(const Problem* problem) noexcept nogil:
+cdef inline int nn_limit(const Problem* problem) noexcept nogil:
+    """The greatest M or N for NN. M may double if weights are uncached and cheap to decode."""
+    if problem.skinny:
+        return gemv_tiles(GEMV_NN).max_n
     cdef bint is_large = <double>problem.mn_size[1] * problem.k_size > CACHED_VALUES
-    return SWEEP_ROWS << (is_large and problem.operands[1].codes.format.bits >= 16)
+    return gemv_tiles(GEMV_NN).max_m << (is_large and problem.operands[1].codes.format.bits >= 16)
 
 
 cdef Form choose_form(const Problem* problem) noexcept nogil:
@@ -90,16 +92,17 @@ cdef Form choose_form(const Problem* problem) noexcept nogil:
     if (
         problem.term_count == 1
         and not (problem.operands[0].scales.data or problem.operands[1].scales.data)
-        and 0 < problem.k_size <= SMALL_RIGHT // problem.mn_size[1]
-        and (problem.k_size <= SMALL_DEPTH or problem.mn_size[0] <= 4)
+        and 0 < problem.k_size <= SMALL_RHS_VALUES // problem.mn_size[1]
+        and (problem.k_size <= SMALL_K or problem.mn_size[0] <= 4)
     ):
         return SMALL
-    if problem.mn_size[problem.skinny] > (THIN_COLUMNS if problem.skinny else THIN_ROWS):
+    cdef const GemvTiles* tiles = gemv_tiles(GEMV_NT)
+    if problem.mn_size[problem.skinny] > (tiles.max_n if problem.skinny else tiles.max_m):
         return GEMM
-    if problem.skinny == 0 and problem.mn_size[0] >= QUAD_ROWS and safe_steps(problem):
+    if problem.skinny == 0 and problem.mn_size[0] >= MIN_INT8X4_M and safe_steps(problem):
         return GEMM
     if mn_stride and not 0 < k_stride <= mn_stride:
-        return GEMM if problem.skinny == 0 and problem.mn_size[0] > max_nn_m(problem) else GEMV_NN
+        return GEMM if problem.mn_size[problem.skinny] > nn_limit(problem) else GEMV_NN
     # An NT GEMV ends each dot product with a horizontal sum, which a short K does not repay.
     return GEMM if problem.k_size < 12 * problem.mn_size[problem.skinny] else GEMV_NT
 

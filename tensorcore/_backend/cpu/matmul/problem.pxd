@@ -63,6 +63,12 @@ cdef struct Problem:
     uint8_t* direct_result  # if set, may be filled in place of calling the epilogue
 
 
+# The greatest M and N of a thread's tile, and what each should be a multiple of.
+cdef struct TaskSize:
+    int64_t most[2]
+    int64_t multiples[2]
+
+
 # One thread's packing buffers.
 cdef struct Scratch:
     uint8_t* lhs

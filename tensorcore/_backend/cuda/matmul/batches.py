@@ -37,7 +37,10 @@ def merged(problem: Problem) -> Problem:
         blocked = (lhs.encoding.blocked_axis == in_lhs, rhs.encoding.blocked_axis == in_rhs)
         return _Axis(size, tuple(strides), blocked)
 
-    mn_axes = [axis(problem.rows, MN_AXIS, None, MN_AXIS), axis(problem.columns, None, MN_AXIS, K_AXIS)]
+    mn_axes = [
+        axis(problem.rows, MN_AXIS, None, MN_AXIS),
+        axis(problem.columns, None, MN_AXIS, K_AXIS),
+    ]
     batch: list[_Axis] = []
     for place, size in enumerate(problem.batch, BATCH):
         outer = axis(size, place, place, place)

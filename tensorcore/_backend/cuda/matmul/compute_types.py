@@ -5,17 +5,19 @@ from math import frexp
 from typing import NamedTuple
 
 from tensorcore._backend.cuda.matmul import cublas
-from tensorcore._backend.cuda.matmul.epilogue import MAX_K_SPLIT
-from tensorcore._backend.cuda.matmul.operands import (
+from tensorcore._backend.cuda.matmul.dtypes import (
     BFLOAT16,
     BOOL,
-    K_AXIS,
     FLOAT16,
     FLOAT32,
     FLOAT64,
     INT8,
     INT32,
     INT64,
+)
+from tensorcore._backend.cuda.matmul.epilogue import MAX_K_SPLIT
+from tensorcore._backend.cuda.matmul.operands import (
+    K_AXIS,
     Encoding,
     Operand,
     OperandRounding,
@@ -42,7 +44,10 @@ class Arithmetic(NamedTuple):
     k_split: int = MAX_K_SPLIT  # the greatest K of one sum in the accumulator
     chunk: int = MAX_K_SPLIT  # the greatest K of one call
     # Each operand is packed once for each of its roundings, end to end along K.
-    roundings: tuple[tuple[OperandRounding, ...], tuple[OperandRounding, ...]] = (UNROUNDED, UNROUNDED)
+    roundings: tuple[tuple[OperandRounding, ...], tuple[OperandRounding, ...]] = (
+        UNROUNDED,
+        UNROUNDED,
+    )
     negated: bool = False
     scales_sums: bool = False  # whether `split_scales` moves scales to the epilogue
 
@@ -124,7 +129,9 @@ def _for_integers(lhs: DType, rhs: DType) -> Arithmetic:
     k_split = min((2**31 - 1) // peak // 128 * 128, 1 << 20)
     first, second = (_HALVES if _extremes(x)[2] > 128 else UNROUNDED for x in (lhs, rhs))
     roundings = (tuple(a for a in first for _ in second), second * len(first))
-    return Arithmetic(INT8, cublas.INT32, INT32, k_split, k_split, roundings, len(first) != len(second))
+    return Arithmetic(
+        INT8, cublas.INT32, INT32, k_split, k_split, roundings, len(first) != len(second)
+    )
 
 
 def arithmetic_for(problem: Problem) -> Arithmetic:

@@ -1,6 +1,5 @@
 """Chooses a matmul's kernels, by its shapes, strides and formats and never by its values."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -8,13 +7,20 @@ import numpy
 
 from tensorcore._backend.cuda.matmul.batches import merged
 from tensorcore._backend.cuda.matmul.compute_types import arithmetic_for
+from tensorcore._backend.cuda.matmul.dtypes import FLOAT32, INT8, INT32, INT64
 from tensorcore._backend.cuda.matmul.gemm import operand_in_place, plan_gemm
 from tensorcore._backend.cuda.matmul.gemv import plan_gemv
+from tensorcore._backend.cuda.matmul.launches import (
+    LHS,
+    NO_MEMORY,
+    OUT,
+    OVERFLOWED,
+    RHS,
+    LaunchPlan,
+    Run,
+)
+from tensorcore._backend.cuda.matmul.naive import plan_integer_gemm, plan_naive
 from tensorcore._backend.cuda.matmul.operands import (
-    FLOAT32,
-    INT8,
-    INT32,
-    INT64,
     Blocking,
     Layout,
     Plane,
@@ -24,13 +30,14 @@ from tensorcore._backend.cuda.matmul.operands import (
     plane_of,
     row_major,
 )
-from tensorcore._backend.cuda.matmul.naive import plan_naive, plan_integer_gemm
-from tensorcore._backend.cuda.matmul.launches import LHS, OVERFLOWED, NO_MEMORY, OUT, RHS, LaunchPlan, Run
 from tensorcore._backend.cuda.runtime import driver
 from tensorcore._backend.cuda.runtime.memory import download, new_array
-from tensorcore._backend.cuda.runtime.records import Codec, Overflow, RandomBits, Rounding
+from tensorcore._backend.cuda.runtime.records import CastMode, Codec, Overflow, Rounding
+from tensorcore._backend.plans.matmul import MatmulOperand, MatmulPlan
 from tensorcore._core.array import Array, placement
 from tensorcore._core.buffers import numpy_view
+from tensorcore._core.encoded import BlockView, Encoded, block_view
+from tensorcore._core.views import split_lanes, split_parts
 from tensorcore._dtypes.descriptor import DType
 
 # Up to this many sums, or terms, in one matrix, cuBLAS's tiles would be mostly empty.
@@ -40,8 +47,6 @@ _NO_INDEX = 2**63 - 1
 # An array's own axis, or -1, for each batch axis; then for an operand's MN and K, or for the
 # result's M and N.
 Axes = tuple[int, ...]
-# Real scalars; the quantized tensor whose codes they are, or None; and their axes.
-Argument = tuple[Array, Any, Axes]
 # The bits to add to the position of each operand's codes, and whether the term is negated.
 Term = tuple[int, int, bool]
 
@@ -78,8 +83,7 @@ def plan_for(
     terms: tuple[Term, ...],
     accumulator: DType,
     precision: str,
-    rounding: int,
-    overflow: int,
+    codec: Codec,
 ) -> LaunchPlan:
     """`layouts` is indexed by slot. `axes` has those of the result, then of lhs and rhs."""
     out = Layout(*layouts[OUT])
@@ -92,7 +96,6 @@ def plan_for(
     if len(terms) == 2:
         lhs, rhs, sign = terms[1]
         second = SecondTerm(True, lhs - lhs_shift, rhs - rhs_shift, sign != negated)
-    codec = Codec(out.dtype, Rounding(rounding), Overflow(overflow))
     raises = codec.overflow is Overflow.RAISE
     needs_indices = raises or codec.rounding is Rounding.STOCHASTIC
     problem = Problem(
@@ -116,36 +119,34 @@ def plan_for(
     return problem.plan
 
 
-def _planes(codes: Array, quantized: Any) -> tuple[tuple[Array | None, ...], Any]:
-    """An operand's arrays, and the fields of its `Blocking`."""
-    if quantized is None:
-        return (codes, None, None, None), None
-    scheme = quantized.scheme
-    tensor_scale = quantized.tensor_scale if scheme.tensor_scale is True else None
-    blocking = (quantized.axis, scheme.block, float(scheme.tensor_scale or 1))
-    return (codes, quantized.scales, quantized.zero_points, tensor_scale), blocking
+def _planes(view: BlockView) -> tuple[tuple[Array | None, ...], Blocking | None]:
+    """An operand's arrays, in the order of their slots."""
+    blocking = None if view.scales is None else (view.axis, view.block, view.fixed_scale)
+    return (view.codes, view.scales, view.zero_points, view.tensor_scale), blocking
+
+
+def _real_view(x: MatmulOperand) -> BlockView:
+    return x.view or BlockView(split_parts(split_lanes(x.codes)))
 
 
 def _overflow_word(run: Run, index: int, dtype: type) -> Any:
     return numpy_view(download(run.arrays[OVERFLOWED]), numpy.dtype(dtype))[index].item()
 
 
-def run_matmul(
+def _run(
     out: Array,
-    out_axes: Axes,
-    a: Argument,
-    b: Argument,
+    a: BlockView,
+    b: BlockView,
+    axes: tuple[Axes, Axes, Axes],
     terms: tuple[Term, ...],
     accumulator: DType,
-    precision: str = "float32",
-    rounding: int = Rounding.NEAREST_EVEN,
-    overflow: int = Overflow.NATIVE,
-    random_bits: Sequence[int] = RandomBits(),
+    precision: str,
+    cast_mode: CastMode,
 ) -> tuple[int, float] | None:
     """Fills `out`. If overflow raises, waits, and returns the first overflow's index and value."""
-    gpu = driver.gpu(out.device)
-    lhs, lhs_blocking = _planes(a[0], a[1])
-    rhs, rhs_blocking = _planes(b[0], b[1])
+    gpu, (rounding, overflow, random_bits) = driver.gpu(out.device), cast_mode
+    lhs, lhs_blocking = _planes(a)
+    rhs, rhs_blocking = _planes(b)
     overflowed = (
         new_array(Array, INT64, 2, gpu.device, True) if overflow == Overflow.RAISE else None
     )
@@ -160,13 +161,12 @@ def run_matmul(
     plan = plan_for(
         gpu.multiprocessors,
         tuple(layouts),
-        (out_axes, a[2], b[2]),
+        axes,
         (lhs_blocking, rhs_blocking),
         terms,
         accumulator,
         precision,
-        rounding,
-        overflow,
+        Codec(out.dtype, rounding, overflow),
     )
     run = Run(gpu, arrays, addresses, blocks, (_NO_INDEX, *random_bits))
     plan(run)
@@ -177,15 +177,20 @@ def run_matmul(
     return index, _overflow_word(run, 1, numpy.float64)
 
 
-def multiply(out: Array, a: Any, b: Any, precision: str = "float32") -> None:
+def matmul(plan: MatmulPlan, cast_mode: CastMode) -> tuple[int, float] | None:
+    operands = _real_view(plan.lhs), _real_view(plan.rhs), plan.axis_maps()
+    return _run(plan.out, *operands, plan.real_terms(), plan.accumulator, plan.precision, cast_mode)
+
+
+def multiply(
+    out: Array, a: Array | Encoded, b: Array | Encoded, precision: str = "float32"
+) -> None:
     """`out = a @ b.T` for matrices, summed in the dtype of `out`: float32 or float64.
 
     The operands may have any real format that it holds, and may be quantized.
     """
     if out.size == 0:
         return
-    lhs, rhs = (
-        (x, None, (0, 1)) if isinstance(x, Array) else (x.codes, x, (0, 1)) for x in (a, b)
-    )
+    operands = block_view(a), block_view(b), ((0, 1), (0, 1), (0, 1))
     precision = precision if out.dtype is FLOAT32 else "float32"
-    run_matmul(out, (0, 1), lhs, rhs, ((0, 0, False),), out.dtype, precision)
+    _run(out, *operands, ((0, 0, False),), out.dtype, precision, CastMode())

@@ -3,17 +3,8 @@
 from math import prod
 from typing import NamedTuple
 
-from tensorcore._backend.cuda.matmul.operands import (
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    INT64,
-    Operand,
-    Plane,
-    Problem,
-    Window,
-    row_major,
-)
+from tensorcore._backend.cuda.matmul.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from tensorcore._backend.cuda.matmul.operands import Operand, Plane, Problem, Window, row_major
 from tensorcore._backend.cuda.runtime.launch import THREADS, WARP, blocks_for
 from tensorcore._backend.cuda.runtime.records import Codec, Kernel, c_type
 from tensorcore._dtypes.descriptor import DType
@@ -39,7 +30,9 @@ def _constants(problem: Problem) -> dict[str, object]:
     }
 
 
-def add_with_k_splits(problem: Problem, name: str, blocks: int, k_split: int, **others: object) -> None:
+def add_with_k_splits(
+    problem: Problem, name: str, blocks: int, k_split: int, **others: object
+) -> None:
     """Adds a kernel that sums K in splits, and one to add up the splits if there are several."""
     plan, splits = problem.plan, max(1, blocks_for(problem.k_size, k_split))
     format = INT32 if problem.has_narrow_integers else problem.accumulator

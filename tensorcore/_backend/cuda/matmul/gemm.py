@@ -7,12 +7,12 @@ from typing import NamedTuple
 from tensorcore._backend.cuda.matmul import cublas
 from tensorcore._backend.cuda.matmul.compute_types import UNROUNDED, Arithmetic
 from tensorcore._backend.cuda.matmul.cublas import Matrices
+from tensorcore._backend.cuda.matmul.dtypes import INT8, INT32
 from tensorcore._backend.cuda.matmul.epilogue import add_finish
+from tensorcore._backend.cuda.matmul.launches import NO_MEMORY
 from tensorcore._backend.cuda.matmul.operands import (
     BATCH,
     K_AXIS,
-    INT8,
-    INT32,
     MN_AXIS,
     NO_PLANE,
     Operand,
@@ -20,7 +20,6 @@ from tensorcore._backend.cuda.matmul.operands import (
     Problem,
     Window,
 )
-from tensorcore._backend.cuda.matmul.launches import NO_MEMORY
 from tensorcore._backend.cuda.runtime.launch import RUN, THREADS, blocks_for, round_up
 from tensorcore._backend.cuda.runtime.records import Codec, Kernel, c_type
 from tensorcore._dtypes.descriptor import DType
@@ -102,7 +101,9 @@ def _out_in_place(problem: Problem, arithmetic: Arithmetic) -> Matrices | None:
         return None
     if problem.batch and found.spacing < found.leading * problem.rows:
         return None  # cuBLAS does not say that matrices may interleave
-    if arithmetic.compute_type is INT8 and not _suits_integer_cores(problem.out, found, problem.columns):
+    if arithmetic.compute_type is INT8 and not _suits_integer_cores(
+        problem.out, found, problem.columns
+    ):
         return None
     return found
 

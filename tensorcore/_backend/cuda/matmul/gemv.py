@@ -3,16 +3,9 @@
 from math import gcd, prod
 
 from tensorcore._backend.cuda.matmul.compute_types import digits_of, has_narrow_range
+from tensorcore._backend.cuda.matmul.dtypes import FLOAT32
 from tensorcore._backend.cuda.matmul.epilogue import MAX_K_SPLIT, add_with_k_splits
-from tensorcore._backend.cuda.matmul.operands import (
-    K_AXIS,
-    FLOAT32,
-    MN_AXIS,
-    ROUNDING_OF,
-    Operand,
-    OperandRounding,
-    Problem,
-)
+from tensorcore._backend.cuda.matmul.operands import K_AXIS, MN_AXIS, Operand, Problem
 from tensorcore._backend.cuda.runtime.launch import blocks_for, ceiling_power, round_up
 
 MOST_ROWS = 16
@@ -66,9 +59,8 @@ def _add(problem: Problem, name: str, blocks: int, unit: int, **constants: int) 
     blocks *= prod(problem.batch)
     wanted_splits = max(1, _BLOCKS_WANTED * problem.plan.multiprocessors // blocks)
     k_split = min(round_up(blocks_for(problem.k_size, wanted_splits), unit), MAX_K_SPLIT)
-    rounding = ROUNDING_OF.get(problem.precision, OperandRounding.UNROUNDED)
     blocks *= blocks_for(problem.k_size, k_split)
-    add_with_k_splits(problem, name, blocks, k_split, ROUNDING=rounding, **constants)
+    add_with_k_splits(problem, name, blocks, k_split, ROUNDING=problem.rounding, **constants)
     return True
 
 

@@ -73,14 +73,16 @@ TC_KERNEL(256, RESIDENT) gemv_nt(Problem problem) {
           const i64 bit = w.code_bit(read_column, 0) + k * format.bits;
           const i64 step = l * rhs.codes.strides[kAxisMN];
           // Steps of whole bytes are the same for every thread, and so cost it nothing.
-          fragments[l] = LOAD_BYTES ? load_fragment(rhs.codes.data + (step >> 3), bit, format.bits, LOAD_BYTES)
-                            : load_fragment(rhs.codes.data, bit + step, format.bits, LOAD_BYTES);
+          fragments[l] =
+              LOAD_BYTES ? load_fragment(rhs.codes.data + (step >> 3), bit, format.bits, LOAD_BYTES)
+                         : load_fragment(rhs.codes.data, bit + step, format.bits, LOAD_BYTES);
         }
       } else {
 #pragma unroll
         for (int l = 0; l < COLUMNS; ++l) {
           const i64 bit = w.code_bit(read_column + l, k);
-          fragments[l] = load_last_fragment(rhs.codes.data, bit, format.bits, min(kFragment, length - j));
+          fragments[l] =
+              load_last_fragment(rhs.codes.data, bit, format.bits, min(kFragment, length - j));
         }
       }
 #pragma unroll

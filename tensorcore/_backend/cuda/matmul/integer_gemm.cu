@@ -10,7 +10,8 @@ template <class T>
 TC_INLINE void fill_panel(T (&panel)[kSteps][kSide + 1], const Matrix<T>& matrix, i64 first_mn,
                           i64 mn_size, i64 start, i64 k_size) {
   const i64* strides = matrix.operand.codes.strides;
-  const bool along = max(strides[kAxisK], -strides[kAxisK]) < max(strides[kAxisMN], -strides[kAxisMN]);
+  const bool along =
+      max(strides[kAxisK], -strides[kAxisK]) < max(strides[kAxisMN], -strides[kAxisMN]);
 #pragma unroll
   for (int turn = 0; turn < kSteps * kSide / 256; ++turn) {
     const int i = 256 * turn + threadIdx.x;

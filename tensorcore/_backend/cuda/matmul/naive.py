@@ -3,7 +3,7 @@
 from math import prod
 
 from tensorcore._backend.cuda.matmul.epilogue import MAX_K_SPLIT, add_with_k_splits
-from tensorcore._backend.cuda.matmul.operands import K_AXIS, MN_AXIS, ROUNDING_OF, OperandRounding, Problem
+from tensorcore._backend.cuda.matmul.operands import K_AXIS, MN_AXIS, Problem
 from tensorcore._backend.cuda.runtime.launch import THREADS, WARP, blocks_for
 
 _RESIDENT_THREADS = 2048  # on one multiprocessor
@@ -23,8 +23,7 @@ def plan_naive(problem: Problem) -> None:
     terms = min(max(blocks_for(problem.k_size, wanted_splits * group), _FEWEST_TERMS), _MOST_TERMS)
     k_split = min(terms * group, MAX_K_SPLIT)
     blocks = blocks_for(max(1, blocks_for(problem.k_size, k_split)) * sums * group, THREADS)
-    rounding = ROUNDING_OF.get(problem.precision, OperandRounding.UNROUNDED)
-    constants = {"SECOND_TERM": problem.second, "ROUNDING": rounding, "GROUP": group}
+    constants = {"SECOND_TERM": problem.second, "ROUNDING": problem.rounding, "GROUP": group}
     add_with_k_splits(problem, "naive_matmul", blocks, k_split, **constants)
 
 

@@ -18,7 +18,8 @@ TC_KERNEL(256) naive_matmul(Problem problem) {
     const i64 stop = min(n.k_size, (split + 1) * n.k_split);
 #pragma unroll 4
     for (i64 k = split * n.k_split + member; k < stop; k += GROUP) {
-      sum = multiply_add(round_operand(a(row, k), ROUNDING), round_operand(b(column, k), ROUNDING), sum);
+      sum = multiply_add(round_operand(a(row, k), ROUNDING), round_operand(b(column, k), ROUNDING),
+                         sum);
       if (!second.exists) continue;
       const T x = round_operand(a(row, k, second.lhs_shift), ROUNDING);
       const T y = round_operand(b(column, k, second.rhs_shift), ROUNDING);
@@ -26,7 +27,8 @@ TC_KERNEL(256) naive_matmul(Problem problem) {
     }
   }
   sum = group_sum(sum, GROUP);
-  if (split < n.splits && member == 0) store_sum(epilogue, WRITING, n, split, batch, row, column, sum);
+  if (split < n.splits && member == 0)
+    store_sum(epilogue, WRITING, n, split, batch, row, column, sum);
 }
 
 }  // namespace tc::cuda

@@ -63,7 +63,16 @@ struct Encoding {
 };
 
 // How an operand is rounded. tf32x3 uses three of these, and uint8 goes to int8 as two halves.
-enum class OperandRounding { kUnrounded, kTf32, kBfloat16, kBig, kSmall, kFiniteBig, kLowHalf, kHighHalf };
+enum class OperandRounding {
+  kUnrounded,
+  kTf32,
+  kBfloat16,
+  kBig,
+  kSmall,
+  kFiniteBig,
+  kLowHalf,
+  kHighHalf
+};
 
 template <class T>
 TC_INLINE T round_operand(T x, OperandRounding rounding) {
@@ -176,9 +185,9 @@ struct SecondTerm {
 
 struct Epilogue {
   Plane out;
-  Plane indices;  // strides only: each sum's row-major index, which picks its random bits
+  Plane indices;     // strides only: each sum's row-major index, which picks its random bits
   Plane overflowed;  // two words: ~(the least index that overflows), and the value there
-  i64 sought;     // the index whose value is wanted there
+  i64 sought;        // the index whose value is wanted there
   RandomBits random_bits;
   i64 split_stride;
 };
@@ -196,12 +205,13 @@ struct Writing {
 };
 
 template <class T>
-TC_INLINE void store_sum(const Epilogue& epilogue, const Writing& how, const Extent& n, i64 split, i64 batch,
-                         i64 row, i64 column, T sum) {
+TC_INLINE void store_sum(const Epilogue& epilogue, const Writing& how, const Extent& n, i64 split,
+                         i64 batch, i64 row, i64 column, T sum) {
   if (how.negated) sum = multiply_add(sum, T(-1), T(0));
   const i64 index = start_of(epilogue.indices, n, batch) + row * epilogue.indices.strides[kAxisMN] +
                     column * epilogue.indices.strides[kAxisK];
-  const u32 random_bits = how.codec.rounding == kStochastic ? random_word(epilogue.random_bits, index) : 0;
+  const u32 random_bits =
+      how.codec.rounding == kStochastic ? random_word(epilogue.random_bits, index) : 0;
   Codec codec = how.codec;
   if (codec.overflow == kRaise) {
     if (encode(sum, codec, random_bits) != 0) {

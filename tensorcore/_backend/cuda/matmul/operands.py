@@ -9,24 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from tensorcore._backend.cuda.matmul.dtypes import BOOL, INT32, INT64
 from tensorcore._backend.cuda.matmul.launches import NO_MEMORY, LaunchPlan, Template
 from tensorcore._backend.cuda.runtime.launch import MAX_AXES, Record
 from tensorcore._backend.cuda.runtime.records import Codec
-from tensorcore._dtypes import registry
 from tensorcore._dtypes.descriptor import DType
-
-BOOL, INT8, INT32, INT64 = map(registry.dtype, ("bool", "int8", "int32", "int64"))
-FLOAT16, BFLOAT16 = registry.dtype("float16"), registry.dtype("bfloat16")
-FLOAT32, FLOAT64 = registry.dtype("float32"), registry.dtype("float64")
 
 # An operand's axes are K, its M or N, then the batch axes from the innermost out. A result has N
 # and M in the first two places.
 K_AXIS, MN_AXIS, BATCH = 0, 1, 2
 
-OperandRounding = IntEnum("OperandRounding", "UNROUNDED TF32 BFLOAT16 BIG SMALL FINITE_BIG LOW_HALF HIGH_HALF", start=0)
+OperandRounding = IntEnum(
+    "OperandRounding", "UNROUNDED TF32 BFLOAT16 BIG SMALL FINITE_BIG LOW_HALF HIGH_HALF", start=0
+)
 ScalePart = IntEnum("ScalePart", "WHOLE POWER SIGNIFICAND", start=0)
-# What our own kernels do for a precision. They have no use for tf32x3, which only imitates float32.
-ROUNDING_OF = {"tf32": OperandRounding.TF32, "bfloat16": OperandRounding.BFLOAT16}
 
 
 class Layout(NamedTuple):
@@ -38,8 +34,8 @@ class Layout(NamedTuple):
     phase: int  # the bit at which it starts, modulo 16 bytes
 
 
-# A quantized tensor's axis, its scheme's block, and any tensor scale that the scheme fixes.
-Blocking = tuple[int, Any, float]
+# A `BlockView`'s axis, block and fixed scale.
+Blocking = tuple[int, int, float]
 
 
 class Plane(NamedTuple):
@@ -134,6 +130,11 @@ class Problem(NamedTuple):
         return self.codec.format
 
     @property
+    def rounding(self) -> OperandRounding:
+        """For our own kernels. They need no tf32x3, which only imitates float32."""
+        return OperandRounding.__members__.get(self.precision.upper(), OperandRounding.UNROUNDED)
+
+    @property
     def has_narrow_integers(self) -> bool:
         bits = max(self.lhs.encoding.codes.bits, self.rhs.encoding.codes.bits)
         return self.accumulator in (INT32, INT64) and bits <= 8
@@ -156,7 +157,15 @@ class Problem(NamedTuple):
 
     def template(self, k_split: int = 0, splits: int = 1, split_stride: int = 0) -> Template:
         planes = (*self.lhs[1:], *self.rhs[1:], self.out, self.indices, self.overflowed)
-        sizes = (self.rows, self.columns, self.k_size, k_split, splits, prod(self.batch), *self.batch)
+        sizes = (
+            self.rows,
+            self.columns,
+            self.k_size,
+            k_split,
+            splits,
+            prod(self.batch),
+            *self.batch,
+        )
         return _template(planes, split_stride, sizes)
 
 

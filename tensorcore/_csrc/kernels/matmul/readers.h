@@ -15,7 +15,6 @@ struct ReaderBase {
   static constexpr int kBits = kValueBits, kVectors = kVectorCount, kWays = kWayCount;
   static constexpr int kStep = kVectors * kLanesOf<Vector> * kGroup;
   static constexpr int kBytes = kStep * kBits / 8;
-  static constexpr ReaderShape kShape = {kStep, kWays};
 
   // The vectors hold the values divided by this power of two.
   TC_INLINE Scalar<Vector> unit() const { return 1; }

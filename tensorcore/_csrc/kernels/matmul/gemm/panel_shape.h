@@ -5,7 +5,7 @@
 
 namespace tc::TC_ISA {
 
-constexpr int kPanelVectors = kRegisters / 8;
+constexpr int kPanelRows = 6, kPanelVectors = kRegisters / 8;
 constexpr int kPanelBytes = kPanelVectors * kVectorBytes;
 
 }  // namespace tc::TC_ISA

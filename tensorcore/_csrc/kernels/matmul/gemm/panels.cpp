@@ -6,6 +6,7 @@
 namespace tc::TC_ISA {
 namespace {
 
+constexpr int kBlockColumns = 1024;
 constexpr int kNearRows = 96;  // this many lhs rows stay in L2
 
 template <class Arithmetic, int kRows, class V = typename Arithmetic::Vector>
@@ -50,8 +51,8 @@ TC_INLINE void prefetch_sums(const u8* to, i64 stride) {
 
 template <class Arithmetic, int kRows>
 struct Panel {
-  static void multiply(const GemmBlock& block, const u8* lhs, const u8* rhs, const i32*,
-                       u8* to, i64 stride, bool add) {
+  static void multiply(const GemmBlock& block, const u8* lhs, const u8* rhs, const i32*, u8* to,
+                       i64 stride, bool add) {
     using V = typename Arithmetic::Vector;
     prefetch_sums<kRows>(to, stride);
     V sums[kRows][kPanelVectors] = {};
@@ -62,8 +63,8 @@ struct Panel {
 
 template <int kRows>
 struct Panel<Int8x4Arithmetic, kRows> {
-  static void multiply(const GemmBlock& block, const u8* lhs, const u8* rhs,
-                       const i32* excess, u8* to, i64 stride, bool add) {
+  static void multiply(const GemmBlock& block, const u8* lhs, const u8* rhs, const i32* excess,
+                       u8* to, i64 stride, bool add) {
     prefetch_sums<kRows>(to, stride);
     i32v totals[kRows][kPanelVectors];
     TC_UNROLL
@@ -80,11 +81,12 @@ struct Panel<Int8x4Arithmetic, kRows> {
       asm("" : : "r"(totals) : "memory");
       i32v sums[kRows][kPanelVectors] = {};
       add_steps<Int8x4Arithmetic>(lhs + 4 * done, block.lhs_stride, rhs + done * kPanelBytes,
-                                min<i64>(block.safe_steps, block.k_groups - done), sums);
+                                  min<i64>(block.safe_steps, block.k_groups - done), sums);
       TC_UNROLL
       for (int i = 0; i < kRows; ++i) {
         TC_UNROLL
-        for (int j = 0; j < kPanelVectors; ++j) totals[i][j] += Int8x4Arithmetic::widened(sums[i][j]);
+        for (int j = 0; j < kPanelVectors; ++j)
+          totals[i][j] += Int8x4Arithmetic::widened(sums[i][j]);
       }
     }
     write_sums(totals, to, stride, add);
@@ -150,12 +152,10 @@ void multiply(const GemmBlock* given) {
         kernel(block, lhs, rhs, excess + column, to, block.stride, block.accumulate);
       } else {
         T edge[kPanelRows][kColumns];
-        kernel(block, lhs, rhs, excess + column, reinterpret_cast<u8*>(edge), kPanelBytes,
-               false);
+        kernel(block, lhs, rhs, excess + column, reinterpret_cast<u8*>(edge), kPanelBytes, false);
         for (int i = 0; i < rows; ++i, to += block.stride) {
           T* sums = reinterpret_cast<T*>(to);
-          for (int j = 0; j < columns; ++j)
-            sums[j] = edge[i][j] + (block.accumulate ? sums[j] : 0);
+          for (int j = 0; j < columns; ++j) sums[j] = edge[i][j] + (block.accumulate ? sums[j] : 0);
         }
       }
       rhs += block.k_groups * kPanelBytes;
@@ -182,14 +182,28 @@ void fill_panels(const u8* from, i64 stride, i64 first, i64 rows, i64 bytes, u8*
   }
 }
 
+template <class Arithmetic, bool kHasOffset = false>
+constexpr GemmKernel kRow = {.multiply = multiply<Arithmetic, kHasOffset>,
+                             .mr = kPanelRows,
+                             .nr = kPanelVectors * kLanesOf<typename Arithmetic::Vector>,
+                             .mc = 48,
+                             .nc = kBlockColumns,
+                             .kc = 512,
+                             .rhs_bytes = 256 << 10,  // half of a small L2
+                             .small_m = 96,
+                             .small_m_kc = 128,
+                             .task_m = 1152,
+                             .task_n = 768,
+                             .narrow_task_n = 256};
+
 }  // namespace
 
-const GemmKernels gemm_kernels = {
+constexpr GemmKernels gemm_kernels = {
+    .by_type = {kRow<F32Arithmetic>, kRow<F64Arithmetic>, kRow<I32Arithmetic>, kRow<I64Arithmetic>,
+                kRow<Int16x2Arithmetic>, kRow<Int8x4Arithmetic, true>},
     .panel_bytes = kPanelBytes,
     .has_byte_dot = kHasByteDot,
     .least_lhs_byte = kLeastLhsByte,
-    .multiply = {multiply<F32Arithmetic>, multiply<F64Arithmetic>, multiply<I32Arithmetic>,
-                 multiply<I64Arithmetic>, multiply<Int16x2Arithmetic>, multiply<Int8x4Arithmetic, true>},
     .fill_panels = fill_panels,
 #if TC_BF16
     .pair_rows = pair_rows,

@@ -5,13 +5,10 @@
 
 namespace tc {
 
-constexpr int kBlockColumns = 1024;  // the most in a block
-constexpr int kPanelRows = 6;
-
 struct GemmBlock {
   const u8* lhs;
   i64 lhs_stride;  // bytes
-  const u8* rhs;  // panels, each of `k_groups` x `nr` K-groups
+  const u8* rhs;   // panels, each of `k_groups` x `nr` K-groups
   i64 rows;
   i64 columns;
   i64 k_groups;
@@ -29,11 +26,21 @@ struct GemmBlock {
   i64 upcoming_bytes;  // in each run
 };
 
+// A row of the table. Sizes along K count K-groups.
+struct GemmKernel {
+  void (*multiply)(const GemmBlock* block);
+  int mr, nr;                         // the register tile
+  int mc, nc, kc;                     // the cache blocks
+  int rhs_bytes;                      // the most in a packed block of rhs
+  int small_m, small_m_kc;            // up to this M packing the rhs dominates, so blocks shrink
+  int task_m, task_n, narrow_task_n;  // a thread's tile of the result
+};
+
 struct GemmKernels {
+  GemmKernel by_type[kComputeTypeCount];
   int panel_bytes;
-  bool has_byte_dot;  // if so, int8x4 accumulates in 32 bits, and needs no `safe_steps`
+  bool has_byte_dot;   // if so, int8x4 accumulates in 32 bits, and needs no `safe_steps`
   int least_lhs_byte;  // of int8x4: 0 or -128
-  void (*multiply[kComputeTypeCount])(const GemmBlock* block);
   // Packs K-groups `first` and on into panels of `k_groups`, from rows that are contiguous along N.
   void (*fill_panels)(const u8* from, i64 stride, i64 first, i64 rows, i64 bytes, u8* panels,
                       i64 k_groups);

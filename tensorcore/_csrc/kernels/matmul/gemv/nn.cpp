@@ -10,7 +10,7 @@ constexpr int kRunsAtOnce = 8;
 // Adds `kSteps` steps of some runs, from step `step` on, to `kRows` rows of sums.
 template <class R, int kRows, int kSteps, class W, class Read>
 TC_INLINE void add_steps(const GemvCall& call, i64 row, i64 first_run, i64 runs, i64 step,
-                           const W& weights, const Lookahead& prefetch, Read read) {
+                         const W& weights, const Lookahead& prefetch, Read read) {
   using V = typename R::Vector;
   using T = Scalar<V>;
   constexpr int kWidth = kSteps * R::kVectors;
@@ -43,8 +43,7 @@ TC_INLINE void add_steps(const GemvCall& call, i64 row, i64 first_run, i64 runs,
   for (int v = 0; v < kWidth; ++v) {
     const i64 at = step * R::kVectors + v;
     V scale = splat<V>(weights.unit());
-    if (R::kVectors > 1 && call.column_scales)
-      scale *= load<V>(call.column_scales + at * kLanes);
+    if (R::kVectors > 1 && call.column_scales) scale *= load<V>(call.column_scales + at * kLanes);
     TC_UNROLL
     for (int i = 0; i < kRows; ++i) {
       u8* to = call.sums + (row + i) * call.sums_stride + at * kVectorBytes;
@@ -55,7 +54,7 @@ TC_INLINE void add_steps(const GemvCall& call, i64 row, i64 first_run, i64 runs,
 
 template <class R, Scaling kScaling, int kRows>
 __attribute__((noinline)) void add_rows(const GemvCall* given, i64 row, i64 first_run,
-                                          const Lookahead prefetch) {
+                                        const Lookahead prefetch) {
   // Memory is fastest when the runs take turns at each cache line.
   constexpr int kMostSteps = 8 / kRows / R::kVectors;
   constexpr int kSteps = R::kBytes >= 32 && kMostSteps > 2 ? 2 : kMostSteps;
@@ -78,8 +77,8 @@ __attribute__((noinline)) void add_rows(const GemvCall* given, i64 row, i64 firs
   }
   if (const int rest = length % R::kStep) {
     add_steps<R, kRows, 1>(call, row, first_run, runs, step, weights, prefetch,
-                             [&](const Run& run, i64 at)
-                                 TC_LAMBDA { return weights.read_last(run, at, rest); });
+                           [&](const Run& run, i64 at)
+                               TC_LAMBDA { return weights.read_last(run, at, rest); });
   }
 }
 
@@ -98,137 +97,24 @@ void gemv_nn(const GemvCall* call) {
   }
 }
 
-template <class A>
-void vecdot(const GemvCall* given) {
-  using V = typename A::Vector;
-  const GemvCall call = *given;
-  const i64 bytes = call.length * sizeof(Scalar<V>);
-  const auto add_runs = [&](i64 at, auto read) TC_LAMBDA {
-    V sum = {};
-    for (i64 run = 0; run < call.runs; ++run) {
-      sum = A::multiply_add(read(call.rows + run * call.row_stride + at),
-                            read(call.data + run * (call.run_stride >> 3) + at), sum);
-    }
-    store(call.sums + at, load<V>(call.sums + at) + sum);
-  };
-  i64 at = 0;
-  for (; at + kVectorBytes <= bytes; at += kVectorBytes) {
-    add_runs(at, [](const u8* from) TC_LAMBDA { return load<V>(from); });
-  }
-  if (const int words = int(bytes - at) / 4) {
-    add_runs(at, [&](const u8* from) TC_LAMBDA { return V(load_first(from, words)); });
-  }
+// A reader's rows. The numbers are `max_m` with no scales, with scales, and with zero points too.
+template <class R, int kPlainM = kAnyM, int kScaledM = 0, int kZeroPointM = 0>
+constexpr void list(GemvKernels& table, int reader) {
+  GemvKernel* rows = table.by_reader[reader];
+  rows[kUnscaled] = table_row<R>(gemv_nn<R>, kPlainM);
+  if constexpr (kScaledM > 0) rows[kScaled] = table_row<R>(gemv_nn<R, kScaled>, kScaledM);
+  if constexpr (kZeroPointM > 0)
+    rows[kZeroPoints] = table_row<R>(gemv_nn<R, kZeroPoints>, kZeroPointM);
 }
 
-template <class T, int kWays, bool kUndo>
-void deinterleave_steps(T* values, i64 n) {
-  constexpr int kCount = kVectorBytes / sizeof(T);
-  for (; n > 0; n -= kWays * kCount, values += kWays * kCount) {
-    T old[kWays * kCount];
-    __builtin_memcpy(old, values, sizeof old);
-    for (int lane = 0; lane < kCount; ++lane) {
-      for (int way = 0; way < kWays; ++way) {
-        const int natural = lane * kWays + way, deinterleaved = way * kCount + lane;
-        values[kUndo ? natural : deinterleaved] = old[kUndo ? deinterleaved : natural];
-      }
-    }
-  }
-}
-
-void deinterleave(void* values, i64 n, int size, int ways, bool undo) {
-  if (size == 2) return deinterleave_steps<u16, 4, false>(static_cast<u16*>(values), n);
-  const auto two = undo ? deinterleave_steps<u32, 2, true> : deinterleave_steps<u32, 2, false>;
-  const auto eight = undo ? deinterleave_steps<u32, 8, true> : deinterleave_steps<u32, 8, false>;
-  (ways == 2 ? two : eight)(static_cast<u32*>(values), n);
-}
-
-// An unscaled code is from 2^-24 to 2^17, and a K-split has at most 2^13 terms.
-bool has_headroom(const float* values, i64 n) {
-  constexpr i32 kLeast = (127 - 102) << 23, kMost = (127 + 97) << 23;
-  const auto lacks = [](i32v bits) TC_LAMBDA {
-    bits &= INT32_MAX;
-    return (bits > kMost) | ((bits < kLeast) & (bits > 0));
-  };
-  const i64 whole = n & -kLanes;
-  i32v found = lacks(i32v(load_first(values + whole, int(n - whole))));
-  for (i64 i = 0; i < whole; i += kLanes) found |= lacks(load<i32v>(values + i));
-  return !any(found);
-}
-
-template <class A, class T>
-TC_INLINE T small_dot(const T* lhs, const T* rhs, i64 k_size) {
-  using V = typename A::Vector;
-  V sum = {};
-  i64 k = 0;
-  for (; k + kLanesOf<V> <= k_size; k += kLanesOf<V>) {
-    sum = A::multiply_add(load<V>(lhs + k), load<V>(rhs + k), sum);
-  }
-  if (const int words = int(k_size - k) * sizeof(T) / 4) {
-    sum = A::multiply_add(V(load_first(lhs + k, words)), V(load_first(rhs + k, words)), sum);
-  }
-  return add_lanes<T>(sum);
-}
-
-// A row's last vector spills into the next row, so that vector is written first.
-template <class A, int kRows, class T>
-TC_INLINE void small_rows(const T* lhs, const T* rhs, T* to, i64 columns, i64 k_size) {
-  using V = typename A::Vector;
-  for (i64 column = (columns - 1) & -kLanesOf<V>; column >= 0; column -= kLanesOf<V>) {
-    V sums[kRows] = {};
-#pragma GCC unroll 1
-    for (i64 k = 0; k < k_size; ++k) {
-      const V values = load<V>(rhs + k * columns + column);
-      TC_UNROLL
-      for (int i = 0; i < kRows; ++i) {
-        sums[i] = A::multiply_add(splat<V>(lhs[i * k_size + k]), values, sums[i]);
-      }
-    }
-    TC_UNROLL
-    for (int i = 0; i < kRows; ++i) store(to + i * columns + column, sums[i]);
-  }
-}
-
-template <class A>
-void small(const void* lhs_data, const void* rhs_data, void* sums, i64 count, i64 rows,
-           i64 columns, i64 k_size) {
-  using T = Scalar<typename A::Vector>;
-  const T *lhs = static_cast<const T*>(lhs_data), *rhs = static_cast<const T*>(rhs_data);
-  T* to = static_cast<T*>(sums);
-  for (; count > 0; --count, rhs += k_size * columns) {
-    i64 rest = rows;
-    if (columns == 1) {
-      for (; rest > 0; --rest, lhs += k_size) *to++ = small_dot<A>(lhs, rhs, k_size);
-    }
-    for (; rest >= 8; rest -= 8, lhs += 8 * k_size, to += 8 * columns) {
-      small_rows<A, 8>(lhs, rhs, to, columns, k_size);
-    }
-    for (; rest >= 4; rest -= 4, lhs += 4 * k_size, to += 4 * columns) {
-      small_rows<A, 4>(lhs, rhs, to, columns, k_size);
-    }
-    for (; rest > 0; --rest, lhs += k_size, to += columns) {
-      small_rows<A, 1>(lhs, rhs, to, columns, k_size);
-    }
-  }
-}
-
-// The kernels for the first `kScalings` kinds of scaling.
-template <class R, int kScalings = 1>
-constexpr void list(SweepKernels& table, int reader) {
-  table.gemv_nn[reader][kUnscaled] = gemv_nn<R>;
-  if constexpr (kScalings > kScaled) table.gemv_nn[reader][kScaled] = gemv_nn<R, kScaled>;
-  if constexpr (kScalings > kScaledFromZero) {
-    table.gemv_nn[reader][kScaledFromZero] = gemv_nn<R, kScaledFromZero>;
-  }
-  if constexpr (R::kVectors == 1) {
-    table.small[reader] = small<typename R::Arithmetic>;
-    table.vecdot[reader] = vecdot<typename R::Arithmetic>;
-  }
-}
-
-constexpr SweepKernels listed_sweeps() {
-  SweepKernels table = {};
-  table.deinterleave = deinterleave;
-  table.has_headroom = has_headroom;
+constexpr GemvKernels listed() {
+  // clang-format off
+  GemvKernels table = {{
+      .max_m = 8, .max_n = 12, .task_n = 8192, .task_sums = 48 << 10, .n_multiple = 128,
+      .pass_m = 4, .runs = kRunsAtOnce, .buffer_runs = kRunsAtOnce,
+      .buffer_length = 1024, .short_length = 64, .short_runs = 512, .short_buffer_runs = 64},
+      kNarrowerIsa};
+  // clang-format on
   list<GroupReader<F32Arithmetic>>(table, kF32);
   list<GroupReader<F64Arithmetic>>(table, kF64);
   list<GroupReader<I32Arithmetic>>(table, kI32);
@@ -236,20 +122,20 @@ constexpr SweepKernels listed_sweeps() {
   list<Bfloat16Reader>(table, kBfloat16Reader);
 #if TC_HAS_HALF
   list<Float16Reader>(table, kFloat16Reader);
-  list<Float8Reader, 2>(table, kFloat8Reader);
-  list<ByteReader, 3>(table, kByteReader);
-  list<NibbleReader, 3>(table, kNibbleReader);
+  list<Float8Reader, 4, 4>(table, kFloat8Reader);
+  list<ByteReader, kAnyM, 4, 4>(table, kByteReader);
+  list<NibbleReader, 3, 3, 3>(table, kNibbleReader);
   list<ShortReader>(table, kShortReader);
-  list<IntegerCodes, 2>(table, kIntegerCodes);
-  list<FiniteCodes, 2>(table, kFiniteCodes);
-  list<SpecialCodes>(table, kSpecialCodes);
-  list<HalvedCodes>(table, kHalvedCodes);
+  list<IntegerCodes, 2, 2>(table, kIntegerCodes);
+  list<FiniteCodes, 2, 2>(table, kFiniteCodes);
+  list<SpecialCodes, 2>(table, kSpecialCodes);
+  list<HalvedCodes, 2>(table, kHalvedCodes);
 #endif
   return table;
 }
 
 }  // namespace
 
-constexpr SweepKernels sweep_kernels = listed_sweeps();
+constexpr GemvKernels gemv_nn_kernels = listed();
 
 }  // namespace tc::TC_ISA

@@ -67,8 +67,7 @@ TC_INLINE void dot_group(const GemvCall& call, const Weights<R, kScaling>& weigh
   constexpr int kRuns = Group::kRuns;
   Run runs[kRuns];
   const u8* rows[kRows];
-  for (int j = 0; j < kRuns; ++j)
-    runs[j] = Run(call, min(first_run + j * gap, call.runs - 1));
+  for (int j = 0; j < kRuns; ++j) runs[j] = Run(call, min(first_run + j * gap, call.runs - 1));
   for (int i = 0; i < kRows; ++i) {
     rows[i] = call.rows + min(row + i, call.row_count - 1) * call.row_stride;
   }
@@ -138,44 +137,23 @@ void gemv_nt(const GemvCall* call) {
   }
 }
 
-template <class R>
-void single_dot(const GemvCall* call) {
-  using V = typename R::Vector;
-  constexpr int kSums = 4;
-  const Run run(*call, 0);
-  const i64 steps = call->length / R::kStep / kSums * kSums;
-  V sums[kSums] = {};
-  for (i64 step = 0; step < steps; step += kSums) {
-    for (int i = 0; i < kSums; ++i) {
-      const i64 at = (step + i) * kVectorBytes;
-      sums[i] =
-          R::Arithmetic::multiply_add(load<V>(call->rows + at), load<V>(run.data + at), sums[i]);
-    }
-  }
-  const i64 words = (call->length * R::kBits + 31) / 32;
-  for (i64 word = steps * kLanes; word < words; word += kLanes) {
-    const int count = int(min<i64>(kLanes, words - word));
-    sums[0] = R::Arithmetic::multiply_add(V(load_first(call->rows + 4 * word, count)),
-                                          V(load_first(run.data + 4 * word, count)), sums[0]);
-  }
-  *reinterpret_cast<Scalar<V>*>(call->sums) +=
-      add_lanes<Scalar<V>>((sums[0] + sums[1]) + (sums[2] + sums[3]));
+// A reader's rows. The numbers are `max_m` with no scales, with scales, and with zero points too.
+template <class R, int kPlainM = kAnyM, int kScaledM = 0, int kZeroPointM = 0>
+constexpr void list(GemvKernels& table, int reader) {
+  GemvKernel* rows = table.by_reader[reader];
+  rows[kUnscaled] = table_row<R>(gemv_nt<R>, kPlainM);
+  if constexpr (kScaledM > 0) rows[kScaled] = table_row<R>(gemv_nt<R, kScaled>, kScaledM);
+  if constexpr (kZeroPointM > 0)
+    rows[kZeroPoints] = table_row<R>(gemv_nt<R, kZeroPoints>, kZeroPointM);
 }
 
-// The kernels for the first `kScalings` kinds of scaling.
-template <class R, int kScalings = 1>
-constexpr void list(DotKernels& table, int reader) {
-  table.shapes[reader] = R::kShape;
-  table.gemv_nt[reader][kUnscaled] = gemv_nt<R>;
-  if constexpr (kScalings > kScaled) table.gemv_nt[reader][kScaled] = gemv_nt<R, kScaled>;
-  if constexpr (kScalings > kScaledFromZero) {
-    table.gemv_nt[reader][kScaledFromZero] = gemv_nt<R, kScaledFromZero>;
-  }
-  if constexpr (R::kVectors == 1) table.single_dot[reader] = single_dot<R>;
-}
-
-constexpr DotKernels listed_dots() {
-  DotKernels table = {};
+constexpr GemvKernels listed() {
+  // clang-format off
+  GemvKernels table = {{
+      .max_m = 24, .max_n = 12, .task_n = 1024, .task_sums = 48 << 10, .n_multiple = 12,
+      .pass_m = 4, .runs = 24, .length = 1024, .buffer_runs = 12, .buffer_length = 1024},
+      kNarrowerIsa};
+  // clang-format on
   list<GroupReader<F32Arithmetic>>(table, kF32);
   list<GroupReader<F64Arithmetic>>(table, kF64);
   list<GroupReader<I32Arithmetic>>(table, kI32);
@@ -185,24 +163,24 @@ constexpr DotKernels listed_dots() {
   // The other readers need half-precision conversion or byte shuffles to beat decoding a tile.
 #if TC_HAS_HALF
   list<Float16Reader>(table, kFloat16Reader);
-  list<Float8Reader, 2>(table, kFloat8Reader);
-  list<ByteReader, 3>(table, kByteReader);
-  list<NibbleReader, 3>(table, kNibbleReader);
+  list<Float8Reader, 4, 4>(table, kFloat8Reader);
+  list<ByteReader, kAnyM, 4, 4>(table, kByteReader);
+  list<NibbleReader, 12, 12, 4>(table, kNibbleReader);
   list<ByteToInt16x2>(table, kByteToInt16x2);
   list<NibbleToInt16x2>(table, kNibbleToInt16x2);
   list<ShortReader>(table, kShortReader);
-  list<IntegerCodes, 3>(table, kIntegerCodes);
-  list<CodesToInt16x2>(table, kCodesToInt16x2);
-  list<FiniteCodes, 2>(table, kFiniteCodes);
-  list<SpecialCodes, 2>(table, kSpecialCodes);
-  list<HalvedCodes, 2>(table, kHalvedCodes);
-  list<WideCodes>(table, kWideCodes);
+  list<IntegerCodes, 4, 4, 4>(table, kIntegerCodes);
+  list<CodesToInt16x2, 4>(table, kCodesToInt16x2);
+  list<FiniteCodes, 4, 4>(table, kFiniteCodes);
+  list<SpecialCodes, 4, 4>(table, kSpecialCodes);
+  list<HalvedCodes, 4, 4>(table, kHalvedCodes);
+  list<WideCodes, 4>(table, kWideCodes);
 #endif
   return table;
 }
 
 }  // namespace
 
-constexpr DotKernels dot_kernels = listed_dots();
+constexpr GemvKernels gemv_nt_kernels = listed();
 
 }  // namespace tc::TC_ISA

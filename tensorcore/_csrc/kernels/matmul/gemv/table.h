@@ -5,8 +5,9 @@
 
 namespace tc {
 
-enum Scaling { kUnscaled, kScaled, kScaledFromZero, kScalingCount };
+enum Scaling { kUnscaled, kScaled, kZeroPoints, kScalingCount };
 
+constexpr int kMaxStep = 128, kMinScaleBlock = 16;  // values
 constexpr int kTailBytes = 80;  // the most that a reader of any width sees from a step's start
 
 // The weights are `runs` runs of `length` contiguous values.
@@ -24,7 +25,7 @@ struct GemvCall {
   const u8* upcoming;
   i64 upcoming_stride;  // bytes
   int upcoming_bits;    // of a value
-  bool far_apart;  // whether NT reads distant runs side by side, for more memory streams
+  bool far_apart;       // whether NT reads distant runs side by side, for more memory streams
   Codes codes;
   // The last kTailBytes of the storage, and a copy of them that has as many again to spare.
   const u8* tail;
@@ -43,33 +44,49 @@ struct GemvCall {
 };
 
 using GemvFunction = void (*)(const GemvCall* call);
-using SmallKernel = void (*)(const void* lhs, const void* rhs, void* sums, i64 count, i64 rows,
-                             i64 columns, i64 k_size);
 
-// A missing kernel is null.
-struct DotKernels {
-  ReaderShape shapes[kReaderCount];
-  // Each run is a column of the product. The rows are dealt and padded to whole steps, unless they
-  // meet a carrier's own words.
-  GemvFunction dot[kReaderCount][kScalingCount];
-  GemvFunction single_dot[kReaderCount];  // for one row and one run
+// A row of a table: the kernel for one reader and one kind of scaling.
+struct GemvKernel {
+  GemvFunction multiply;  // null if there is none
+  int step, ways;         // its reader's values in one step, and the vectors that they alternate in
+  int max_m;              // each pass decodes again, so more rows are better off with a buffer
+  int min_block;          // the shortest block of scales; a block must also be a power of two
+  bool decodes;           // false if the weights are already in the compute type
+  bool needs_tail;        // whether it reads past a step, and so needs `padded_tail`
 };
 
-struct SweepKernels {
-  // Each run is one step in depth. The sums are dealt and padded to whole blocks.
-  GemvFunction gemv_nn[kReaderCount][kScalingCount];
-  // Deals or collects n values of 2 or 4 bytes in place; n is a whole number of steps.
-  void (*deinterleave)(void* values, i64 n, int size, int ways, bool undo);
-  // `count` products of dense matrices. All three need a block of spare room after them.
-  SmallKernel small[kI64 + 1];
-  // Multiplies each run by its own row, value by value, and adds up the runs.
-  GemvFunction vecdot[kI64 + 1];
-  // Whether each of n floats is zero, or far enough from both ends of float32's range that its
-  // products with unscaled codes, and their sums, stay inside it.
-  bool (*has_headroom)(const float* values, i64 n);
+struct GemvTiles {
+  int max_m, max_n;                   // beyond these, GEMM is faster
+  int task_n, task_sums, n_multiple;  // a thread's tile of the result
+  int pass_m;                         // the rows that one pass over the weights serves
+  int runs, length;                   // of one call; NN takes its runs whole
+  int buffer_runs, buffer_length;     // the same, for weights that are decoded into a buffer
+  int short_length, short_runs, short_buffer_runs;  // runs this short go many to a call
 };
 
-TC_KERNEL_TABLE(DotKernels, dot_kernels)
-TC_KERNEL_TABLE(SweepKernels, sweep_kernels)
+struct GemvKernels {
+  GemvTiles tiles;
+  Isa narrower;  // whose kernels take the blocks that are too short for these
+  GemvKernel by_reader[kReaderCount][kScalingCount];
+};
+
+using SmallFunction = void (*)(const void* lhs, const void* rhs, void* sums, i64 count, i64 m,
+                               i64 n, i64 k);
+
+// By compute type.
+struct SmallKernels {
+  int small_values;  // the most of either operand, or of the sums, in one call of `small`
+  int vecdot_runs, vecdot_length;
+  // `count` matmuls of contiguous matrices. All three need kBlock spare values after them.
+  SmallFunction small[kComputeTypeCount];
+  GemvFunction vecdot[kComputeTypeCount];  // sums[i] += the sum over r of run r[i] * row r[i]
+  GemvFunction dot[kComputeTypeCount];     // for M = N = 1
+};
+
+// In NT a run is a column of the result. If the kernel decodes, the rows must be de-interleaved and
+// padded to whole steps. In NN a run is one step along K, and it is the sums that must be.
+TC_KERNEL_TABLE(GemvKernels, gemv_nt_kernels)
+TC_KERNEL_TABLE(GemvKernels, gemv_nn_kernels)
+TC_KERNEL_TABLE(SmallKernels, small_kernels)
 
 }  // namespace tc

@@ -104,10 +104,9 @@ class Weights {
     Step found = {};
     reader_(from, run.first_bit, found.codes);
     if constexpr (kScaling != kUnscaled) {
-      const i64 block =
-          run.first_scale + ((call_.skipped + step * R::kStep) >> call_.block_shift);
+      const i64 block = run.first_scale + ((call_.skipped + step * R::kStep) >> call_.block_shift);
       found.scale = per_lane(call_.scales + block);
-      if constexpr (kScaling == kScaledFromZero) {
+      if constexpr (kScaling == kZeroPoints) {
         const f32v zero = per_lane(call_.zeros + block);
         for (V& codes : found.codes) codes -= zero;
       }
@@ -124,5 +123,14 @@ class Weights {
   i64 step_bytes_;
   i32v block_of_lane_;
 };
+
+constexpr int kAnyM = INT32_MAX;
+constexpr Isa kNarrowerIsa = kVectorBytes == 64 ? kAvx2 : kGeneric;
+
+template <class R>
+constexpr GemvKernel table_row(GemvFunction multiply, int max_m) {
+  const int min_block = R::kWays > 1 || R::kStep < kMinScaleBlock ? kMinScaleBlock : R::kStep;
+  return {multiply, R::kStep, R::kWays, max_m, min_block, R::kVectors > 1, kReadsAnyWidth<R>};
+}
 
 }  // namespace tc::TC_ISA

@@ -5,7 +5,7 @@
 
 namespace tc::TC_ISA {
 
-// These readers load whole segments, so they see up to kPackedSlack bytes past a step.
+// These readers load whole 16-byte segments, so they see that far past a step.
 template <class R>
 constexpr bool kReadsAnyWidth = R::kBits == 0;
 

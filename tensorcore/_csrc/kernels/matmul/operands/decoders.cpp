@@ -9,8 +9,8 @@ namespace {
 constexpr int kRunsAhead = 4;
 
 // `decode(from, first_bit, to)` turns `kStep` codes into values of `kSize` bytes.
-template <int kStep, int kSize, class Decoder>
-TC_INLINE void decode_runs(i64 bits, const Runs* given, u8* to, i64 to_stride, Decoder decode) {
+template <int kStep, int kSize, class Function>
+TC_INLINE void decode_runs(i64 bits, const Runs* given, u8* to, i64 to_stride, Function decode) {
   const Runs runs = *given;
   const i64 ahead = kRunsAhead * runs.stride / 8, steps = (runs.length + kStep - 1) / kStep;
   for (i64 run = 0; run < runs.count; ++run, to += to_stride) {
@@ -77,7 +77,8 @@ void nibble_floats(const Codes* codes, const Runs* runs, u8* to, i64 to_stride) 
   const u8v alternating = (place & 8) | (place & 1) << 2 | (place & 6) >> 1;
   decode_runs<kVectorBytes, 4>(
       4, runs, to, to_stride, [&](const u8* from, bool mid_byte, u8* at) TC_LAMBDA {
-        const u8v deinterleaved = lookup(deinterleave_words(codes_in_order(from, mid_byte)), alternating);
+        const u8v deinterleaved =
+            lookup(deinterleave_words(codes_in_order(from, mid_byte)), alternating);
         u8v first = lookup(lows, deinterleaved), second = lookup(highs, deinterleaved);
         interleave(first, second);
         f32v values[4];
@@ -103,28 +104,31 @@ void nibble_integers(const Codes* codes, const Runs* runs, u8* to, i64 to_stride
 
 #endif
 
+template <class R>
+constexpr Decoder kRow = {by_reader<R>, kReadsAnyWidth<R> ? 16 : 0};
+
 constexpr Decoders listed_decoders() {
   Decoders table = {};
-  Decode* decoder = table.by_reader;
-  decoder[kBfloat16Reader] = bfloat16;
-  decoder[kByteReader] = by_reader<ByteReader>;
-  decoder[kByteToInt16x2] = by_reader<ByteToInt16x2>;
-  decoder[kShortToInt16x2] = shorts_to_int16x2;
-  decoder[kByteToInt8x4] = bytes_to_int8x4;
-  decoder[kShortReader] = by_reader<ShortReader>;
-  decoder[kPowerReader] = by_reader<PowerReader>;
+  Decoder* decoder = table.by_reader;
+  decoder[kBfloat16Reader] = {bfloat16, 0};
+  decoder[kByteReader] = kRow<ByteReader>;
+  decoder[kByteToInt16x2] = kRow<ByteToInt16x2>;
+  decoder[kShortToInt16x2] = {shorts_to_int16x2, 0};
+  decoder[kByteToInt8x4] = {bytes_to_int8x4, 0};
+  decoder[kShortReader] = kRow<ShortReader>;
+  decoder[kPowerReader] = kRow<PowerReader>;
 #if TC_HAS_HALF
-  decoder[kFloat16Reader] = by_reader<Float16Reader>;
-  decoder[kFloat8Reader] = by_reader<Float8Reader>;
-  decoder[kNibbleReader] = nibble_floats;
-  decoder[kNibbleToInt16x2] = nibble_integers<2>;
-  decoder[kNibbleToInt8x4] = nibble_integers<1>;
-  decoder[kIntegerCodes] = by_reader<IntegerCodes>;
-  decoder[kCodesToInt16x2] = by_reader<CodesToInt16x2>;
-  decoder[kFiniteCodes] = by_reader<FiniteCodes>;
-  decoder[kSpecialCodes] = by_reader<SpecialCodes>;
-  decoder[kHalvedCodes] = by_reader<HalvedCodes>;
-  decoder[kWideCodes] = by_reader<WideCodes>;
+  decoder[kFloat16Reader] = kRow<Float16Reader>;
+  decoder[kFloat8Reader] = kRow<Float8Reader>;
+  decoder[kNibbleReader] = {nibble_floats, 16};
+  decoder[kNibbleToInt16x2] = {nibble_integers<2>, 16};
+  decoder[kNibbleToInt8x4] = {nibble_integers<1>, 16};
+  decoder[kIntegerCodes] = kRow<IntegerCodes>;
+  decoder[kCodesToInt16x2] = kRow<CodesToInt16x2>;
+  decoder[kFiniteCodes] = kRow<FiniteCodes>;
+  decoder[kSpecialCodes] = kRow<SpecialCodes>;
+  decoder[kHalvedCodes] = kRow<HalvedCodes>;
+  decoder[kWideCodes] = kRow<WideCodes>;
 #endif
   return table;
 }

@@ -127,7 +127,7 @@ TC_INLINE void join_runs(const float* from, i64 stride, i64 n, IntegerMap map, i
     i32v groups = {};
     for (int part = 0; part < int(4 / sizeof(Part)); ++part) {
       groups |= integer_bits<Part>(from + part * stride / 4 + i, map)
-               << int(8 * sizeof(Part) * part);
+                << int(8 * sizeof(Part) * part);
     }
     store(to + i, groups);
   }
@@ -180,7 +180,7 @@ void transpose(const u8* from, i64 from_stride, i64 rows, i64 columns, u8* to, i
                            0, 2);
       }
       transpose_tile<V>(from + row * from_stride + column * kSize, from_stride,
-                         to + column * to_stride + row * kSize, to_stride);
+                        to + column * to_stride + row * kSize, to_stride);
     }
   }
 }
@@ -193,6 +193,41 @@ void copy_rows(const u8* from, i64 from_stride, i64 rows, i64 bytes, u8* to, i64
   }
 }
 
+template <class T, int kWays, bool kUndo>
+void deinterleave_steps(T* values, i64 n) {
+  constexpr int kCount = kVectorBytes / sizeof(T);
+  for (; n > 0; n -= kWays * kCount, values += kWays * kCount) {
+    T old[kWays * kCount];
+    __builtin_memcpy(old, values, sizeof old);
+    for (int lane = 0; lane < kCount; ++lane) {
+      for (int way = 0; way < kWays; ++way) {
+        const int natural = lane * kWays + way, deinterleaved = way * kCount + lane;
+        values[kUndo ? natural : deinterleaved] = old[kUndo ? deinterleaved : natural];
+      }
+    }
+  }
+}
+
+void deinterleave(void* values, i64 n, int size, int ways, bool undo) {
+  if (size == 2) return deinterleave_steps<u16, 4, false>(static_cast<u16*>(values), n);
+  const auto two = undo ? deinterleave_steps<u32, 2, true> : deinterleave_steps<u32, 2, false>;
+  const auto eight = undo ? deinterleave_steps<u32, 8, true> : deinterleave_steps<u32, 8, false>;
+  (ways == 2 ? two : eight)(static_cast<u32*>(values), n);
+}
+
+// An unscaled code is from 2^-24 to 2^17, and a K-split has at most 2^13 terms.
+bool has_headroom(const float* values, i64 n) {
+  constexpr i32 kLeast = (127 - 102) << 23, kMost = (127 + 97) << 23;
+  const auto lacks = [](i32v bits) TC_LAMBDA {
+    bits &= INT32_MAX;
+    return (bits > kMost) | ((bits < kLeast) & (bits > 0));
+  };
+  const i64 whole = n & -kLanes;
+  i32v found = lacks(i32v(load_first(values + whole, int(n - whole))));
+  for (i64 i = 0; i < whole; i += kLanes) found |= lacks(load<i32v>(values + i));
+  return !any(found);
+}
+
 }  // namespace
 
 const OperandKernels operand_kernels = {
@@ -203,6 +238,8 @@ const OperandKernels operand_kernels = {
     .join_across = join_across,
     .transpose = {transpose<u32v>, transpose<u64v>},
     .copy_rows = copy_rows,
+    .deinterleave = deinterleave,
+    .has_headroom = has_headroom,
 };
 
 }  // namespace tc::TC_ISA

@@ -31,7 +31,7 @@ struct Codes {
 // Each reader decodes a family of formats, to float32 unless its name says otherwise. A ComputeType
 // also serves as a reader, of values that need no decoding. The order means nothing.
 enum Reader {
-  kBfloat16Reader = kInt16x2 + 1,
+  kBfloat16Reader = kComputeTypeCount,
   kFloat16Reader,
   kFloat8Reader,
   kByteReader,
@@ -51,13 +51,6 @@ enum Reader {
   kHalvedCodes,
   kWideCodes,
   kReaderCount,
-};
-
-constexpr int kPackedSlack = 16;
-
-struct ReaderShape {
-  int step;
-  int ways;
 };
 
 // Evenly spaced runs of contiguous codes. The position and stride count bits.
@@ -85,8 +78,8 @@ struct Rescaling {
 
 using Decode = void (*)(const Codes* codes, const Runs* runs, u8* to, i64 to_stride);
 
-// Arrays of two are for values of 4 and of 8 bytes. Strides count bytes. The first five round n up
-// to kBlock. `copy_rows` reads exactly its rows, and writes whole vectors.
+// Arrays of two are for values of 4 and of 8 bytes. Strides count bytes. Up to `join_across` they
+// round n up to kBlock. `copy_rows` reads exactly its rows, and writes whole vectors.
 struct OperandKernels {
   void (*round_values)(float* values, i64 n, OperandRounding rounding);
   void (*multiply[2])(void* values, i64 n, double operand);
@@ -97,11 +90,21 @@ struct OperandKernels {
   void (*transpose[2])(const u8* from, i64 from_stride, i64 rows, i64 columns, u8* to,
                        i64 to_stride);
   void (*copy_rows)(const u8* from, i64 from_stride, i64 rows, i64 bytes, u8* to, i64 to_stride);
+  // De-interleaves n values of 2 or 4 bytes in place, or undoes that. n is a multiple of the step.
+  void (*deinterleave)(void* values, i64 n, int size, int ways, bool undo);
+  // Whether each of n floats is 0, or so far inside float32's range that its products with unscaled
+  // codes, and their sums, can neither overflow nor underflow.
+  bool (*has_headroom)(const float* values, i64 n);
 };
 
 // Null where the general conversion is as fast. Each rounds a run's length up to kBlock.
+struct Decoder {
+  Decode decode;
+  int overread;  // the bytes that it may read after that
+};
+
 struct Decoders {
-  Decode by_reader[kReaderCount];
+  Decoder by_reader[kReaderCount];
 };
 
 TC_KERNEL_TABLE(Decoders, decoders)

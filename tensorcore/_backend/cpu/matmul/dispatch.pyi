@@ -1,0 +1,3 @@
+from tensorcore._backend.plans.matmul import MatmulPlan
+
+def matmul(plan: MatmulPlan) -> tuple[int, float] | None: ...

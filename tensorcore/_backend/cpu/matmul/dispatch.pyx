@@ -1,0 +1,71 @@
+"""Turns a `MatmulPlan` into the CPU's `Problem`, and runs it."""
+
+from tensorcore._backend.cpu.matmul.driver cimport run_problem
+from tensorcore._backend.cpu.matmul.epilogue cimport Store, start_store
+from tensorcore._backend.cpu.matmul.operand_plan cimport set_scales, start_operand
+from tensorcore._backend.cpu.matmul.operands cimport (
+    K_AXIS, MN_AXIS, ComputeType, Operand, OperandRounding, kBfloat16, kBig, kBigAndSmall, kF32,
+    kF64, kFiniteBig, kI32, kI64, kSmall, kTf32, kUnrounded,
+)
+from tensorcore._backend.cpu.matmul.plan cimport plan_problem
+from tensorcore._backend.cpu.matmul.problem cimport Problem, Term
+from tensorcore._backend.cpu.runtime cimport CACHED_MEMORY, DIRECT_MEMORY
+from tensorcore._backend.plans.matmul cimport MatmulOperand, MatmulPlan, RealTerm, length_of
+from tensorcore._core.device cimport Device
+from tensorcore._core.policy.layer cimport ALLOCATOR, DIRECT, THREADS
+from tensorcore._core.policy.resolve cimport setting
+from tensorcore._core.views cimport split_lanes
+from tensorcore._dtypes.format cimport Format, kFloat
+
+
+cdef int describe(Operand* operand, MatmulOperand x, int batch_axes) except -1:
+    start_operand(operand, split_lanes(x.codes), x.axes, batch_axes)
+    return 0 if x.view is None else set_scales(operand, x.view, x.tensor_scale, x.axes, batch_axes)
+
+
+cdef void add_term(Problem* problem, RealTerm real, OperandRounding a, OperandRounding b) noexcept:
+    cdef Term* term = &problem.terms[problem.term_count]
+    term.offsets, term.negated = real.offsets, real.negated
+    term.roundings[0], term.roundings[1] = a, b
+    problem.term_count += 1
+
+
+cdef int set_terms(Problem* problem, MatmulPlan plan) except -1:
+    cdef RealTerm real
+    problem.term_count = 0
+    for real in plan.terms[:plan.term_count]:
+        if plan.precision == "float32":
+            add_term(problem, real, kUnrounded, kUnrounded)
+        elif plan.precision == "tf32":
+            add_term(problem, real, kTf32, kTf32)
+        elif plan.precision == "bfloat16":
+            add_term(problem, real, kBfloat16, kBfloat16)
+        else:
+            # tf32x3's three products in two passes: small * big + big * (big + small).
+            add_term(problem, real, kSmall, kFiniteBig)
+            add_term(problem, real, kBig, kBigAndSmall)
+    return 0
+
+
+cdef ComputeType compute_type_of(const Format* format) noexcept:
+    if format.kind == kFloat:
+        return kF64 if format.bits == 64 else kF32
+    return kI64 if format.bits == 64 else kI32
+
+
+def matmul(MatmulPlan plan not None):
+    cdef Problem problem
+    cdef Store store
+    cdef Device device = plan.out.storage.device
+    problem.batch = plan.batch
+    problem.mn_size[0] = length_of(plan.lhs, MN_AXIS)
+    problem.mn_size[1] = length_of(plan.rhs, MN_AXIS)
+    problem.k_size = length_of(plan.lhs, K_AXIS) if plan.term_count else 0
+    describe(&problem.operands[0], plan.lhs, plan.batch.ndim)
+    describe(&problem.operands[1], plan.rhs, plan.batch.ndim)
+    set_terms(&problem, plan)
+    plan_problem(&problem, compute_type_of(&plan.accumulator.format))
+    start_store(&store, &problem, plan.out, &plan.cast_mode)
+    cdef bint direct = <int>setting(device, ALLOCATOR) == DIRECT
+    run_problem(&problem, setting(device, THREADS), &DIRECT_MEMORY if direct else &CACHED_MEMORY)
+    return None if store.overflow_index < 0 else (store.overflow_index, store.overflowed)

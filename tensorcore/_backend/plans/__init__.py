@@ -1,0 +1,1 @@
+"""What an operation works out once, and either back end then runs."""
