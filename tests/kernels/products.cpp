@@ -2,7 +2,7 @@
 #include "checks.h"
 #include "kernels/matmul/gemm/table.h"
 #include "kernels/knn/prefilter/table.h"
-#include "kernels/matmul/gemv/byte_dots.h"
+#include "kernels/matmul/gemv/table.h"
 
 namespace checks {
 namespace {

@@ -11,7 +11,7 @@ from tensorcore._core.array cimport (
     Array, Shape, alias, check_writable, count, may_overlap, same_shape, shape_tuple,
 )
 from tensorcore._core.device cimport Device
-from tensorcore._core.policy.layer cimport PRECISION
+from tensorcore._core.policy.layer cimport ALLOW_TF32, PRECISION
 from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.float_mode cimport is_float32_value
@@ -149,6 +149,10 @@ cdef inline bint is_float32(MatmulOperand x) noexcept:
     return x.view is None and x.codes.dtype.real is FLOAT32
 
 
+cdef inline bint may_round(Device device) except -1:
+    return setting(device, PRECISION) is not None or setting(device, ALLOW_TF32)
+
+
 cdef bint demands_precision(Device device, object precision, object allow_tf32) except -1:
     """False where TF32 is only permitted, so that the inputs need not be rounded."""
     if precision is not None or allow_tf32 is not None:
@@ -271,7 +275,9 @@ cdef Array run_matmul(
     cdef Shape dims
     cdef Device device = a.codes.storage.device
     cdef DType format = result_format(a, b, dtype)
-    cdef str mode = product_precision(device, precision, allow_tf32)
+    cdef str mode = "float32"
+    if precision is not None or allow_tf32 is not None or may_round(device):
+        mode = product_precision(device, precision, allow_tf32)
     check_same_device(a.codes, b.codes)
     find_shape(&dims, a, b, batch_axes)
     if out is not None:

@@ -16,18 +16,12 @@ from tensorcore._dtypes.format cimport Format, kFloat
 cdef extern from "kernels/matmul/gemm/table.h" namespace "tc" nogil:
     struct GemmBlock:
         const uint8_t* lhs
-        int64_t lhs_stride
+        int64_t lhs_stride, rows, columns, k_groups, stride, upcoming_bytes
         const uint8_t* rhs
-        int64_t rows
-        int64_t columns
-        int64_t k_groups
         uint8_t* sums
-        int64_t stride
         bint accumulate
-        int offset
-        int safe_steps
+        int offset, safe_steps
         Runs upcoming
-        int64_t upcoming_bytes
 
     ctypedef void (*GemmFunction)(const GemmBlock* block) noexcept nogil
 

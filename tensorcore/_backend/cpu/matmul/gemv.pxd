@@ -11,28 +11,19 @@ cdef extern from "kernels/matmul/gemv/table.h" namespace "tc" nogil:
 
     struct GemvCall:
         const uint8_t* rows
-        int64_t row_count
-        int64_t row_stride
+        int64_t row_count, row_stride, position, run_stride, runs, length, upcoming_stride
+        int64_t scale_stride, skipped, sums_stride
         const uint8_t* data
-        int64_t position
-        int64_t run_stride
-        int64_t runs
-        int64_t length
         const uint8_t* upcoming
-        int64_t upcoming_stride
-        int upcoming_bits
+        int upcoming_bits, block_shift
         bint far_apart
         Codes codes
         const uint8_t* tail
         const uint8_t* padded_tail
         const float* scales
         const float* zeros
-        int64_t scale_stride
-        int64_t skipped
-        int block_shift
         const float* column_scales
         uint8_t* sums
-        int64_t sums_stride
 
     ctypedef void (*GemvFunction)(const GemvCall* call) noexcept nogil
     ctypedef void (*SmallFunction)(
@@ -59,6 +50,11 @@ cdef extern from "kernels/matmul/gemv/table.h" namespace "tc" nogil:
         GemvFunction vecdot[1]
         GemvFunction dot[1]
 
+    struct ByteDotKernels:
+        GemvFunction dot
+        int max_k
+
+    const ByteDotKernels* byte_dot_kernels(Isa isa)
     const GemvKernels* gemv_nt_kernels(Isa isa)
     const GemvKernels* gemv_nn_kernels(Isa isa)
     const SmallKernels* small_kernels(Isa isa)

@@ -16,18 +16,8 @@ from tensorcore._backend.cpu.matmul.operands cimport (
 from tensorcore._backend.cpu.matmul.problem cimport (
     GEMV_NT, MAX_K_SPLIT, VECDOT, Form, Problem, Scratch, TaskSize,
 )
-from tensorcore._backend.cpu.runtime cimport ISA, Isa
+from tensorcore._backend.cpu.runtime cimport ISA
 from tensorcore._dtypes.format cimport Format, kFloat
-
-
-cdef extern from "kernels/matmul/gemv/byte_dots.h" namespace "tc" nogil:
-    enum:
-        kLongestByteDot
-
-    struct ByteDotKernels:
-        GemvFunction dot
-
-    const ByteDotKernels* byte_dot_kernels(Isa isa)
 
 
 cdef extern from *:
@@ -37,7 +27,7 @@ cdef extern from *:
 cdef const GemvKernels* nt = gemv_nt_kernels(ISA)
 cdef const GemvKernels* nn = gemv_nn_kernels(ISA)
 cdef const SmallKernels* small = small_kernels(ISA)
-cdef GemvFunction byte_dot = byte_dot_kernels(ISA).dot
+cdef const ByteDotKernels* int8 = byte_dot_kernels(ISA)
 
 cdef int64_t most_scales = nt.tiles.runs * MAX_K_SPLIT // kMinScaleBlock + 128  # in one call
 
@@ -92,7 +82,7 @@ cdef bint scales_suit(const Operand* weights, int run_axis, int min_block) noexc
 cdef bint suits_byte_dot(const Problem* problem) noexcept nogil:
     cdef const Operand* rows = &problem.operands[problem.skinny]
     cdef bint are_bytes = -128 <= rows.lowest and rows.highest < 128
-    return byte_dot and are_bytes and problem.form == GEMV_NT and problem.k_split <= kLongestByteDot
+    return int8.dot and are_bytes and problem.form == GEMV_NT and problem.k_split <= int8.max_k
 
 
 cdef inline bint has_narrow_range(const Format* format) noexcept nogil:
@@ -141,7 +131,7 @@ cdef Reading plan_reading(
     if is_single:
         reading.kernel.multiply = small.dot[compute]
     elif reading.fused and reader == kByteToInt16x2 and suits_byte_dot(problem):
-        reading.kernel.multiply = byte_dot
+        reading.kernel.multiply = int8.dot
     return reading
 
 

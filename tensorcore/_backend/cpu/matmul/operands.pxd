@@ -8,21 +8,10 @@ from tensorcore._dtypes.format cimport Format
 
 cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
     enum ComputeType:
-        kF32
-        kF64
-        kI32
-        kI64
-        kInt16x2
-        kInt8x4
+        kF32, kF64, kI32, kI64, kInt16x2, kInt8x4
 
     enum OperandRounding:
-        kUnrounded
-        kTf32
-        kBfloat16
-        kBig
-        kSmall
-        kBigAndSmall
-        kFiniteBig
+        kUnrounded, kTf32, kBfloat16, kBig, kSmall, kBigAndSmall, kFiniteBig
 
     struct IntegerMap:
         float scale
@@ -46,24 +35,10 @@ cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
         int64_t length
 
     enum:
-        kBfloat16Reader
-        kFloat16Reader
-        kFloat8Reader
-        kByteReader
-        kNibbleReader
-        kByteToInt16x2
-        kNibbleToInt16x2
-        kShortToInt16x2
-        kByteToInt8x4
-        kNibbleToInt8x4
-        kShortReader
-        kPowerReader
-        kIntegerCodes
-        kCodesToInt16x2
-        kFiniteCodes
-        kSpecialCodes
-        kHalvedCodes
-        kWideCodes
+        kBfloat16Reader, kFloat16Reader, kFloat8Reader, kByteReader, kNibbleReader
+        kByteToInt16x2, kNibbleToInt16x2, kShortToInt16x2, kByteToInt8x4, kNibbleToInt8x4
+        kShortReader, kPowerReader, kIntegerCodes, kCodesToInt16x2, kFiniteCodes, kSpecialCodes
+        kHalvedCodes, kWideCodes
 
 
 cdef enum:
@@ -159,7 +134,7 @@ cdef inline int64_t round_up(int64_t n, int64_t step) noexcept nogil:
 
 
 cdef inline int64_t padded_stride(int64_t k_groups, int size) noexcept nogil:
-    """Room for whole blocks, and a cache line more, which spreads rows over the cache's sets."""
+    """Whole blocks of 64, and one more cache line, which spreads rows over the cache's sets."""
     return round_up(k_groups, 64) * size + 64
 
 

@@ -27,14 +27,9 @@ cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
 
     struct Rescaling:
         uint8_t* values
-        int64_t stride
-        int64_t count
-        int64_t length
+        int64_t stride, count, length, scale_stride, block, skipped
         const uint8_t* scales
         const uint8_t* zeros
-        int64_t scale_stride
-        int64_t block
-        int64_t skipped
 
     ctypedef void (*Rescale)(const Rescaling* rescaling) noexcept nogil
 

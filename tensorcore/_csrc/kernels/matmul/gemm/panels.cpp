@@ -182,19 +182,14 @@ void fill_panels(const u8* from, i64 stride, i64 first, i64 rows, i64 bytes, u8*
   }
 }
 
+// clang-format off
 template <class Arithmetic, bool kHasOffset = false>
-constexpr GemmKernel kRow = {.multiply = multiply<Arithmetic, kHasOffset>,
-                             .mr = kPanelRows,
-                             .nr = kPanelVectors * kLanesOf<typename Arithmetic::Vector>,
-                             .mc = 48,
-                             .nc = kBlockColumns,
-                             .kc = 512,
-                             .rhs_bytes = 256 << 10,  // half of a small L2
-                             .small_m = 96,
-                             .small_m_kc = 128,
-                             .task_m = 1152,
-                             .task_n = 768,
-                             .narrow_task_n = 256};
+constexpr GemmKernel kRow = {
+    .multiply = multiply<Arithmetic, kHasOffset>,
+    .mr = kPanelRows, .nr = kPanelVectors * kLanesOf<typename Arithmetic::Vector>,
+    .mc = 48, .nc = kBlockColumns, .kc = 512, .rhs_bytes = 256 << 10,  // half of a small L2
+    .small_m = 96, .small_m_kc = 128, .task_m = 1152, .task_n = 768, .narrow_task_n = 256};
+// clang-format on
 
 }  // namespace
 

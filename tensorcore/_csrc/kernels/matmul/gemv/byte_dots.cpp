@@ -1,11 +1,10 @@
-#include "kernels/matmul/gemv/byte_dots.h"
-
+// The NT GEMV of int8 by int8.
 #include "kernels/matmul/gemv/weights.h"
 
 namespace tc::TC_ISA {
 namespace {
 
-constexpr int kRuns = 4;
+constexpr int kRuns = 4, kMaxK = 8192;
 
 // Returns the sum of the values.
 TC_INLINE i32 narrow_row(const u8* shorts, i64 length, i8v* to) {
@@ -23,7 +22,7 @@ template <int kRows>
 void dot_rows(const GemvCall& call, i64 first_row) {
   const int moved = (call.codes.format->is_signed ? 128 : 0) + kLeastLhsByte;
   const u8v flip = splat<u8v>(u8(moved));
-  i8v rows[kRows][kLongestByteDot / kVectorBytes];
+  i8v rows[kRows][kMaxK / kVectorBytes];
   i32 excess[kRows];
   for (int i = 0; i < kRows; ++i) {
     const u8* row = call.rows + (first_row + i) * call.row_stride;
@@ -76,6 +75,6 @@ void dot(const GemvCall* given) {
 
 }  // namespace
 
-const ByteDotKernels byte_dot_kernels = {kHasByteDot ? dot : nullptr};
+const ByteDotKernels byte_dot_kernels = {kHasByteDot ? dot : nullptr, kMaxK};
 
 }  // namespace tc::TC_ISA

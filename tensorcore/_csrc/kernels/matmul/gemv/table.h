@@ -83,10 +83,18 @@ struct SmallKernels {
   GemvFunction dot[kComputeTypeCount];     // for M = N = 1
 };
 
+// On the instruction sets that have a byte dot product, this replaces kByteToInt16x2's NT kernel if
+// the rows fit int8. It is compiled for more sets than the rest, and so has a table of its own.
+struct ByteDotKernels {
+  GemvFunction dot;
+  int max_k;
+};
+
 // In NT a run is a column of the result. If the kernel decodes, the rows must be de-interleaved and
 // padded to whole steps. In NN a run is one step along K, and it is the sums that must be.
 TC_KERNEL_TABLE(GemvKernels, gemv_nt_kernels)
 TC_KERNEL_TABLE(GemvKernels, gemv_nn_kernels)
 TC_KERNEL_TABLE(SmallKernels, small_kernels)
+TC_KERNEL_TABLE(ByteDotKernels, byte_dot_kernels)
 
 }  // namespace tc
