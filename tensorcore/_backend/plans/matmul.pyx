@@ -7,14 +7,12 @@ from tensorcore._backend.plans.matmul_axes cimport K_AXIS, MN_AXIS, NO_AXIS
 
 @cython.final
 @cython.no_gc
-@cython.freelist(4)
 cdef class MatmulOperand:
     pass
 
 
 @cython.final
 @cython.no_gc
-@cython.freelist(4)
 cdef class MatmulPlan:
     def axis_maps(self):
         """For out, lhs and rhs: the array's axis, or -1, for each batch axis and then two more."""

@@ -57,7 +57,10 @@ def matmul(MatmulPlan plan not None):
     cdef Problem problem
     cdef Store store
     cdef Device device = plan.out.storage.device
-    problem.batch = plan.batch
+    cdef int axis
+    problem.batch.ndim = plan.batch.ndim
+    for axis in range(plan.batch.ndim):  # copying the whole Shape would slow small calls
+        problem.batch.sizes[axis] = plan.batch.sizes[axis]
     problem.mn_size[0] = length_of(plan.lhs, MN_AXIS)
     problem.mn_size[1] = length_of(plan.rhs, MN_AXIS)
     problem.k_size = length_of(plan.lhs, K_AXIS) if plan.term_count else 0
