@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.plans.matmul_axes cimport K_AXIS, NO_AXIS
-from tensorcore._core.array cimport Array, Shape
+from tensorcore._core.array cimport Array
 from tensorcore._dtypes.descriptor cimport DType
 
 
@@ -31,7 +31,7 @@ cdef class MatmulPlan:
     cdef readonly Array out  # real scalars: the batch axes, then M and N unless they are NO_AXIS
     cdef readonly DType accumulator
     cdef readonly str precision  # one of the policy's, or "allow_tf32"
-    cdef Shape batch  # a dtype's lanes are the last axis
+    cdef int batch_axes  # a dtype's lanes are the last of them
     cdef RealTerm terms[2]
     cdef int term_count
     cdef CastMode cast_mode

@@ -16,7 +16,7 @@ cdef class MatmulOperand:
 cdef class MatmulPlan:
     def axis_maps(self):
         """For out, lhs and rhs: the array's axis, or -1, for each batch axis and then two more."""
-        cdef int axis, batch = self.batch.ndim
+        cdef int axis, batch = self.batch_axes
         cdef int last = self.out.dims.ndim - 1
         cdef int n = last if self.rhs.axes[<int>MN_AXIS] != NO_AXIS else NO_AXIS
         cdef int m = last - (n >= 0) if self.lhs.axes[<int>MN_AXIS] != NO_AXIS else NO_AXIS

@@ -236,21 +236,11 @@ cdef int check_destination(object out, DType dtype, const Shape* dims, Array lik
     return check_writable(out)
 
 
-cdef MatmulPlan new_plan(
-    Backend backend, MatmulOperand a, MatmulOperand b, int batch_axes, DType result
-):
-    """A plan with its operands, batch and accumulator. Lanes become the last batch axis."""
-    cdef MatmulPlan plan = MatmulPlan.__new__(MatmulPlan)
-    cdef MatmulOperand x
-    cdef int axis
-    for axis in range(batch_axes):
-        plan.batch.sizes[axis] = batch_length(a, b, axis)
-    plan.batch.ndim, plan.batch.sizes[batch_axes] = batch_axes + (result.lanes > 1), result.lanes
-    for x in (a, b):
-        x.axes[batch_axes] = x.codes.dims.ndim if x.codes.dtype.lanes > 1 else NO_AXIS
-        x.tensor_scale = 1 if x.view is None else tensor_scale_of(x, backend)
-    plan.lhs, plan.rhs, plan.accumulator = a, b, accumulator_for(a, b, result)
-    return plan
+cdef int complete(MatmulOperand x, int batch_axes, Backend backend) except -1:
+    """Makes its dtype's lanes one more batch axis, and reads its tensor scale."""
+    x.axes[batch_axes] = x.codes.dims.ndim if x.codes.dtype.lanes > 1 else NO_AXIS
+    x.tensor_scale = 1 if x.view is None else tensor_scale_of(x, backend)
+    return 0
 
 
 cdef Array real_view(Array out, int part, int batch_axes):
@@ -286,7 +276,11 @@ cdef Array run_matmul(
         return allocate(type(a.codes), format, &dims, device) if out is None else out
 
     cdef Backend backend = backend_of(device)
-    cdef MatmulPlan plan = new_plan(backend, a, b, batch_axes, format)
+    cdef MatmulPlan plan = MatmulPlan.__new__(MatmulPlan)
+    complete(a, batch_axes, backend)
+    complete(b, batch_axes, backend)
+    plan.lhs, plan.rhs, plan.accumulator = a, b, accumulator_for(a, b, format)
+    plan.batch_axes = batch_axes + (format.lanes > 1)
     if plan.accumulator is not FLOAT32 or not (is_float32(a) or is_float32(b)):
         mode = "float32"
     elif mode == "tf32" and not demands_precision(device, precision, allow_tf32):

@@ -2,6 +2,7 @@
 
 from tensorcore._backend.plans.matmul cimport MatmulOperand
 from tensorcore._backend.plans.matmul_axes cimport K_AXIS, MN_AXIS, NO_AXIS
+from tensorcore._core.array cimport Array
 from tensorcore._core.device cimport Device
 from tensorcore._core.views cimport normalise_axis
 from tensorcore._dtypes.format cimport kComplex
@@ -11,6 +12,10 @@ from tensorcore._ops.matmul.dispatch cimport new_operand, run_matmul
 from functools import partial
 
 from tensorcore._ops.matmul.complex_gemv import complex_gemv
+
+
+cdef inline Device device_for(a, b, out):
+    return (<Array>a).storage.device if isinstance(a, Array) else device_among((a, b, out))
 
 
 cdef int set_axes(MatmulOperand x, int batch_axes, int mn, int k) except -1:
@@ -36,7 +41,7 @@ def matmul(a, b, /, *, dtype=None, precision=None, allow_tf32=None, out=None):
     `precision` says how products with a float32 argument are formed: "float32", "tf32x3", "tf32"
     or "bfloat16". `allow_tf32` permits "tf32" on CUDA. None means the policy's.
     """
-    cdef Device device = device_among((a, b, out))
+    cdef Device device = device_for(a, b, out)
     cdef MatmulOperand lhs = new_operand(a, device), rhs = new_operand(b, device)
     cdef int m = lhs.codes.dims.ndim, n = rhs.codes.dims.ndim, batch_axes = max(m, n, 2) - 2
     if m == 0 or n == 0:
@@ -60,7 +65,7 @@ def vecdot(a, b, /, *, axis=-1, dtype=None, precision=None, allow_tf32=None, out
 
     Formats and the other keywords are as for `matmul`.
     """
-    cdef Device device = device_among((a, b, out))
+    cdef Device device = device_for(a, b, out)
     cdef MatmulOperand lhs = new_operand(a, device), rhs = new_operand(b, device)
     cdef int m = lhs.codes.dims.ndim, n = rhs.codes.dims.ndim, batch_axes = max(m, n) - 1
     set_axes(lhs, batch_axes, NO_AXIS, normalise_axis(axis, m))

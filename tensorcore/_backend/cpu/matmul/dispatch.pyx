@@ -58,14 +58,14 @@ def matmul(MatmulPlan plan not None):
     cdef Store store
     cdef Device device = plan.out.storage.device
     cdef int axis
-    problem.batch.ndim = plan.batch.ndim
-    for axis in range(plan.batch.ndim):  # copying the whole Shape would slow small calls
-        problem.batch.sizes[axis] = plan.batch.sizes[axis]
+    problem.batch.ndim = plan.batch_axes
+    for axis in range(plan.batch_axes):
+        problem.batch.sizes[axis] = plan.out.dims.sizes[axis]
     problem.mn_size[0] = length_of(plan.lhs, MN_AXIS)
     problem.mn_size[1] = length_of(plan.rhs, MN_AXIS)
     problem.k_size = length_of(plan.lhs, K_AXIS) if plan.term_count else 0
-    describe(&problem.operands[0], plan.lhs, plan.batch.ndim)
-    describe(&problem.operands[1], plan.rhs, plan.batch.ndim)
+    describe(&problem.operands[0], plan.lhs, plan.batch_axes)
+    describe(&problem.operands[1], plan.rhs, plan.batch_axes)
     set_terms(&problem, plan)
     plan_problem(&problem, compute_type_of(&plan.accumulator.format))
     start_store(&store, &problem, plan.out, &plan.cast_mode)
