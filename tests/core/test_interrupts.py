@@ -13,7 +13,6 @@ import pytest
 import tensorcore as tc
 from tensorcore._backend.cpu import delegate
 from tensorcore._core.interrupts import LONG_WORK, interrupt_deferred, run_interruptibly
-from tensorcore._ops import delegate
 from tensorcore._ops.elementwise import chunks
 
 pytestmark = pytest.mark.cpu_only

@@ -26,6 +26,7 @@ cdef object indexing = Deferred("tensorcore._backend.cpu.indexing.gather_scatter
 cdef object key_kernels = Deferred("tensorcore._backend.cpu.sort.keys")
 cdef object knn_dispatch = Deferred("tensorcore._backend.cpu.knn.dispatch")
 cdef object library_sorts = Deferred("tensorcore._backend.cpu.sort.numpy_sorts")
+cdef object matmuls = Deferred("tensorcore._backend.cpu.matmul.dispatch")
 cdef object reductions = Deferred("tensorcore._backend.cpu.reduce.driver")
 
 
@@ -119,6 +120,12 @@ cdef class CpuBackend(Backend):
         return key_kernels.select_first(indices, array, layout)
 
     # Matrix products
+
+    cpdef tuple matmul(self, object plan):
+        return matmuls.matmul(plan)
+
+    cpdef bint prefers_real_gemv(self):
+        return True
 
     # Quantizing
 

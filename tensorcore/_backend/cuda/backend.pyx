@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from tensorcore._backend.base cimport Backend
 from tensorcore._backend.cast_mode cimport CastMode
+from tensorcore._backend.plans.matmul cimport MatmulPlan
 from tensorcore._backend.plans.random cimport IntegerRange, RealRange, SamplePlan
 from tensorcore._core.array cimport Array, Shape, shape_tuple
 from tensorcore._core.device cimport Device
@@ -23,6 +24,7 @@ cdef object knn_distances = Deferred("tensorcore._backend.cuda.knn.distances")
 cdef object knn_search = Deferred("tensorcore._backend.cuda.knn.search")
 cdef object library = Deferred("tensorcore._backend.cuda.runtime.library")
 cdef object maps = Deferred("tensorcore._backend.cuda.elementwise.maps")
+cdef object matmuls = Deferred("tensorcore._backend.cuda.matmul.dispatch")
 cdef object memory = Deferred("tensorcore._backend.cuda.runtime.memory")
 cdef object records = Deferred("tensorcore._backend.cuda.runtime.records")
 cdef object reductions = Deferred("tensorcore._backend.cuda.reduce.launches")
@@ -39,6 +41,11 @@ cdef object cast_mode_record(const CastMode* cast_mode):
 
 cdef object cast_mode_record(const CastMode* mode):
     """A C `CastMode` as the named tuple that CUDA's launchers take."""
+    bits = records.RandomBits(mode.random_bits.key, mode.random_bits.first, mode.random_bits.domain)
+    return records.CastMode(records.Rounding(mode.rounding), records.Overflow(mode.overflow), bits)
+
+
+cdef object cast_mode_record(const CastMode* mode):
     bits = records.RandomBits(mode.random_bits.key, mode.random_bits.first, mode.random_bits.domain)
     return records.CastMode(records.Rounding(mode.rounding), records.Overflow(mode.overflow), bits)
 
@@ -160,6 +167,12 @@ cdef class CudaBackend(Backend):
         return key_kernels.search_sorted(needles, ordered, answer)
 
     # Matrix products
+
+    cpdef tuple matmul(self, object plan):
+        return matmuls.matmul(plan, cast_mode_record(&(<MatmulPlan?>plan).cast_mode))
+
+    cpdef bint host_reads_wait(self):
+        return True
 
     # Quantizing
 

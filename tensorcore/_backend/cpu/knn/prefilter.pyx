@@ -7,20 +7,20 @@ from libc.string cimport memcpy, memset
 
 from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.matmul.gemm cimport (
-    has_byte_dot, measure_blocked, multiply_blocked, quad_offset,
+    has_byte_dot, gemm_scratch_sizes, gemm_tile, int8x4_offset,
 )
-from tensorcore._backend.cpu.matmul.operand_plan cimport choose_carrier
+from tensorcore._backend.cpu.matmul.operand_plan cimport set_compute_type
 from tensorcore._backend.cpu.matmul.operands cimport (
-    DEPTH, LINE, NO_AXIS, Carrier, Factor, Matrix, Region, Rows, divide_up, kF32, kI32, kPairs,
-    kQuads, kWhole, padded_stride, round_up,
+    K_AXIS, MN_AXIS, NO_AXIS, ComputeType, Operand, Matrix, Region, Rows, divide_up, kF32, kI32,
+    kInt16x2, kInt8x4, kUnrounded, padded_stride, round_up,
 )
 from tensorcore._backend.cpu.knn.distances cimport (
     DistanceComputer, Measure, Part, Segment, carve, first_byte, kLessItsMean, load_rows, matrix_of,
     read_wide,
 )
-from tensorcore._backend.cpu.matmul.problem cimport BLOCKED, DOTS, Product
+from tensorcore._backend.cpu.matmul.problem cimport GEMM, GEMV_NT, Problem
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, run_chunks
-from tensorcore._backend.cpu.matmul.gemv cimport measure_thin, multiply_thin
+from tensorcore._backend.cpu.matmul.gemv cimport gemv_scratch_sizes, gemv_tile
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format
 from tensorcore._dtypes.registry cimport FLOAT32, dtype
@@ -55,28 +55,29 @@ cdef class Origin:
 
 
 cdef void start_dense(
-    Factor* factor, const Format* format, int64_t length, Carrier carrier
+    Operand* operand, const Format* format, int64_t length, ComputeType compute
 ) noexcept nogil:
     """Describes contiguous rows in a workspace, where reading a block past the end is safe."""
-    factor.codes.data, factor.codes.end, factor.codes.format = <uint8_t*>factor, INT64_MAX, format
-    factor.codes.strides[<int>LINE] = length * format.bits
-    factor.codes.strides[<int>DEPTH] = format.bits
-    factor.blocked_axis, factor.block, factor.tensor_scale = NO_AXIS, 1, 1
-    factor.integral = carrier != kF32
-    factor.lowest, factor.highest = format.lowest, format.highest
-    choose_carrier(factor, carrier, False)
+    operand.codes.data, operand.codes.end = <uint8_t*>operand, INT64_MAX
+    operand.codes.format = format
+    operand.codes.strides[<int>MN_AXIS] = length * format.bits
+    operand.codes.strides[<int>K_AXIS] = format.bits
+    operand.blocked_axis, operand.block, operand.tensor_scale = NO_AXIS, 1, 1
+    operand.integral = compute != kF32
+    operand.lowest, operand.highest = format.lowest, format.highest
+    set_compute_type(operand, compute, False)
 
 
-cdef void start_product(
-    Product* product, const Prefilter* prefilter, Carrier carrier
+cdef void start_problem(
+    Problem* problem, const Prefilter* prefilter, ComputeType compute
 ) noexcept nogil:
-    memset(product, 0, sizeof(Product))
-    product.lines[0], product.lines[1] = prefilter.group, max(prefilter.block, 2)
-    product.depth = prefilter.frame.width
-    product.span = kSplitColumns * (1 if carrier == kF32 else 4)
-    product.carrier, product.sums = carrier, kF32 if carrier == kF32 else kI32
-    cdef bint is_thin = prefilter.group <= GEMV_QUERIES and 8 * prefilter.group <= product.depth
-    product.form = DOTS if is_thin else BLOCKED
+    memset(problem, 0, sizeof(Problem))
+    problem.mn_size[0], problem.mn_size[1] = prefilter.group, max(prefilter.block, 2)
+    problem.k_size = prefilter.frame.width
+    problem.k_split = kSplitColumns * (1 if compute == kF32 else 4)
+    problem.compute, problem.accumulator = compute, kF32 if compute == kF32 else kI32
+    cdef bint is_gemv = prefilter.group <= GEMV_QUERIES and 8 * prefilter.group <= problem.k_size
+    problem.form = GEMV_NT if is_gemv else GEMM
 
 
 cdef void start_prefilter(
@@ -89,19 +90,19 @@ cdef void start_prefilter(
     prefilter.sums_stride = padded_stride(round_up(block, 128), 4)
     if not frame:
         return
-    start_product(&prefilter.floats, prefilter, kF32)
-    start_dense(&prefilter.floats.factors[0], FLOATS, prefilter.padded_width, kF32)
-    start_dense(&prefilter.floats.factors[1], FLOATS, frame.width, kF32)
+    start_problem(&prefilter.floats, prefilter, kF32)
+    start_dense(&prefilter.floats.operands[0], FLOATS, prefilter.padded_width, kF32)
+    start_dense(&prefilter.floats.operands[1], FLOATS, frame.width, kF32)
     # int8 queries run twice as fast as int16 ones, but double the error bound. GEMV is bound by
     # memory, so it keeps int16.
-    cdef bint uses_int8 = has_byte_dot() and prefilter.floats.form == BLOCKED
-    cdef Carrier carrier = kQuads if uses_int8 else kPairs
-    cdef Factor* queries = &prefilter.integers.factors[0]
-    start_product(&prefilter.integers, prefilter, carrier)
-    start_dense(queries, BYTES if carrier == kQuads else SHORTS, prefilter.padded_width, carrier)
-    start_dense(&prefilter.integers.factors[1], BYTES, frame.width, carrier)
-    if carrier == kQuads:
-        queries.integers.offset = quad_offset(queries)
+    cdef bint uses_int8 = has_byte_dot() and prefilter.floats.form == GEMM
+    cdef ComputeType compute = kInt8x4 if uses_int8 else kInt16x2
+    cdef Operand* queries = &prefilter.integers.operands[0]
+    start_problem(&prefilter.integers, prefilter, compute)
+    start_dense(queries, BYTES if compute == kInt8x4 else SHORTS, prefilter.padded_width, compute)
+    start_dense(&prefilter.integers.operands[1], BYTES, frame.width, compute)
+    if compute == kInt8x4:
+        queries.integers.offset = int8x4_offset(queries)
 
 
 cdef void carve_queries(
@@ -114,13 +115,15 @@ cdef void carve_queries(
     queries.terms = <QueryTerms*>carve(memory, prefilter.group * sizeof(QueryTerms))
 
 
-cdef void measure_scratch(const Product* product, int64_t* sizes) noexcept nogil:
+cdef void measure_scratch(const Problem* problem, int64_t* sizes) noexcept nogil:
     """Raises the sizes to what this matmul needs, even if its rows have block scales."""
-    cdef Product scaled = product[0]
+    cdef Problem scaled = problem[0]
     cdef int64_t needed[3]
     cdef int i
-    scaled.factors[1].scales.data = <uint8_t*>product
-    (measure_blocked if product.form == BLOCKED else measure_thin)(&scaled, scaled.lines, needed)
+    scaled.operands[1].scales.data = <uint8_t*>problem
+    (gemm_scratch_sizes if problem.form == GEMM else gemv_scratch_sizes)(
+        &scaled, scaled.mn_size, needed
+    )
     for i in range(3):
         sizes[i] = max(sizes[i], needed[i])
 
@@ -146,8 +149,8 @@ cdef void carve_workspace(
     memset(sizes, 0, sizeof(sizes))
     measure_scratch(&prefilter.floats, sizes)
     measure_scratch(&prefilter.integers, sizes)
-    space.scratch.left = carve(memory, sizes[0])
-    space.scratch.right = carve(memory, sizes[1])
+    space.scratch.lhs = carve(memory, sizes[0])
+    space.scratch.rhs = carve(memory, sizes[1])
     space.scratch.staging = carve(memory, sizes[2])
 
 
@@ -161,7 +164,7 @@ cdef void load_queries(
     queries.loaded = load_rows(prefilter.measure, part, first, count, queries.scratch)
     if not prefilter.frame:
         return
-    cdef int bits = prefilter.integers.factors[0].codes.format.bits
+    cdef int bits = prefilter.integers.operands[0].codes.format.bits
     for i in range(count):
         kernels.encode_query(
             prefilter.frame, <double*>(queries.scratch + i * queries.loaded.stride),
@@ -198,30 +201,32 @@ cdef void encode_rows(
             to.terms[term * to.term_stride + i] = terms[term]
 
 
-cdef inline Matrix matrix_at(Factor* factor, const Factor* like, const void* data) noexcept nogil:
-    factor[0] = like[0]
-    factor.codes.data = <uint8_t*>data
-    return Matrix(factor, 0, 0, 0, kWhole, False)
+cdef inline Matrix matrix_at(
+    Operand* operand, const Operand* like, const void* data
+) noexcept nogil:
+    operand[0] = like[0]
+    operand.codes.data = <uint8_t*>data
+    return Matrix(operand, 0, 0, 0, kUnrounded, False)
 
 
 cdef void multiply(
-    const Product* product, const Matrix* matrices, Region* regions, Rows sums,
+    const Problem* problem, const Matrix* matrices, Region* regions, Rows sums,
     const Workspace* space
 ) noexcept nogil:
-    cdef Product shorter
+    cdef Problem shorter
     cdef int64_t start = 0
-    if product.form == DOTS and regions[0].lines < product.lines[0]:
-        shorter = product[0]
-        shorter.lines[0] = regions[0].lines
-        product = &shorter
-    while start < product.depth:
-        regions[0].start = regions[1].start = start
-        regions[0].depth = regions[1].depth = min(product.span, product.depth - start)
-        if product.form == BLOCKED:
-            multiply_blocked(product, matrices, regions, sums, start > 0, &space.scratch)
+    if problem.form == GEMV_NT and regions[0].mn_size < problem.mn_size[0]:
+        shorter = problem[0]
+        shorter.mn_size[0] = regions[0].mn_size
+        problem = &shorter
+    while start < problem.k_size:
+        regions[0].k = regions[1].k = start
+        regions[0].k_size = regions[1].k_size = min(problem.k_split, problem.k_size - start)
+        if problem.form == GEMM:
+            gemm_tile(problem, matrices, regions, sums, start > 0, &space.scratch)
         else:
-            multiply_thin(product, matrices, regions, sums, start > 0, &space.scratch)
-        start += product.span
+            gemv_tile(problem, matrices, regions, sums, start > 0, &space.scratch)
+        start += problem.k_split
 
 
 cdef Estimates estimate(
@@ -232,7 +237,7 @@ cdef Estimates estimate(
 
     STORED needs the part's terms. Other copies are made here unless the part has them.
     """
-    cdef const Product* product = &prefilter.integers if copy == CODES else &prefilter.floats
+    cdef const Problem* problem = &prefilter.integers if copy == CODES else &prefilter.floats
     cdef Encoding rows = Encoding(
         copy, space.copies, space.terms, prefilter.block + kBlock, kRowTerms
     )
@@ -242,17 +247,17 @@ cdef Estimates estimate(
     else:
         encode_rows(prefilter, part, row, n, rows, space)
 
-    cdef Factor factors[2]
+    cdef Operand operands[2]
     cdef Matrix matrices[2]
     cdef Region regions[2]
-    cdef const void* left = <void*>queries.codes if copy == CODES else <void*>queries.floats
-    matrices[0] = matrix_at(&factors[0], &product.factors[0], left)
+    cdef const void* lhs = <void*>queries.codes if copy == CODES else <void*>queries.floats
+    matrices[0] = matrix_at(&operands[0], &problem.operands[0], lhs)
     regions[0], regions[1] = Region(0, queries.count, 0, 0), Region(0, n, 0, 0)
     if copy == STORED:
-        matrices[1], regions[1].line = matrix_of(prefilter.measure, part, &part.narrow), row
+        matrices[1], regions[1].mn = matrix_of(prefilter.measure, part, &part.narrow), row
     else:
-        matrices[1] = matrix_at(&factors[1], &product.factors[1], rows.copies)
-    multiply(product, matrices, regions, Rows(space.sums, prefilter.sums_stride), space)
+        matrices[1] = matrix_at(&operands[1], &problem.operands[1], rows.copies)
+    multiply(problem, matrices, regions, Rows(space.sums, prefilter.sums_stride), space)
 
     cdef Estimates found = Estimates(space.sums, rows.terms, NULL, NULL, NULL, n, copy == CODES)
     cdef int64_t gain = kCodeGain if copy == CODES else kStoredGain
@@ -261,7 +266,7 @@ cdef Estimates estimate(
     else:
         found.gains = rows.terms + gain * rows.term_stride
         found.errors = found.gains + rows.term_stride
-    if product.carrier == kQuads:
+    if problem.compute == kInt8x4:
         kernels.measure_codes(
             <int8_t*>rows.copies, prefilter.frame.width, n, found.gains, space.lengths
         )

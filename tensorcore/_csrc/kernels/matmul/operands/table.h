@@ -1,12 +1,12 @@
-// Turning decoded values into the words that a product multiplies.
+// The kernels that decode a matmul's operands, and pack them into K-groups.
 #pragma once
 
 #include "kernels/matmul/compute_type.h"
 
 namespace tc {
 
-// What is kept of a float32 value. The last four are tf32x3's.
-enum Portion { kWhole, kTf32, kBfloat16, kBig, kSmall, kBigAndSmall, kFiniteBig };
+// How a float32 operand is rounded. The last four are the parts of tf32x3.
+enum OperandRounding { kUnrounded, kTf32, kBfloat16, kBig, kSmall, kBigAndSmall, kFiniteBig };
 
 // A value becomes the integer `value * scale + offset`.
 struct IntegerMap {
@@ -25,40 +25,32 @@ struct NibbleTable {
 struct Codes {
   const Format* format;
   const NibbleTable* table;
-  int offset;  // added to the bytes of a quad
+  int offset;  // added to each byte of int8x4
 };
 
-// Codes that have a decoder of their own, and what it gives: float32 unless the name says
-// otherwise. The first numbers stand for the carriers' own words.
+// Each reader decodes a family of formats, to float32 unless its name says otherwise. A ComputeType
+// also serves as a reader, of values that need no decoding. The order means nothing.
 enum Reader {
-  kBfloat16Reader = kPairs + 1,
+  kBfloat16Reader = kComputeTypeCount,
   kFloat16Reader,
   kFloat8Reader,
   kByteReader,
   kNibbleReader,
-  kBytePairReader,
-  kNibblePairReader,
-  kShortPairReader,
-  kByteQuadReader,
-  kNibbleQuadReader,
+  kByteToInt16x2,
+  kNibbleToInt16x2,
+  kShortToInt16x2,
+  kByteToInt8x4,
+  kNibbleToInt8x4,
   kShortReader,
   kPowerReader,
-  // Those of code_readers.h, which may read kPackedSlack bytes more.
+  // Those of code_readers.h, for codes of any width.
   kIntegerCodes,
-  kPairCodes,
+  kCodesToInt16x2,
   kFiniteCodes,
   kSpecialCodes,
   kHalvedCodes,
   kWideCodes,
   kReaderCount,
-};
-
-constexpr int kPackedSlack = 16;
-
-// A reader takes `step` values at once, and deals them to `ways` vectors in turn.
-struct ReaderShape {
-  int step;
-  int ways;
 };
 
 // Evenly spaced runs of contiguous codes. The position and stride count bits.
@@ -86,27 +78,36 @@ struct Rescaling {
 
 using Decode = void (*)(const Codes* codes, const Runs* runs, u8* to, i64 to_stride);
 
-// Arrays of two are for words of 4 and of 8 bytes. Strides count bytes. All but `transpose` and
-// `copy_rows` work on whole blocks; that one reads exactly its rows, and writes whole vectors.
-struct FactorKernels {
-  void (*keep)(float* values, i64 n, Portion portion);
-  void (*multiply[2])(void* values, i64 n, double factor);
+// Arrays of two are for values of 4 and of 8 bytes. Strides count bytes. Up to `join_across` they
+// round n up to kBlock. `copy_rows` reads exactly its rows, and writes whole vectors.
+struct OperandKernels {
+  void (*round_values)(float* values, i64 n, OperandRounding rounding);
+  void (*multiply[2])(void* values, i64 n, double operand);
   void (*rescale[2])(const Rescaling* rescaling);
-  // Into words of `group` integers: neighbours in one run, or one from each of `group` runs.
+  // Into K-groups of `group` integers: neighbours in one run, or one from each of `group` runs.
   void (*join_along)(const float* from, i64 n, int group, IntegerMap map, void* to);
   void (*join_across)(const float* from, i64 stride, i64 n, int group, IntegerMap map, void* to);
   void (*transpose[2])(const u8* from, i64 from_stride, i64 rows, i64 columns, u8* to,
                        i64 to_stride);
   void (*copy_rows)(const u8* from, i64 from_stride, i64 rows, i64 bytes, u8* to, i64 to_stride);
+  // De-interleaves n values of 2 or 4 bytes in place, or undoes that. n is a multiple of the step.
+  void (*deinterleave)(void* values, i64 n, int size, int ways, bool undo);
+  // Whether each of n floats is 0, or so far inside float32's range that its products with unscaled
+  // codes, and their sums, can neither overflow nor underflow.
+  bool (*has_headroom)(const float* values, i64 n);
 };
 
-// Null where the general conversion is as fast. They work on whole blocks, and may read a byte
-// more.
+// Null where the general conversion is as fast. Each rounds a run's length up to kBlock.
+struct Decoder {
+  Decode decode;
+  int overread;  // the bytes that it may read after that
+};
+
 struct Decoders {
-  Decode by_reader[kReaderCount];
+  Decoder by_reader[kReaderCount];
 };
 
 TC_KERNEL_TABLE(Decoders, decoders)
-TC_KERNEL_TABLE(FactorKernels, factor_kernels)
+TC_KERNEL_TABLE(OperandKernels, operand_kernels)
 
 }  // namespace tc
