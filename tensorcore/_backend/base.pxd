@@ -21,14 +21,12 @@ cdef class Backend:
     cpdef order_export(self, array, stream)
 
     # Casts and elementwise operations
-
     cdef object cast(self, Array out, Array source, const CastMode* mode)
     cdef object map(self, tuple steps, Array out, list inputs, const CastMode* mode)
     cdef bint map_small(self, Operation operation, Array out, tuple inputs) noexcept
     cpdef int map_chunk_multiple(self) noexcept
 
     # Random samples and ranges
-
     cdef object fill_integer_range(
         self, Array out, DType wide, const IntegerRange* values, const CastMode* mode
     )
@@ -49,18 +47,10 @@ cdef class Backend:
     cpdef gather(self, array, first_axis, axes, offsets, dense)
     cpdef scatter(self, array, first_axis, axes, offsets, dense, may_repeat)
 
-    # Sorting
-
     # Matrix products
     cpdef tuple matmul(self, object plan)
     cpdef bint prefers_real_gemv(self)
     cpdef bint host_reads_wait(self)
-
-    # Quantizing
-
-    # Distances and nearest neighbours
-
-    # Cold functions
 
 
 cpdef Backend backend_of(Device device)

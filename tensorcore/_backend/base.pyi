@@ -1,22 +1,16 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, ClassVar
 
 from typing_extensions import disjoint_base
 
-from tensorcore._backend.plans.sort import KeyLayout
 from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours, Segment
-from tensorcore._core.array import Array
-from tensorcore._core.device import Device
-from tensorcore._core.policy.resolve import Stream
-from typing import ClassVar
-
-from typing_extensions import disjoint_base
-
 from tensorcore._backend.plans.quantize import QuantizePlan
+from tensorcore._backend.plans.sort import KeyLayout
 from tensorcore._core.array import Array
 from tensorcore._core.device import Device
 from tensorcore._core.encoded import BlockView
+from tensorcore._core.policy.resolve import Stream
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._quant.schemes import Scheme
 
@@ -47,10 +41,7 @@ class Backend:
     def index_holding(self, address: int) -> int: ...
 
     # Casts and elementwise operations
-
     def map_chunk_multiple(self) -> int: ...
-
-    # Random samples and ranges
 
     # Reductions
     reduction_chunk: int
@@ -80,7 +71,6 @@ class Backend:
     ) -> None: ...
 
     # Sorting
-    library_flushes_subnormals: bool
     max_selection: float
     has_search_kernel: bool
     def recode(

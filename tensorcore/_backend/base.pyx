@@ -3,7 +3,7 @@
 from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.plans.elementwise cimport Operation
 from tensorcore._backend.plans.random cimport IntegerRange, RealRange, SamplePlan
-from tensorcore._core.array cimport Array
+from tensorcore._core.array cimport Array, Shape
 from tensorcore._core.counters cimport RandomBits
 from tensorcore._core.device cimport Device, device as as_device
 from tensorcore._dtypes.descriptor cimport DType
@@ -156,7 +156,6 @@ cdef class Backend:
 
     # Sorting
 
-    library_flushes_subnormals = False
     max_selection = float("inf")  # the most indices that `select_first` finds in a row
     has_search_kernel = False  # without one, searches go through the array library
 

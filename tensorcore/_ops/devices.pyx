@@ -2,7 +2,7 @@
 
 from tensorcore._backend.base cimport backend_of
 from tensorcore._core.array cimport Array, Shape, parse_shape
-from tensorcore._core.device cimport CPU, Device
+from tensorcore._core.device cimport Device
 from tensorcore._core.policy.layer cimport THREADS
 from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.descriptor cimport DType
@@ -20,11 +20,6 @@ cpdef Array allocate_shaped(type cls, DType dtype, object shape, Device device, 
     cdef Shape dims
     parse_shape(shape, &dims)
     return allocate(cls, dtype, &dims, device, zeroed)
-
-
-cpdef bint on_gpu(Device device) noexcept:
-    """False for pinned memory too, on which the CPU computes."""
-    return device is not CPU and device.type == "cuda"
 
 
 def host_can_read(Device device not None):

@@ -32,20 +32,8 @@ cdef object selection = Deferred("tensorcore._backend.cuda.sort.selection")
 cdef object streams = Deferred("tensorcore._backend.cuda.runtime.stream_methods")
 
 
-cdef object cast_mode_record(const CastMode* cast_mode):
-    bits = &cast_mode.random_bits
-    random_bits = records.RandomBits(bits.key, bits.first, bits.domain)
-    rounding = records.Rounding(cast_mode.rounding)
-    return records.CastMode(rounding, records.Overflow(cast_mode.overflow), random_bits)
-
-
 cdef object cast_mode_record(const CastMode* mode):
     """A C `CastMode` as the named tuple that CUDA's launchers take."""
-    bits = records.RandomBits(mode.random_bits.key, mode.random_bits.first, mode.random_bits.domain)
-    return records.CastMode(records.Rounding(mode.rounding), records.Overflow(mode.overflow), bits)
-
-
-cdef object cast_mode_record(const CastMode* mode):
     bits = records.RandomBits(mode.random_bits.key, mode.random_bits.first, mode.random_bits.domain)
     return records.CastMode(records.Rounding(mode.rounding), records.Overflow(mode.overflow), bits)
 
@@ -153,7 +141,6 @@ cdef class CudaBackend(Backend):
 
     # Sorting
 
-    library_flushes_subnormals = True
     max_selection = 256  # selection.MOST
     has_search_kernel = True
 

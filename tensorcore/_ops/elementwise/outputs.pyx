@@ -127,8 +127,8 @@ cdef bint takes_chunks(Array out, list operands, const Shape* dims) except -1:
         return False
     for value in operands:
         if isinstance(value, Encoded):
-            for part in (value.codes, value.scales, value.zero_points, value.tensor_scale):
-                if part is not None and may_overlap(out, part):
+            for part in value.planes().values():
+                if may_overlap(out, part):
                     return False
         elif isinstance(value, Array) and may_overlap(out, value):
             if not same_elements(out, value):
