@@ -1,5 +1,4 @@
 from tensorcore import Tensor
-from tensorcore._core.array import Array
 
 def matmul(
     a: object,
@@ -9,7 +8,7 @@ def matmul(
     dtype: object = None,
     precision: str | None = None,
     allow_tf32: bool | None = None,
-    out: Array | None = None,
+    out: Tensor | None = None,
 ) -> Tensor: ...
 def vecdot(
     a: object,
@@ -20,5 +19,5 @@ def vecdot(
     dtype: object = None,
     precision: str | None = None,
     allow_tf32: bool | None = None,
-    out: Array | None = None,
+    out: Tensor | None = None,
 ) -> Tensor: ...

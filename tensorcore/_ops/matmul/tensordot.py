@@ -7,7 +7,6 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensorcore._core.array import Array
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import normalise_axes, permuted
 from tensorcore._ops.cast.convert import reshape
@@ -30,7 +29,7 @@ def tensordot(
     dtype: object = None,
     precision: str | None = None,
     allow_tf32: bool | None = None,
-    out: Array | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The sums of products over the last `axes` axes of `a` and the first of `b`.
 
