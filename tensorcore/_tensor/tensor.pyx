@@ -7,9 +7,9 @@ from tensorcore._core.array cimport Array, count
 from tensorcore._core.device cimport device as as_device
 from tensorcore._core.views cimport is_basic_index, permuted, reinterpreted, subview
 from tensorcore._dtypes.format cimport kInteger
-from tensorcore._tensor.operators cimport Operators
 from tensorcore._ops.cast.convert cimport LONG_WRITE, copied, reshape
 from tensorcore._ops.exchange.importing cimport assign
+from tensorcore._tensor.operators cimport Operators
 
 import math
 import sys
@@ -19,11 +19,11 @@ from tensorcore._core.interrupts import interrupt_deferred
 from tensorcore._dtypes.registry import stored_dtype
 from tensorcore._interop import dlpack, pickles
 from tensorcore._ops.cast import convert as cast
+from tensorcore._ops.cast import transfers
+from tensorcore._ops.elementwise import composites
 from tensorcore._ops.exchange import exporting
 from tensorcore._ops.exchange import printing
-from tensorcore._ops.cast import transfers
 from tensorcore._ops.exchange import ufuncs
-from tensorcore._ops.elementwise import composites
 
 cdef object cuda_array_interface = Deferred("tensorcore._interop.cuda_array_interface")
 cdef object indexing = Deferred("tensorcore._ops.indexing.advanced")

@@ -9,8 +9,8 @@ from tensorcore._core.array cimport Allocator
 import os
 import threading
 
-from tensorcore._core.resources import usable_memory
 from tensorcore._backend.cpu.pool_limits import register_pool
+from tensorcore._core.resources import usable_memory
 
 
 cdef extern from "Python.h":

@@ -1,8 +1,8 @@
 from libc.stdint cimport int64_t
 
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._core.array cimport Array
 from tensorcore._core.device cimport Device
-from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._dtypes.descriptor cimport DType
 
 # Nearest even and native overflow, whatever the policy.

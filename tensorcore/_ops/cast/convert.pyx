@@ -2,6 +2,8 @@
 
 from libc.stdint cimport int64_t
 
+from tensorcore._backend.base cimport backend_of
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._core.array cimport (
     MAX_DIMS, Array, Shape, alias, check_writable, count, is_contiguous, may_overlap, same_elements,
     same_shape,
@@ -14,8 +16,6 @@ from tensorcore._core.policy.resolve cimport argument_or_setting, current_stream
 from tensorcore._core.views cimport (
     broadcast, reinterpreted, reshaped, resolve_shape, split_lanes, split_parts, subview,
 )
-from tensorcore._backend.base cimport backend_of
-from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport (
     Overflow, Rounding, kBool, kComplex, kFloat, kIeee, kInteger, kNative, kNearestEven, kSaturate,

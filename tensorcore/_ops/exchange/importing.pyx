@@ -2,6 +2,7 @@
 
 from cpython.buffer cimport PyObject_CheckBuffer
 
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._core.array cimport (
     MAX_DIMS, Array, Shape, check_ndim, check_writable, checked_bits, count,
 )
@@ -9,7 +10,6 @@ from tensorcore._core.buffers cimport view_of_numpy
 from tensorcore._core.device cimport CPU, Device
 from tensorcore._core.policy.resolve cimport chosen_device
 from tensorcore._core.views cimport join_lanes, split_lanes, subview
-from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kFloat, kNative, kNearestEven
 from tensorcore._dtypes.promotion cimport promote

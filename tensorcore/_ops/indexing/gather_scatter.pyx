@@ -5,12 +5,12 @@ are those axes' numbers for error messages. A name is None where the indices are
 need no check. If every name is None, `scatter` assumes that no index repeats.
 """
 
+from tensorcore._backend.base cimport backend_of
 from tensorcore._core.array cimport (
     Array, Shape, check_ndim, check_writable, count, may_overlap,
 )
-from tensorcore._core.views cimport broadcast, broadcast_into, split_lanes, split_parts
-from tensorcore._backend.base cimport backend_of
 from tensorcore._core.device cimport CPU
+from tensorcore._core.views cimport broadcast, broadcast_into, split_lanes, split_parts
 from tensorcore._dtypes.registry cimport INT64
 from tensorcore._ops.devices cimport allocate, check_same_device
 from tensorcore._ops.exchange.importing cimport assign

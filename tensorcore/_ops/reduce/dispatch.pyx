@@ -3,14 +3,14 @@
 from libc.math cimport NAN
 from libc.stdint cimport int64_t, uint64_t
 
+from tensorcore._backend.base cimport Backend, backend_of
+from tensorcore._backend.cast_mode cimport CastMode
+from tensorcore._backend.plans.reduce cimport ReductionPlan
 from tensorcore._core.array cimport (
     Array, Shape, copy_shape, count, set_contiguous_strides, shape_tuple,
 )
 from tensorcore._core.buffers cimport numpy_view, view_of_buffer
 from tensorcore._core.views cimport normalise_axes, normalise_axis, split_lanes, split_parts
-from tensorcore._backend.base cimport Backend, backend_of
-from tensorcore._backend.cast_mode cimport CastMode
-from tensorcore._backend.plans.reduce cimport ReductionPlan
 from tensorcore._dtypes.format cimport kComplex
 from tensorcore._dtypes.registry cimport numpy_twin
 from tensorcore._ops.cast.convert cimport PLAIN, resolve_cast_mode

@@ -2,9 +2,9 @@
 and order without widening them.
 """
 
+from tensorcore._backend.base cimport backend_of
 from tensorcore._core.array cimport Array, Shape, copy_shape
 from tensorcore._core.views cimport reinterpreted
-from tensorcore._backend.base cimport backend_of
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.registry cimport INT64, UINT8, UINT16, UINT32, UINT64
 from tensorcore._ops.devices cimport allocate

@@ -1,11 +1,11 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 
 from tensorcore._backend.cast_mode cimport CastMode
+from tensorcore._backend.cpu.cast.conversion cimport TILE, Conversion, TileBuffer
+from tensorcore._backend.cpu.iterator.strided cimport StridedIterator
+from tensorcore._backend.cpu.runtime cimport TileKernel
 from tensorcore._core.array cimport Array
 from tensorcore._core.counters cimport RandomBits, kRandomBitsGroup
-from tensorcore._backend.cpu.cast.conversion cimport TILE, Conversion, TileBuffer
-from tensorcore._backend.cpu.runtime cimport TileKernel
-from tensorcore._backend.cpu.iterator.strided cimport StridedIterator
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format
 

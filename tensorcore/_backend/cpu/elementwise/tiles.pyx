@@ -4,22 +4,22 @@
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t
 from libc.string cimport memchr, memcpy, memmove
 
-from tensorcore._core.array cimport Array, count
-from tensorcore._core.counters cimport RandomBits
-from tensorcore._core.policy.layer cimport THREADS
-from tensorcore._core.policy.resolve cimport setting
 from tensorcore._backend.cpu.cast.conversion cimport (
     TILE, Conversion, TileBuffer, container_bytes, convert, plan_conversion,
 )
-from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, kMaxThreads, run_briefly, run_chunks
+from tensorcore._backend.cpu.iterator.axis_order cimport (
+    crossing_axis, regroup_as_bytes, restrict, sort_axes, split_axis,
+)
 from tensorcore._backend.cpu.iterator.loaders cimport address, is_one_run
 from tensorcore._backend.cpu.iterator.strided cimport (
     STREAM_FROM_BYTES, StridedIterator, finish_streaming, gather, locate, merge_axes, read, scatter,
     scatter_past_caches, start_iterator,
 )
-from tensorcore._backend.cpu.iterator.axis_order cimport (
-    crossing_axis, regroup_as_bytes, restrict, sort_axes, split_axis,
-)
+from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, kMaxThreads, run_briefly, run_chunks
+from tensorcore._core.array cimport Array, count
+from tensorcore._core.counters cimport RandomBits
+from tensorcore._core.policy.layer cimport THREADS
+from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kNative, kNearestEven, kRaise
 

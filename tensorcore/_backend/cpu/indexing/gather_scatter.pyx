@@ -7,14 +7,14 @@ in the list of offsets, then by the axes after them (a row).
 
 from libc.stdint cimport int64_t, uint8_t
 
-from tensorcore._core.array cimport Array, count, is_contiguous
-from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, container_bytes
-from tensorcore._backend.cpu.runtime cimport ISA, Isa, TileKernel, run_chunks
 from tensorcore._backend.cast_mode cimport CastMode
+from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, container_bytes
 from tensorcore._backend.cpu.elementwise.tiles cimport TileJob, add_input, run_job, start_job
 from tensorcore._backend.cpu.iterator.strided cimport (
     StridedIterator, gather, merge_axes, position_of, read, scatter, start_iterator,
 )
+from tensorcore._backend.cpu.runtime cimport ISA, Isa, TileKernel, run_chunks
+from tensorcore._core.array cimport Array, count, is_contiguous
 from tensorcore._core.policy.layer cimport THREADS
 from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.format cimport kNative, kNearestEven

@@ -7,9 +7,9 @@ fill a tile. It is copied in patches: two-dimensional strided blocks.
 
 from libc.stdint cimport int64_t, uint8_t
 
-from tensorcore._core.array cimport Array, Shape
 from tensorcore._backend.cpu.cast.conversion cimport TileBuffer, container_bytes
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock
+from tensorcore._core.array cimport Array, Shape
 
 
 cdef extern from "kernels/iterator/table.h" namespace "tc" nogil:

@@ -1,9 +1,9 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
 
-from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.cast.conversion cimport Conversion
 from tensorcore._backend.cpu.matmul.operands cimport Operand, Matrix, OperandRounding, Rows
+from tensorcore._core.array cimport Array
 
 
 cdef extern from "kernels/knn/distances/table.h" namespace "tc" nogil:

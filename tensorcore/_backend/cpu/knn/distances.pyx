@@ -5,9 +5,6 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from tensorcore._core.array cimport Array
-from tensorcore._core.policy.layer cimport THREADS
-from tensorcore._core.policy.resolve cimport setting
 from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, convert, plan_conversion
 from tensorcore._backend.cpu.matmul.operand_plan cimport (
     set_compute_type, start_operand, start_plane,
@@ -17,6 +14,9 @@ from tensorcore._backend.cpu.matmul.operands cimport (
     kUnrounded, read_k_groups, round_up,
 )
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, usable_threads
+from tensorcore._core.array cimport Array
+from tensorcore._core.policy.layer cimport THREADS
+from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.float_mode cimport is_float32_value
 from tensorcore._dtypes.format cimport Format, kFloat, kNative, kNearestEven
 from tensorcore._dtypes.registry cimport FLOAT32, dtype

@@ -3,16 +3,16 @@
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t, uint8_t
 
-from tensorcore._core.array cimport Array
-from tensorcore._backend.cpu.matmul.operands cimport Rows, divide_up, round_up, rows_at
 from tensorcore._backend.cpu.knn.distances cimport (
     DistanceComputer, Measure, Part, Segment, find_scores, first_byte, kAngle, load_rows, score_of,
 )
-from tensorcore._backend.cpu.runtime cimport run_chunks
 from tensorcore._backend.cpu.knn.prefilter cimport (
     CENTRED, Estimates, Origin, Prefilter, Queries, Workspace, carve_queries, carve_workspace,
     estimate, frame_of, kernels, load_queries, start_prefilter,
 )
+from tensorcore._backend.cpu.matmul.operands cimport Rows, divide_up, round_up, rows_at
+from tensorcore._backend.cpu.runtime cimport run_chunks
+from tensorcore._core.array cimport Array
 
 cdef enum:
     DIRECT_BYTES = 192 << 10  # of a group of loaded queries, for the L2 cache

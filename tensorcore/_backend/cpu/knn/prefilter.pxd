@@ -1,10 +1,10 @@
 cimport cython
 from libc.stdint cimport int8_t, int64_t, uint8_t
 
-from tensorcore._core.array cimport Array
-from tensorcore._backend.cpu.matmul.operands cimport Operand, Rows
 from tensorcore._backend.cpu.knn.distances cimport Geometry, Measure, Part
+from tensorcore._backend.cpu.matmul.operands cimport Operand, Rows
 from tensorcore._backend.cpu.matmul.problem cimport Problem, Scratch
+from tensorcore._core.array cimport Array
 
 
 cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:

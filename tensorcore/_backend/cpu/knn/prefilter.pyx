@@ -5,22 +5,23 @@ cimport cython
 from libc.stdint cimport INT64_MAX, int8_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
-from tensorcore._core.array cimport Array
-from tensorcore._backend.cpu.matmul.gemm cimport (
-    has_byte_dot, gemm_scratch_sizes, gemm_tile, int8x4_offset,
-)
-from tensorcore._backend.cpu.matmul.operand_plan cimport set_compute_type
-from tensorcore._backend.cpu.matmul.operands cimport (
-    K_AXIS, MN_AXIS, NO_AXIS, ComputeType, Operand, Matrix, Region, Rows, divide_up, kF32, kI32,
-    kInt16x2, kInt8x4, kUnrounded, padded_stride, round_up,
-)
 from tensorcore._backend.cpu.knn.distances cimport (
     DistanceComputer, Measure, Part, Segment, carve, first_byte, kLessItsMean, load_rows, matrix_of,
     read_wide,
 )
+from tensorcore._backend.cpu.matmul.gemm cimport (
+    has_byte_dot, gemm_scratch_sizes, gemm_tile, int8x4_offset,
+)
+from tensorcore._backend.cpu.matmul.gemv cimport gemv_scratch_sizes, gemv_tile
+from tensorcore._backend.cpu.matmul.operand_plan cimport set_compute_type
+from tensorcore._backend.cpu.matmul.operands cimport (
+    K_AXIS, MN_AXIS, ComputeType, Operand, Matrix, Region, Rows, divide_up, kF32, kI32,
+    kInt16x2, kInt8x4, kUnrounded, padded_stride, round_up,
+)
 from tensorcore._backend.cpu.matmul.problem cimport GEMM, GEMV_NT, Problem
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, run_chunks
-from tensorcore._backend.cpu.matmul.gemv cimport gemv_scratch_sizes, gemv_tile
+from tensorcore._backend.plans.matmul_axes cimport NO_AXIS
+from tensorcore._core.array cimport Array
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format
 from tensorcore._dtypes.registry cimport FLOAT32, dtype

@@ -8,13 +8,10 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 
-from tensorcore._core.array cimport Array
-from tensorcore._backend.cpu.matmul.operands cimport Rows, divide_up, round_up, rows_at
 from tensorcore._backend.cpu.knn.distances cimport (
     DistanceComputer, Measure, Part, Segment, carve, find_scores, first_byte, load_rows,
     next_within, score_of,
 )
-from tensorcore._backend.cpu.runtime cimport kBlock, run_chunks
 from tensorcore._backend.cpu.knn.prefilter cimport (
     CENTRED, CODES, NO_COPY, STORED, Copy, Estimates, Hit, Origin, Prefilter, Queries, Workspace,
     carve_queries, carve_workspace, estimate, frame_of, kernels, kMostHits, load_queries,
@@ -23,6 +20,9 @@ from tensorcore._backend.cpu.knn.prefilter cimport (
 from tensorcore._backend.cpu.knn.top_k cimport (
     Candidate, Reranker, TopKBuffer, finalize, offer, rank_of, score_at, start_top_k,
 )
+from tensorcore._backend.cpu.matmul.operands cimport Rows, divide_up, round_up, rows_at
+from tensorcore._backend.cpu.runtime cimport kBlock, run_chunks
+from tensorcore._core.array cimport Array
 
 cdef enum:
     GROUP_BYTES = 28 << 20  # for all threads

@@ -8,9 +8,12 @@ from libc.math cimport ldexp
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memset
 
-from tensorcore._core.array cimport Allocator, count
-from tensorcore._backend.cpu.matmul.gemm cimport gemm_scratch_sizes, gemm_task_size, gemm_tile
 from tensorcore._backend.cpu.cast.conversion cimport Conversion, convert, plan_conversion
+from tensorcore._backend.cpu.iterator.strided cimport StridedIterator, merge_axes
+from tensorcore._backend.cpu.matmul.gemm cimport gemm_scratch_sizes, gemm_task_size, gemm_tile
+from tensorcore._backend.cpu.matmul.gemv cimport (
+    gemv_scratch_sizes, gemv_task_size, gemv_tile, small, vecdot_tile,
+)
 from tensorcore._backend.cpu.matmul.operands cimport (
     K_AXIS, MN_AXIS, Matrix, Operand, Region, Rows, divide_up, format_of, group_bytes, kF32, kF64,
     kI32, kI64, multiply, padded_stride, read_dense, round_up, rows_at, transpose,
@@ -19,10 +22,7 @@ from tensorcore._backend.cpu.matmul.problem cimport (
     GEMM, SMALL, VECDOT, Problem, Scratch, TaskSize, Tile,
 )
 from tensorcore._backend.cpu.runtime cimport Task, kBlock, run_briefly, run_chunks, usable_threads
-from tensorcore._backend.cpu.matmul.gemv cimport (
-    gemv_scratch_sizes, gemv_task_size, gemv_tile, small, vecdot_tile,
-)
-from tensorcore._backend.cpu.iterator.strided cimport StridedIterator, merge_axes
+from tensorcore._core.array cimport Allocator, count
 from tensorcore._dtypes.format cimport kNative, kNearestEven
 
 cdef enum:

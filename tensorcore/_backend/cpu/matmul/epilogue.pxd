@@ -1,10 +1,10 @@
 from libc.stdint cimport int64_t
 
-from tensorcore._core.array cimport Array
-from tensorcore._backend.cpu.cast.conversion cimport Conversion
-from tensorcore._backend.cpu.matmul.problem cimport Problem
 from tensorcore._backend.cast_mode cimport CastMode
+from tensorcore._backend.cpu.cast.conversion cimport Conversion
 from tensorcore._backend.cpu.iterator.strided cimport StridedIterator
+from tensorcore._backend.cpu.matmul.problem cimport Problem
+from tensorcore._core.array cimport Array
 
 
 cdef struct Store:

@@ -3,13 +3,13 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 from libc.string cimport memchr
 
-from tensorcore._core.array cimport Array, is_contiguous
-from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, convert, plan_conversion
-from tensorcore._backend.cpu.matmul.operands cimport format_of, kF64
-from tensorcore._backend.cpu.matmul.problem cimport Problem, Tile
 from tensorcore._backend.cast_mode cimport CastMode
+from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, convert, plan_conversion
 from tensorcore._backend.cpu.elementwise.tiles cimport random_bits_from
 from tensorcore._backend.cpu.iterator.strided cimport locate, merge_axes, scatter, start_iterator
+from tensorcore._backend.cpu.matmul.operands cimport format_of, kF64
+from tensorcore._backend.cpu.matmul.problem cimport Problem, Tile
+from tensorcore._core.array cimport Array, is_contiguous
 from tensorcore._dtypes.format cimport Format, kNative, kNearestEven, kRaise
 
 

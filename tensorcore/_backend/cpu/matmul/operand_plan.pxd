@@ -1,5 +1,5 @@
-from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.matmul.operands cimport ComputeType, Operand, Plane
+from tensorcore._core.array cimport Array
 
 cdef void start_plane(Plane* plane, Array array, const int* axes, int batch_axes) noexcept
 cdef void start_operand(Operand* operand, Array codes, const int* axes, int batch_axes) noexcept

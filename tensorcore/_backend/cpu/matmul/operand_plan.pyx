@@ -5,7 +5,6 @@ from libc.stdint cimport int8_t, int64_t, uint8_t, uint32_t
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
-from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.cast.conversion cimport convert, plan_conversion
 from tensorcore._backend.cpu.matmul.operands cimport (
     K_AXIS, MN_AXIS, NO_READER, ComputeType, Operand, Plane, format_of, group_size, kBfloat16Reader,
@@ -13,8 +12,9 @@ from tensorcore._backend.cpu.matmul.operands cimport (
     kFloat8Reader, kHalvedCodes, kInt16x2, kIntegerCodes, kNibbleReader, kNibbleToInt16x2,
     kNibbleToInt8x4, kPowerReader, kShortReader, kShortToInt16x2, kSpecialCodes, kWideCodes,
 )
-from tensorcore._backend.plans.matmul_axes cimport NO_AXIS
 from tensorcore._backend.cpu.runtime cimport kBlock
+from tensorcore._backend.plans.matmul_axes cimport NO_AXIS
+from tensorcore._core.array cimport Array
 from tensorcore._dtypes.format cimport (
     Format, kFinite, kFloat, kIeee, kInteger, kNative, kNearestEven,
 )

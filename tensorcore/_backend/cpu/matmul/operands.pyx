@@ -9,10 +9,10 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
 from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, convert
-from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock
 from tensorcore._backend.cpu.iterator.strided cimport (
     StridedIterator, gather, locate, merge_axes, read,
 )
+from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock
 from tensorcore._dtypes.format cimport Format
 from tensorcore._dtypes.registry cimport FLOAT32, FLOAT64, INT32, INT64
 

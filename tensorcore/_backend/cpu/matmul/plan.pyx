@@ -7,7 +7,6 @@ from libc.math cimport ldexp
 from libc.stdint cimport int64_t
 from libc.stdlib cimport llabs
 
-from tensorcore._core.array cimport count
 from tensorcore._backend.cpu.matmul.gemm cimport has_byte_dot, int8x4_offset
 from tensorcore._backend.cpu.matmul.gemv cimport GemvTiles, gemv_tiles
 from tensorcore._backend.cpu.matmul.operand_plan cimport set_compute_type
@@ -18,6 +17,7 @@ from tensorcore._backend.cpu.matmul.operands cimport (
 from tensorcore._backend.cpu.matmul.problem cimport (
     GEMM, GEMV_NN, GEMV_NT, MAX_K_SPLIT, SMALL, VECDOT, Form, Problem,
 )
+from tensorcore._core.array cimport count
 from tensorcore._dtypes.format cimport Format, kFloat
 
 cdef enum:

@@ -2,8 +2,8 @@
 
 from libc.stdint cimport int64_t, uint8_t
 
-from tensorcore._core.array cimport Shape
 from tensorcore._backend.cpu.matmul.operands cimport ComputeType, Operand, OperandRounding, Rows
+from tensorcore._core.array cimport Shape
 from tensorcore._dtypes.format cimport Format
 
 cdef enum:

@@ -2,14 +2,14 @@
 
 from libc.stdint cimport int64_t
 
-from tensorcore._core.array cimport Array
+from tensorcore._backend.cpu.iterator.loaders cimport load, open_input, open_output, store
+from tensorcore._backend.cpu.iterator.strided cimport finish_streaming, locate
 from tensorcore._backend.cpu.quantize.encode cimport (
     CHUNK, GROUP_VALUES, Buffers, Choices, Decoding, Group, Job, GroupShape, find_group, shape_of,
     start_job,
 )
-from tensorcore._backend.cpu.iterator.loaders cimport load, open_input, open_output, store
 from tensorcore._backend.cpu.runtime cimport run_chunks
-from tensorcore._backend.cpu.iterator.strided cimport finish_streaming, locate
+from tensorcore._core.array cimport Array
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kNative
 

@@ -1,9 +1,9 @@
 from libc.stdint cimport int64_t, uint8_t
 
-from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer
 from tensorcore._backend.cpu.iterator.loaders cimport Loader, Storer
 from tensorcore._backend.cpu.runtime cimport kMaxThreads
+from tensorcore._core.array cimport Array
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format
 

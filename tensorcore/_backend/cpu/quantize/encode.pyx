@@ -10,12 +10,12 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from tensorcore._core.array cimport Array, count
 from tensorcore._backend.cpu.iterator.loaders cimport (
     address, is_one_run, load, open_input, open_output, store,
 )
-from tensorcore._backend.cpu.runtime cimport ISA, Isa, kMaxThreads, run_chunks
 from tensorcore._backend.cpu.iterator.strided cimport finish_streaming
+from tensorcore._backend.cpu.runtime cimport ISA, Isa, kMaxThreads, run_chunks
+from tensorcore._core.array cimport Array, count
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format, kFnuz, kInteger, kNative, kSaturate
 

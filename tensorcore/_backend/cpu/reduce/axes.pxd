@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
-from tensorcore._core.array cimport Array
 from tensorcore._backend.cpu.iterator.strided cimport StridedIterator
+from tensorcore._core.array cimport Array
 
 
 # An array as groups x rows x columns, where the rows are its reduced axes.

@@ -6,9 +6,9 @@ The cuts depend on the shape and strides alone, so every thread count adds in th
 from libc.stdint cimport INT64_MAX
 from libc.stdlib cimport llabs
 
-from tensorcore._core.array cimport MAX_AXES
 from tensorcore._backend.cpu.cast.conversion cimport TILE
 from tensorcore._backend.cpu.iterator.strided cimport merge_axes
+from tensorcore._core.array cimport MAX_AXES
 
 cdef enum:
     STATES = 32  # the fewest states that are kept side by side, a multiple of any vector

@@ -6,7 +6,7 @@ from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
-from tensorcore._core.array cimport Array
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cpu.cast.conversion cimport TILE
 from tensorcore._backend.cpu.reduce.axes cimport Grouping, Unit, plan_grouping, unit_at
 from tensorcore._backend.cpu.reduce.kernel_choice cimport choose_kernels, has_line_kernels
@@ -19,8 +19,8 @@ from tensorcore._backend.cpu.reduce.rows cimport (
     PITCH, Job, Workspace, copy_rows, cover, encoding_for, fetch_lines, fetch_rows, line_of,
 )
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, run_briefly, run_chunks
-from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.plans.reduce cimport PreparedReduction, ReductionPlan
+from tensorcore._core.array cimport Array
 from tensorcore._core.policy.layer cimport THREADS
 from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.descriptor cimport DType

@@ -5,14 +5,14 @@ from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint16_t, uint64_t
 from libcpp.algorithm cimport fill, nth_element, sort
 from libcpp.vector cimport vector
 
-from tensorcore._core.array cimport Array, count
+from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, container_bytes
-from tensorcore._backend.cpu.runtime cimport ISA, Isa, TileKernel, kBlock, run_chunks
+from tensorcore._backend.cpu.elementwise.tiles cimport TileJob, add_input, run_job, start_job
 from tensorcore._backend.cpu.iterator.strided cimport (
     StridedIterator, merge_axes, read, start_iterator,
 )
-from tensorcore._backend.cast_mode cimport CastMode
-from tensorcore._backend.cpu.elementwise.tiles cimport TileJob, add_input, run_job, start_job
+from tensorcore._backend.cpu.runtime cimport ISA, Isa, TileKernel, kBlock, run_chunks
+from tensorcore._core.array cimport Array, count
 from tensorcore._core.policy.layer cimport THREADS
 from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.format cimport kNative, kNearestEven
