@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from math import nan
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tensorcore._core.array import Array
 from tensorcore._core.device import Device
+from tensorcore._quant.planes import row_axis
 from tensorcore._quant.schemes import Scheme
 
 if TYPE_CHECKING:
@@ -22,6 +24,10 @@ class BlockView(NamedTuple):
     Index i along `axis` is in block i // `block`. A plane of length 1 along another axis is
     broadcast. The tensor scale is the 0-d `tensor_scale` if it came from the data, and otherwise
     `fixed_scale`, which the host knows without waiting for a GPU.
+
+    The super-scale and super-offset of index i are at i // `super_block`. Along `row_axis`, index r
+    has the scales at r // `block_rows`. `codebook` has an entry for every code: NaN for those that
+    the scheme's lacks. Index j of the planes holds the values' index `permutation[j]`.
     """
 
     codes: Array
@@ -31,15 +37,34 @@ class BlockView(NamedTuple):
     fixed_scale: float = 1.0
     axis: int = 0
     block: int = WHOLE_AXIS
+    super_scales: Array | None = None
+    offsets: Array | None = None
+    super_offsets: Array | None = None
+    permutation: Array | None = None
+    codebook: tuple[float, ...] | None = None
+    super_block: int = WHOLE_AXIS
+    block_rows: int = 1
+
+    @property
+    def row_axis(self) -> int:
+        return row_axis(self.codes.ndim, self.axis)
 
     def map(self, function: Callable[[Array], Array]) -> BlockView:
-        """The view with `function` applied to each plane that has axes."""
-        fields: list[Any] = [function(f) if isinstance(f, Array) and f.ndim else f for f in self]
+        """The view with `function` applied to each plane that has the values' axes."""
+        fields: list[Any] = [
+            function(field) if name in _MAPPED and isinstance(field, Array) else field
+            for name, field in zip(self._fields, self, strict=True)
+        ]
         return BlockView(*fields)
+
+
+_MAPPED = {"codes", "scales", "zero_points", "super_scales", "offsets", "super_offsets"}
 
 
 def block_view(x: Array | Encoded) -> BlockView:
     """A plain array is viewed as codes with no scales."""
+    if not isinstance(x, Array) and not x._scheme.is_simple:
+        raise NotImplementedError(f"products and searches do not take {x._scheme}; dequantize it")
     return BlockView(x) if isinstance(x, Array) else x._block_view or x._new_block_view()
 
 
@@ -115,12 +140,19 @@ class Encoded:
     def _new_block_view(self) -> BlockView:
         scheme, axis = self._scheme, self._axis
         stored: dict[str, Any] = {p.role: self._planes[p.role] for p in scheme.stored_planes}
-        block = scheme.block
+        length, table = self.shape[axis], scheme.codebook
+
+        def extent(block: object) -> int:
+            return block if isinstance(block, int) and block < length else WHOLE_AXIS
+
         self._block_view = BlockView(
             **stored,
             fixed_scale=float(scheme.tensor_scale or 1),
             axis=axis,
-            block=block if isinstance(block, int) and block < self.shape[axis] else WHOLE_AXIS,
+            block=extent(scheme.block_columns),
+            codebook=table and table + (nan,) * ((1 << scheme.element.bits) - len(table)),
+            super_block=extent(scheme.super_block),
+            block_rows=scheme.block_rows if self.ndim > 1 else 1,
         )
         return self._block_view
 

@@ -1,6 +1,7 @@
 """The arrays that a quantized tensor consists of, and the shape of each."""
 
 from functools import lru_cache
+from math import prod
 from typing import Literal, NamedTuple
 
 from tensorcore._dtypes.descriptor import DType
@@ -21,6 +22,10 @@ class Plane(NamedTuple):
     of a row, and (1, 128, 128) one per tile. With (), the plane is a single 0-d number.
 
     `fixed` is the value of a 0-d plane that the scheme itself gives, and files therefore omit.
+
+    `span` marks a plane with one axis, whatever the values have. With "axis" it has an entry for
+    each index along the blocked axis. With "flat", `block` is (values, blocks): it has an entry for
+    that many blocks, counted through the whole tensor with the blocked axis last.
     """
 
     role: str
@@ -28,6 +33,12 @@ class Plane(NamedTuple):
     block: tuple[Extent, ...]
     kinds: tuple[str, ...] = ()
     fixed: float | None = None
+    span: Literal["axis", "flat"] | None = None
+
+    @property
+    def follows_axes(self) -> bool:
+        """Whether it has an axis for each axis of the values, and so is transposed with them."""
+        return bool(self.block) and self.span is None
 
     def extents(self, ndim: int, axis: int) -> tuple[Extent, ...]:
         """`block` with an extent for each axis of a tensor whose blocks run along `axis`."""
@@ -35,7 +46,17 @@ class Plane(NamedTuple):
 
     def shape(self, shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
         """The plane's shape, for values of that shape."""
+        if self.span == "axis":
+            return (shape[axis],)
+        if self.span == "flat":
+            blocks = prod(map(_entries, _extents((1, self.block[0]), len(shape), axis), shape))
+            return (_entries(self.block[1], blocks),)
         return tuple(map(_entries, _extents(self.block, len(shape), axis), shape))
+
+
+def row_axis(ndim: int, axis: int) -> int:
+    """The axis that a tile's rows lie along: the last but for the blocked one. -1 if none is."""
+    return ndim - 2 if axis == ndim - 1 else ndim - 1
 
 
 @lru_cache(256)

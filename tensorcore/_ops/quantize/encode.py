@@ -46,6 +46,8 @@ def quantize(
     scheme cannot hold raises ValueError. `overflow="saturate"` clamps both instead.
     """
     scheme = schemes.scheme(scheme)
+    if not scheme.is_simple:
+        raise NotImplementedError(f"there is no encoder for {scheme}")
     if not isinstance(overflow, str) or overflow not in ("raise", "saturate"):
         raise ValueError(f'overflow is "raise" or "saturate" when quantizing, not {overflow!r}')
     source = split_lanes(x if isinstance(x, Array) else _plain_operand(x))

@@ -33,7 +33,8 @@ def block_length(shape: tuple[int, ...], scheme: Scheme, skipped: int = 0) -> in
     """A block's length, at most a row's, once blocks run along the last axis."""
     if scheme.block == "tensor":
         return prod(shape)
-    return shape[-1] if scheme.block == "row" else min(scheme.block, skipped + shape[-1])
+    block = scheme.block_columns
+    return shape[-1] if isinstance(block, str) else min(block, skipped + shape[-1])
 
 
 def is_transposed(array: Array) -> bool:

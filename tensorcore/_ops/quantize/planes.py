@@ -6,11 +6,13 @@ from typing import Any
 import numpy
 
 from tensorcore._core.array import Array
+from tensorcore._core.device import device
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import normalise_axis, subview
 from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._ops.cast.convert import reshape
+from tensorcore._ops.cast.transfers import moved
 from tensorcore._ops.devices import check_same_device
 from tensorcore._ops.exchange.exporting import to_scalar
 from tensorcore._ops.exchange.importing import as_array, device_among, operand
@@ -34,7 +36,7 @@ def checked_planes(
     for plane in others:
         value = plane.fixed if given[plane.role] is None else given[plane.role]
         if value is None:
-            verb = "are" if plane.block else "is"
+            verb = "are" if plane.role.endswith("s") else "is"
             raise ValueError(f"{plane.role} {verb} missing, but part of the scheme {scheme}")
         if not plane.block and isinstance(value, int | float):
             value = _number(float(value), codes)
@@ -44,11 +46,20 @@ def checked_planes(
         planes[plane.role] = part = _shaped(plane, part, codes.shape, axis)
         if None not in (plane.fixed, given[plane.role]) and to_scalar(part) != plane.fixed:
             raise ValueError(f"the scheme fixes {plane.role} at {plane.fixed}, not {float(part)}")
+    if scheme.permuted:
+        _check_permutation(planes["permutation"])
     for role, value in given.items():
         if value is not None and role not in planes:
             verb = "were" if role.endswith("s") else "was"
             raise ValueError(f"{role} {verb} given, but no part of the scheme {scheme}")
     return axis, planes
+
+
+def _check_permutation(permutation: Array) -> None:
+    """Kernels index memory with it, so this waits for a GPU."""
+    indices = numpy.asarray(moved(permutation, device("cpu")))
+    if not numpy.array_equal(numpy.sort(indices), numpy.arange(indices.size)):
+        raise ValueError(f"permutation must hold each of 0 to {indices.size - 1} once")
 
 
 @in_default_float_mode
@@ -83,12 +94,17 @@ def _shaped(plane: Plane, part: Array, shape: tuple[int, ...], axis: int) -> Any
         return reshape(part, wanted)
     if not plane.block:
         raise ValueError(f"{plane.role} must be one value, but has the shape {part.shape}")
+    if plane.span:
+        raise ValueError(
+            f"codes of shape {shape} need {plane.role} of shape {wanted}, not {part.shape}"
+        )
     before, after = wanted[:axis], wanted[axis + 1 :]
     if plane.block[-1] == "row" and part.shape in (before + after, (*before, 1, *after)):
         # They may also hold an entry for each empty row, which needs none.
         return subview(reshape(part, (*before, 1, *after)), (*(ALL,) * axis, slice(wanted[axis])))
+    block = plane.block[1:] if len(plane.block) > 2 else plane.block[-1]
     raise ValueError(
-        f"codes of shape {shape} with block={plane.block[-1]!r} along axis {axis} "
+        f"codes of shape {shape} with block={block!r} along axis {axis} "
         f"need {plane.role} of shape {wanted}, not {part.shape}"
     )
 

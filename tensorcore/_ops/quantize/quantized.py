@@ -48,15 +48,20 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
 class QuantizedTensor(Encoded):
     """Codes and the scales of their blocks. `tc.quantize` makes one; this wraps, with no copy.
 
-    A value is (code - zero point) x block scale x tensor scale. Each plane may have any strides.
+    `Scheme` says how the planes give the values. Each plane may have any strides.
 
     - `codes`: a tensor of `scheme.element`, with the shape of the values.
     - `axis`: the axis that blocks run along, counted from 0. Code `i` there is in block
       `i // scheme.block`, and the last block may be short.
-    - `scales`: a tensor of `scheme.scale`, with the shape of the codes but for one entry per block
-      along `axis`. A "row" is one block unless it is empty. Every length is 1 for "tensor".
+    - `scales`: a tensor of `scheme.scale_format`, with the shape of the codes but for one entry per
+      block. A "row" is one block unless it is empty. Every length is 1 for "tensor".
     - `zero_points`: None, or a tensor of any integer or float format with the shape of the scales.
     - `tensor_scale`: None, or a 0-d float tensor; there too where the scheme fixes its value.
+    - `offsets`: None, or a tensor with the format and the shape of the scales.
+    - `super_scales`, `super_offsets`: None, or tensors with one entry per super-block along `axis`.
+      With `scheme.flat_scales`, `super_scales` is 1-D, and `scale_offset` is a 0-d float32 tensor.
+    - `permutation`: None, or a 1-D int32 tensor. Index `j` of the planes along `axis` holds the
+      values' index `permutation[j]`.
     """
 
     __slots__ = ()
@@ -69,6 +74,12 @@ class QuantizedTensor(Encoded):
         axis: int = -1,
         zero_points: object = None,
         tensor_scale: object = None,
+        *,
+        super_scales: object = None,
+        offsets: object = None,
+        super_offsets: object = None,
+        permutation: object = None,
+        scale_offset: object = None,
     ) -> None:
         self._scheme, self._block_view = schemes.scheme(scheme), None
         given = {
@@ -76,6 +87,11 @@ class QuantizedTensor(Encoded):
             "scales": scales,
             "zero_points": zero_points,
             "tensor_scale": tensor_scale,
+            "super_scales": super_scales,
+            "offsets": offsets,
+            "super_offsets": super_offsets,
+            "permutation": permutation,
+            "scale_offset": scale_offset,
         }
         self._axis, self._planes = checked_planes(self._scheme, axis, given)
 
@@ -98,6 +114,31 @@ class QuantizedTensor(Encoded):
     def tensor_scale(self) -> Tensor | None:
         """The scale that all blocks share, as a 0-d tensor, or None."""
         return self._planes.get("tensor_scale")
+
+    @property
+    def super_scales(self) -> Tensor | None:
+        """The scales of the quantized scales, or None."""
+        return self._planes.get("super_scales")
+
+    @property
+    def offsets(self) -> Tensor | None:
+        """The number that each block adds to its values, or None."""
+        return self._planes.get("offsets")
+
+    @property
+    def super_offsets(self) -> Tensor | None:
+        """The scales of the quantized offsets, or None."""
+        return self._planes.get("super_offsets")
+
+    @property
+    def permutation(self) -> Tensor | None:
+        """The values' index that each stored index along `axis` holds, or None."""
+        return self._planes.get("permutation")
+
+    @property
+    def scale_offset(self) -> Tensor | None:
+        """The 0-d number that `scheme.flat_scales` adds to every scale, or None."""
+        return self._planes.get("scale_offset")
 
     @in_default_float_mode
     def dequantize(self, dtype: object = "float32") -> Tensor:
