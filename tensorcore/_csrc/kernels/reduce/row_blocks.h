@@ -19,9 +19,16 @@ TC_INLINE i64 prefetch_distance(const Rows& rows) {
 // One half of a vector's lanes, in 64 bits.
 template <class V>
 TC_INLINE f64v widened(V x, int half) {
+#if TC_VECTOR_BYTES == 64 && __has_builtin(__builtin_shufflevector)
+  // Asked for half of a 512-bit vector's bytes, GCC keeps the whole row block on the stack.
+  const auto lanes = half ? __builtin_shufflevector(x, x, 8, 9, 10, 11, 12, 13, 14, 15)
+                          : __builtin_shufflevector(x, x, 0, 1, 2, 3, 4, 5, 6, 7);
+  return as_float(widen(reinterpret_cast<const Scalar<V>*>(&lanes)));
+#else
   Scalar<V> lanes[kLanes];
   store(lanes, x);
   return as_float(widen(lanes + half * kHalf));
+#endif
 }
 
 // Each 64-bit lane changes places with the one `gap` away, a power of two.
