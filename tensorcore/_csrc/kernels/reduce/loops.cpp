@@ -85,7 +85,10 @@ void accumulate_32(const KernelSettings* settings, const Rows* given, States sta
 #pragma GCC unroll 8
       for (int i = 0; i < kRowBlock; ++i) {
         const auto* codes = at(i < kShortest ? row + i : min(row + i, rows.count - 1), tile);
-        __builtin_prefetch(reinterpret_cast<const u8*>(codes) + ahead);
+        // A loader reads two vectors, which can be two cache lines.
+        for (unsigned byte = 0; byte < 2 * kLanes * sizeof *codes; byte += 64) {
+          __builtin_prefetch(reinterpret_cast<const u8*>(codes) + ahead + byte);
+        }
         loader(codes, left.rows[i], right.rows[i]);
       }
       const auto add = [&](RowBlock<V>& block, i64 column) TC_LAMBDA {
