@@ -19,7 +19,11 @@ def fresh(script, given=b""):
 def test_arithmetic_loads_no_reductions_sorting_or_search():
     loaded = fresh("tc.ones(3) + tc.exp(tc.zeros(3)); print(*sys.modules)").decode()
     assert "_ops.elementwise" in loaded
-    assert not [part for part in ("_ops.reduce", "cpu.reduce", ".sort", ".knn", "cpu.matmul", "_ops.matmul") if part in loaded]
+    assert not [
+        part
+        for part in ("_ops.reduce", "cpu.reduce", ".sort", ".knn", "cpu.matmul", "_ops.matmul")
+        if part in loaded
+    ]
 
 
 def test_dir_and_import_star_show_every_name():
