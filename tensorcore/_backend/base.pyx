@@ -213,6 +213,10 @@ cdef class Backend:
         """Fills the view, in float64 if `retry` and float32 fails, and returns the status flags."""
         raise NotImplementedError
 
+    def fit(self, values, view, plan):
+        """Fills the view with scales fitted to each block, and returns the status flags."""
+        raise NotImplementedError
+
     def dequantize(self, values, view, scheme, skipped):
         """Fills `values` from a view whose rows start `skipped` values into their first block."""
         raise NotImplementedError

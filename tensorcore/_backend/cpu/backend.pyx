@@ -22,6 +22,7 @@ from tensorcore._core.deferred import Deferred
 
 cdef object block_decoder = Deferred("tensorcore._backend.cpu.quantize.decode")
 cdef object block_encoder = Deferred("tensorcore._backend.cpu.quantize.encode")
+cdef object block_fitter = Deferred("tensorcore._backend.cpu.quantize.fit")
 cdef object indexing = Deferred("tensorcore._backend.cpu.indexing.gather_scatter")
 cdef object key_kernels = Deferred("tensorcore._backend.cpu.sort.keys")
 cdef object knn_dispatch = Deferred("tensorcore._backend.cpu.knn.dispatch")
@@ -136,6 +137,9 @@ cdef class CpuBackend(Backend):
 
     def quantize(self, values, view, plan, retry):
         return block_encoder.quantize(values, view, plan, retry)
+
+    def fit(self, values, view, plan):
+        return block_fitter.fit(values, view, plan)
 
     def dequantize(self, values, view, scheme, skipped):
         block_decoder.dequantize(values, view, scheme, skipped)

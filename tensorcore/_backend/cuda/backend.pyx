@@ -14,6 +14,7 @@ from tensorcore._core.deferred import Deferred
 
 cdef object block_decoder = Deferred("tensorcore._backend.cuda.quantize.decode")
 cdef object block_encoder = Deferred("tensorcore._backend.cuda.quantize.encode")
+cdef object block_fitter = Deferred("tensorcore._backend.cuda.quantize.fit")
 cdef object cupy_calls = Deferred("tensorcore._backend.cuda.delegate.arrays")
 cdef object exchange = Deferred("tensorcore._backend.cuda.runtime.exchange")
 cdef object functors = Deferred("tensorcore._backend.cuda.elementwise.functors")
@@ -168,6 +169,9 @@ cdef class CudaBackend(Backend):
 
     def quantize(self, values, view, plan, retry):
         return block_encoder.quantize(values, view, plan, retry)
+
+    def fit(self, values, view, plan):
+        return block_fitter.fit(values, view, plan)
 
     def dequantize(self, values, view, scheme, skipped):
         block_decoder.dequantize(values, view, scheme, skipped)

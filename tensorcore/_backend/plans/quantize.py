@@ -52,9 +52,9 @@ class QuantizePlan:
 
     def __init__(self, scheme: Scheme, source: DType, tensor_scale: float, saturates: bool) -> None:
         self.scheme, self.tensor_scale = scheme, tensor_scale
-        self.compute = _encoding_type(scheme, source, tensor_scale)
+        self.compute = encoding_type(scheme, source, tensor_scale)
         self.may_need_float64 = self.compute is FLOAT32 and _may_exceed_float32(source)
-        self.errors = 0 if finfo(scheme.scale).has_nan else NOT_FINITE
+        self.errors = 0 if finfo(scheme.scale_format).has_nan else NOT_FINITE
         if not saturates:
             self.errors |= NEGATIVE * _may_lose_sign(scheme, source)
             self.errors |= SCALE_OVERFLOW * _may_overflow_scale(scheme, source, tensor_scale)
@@ -75,14 +75,14 @@ def _may_exceed_float32(source: DType) -> bool:
     return is_float(source) and (grid_of(source).highest > 2**80 or grid_of(source).finest < 2**-80)
 
 
-def _encoding_type(scheme: Scheme, source: DType, tensor_scale: float) -> DType:
+def encoding_type(scheme: Scheme, source: DType, tensor_scale: float) -> DType:
     """float32 where no step can leave its range, given the magnitudes that the kernels accept."""
-    element, scale = grid_of(scheme.element), grid_of(scheme.scale)
+    element, scale = grid_of(scheme.element), grid_of(scheme.scale_format)
     in_range = (
         scheme.element.bits <= 8
         and element.finest >= 2**-32
         and 2**-1 <= full_extent_of(scheme) <= 2**16
-        and holds(FLOAT32, scheme.scale)
+        and holds(FLOAT32, scheme.scale_format)
         and scale.finest <= 1 <= scale.highest
         and 2**-28 <= tensor_scale <= 2**28
         and float(numpy.float32(tensor_scale)) == tensor_scale
@@ -97,7 +97,7 @@ def _highest_scale(scheme: Scheme, ceiling: float, tensor_scale: float) -> float
     """
     element, scale, full_extent = (
         grid_of(scheme.element),
-        grid_of(scheme.scale),
+        grid_of(scheme.scale_format),
         full_extent_of(scheme),
     )
     highest = ceiling / full_extent / tensor_scale
@@ -113,8 +113,8 @@ def _highest_scale(scheme: Scheme, ceiling: float, tensor_scale: float) -> float
 
 
 def _scale_limit(scheme: Scheme) -> float:
-    scale = grid_of(scheme.scale)
-    return scale.highest if scale.eps == 1 else overflow_threshold(scheme.scale)
+    scale = grid_of(scheme.scale_format)
+    return scale.highest if scale.eps == 1 else overflow_threshold(scheme.scale_format)
 
 
 def _zero_point_reach(scheme: Scheme) -> float:
@@ -123,7 +123,7 @@ def _zero_point_reach(scheme: Scheme) -> float:
         return inf
     element, points = grid_of(scheme.element), grid_of(zero_point_format(scheme.element))
     return min(
-        (points.highest - element.highest) * grid_of(scheme.scale).highest, sys.float_info.max
+        (points.highest - element.highest) * grid_of(scheme.scale_format).highest, sys.float_info.max
     )
 
 
@@ -133,7 +133,7 @@ def _may_overflow_scale(scheme: Scheme, source: DType, tensor_scale: float) -> b
         return False
     largest = 1 if is_bool(source) else max(grid_of(source).highest, -grid_of(source).lowest)
     largest /= tensor_scale
-    if grid_of(scheme.scale).eps == 1 and largest < inf and not scheme.zero_point:
+    if grid_of(scheme.scale_format).eps == 1 and largest < inf and not scheme.zero_point:
         return binade(largest) / binade(full_extent_of(scheme)) > _scale_limit(scheme)
     return largest / full_extent_of(scheme) > _scale_limit(scheme) * MARGIN
 
@@ -147,7 +147,7 @@ def _may_lose_sign(scheme: Scheme, source: DType) -> bool:
 def _quant_params(
     scheme: Scheme, source: DType, tensor_scale: float, compute: DType
 ) -> dict[str, object]:
-    element, scale = grid_of(scheme.element), grid_of(scheme.scale)
+    element, scale = grid_of(scheme.element), grid_of(scheme.scale_format)
     points, full_extent = grid_of(zero_point_format(scheme.element)), full_extent_of(scheme)
     ceiling = ceiling_of(source)
     highest = _highest_scale(scheme, ceiling * MARGIN, tensor_scale)
@@ -176,7 +176,7 @@ def _quant_params(
 def _scale_rules(scheme: Scheme, compute: DType) -> list[dict[str, object]]:
     """The rules to try. The first wins a tie."""
     # Subnormal scales lie far apart, so one that rounded down could clip a third of the range.
-    normal = finfo(scheme.scale).smallest_normal
+    normal = finfo(scheme.scale_format).smallest_normal
 
     def rule(above: float = inf, up: float = normal, multiplier: float = 1) -> dict[str, object]:
         return {"double_above": above, "round_up_below": up, "multiplier": multiplier}
@@ -191,6 +191,6 @@ def _scale_rules(scheme: Scheme, compute: DType) -> list[dict[str, object]]:
         return [rule(float(numpy.nextafter(tie, numpy.zeros_like(tie))))]
     if scheme.scale_rule == "floor":
         return [rule()]
-    if finfo(scheme.scale).mantissa_bits == 0:
+    if finfo(scheme.scale_format).mantissa_bits == 0:
         return [rule(), rule(multiplier=2), rule(multiplier=0.5)]
     return [rule(), rule(up=inf), *(rule(up=0, multiplier=near) for near in NEIGHBOURS)]

@@ -1,16 +1,20 @@
 """From any real values to codes and scales."""
 
-from typing import Any, Literal
+from math import prod
+from typing import Any, Literal, NamedTuple
+
+import numpy
 
 from tensorcore._backend.base import backend_of
 from tensorcore._backend.plans import quantize as plans
+from tensorcore._backend.plans.fit import is_fitted, outer_format, plan_fit
 from tensorcore._core.array import Array
-from tensorcore._core.encoded import BlockView
+from tensorcore._core.encoded import WHOLE_AXIS, BlockView
 from tensorcore._core.policy.resolve import policy
 from tensorcore._core.views import memory_order, normalise_axis, permuted, split_lanes
 from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import is_complex
-from tensorcore._ops.cast.convert import copied
+from tensorcore._ops.cast.convert import cast_into, copied
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exchange.importing import operand
 from tensorcore._ops.quantize.layout import (
@@ -22,6 +26,7 @@ from tensorcore._ops.quantize.layout import (
     working_order,
 )
 from tensorcore._ops.quantize.quantized import QuantizedTensor
+from tensorcore._ops.quantize.tiles import tile_chunks
 from tensorcore._quant import schemes
 from tensorcore._quant.planes import Plane
 from tensorcore._quant.ranges import compute_type, derived_tensor_scale
@@ -39,15 +44,19 @@ def quantize(
 ) -> QuantizedTensor:
     """The values in a block-scaled format, with blocks along `axis`. The last may be short.
 
-    Elements round to nearest even, whatever the policy. Zeros stay zeros, and finite values come
-    back finite in the format of `x`. A block that holds NaN or infinity gets a NaN scale.
+    Elements round to nearest even, whatever the policy. Zeros stay zeros if a code stands for
+    zero, and finite values come back finite in the format of `x`. A block that holds NaN or
+    infinity gets a NaN scale, or a NaN super-scale if its scale is quantized.
 
     A value too large for the scale's format raises OverflowError, and a negative value that the
     scheme cannot hold raises ValueError. `overflow="saturate"` clamps both instead.
     """
     scheme = schemes.scheme(scheme)
-    if not scheme.is_simple:
-        raise NotImplementedError(f"there is no encoder for {scheme}")
+    if scheme.flat_scales:
+        raise ValueError(
+            "a scheme with flat_scales is only read from bitsandbytes' checkpoints; "
+            "quantize to one without, such as nf4"
+        )
     if not isinstance(overflow, str) or overflow not in ("raise", "saturate"):
         raise ValueError(f'overflow is "raise" or "saturate" when quantizing, not {overflow!r}')
     source = split_lanes(x if isinstance(x, Array) else _plain_operand(x))
@@ -59,14 +68,20 @@ def quantize(
     order = working_order(source, scheme, axis)
     values = permuted(source, order)
     tensor_scale = _tensor_scale(source, scheme)
-    planes: dict[str, Any] = {p.role: _allocate(values, p) for p in scheme.planes if p.block}
+    planes = {p.role: _allocate(values, p) for p in scheme.planes if p.follows_axes}
     if source.size:
-        plan = plans.plan_quantize(scheme, source.dtype, tensor_scale, overflow == "saturate")
-        view = BlockView(**planes, axis=values.ndim - 1, block=block_length(values.shape, scheme))
-        if errors := _fill(values, view, plan) & plan.errors:
+        encoder = _Encoder(scheme, tensor_scale, overflow == "saturate")
+        if scheme.block_rows > 1 and values.ndim > 1:
+            errors = _fill_tiles(encoder, values, planes)
+        else:
+            errors = _fill_rows(encoder, values, planes)
+        if errors:
             raise _error(errors, source, scheme)
+    parts: dict[str, Any] = {role: restored(plane, order) for role, plane in planes.items()}
+    if scheme.permuted:
+        parts["permutation"] = numpy.arange(values.shape[-1], dtype=numpy.int32)
     return QuantizedTensor(
-        **{role: restored(plane, order) for role, plane in planes.items()},
+        **parts,
         scheme=scheme,
         axis=axis,
         tensor_scale=tensor_scale if scheme.tensor_scale is True else None,
@@ -100,34 +115,77 @@ def _allocate(values: Array, plane: Plane) -> Array:
     return allocate_shaped(type(values), plane.dtype, shape, values.device, values.size == 0)
 
 
-def _fill(values: Array, view: BlockView, plan: plans.QuantizePlan) -> int:
-    """Returns the status flags."""
-    backend = backend_of(values.device)
+class _Encoder(NamedTuple):
+    scheme: Scheme
+    tensor_scale: float
+    saturates: bool
+
+    def view(self, planes: dict[str, Any], block: int) -> BlockView:
+        super_block = self.scheme.super_block or WHOLE_AXIS
+        axis = planes["codes"].ndim - 1
+        return BlockView(**planes, axis=axis, block=block, super_block=super_block)
+
+    def fill(self, values: Array, view: BlockView, retry: bool = True) -> int:
+        """Returns the status flags that are errors, and BEYOND_FLOAT32 if there was no `retry`."""
+        backend, settings = backend_of(values.device), (self.tensor_scale, self.saturates)
+        if is_fitted(self.scheme):
+            fit = plan_fit(self.scheme, values.dtype, view.block, *settings)
+            return backend.fit(values, view, fit) & fit.errors
+        plan = plans.plan_quantize(self.scheme, values.dtype, *settings)
+        wanted = plan.errors | (0 if retry else plans.BEYOND_FLOAT32)
+        return backend.quantize(values, view, plan, retry) & wanted
+
+
+def _fill_rows(encoder: _Encoder, values: Array, planes: dict[str, Array]) -> int:
+    view = encoder.view(planes, block_length(values.shape, encoder.scheme))
     if not is_transposed(values):
-        return backend.quantize(values, view, plan, True)
-    if not backend.quantizes_on_host:
+        return encoder.fill(values, view)
+    if not backend_of(values.device).quantizes_on_host:
         # A retry in float64 must cover the same chunk on every device, to give the same bits.
-        flags = backend.quantize(values, view, plan, values.size <= CHUNK_VALUES)
+        flags = encoder.fill(values, view, values.size <= CHUNK_VALUES)
         if not flags & plans.BEYOND_FLOAT32:
             return flags
     flags = 0
     for source, chunk in chunks(values, view):
-        flags |= backend.quantize(copied(source), chunk, plan, True)
+        flags |= encoder.fill(copied(source), chunk)
+    return flags
+
+
+def _fill_tiles(encoder: _Encoder, values: Array, planes: dict[str, Array]) -> int:
+    """Read tile by tile, the values are ordinary blocks. Their codes then move into place."""
+    flags = 0
+    for source, targets in tile_chunks(values, planes, encoder.scheme):
+        staged = {
+            role: allocate_shaped(type(target), target.dtype, target.shape, target.device, False)
+            for role, target in targets.items()
+        }
+        flags |= encoder.fill(source, encoder.view(staged, prod(source.shape[-2:])))
+        for role, target in targets.items():
+            cast_into(target, staged[role], "nearest_even", "native")
     return flags
 
 
 def _error(flags: int, source: Array, scheme: Scheme) -> Exception:
+    outer = outer_format(scheme)
     if flags & plans.NOT_FINITE:
         return ValueError(
-            f"the values hold NaN or infinity, and {scheme.scale} has no NaN to mark their blocks"
+            f"the values hold NaN or infinity, and {outer} has no NaN to mark their blocks"
+        )
+    if flags & plans.NEGATIVE and scheme.codebook:
+        sign = "negative" if max(scheme.codebook) > 0 else "positive"
+        return ValueError(
+            f"some values are {sign}, and no value of the codebook is; add offset to the scheme, "
+            'or clamp them with overflow="saturate"'
         )
     if flags & plans.NEGATIVE:
         return ValueError(
-            f"some values are negative, and {scheme.element} elements are unsigned; add zero_point "
-            'to the scheme, use a signed element, or make them zero with overflow="saturate"'
+            f"some values are negative, and {scheme.element} elements are unsigned; add "
+            f"{'offset' if scheme.is_affine else 'zero_point'} to the scheme, use a signed element, "
+            'or make them zero with overflow="saturate"'
         )
+    remedy = "scale the values down" if scheme.is_affine else "add tensor_scale to the scheme"
     return OverflowError(
         f"magnitudes up to {largest_finite(source):.6g} are too large for "
-        f"{scheme.element} elements with {scheme.scale} scales; use a wider format for the scales, "
-        'add tensor_scale to the scheme, or clamp them with overflow="saturate"'
+        f"{scheme.element} elements with {outer} scales; use a wider format for the scales, "
+        f'{remedy}, or clamp them with overflow="saturate"'
     )

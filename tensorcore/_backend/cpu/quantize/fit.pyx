@@ -1,0 +1,158 @@
+# kernels: fit
+"""Shares super-blocks among threads, for the kernels that fit scales by least squares."""
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memset
+
+from tensorcore._backend.cpu.iterator.loaders cimport (
+    Loader, Storer, load, open_input, open_output, store,
+)
+from tensorcore._backend.cpu.iterator.strided cimport finish_streaming
+from tensorcore._backend.cpu.runtime cimport ISA, Isa, kMaxThreads, run_chunks
+from tensorcore._core.array cimport Array, count
+from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._dtypes.format cimport kNative
+
+from tensorcore._backend.plans.fit import layout_of
+from tensorcore._core.policy.snapshot import current_policy
+
+
+cdef extern from "kernels/fit/table.h" namespace "tc" nogil:
+    struct Grid:
+        double eps
+        double finest
+        double lowest
+        double highest
+
+    struct Search:
+        double first_trial
+        double trial_step
+        double super_step
+        int trials
+        int refits
+        int neighbours
+        int super_trials
+
+    struct FitParams:
+        Grid element
+        Grid scale
+        Grid super_scale
+        double tensor_scale
+        double ceiling
+        double product_ceiling
+        double scale_limit
+        double round_up_below
+        Search search
+        int levels
+        bint offset
+        bint has_super_scales
+        bint signed_scales
+        bint both_signs
+
+    enum:
+        kFitPlanes
+
+    struct FitJob:
+        FitParams params
+        const void* codebook
+        int64_t row_length
+        int64_t block
+        int64_t super_block
+        bint is_long
+        const void* arrays
+        const void* (*load)(const void*, int64_t, int64_t, void*, int) noexcept nogil
+        void (*store)(const void*, int, int64_t, int64_t, const void*) noexcept nogil
+
+    struct FitKernels:
+        int64_t (*scratch_bytes)(const FitJob*) noexcept nogil
+        int (*quantize)(const FitJob*, int64_t first, int64_t stop, void* scratch) noexcept nogil
+
+    struct FitKernelsByWidth:
+        FitKernels float32
+        FitKernels float64
+
+    const FitKernelsByWidth* fit_kernels(Isa isa)
+
+
+cdef const FitKernelsByWidth* by_width = fit_kernels(ISA)
+
+cdef enum:
+    CHUNK = 16384  # values that a thread takes at a time
+    WIDEST_VECTOR = 16
+
+
+cdef struct Job:
+    FitJob fit
+    const FitKernels* kernels
+    Loader values
+    Storer planes[kFitPlanes]
+    int64_t super_blocks
+    int64_t chunk  # super-blocks
+    uint8_t* scratch
+    int64_t scratch_bytes  # for each thread
+    int flags[kMaxThreads]
+
+
+cdef const void* load_values(
+    const void* job, int64_t start, int64_t n, void* to, int in_place
+) noexcept nogil:
+    return load(&(<const Job*>job).values, start, n, to, in_place)
+
+
+cdef void store_plane(
+    const void* job, int plane, int64_t start, int64_t n, const void* values
+) noexcept nogil:
+    store(&(<const Job*>job).planes[plane], start, n, values)
+
+
+cdef void fit_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef int64_t first = chunk * job.chunk, stop = min(first + job.chunk, job.super_blocks)
+    cdef int flags = job.kernels.quantize(
+        &job.fit, first, stop, job.scratch + worker * job.scratch_bytes
+    )
+    if flags:
+        job.flags[worker] |= flags
+    finish_streaming()
+
+
+cdef dict fields_of(record):
+    items = record._asdict().items()
+    return {name: fields_of(value) if isinstance(value, tuple) else value for name, value in items}
+
+
+def fit(Array values not None, view, plan):
+    cdef DType compute = plan.compute
+    cdef bytes codebook = plan.codebook.tobytes()
+    cdef Job job
+    cdef int index, flags = 0
+    job.fit.params = fields_of(plan.params)
+    job.fit.codebook = <const char*>codebook
+    job.fit.row_length, job.fit.block, job.fit.super_block, job.super_blocks, job.fit.is_long = (
+        layout_of(values.shape, count(&values.dims), view)
+    )
+    job.fit.arrays, job.fit.load, job.fit.store = &job, load_values, store_plane
+    job.kernels = &by_width.float32 if compute.bits == 32 else &by_width.float64
+    open_input(&job.values, values, compute)
+    planes = view.codes, view.scales, view.offsets, view.super_scales, view.super_offsets
+    for index in range(kFitPlanes):
+        if planes[index] is not None:
+            open_output(&job.planes[index], planes[index], compute, kNative)
+
+    cdef int64_t together = 1 if job.fit.is_long else WIDEST_VECTOR
+    job.chunk = max(1, CHUNK // (job.fit.super_block * together)) * together
+    cdef int64_t chunks = (job.super_blocks + job.chunk - 1) // job.chunk
+    cdef int threads = min(current_policy(values.device).threads, chunks, kMaxThreads)
+    job.scratch_bytes = job.kernels.scratch_bytes(&job.fit)
+    job.scratch = <uint8_t*>PyMem_Malloc(threads * job.scratch_bytes)
+    if job.scratch == NULL:
+        raise MemoryError
+    memset(job.flags, 0, sizeof(job.flags))
+    try:
+        run_chunks(fit_chunk, &job, chunks, threads)
+    finally:
+        PyMem_Free(job.scratch)
+    for index in range(threads):
+        flags |= job.flags[index]
+    return flags

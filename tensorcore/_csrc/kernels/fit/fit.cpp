@@ -1,0 +1,304 @@
+#include "kernels/fit/table.h"
+#include "kernels/zip.h"
+#include "shared/block_fit.h"
+
+namespace tc::TC_ISA {
+namespace {
+
+TC_INLINE i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
+
+// Where a super-block's values and blocks start, and how many values it has.
+struct Place {
+  i64 start, first_block, length;
+};
+
+Place place_of(const FitJob& job, i64 number) {
+  const i64 per_row = ceil_div(job.row_length, job.super_block);
+  const i64 row = number / per_row, column = number % per_row * job.super_block;
+  return {row * job.row_length + column,
+          row * ceil_div(job.row_length, job.block) + column / job.block,
+          min(job.super_block, job.row_length - column)};
+}
+
+// One thread's buffers, one after another. Each has a spare vector, since stores are whole ones.
+template <class F>
+struct Scratch {
+  using S = Scalar<F>;
+
+  Scratch(const FitJob& job, void* memory) : end(u64(memory)) {
+    const i64 blocks = ceil_div(job.super_block, job.block);
+    const i64 vectors = job.is_long ? kSumChunk / kLanesOf<F> : blocks * job.block;
+    fits = take<BlockFit<F>>(blocks);
+    codings = take<Coding<F>>(blocks);
+    loaded = take<F>(vectors), values = take<F>(vectors), weights = take<F>(vectors);
+    scales = take<F>(blocks), offsets = take<F>(blocks);
+  }
+
+  template <class T>
+  T* take(i64 count) {
+    const u64 start = (end + 63) & ~u64(63);
+    end = start + count * sizeof(T) + sizeof(F);
+    return reinterpret_cast<T*>(start);
+  }
+
+  u64 end;
+  BlockFit<F>* fits;
+  Coding<F>* codings;
+  F *loaded, *values, *weights, *scales, *offsets;
+};
+
+// The values that a `Fitter` reads: a super-block for each lane, transposed; or one long one, which
+// is loaded again for each pass, and whose results every lane gets.
+template <class F>
+class Blocks {
+  using S = Scalar<F>;
+  static constexpr int kStep = kLanesOf<F>;
+
+ public:
+  Blocks(const FitJob& job, const Scratch<F>& scratch)
+      : count(ceil_div(job.super_block, job.block)), job_(job), scratch_(scratch) {
+    with_levels(job.params, static_cast<const S*>(job.codebook), [&](auto levels) {
+      using Levels = decltype(levels);
+      moments_ = job.params.offset ? moments_of<Levels, true> : moments_of<Levels, false>;
+    });
+  }
+
+  void start_long(const Place& place) { long_ = place, unit_ = splat<F>(1); }
+
+  void transpose_from(const S* values, const Place* places, int lanes) {
+    const i64 length = count * job_.block;
+    const i64 total = places[lanes - 1].start + places[lanes - 1].length - places[0].start;
+    is_padded_ = total != kStep * length;
+    i64 done = 0;
+    for (; !is_padded_ && done + kStep <= length; done += kStep) {
+      F rows[kStep];
+      for (int lane = 0; lane < kStep; ++lane) rows[lane] = load<F>(values + lane * length + done);
+      transpose(rows, [](F& a, F& b) TC_LAMBDA {
+        const F first = zip<0>(a, b);
+        b = zip<1>(a, b), a = first;
+      });
+      for (int i = 0; i < kStep; ++i) scratch_.values[done + i] = rows[i];
+    }
+    if (done == length) return;
+    F lengths{};
+    for (i64 i = done; i < length; ++i) scratch_.values[i] = F{};
+    for (int lane = 0; lane < lanes; ++lane) {
+      const S* own = values + (places[lane].start - places[0].start);
+      S* to = reinterpret_cast<S*>(scratch_.values) + lane;
+      for (i64 i = done; i < places[lane].length; ++i) to[i * kStep] = load<S>(own + i);
+      lengths[lane] = S(places[lane].length);
+    }
+    for (i64 i = 0; i < length; ++i) scratch_.weights[i] = lengths > S(i) ? splat<F>(1) : F{};
+  }
+
+  TC_INLINE BlockFit<F>& fit(i64 block) const { return scratch_.fits[block]; }
+
+  Range<F> range(i64 block) const {
+    return fold(block, Range<F>::empty(),
+                [](Range<F>& range, F x, auto weight) TC_LAMBDA { range.add(x, weight); });
+  }
+
+  void rescale(F unit) {
+    unit_ = unit;
+    if (job_.is_long) return;
+    for (i64 i = 0, length = count * job_.block; i < length; ++i) scratch_.values[i] *= unit;
+  }
+
+  TC_INLINE Moments<F> moments(i64 block, F inverse, F offset) const {
+    return moments_(*this, block, inverse, offset);
+  }
+
+  const i64 count;
+
+ private:
+  static IntegerLevels<S> levels_of(const FitJob& job, IntegerLevels<S>*) {
+    return {S(job.params.element.lowest), S(job.params.element.highest)};
+  }
+
+  static FloatLevels levels_of(const FitJob& job, FloatLevels*) { return {job.params.element}; }
+
+  static CodebookLevels<S> levels_of(const FitJob& job, CodebookLevels<S>*) {
+    return {static_cast<const S*>(job.codebook), job.params.levels};
+  }
+
+  template <class Levels, bool kOffset>
+  static Moments<F> moments_of(const Blocks& self, i64 block, F inverse, F offset) {
+    const Levels levels = levels_of(self.job_, static_cast<Levels*>(nullptr));
+    return self.fold(block, Moments<F>{}, [=](Moments<F>& sums, F x, auto weight) TC_LAMBDA {
+      sums.add(levels, kOffset, x, weight, inverse, offset);
+    });
+  }
+
+  // Calls `add(sums, value, weight)` for each value of a block.
+  template <class Sums, class Add>
+  TC_INLINE Sums fold(i64 block, Sums sums, Add add) const {
+    if (job_.is_long) return fold_long(block, sums, add);
+    const i64 length = job_.block;
+    const F *values = scratch_.values + block * length, *weights = scratch_.weights + block * length;
+    if (is_padded_) {
+      for (i64 i = 0; i < length; ++i) add(sums, values[i], weights[i]);
+    } else {
+#pragma GCC unroll 4
+      for (i64 i = 0; i < length; ++i) add(sums, values[i], Unweighted{});
+    }
+    return sums;
+  }
+
+  template <class Sums, class Add>
+  __attribute__((noinline)) Sums fold_long(i64 block, const Sums nothing, Add add) const {
+    constexpr int kVectors = kPartialSums / kStep;
+    Sums totals[kVectors];
+    for (Sums& total : totals) total = nothing;
+    const i64 stop = min((block + 1) * job_.block, long_.length);
+    for (i64 start = block * job_.block; start < stop; start += kSumChunk) {
+      const int n = int(min(stop - start, i64(kSumChunk)));
+      const S* values = static_cast<const S*>(
+          job_.load(job_.arrays, long_.start + start, n, scratch_.loaded, n % kStep == 0));
+      for (int vector = 0; vector < kVectors; ++vector) {
+        Sums sums = nothing;
+        int i = vector * kStep;
+        for (; i + kStep <= n; i += kPartialSums) {
+          add(sums, load<F>(values + i) * unit_, Unweighted{});
+        }
+        if (i < n) {
+          const auto is_value = lane_numbers<Int<F>>() < n - i;
+          add(sums, (is_value ? load<F>(values + i) : F{}) * unit_, is_value ? splat<F>(1) : F{});
+        }
+        totals[vector] = totals[vector] + sums;
+      }
+    }
+    for (int gap = kVectors / 2; gap; gap /= 2) {
+      for (int i = 0; i < gap; ++i) totals[i] = totals[i] + totals[i + gap];
+    }
+    for (int gap = kStep / 2; gap; gap /= 2) totals[0] = totals[0] + swap_lanes(totals[0], gap);
+    return totals[0];
+  }
+
+  // Lane i of each member gets lane i ^ gap.
+  template <class Sums>
+  static Sums swap_lanes(const Sums& sums, int gap) {
+    constexpr int kCount = sizeof(Sums) / sizeof(S);
+    S lanes[kCount], swapped[kCount];
+    store(lanes, sums);
+    for (int i = 0; i < kCount; ++i) swapped[i] = lanes[i ^ gap];
+    return load<Sums>(swapped);
+  }
+
+  const FitJob& job_;
+  const Scratch<F>& scratch_;
+  Moments<F> (*moments_)(const Blocks&, i64, F, F);
+  bool is_padded_ = false;
+  Place long_{};
+  F unit_{};
+};
+
+template <class F>
+TC_INLINE Coding<Scalar<F>> lane_of(const Coding<F>& coding, int lane) {
+  return {coding.unit[lane], coding.offset[lane], coding.divisor[lane]};
+}
+
+// Reads and writes whole vectors.
+template <class F, class Levels, class S>
+TC_INLINE void encode(const Levels& levels, const Coding<S> coding, const S* values, i64 n, S* to) {
+  for (i64 i = 0; i < n; i += kLanesOf<F>) store(to + i, coding.code(levels, load<F>(values + i)));
+}
+
+// `values` are those of all the super-blocks; null for a long one, which is loaded in chunks.
+template <class F, class Levels>
+void write_codes(const FitJob& job, const Levels levels, const Scratch<F>& scratch,
+                 const Scalar<F>* values, const Place* places, int lanes) {
+  using S = Scalar<F>;
+  S* codes = reinterpret_cast<S*>(scratch.values);
+  i64 done = 0;
+  for (int lane = 0; lane < lanes; ++lane) {
+    const i64 length = places[lane].length;
+    for (i64 block = 0, start = 0; start < length; ++block, start += job.block) {
+      const Coding<S> coding = lane_of(scratch.codings[block], lane);
+      const i64 stop = min(start + job.block, length);
+      if (values) {
+        encode<F>(levels, coding, values + done, stop - start, codes + done);
+        done += stop - start;
+        continue;
+      }
+      for (i64 at = start; at < stop; at += kSumChunk) {
+        const i64 first = places[lane].start + at, n = min(stop - at, i64(kSumChunk));
+        const void* chunk = job.load(job.arrays, first, n, scratch.loaded, n % kLanesOf<F> == 0);
+        encode<F>(levels, coding, static_cast<const S*>(chunk), n, codes);
+        job.store(job.arrays, kCodes, first, n, codes);
+      }
+    }
+  }
+  if (values) job.store(job.arrays, kCodes, places[0].start, done, codes);
+}
+
+template <class F>
+void write_scales(const FitJob& job, const Scratch<F>& scratch, const Place* places, int lanes) {
+  using S = Scalar<F>;
+  S *scales = reinterpret_cast<S*>(scratch.scales), *offsets = reinterpret_cast<S*>(scratch.offsets);
+  i64 n = 0;
+  for (int lane = 0; lane < lanes; ++lane) {
+    for (i64 block = 0; block * job.block < places[lane].length; ++block, ++n) {
+      scales[n] = scratch.fits[block].stored_scale[lane];
+      offsets[n] = scratch.fits[block].stored_offset[lane];
+    }
+  }
+  job.store(job.arrays, kScales, places[0].first_block, n, scales);
+  if (job.params.offset) job.store(job.arrays, kOffsets, places[0].first_block, n, offsets);
+}
+
+template <class F>
+i64 scratch_bytes(const FitJob* job) {
+  // Conversions read whole blocks of values, and the memory may need aligning.
+  return i64(Scratch<F>(*job, nullptr).end) + kBlock * sizeof(double) + 64;
+}
+
+template <class F>
+int quantize(const FitJob* given, i64 first, i64 stop, void* memory) {
+  using S = Scalar<F>;
+  const FitJob& job = *given;
+  const FitParams params = job.params;
+  const Scratch<F> scratch(job, memory);
+  Blocks<F> blocks(job, scratch);
+  const bool in_whole_vectors = (job.block | job.row_length) % kLanesOf<F> == 0;
+  int flags = 0;
+  while (first < stop) {
+    const int lanes = job.is_long ? 1 : int(min(stop - first, i64(kLanesOf<F>)));
+    Place places[kLanesOf<F>];
+    for (int lane = 0; lane < lanes; ++lane) places[lane] = place_of(job, first + lane);
+    const S* values = nullptr;
+    if (job.is_long) {
+      blocks.start_long(places[0]);
+    } else {
+      const i64 n = places[lanes - 1].start + places[lanes - 1].length - places[0].start;
+      values = static_cast<const S*>(
+          job.load(job.arrays, places[0].start, n, scratch.loaded, in_whole_vectors));
+      blocks.transpose_from(values, places, lanes);
+    }
+
+    Fitter<F, Blocks<F>> fitter(params, blocks);
+    const Int<F> found = fitter.run();
+    for (int lane = 0; lane < lanes; ++lane) flags |= int(found[lane]);
+    for (i64 block = 0; block < blocks.count; ++block) {
+      scratch.codings[block] = fitter.coding(blocks.fit(block));
+    }
+
+    with_levels(params, static_cast<const S*>(job.codebook),
+                [&](auto levels) { write_codes(job, levels, scratch, values, places, lanes); });
+    write_scales(job, scratch, places, lanes);
+    const auto write_super = [&](FitPlane plane, F factors) {
+      *scratch.scales = factors;
+      job.store(job.arrays, plane, first, lanes, scratch.scales);
+    };
+    if (params.has_super_scales) write_super(kSuperScales, fitter.super_scale);
+    if (params.has_super_scales && params.offset) write_super(kSuperOffsets, fitter.super_offset);
+    first += lanes;
+  }
+  return flags;
+}
+
+}  // namespace
+
+const FitKernelsByWidth fit_kernels = {{scratch_bytes<f32v>, quantize<f32v>},
+                                       {scratch_bytes<f64v>, quantize<f64v>}};
+
+}  // namespace tc::TC_ISA
