@@ -208,24 +208,24 @@ def _search(scheme: Scheme, levels: int, block: int) -> Search:
         # A float's steps are widest at its ends, which is where the trials differ.
         element = grid_of(scheme.element)
         levels = round(2 * element.highest / element.step_at(element.highest))
-    # In steps between levels: how far a block's extreme may stop short of the last, or pass it.
-    # The longer a block is, the more of its tail it pays to clip.
-    short, past = TUNE["short"], TUNE["past"] + TUNE["grow"] * max(log2(block) - 4, 0)
-    trials = TUNE["trials"]
-    if levels == 2:
-        trials = 1 + 2 * scheme.offset
-    extent = levels - 1 if scheme.offset else levels / 2
-    first, last = -min(short / extent, 0.3), min(past / extent, 3)
-    nested = scheme.super_block is not None
+    # How many steps between levels a block's extreme may stop short of the last, or pass it.
+    if scheme.offset:
+        extent, short, past = levels - 1.0, 1.0, 0.3
+        trials = 3 if levels <= 4 else 5
+    else:
+        extent, short, past = levels / 2, min(max(levels / 10, 1.5), 10), 0.6
+        trials = 1 if levels == 2 else 6 if levels <= 8 or scheme.codebook else 12
+    # The longer a block is, the more of its tail it pays to clip, and the more trials that takes.
+    doublings = max(log2(block) - 5, 0)
+    past += 0.25 + doublings * (0.3 if scheme.offset else 0.6)
+    first, last = -min(short / extent, 0.25), min(past / extent, 3)
+    nested, reach = scheme.super_block is not None, _extent(scale)
     return Search(
         first_trial=first,
         trial_step=(last - first) / max(trials - 1, 1),
-        super_step=TUNE["sstep"] * scale.step_at(_extent(scale)) / _extent(scale) if nested else 0.0,
+        super_step=0.35 * scale.step_at(reach) / reach if nested else 0.0,
         trials=trials,
-        refits=TUNE["refits"],
-        neighbours=TUNE["nb"] if scale.eps == 0 else 2,
-        super_trials=TUNE["st"] * nested,
+        refits=0 if trials == 1 else 1 + min(int(doublings), 3),
+        neighbours=2,
+        super_trials=8 * nested,
     )
-
-
-TUNE = dict(short=1, past=1, grow=0.25, trials=6, refits=1, nb=2, st=8, sstep=0.35)
