@@ -4,7 +4,7 @@ _csrc/shared/block_fit.h has the method, and the tuples here are the structs of 
 """
 
 from functools import lru_cache
-from math import inf, log2
+from math import inf
 from typing import NamedTuple
 
 import numpy
@@ -33,7 +33,7 @@ from tensorcore._quant.schemes import Scheme
 SHORT_BLOCK, SHORT_SUPER_BLOCK = 1024, 16384
 
 
-class Search(NamedTuple):
+class FitSearch(NamedTuple):
     first_trial: float = 0.0
     trial_step: float = 0.0
     super_step: float = 0.0
@@ -52,7 +52,7 @@ class FitParams(NamedTuple):
     product_ceiling: float
     scale_limit: float
     round_up_below: float
-    search: Search
+    search: FitSearch
     levels: int
     offset: bool
     has_super_scales: bool
@@ -191,7 +191,7 @@ def _fit_params(scheme: Scheme, source: DType, block: int, tensor_scale: float) 
         round_up_below=float(round_up_below),
         search=_search(scheme, len(levels) or 1 << scheme.element.bits, block)
         if searches
-        else Search(),
+        else FitSearch(),
         levels=len(levels),
         offset=scheme.offset,
         has_super_scales=scheme.super_block is not None,
@@ -201,7 +201,7 @@ def _fit_params(scheme: Scheme, source: DType, block: int, tensor_scale: float) 
     )
 
 
-def _search(scheme: Scheme, levels: int, block: int) -> Search:
+def _search(scheme: Scheme, levels: int, block: int) -> FitSearch:
     """Which scales to try. The counts are where more stop paying, on normal and trained weights."""
     scale = grid_of(scheme.scale_format)
     if is_float(scheme.element):
@@ -216,16 +216,16 @@ def _search(scheme: Scheme, levels: int, block: int) -> Search:
         extent, short, past = levels / 2, min(max(levels / 10, 1.5), 10), 0.6
         trials = 1 if levels == 2 else 6 if levels <= 8 or scheme.codebook else 12
     # The longer a block is, the more of its tail it pays to clip, and the more trials that takes.
-    doublings = max(log2(block) - 5, 0)
+    doublings = max(block.bit_length() - 6, 0)
     past += 0.25 + doublings * (0.3 if scheme.offset else 0.6)
     first, last = -min(short / extent, 0.25), min(past / extent, 3)
     nested, reach = scheme.super_block is not None, _extent(scale)
-    return Search(
+    return FitSearch(
         first_trial=first,
         trial_step=(last - first) / max(trials - 1, 1),
         super_step=0.35 * scale.step_at(reach) / reach if nested else 0.0,
         trials=trials,
-        refits=0 if trials == 1 else 1 + min(int(doublings), 3),
+        refits=0 if trials == 1 else 1 + min(doublings, 3),
         neighbours=2,
         super_trials=8 * nested,
     )

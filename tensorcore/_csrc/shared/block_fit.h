@@ -17,7 +17,7 @@ namespace tc::TC_ISA {
 
 template <class F>
 struct BlockFit {
-  Range<F> range;
+  BlockRange<F> range;
   F scale, offset;
   F mean_level;
   F curvature;  // the error grows by this times the square of a change in the scale
@@ -141,7 +141,7 @@ class Fitter {
   }
 
   TC_INLINE void measure() {
-    whole_ = Range<F>::empty();
+    whole_ = BlockRange<F>::empty();
     for (i64 block = 0; block < blocks_.count; ++block) {
       whole_ = whole_ + (blocks_.fit(block).range = blocks_.range(block));
     }
@@ -149,7 +149,7 @@ class Fitter {
     unit_ = 1 / size_;
     blocks_.rescale(unit_);
     for (i64 block = 0; block < blocks_.count; ++block) {
-      Range<F>& range = blocks_.fit(block).range;
+      BlockRange<F>& range = blocks_.fit(block).range;
       range.least = range.weight > 0 ? range.least * unit_ : F{};
       range.greatest = range.weight > 0 ? range.greatest * unit_ : F{};
     }
@@ -169,7 +169,7 @@ class Fitter {
   }
 
   // Maps the block's ends to the ends of the levels, and further by these fractions of their range.
-  TC_INLINE Trial spanning(const Range<F>& range, S below, S above) const {
+  TC_INLINE Trial spanning(const BlockRange<F>& range, S below, S above) const {
     const S width = highest() - lowest();
     const F scale = (range.greatest - range.least) * (1 / (width * (1 + below + above)));
     const F wanted = range.least - scale * (lowest() - below * width), offset = allowed(wanted);
@@ -207,7 +207,7 @@ class Fitter {
   // Step 1. Returns the magnitude of scale or offset that the block cannot do without.
   TC_INLINE F fit_block(i64 block) {
     Fit& fit = blocks_.fit(block);
-    const Range<F> range = fit.range;
+    const BlockRange<F> range = fit.range;
     Trial plain{};
     F other_sign{};
     if (params_.offset) {
@@ -222,7 +222,7 @@ class Fitter {
     }
 
     Trial best = plain;
-    best.error = Range<F>::empty().least;
+    best.error = BlockRange<F>::empty().least;
     const int trials = params_.search.trials;
     const int rounds = params_.offset ? trials : params_.both_signs ? 2 : 1;
     const auto beyond = [&](int trial) TC_LAMBDA {
@@ -267,7 +267,7 @@ class Fitter {
     const bool is_signed = params_.super_scale.lowest < 0 && (params_.search.trials || grid.lowest >= 0);
     const S end = is_signed && -grid.lowest > grid.highest ? S(grid.lowest) : S(grid.highest);
     const F exact = stored(is_signed ? extreme : fabs(extreme), splat<F>(end));
-    F best = away_from_zero(exact, params_.super_scale), least = Range<F>::empty().least;
+    F best = away_from_zero(exact, params_.super_scale), least = BlockRange<F>::empty().least;
     for (int trial = 0; trial < params_.search.super_trials; ++trial) {
       const F factor =
           away_from_zero(exact * (1 + S(params_.search.super_step) * S(trial - 1)), params_.super_scale);
@@ -402,7 +402,7 @@ class Fitter {
 
   const FitParams& params_;
   Blocks& blocks_;
-  Range<F> whole_;  // of all the blocks, before `unit_` is applied
+  BlockRange<F> whole_;  // of all the blocks, before `unit_` is applied
   F size_, unit_;
 };
 

@@ -131,22 +131,22 @@ struct Moments {
 
 // A block's extremes and total weight. Zero counts as +0, and NaN shows only in `magnitude`.
 template <class F>
-struct Range {
+struct BlockRange {
   F least, greatest, magnitude, weight;
 
-  static TC_INLINE Range empty() {
+  static TC_INLINE BlockRange empty() {
     const F infinity = as_float(splat<Int<F>>(Ieee<F>::kInfinity));
     return {infinity, -infinity, F{}, F{}};
   }
 
-  TC_INLINE void add(F x, Unweighted) { *this = *this + Range{x + 0, x + 0, x, splat<F>(1)}; }
+  TC_INLINE void add(F x, Unweighted) { *this = *this + BlockRange{x + 0, x + 0, x, splat<F>(1)}; }
 
   // A weight of zero marks padding, whose value is zero.
   TC_INLINE void add(F x, F own) {
-    *this = *this + Range{own > 0 ? x + 0 : least, own > 0 ? x + 0 : greatest, x, own};
+    *this = *this + BlockRange{own > 0 ? x + 0 : least, own > 0 ? x + 0 : greatest, x, own};
   }
 
-  TC_INLINE Range operator+(const Range& other) const {
+  TC_INLINE BlockRange operator+(const BlockRange& other) const {
     return {min(other.least, least), max(other.greatest, greatest),
             ScaleChooser<F>::largest(magnitude, other.magnitude), weight + other.weight};
   }

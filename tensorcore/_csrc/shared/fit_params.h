@@ -6,7 +6,7 @@
 namespace tc {
 
 // Which scales to try. With no `trials`, a block's extremes decide.
-struct Search {
+struct FitSearch {
   // A trial puts the block's extreme beyond the last level by a fraction of the levels' extent.
   // With offsets, the two ends vary apart, so there are `trials` squared.
   double first_trial;
@@ -28,7 +28,7 @@ struct FitParams {
   double product_ceiling;  // nor may scale x level exceed this
   double scale_limit;      // a larger scale, or super-scale if there is one, overflows its format
   double round_up_below;   // without trials, a smaller scale rounds up, and any other to nearest
-  Search search;
+  FitSearch search;
   int levels;  // in the codebook; 0 if there is none
   bool offset;
   bool has_super_scales;

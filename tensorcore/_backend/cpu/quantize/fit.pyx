@@ -25,7 +25,7 @@ cdef extern from "kernels/fit/table.h" namespace "tc" nogil:
         double lowest
         double highest
 
-    struct Search:
+    struct FitSearch:
         double first_trial
         double trial_step
         double super_step
@@ -43,7 +43,7 @@ cdef extern from "kernels/fit/table.h" namespace "tc" nogil:
         double product_ceiling
         double scale_limit
         double round_up_below
-        Search search
+        FitSearch search
         int levels
         bint offset
         bint has_super_scales

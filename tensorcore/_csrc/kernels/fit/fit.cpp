@@ -93,9 +93,9 @@ class Blocks {
 
   TC_INLINE BlockFit<F>& fit(i64 block) const { return scratch_.fits[block]; }
 
-  Range<F> range(i64 block) const {
-    return fold(block, Range<F>::empty(),
-                [](Range<F>& range, F x, auto weight) TC_LAMBDA { range.add(x, weight); });
+  BlockRange<F> range(i64 block) const {
+    return fold(block, BlockRange<F>::empty(),
+                [](BlockRange<F>& range, F x, auto weight) TC_LAMBDA { range.add(x, weight); });
   }
 
   void rescale(F unit) {
