@@ -74,11 +74,12 @@ def planes_of(x: Array | Encoded) -> list[Array]:
 
 
 class Encoded:
-    """The base of `QuantizedTensor`. Nothing in it changes after construction."""
+    """The base of `QuantizedTensor`. Assignment changes the planes' values, and nothing else."""
 
-    __slots__ = ("__weakref__", "_axis", "_block_view", "_planes", "_scheme")
+    __slots__ = ("__weakref__", "_axis", "_block_view", "_is_cut", "_planes", "_scheme")
     _axis: int
     _block_view: BlockView | None
+    _is_cut: bool  # a view that shares a block with values outside it
     _planes: dict[str, Tensor]
     _scheme: Scheme
 
@@ -136,6 +137,13 @@ class Encoded:
         construct: Callable[..., Self] = type(self)
         axis = self._axis if axis is None else axis
         return construct(**planes, scheme=scheme or self._scheme, axis=axis)
+
+    def _view(self, planes: Mapping[str, Any], axis: int, scheme: Scheme | None = None) -> Self:
+        """Skips the constructor's checks, for planes that are known to fit."""
+        view = object.__new__(type(self))
+        view._scheme, view._planes, view._axis = scheme or self._scheme, dict(planes), axis
+        view._block_view, view._is_cut = None, False
+        return view
 
     def _new_block_view(self) -> BlockView:
         scheme, axis = self._scheme, self._axis

@@ -6,7 +6,8 @@ from typing import Any
 from tensorcore._core.array import Array
 from tensorcore._ops.cast.convert import copied
 from tensorcore._ops.manipulation.assembly import concat
-from tensorcore._ops.quantize.manipulation import can_concat_rows, concat_rows, fold_tensor_scale
+from tensorcore._ops.quantize.manipulation import can_concat_rows
+from tensorcore._ops.quantize.regrouping import fold_tensor_scale
 
 JOINED_BYTES = 1 << 22
 # A segment's overhead is about this, so smaller rows gain by joining even with float64 scales.
@@ -32,4 +33,4 @@ def joined(first: Any, second: Any) -> Any:
     pair = [first, second]
     if not can_concat_rows(*pair):
         pair = [fold_tensor_scale(q) if q.nbytes <= FOLDED_BYTES else q for q in pair]
-    return concat_rows(pair) if can_concat_rows(*pair) else None
+    return first.concat(pair) if can_concat_rows(*pair) else None

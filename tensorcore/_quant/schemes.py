@@ -23,6 +23,7 @@ MAX_ELEMENT_BITS = 16
 MAX_CODEBOOK_BITS = 8
 _FLAGS = ("zero_point", "offset", "permuted", "flat_scales")
 _FLOAT32 = dtype("float32")
+_NAMES: dict[tuple[object, ...], str] = {}  # by `Scheme._key`; filled below `NAMED`
 
 
 class _Derived:
@@ -366,7 +367,7 @@ NAMED = {
     "nf4": Scheme("uint4", block=64, codebook=codebooks.NF4),
     "sign": _ggml("uint1", 128, codebook=codebooks.SIGN),
 }
-_NAMES = {known._key: name for name, known in NAMED.items()}
+_NAMES.update({known._key: name for name, known in NAMED.items()})
 NAME_PREFIXES = ("mx", "nv")
 
 

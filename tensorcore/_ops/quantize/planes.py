@@ -16,7 +16,7 @@ from tensorcore._ops.cast.transfers import moved
 from tensorcore._ops.devices import check_same_device
 from tensorcore._ops.exchange.exporting import to_scalar
 from tensorcore._ops.exchange.importing import as_array, device_among, operand
-from tensorcore._quant.planes import Extent, Plane
+from tensorcore._quant.planes import Extent, Plane, row_axis
 from tensorcore._quant.schemes import Scheme
 
 ALL = slice(None)
@@ -130,8 +130,10 @@ def sliced_planes(q: Encoded, codes: Array, key: tuple[Any, ...]) -> dict[str, A
     first, *others = q._scheme._planes
     planes: dict[str, Array] = {**q._planes, first.role: codes}
     shape, blocked = q._planes[first.role].shape, q._axis
+    if not q._scheme.is_simple and _splits_groups(q, key):
+        return None
     for plane in others:
-        if plane.block:
+        if plane.follows_axes:
             own, axis, extents = list(key), 0, plane.extents(len(shape), blocked)
             for at, entry in enumerate(key):
                 if entry is not None:
@@ -142,6 +144,44 @@ def sliced_planes(q: Encoded, codes: Array, key: tuple[Any, ...]) -> dict[str, A
                     axis += 1
             planes[plane.role] = subview(planes[plane.role], tuple(own))
     return planes
+
+
+def _splits_groups(q: Encoded, key: tuple[Any, ...]) -> bool:
+    """Whether the key changes which axis is a tile's rows, or cuts a plane that has one axis."""
+    scheme, shape = q._scheme, q.shape
+    places = [at for at, entry in enumerate(key) if entry is not None]
+    if scheme.block_rows > 1:
+        if len(shape) == 1:
+            return False
+        return any(entry is None for entry in key[places[row_axis(len(shape), q._axis)] :])
+    whole = range(len(shape)) if scheme.flat_scales else [q._axis] * scheme.permuted
+    return not all(_is_whole(key[places[axis]], shape[axis]) for axis in whole)
+
+
+def _is_whole(entry: Any, length: int) -> bool:
+    return isinstance(entry, slice) and range(length)[entry] == range(length)
+
+
+def cuts_blocks(q: Encoded, key: tuple[Any, ...]) -> bool:
+    """Whether the view at a key that `sliced_planes` takes shares a block with other values."""
+    scheme, shape = q._scheme, q.shape
+    entries = [entry for entry in key if entry is not None]
+    if scheme.block == "tensor":
+        return any(
+            len(range(n)[entry]) < n if isinstance(entry, slice) else n > 1
+            for entry, n in zip(entries, shape, strict=True)
+        )
+    extents = {q._axis: scheme.super_block or scheme.block_columns}
+    if scheme.block_rows > 1 and len(shape) > 1:
+        extents[row_axis(len(shape), q._axis)] = scheme.block_rows
+    for axis, extent in extents.items():
+        wanted, length = range(shape[axis])[entries[axis]], shape[axis]
+        if isinstance(extent, str):
+            if 0 < len(wanted) < length:
+                return True
+        elif wanted and wanted.stop < length and wanted.stop % extent:
+            return True
+    return False
 
 
 def _blocks_of(entry: Any, extent: Extent, length: int) -> slice | int | None:

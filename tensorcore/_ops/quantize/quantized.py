@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -10,8 +10,8 @@ import numpy
 
 from tensorcore._core.array import Array
 from tensorcore._core.device import Device, device as as_device
-from tensorcore._core.encoded import Encoded
-from tensorcore._core.views import is_basic_index, permuted, subview
+from tensorcore._core.encoded import BlockView, Encoded
+from tensorcore._core.views import is_basic_index, normalise_axis, permuted, subview
 from tensorcore._dtypes import registry
 from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import is_integer
@@ -20,8 +20,15 @@ from tensorcore._ops.elementwise import functions
 from tensorcore._ops.elementwise.apply import is_operand
 from tensorcore._ops.exchange import ufuncs
 from tensorcore._ops.quantize.layout import restored, working_order
-from tensorcore._ops.quantize.planes import ALL, checked_planes, sliced_planes, split_key
+from tensorcore._ops.quantize.planes import (
+    ALL,
+    checked_planes,
+    cuts_blocks,
+    sliced_planes,
+    split_key,
+)
 from tensorcore._quant import schemes
+from tensorcore._quant.planes import row_axis
 from tensorcore._quant.schemes import Scheme
 
 if TYPE_CHECKING:
@@ -34,6 +41,13 @@ def _matmul() -> Callable[[object, object], Tensor]:
     from tensorcore._ops.matmul.functions import matmul
 
     return matmul
+
+
+@cache
+def _assign_blocks() -> Callable[[Any, Any, object], None]:
+    from tensorcore._ops.quantize.assignment import assign_blocks
+
+    return assign_blocks
 
 
 def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Tensor]:
@@ -81,7 +95,7 @@ class QuantizedTensor(Encoded):
         permutation: object = None,
         scale_offset: object = None,
     ) -> None:
-        self._scheme, self._block_view = schemes.scheme(scheme), None
+        self._scheme, self._block_view, self._is_cut = schemes.scheme(scheme), None, False
         given = {
             "codes": codes,
             "scales": scales,
@@ -148,6 +162,14 @@ class QuantizedTensor(Encoded):
         values: Tensor = dequantize(self, registry.dtype(dtype))
         return values
 
+    def _new_block_view(self) -> BlockView:
+        if not self._scheme.flat_scales:
+            return super()._new_block_view()
+        from tensorcore._ops.quantize.regrouping import with_float_scales
+
+        # Kernels get float32 scales, which are not kept, since they are larger than the planes'.
+        return with_float_scales(self)._new_block_view()
+
     def _dequantize_into(self, tile: Array, corner: Sequence[int]) -> None:
         from tensorcore._ops.quantize.decode import dequantize_into
 
@@ -161,12 +183,48 @@ class QuantizedTensor(Encoded):
         place = as_device(device)
         order = working_order(self.codes, self._scheme, self._axis)
 
-        def moved(part: Array) -> Array:
-            axes = order if part.ndim else []
-            return restored(transfers.to_device(permuted(part, axes), place, stream), axes)
+        planes: dict[str, Array] = dict(self._planes)
+        for plane in self._scheme.planes:
+            part = planes[plane.role]
+            axes = order if plane.follows_axes else list(range(part.ndim))
+            there = transfers.to_device(permuted(part, axes), place, stream)
+            planes[plane.role] = restored(there, axes)
+        return self if place is self.device else self._view(planes, self._axis)
 
-        copy = self._view({role: moved(part) for role, part in self._planes.items()}, self._axis)
-        return self if place is self.device else copy
+    def copy(self) -> Self:
+        """The same values in new, writable planes."""
+        from tensorcore._ops.quantize import manipulation
+
+        return manipulation.copy(self)
+
+    def take(self, indices: object, /, axis: int = 0) -> Self:
+        """The slices at `indices`, whose shape replaces `axis`, still quantized and exact.
+
+        Along the blocked axis, `indices` is 1-D and each value gets a scale of its own.
+        """
+        from tensorcore._ops.indexing.advanced import integer_array
+        from tensorcore._ops.quantize import manipulation
+
+        given = integer_array(self.codes, indices, "indices")
+        return manipulation.take_shaped(self, given, normalise_axis(axis, self.ndim))
+
+    @classmethod
+    def concat(cls, parts: Iterable[Self], /, axis: int = 0) -> Self:
+        """Quantized tensors joined along an axis, still quantized and exact.
+
+        If a joint lies inside a block or the tensor scales differ, the result has more scales.
+        """
+        from tensorcore._ops.quantize import manipulation
+
+        if isinstance(parts, Encoded | Array) or not isinstance(parts, Iterable):
+            raise TypeError(f"concat takes a sequence of tensors, not {type(parts).__name__}")
+        tensors = list(parts)
+        if not tensors:
+            raise ValueError("concat needs at least one tensor")
+        for part in tensors:
+            if not isinstance(part, Encoded):
+                raise TypeError(f"each part must be quantized, not a {type(part).__name__}")
+        return manipulation.concat(tensors, axis)
 
     @property
     def T(self) -> Self:
@@ -181,20 +239,24 @@ class QuantizedTensor(Encoded):
         return self._permuted((*range(self.ndim - 2), self.ndim - 1, self.ndim - 2))
 
     def _permuted(self, order: Sequence[int]) -> Self:
-        planes: dict[str, Array] = dict(self._planes)
-        for role, plane in planes.items():
-            if plane.ndim:
-                planes[role] = permuted(plane, order)
-        return self._view(planes, order.index(self._axis))
+        scheme, axis = self._scheme, order.index(self._axis)
+        if not scheme.is_simple and self.ndim > 2:
+            others = [other for other in order if other != self._axis]
+            moves_rows = scheme.block_rows > 1 and others[-1] != row_axis(self.ndim, self._axis)
+            if moves_rows or (scheme.flat_scales and others != sorted(others)):
+                from tensorcore._ops.quantize.regrouping import with_float_scales, without_tiles
 
-    def _view(self, planes: dict[str, Any], axis: int) -> Self:
-        """Skips the constructor's checks, for planes that are known to fit."""
-        view = object.__new__(type(self))
-        view._scheme, view._planes, view._axis, view._block_view = self._scheme, planes, axis, None
+                return without_tiles(with_float_scales(self)).copy()._permuted(order)
+        planes: dict[str, Array] = dict(self._planes)
+        for plane in scheme.planes:
+            if plane.follows_axes:
+                planes[plane.role] = permuted(planes[plane.role], order)
+        view = self._view(planes, axis)
+        view._is_cut = self._is_cut
         return view
 
     def __getitem__(self, key: Any) -> Any:
-        """A quantized view if the key keeps the blocks aligned; else the values, as float32."""
+        """Quantized if the key keeps the blocks aligned; else the values, as float32."""
         if not is_basic_index(key):
             return self._gathered(key)
         codes = subview(self._planes["codes"], key)
@@ -202,8 +264,18 @@ class QuantizedTensor(Encoded):
         axis = len([other for other in before if other is None or isinstance(other, slice)])
         full_key = (*before, entry, *after)
         if isinstance(entry, slice) and (planes := sliced_planes(self, codes, full_key)):
-            return self._view(planes, axis)
-        block, length = self._scheme.block, self.shape[self._axis]
+            view = self._view(planes, axis)
+            # A slice of rows is the usual key, and only a tile or a "tensor" block has several.
+            keeps_blocks = (
+                entry is ALL and self._scheme.is_simple and self._scheme.block != "tensor"
+            )
+            view._is_cut = self._is_cut or (not keeps_blocks and cuts_blocks(self, full_key))
+            return view
+        if self._scheme.permuted or self._scheme.super_block or self._scheme.block_rows > 1:
+            from tensorcore._ops.quantize.slicing import sliced_copy
+
+            return sliced_copy(self, full_key)
+        block, length = self._scheme.block_columns, self.shape[self._axis]
         # Only the blocks that hold the wanted values are decoded.
         wanted = range(length)[entry] if isinstance(entry, slice) else [range(length)[entry]]
         low, high = sorted((wanted[0], wanted[-1])) if wanted else (0, -1)
@@ -213,6 +285,10 @@ class QuantizedTensor(Encoded):
             within: slice | int = slice(wanted[0] - first if wanted else 0, None, entry.step)
             return values[(ALL,) * axis + (within,)][(ALL,) * axis + (slice(len(wanted)),)]
         return values[(ALL,) * axis + (low - first,)]
+
+    def __setitem__(self, key: Any, values: object) -> None:
+        """Quantizes the values into whole blocks, under this tensor's own tensor scale."""
+        _assign_blocks()(self, key, values)
 
     def _gathered(self, key: Any) -> Any:
         """An integer array gathers rows, as from an embedding table, and only they are decoded."""

@@ -38,8 +38,10 @@ def _is_large(source: Any) -> bool:
 def _chunk_keys(source: Any, axes: Sequence[int]) -> Iterator[tuple[slice, ...]]:
     """Slices that halve the axes, at block boundaries, until each chunk is small or indivisible."""
     steps, most = [1] * source.ndim, _chunk_size(source)
-    if isinstance(cast(object, source), Encoded) and isinstance(source.scheme.block, int):
-        steps[source.axis] = source.scheme.block
+    if isinstance(cast(object, source), Encoded) and isinstance(source.scheme.block_columns, int):
+        scheme = source.scheme
+        is_nested = scheme.super_block and not scheme.flat_scales
+        steps[source.axis] = scheme.super_block if is_nested else scheme.block_columns
     pending = [[range(length) for length in source.shape]]
     while pending:
         extents = pending.pop()

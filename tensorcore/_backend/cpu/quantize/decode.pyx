@@ -13,6 +13,7 @@ from tensorcore._core.array cimport Array
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kNative
 
+from tensorcore._backend.cpu.quantize.affine import dequantize_affine
 from tensorcore._backend.plans.dequantize import plan_decoding
 
 
@@ -64,6 +65,9 @@ cdef void dequantize_chunk(void* context, int64_t chunk, int worker) noexcept no
 def dequantize(Array values not None, view, scheme, int64_t skipped):
     if skipped:
         raise ValueError("on the CPU, a tile to dequantize must start on a block")
+    if scheme.is_affine:
+        dequantize_affine(values, view)
+        return
     cdef Array codes = view.codes, scales = view.scales, zero_points = view.zero_points
     cdef DType compute
     cdef Decoding decoding

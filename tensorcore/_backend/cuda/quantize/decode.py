@@ -4,11 +4,15 @@ from enum import IntEnum
 from math import inf, nan
 from typing import NamedTuple
 
+import numpy
+
+from tensorcore._backend.cuda.runtime import memory
 from tensorcore._backend.cuda.runtime.launch import RUN, THREADS, blocks_for, launch
 from tensorcore._backend.cuda.runtime.layouts import View, by_value, view_of
 from tensorcore._backend.cuda.runtime.records import Kernel
 from tensorcore._backend.plans import dequantize as plans
 from tensorcore._core.array import Array
+from tensorcore._core.buffers import view_of_numpy
 from tensorcore._core.encoded import BlockView
 from tensorcore._core.views import memory_order
 from tensorcore._quant.ranges import FLOAT32, FLOAT64
@@ -70,6 +74,9 @@ def merged_view(array: Array | None) -> View:
 
 def dequantize(values: Array, view: BlockView, scheme: Scheme, skipped: int) -> None:
     """The kernel reads a tensor scale that came from the data, so the host need not wait."""
+    if scheme.is_affine:
+        _dequantize_affine(values, view)
+        return
     codes, scales, points, tensor_scale = (
         view.codes,
         view.scales,
@@ -106,3 +113,33 @@ def dequantize(values: Array, view: BlockView, scheme: Scheme, skipped: int) -> 
     arguments = (out, source, *per_block, blocking, inner, outer, least)
     grid = blocks_for(values.size, THREADS * RUN)
     launch(Kernel("dequantize", {}, constants), values.device, grid, THREADS, *arguments)
+
+
+def _dequantize_affine(values: Array, view: BlockView) -> None:
+    codes, scales, supers, codebook = view.codes, view.scales, view.super_scales, None
+    assert scales is not None
+    if view.codebook is not None:
+        table = view_of_numpy(type(codes), numpy.array(view.codebook, numpy.float32))
+        codebook = memory.upload(table, values.device)
+    across = runs_across_memory(codes) or runs_across_memory(values)
+    blocking = blocking_of(codes, view.block, across)
+    planes = (values, codes, scales, supers, view.offsets, view.super_offsets)
+    out, source, *per_block = map(merged_view, planes)
+    packed = out.is_aligned_row(values.dtype.bits) and source.is_aligned_row(codes.dtype.bits)
+    constants = {
+        "ELEMENT": codes.dtype,
+        "SCALE": scales.dtype,
+        "SUPER_SCALE": (scales if supers is None else supers).dtype,
+        "TARGET": values.dtype,
+        "HAS_CODEBOOK": codebook is not None,
+        "HAS_OFFSETS": view.offsets is not None,
+        "HAS_SUPERS": supers is not None,
+        **blocking.constants(packed),
+    }
+    per_row, supers_per_row = scales.shape[-1], 1 if supers is None else supers.shape[-1]
+    per_super = per_row if supers_per_row == 1 else view.super_block // view.block
+    # With whole super-blocks, one long row spares the kernel a division.
+    counts = (scales.size if per_row % per_super == 0 else per_row, per_super, supers_per_row)
+    arguments = (out, source, *per_block, codebook, blocking, *counts)
+    grid = blocks_for(values.size, THREADS * RUN)
+    launch(Kernel("dequantize_affine", {}, constants), values.device, grid, THREADS, *arguments)
