@@ -17,7 +17,8 @@ def run(options: Namespace) -> None:
         _list_all()
         return
     name = spellings.normalise(options.name)
-    target = parse_target(name) if ":" in name or name.startswith(NAME_PREFIXES) else None
+    is_scheme = ":" in name or name in NAMED or name.startswith(NAME_PREFIXES)
+    target = parse_target(name) if is_scheme else None
     facts = _scheme_facts(target) if isinstance(target, Blocks) else _facts(tc.dtype(options.name))
     table(("", ""), [(label, str(fact)) for label, fact in facts.items()], left=(0, 1))
 
@@ -46,35 +47,40 @@ def _list_all() -> None:
     schemes = [_scheme_facts(Blocks(scheme, name)) for name, scheme in NAMED.items()]
     columns = ("bits", "element", "block", "scale", "tensor scale")
     cells = [[str(facts[label]) for label in ("name", *columns)] for facts in schemes]
-    table(("scheme", *columns), cells, left=(0, 2, 4, 5))
+    cells = [[*row, _extras(scheme)] for row, scheme in zip(cells, NAMED.values(), strict=True)]
+    table(("scheme", *columns, "with"), cells, left=(0, 2, 4, 5, 6))
     say()
     others = [format.name for format in formats if is_bool(format) or is_complex(format)]
     note(f"Also: {', '.join(others)}.")
     note("Any format takes lanes, as in int4x32. `tensorcore dtypes NAME` describes one.")
 
 
-def _bits_per_value(target: Blocks) -> str:
-    scheme = target.scheme
-    if isinstance(scheme.block, str):
-        return f"just over {scheme.element.bits}"
-    planes = target.layout((scheme.block,)).planes
-    bits = sum(plane.bits for plane in planes.values() if plane.shape)
-    return f"{bits / scheme.block:.4g}"
-
-
 def _scheme_facts(target: Blocks) -> dict[str, object]:
     scheme = target.scheme
-    factor = scheme.tensor_scale
-    return {
+    factor, bits, scale = scheme.tensor_scale, f"{scheme.bits_per_value:.5g}", scheme.scale
+    if isinstance(scale, tc.Scheme):
+        scale = f"{scale.element}, {scale.scale} per {scheme.super_block}"
+    facts = {
         "name": target.name,
-        "bits": _bits_per_value(target),
+        "bits": f"just over {bits}" if isinstance(scheme.block, str) else bits,
         "element": scheme.element,
-        "block": scheme.block,
-        "scale": scheme.scale,
+        "block": "x".join(map(str, scheme.block)) if scheme.block_rows > 1 else scheme.block,
+        "scale": scale,
         "tensor scale": "from data" if factor is True else factor or "none",
         "zero point": "yes" if scheme.zero_point else "no",
+        "offset": "yes" if scheme.offset else "no",
         "scale rule": scheme.scale_rule,
     }
+    if scheme.codebook:
+        facts["codebook"] = ", ".join(f"{value:.4g}" for value in scheme.codebook)
+    if scheme.permuted:
+        facts["permuted"] = "yes"
+    return facts
+
+
+def _extras(scheme: tc.Scheme) -> str:
+    has = {"codebook": scheme.codebook, "offset": scheme.offset}
+    return ", ".join(name for name, present in has.items() if present)
 
 
 def _facts(format: tc.DType) -> dict[str, object]:

@@ -26,12 +26,14 @@ AMBIGUOUS = {
     },
 }
 
-# The names of _quant/schemes.py, which no registered float may take.
+# The names of _quant/schemes.py that no registered float may take. Stored floats may have others.
 SCHEME_NAMES = ("mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "mxint8", "nvfp4")
 
 # Names that people take for formats, and what to use instead.
 _OTHER_THINGS = {
-    r"(mx(fp|int)|nvfp)[0-9].*": "a block-scaled scheme, not a dtype: use tc.quantize",
+    r"(mx(fp|int)|nvfp)[0-9].*|q[458]_[01]|q[2-6]_k|iq4_(nl|xs)|nf4": (
+        "a block-scaled scheme, not a dtype: use tc.quantize"
+    ),
     r"tf32(x3)?": "a precision of float32 products, not a dtype: use precision=",
     r"[<>=|][a-z][0-9]+|f2|c8|c16": "NumPy's code: pass numpy.dtype of it, or the format's name",
 }

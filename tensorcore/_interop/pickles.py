@@ -81,7 +81,12 @@ def reduce_tensor(array: Array, protocol: int) -> tuple[Any, ...]:
 
 
 def _reduce_scheme(scheme: Scheme) -> tuple[Any, ...]:
-    return restore_scheme, ({field.name: getattr(scheme, field.name) for field in fields(scheme)},)
+    # Fields that are off are left out, but for two, so that a simple scheme's bytes stay the same.
+    settings = {field.name: getattr(scheme, field.name) for field in fields(scheme)}
+    kept = ("zero_point", "tensor_scale")
+    return restore_scheme, (
+        {k: v for k, v in settings.items() if v is not None and (v is not False or k in kept)},
+    )
 
 
 def _reduce_quantized(tensor: QuantizedTensor) -> tuple[Any, ...]:

@@ -60,9 +60,11 @@ class QuantizedLayout(NamedTuple):
         order = _blocks_last(len(self.shape), self.axis)
         for plane in self.scheme.stored_planes:
             array = arrays[plane.role]
-            if plane.block and array.ndim != len(order):
+            if plane.follows_axes and array.ndim != len(order):
                 raise ValueError(f"its codes and {plane.role} differ in their number of axes")
-            planes[plane.role] = restored(array, order) if plane.block else to_scalar(array)
+            if not plane.block:
+                array = to_scalar(array)
+            planes[plane.role] = restored(array, order) if plane.follows_axes else array
         return QuantizedTensor(**planes, scheme=self.scheme, axis=self.axis)
 
 
@@ -91,7 +93,8 @@ def stored_planes(q: Encoded) -> dict[str, Array]:
     """The planes that a file holds, with the blocked axis last."""
     planes, order = q.planes(), _blocks_last(q.ndim, q.axis)
     return {
-        p.role: permuted(planes[p.role], order if p.block else []) for p in q.scheme.stored_planes
+        p.role: permuted(planes[p.role], order) if p.follows_axes else planes[p.role]
+        for p in q.scheme.stored_planes
     }
 
 

@@ -17,8 +17,9 @@ from tensorcore._io.layouts import AnyLayout, Layout, QuantizedLayout, checked_s
 from tensorcore._quant.schemes import Scheme
 
 KEY = "tensorcore"
-VERSION = 1
+VERSION = 2
 
+_FLAGS = ("offset", "permuted", "flat_scales")
 _BYTE = registry.dtype("uint8")
 _FLOAT_FIELDS = {
     "exponent_bits": int,
@@ -86,7 +87,10 @@ def to_entries(contents: Contents, guarded: bool) -> tuple[dict[str, Layout], di
             add(names[role], plane, is_narrow or names[role] == name or not is_native(plane))
     if not packed and not quantized:
         return entries, contents.metadata
-    description = {"version": VERSION, "packed": packed, "quantized": quantized}
+    # A file has the lowest version that describes it, so that older releases can read it.
+    schemes = [each.scheme for each in contents.layouts.values() if not isinstance(each, Layout)]
+    version = 1 if all(scheme.is_simple for scheme in schemes) else 2
+    description = {"version": version, "packed": packed, "quantized": quantized}
     return entries, {**contents.metadata, KEY: json.dumps(description, separators=(",", ":"))}
 
 
@@ -98,11 +102,11 @@ def from_entries(header: Header) -> Contents:
     with blaming(damage):
         description = parse_object(metadata.pop(KEY))
         version = field(description, "version", int)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         advice = "; it was written by a newer tensorcore, so upgrade" if version > VERSION else ""
         raise ValueError(
             f"the file has format version {quoted(version)}, "
-            f"and this release reads version {VERSION}{advice}"
+            f"and this release reads versions 1 to {VERSION}{advice}"
         )
     with blaming(damage):
         entries = _unpacked(header.entries, field(description, "packed", dict))
@@ -144,24 +148,39 @@ def _parse_dtype(record: object, key: str) -> DType:
 
 
 def _describe_scheme(scheme: Scheme) -> dict[str, object]:
+    """Version 2's fields are left out where they have their defaults."""
+    scale = scheme.scale
     return {
         "element": _describe_dtype(scheme.element),
         "block": scheme.block,
-        "scale": _describe_dtype(scheme.scale),
+        "scale": _describe_dtype(scheme.scale_format),
         "zero_point": scheme.zero_point,
         "tensor_scale": scheme.tensor_scale,
         "scale_rule": scheme.scale_rule,
+        **({"scale": _describe_scheme(scale)} if isinstance(scale, Scheme) else {}),
+        **({"codebook": scheme.codebook} if scheme.codebook else {}),
+        **{flag: True for flag in _FLAGS if getattr(scheme, flag)},
     }
 
 
-def _parse_scheme(record: object) -> Scheme:
+def _parse_scheme(record: dict[str, Any], is_inner: bool = False) -> Scheme:
+    scale = field(record, "scale", str, dict)
+    is_nested = isinstance(scale, dict) and "element" in scale and not is_inner
+    block = field(record, "block", int, str, list)
+    if isinstance(block, list) and not all(type(length) is int for length in block):
+        raise ValueError(f"the block {quoted(block)} is not valid")
+    codebook = field(record, "codebook", list) if "codebook" in record else None
+    if not all(type(entry) in (int, float) for entry in codebook or ()):
+        raise ValueError(f"the codebook {quoted(codebook)} is not a list of numbers")
     return Scheme(
         _parse_dtype(record, "element"),
-        block=field(record, "block", int, str),
-        scale=_parse_dtype(record, "scale"),
+        block=block,
+        scale=_parse_scheme(scale, True) if is_nested else _parse_dtype(record, "scale"),
         zero_point=field(record, "zero_point", bool),
         tensor_scale=field(record, "tensor_scale", bool, float),
         scale_rule=field(record, "scale_rule", str),
+        codebook=codebook,
+        **{flag: field(record, flag, bool) for flag in _FLAGS if flag in record},
     )
 
 
