@@ -63,7 +63,8 @@ struct Weights {
     for (int code = 0; code < 16 && format.bits == 4; ++code) {
       const float value = value_of(format, code);
       const u8* parts = reinterpret_cast<const u8*>(&value);
-      table.low[code] = parts[2], table.high[code] = parts[3], table.integers[code] = i8(value);
+      for (int part = 0; part < 4; ++part) table.bytes[part][code] = parts[part];
+      table.values[code] = value, table.integers[code] = i8(value);
     }
   }
 
@@ -149,6 +150,7 @@ void check_readers() {
   check_floats("fp7 weights", kSpecialCodes, float_format(4, 2, kIeee));
   check_floats("fp11 weights", kWideCodes, float_format(6, 4, kIeee));
   check_floats("fp4 weights", kNibbleReader, float_format(2, 1, kFinite));
+  check_floats("4-bit codebook", kCodebookReader, float_format(2, 1, kFinite));
   check_floats("int8 weights", kByteReader, integer_format(8));
   check_pairs("int8 as int16x2", kByteToInt16x2, integer_format(8));
   check_pairs("int4 as int16x2", kNibbleToInt16x2, integer_format(4));

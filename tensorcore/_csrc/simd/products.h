@@ -44,7 +44,13 @@ TC_INLINE u8v deinterleave_words(u8v x) {
   return u8v(_mm512_permutexvar_epi32(__m512i(order), __m512i(x)));
 }
 TC_INLINE f32v pick(const float* from, i32v index) {
-  return _mm512_permutexvar_ps(__m512i(index), load<__m512>(from));
+  return _mm512_permutexvar_ps(__m512i(index), _mm512_castps256_ps512(load<__m256>(from)));
+}
+TC_INLINE u8v pick_words(const u8* from, i32v index) {
+  return u8v(_mm512_permutexvar_epi32(__m512i(index), load<__m512i>(from)));
+}
+TC_INLINE f32v lookup_floats(const float* table, u32v index) {
+  return _mm512_permutexvar_ps(__m512i(index), load<__m512>(table));
 }
 
 #if TC_VNNI
@@ -103,6 +109,14 @@ TC_INLINE f32v pick(const float* from, i32v index) {
   return _mm256_permutevar_ps(_mm256_broadcast_ps(reinterpret_cast<const __m128*>(from)),
                               __m256i(index));
 }
+TC_INLINE u8v pick_words(const u8* from, i32v index) {
+  return u8v(_mm256_permutevar8x32_epi32(load<__m256i>(from), __m256i(index)));
+}
+TC_INLINE f32v lookup_floats(const float* table, u32v index) {
+  const f32v low = _mm256_permutevar8x32_ps(load<__m256>(table), __m256i(index));
+  const f32v high = _mm256_permutevar8x32_ps(load<__m256>(table + 8), __m256i(index));
+  return _mm256_blendv_ps(low, high, __m256(index << 28));
+}
 
 #if TC_VNNI
 TC_INLINE i32v dot_int16x2(i16v a, i16v b, i32v sum) {
@@ -129,6 +143,10 @@ TC_INLINE i32v multiply_pairs(i16v a, i16v b) {
   return vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
 }
 TC_INLINE i32v dot_int8x4(u8v a, i8v b, i32v sum) { return vdotq_s32(sum, int8x16_t(a), b); }
+TC_INLINE f32v lookup_floats(const float* table, u32v index) {
+  const u32v bytes = (index & 15) * 0x04040404 + 0x03020100;
+  return f32v(vqtbl4q_u8(load<uint8x16x4_t>(table), uint8x16_t(bytes)));
+}
 #else
 constexpr int kRegisters = 16;
 
@@ -138,6 +156,12 @@ TC_INLINE i16v widen_signed_bytes(const u8* from) { return load_converted<i16v, 
 TC_INLINE i32v multiply_pairs(i16v a, i16v b) {
   const i32v x = i32v(a), y = i32v(b);
   return (x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16);
+}
+
+// The entries of a table of 16, by the low 4 bits of each lane.
+TC_INLINE f32v lookup_floats(const float* table, u32v index) {
+  index &= 15;
+  return f32v{table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
 }
 #endif
 
@@ -178,6 +202,9 @@ TC_INLINE u8v deinterleave_words(u8v x) { return x; }
 TC_INLINE f32v pick(const float* from, i32v index) {
   return f32v{from[index[0]], from[index[1]], from[index[2]], from[index[3]]};
 }
+
+// The 32-bit words at `index`, of one vector. The first segment's indices must be 0, 1, 2, 3.
+TC_INLINE u8v pick_words(const u8* from, i32v) { return load<u8v>(from); }
 
 #endif
 

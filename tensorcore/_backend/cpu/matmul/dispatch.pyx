@@ -18,9 +18,12 @@ from tensorcore._core.views cimport split_lanes
 from tensorcore._dtypes.format cimport Format, kFloat
 
 
-cdef int describe(Operand* operand, MatmulOperand x, int batch_axes) except -1:
+cdef bytes describe(Operand* operand, MatmulOperand x, int batch_axes):
+    """The result must outlive the operand."""
     start_operand(operand, split_lanes(x.codes), x.axes, batch_axes)
-    return 0 if x.view is None else set_scales(operand, x.view, x.tensor_scale, x.axes, batch_axes)
+    if x.view is not None:
+        return set_scales(operand, x.view, x.tensor_scale, x.axes, batch_axes)
+    return None
 
 
 cdef void add_term(Problem* problem, RealTerm real, OperandRounding a, OperandRounding b) noexcept:
@@ -64,8 +67,8 @@ def matmul(MatmulPlan plan not None):
     problem.mn_size[0] = length_of(plan.lhs, MN_AXIS)
     problem.mn_size[1] = length_of(plan.rhs, MN_AXIS)
     problem.k_size = length_of(plan.lhs, K_AXIS) if plan.term_count else 0
-    describe(&problem.operands[0], plan.lhs, plan.batch_axes)
-    describe(&problem.operands[1], plan.rhs, plan.batch_axes)
+    _lhs_codebook = describe(&problem.operands[0], plan.lhs, plan.batch_axes)
+    _rhs_codebook = describe(&problem.operands[1], plan.rhs, plan.batch_axes)
     set_terms(&problem, plan)
     plan_problem(&problem, compute_type_of(&plan.accumulator.format))
     start_store(&store, &problem, plan.out, &plan.cast_mode)

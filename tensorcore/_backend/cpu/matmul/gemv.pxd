@@ -16,12 +16,12 @@ cdef extern from "kernels/matmul/gemv/table.h" namespace "tc" nogil:
         const uint8_t* data
         const uint8_t* upcoming
         int upcoming_bits, block_shift
-        bint far_apart
+        bint far_apart, has_exact_products
         Codes codes
         const uint8_t* tail
         const uint8_t* padded_tail
         const float* scales
-        const float* zeros
+        const float* zeros_or_offsets
         const float* column_scales
         uint8_t* sums
 

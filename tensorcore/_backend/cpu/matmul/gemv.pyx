@@ -5,13 +5,16 @@ The skinny operand, "the rows", is decoded first. The large one, "the weights", 
 decoded in registers if a kernel has a reader for it, and else through a small buffer.
 """
 
+from libc.math cimport fabs, ldexp
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from tensorcore._backend.cpu.matmul.operands cimport (
     K_AXIS, MN_AXIS, NO_READER, Matrix, Operand, Region, Rows, Runs, block_along, codes_of,
-    deinterleave, divide_up, group_bytes, group_size, have_headroom, kByteToInt16x2, kF32,
-    kUnrounded, padded_stride, read_blocks, read_k_groups, round_up, rows_at, runs_of,
+    deinterleave, divide_up, extent_of, group_bytes, group_size, has_blocks_along, have_headroom,
+    kByteReader, kByteToInt16x2, kCodebookQuads, kCodebookReader, kF32, kIntegerCodes,
+    kIntegerQuads, kNibbleReader, kOffsets, kScaled, kUnrounded, padded_stride, read_blocks,
+    read_k_groups, round_up, rows_at, runs_of,
 )
 from tensorcore._backend.cpu.matmul.problem cimport (
     GEMV_NT, MAX_K_SPLIT, VECDOT, Form, Problem, Scratch, TaskSize,
@@ -75,8 +78,8 @@ cdef GemvKernel find_kernel(Form form, int reader, int scaling, int64_t block) n
 
 
 cdef bint scales_suit(const Operand* weights, int run_axis, int min_block) noexcept nogil:
-    cdef int64_t block = weights.block
-    return weights.blocked_axis == run_axis and not block & (block - 1) and block >= min_block
+    cdef int64_t block = extent_of(weights, &weights.scales, run_axis)
+    return has_blocks_along(weights, run_axis) and not block & (block - 1) and block >= min_block
 
 
 cdef bint suits_byte_dot(const Problem* problem) noexcept nogil:
@@ -92,17 +95,71 @@ cdef inline bint has_narrow_range(const Format* format) noexcept nogil:
     )
 
 
+cdef bint codebook_has_narrow_range(const Operand* weights) noexcept nogil:
+    """Of a codebook of up to 4 bits. The NaN that pads a short one passes."""
+    cdef float entry
+    for entry in weights.codebook[:16]:
+        if 0 < fabs(entry) < ldexp(1, LEAST_EXPONENT) or fabs(entry) >= ldexp(2, LARGEST_EXPONENT):
+            return False
+    return True
+
+
+cdef inline int digits_of(const Format* format) noexcept nogil:
+    return format.mantissa_bits + 1 if format.kind == kFloat else format.bits
+
+
+cdef bint has_exact_products(const Operand* weights) noexcept nogil:
+    """Whether float32 holds each code times its scale, where there are offsets to add."""
+    if weights.scaling != kOffsets or weights.codebook:
+        return False
+    cdef int digits = digits_of(weights.codes.format) + digits_of(weights.scales.format)
+    if weights.super_scales.data:
+        digits += digits_of(weights.super_scales.format)
+    return digits <= 24
+
+
+cdef bint suits_quads(const Problem* problem, int run_axis) noexcept nogil:
+    """Whether integer weights are read faster by four codes to a lane than by their own reader."""
+    cdef const Operand* weights = &problem.operands[1 - problem.skinny]
+    if weights.scaling != kScaled:
+        return weights.scaling == kOffsets
+    if weights.reader == kByteReader or weights.blocked_axis != run_axis:
+        return False
+    if run_axis == K_AXIS:
+        return weights.block < problem.k_size
+    # In NN their own reader serves two rows in one pass, if a block fills its step.
+    if problem.mn_size[problem.skinny] == 2 and weights.block > kMinScaleBlock:
+        return False
+    return weights.block < problem.mn_size[1 - problem.skinny]
+
+
+cdef int register_reader(const Problem* problem, const Matrix* matrix, int run_axis) noexcept nogil:
+    """The reader that would decode the weights in registers."""
+    cdef const Operand* weights = matrix.operand
+    cdef int reader = weights.reader
+    cdef bint may_read_quads = (reader == kIntegerCodes or reader == kByteReader) and (
+        (matrix.codes | weights.codes.strides[MN_AXIS + K_AXIS - run_axis]) % 8 == 0
+    )
+    if weights.codebook:
+        if weights.codes.format.bits > 4 or not codebook_has_narrow_range(weights):
+            return NO_READER
+        if reader == kNibbleReader or reader == kCodebookReader:
+            return reader
+        return kCodebookQuads if may_read_quads else NO_READER
+    return kIntegerQuads if may_read_quads and suits_quads(problem, run_axis) else reader
+
+
 cdef Reading plan_reading(
     const Problem* problem, const Matrix* matrix, bint may_fuse
 ) noexcept nogil:
     cdef const Operand* weights = matrix.operand
     cdef const Format* format = weights.codes.format
-    cdef int reader = weights.reader, compute = problem.compute
-    cdef int scaling = (weights.scales.data != NULL) + (weights.zeros.data != NULL)
+    cdef int compute = problem.compute, scaling = weights.scaling
     cdef bint is_single = problem.form == GEMV_NT and problem.mn_size[1 - problem.skinny] == 1
     cdef bint is_narrow_float = format.kind == kFloat and format.bits <= 8
     cdef Reading reading
     reading.run_axis = K_AXIS if problem.form == GEMV_NT else MN_AXIS
+    cdef int reader = register_reader(problem, matrix, reading.run_axis)
     cdef int64_t call_k = MAX_K_SPLIT if problem.form == GEMV_NT else nn.tiles.runs
     reading.fused = (
         may_fuse
@@ -116,13 +173,15 @@ cdef Reading plan_reading(
     reading.scales_late = compute == kF32 and (scaling or is_narrow_float)
     if reading.fused:
         reading.by_column = (
-            scaling == 1
+            scaling == kScaled
             and block_along(weights, K_AXIS) % call_k == 0
             and not (weights.blocked_axis == MN_AXIS and weights.scales.strides[<int>MN_AXIS])
             and find_kernel(problem.form, reader, 0, 0).decodes
         )
         scaling -= reading.by_column
-        reading.kernel = find_kernel(problem.form, reader, scaling, weights.block)
+        reading.kernel = find_kernel(
+            problem.form, reader, scaling, extent_of(weights, &weights.scales, reading.run_axis)
+        )
         reading.fused = problem.mn_size[problem.skinny] <= reading.kernel.max_m and (
             not scaling or scales_suit(weights, reading.run_axis, reading.kernel.min_block)
         )
@@ -169,10 +228,11 @@ cdef void point_at_scales(
     read_blocks(matrix, &weights.scales, run_axis, region, &scales)
     if weights.zeros.data:
         read_blocks(matrix, &weights.zeros, run_axis, region, &zeros)
-    call.scales, call.zeros = <float*>scales.data, <float*>zeros.data
+    call.scales, call.zeros_or_offsets = <float*>scales.data, <float*>zeros.data
     call.scale_stride = scales.stride // sizeof(float)
-    call.block_shift = __builtin_ctzll(weights.block)
-    call.skipped = (region.k if run_axis == K_AXIS else region.mn) % weights.block
+    cdef int64_t block = extent_of(weights, &weights.scales, run_axis)
+    call.block_shift = __builtin_ctzll(block)
+    call.skipped = (region.k if run_axis == K_AXIS else region.mn) % block
 
 
 cdef void point_at_column_scales(
@@ -302,6 +362,7 @@ cdef void gemv_tile(
     if reading.kernel.needs_tail:
         copy_tail(&call, weights.operand, tail)
     call.block_shift = 0
+    call.has_exact_products = has_exact_products(weights.operand)
     call.column_scales = NULL
     cdef Region upcoming = Region(whole.mn, 0, whole.k, 0)
     cdef int64_t end_mn = whole.mn + whole.mn_size, end = whole.k + whole.k_size

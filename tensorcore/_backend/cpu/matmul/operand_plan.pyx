@@ -8,9 +8,10 @@ from libc.string cimport memcpy
 from tensorcore._backend.cpu.cast.conversion cimport convert, plan_conversion
 from tensorcore._backend.cpu.matmul.operands cimport (
     K_AXIS, MN_AXIS, NO_READER, ComputeType, Operand, Plane, format_of, group_size, kBfloat16Reader,
-    kByteReader, kByteToInt16x2, kByteToInt8x4, kCodesToInt16x2, kF32, kFiniteCodes, kFloat16Reader,
-    kFloat8Reader, kHalvedCodes, kInt16x2, kIntegerCodes, kNibbleReader, kNibbleToInt16x2,
-    kNibbleToInt8x4, kPowerReader, kShortReader, kShortToInt16x2, kSpecialCodes, kWideCodes,
+    kByteReader, kByteToInt16x2, kByteToInt8x4, kCodebookReader, kCodesToInt16x2, kF32, kF64,
+    kFiniteCodes, kFloat16Reader, kFloat8Reader, kHalvedCodes, kInt16x2, kIntegerCodes,
+    kNibbleReader, kNibbleToInt16x2, kNibbleToInt8x4, kOffsets, kPowerReader, kScaled, kShortReader,
+    kShortToInt16x2, kSpecialCodes, kUnscaled, kWideCodes, kZeroPoints,
 )
 from tensorcore._backend.cpu.runtime cimport kBlock
 from tensorcore._backend.plans.matmul_axes cimport NO_AXIS
@@ -18,6 +19,8 @@ from tensorcore._core.array cimport Array
 from tensorcore._dtypes.format cimport (
     Format, kFinite, kFloat, kIeee, kInteger, kNative, kNearestEven,
 )
+
+from struct import pack
 
 cdef enum:
     # Two exponents within this leave integer sums, once scaled, in float32's normal range.
@@ -30,8 +33,10 @@ cdef inline int64_t stride_of(Array array, int axis) noexcept:
 
 
 cdef void start_plane(Plane* plane, Array array, const int* axes, int batch_axes) noexcept:
-    """`axes` maps each of the matmul's axes to the array's."""
+    """`axes` maps each of the matmul's axes to the array's. An absent plane is None."""
     cdef int axis
+    if array is None:
+        return
     plane.data, plane.end, plane.offset = array.storage.data, 8 * array.storage.nbytes, array.offset
     plane.format = &array.dtype.real.format
     for axis in range(batch_axes):
@@ -44,24 +49,43 @@ cdef void start_operand(Operand* operand, Array codes, const int* axes, int batc
     """An operand without scales. For complex codes, it addresses the real parts."""
     start_plane(&operand.codes, codes, axes, batch_axes)
     operand.scales.data = operand.zeros.data = NULL
+    operand.super_scales.data = operand.super_offsets.data = NULL
+    operand.codebook = NULL
+    operand.scaling, operand.is_affine = kUnscaled, False
+    operand.row_axis = NO_AXIS
     operand.blocked_axis, operand.block, operand.tensor_scale = NO_AXIS, 1, 1
     operand.integers.offset = 0
     find_range(operand, operand.codes.format)
 
 
-cdef int set_scales(
+cdef bytes set_scales(
     Operand* operand, object view, double tensor_scale, const int* axes, int batch_axes
-) except -1:
-    """Adds the planes of a quantized tensor's `BlockView`."""
+):
+    """Adds the planes of a `BlockView`, in stored order. The result must outlive the operand."""
     cdef int axis, blocked = view.axis
+    cdef Array zeros = view.zero_points, offsets = view.offsets, supers = view.super_scales
+    cdef tuple entries = view.codebook
     operand.integral, operand.tensor_scale, operand.block = False, tensor_scale, view.block
+    operand.scaling = kOffsets if offsets is not None else kScaled if zeros is None else kZeroPoints
+    operand.is_affine = entries is not None or offsets is not None or supers is not None
     start_plane(&operand.scales, view.scales, axes, batch_axes)
-    if view.zero_points is not None:
-        start_plane(&operand.zeros, view.zero_points, axes, batch_axes)
+    start_plane(&operand.zeros, zeros if offsets is None else offsets, axes, batch_axes)
+    if supers is not None:
+        operand.super_block = view.super_block
+        start_plane(&operand.super_scales, supers, axes, batch_axes)
+        start_plane(&operand.super_offsets, view.super_offsets, axes, batch_axes)
+    operand.block_rows = view.block_rows
     for axis in (*range(batch_axes), MN_AXIS, K_AXIS):
         if axes[axis] == blocked:
             operand.blocked_axis = axis
-    return 0
+        elif operand.block_rows > 1 and axes[axis] == view.row_axis:
+            operand.row_axis = axis
+    if entries is None:
+        return None
+    entries *= max(1, 16 // len(entries))
+    cdef bytes codebook = pack(f"{len(entries)}f", *entries)
+    operand.codebook = <const float*><const char*>codebook
+    return codebook
 
 
 cdef void find_range(Operand* operand, const Format* format) noexcept nogil:
@@ -80,27 +104,35 @@ cdef void find_range(Operand* operand, const Format* format) noexcept nogil:
 cdef void set_compute_type(Operand* operand, ComputeType compute, bint is_large) noexcept nogil:
     """Chooses the operand's readers. `is_large` says whether a lookup table is worth building."""
     cdef bint is_grouped = group_size(compute) > 1
-    cdef const Format* values = format_of(kF32 if is_grouped else compute)
+    cdef const Format* values = format_of(kF32 if is_grouped or operand.is_affine else compute)
     cdef int64_t mn_stride = llabs(operand.codes.strides[MN_AXIS])
     cdef int64_t k_stride = llabs(operand.codes.strides[K_AXIS])
     operand.run_axis = MN_AXIS if mn_stride and not 0 < k_stride <= mn_stride else K_AXIS
     operand.compute, operand.integers.scale = compute, 1
+    operand.scaled_in = kF64 if compute == kF64 and not operand.is_affine else kF32
     if is_grouped:
         operand.integers.scale = ldexp(1, -operand.exponent)
     plan_plane(&operand.codes, values)
     plan_plane(&operand.scales, values)
+    plan_plane(&operand.super_scales, values)
     plan_plane(&operand.zeros, values)
+    plan_plane(&operand.super_offsets, values)
+    if operand.codebook:
+        fill_table(operand, operand.codebook)
     operand.reader = operand.value_reader = NO_READER
     if not operand.codes.conversion.length:
         operand.reader = compute
     elif values == format_of(kF32):
         operand.value_reader = float32_reader(operand, is_large)
-        operand.reader = integer_reader(operand) if is_grouped else operand.value_reader
+        if compute != kF64:
+            operand.reader = integer_reader(operand) if is_grouped else operand.value_reader
 
 
 cdef int float32_reader(Operand* operand, bint is_large) noexcept nogil:
     cdef const Format* format = operand.codes.format
-    if format.bits == 4 and format.fits_32 and is_large and fill_table(operand):
+    if format.bits == 4 and operand.codebook:
+        return kNibbleReader if are_finite_bfloat16(operand.codebook) else kCodebookReader
+    if format.bits == 4 and format.fits_32 and is_large and tabulate_format(operand):
         return kNibbleReader
     if format.bits > 16 or not format.fits_32:
         return NO_READER
@@ -146,20 +178,35 @@ cdef inline void plan_plane(Plane* plane, const Format* values) noexcept nogil:
         plan_conversion(&plane.conversion, plane.format, values, kNearestEven, kNative)
 
 
-cdef bint fill_table(Operand* operand) noexcept nogil:
-    """False if a value is not a finite bfloat16."""
-    cdef uint8_t codes[kBlock]
-    cdef float values[kBlock]
+cdef bint are_finite_bfloat16(const float* values) noexcept nogil:
     cdef uint32_t bits
     cdef int code
-    for code in range(kBlock):
-        codes[code] = code & 15
-    convert(&operand.codes.conversion, codes, values, kBlock, NULL)
     for code in range(16):
         memcpy(&bits, &values[code], 4)
         if bits & 0xffff or values[code] - values[code] != 0:
             return False
-        operand.table.low[code], operand.table.high[code] = bits >> 16 & 0xff, bits >> 24
-        if group_size(operand.compute) > 1:
-            operand.table.integers[code] = <int8_t><int>(values[code] * operand.integers.scale)
+    return True
+
+
+cdef void fill_table(Operand* operand, const float* values) noexcept nogil:
+    cdef int code, part
+    memcpy(operand.table.values, values, sizeof(operand.table.values))
+    for code in range(16):
+        for part in range(4):
+            operand.table.bytes[part][code] = (<const uint8_t*>values)[4 * code + part]
+
+
+cdef bint tabulate_format(Operand* operand) noexcept nogil:
+    """Fills the table of a 4-bit format. False if a value is not a finite bfloat16."""
+    cdef uint8_t codes[kBlock]
+    cdef float values[kBlock]
+    cdef int code
+    for code in range(kBlock):
+        codes[code] = code & 15
+    convert(&operand.codes.conversion, codes, values, kBlock, NULL)
+    if not are_finite_bfloat16(values):
+        return False
+    fill_table(operand, values)
+    for code in range(16 if group_size(operand.compute) > 1 else 0):
+        operand.table.integers[code] = <int8_t><int>(values[code] * operand.integers.scale)
     return True

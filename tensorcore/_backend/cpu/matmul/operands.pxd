@@ -17,9 +17,12 @@ cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
         float scale
         int offset
 
+    enum Scaling:
+        kUnscaled, kScaled, kZeroPoints, kOffsets
+
     struct NibbleTable:
-        uint8_t low[16]
-        uint8_t high[16]
+        float values[16]
+        uint8_t bytes[4][16]
         int8_t integers[16]
 
     struct Codes:
@@ -38,7 +41,7 @@ cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
         kBfloat16Reader, kFloat16Reader, kFloat8Reader, kByteReader, kNibbleReader
         kByteToInt16x2, kNibbleToInt16x2, kShortToInt16x2, kByteToInt8x4, kNibbleToInt8x4
         kShortReader, kPowerReader, kIntegerCodes, kCodesToInt16x2, kFiniteCodes, kSpecialCodes
-        kHalvedCodes, kWideCodes
+        kHalvedCodes, kWideCodes, kCodebookReader, kIntegerQuads, kCodebookQuads
 
 
 cdef enum:
@@ -58,10 +61,18 @@ cdef struct Plane:
 cdef struct Operand:
     Plane codes
     Plane scales
-    Plane zeros
+    Plane super_scales
+    Plane zeros  # the zero points or the offsets, as `scaling` says
+    Plane super_offsets
+    Scaling scaling
+    const float* codebook  # or NULL. It repeats, if need be, to fill 16 entries
     double tensor_scale
     int blocked_axis
     int64_t block
+    int64_t super_block
+    int row_axis  # of tiles; NO_AXIS if blocks have one dimension
+    int64_t block_rows
+    bint is_affine  # whether its values are what float32 arithmetic gives, in any compute type
     int run_axis  # MN_AXIS or K_AXIS, whichever has the smaller stride
 
     # If `integral`, every value is an integer in this range, times 2^exponent.
@@ -71,6 +82,7 @@ cdef struct Operand:
     int exponent
 
     ComputeType compute
+    ComputeType scaled_in  # kF32 or kF64
     IntegerMap integers
     NibbleTable table
     int reader  # decodes codes along K into K-groups of the compute type
@@ -82,7 +94,9 @@ cdef struct Matrix:
     const Operand* operand
     int64_t codes
     int64_t scales
+    int64_t super_scales
     int64_t zeros
+    int64_t super_offsets
     OperandRounding rounding
     bint negated
 
@@ -142,12 +156,39 @@ cdef inline Codes codes_of(const Operand* operand) noexcept nogil:
     return Codes(operand.codes.format, &operand.table, operand.integers.offset)
 
 
+cdef inline Matrix first_matrix(const Operand* operand, OperandRounding rounding) noexcept nogil:
+    return Matrix(
+        operand, operand.codes.offset, operand.scales.offset, operand.super_scales.offset,
+        operand.zeros.offset, operand.super_offsets.offset, rounding, False,
+    )
+
+
+cdef inline bint varies_in_scale(const Operand* operand, int axis) noexcept nogil:
+    return (
+        (operand.scales.data and operand.scales.strides[axis])
+        or (operand.super_scales.data and operand.super_scales.strides[axis])
+        or (operand.zeros.data and operand.zeros.strides[axis])
+        or (operand.super_offsets.data and operand.super_offsets.strides[axis])
+    )
+
+
+cdef inline bint has_blocks_along(const Operand* operand, int axis) noexcept nogil:
+    return axis == operand.blocked_axis or axis == operand.row_axis
+
+
+cdef inline int64_t extent_of(const Operand* operand, const Plane* plane, int axis) noexcept nogil:
+    """How many indices on this axis have one entry of a plane other than the codes."""
+    if axis != operand.blocked_axis:
+        return operand.block_rows if axis == operand.row_axis else 1
+    if plane == &operand.super_scales or plane == &operand.super_offsets:
+        return operand.super_block
+    return operand.block
+
+
 cdef inline int64_t block_along(const Operand* operand, int axis) noexcept nogil:
     """How many consecutive values on this axis share a scale."""
-    if operand.blocked_axis == axis:
-        return operand.block
-    if operand.scales.strides[axis] or (operand.zeros.data and operand.zeros.strides[axis]):
-        return 1
+    if operand.blocked_axis == axis or varies_in_scale(operand, axis):
+        return extent_of(operand, &operand.scales, axis)
     return <int64_t>1 << 62
 
 

@@ -1,19 +1,22 @@
 # kernels: matmul/operands
 """Decodes any region of a matmul operand into K-groups of the compute type.
 
-Each run (a contiguous row or column) is converted, multiplied by its block scales, and given the
-operand rounding. int16x2 and int8x4 pass through float32, which holds them exactly.
+Each run (a contiguous row or column) is converted or looked up in its codebook, scaled by its
+blocks, and given the operand rounding. int16x2 and int8x4 pass through float32, which holds them
+exactly.
 """
 
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
-from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, convert
+from tensorcore._backend.cpu.cast.conversion cimport (
+    TILE, Conversion, TileBuffer, convert, plan_conversion,
+)
 from tensorcore._backend.cpu.iterator.strided cimport (
     StridedIterator, gather, locate, merge_axes, read,
 )
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock
-from tensorcore._dtypes.format cimport Format
+from tensorcore._dtypes.format cimport Format, kInteger, kNative, kNearestEven
 from tensorcore._dtypes.registry cimport FLOAT32, FLOAT64, INT32, INT64
 
 
@@ -29,7 +32,8 @@ cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
         uint8_t* values
         int64_t stride, count, length, scale_stride, block, skipped
         const uint8_t* scales
-        const uint8_t* zeros
+        Scaling scaling
+        const uint8_t* zeros_or_offsets
 
     ctypedef void (*Rescale)(const Rescaling* rescaling) noexcept nogil
 
@@ -37,6 +41,8 @@ cdef extern from "kernels/matmul/operands/table.h" namespace "tc" nogil:
         void (*round_values)(float* values, int64_t n, OperandRounding rounding) noexcept nogil
         Multiply multiply[2]
         Rescale rescale[2]
+        Rescale rescale_dense
+        void (*look_up)(float* values, int64_t n, const float* codebook, int bits) noexcept nogil
         void (*join_along)(
             const float* source, int64_t n, int group, IntegerMap map, void* to
         ) noexcept nogil
@@ -73,6 +79,9 @@ cdef const Decoder* decoder = &decoders(ISA).by_reader[0]
 cdef const Format* formats[4]
 formats[<int>kF32], formats[<int>kF64] = &FLOAT32.format, &FLOAT64.format
 formats[<int>kI32], formats[<int>kI64] = &INT32.format, &INT64.format
+
+cdef Conversion widening
+plan_conversion(&widening, &FLOAT32.format, &FLOAT64.format, kNearestEven, kNative)
 
 cdef enum:
     PREFETCH_RUNS = 4
@@ -111,46 +120,33 @@ cdef void read_plane(
         convert(&plane.conversion, source, to, n, NULL)
 
 
-cdef inline int64_t block_position(
-    const Matrix* matrix, const Plane* plane, int64_t mn, int64_t start
-) noexcept nogil:
-    cdef const Operand* operand = matrix.operand
-    if operand.blocked_axis == MN_AXIS:
-        mn //= operand.block
-    elif operand.blocked_axis == K_AXIS:
-        start //= operand.block
-    return (
-        (matrix.scales if plane == &operand.scales else matrix.zeros)
-        + mn * plane.strides[MN_AXIS]
-        + start * plane.strides[K_AXIS]
-    )
-
-
 cdef void scale_runs(const Matrix* matrix, int axis, Region region, Rows values) noexcept nogil:
     """Applies block scales to runs of at most TILE values, reading many runs' scales at once."""
     cdef const Operand* operand = matrix.operand
     cdef Runs runs = runs_of(matrix, axis, region)
     cdef TileBuffer tiles[2]
     cdef Rows scales = Rows(&tiles[0].bytes[0], 0), zeros = Rows(&tiles[1].bytes[0], 0)
-    cdef bint are_shared = operand.blocked_axis == MN_AXIS + K_AXIS - axis
+    cdef int across = MN_AXIS + K_AXIS - axis
+    cdef bint are_shared = has_blocks_along(operand, across)
+    cdef int64_t shared = extent_of(operand, &operand.scales, across)
     cdef Rescaling work
     work.stride, work.length, work.block = values.stride, runs.length, block_along(operand, axis)
-    work.scales, work.zeros = scales.data, zeros.data if operand.zeros.data else NULL
+    work.scaling, work.scales, work.zeros_or_offsets = operand.scaling, scales.data, zeros.data
     work.skipped = (region.k if axis == K_AXIS else region.mn) % work.block
     cdef int64_t first = region.mn if axis == K_AXIS else region.k
     cdef int64_t run = 0, most = TILE // divide_up(work.skipped + work.length, work.block)
     cdef Region part
     while run < runs.count:
         if are_shared:
-            most = operand.block - (first + run) % operand.block
+            most = shared - (first + run) % shared
         work.count = min(most, runs.count - run)
         part = from_run(region, axis, run, 1 if are_shared else work.count)
         read_blocks(matrix, &operand.scales, axis, part, &scales)
-        if work.zeros:
+        if operand.zeros.data:
             read_blocks(matrix, &operand.zeros, axis, part, &zeros)
         work.values = rows_at(values, run, 0).data
         work.scale_stride = 0 if are_shared else scales.stride
-        kernels.rescale[operand.compute == kF64](&work)
+        kernels.rescale[operand.scaled_in == kF64](&work)
         run += work.count
 
 
@@ -171,7 +167,15 @@ cdef inline int64_t decode_runs(
     ):
         runs.count -= 1
     decoder[reader].decode(&codes, &runs, to.data, to.stride)
+    cdef int64_t run
+    if operand.codebook and reader != kNibbleReader and reader != kCodebookReader:
+        for run in range(runs.count):
+            look_up(operand, rows_at(to, run, 0).data, runs.length)
     return runs.count
+
+
+cdef inline void look_up(const Operand* operand, void* codes, int64_t n) noexcept nogil:
+    kernels.look_up(<float*>codes, n, operand.codebook, operand.codes.format.bits)
 
 
 cdef void read_run(
@@ -182,10 +186,17 @@ cdef void read_run(
     cdef const Plane* codes = &operand.codes
     cdef Region region = Region(mn, n, start, 1) if axis == MN_AXIS else Region(mn, 1, start, n)
     cdef Runs run = runs_of(matrix, axis, region)
-    if not decode_runs(operand, operand.value_reader, axis, run, Rows(<uint8_t*>to, 0)):
-        read_plane(codes, run.position, codes.strides[axis], n, to)
+    cdef TileBuffer narrow
+    cdef bint widens = operand.compute == kF64 and operand.scaled_in == kF32
+    cdef Rows values = Rows(<uint8_t*>(<void*>narrow.bytes if widens else to), 0)
+    if not decode_runs(operand, operand.value_reader, axis, run, values):
+        read_plane(codes, run.position, codes.strides[axis], n, values.data)
+        if operand.codebook:
+            look_up(operand, values.data, n)
     if operand.scales.data:
-        scale_runs(matrix, axis, region, Rows(<uint8_t*>to, 0))
+        scale_runs(matrix, axis, region, values)
+    if widens:
+        convert(&widening, values.data, to, n, NULL)
     round_and_negate(matrix, to, n)
 
 
@@ -333,30 +344,94 @@ cdef inline bint is_as_stored(const Matrix* matrix) noexcept nogil:
 cdef void read_blocks(
     const Matrix* matrix, const Plane* plane, int run_axis, Region region, Rows* room
 ) noexcept nogil:
-    """Decodes the scales or zero points of each run's blocks into a row of `room`.
+    """Decodes the scales, zero points or offsets of each run's blocks into a row of `room`.
 
-    Scales are multiplied by the tensor scale. Sets the stride of `room`, which must have space for
-    kBlock more values.
+    They are multiplied by their super-scales, and scales by the tensor scale. Sets the stride of
+    `room`, which must have space for kBlock more values.
     """
     cdef const Operand* operand = matrix.operand
-    cdef bint along_k = run_axis == K_AXIS
-    cdef int64_t first = region.k if along_k else region.mn
-    cdef int64_t length = region.k_size if along_k else region.mn_size
+    cdef bint are_scales = plane == &operand.scales
+    cdef const Plane* supers = &operand.super_scales if are_scales else &operand.super_offsets
+    cdef int64_t position = matrix.scales if are_scales else matrix.zeros
     cdef int64_t block = block_along(operand, run_axis)
-    cdef int size = group_bytes(operand.compute)
-    cdef StridedIterator iterator
-    iterator.data, iterator.bits, iterator.dims.ndim = plane.data, plane.format.bits, 2
-    iterator.offset = block_position(matrix, plane, region.mn, region.k)
-    iterator.dims.sizes[0] = region.mn_size if along_k else region.k_size
-    iterator.dims.sizes[1] = divide_up(first % block + length, block)
-    iterator.strides[0] = plane.strides[MN_AXIS + K_AXIS - run_axis]
-    iterator.strides[1] = plane.strides[run_axis]
-    room.stride = iterator.dims.sizes[1] * size
-    cdef int64_t n = iterator.dims.sizes[0] * iterator.dims.sizes[1]
-    merge_axes(&iterator)
-    read_iterator(plane, &iterator, 0, n, room.data, size)
-    if plane == &operand.scales and operand.tensor_scale != 1:
+    cdef int size = group_bytes(operand.scaled_in)
+    cdef int64_t n = read_entries(operand, plane, position, run_axis, region, block, room)
+    if supers.data:
+        position = matrix.super_scales if are_scales else matrix.super_offsets
+        apply_super_scales(operand, supers, position, run_axis, region, room[0])
+    if are_scales and operand.tensor_scale != 1:
         multiply(room.data, n, size, operand.tensor_scale)
+
+
+cdef void apply_super_scales(
+    const Operand* operand, const Plane* plane, int64_t position, int axis, Region region,
+    Rows blocks,
+) noexcept nogil:
+    cdef int64_t block = block_along(operand, axis)
+    cdef int64_t super_block = operand.super_block if operand.blocked_axis == axis else block
+    cdef TileBuffer tile
+    cdef Rows supers = Rows(&tile.bytes[0], 0)
+    cdef Rescaling work
+    work.stride, work.length = blocks.stride, blocks.stride // sizeof(float)
+    work.scales, work.block = supers.data, super_block // block
+    work.skipped = (region.k if axis == K_AXIS else region.mn) % super_block // block
+    cdef int64_t run = 0, runs = region.mn_size if axis == K_AXIS else region.k_size
+    cdef int64_t most = TILE // divide_up(work.skipped + work.length, work.block)
+    cdef Region part
+    while run < runs:
+        work.count = min(most, runs - run)
+        part = from_run(region, axis, run, work.count)
+        read_entries(operand, plane, position, axis, part, super_block, &supers)
+        work.values, work.scale_stride = rows_at(blocks, run, 0).data, supers.stride
+        kernels.rescale_dense(&work)
+        run += work.count
+
+
+cdef int64_t read_entries(
+    const Operand* operand, const Plane* plane, int64_t position, int axis, Region region,
+    int64_t block, Rows* room,
+) noexcept nogil:
+    """Fills a row of `room` for each run, with one entry for `block` values. Returns how many."""
+    cdef int across = MN_AXIS + K_AXIS - axis, size = group_bytes(operand.scaled_in)
+    cdef bint along_k = axis == K_AXIS
+    cdef int64_t first = region.k if along_k else region.mn
+    cdef int64_t first_run = region.mn if along_k else region.k
+    cdef int64_t run = 0, runs = region.mn_size if along_k else region.k_size
+    cdef int64_t length = region.k_size if along_k else region.mn_size
+    cdef int64_t n = divide_up(first % block + length, block)
+    cdef int64_t shared = extent_of(operand, plane, across)
+    cdef Runs entries = Runs(plane.data, 0, plane.strides[across] if shared == 1 else 0, runs, n)
+    position += first // block * plane.strides[axis]
+    room.stride = n * size
+    while run < runs:
+        entries.position = position + (first_run + run) // shared * plane.strides[across]
+        if shared > 1:
+            entries.count = min(runs - run, shared - (first_run + run) % shared)
+        decode_entries(plane, &entries, plane.strides[axis], rows_at(room[0], run, 0), size)
+        run += entries.count
+    return runs * n
+
+
+cdef inline void decode_entries(
+    const Plane* plane, const Runs* entries, int64_t stride, Rows to, int size
+) noexcept nogil:
+    """`stride` is the one within a run."""
+    cdef int bits = plane.format.bits
+    cdef int64_t last = entries.position + max(0, (entries.count - 1) * entries.stride)
+    cdef const Decoder* reader = &decoder[kByteReader if bits == 8 else kIntegerCodes]
+    cdef Codes codes = Codes(plane.format, NULL, 0)
+    cdef bint is_small_integer = plane.format.kind == kInteger and bits <= 8
+    if is_small_integer and size == 4 and reader.decode and entries.length >= 8:
+        if has_whole_blocks(plane, last, stride, entries.length, reader.overread):
+            reader.decode(&codes, entries, to.data, to.stride)
+            return
+    cdef StridedIterator iterator
+    iterator.data, iterator.offset, iterator.bits = plane.data, entries.position, bits
+    iterator.dims.ndim, iterator.dims.sizes[0] = 2, entries.count
+    iterator.dims.sizes[1] = entries.length
+    iterator.strides[0], iterator.strides[1] = entries.stride, stride
+    merge_axes(&iterator)
+    read_iterator(plane, &iterator, 0, entries.count * entries.length, to.data, size)
 
 
 cdef void read_iterator(

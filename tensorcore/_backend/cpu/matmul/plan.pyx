@@ -12,7 +12,7 @@ from tensorcore._backend.cpu.matmul.gemv cimport GemvTiles, gemv_tiles
 from tensorcore._backend.cpu.matmul.operand_plan cimport set_compute_type
 from tensorcore._backend.cpu.matmul.operands cimport (
     K_AXIS, MN_AXIS, ComputeType, Operand, format_of, group_size, kF32, kF64, kI32, kI64, kInt16x2,
-    kInt8x4, kUnrounded,
+    kInt8x4, kUnrounded, varies_in_scale,
 )
 from tensorcore._backend.cpu.matmul.problem cimport (
     GEMM, GEMV_NN, GEMV_NT, MAX_K_SPLIT, SMALL, VECDOT, Form, Problem,
@@ -41,8 +41,7 @@ cdef bint can_join(const Problem* problem, int side, int axis) noexcept nogil:
         and not own.scales.data
         and (mn_size == 1 or own.codes.strides[axis] == mn_size * own.codes.strides[MN_AXIS])
         and not other.codes.strides[axis]
-        and not (other.scales.data and other.scales.strides[axis])
-        and not (other.zeros.data and other.zeros.strides[axis])
+        and not varies_in_scale(other, axis)
     )
 
 

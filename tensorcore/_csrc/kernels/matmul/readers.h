@@ -139,29 +139,67 @@ TC_INLINE u8v load_nibbles(const u8* from, bool mid_byte) {
 
 TC_INLINE u8v nibbles(u8v pairs, int which) { return u8v(u16v(pairs) >> 4 * which) & 15; }
 
-// Any 4-bit format whose values are all finite.
-class NibbleReader : public ReaderBase<F32Arithmetic, 4, 8, 8> {
+// 4-bit codes: CodebookReader's stand for any floats, and NibbleReader's for finite bfloat16.
+#if TC_VECTOR_BYTES == 64
+// One vector holds the whole table.
+class CodebookReader : public ReaderBase<F32Arithmetic, 4, 8, 8> {
  public:
-  TC_INLINE explicit NibbleReader(const Codes& codes)
-      : low_(load_table(codes.table->low)), high_(load_table(codes.table->high)) {}
+  TC_INLINE explicit CodebookReader(const Codes& codes) {
+    __builtin_memcpy(values_, codes.table->values, sizeof values_);
+  }
+
+  TC_INLINE void operator()(const u8* from, bool mid_byte, f32v* to) const {
+    const u32v words = u32v(load_nibbles(from, mid_byte));
+    TC_UNROLL
+    for (int v = 0; v < 8; ++v) to[v] = lookup_floats(values_, words >> 4 * v);
+  }
+
+ private:
+  float values_[16];
+};
+
+using NibbleReader = CodebookReader;
+#else
+// Looks up each of a float's top `kParts` bytes by a shuffle, and interleaves them.
+template <int kParts>
+class ByteTableReader : public ReaderBase<F32Arithmetic, 4, 8, 8> {
+ public:
+  TC_INLINE explicit ByteTableReader(const Codes& codes) {
+    for (int i = 0; i < kParts; ++i) tables_[i] = load_table(codes.table->bytes[4 - kParts + i]);
+  }
 
   TC_INLINE void operator()(const u8* from, bool mid_byte, f32v* to) const {
     // After this shuffle, interleaving returns each byte to its own 32-bit lane.
-    constexpr u8 kOrder[] = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
-    const u8v pairs = lookup(load_nibbles(from, mid_byte), load_table(kOrder));
+    constexpr u8 kOrders[2][16] = {{0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15},
+                                   {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}};
+    const u8v pairs = lookup(load_nibbles(from, mid_byte), load_table(kOrders[kParts == 4]));
     TC_UNROLL
     for (int which = 0; which < 2; ++which) {
-      u8v first = lookup(low_, nibbles(pairs, which)),
-          second = lookup(high_, nibbles(pairs, which));
-      interleave(first, second);
-      split_bfloat16(u32v(first), to[which], to[2 + which]);
-      split_bfloat16(u32v(second), to[4 + which], to[6 + which]);
+      u8v parts[kParts];
+      TC_UNROLL
+      for (int i = 0; i < kParts; ++i) parts[i] = lookup(tables_[i], nibbles(pairs, which));
+      if constexpr (kParts == 2) {
+        interleave(parts[0], parts[1]);
+        split_bfloat16(u32v(parts[0]), to[which], to[2 + which]);
+        split_bfloat16(u32v(parts[1]), to[4 + which], to[6 + which]);
+      } else {
+        interleave(parts[0], parts[2]);
+        interleave(parts[1], parts[3]);
+        interleave(parts[0], parts[1]);
+        interleave(parts[2], parts[3]);
+        TC_UNROLL
+        for (int i = 0; i < 4; ++i) to[2 * i + which] = f32v(parts[i]);
+      }
     }
   }
 
  private:
-  u8v low_, high_;
+  u8v tables_[kParts];
 };
+
+using CodebookReader = ByteTableReader<4>;
+using NibbleReader = ByteTableReader<2>;
+#endif
 
 class NibbleToInt16x2 : public ReaderBase<Int16x2Arithmetic, 4, 4, 4, 2> {
  public:

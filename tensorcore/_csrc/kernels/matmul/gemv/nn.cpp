@@ -97,14 +97,15 @@ void gemv_nn(const GemvCall* call) {
   }
 }
 
-// A reader's rows. The numbers are `max_m` with no scales, with scales, and with zero points too.
-template <class R, int kPlainM = kAnyM, int kScaledM = 0, int kZeroPointM = 0>
+// A reader's rows. The numbers are `max_m` for each `Scaling`, or 0 where it has no kernel.
+template <class R, int kPlainM = kAnyM, int kScaledM = 0, int kZeroPointM = 0, int kOffsetM = 0>
 constexpr void list(GemvKernels& table, int reader) {
   GemvKernel* rows = table.by_reader[reader];
-  rows[kUnscaled] = table_row<R>(gemv_nn<R>, kPlainM);
+  if constexpr (kPlainM > 0) rows[kUnscaled] = table_row<R>(gemv_nn<R>, kPlainM);
   if constexpr (kScaledM > 0) rows[kScaled] = table_row<R>(gemv_nn<R, kScaled>, kScaledM);
   if constexpr (kZeroPointM > 0)
     rows[kZeroPoints] = table_row<R>(gemv_nn<R, kZeroPoints>, kZeroPointM);
+  if constexpr (kOffsetM > 0) rows[kOffsets] = table_row<R>(gemv_nn<R, kOffsets>, kOffsetM);
 }
 
 constexpr GemvKernels listed() {
@@ -124,9 +125,12 @@ constexpr GemvKernels listed() {
   list<Float16Reader>(table, kFloat16Reader);
   list<Float8Reader, 4, 4>(table, kFloat8Reader);
   list<ByteReader, kAnyM, 4, 4>(table, kByteReader);
-  list<NibbleReader, 3, 3, 3>(table, kNibbleReader);
+  list<NibbleReader, 3, 3, 3, 3>(table, kNibbleReader);
+  list<CodebookReader, 3, 3>(table, kCodebookReader);
   list<ShortReader>(table, kShortReader);
   list<IntegerCodes, 2, 2>(table, kIntegerCodes);
+  list<IntegerQuads, 0, 3, 0, 3>(table, kIntegerQuads);
+  list<CodebookQuads, 0, 3>(table, kCodebookQuads);
   list<FiniteCodes, 2, 2>(table, kFiniteCodes);
   list<SpecialCodes, 2>(table, kSpecialCodes);
   list<HalvedCodes, 2>(table, kHalvedCodes);

@@ -12,16 +12,19 @@ struct Accumulators {
   using V = typename R::Vector;
   using Step = typename Weights<R, kScaling>::Step;
   static constexpr int kRuns = R::kVectors > 2 ? 1 : kRows == 1 ? 4 : R::kVectors == 1 ? 3 : 2;
-  static constexpr int kChains = R::kVectors <= 2 ? 1 : kRows == 4 ? 2 : R::kVectors / 2;
+  static constexpr int kChains = kScaling == kOffsets && kRows == 1 ? 4
+                                 : R::kVectors <= 2                 ? 1
+                                 : kRows == 4                       ? 2
+                                                                    : R::kVectors / 2;
 
   V sums[kRows][kRuns][kChains] = {};
 
   // `row(i, v)` gives vector v of row i for this step.
   template <class Row>
   TC_INLINE void add(const Step (&steps)[kRuns], Row row) {
-    if constexpr (kScaling != kUnscaled && kRows == 1) {
+    if constexpr (kScalesLate<kScaling> && kRows == 1) {
       // Scaling a few products at once saves multiplications.
-      constexpr int kGroups = R::kVectors < 4 ? 1 : 2;
+      constexpr int kGroups = R::kVectors < 8 ? 1 : 2;
       TC_UNROLL
       for (int group = 0; group < kGroups; ++group) {
         TC_UNROLL
@@ -137,14 +140,15 @@ void gemv_nt(const GemvCall* call) {
   }
 }
 
-// A reader's rows. The numbers are `max_m` with no scales, with scales, and with zero points too.
-template <class R, int kPlainM = kAnyM, int kScaledM = 0, int kZeroPointM = 0>
+// A reader's rows. The numbers are `max_m` for each `Scaling`, or 0 where it has no kernel.
+template <class R, int kPlainM = kAnyM, int kScaledM = 0, int kZeroPointM = 0, int kOffsetM = 0>
 constexpr void list(GemvKernels& table, int reader) {
   GemvKernel* rows = table.by_reader[reader];
-  rows[kUnscaled] = table_row<R>(gemv_nt<R>, kPlainM);
+  if constexpr (kPlainM > 0) rows[kUnscaled] = table_row<R>(gemv_nt<R>, kPlainM);
   if constexpr (kScaledM > 0) rows[kScaled] = table_row<R>(gemv_nt<R, kScaled>, kScaledM);
   if constexpr (kZeroPointM > 0)
     rows[kZeroPoints] = table_row<R>(gemv_nt<R, kZeroPoints>, kZeroPointM);
+  if constexpr (kOffsetM > 0) rows[kOffsets] = table_row<R>(gemv_nt<R, kOffsets>, kOffsetM);
 }
 
 constexpr GemvKernels listed() {
@@ -165,7 +169,7 @@ constexpr GemvKernels listed() {
   list<Float16Reader>(table, kFloat16Reader);
   list<Float8Reader, 4, 4>(table, kFloat8Reader);
   list<ByteReader, kAnyM, 4, 4>(table, kByteReader);
-  list<NibbleReader, 12, 12, 4>(table, kNibbleReader);
+  list<NibbleReader, 12, 12, 4, 12>(table, kNibbleReader);
   list<ByteToInt16x2>(table, kByteToInt16x2);
   list<NibbleToInt16x2>(table, kNibbleToInt16x2);
   list<ShortReader>(table, kShortReader);
@@ -175,6 +179,9 @@ constexpr GemvKernels listed() {
   list<SpecialCodes, 4, 4>(table, kSpecialCodes);
   list<HalvedCodes, 4, 4>(table, kHalvedCodes);
   list<WideCodes, 4>(table, kWideCodes);
+  list<CodebookReader, 0, 12>(table, kCodebookReader);
+  list<CodebookQuads, 0, 12>(table, kCodebookQuads);
+  list<IntegerQuads, 0, 12, 0, 12>(table, kIntegerQuads);
 #endif
   return table;
 }

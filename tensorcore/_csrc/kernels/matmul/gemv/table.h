@@ -5,8 +5,6 @@
 
 namespace tc {
 
-enum Scaling { kUnscaled, kScaled, kZeroPoints, kScalingCount };
-
 constexpr int kMaxStep = 128, kMinScaleBlock = 16;  // values
 constexpr int kTailBytes = 80;  // the most that a reader of any width sees from a step's start
 
@@ -31,9 +29,10 @@ struct GemvCall {
   const u8* tail;
   const u8* padded_tail;
 
-  // Value i of run r has the scale and zero at `r * scale_stride + ((skipped + i) >> block_shift)`.
+  // Value i of run r has the entries at `r * scale_stride + ((skipped + i) >> block_shift)`.
   const float* scales;
-  const float* zeros;
+  const float* zeros_or_offsets;
+  bool has_exact_products;  // of codes and scales, so that an FMA may add the offsets
   i64 scale_stride;
   i64 skipped;
   int block_shift;

@@ -38,18 +38,23 @@ struct Lookahead {
   }
 };
 
-// A reader and the block scales. No block ends inside a step, or else inside a lane's eight codes.
+// Whether a step's codes still lack their scale. Offsets are added to each weight first: summing
+// them apart would lose the digits of the weights in which the offset cancels the scaled code.
+template <Scaling kScaling>
+constexpr bool kScalesLate = kScaling == kScaled || kScaling == kZeroPoints;
+
+// A reader and the block scales. No block ends inside a step, or else inside a lane's codes.
 template <class R, Scaling kScaling>
 class Weights {
  public:
   using V = typename R::Vector;
 
-  // The values of one step are `codes * scale * unit()`, with no `scale` if there are no blocks.
+  // The values of one step are `codes * scale * unit()`, with no `scale` unless kScalesLate.
   struct Step {
     V codes[R::kVectors];
     V scale;
 
-    TC_INLINE V scaled(int v) const { return kScaling == kUnscaled ? codes[v] : codes[v] * scale; }
+    TC_INLINE V scaled(int v) const { return kScalesLate<kScaling> ? codes[v] * scale : codes[v]; }
   };
 
   TC_INLINE explicit Weights(const GemvCall& call)
@@ -72,11 +77,7 @@ class Weights {
   TC_INLINE Step read_last(const Run& run, i64 step, int n) const {
     const u8* from = address(run, step);
     if constexpr (kReadsAnyWidth<R>) {
-      Step last = read(run, step);
-      for (int v = 0; v < R::kVectors; ++v) {
-        last.codes[v] = lane_numbers<i32v>() + v * kLanes < n ? last.codes[v] : V{};
-      }
-      return last;
+      return first_values(read(run, step), n);
     } else if constexpr (R::kVectors == 1) {
       Step last = {};
       last.codes[0] = V(load_first(from, (n * R::kBits + 31) / 32));
@@ -84,18 +85,23 @@ class Weights {
     } else {
       u8 bytes[2 * kVectorBytes] = {};
       __builtin_memcpy(bytes, from, (n * R::kBits + 7 + run.first_bit) / 8);
-      Step last = decode(run, bytes, step);
-      if constexpr (kScaling != kUnscaled && R::kWays > 1) {
-        // Lanes past the end have picked up the next run's scales and zeros.
-        const i32v inside = lane_numbers<i32v>() * R::kWays < n;
-        last.scale = inside ? last.scale : V{};
-        for (V& codes : last.codes) codes = inside ? codes : V{};
-      }
+      const Step last = decode(run, bytes, step);
+      if constexpr (kScaling != kUnscaled && R::kWays > 1) return first_values(last, n);
       return last;
     }
   }
 
  private:
+  // Lanes past the end have picked up the next run's codes and scales, which may not be finite.
+  TC_INLINE Step first_values(Step step, int n) const {
+    const i32v firsts = lane_numbers<i32v>() * R::kWays;
+    for (int v = 0; v < R::kVectors; ++v) {
+      step.codes[v] = firsts + v * (R::kWays > 1 ? 1 : kLanes) < n ? step.codes[v] : V{};
+    }
+    if constexpr (R::kWays > 1) step.scale = firsts < n ? step.scale : V{};
+    return step;
+  }
+
   TC_INLINE const u8* address(const Run& run, i64 step) const {
     return run.data + step * (kReadsAnyWidth<R> ? step_bytes_ : R::kBytes);
   }
@@ -107,8 +113,15 @@ class Weights {
       const i64 block = run.first_scale + ((call_.skipped + step * R::kStep) >> call_.block_shift);
       found.scale = per_lane(call_.scales + block);
       if constexpr (kScaling == kZeroPoints) {
-        const f32v zero = per_lane(call_.zeros + block);
+        const f32v zero = per_lane(call_.zeros_or_offsets + block);
         for (V& codes : found.codes) codes -= zero;
+      } else if constexpr (kScaling == kOffsets) {
+        const f32v offset = per_lane(call_.zeros_or_offsets + block);
+        if (__builtin_expect(call_.has_exact_products, 1)) {
+          for (V& codes : found.codes) codes = fma(codes, found.scale, offset);
+        } else {
+          for (V& codes : found.codes) codes = codes * found.scale + offset;
+        }
       }
     }
     return found;

@@ -5,7 +5,7 @@
 
 namespace tc::TC_ISA {
 
-// These readers load whole 16-byte segments, so they see that far past a step.
+// These readers load whole 16-byte segments or vectors, so they see past a step.
 template <class R>
 constexpr bool kReadsAnyWidth = R::kBits == 0;
 
@@ -164,6 +164,72 @@ class WideCodes : public ReaderBase<F32Arithmetic, 0, 2, 1> {
   CodePicker<i32v, 16> picker_;
   i32v shift_, fields_, sign_, special_, tested_, filled_, rebias_;
   f32v smallest_normal_;
+};
+
+// Each lane gets four consecutive codes of up to 8 bits, so one shuffle serves four vectors. A run
+// must start on a byte.
+class QuadReader : public ReaderBase<F32Arithmetic, 0, 4, 4> {
+ protected:
+  TC_INLINE explicit QuadReader(int bits) : bits_(bits) {
+    const i32v lanes = lane_numbers<i32v>(), first_word = lanes / 4 * bits / 2;
+    const i32v starts = 4 * bits * lanes - 32 * first_word;
+    words_ = first_word + lanes % 4;
+    bytes_ = u8v((starts >> 3) * 0x01010101 + 0x03020100) & 15;
+    first_bits_ = u32v(starts & 7);
+  }
+
+  // Each lane's codes start at `first_bits_`.
+  TC_INLINE u32v quads(const u8* from) const {
+    return u32v(lookup(pick_words(from, words_), bytes_));
+  }
+
+  i32v words_;
+  u8v bytes_;
+  u32v first_bits_;
+  int bits_;
+};
+
+// An integer becomes the low bits of a float's fraction where it lies, with no conversion.
+class IntegerQuads : public QuadReader {
+ public:
+  TC_INLINE explicit IntegerQuads(const Codes& codes)
+      : QuadReader(codes.format->bits), half_(pinned(splat<u32v>(2 * bits_))) {
+    const u32v mask = splat<u32v>((1 << bits_) - 1);
+    const u32v sign = splat<u32v>(codes.format->is_signed << (bits_ - 1));
+    for (u32 v = 0; v < 2; ++v) {
+      const u32v shift = first_bits_ + v * bits_;
+      masks_[v] = mask << shift, zeros_[v] = (150 - shift) << 23 | sign << shift;
+    }
+  }
+
+  TC_INLINE void operator()(const u8* from, int, f32v* to) const {
+    const u32v first = quads(from), pairs[2] = {first, first >> half_};
+    TC_UNROLL
+    for (int v = 0; v < 4; ++v) {
+      to[v] = as_float((pairs[v / 2] & masks_[v % 2]) ^ zeros_[v % 2]) - as_float(zeros_[v % 2]);
+    }
+  }
+
+ private:
+  u32v half_;  // pinned, since Intel shifts faster by a count in each lane
+  u32v masks_[2], zeros_[2];
+};
+
+// For codebooks of fewer than 4 bits. Their table repeats, so a neighbour's bits do no harm.
+class CodebookQuads : public QuadReader {
+ public:
+  TC_INLINE explicit CodebookQuads(const Codes& codes) : QuadReader(codes.format->bits) {
+    __builtin_memcpy(values_, codes.table->values, sizeof values_);
+  }
+
+  TC_INLINE void operator()(const u8* from, int, f32v* to) const {
+    const u32v codes = quads(from);
+    TC_UNROLL
+    for (u32 v = 0; v < 4; ++v) to[v] = lookup_floats(values_, codes >> (first_bits_ + v * bits_));
+  }
+
+ private:
+  float values_[16];
 };
 
 using IntegerCodes = IntegerCodeReader<F32Arithmetic, i32v>;

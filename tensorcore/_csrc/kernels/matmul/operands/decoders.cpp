@@ -71,7 +71,7 @@ TC_INLINE u8v codes_in_order(const u8* from, bool mid_byte) {
 }
 
 void nibble_floats(const Codes* codes, const Runs* runs, u8* to, i64 to_stride) {
-  const u8v lows = load_table(codes->table->low), highs = load_table(codes->table->high);
+  const u8v lows = load_table(codes->table->bytes[2]), highs = load_table(codes->table->bytes[3]);
   // Segment s of result j comes from word j of segment s, and two results share each 32-bit lane.
   const u8v place = lane_numbers<u8v>() % 16;
   const u8v alternating = (place & 8) | (place & 1) << 2 | (place & 6) >> 1;
@@ -85,6 +85,19 @@ void nibble_floats(const Codes* codes, const Runs* runs, u8* to, i64 to_stride) 
         split_bfloat16(u32v(first), values[0], values[1]);
         split_bfloat16(u32v(second), values[2], values[3]);
         for (int v = 0; v < 4; ++v) store(at + v * kVectorBytes, values[v]);
+      });
+}
+
+void codebook_nibbles(const Codes* codes, const Runs* runs, u8* to, i64 to_stride) {
+  const NibbleTable table = *codes->table;
+  decode_runs<kVectorBytes, 4>(
+      4, runs, to, to_stride, [&](const u8* from, bool mid_byte, u8* at) TC_LAMBDA {
+        u8 bytes[kVectorBytes];
+        store(bytes, codes_in_order(from, mid_byte));
+        for (int v = 0; v < 4; ++v) {
+          store(at + v * kVectorBytes,
+                lookup_floats(table.values, u32v(widen(bytes + v * kLanes))));
+        }
       });
 }
 
@@ -121,6 +134,7 @@ constexpr Decoders listed_decoders() {
   decoder[kFloat16Reader] = kRow<Float16Reader>;
   decoder[kFloat8Reader] = kRow<Float8Reader>;
   decoder[kNibbleReader] = {nibble_floats, 16};
+  decoder[kCodebookReader] = {codebook_nibbles, 16};
   decoder[kNibbleToInt16x2] = {nibble_integers<2>, 16};
   decoder[kNibbleToInt8x4] = {nibble_integers<1>, 16};
   decoder[kIntegerCodes] = kRow<IntegerCodes>;

@@ -34,13 +34,21 @@ void multiply(void* values, i64 n, double scale) {
   transform<T, V, T>(values, values, n, [&](V x) TC_LAMBDA { return x * T(scale); });
 }
 
-// One run, with a scale for each value or blocks of any length.
-template <class V, bool kHasZeros, class T = Scalar<V>>
+// An offset is added to the rounded product.
+template <Scaling kScaling, class V>
+TC_INLINE V scaled(V code, V scale, V zero_or_offset) {
+  if constexpr (kScaling == kZeroPoints) return (code - zero_or_offset) * scale;
+  return kScaling == kOffsets ? code * scale + zero_or_offset : code * scale;
+}
+
+// One run, with a scale for each value or blocks of any length. `zeros` may be offsets.
+template <class V, Scaling kScaling, class T = Scalar<V>>
 TC_INLINE void rescale_run(T* values, i64 n, const T* scales, const T* zeros, i64 block,
                            i64 skipped) {
   constexpr int kStep = kLanesOf<V>;
+  constexpr bool kHasZeros = kScaling != kScaled;
   const auto apply = [&](i64 i, V scale, V zero) TC_LAMBDA {
-    store(values + i, (kHasZeros ? load<V>(values + i) - zero : load<V>(values + i)) * scale);
+    store(values + i, scaled<kScaling>(load<V>(values + i), scale, zero));
   };
   if (block == 1) {
     for (i64 i = 0; i < n; i += kStep) {
@@ -58,13 +66,13 @@ TC_INLINE void rescale_run(T* values, i64 n, const T* scales, const T* zeros, i6
     }
     for (; i + kStep <= stop; i += kStep) apply(i, splat<V>(scale), splat<V>(zero));
 #pragma GCC unroll 1
-    for (; i < stop; ++i) values[i] = pinned((values[i] - zero) * scale);
+    for (; i < stop; ++i) values[i] = pinned(scaled<kScaling>(values[i], scale, zero));
   }
 }
 
 // For blocks that end inside a vector. Which block each lane is in is the same for all runs, so it
 // is worked out once.
-template <bool kHasZeros>
+template <Scaling kScaling>
 TC_INLINE void rescale_by_lane(const Rescaling& work) {
   const int period = int(min<i64>(work.block, kLanes));
   const i64 whole = kLanes / work.block, rest = kLanes % work.block;
@@ -76,36 +84,77 @@ TC_INLINE void rescale_by_lane(const Rescaling& work) {
     i64 scale = 4 * which;
 #pragma GCC unroll 2
     for (i64 run = 0; run < work.count; ++run, at += work.stride, scale += work.scale_stride) {
-      f32v x = load<f32v>(at);
-      if (kHasZeros) x -= pick(reinterpret_cast<const float*>(work.zeros + scale), block);
-      store(at, x * pick(reinterpret_cast<const float*>(work.scales + scale), block));
+      const auto per_lane = [&](const u8* from) TC_LAMBDA {
+        return pick(reinterpret_cast<const float*>(from + scale), block);
+      };
+      const f32v zero = kScaling == kScaled ? f32v{} : per_lane(work.zeros_or_offsets);
+      store(at, scaled<kScaling>(load<f32v>(at), per_lane(work.scales), zero));
     }
     const bool crosses = remaining <= rest;
     which += whole + crosses, remaining += (work.block & -i64(crosses)) - rest;
   }
 }
 
-template <class V, bool kHasZeros>
+template <class V, Scaling kScaling>
 void rescale_runs(const Rescaling* given) {
   using T = Scalar<V>;
   const Rescaling work = *given;
   // `pick` reaches half as many blocks as there are lanes.
   const bool can_pick = sizeof(T) == 4 && work.block > 1 + work.skipped % 2;
   if (can_pick && (work.block | work.skipped) % (2 * kLanes) && work.block < work.length) {
-    return rescale_by_lane<kHasZeros>(work);
+    return rescale_by_lane<kScaling>(work);
   }
   for (i64 run = 0; run < work.count; ++run) {
     const i64 at = run * work.scale_stride;
-    rescale_run<V, kHasZeros>(reinterpret_cast<T*>(work.values + run * work.stride), work.length,
-                              reinterpret_cast<const T*>(work.scales + at),
-                              kHasZeros ? reinterpret_cast<const T*>(work.zeros + at) : nullptr,
-                              work.block, work.skipped);
+    rescale_run<V, kScaling>(reinterpret_cast<T*>(work.values + run * work.stride), work.length,
+                             reinterpret_cast<const T*>(work.scales + at),
+                             reinterpret_cast<const T*>(work.zeros_or_offsets + at), work.block,
+                             work.skipped);
   }
 }
 
 template <class V>
 void rescale(const Rescaling* work) {
-  (work->zeros ? rescale_runs<V, true> : rescale_runs<V, false>)(work);
+  // Offsets are only ever added in float32.
+  if (work->scaling == kOffsets) return rescale_runs<f32v, kOffsets>(work);
+  (work->scaling == kScaled ? rescale_runs<V, kScaled> : rescale_runs<V, kZeroPoints>)(work);
+}
+
+void rescale_dense(const Rescaling* given) {
+  Rescaling work = *given;
+  if (work.length == 1) work.block = 1, work.skipped = 0;
+  if (work.skipped == 0 && work.length % work.block == 0) work.length *= work.count, work.count = 1;
+  const int shift = __builtin_ctzll(work.block);
+  const bool can_pick = work.block >> shift == 1 && work.skipped % kLanes == 0;
+  const i64 whole = can_pick ? work.length & -kLanes : 0;
+  const i32v block_of_lane = lane_numbers<i32v>() >> min(shift, 31);
+  for (i64 run = 0; run < work.count; ++run) {
+    float* values = reinterpret_cast<float*>(work.values + run * work.stride);
+    const float* scales = reinterpret_cast<const float*>(work.scales + run * work.scale_stride);
+    for (i64 i = 0; i < whole; i += kLanes) {
+      const float* first = scales + ((work.skipped + i) >> shift);
+      const f32v scale = shift ? pick(first, block_of_lane) : load<f32v>(first);
+      store(values + i, load<f32v>(values + i) * scale);
+    }
+    i64 i = whole, which = can_pick ? (work.skipped + whole) >> shift : 0;
+    for (; i < work.length; ++which) {
+      const i64 stop = min((which + 1) * work.block - work.skipped, work.length);
+#pragma GCC unroll 1
+      for (; i < stop; ++i) values[i] = pinned(values[i] * scales[which]);
+    }
+  }
+}
+
+void look_up(float* values, i64 n, const float* codebook, int bits) {
+  for (i64 i = 0; i < n; i += kLanes) {
+    // The lanes past the end may hold anything.
+    const u32v codes = u32v(to_int(load<f32v>(values + i))) & ((1 << bits) - 1);
+    if (bits <= 4) {
+      store(values + i, lookup_floats(codebook, codes));
+    } else {
+      for (int lane = 0; lane < kLanes; ++lane) values[i + lane] = codebook[codes[lane]];
+    }
+  }
 }
 
 template <class Part>
@@ -211,8 +260,9 @@ void deinterleave_steps(T* values, i64 n) {
 void deinterleave(void* values, i64 n, int size, int ways, bool undo) {
   if (size == 2) return deinterleave_steps<u16, 4, false>(static_cast<u16*>(values), n);
   const auto two = undo ? deinterleave_steps<u32, 2, true> : deinterleave_steps<u32, 2, false>;
+  const auto four = undo ? deinterleave_steps<u32, 4, true> : deinterleave_steps<u32, 4, false>;
   const auto eight = undo ? deinterleave_steps<u32, 8, true> : deinterleave_steps<u32, 8, false>;
-  (ways == 2 ? two : eight)(static_cast<u32*>(values), n);
+  (ways == 2 ? two : ways == 4 ? four : eight)(static_cast<u32*>(values), n);
 }
 
 // An unscaled code is from 2^-24 to 2^17, and a K-split has at most 2^13 terms.
@@ -234,8 +284,10 @@ const OperandKernels operand_kernels = {
     .round_values = round_values,
     .multiply = {multiply<f32v>, multiply<f64v>},
     .rescale = {rescale<f32v>, rescale<f64v>},
+    .look_up = look_up,
     .join_along = join_along,
     .join_across = join_across,
+    .rescale_dense = rescale_dense,
     .transpose = {transpose<u32v>, transpose<u64v>},
     .copy_rows = copy_rows,
     .deinterleave = deinterleave,

@@ -14,10 +14,14 @@ struct IntegerMap {
   int offset;
 };
 
-// The values of a 4-bit format, as the two bytes of a bfloat16 and as integers.
+// How a block turns its codes into values: code * scale, (code - zero) * scale, or
+// code * scale + offset.
+enum Scaling { kUnscaled, kScaled, kZeroPoints, kOffsets, kScalingCount };
+
+// The values of codes of up to 4 bits: as floats, as each byte of those, and as integers.
 struct NibbleTable {
-  u8 low[16];
-  u8 high[16];
+  float values[16];
+  u8 bytes[4][16];
   i8 integers[16];
 };
 
@@ -43,6 +47,7 @@ enum Reader {
   kNibbleToInt8x4,
   kShortReader,
   kPowerReader,
+  kCodebookReader,
   // Those of code_readers.h, for codes of any width.
   kIntegerCodes,
   kCodesToInt16x2,
@@ -50,6 +55,8 @@ enum Reader {
   kSpecialCodes,
   kHalvedCodes,
   kWideCodes,
+  kIntegerQuads,
+  kCodebookQuads,
   kReaderCount,
 };
 
@@ -62,15 +69,16 @@ struct Runs {
   i64 length;
 };
 
-// Rows of values, which become (value - zero) * scale. There is one of each for `block` values, and
-// `skipped` of the first block are absent. Strides count bytes.
+// Rows of values, to be scaled. There is a scale for each `block` values, and `skipped` of the
+// first block are absent. Strides count bytes.
 struct Rescaling {
   u8* values;
   i64 stride;
   i64 count;
   i64 length;
   const u8* scales;
-  const u8* zeros;  // may be null
+  Scaling scaling;
+  const u8* zeros_or_offsets;
   i64 scale_stride;
   i64 block;
   i64 skipped;
@@ -84,9 +92,13 @@ struct OperandKernels {
   void (*round_values)(float* values, i64 n, OperandRounding rounding);
   void (*multiply[2])(void* values, i64 n, double operand);
   void (*rescale[2])(const Rescaling* rescaling);
+  // Replaces n codes, held as floats, with their entries. A codebook has 16 entries or more.
+  void (*look_up)(float* values, i64 n, const float* codebook, int bits);
   // Into K-groups of `group` integers: neighbours in one run, or one from each of `group` runs.
   void (*join_along)(const float* from, i64 n, int group, IntegerMap map, void* to);
   void (*join_across)(const float* from, i64 stride, i64 n, int group, IntegerMap map, void* to);
+  // As `rescale` of float32 with kScaled, for rows that have no padding between them.
+  void (*rescale_dense)(const Rescaling* rescaling);
   void (*transpose[2])(const u8* from, i64 from_stride, i64 rows, i64 columns, u8* to,
                        i64 to_stride);
   void (*copy_rows)(const u8* from, i64 from_stride, i64 rows, i64 bytes, u8* to, i64 to_stride);
