@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import oracle
 import pytest
+from plane_oracle import UNNAMED, plane_values, random_tensor
 from product_checks import LAYOUTS, assert_within_bound, laid_out, sample
 
 import tensorcore as tc
@@ -125,6 +126,21 @@ def test_block_scales_in_every_kernel(scheme, axis, gpu):
         a = sample(rng, (rows, w.shape[0]), dtype)
         result = tc.matmul(placed(a, dtype, "rows", gpu), w, dtype="float32")
         assert_within_bound(result, a, exact, f"{rows} rows of {dtype} by {w}")
+
+
+@pytest.mark.parametrize(
+    "scheme", ["q4_k", "q3_k", "iq4_xs", "e4m3fn:8x32", "uint8:row:offset", "tiles with offsets"]
+)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_codebooks_offsets_super_scales_and_tiles_in_every_kernel(scheme, axis, gpu, launched):
+    q = random_tensor(UNNAMED.get(scheme, scheme), (70, 290) if axis else (290, 70), axis)
+    values, q, rng = plane_values(q), q.to_device(gpu), np.random.default_rng(0)
+    for (w, exact), rows in itertools.product([(q, values), (q.T, values.T)], [2, 17]):
+        a = sample(rng, (rows, w.shape[0]), "float32")
+        result = placed(a, "float32", "rows", gpu) @ w
+        assert_within_bound(result, a, exact, f"{rows} rows by {w}")
+    assert "pack_operand" in launched
+    assert {"gemv_nt", "gemv_nn"} & set(launched) or scheme == "tiles with offsets"
 
 
 @pytest.mark.parametrize("scheme", ["nvfp4", SCHEMES["from zero"], SCHEMES["rows"]], ids=str)

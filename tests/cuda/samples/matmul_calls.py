@@ -36,6 +36,20 @@ def calls(device):
     with tc.policy(rounding="stochastic", overflow="raise"):
         tc.matmul(zeros((32, 32)), zeros((32, 32)), dtype="float6_e3m2fn")
 
+    def in_scheme(name, axis=1):
+        scheme, shape = tc.scheme(name), (256, 512)
+        planes = {p.role: zeros(p.shape(shape, axis), p.dtype) for p in scheme.planes}
+        return tc.QuantizedTensor(**planes, scheme=scheme, axis=axis)
+
+    zeros((1, 512)) @ in_scheme("q4_k").T
+    zeros((1, 512)) @ in_scheme("iq4_xs").T
+    zeros((8, 512)) @ in_scheme("q6_k").T
+    zeros((1, 256)) @ in_scheme("q2_k")
+    zeros((1, 256)) @ in_scheme("q5_k", axis=0)
+    zeros((4, 256)) @ in_scheme("nf4")
+    zeros((32, 512)) @ in_scheme("iq4_xs").T
+    zeros((32, 256)) @ in_scheme("e4m3fn:128x128")
+
     zeros((32, 32), "int64") @ zeros((32, 32), "int16")
     zeros((3, 1, 4, 4), "complex128") @ zeros((3, 5, 4, 4), "complex64")
     tc.vecdot(zeros(40_000, "e5m2"), zeros(40_000, "bfloat16"))

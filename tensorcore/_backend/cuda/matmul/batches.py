@@ -5,13 +5,14 @@ from typing import NamedTuple
 from tensorcore._backend.cuda.matmul.operands import BATCH, K_AXIS, MN_AXIS, Operand, Plane, Problem
 
 # Where each operand's planes lie among an axis's strides. The result's two come last.
-_SIDES = (slice(0, 3), slice(3, 6))
+_PLANES = len(Operand().strided)
+_SIDES = (slice(0, _PLANES), slice(_PLANES, 2 * _PLANES))
 
 
 class _Axis(NamedTuple):
     size: int
     strides: tuple[int, ...]
-    blocked: tuple[bool, bool]  # in each operand
+    blocked: tuple[int | None, ...]  # in each operand: its number there, if blocks span it
 
     def extended(self, outer: "_Axis") -> "_Axis | None":
         """Both axes as one, if `outer` goes on where this one ends."""
@@ -26,15 +27,18 @@ class _Axis(NamedTuple):
 
 def merged(problem: Problem) -> Problem:
     lhs, rhs = problem.lhs, problem.rhs
-    planes = (*lhs[1:4], *rhs[1:4], problem.out, problem.indices)
+    planes = (*lhs.strided, *rhs.strided, problem.out, problem.indices)
 
     def axis(size: int, in_lhs: int | None, in_rhs: int | None, in_out: int) -> _Axis:
-        places = [in_lhs] * 3 + [in_rhs] * 3 + [in_out] * 2
+        places = [in_lhs] * _PLANES + [in_rhs] * _PLANES + [in_out] * 2
         strides = [
             plane.strides[place] if plane and place is not None else 0
             for plane, place in zip(planes, places, strict=True)
         ]
-        blocked = (lhs.encoding.blocked_axis == in_lhs, rhs.encoding.blocked_axis == in_rhs)
+        blocked = tuple(
+            place if place in (x.encoding.blocked_axis, x.encoding.row_axis) else None
+            for x, place in ((lhs, in_lhs), (rhs, in_rhs))
+        )
         return _Axis(size, tuple(strides), blocked)
 
     mn_axes = [
@@ -57,13 +61,16 @@ def merged(problem: Problem) -> Problem:
 
     def operand(old: Operand, side: int) -> Operand:
         axes, first = [mn_axes[side], *batch], _SIDES[side].start
-        codes, scales, zeros = (
+        strided = [
             plane and plane.with_strides([plane.strides[K_AXIS], *(x.strides[i] for x in axes)])
-            for i, plane in enumerate(old[1:4], first)
+            for i, plane in enumerate(old.strided, first)
+        ]
+        moved = {x.blocked[side]: i for i, x in enumerate(axes, MN_AXIS)}
+        blocked, rows = old.encoding.blocked_axis, old.encoding.row_axis
+        encoding = old.encoding._replace(
+            blocked_axis=moved.get(blocked, K_AXIS), row_axis=moved.get(rows, rows)
         )
-        blocked = next((i for i, x in enumerate(axes, MN_AXIS) if x.blocked[side]), K_AXIS)
-        encoding = old.encoding._replace(blocked_axis=blocked)
-        return Operand(encoding, codes, scales, zeros, old.tensor_scale)
+        return Operand._make((encoding, *strided, old.tensor_scale, old.codebook))
 
     def result(plane: Plane, index: int) -> Plane:
         return plane.with_strides([x.strides[index] for x in (mn_axes[1], mn_axes[0], *batch)])

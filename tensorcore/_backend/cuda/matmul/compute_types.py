@@ -84,6 +84,8 @@ def has_narrow_range(format: DType) -> bool:
 @cache
 def digits_of(encoding: Encoding) -> int:
     """A bound on the significant bits of a value."""
+    if encoding.is_affine:
+        return 24
     if encoding.has_zeros or encoding.has_tensor_scale or frexp(encoding.multiplier)[0] != 0.5:
         return 53
     own, scale = _extremes(encoding.codes)[0], _extremes(encoding.scales)[0]
@@ -109,7 +111,7 @@ def _holds(compute_type: DType, encoding: Encoding) -> bool:
 def split_scales(operand: Operand) -> tuple[Operand, Operand]:
     """The operand without the scales that are constant along K; and those scales."""
     encoding = operand.encoding
-    if not encoding.is_scaled:
+    if not encoding.is_scaled or encoding.is_affine:
         return operand, Operand()
     if operand.zeros is None and not operand.varies_in_scale(K_AXIS):
         inner = Operand(Encoding(encoding.codes, aligned=encoding.aligned), operand.codes)

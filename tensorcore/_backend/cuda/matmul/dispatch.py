@@ -31,11 +31,11 @@ from tensorcore._backend.cuda.matmul.operands import (
     row_major,
 )
 from tensorcore._backend.cuda.runtime import driver
-from tensorcore._backend.cuda.runtime.memory import download, new_array
+from tensorcore._backend.cuda.runtime.memory import download, new_array, upload
 from tensorcore._backend.cuda.runtime.records import CastMode, Codec, Overflow, Rounding
 from tensorcore._backend.plans.matmul import MatmulOperand, MatmulPlan
 from tensorcore._core.array import Array, placement
-from tensorcore._core.buffers import numpy_view
+from tensorcore._core.buffers import numpy_view, view_of_numpy
 from tensorcore._core.encoded import BlockView, Encoded, block_view
 from tensorcore._core.views import split_lanes, split_parts
 from tensorcore._dtypes.descriptor import DType
@@ -43,6 +43,7 @@ from tensorcore._dtypes.descriptor import DType
 # Up to this many sums, or terms, in one matrix, cuBLAS's tiles would be mostly empty.
 _FEW_SUMS, _FEW_TERMS = 64, 4096
 _NO_INDEX = 2**63 - 1
+_NO_PLANES = (None,) * (RHS - LHS - 1)
 
 # An array's own axis, or -1, for each batch axis; then for an operand's MN and K, or for the
 # result's M and N.
@@ -119,10 +120,27 @@ def plan_for(
     return problem.plan
 
 
-def _planes(view: BlockView) -> tuple[tuple[Array | None, ...], Blocking | None]:
+@lru_cache(maxsize=64)
+def _uploaded(codebook: tuple[float, ...], gpu: driver.Gpu) -> Array:
+    return upload(view_of_numpy(Array, numpy.array(codebook, numpy.float32)), gpu.device)
+
+
+def _planes(view: BlockView, gpu: driver.Gpu) -> tuple[tuple[Array | None, ...], Blocking | None]:
     """An operand's arrays, in the order of their slots."""
-    blocking = None if view.scales is None else (view.axis, view.block, view.fixed_scale)
-    return (view.codes, view.scales, view.zero_points, view.tensor_scale), blocking
+    if view.scales is None:
+        return (view.codes, *_NO_PLANES), None
+    has_offsets = view.offsets is not None
+    planes = (
+        view.codes,
+        view.scales,
+        view.offsets if has_offsets else view.zero_points,
+        view.super_scales,
+        view.super_offsets,
+        view.tensor_scale,
+        None if view.codebook is None else _uploaded(view.codebook, gpu),
+    )
+    blocks = (view.axis, view.block, view.super_block, view.block_rows)
+    return planes, Blocking(*blocks, view.fixed_scale, has_offsets)
 
 
 def _real_view(x: MatmulOperand) -> BlockView:
@@ -145,8 +163,8 @@ def _run(
 ) -> tuple[int, float] | None:
     """Fills `out`. If overflow raises, waits, and returns the first overflow's index and value."""
     gpu, (rounding, overflow, random_bits) = driver.gpu(out.device), cast_mode
-    lhs, lhs_blocking = _planes(a)
-    rhs, rhs_blocking = _planes(b)
+    lhs, lhs_blocking = _planes(a, gpu)
+    rhs, rhs_blocking = _planes(b, gpu)
     overflowed = (
         new_array(Array, INT64, 2, gpu.device, True) if overflow == Overflow.RAISE else None
     )
@@ -187,7 +205,7 @@ def multiply(
 ) -> None:
     """`out = a @ b.T` for matrices, summed in the dtype of `out`: float32 or float64.
 
-    The operands may have any real format that it holds, and may be quantized.
+    The operands may have any real format that it holds, and may be quantized but not permuted.
     """
     if out.size == 0:
         return

@@ -77,9 +77,10 @@ TC_INLINE float spread_integer(u32 word, int shift, const Format& format) {
   return as_float((word & u32(low_bits(format.bits)) << shift) ^ magic) - as_float(magic);
 }
 
-// The value of code `j`, which must be known when compiling.
+// What code `j` stands for. `j` must be known when compiling.
 template <class T>
-TC_INLINE T fragment_value(const Fragment& fragment, int j, const Format& format) {
+TC_INLINE T fragment_value(const Fragment& fragment, int j, const Matrix<T>& matrix) {
+  const Format& format = matrix.encoding.codes;
   const int bits = format.bits;
   int shift = j * bits % 32;
   u32 word = fragment.words[j * bits / 32];
@@ -88,6 +89,7 @@ TC_INLINE T fragment_value(const Fragment& fragment, int j, const Format& format
     shift = 0;
   }
   if constexpr (kIsFloat<T>) {
+    if (matrix.encoding.has_codebook) return matrix.element(word >> shift & u32(low_bits(bits)));
     if (format.kind == kInteger) {
       return shift + bits > 23 ? spread_integer(word >> 16, shift - 16, format)
                                : spread_integer(word, shift, format);

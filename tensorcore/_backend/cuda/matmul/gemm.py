@@ -123,7 +123,7 @@ class _Source:
     @property
     def is_shared(self) -> bool:
         """Whether every matrix of the batch is the same."""
-        return not any(plane and any(plane.strides[BATCH:]) for plane in self.operand[1:4])
+        return not any(plane and any(plane.strides[BATCH:]) for plane in self.operand.strided)
 
     def buffer_bytes(self, batches: int, mn_size: int, k_size: int) -> int:
         if self.whole:
@@ -163,7 +163,7 @@ class _Source:
         problem, operand, encoding = self.problem, self.operand, self.operand.encoding
         codes, bits = operand.codes.shifted(shift), encoding.codes.bits
         is_aligned = codes.alignment(along) >= min(RUN * (bits & -bits), 128)
-        in_one_block = encoding.blocked_axis == along and encoding.block % RUN == 0
+        in_one_block = encoding.extent(along) % RUN == 0
         listed = sum(rounding << 4 * i for i, rounding in enumerate(self.roundings))
         constants = {
             "ENCODING": encoding,

@@ -40,7 +40,7 @@ def _segment(weights: Operand, axis: int) -> int:
     """How many codes of a fragment along this axis share a scale."""
     if not weights.varies_in_scale(axis):
         return _FRAGMENT
-    return gcd(weights.encoding.block, _FRAGMENT) if weights.encoding.blocked_axis == axis else 1
+    return gcd(weights.encoding.extent(axis), _FRAGMENT)
 
 
 def _load_bytes(weights: Operand, axis: int) -> int:
@@ -82,7 +82,7 @@ def _plan_nn(problem: Problem) -> bool:
     segment = _segment(weights, MN_AXIS)
     if segment < 4:
         segment = 1
-        if encoding.blocked_axis == MN_AXIS or _segment(weights, K_AXIS) < 4:
+        if MN_AXIS in (encoding.blocked_axis, encoding.row_axis) or _segment(weights, K_AXIS) < 4:
             return False
     rows = _rows_at_once(problem.rows, 4 if segment > 1 else 1 if encoding.has_zeros else 2)
     # As many loads in flight as the registers allow, beside the sums and any scales.

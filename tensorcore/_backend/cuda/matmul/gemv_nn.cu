@@ -21,6 +21,7 @@ TC_KERNEL(256, RESIDENT) gemv_nn(Problem problem) {
   const i64 first_column = 256 * take(batch, divide_up(n.columns, 256));
   const i64 split = take(batch, n.splits), own_column = first_column + fragment * kFragment;
   const Matrix<T> x(lhs, LHS, n, batch), w(rhs, RHS, n, batch);
+  const bool scales_early = SEGMENT == 1 || w.scales_early();
 
   const i64 start = split * n.k_split;
   const int length = int(min(n.k_split, n.k_size - start));
@@ -46,13 +47,11 @@ TC_KERNEL(256, RESIDENT) gemv_nn(Problem problem) {
         fragments[s] = load_last_fragment(rhs.codes.data, bit, format.bits, count);
       }
     }
-    const bool at_block =
-        encoding.blocked_axis == kAxisK && u64(start + first) % encoding.block == 0;
+    const bool has_blocks = encoding.blocked_axis == kAxisK || encoding.row_axis == kAxisK;
+    const bool at_block = has_blocks && u64(start + first) % encoding.extent(kAxisK) == 0;
     if (SEGMENT == 1 && (first == begin || at_block)) {
       // From a moved origin the 32 places are the same for all threads, and take no registers.
-      Matrix<T> moved = w;
-      moved.scales += w.block_bit(rhs.scales, own_column, start + first);
-      moved.zeros += w.block_bit(rhs.zeros, own_column, start + first);
+      const Matrix<T> moved = w.scales_from(own_column, start + first);
 #pragma unroll
       for (int j = 0; j < kFragment; ++j) {
         if (j < count) scales[j] = moved.scale(j, 0), zeros[j] = moved.zero(j, 0);
@@ -75,11 +74,11 @@ TC_KERNEL(256, RESIDENT) gemv_nn(Problem problem) {
         if (first + s >= end) continue;
 #pragma unroll
         for (int j = segment; j < segment + SEGMENT; ++j) {
-          T weight = fragment_value<T>(fragments[s], j, format) - zero;
-          if (SEGMENT == 1) weight *= scale;
+          T weight = fragment_value(fragments[s], j, w);
+          weight = scales_early ? w.scaled(weight, scale, zero) : weight - zero;
 #pragma unroll
           for (int r = 0; r < ROWS; ++r) {
-            const T row = SEGMENT == 1 ? rows[r] : rows[r] * scale;
+            const T row = scales_early ? rows[r] : rows[r] * scale;
             totals[r][j] = multiply_add(weight, row, totals[r][j]);
           }
         }

@@ -101,7 +101,8 @@ TC_KERNEL(256, RESIDENT) gemv_nt(Problem problem) {
 #pragma unroll
           for (int i = 0; i < 4 * COLUMNS; ++i) {
             const int l = i / 4;
-            const T weight = fragment_value<T>(fragments[l], four + i % 4, format) - zeros[l];
+            T weight = fragment_value(fragments[l], four + i % 4, w);
+            weight = w.scales_early() ? w.scaled(weight, scales[l], zeros[l]) : weight - zeros[l];
 #pragma unroll
             for (int r = 0; r < ROWS; ++r) {
               sums[l][r] = multiply_add(weight, rows[r].values[i % 4], sums[l][r]);
@@ -111,7 +112,8 @@ TC_KERNEL(256, RESIDENT) gemv_nt(Problem problem) {
 #pragma unroll
         for (int i = 0; i < COLUMNS * ROWS; ++i) {
           T& total = totals[i / ROWS][i % ROWS];
-          total = multiply_add(sums[i / ROWS][i % ROWS], scales[i / ROWS], total);
+          const T scale = w.scales_early() ? 1 : scales[i / ROWS];
+          total = multiply_add(sums[i / ROWS][i % ROWS], scale, total);
         }
       }
     }

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from tensorcore._backend.cuda.runtime.driver import Gpu
 from tensorcore._backend.cuda.runtime.launch import (
-    PLANE_WORDS,
-    PLANES,
+    PLANE_STARTS,
+    PLANES_END,
     READ_PLANES,
     THREADS,
     Record,
@@ -23,11 +23,11 @@ from tensorcore._backend.cuda.runtime.records import Kernel
 from tensorcore._core.array import Array, placement
 from tensorcore._dtypes.descriptor import DType
 
-# A plan names memory by slot. An operand has four, one for each plane of `Operand` in operands.h.
-NO_MEMORY, OUT, LHS, RHS, OVERFLOWED, FIRST_BUFFER = 0, 1, 2, 6, 10, 11
+# A plan names memory by slot. An operand has seven, one for each plane of `Operand` in operands.h.
+NO_MEMORY, OUT, LHS, RHS, OVERFLOWED, FIRST_BUFFER = 0, 1, 2, 9, 16, 17
 
-_ADDRESSES = slice(0, PLANES * PLANE_WORDS, PLANE_WORDS)
-_SOUGHT_AND_RANDOM_BITS = slice(_ADDRESSES.stop, _ADDRESSES.stop + 4)
+_ADDRESSES = numpy.array(PLANE_STARTS)
+_SOUGHT_AND_RANDOM_BITS = slice(PLANES_END, PLANES_END + 4)
 
 
 class Run(NamedTuple):

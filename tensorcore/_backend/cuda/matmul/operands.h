@@ -13,6 +13,8 @@ namespace tc::cuda {
 // An operand's axes are K, its M or N, then the batch axes from the innermost out. A result has N
 // and M in the first two places.
 constexpr int kAxisK = 0, kAxisMN = 1, kBatch = 2;
+// Two more than a tensor can have. A kernel's arguments must fit 4096 bytes.
+constexpr int kMatmulAxes = 34;
 
 struct Extent {
   i64 rows;
@@ -21,21 +23,30 @@ struct Extent {
   i64 k_split;  // K is cut into `splits` of this length, which are summed apart
   i64 splits;
   i64 batches;
-  i64 sizes[kMaxAxes - kBatch];  // of the batch axes
+  i64 sizes[kMatmulAxes - kBatch];  // of the batch axes
 };
 
 // Offsets and strides count bits.
 struct Plane {
   u8* data;
   i64 offset;
-  i64 strides[kMaxAxes];
+  i64 strides[kMatmulAxes];
+};
+
+// A plane with none of the matmul's axes.
+struct Address {
+  u8* data;
+  i64 offset;
 };
 
 struct Operand {
   Plane codes;
   Plane scales;
-  Plane zeros;
-  Plane tensor_scale;
+  Plane zeros;  // or the offsets
+  Plane super_scales;
+  Plane super_offsets;
+  Address tensor_scale;
+  Address codebook;  // of float32
 };
 
 // scale = power of two * significand. An operand may apply one, and the epilogue the other.
@@ -51,7 +62,8 @@ TC_INLINE T part_of(T scale, ScalePart part) {
   return scale;
 }
 
-// A value is (code - zero point) * scale * tensor scale * multiplier, less what is absent.
+// Less what is absent, a value is (code - zero point) * scale * tensor scale * multiplier; or else,
+// in float32, (super-scale * scale) * codebook[code] + (super-offset * offset).
 struct Encoding {
   Format codes, scales, zeros, tensor_scale;
   bool has_scales, has_zeros, has_tensor_scale;
@@ -60,6 +72,19 @@ struct Encoding {
   i64 block;
   bool aligned;  // whether each code of each plane starts at a multiple of its width
   ScalePart scales_part, multiplier_part;  // the second is of the tensor scale too
+  Format super_scales;
+  bool has_supers, has_offsets, has_codebook;
+  i64 super_block;
+  int row_axis;  // of tiles
+  i64 block_rows;
+
+  TC_INLINE bool is_affine() const { return has_supers || has_offsets || has_codebook; }
+
+  // How many indices on this axis are in one block, or one super-block.
+  TC_INLINE u64 extent(int axis, bool is_super = false) const {
+    if (axis == row_axis) return block_rows;
+    return axis != blocked_axis ? 1 : is_super ? super_block : block;
+  }
 };
 
 // How an operand is rounded. tf32x3 uses three of these, and uint8 goes to int8 as two halves.
@@ -99,17 +124,20 @@ TC_INLINE i64 take(i64& number, i64 radix) {
 
 TC_INLINE i64 divide_up(i64 n, i64 unit) { return i64(u64(n + unit - 1) / u64(unit)); }
 
-// Where the matrix with this row-major number starts. A plane of scales has a blocked axis.
-TC_INLINE i64 start_of(const Plane& plane, const Extent& n, i64 batch, int blocked_axis = kAxisK,
-                       i64 block = 1) {
+// Where the matrix with this row-major number starts. `extent(axis)` indices share an entry.
+template <class Function>
+TC_INLINE i64 start_of(const Plane& plane, const Extent& n, i64 batch, Function extent) {
   i64 bit = plane.offset;
 #pragma unroll
   for (int axis = 0; axis < BATCH_AXES; ++axis) {
     const u64 index = axis + 1 < BATCH_AXES ? take(batch, n.sizes[axis]) : batch;
-    bit +=
-        i64(kBatch + axis == blocked_axis ? index / block : index) * plane.strides[kBatch + axis];
+    bit += i64(index / extent(kBatch + axis)) * plane.strides[kBatch + axis];
   }
   return bit;
+}
+
+TC_INLINE i64 start_of(const Plane& plane, const Extent& n, i64 batch) {
+  return start_of(plane, n, batch, [](int) TC_LAMBDA { return 1; });
 }
 
 // With no test of the address, so that loads can be issued together.
@@ -124,54 +152,96 @@ template <class T>
 struct Matrix {
   const Operand& operand;
   const Encoding encoding;
-  i64 codes, scales, zeros;
+  i64 codes, scales, zeros, super_scales = 0, super_offsets = 0;
   T multiplier;
 
   TC_INLINE Matrix(const Operand& f, const Encoding& e, const Extent& n, i64 batch)
-      : operand(f),
-        encoding(e),
-        codes(start_of(f.codes, n, batch)),
-        scales(start_of(f.scales, n, batch, e.blocked_axis, e.block)),
-        zeros(start_of(f.zeros, n, batch, e.blocked_axis, e.block)),
-        multiplier(T(e.multiplier)) {
+      : operand(f), encoding(e), codes(start_of(f.codes, n, batch)), multiplier(T(e.multiplier)) {
+    const auto block = [&](int axis) TC_LAMBDA { return e.extent(axis); };
+    const auto super_block = [&](int axis) TC_LAMBDA { return e.extent(axis, true); };
+    scales = start_of(f.scales, n, batch, block), zeros = start_of(f.zeros, n, batch, block);
+    if (e.has_supers) {
+      super_scales = start_of(f.super_scales, n, batch, super_block);
+      super_offsets = start_of(f.super_offsets, n, batch, super_block);
+    }
     if (e.has_tensor_scale)
-      multiplier *= read(f.tensor_scale, f.tensor_scale.offset, e.tensor_scale);
+      multiplier *= read(f.tensor_scale.data, f.tensor_scale.offset, e.tensor_scale);
     multiplier = part_of(multiplier, e.multiplier_part);
   }
 
-  TC_INLINE T read(const Plane& plane, i64 bit, const Format& format) const {
-    return decode<T>(read_code(plane.data, bit, format.bits, encoding.aligned), format);
+  TC_INLINE T read(const u8* data, i64 bit, const Format& format) const {
+    return decode<T>(read_code(data, bit, format.bits, encoding.aligned), format);
+  }
+
+  // What a code stands for, before it is scaled.
+  TC_INLINE T element(u64 code) const {
+    if (!encoding.has_codebook) return decode<T>(code, encoding.codes);
+    return T(reinterpret_cast<const float*>(operand.codebook.data)[code]);
+  }
+
+  TC_INLINE T element_at(i64 bit) const {
+    return element(read_code(operand.codes.data, bit, encoding.codes.bits, encoding.aligned));
   }
 
   TC_INLINE i64 code_bit(i64 mn, i64 k) const {
     return codes + mn * operand.codes.strides[kAxisMN] + k * operand.codes.strides[kAxisK];
   }
 
-  TC_INLINE i64 block_bit(const Plane& plane, u64 mn, u64 k) const {
-    if (encoding.blocked_axis == kAxisMN) mn /= encoding.block;
-    if (encoding.blocked_axis == kAxisK) k /= encoding.block;
-    return i64(mn) * plane.strides[kAxisMN] + i64(k) * plane.strides[kAxisK];
+  TC_INLINE i64 block_bit(const Plane& plane, u64 mn, u64 k, bool is_super = false) const {
+    return i64(mn / encoding.extent(kAxisMN, is_super)) * plane.strides[kAxisMN] +
+           i64(k / encoding.extent(kAxisK, is_super)) * plane.strides[kAxisK];
+  }
+
+  // The same scales, with the origin at this index. No block may span M or N.
+  TC_INLINE Matrix scales_from(i64 mn, i64 k) const {
+    Matrix moved = *this;
+    moved.scales += block_bit(operand.scales, mn, k);
+    moved.zeros += block_bit(operand.zeros, mn, k);
+    moved.super_scales += block_bit(operand.super_scales, mn, k, true);
+    moved.super_offsets += block_bit(operand.super_offsets, mn, k, true);
+    return moved;
   }
 
   TC_INLINE bool is_scaled() const {
     return encoding.has_scales || encoding.has_tensor_scale || encoding.multiplier != 1;
   }
 
+  TC_INLINE T times_super(T entry, const Plane& supers, i64 start, i64 mn, i64 k) const {
+    const i64 bit = start + block_bit(supers, mn, k, true);
+    return T(float(entry) * float(read(supers.data, bit, encoding.super_scales)));
+  }
+
   TC_INLINE T scale(i64 mn, i64 k) const {
     if (!encoding.has_scales) return multiplier;
     const i64 bit = scales + block_bit(operand.scales, mn, k);
-    return part_of(read(operand.scales, bit, encoding.scales), encoding.scales_part) * multiplier;
+    const T entry = read(operand.scales.data, bit, encoding.scales);
+    if (encoding.has_supers) return times_super(entry, operand.super_scales, super_scales, mn, k);
+    return part_of(entry, encoding.scales_part) * multiplier;
   }
 
+  // The zero point, or the offset.
   TC_INLINE T zero(i64 mn, i64 k) const {
     if (!encoding.has_zeros) return 0;
-    return read(operand.zeros, zeros + block_bit(operand.zeros, mn, k), encoding.zeros);
+    const i64 bit = zeros + block_bit(operand.zeros, mn, k);
+    const T entry = read(operand.zeros.data, bit, encoding.zeros);
+    if (!encoding.has_supers) return entry;
+    return times_super(entry, operand.super_offsets, super_offsets, mn, k);
   }
+
+  TC_INLINE T scaled(T element, T scale, T zero) const {
+    if (!encoding.is_affine()) return (element - zero) * scale;
+    const float product = float(element) * float(scale);
+    return T(encoding.has_offsets ? product + float(zero) : product);
+  }
+
+  // Whether a GEMV must scale each weight before it multiplies. Summing offsets apart would lose
+  // the digits of the weights that they cancel, and a codebook may have any range.
+  TC_INLINE bool scales_early() const { return encoding.has_offsets || encoding.has_codebook; }
 
   // `shift` is added to the code's place, to reach another part of a complex number.
   TC_INLINE T operator()(i64 mn, i64 k, i64 shift = 0) const {
-    const T code = read(operand.codes, code_bit(mn, k) + shift, encoding.codes);
-    return is_scaled() ? (code - zero(mn, k)) * scale(mn, k) : code;
+    const T found = element_at(code_bit(mn, k) + shift);
+    return is_scaled() ? scaled(found, scale(mn, k), zero(mn, k)) : found;
   }
 };
 
@@ -185,9 +255,9 @@ struct SecondTerm {
 
 struct Epilogue {
   Plane out;
-  Plane indices;     // strides only: each sum's row-major index, which picks its random bits
-  Plane overflowed;  // two words: ~(the least index that overflows), and the value there
-  i64 sought;        // the index whose value is wanted there
+  Plane indices;       // strides only: each sum's row-major index, which picks its random bits
+  Address overflowed;  // two words: ~(the least index that overflows), and the value there
+  i64 sought;          // the index whose value is wanted there
   RandomBits random_bits;
   i64 split_stride;
 };

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy
 
 from tensorcore._backend.cuda.matmul.dtypes import BOOL, INT32, INT64
-from tensorcore._backend.cuda.matmul.launches import NO_MEMORY, LaunchPlan, Template
-from tensorcore._backend.cuda.runtime.launch import MAX_AXES, Record
+from tensorcore._backend.cuda.matmul.launches import LHS, NO_MEMORY, RHS, LaunchPlan, Template
+from tensorcore._backend.cuda.runtime.launch import MATMUL_AXES, PLANE_AXES, Record
 from tensorcore._backend.cuda.runtime.records import Codec
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._quant.planes import row_axis
 
 # An operand's axes are K, its M or N, then the batch axes from the innermost out. A result has N
 # and M in the first two places.
-K_AXIS, MN_AXIS, BATCH = 0, 1, 2
+K_AXIS, MN_AXIS, BATCH, NO_AXIS = 0, 1, 2, -1
 
 OperandRounding = IntEnum(
     "OperandRounding", "UNROUNDED TF32 BFLOAT16 BIG SMALL FINITE_BIG LOW_HALF HIGH_HALF", start=0
@@ -34,8 +35,15 @@ class Layout(NamedTuple):
     phase: int  # the bit at which it starts, modulo 16 bytes
 
 
-# A `BlockView`'s axis, block and fixed scale.
-Blocking = tuple[int, int, float]
+class Blocking(NamedTuple):
+    """All that a plan knows of a `BlockView`, beside its planes."""
+
+    axis: int
+    block: int
+    super_block: int
+    block_rows: int
+    fixed_scale: float
+    has_offsets: bool
 
 
 class Plane(NamedTuple):
@@ -65,7 +73,7 @@ NO_PLANE = Plane(NO_MEMORY, ())
 
 
 class Encoding(NamedTuple):
-    """A value is (code - zero point) x scale x tensor scale x multiplier, less what is absent."""
+    """`Scheme` gives the two forms of a value. The multiplier is a fixed tensor scale."""
 
     codes: DType = BOOL
     scales: DType = BOOL
@@ -80,6 +88,23 @@ class Encoding(NamedTuple):
     aligned: bool = True  # whether each code of each plane starts at a multiple of its width
     scales_part: ScalePart = ScalePart.WHOLE
     multiplier_part: ScalePart = ScalePart.WHOLE  # of the tensor scale too
+    super_scales: DType = BOOL  # of the super-offsets too
+    has_supers: bool = False
+    has_offsets: bool = False  # in the place of the zero points
+    has_codebook: bool = False
+    super_block: int = 1
+    row_axis: int = NO_AXIS  # of tiles
+    block_rows: int = 1
+
+    @property
+    def is_affine(self) -> bool:
+        return self.has_supers or self.has_offsets or self.has_codebook
+
+    def extent(self, axis: int) -> int:
+        """How many indices on this axis are in one block."""
+        if axis == self.row_axis:
+            return self.block_rows
+        return self.block if axis == self.blocked_axis else 1
 
     @property
     def is_scaled(self) -> bool:
@@ -90,11 +115,19 @@ class Operand(NamedTuple):
     encoding: Encoding = Encoding()
     codes: Any = None  # a Plane; None in an operand that holds only the epilogue's scales
     scales: Plane | None = None
-    zeros: Plane | None = None
+    zeros: Plane | None = None  # or the offsets
+    super_scales: Plane | None = None
+    super_offsets: Plane | None = None
     tensor_scale: Plane | None = None
+    codebook: Plane | None = None
+
+    @property
+    def strided(self) -> tuple[Plane | None, ...]:
+        """The planes that have the matmul's axes."""
+        return self.codes, self.scales, self.zeros, self.super_scales, self.super_offsets
 
     def varies_in_scale(self, axis: int) -> bool:
-        return any(plane and plane.strides[axis] for plane in (self.scales, self.zeros))
+        return any(plane and plane.strides[axis] for plane in self.strided[1:])
 
 
 class SecondTerm(NamedTuple):
@@ -191,9 +224,9 @@ def _template(
     planes: tuple[Plane | None, ...], split_stride: int, sizes: tuple[int, ...]
 ) -> Template:
     present, words = [plane or NO_PLANE for plane in planes], []
-    for plane in present:
-        words += [0, plane.offset, *plane.strides, *[0] * (MAX_AXES - len(plane.strides))]
-    words += [0, 0, 0, 0, split_stride, *sizes, *[0] * (4 + MAX_AXES - len(sizes))]
+    for plane, axes in zip(present, PLANE_AXES, strict=True):
+        words += [0, plane.offset, *plane.strides, *[0] * (axes - len(plane.strides))]
+    words += [0, 0, 0, 0, split_stride, *sizes, *[0] * (4 + MATMUL_AXES - len(sizes))]
     packed = numpy.array(words, numpy.int64).view(numpy.uint64)
     return Template(packed, [plane.slot for plane in present])
 
@@ -201,7 +234,7 @@ def _template(
 def plane_of(layout: Layout, slot: int, axes: Sequence[int]) -> Plane:
     """`axes` gives the array's axis for each of the plane's, or -1 for none."""
     _, shape, strides, phase = layout
-    own = (strides[axis] if shape and axis >= 0 and shape[axis] > 1 else 0 for axis in axes)
+    own = (strides[axis] if axis >= 0 and shape[axis] > 1 else 0 for axis in axes)
     return Plane(slot, tuple(own), phase % 8, phase - phase % 8)
 
 
@@ -209,29 +242,43 @@ def operand_of(
     layouts: Sequence[Any], slot: int, blocking: Blocking | None, axes: Sequence[int], shift: int
 ) -> Operand:
     """The operand whose arrays start at this slot. `shift` is added to its codes' position."""
-    parts = [fields and Layout(*fields) for fields in layouts[slot : slot + 4]]
-    planes = [part and plane_of(part, own, axes) for own, part in enumerate(parts, slot)]
+    parts = [fields and Layout(*fields) for fields in layouts[slot : slot + RHS - LHS]]
+    planes = [
+        part and plane_of(part, own, axes if has_axes else ())
+        for own, (part, has_axes) in enumerate(zip(parts, PLANE_AXES, strict=False), slot)
+    ]
     planes[0] = planes[0].shifted(shift)
     aligned = all(
         plane.alignment() >= part.dtype.bits & -part.dtype.bits
         for part, plane in zip(parts, planes, strict=True)
         if part
     )
-    codes, scales, zeros, tensor_scale = parts
+    codes, scales, zeros, supers, _, tensor_scale, codebook = parts
     encoding = Encoding(codes.dtype, aligned=aligned)
-    if blocking is not None:
-        axis, block, multiplier = blocking
+    if blocking is None:
+        return Operand(encoding, *planes)
+    encoding = encoding._replace(
+        scales=scales.dtype,
+        zeros=zeros.dtype if zeros else BOOL,
+        tensor_scale=tensor_scale.dtype if tensor_scale else BOOL,
+        super_scales=supers.dtype if supers else BOOL,
+        has_scales=True,
+        has_zeros=zeros is not None,
+        has_tensor_scale=tensor_scale is not None,
+        has_supers=supers is not None,
+        has_offsets=blocking.has_offsets,
+        has_codebook=codebook is not None,
+        multiplier=blocking.fixed_scale,
+    )
+    if scales.shape[blocking.axis] > 1:
         encoding = encoding._replace(
-            scales=scales.dtype,
-            zeros=zeros.dtype if zeros else BOOL,
-            tensor_scale=tensor_scale.dtype if tensor_scale else BOOL,
-            has_scales=True,
-            has_zeros=zeros is not None,
-            has_tensor_scale=tensor_scale is not None,
-            multiplier=multiplier,
+            blocked_axis=axes.index(blocking.axis),
+            block=blocking.block,
+            super_block=blocking.super_block,
         )
-        if scales.shape[axis] > 1:
-            encoding = encoding._replace(blocked_axis=axes.index(axis), block=block)
+    rows = row_axis(len(scales.shape), blocking.axis)
+    if blocking.block_rows > 1 and scales.shape[rows] > 1:
+        encoding = encoding._replace(row_axis=axes.index(rows), block_rows=blocking.block_rows)
     return Operand(encoding, *planes)
 
 

@@ -39,12 +39,12 @@ TC_KERNEL(256) pack_operand(Problem problem, Window window, u8* tile) {
     const u8* at = operand.codes.data + (matrix.code_bit(mn, k) >> 3);
     const Run run = load_packed_run(at, encoding.codes.bits);
 #pragma unroll
-    for (int v = 0; v < kRun; ++v) values[v] = decode<T>(run.codes[v], encoding.codes);
+    for (int v = 0; v < kRun; ++v) values[v] = matrix.element(run.codes[v]);
   } else if (count > 0) {
 #pragma unroll
     for (int v = 0; v < kRun; ++v) {
       const i64 bit = matrix.code_bit(mn, k) + min(v, count - 1) * operand.codes.strides[ALONG];
-      values[v] = matrix.read(operand.codes, bit, encoding.codes);
+      values[v] = matrix.element_at(bit);
     }
   }
   if (matrix.is_scaled() && count > 0) {
@@ -52,7 +52,7 @@ TC_KERNEL(256) pack_operand(Problem problem, Window window, u8* tile) {
     for (int v = 0; v < kRun; ++v) {
       const int step = SHARED_SCALE ? 0 : min(v, count - 1);
       const i64 own_mn = along_k ? mn : mn + step, own_k = along_k ? k + step : k;
-      values[v] = (values[v] - matrix.zero(own_mn, own_k)) * matrix.scale(own_mn, own_k);
+      values[v] = matrix.scaled(values[v], matrix.scale(own_mn, own_k), matrix.zero(own_mn, own_k));
     }
   }
 

@@ -4,6 +4,7 @@ import re
 import struct
 from collections.abc import Sequence
 from functools import cache
+from itertools import accumulate
 from numbers import Real
 from operator import index
 from typing import Any, NamedTuple
@@ -35,10 +36,15 @@ _RECORDS = {"RandomBits": struct.Struct("3Q"), "Parameters": struct.Struct("8Q")
 _VIEW = struct.Struct(f"Q{2 + 2 * MAX_AXES}q")
 # Pointers to these take only arrays of that width. Any other pointer is to bytes or packed codes.
 _POINTEE_BITS = {"float": 32, "double": 64, "int": 32, "i32": 32, "i64": 64, "u64": 64}
-# A `Problem` (matmul/operands.h) starts with planes, each led by an address. The last 3 are written.
-PLANE_WORDS, READ_PLANES, PLANES = 2 + MAX_AXES, 8, 11
+# A `Problem` (matmul/operands.h) starts with planes: each an address, an offset and this many
+# strides. Those after the two operands' are written.
+MATMUL_AXES = 34  # kMatmulAxes
+_OPERAND_AXES = (*[MATMUL_AXES] * 5, 0, 0)
+PLANE_AXES = (*_OPERAND_AXES, *_OPERAND_AXES, MATMUL_AXES, MATMUL_AXES, 0)
+READ_PLANES = 2 * len(_OPERAND_AXES)
+*PLANE_STARTS, PLANES_END = accumulate((2 + axes for axes in PLANE_AXES), initial=0)  # in words
 _PACKED_TYPES = {
-    "Problem": numpy.dtype(f"V{8 * (PLANES * PLANE_WORDS + 9 + MAX_AXES)}"),
+    "Problem": numpy.dtype(f"V{8 * (PLANES_END + 9 + MATMUL_AXES)}"),
     "Window": numpy.dtype("V64"),
 }
 
@@ -61,7 +67,7 @@ class Parameter(NamedTuple):
     def addresses(self) -> list[tuple[int, bool]]:
         """The bytes at which the argument holds a device's address, and whether that is written."""
         if self.type == "Problem":
-            return [(8 * PLANE_WORDS * i, i >= READ_PLANES) for i in range(PLANES)]
+            return [(8 * word, i >= READ_PLANES) for i, word in enumerate(PLANE_STARTS)]
         return [(0, self.is_written)] * (self.is_pointer or self.type in ("Input", "Output"))
 
 
