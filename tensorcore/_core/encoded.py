@@ -63,8 +63,6 @@ _MAPPED = {"codes", "scales", "zero_points", "super_scales", "offsets", "super_o
 
 def block_view(x: Array | Encoded) -> BlockView:
     """A plain array is viewed as codes with no scales."""
-    if not isinstance(x, Array) and not x._scheme.is_simple:
-        raise NotImplementedError(f"products and searches do not take {x._scheme}; dequantize it")
     return BlockView(x) if isinstance(x, Array) else x._block_view or x._new_block_view()
 
 
@@ -160,7 +158,7 @@ class Encoded:
             block=extent(scheme.block_columns),
             codebook=table and table + (nan,) * ((1 << scheme.element.bits) - len(table)),
             super_block=extent(scheme.super_block),
-            block_rows=scheme.block_rows if self.ndim > 1 else 1,
+            block_rows=min(scheme.block_rows, WHOLE_AXIS) if self.ndim > 1 else 1,
         )
         return self._block_view
 

@@ -23,13 +23,17 @@ from tensorcore._ops.devices cimport allocate, check_same_device
 from tensorcore._ops.exchange.importing cimport operand
 
 from contextlib import nullcontext
+from functools import partial
 
 from numpy import unravel_index
 
+from tensorcore._core.deferred import Deferred
 from tensorcore._core.encoded import Encoded, block_view, planes_of
 from tensorcore._core.interrupts import interrupt_deferred
 from tensorcore._core.policy.resolve import product_precision
 from tensorcore._ops.exchange.exporting import to_scalar
+
+cdef object permutations = Deferred("tensorcore._ops.matmul.permutations")
 
 
 cdef MatmulOperand new_operand(object source, Device device):
@@ -257,6 +261,44 @@ cdef Array real_view(Array out, int part, int batch_axes):
     return view
 
 
+cdef inline bint is_permuted(MatmulOperand x) except -1:
+    return x.view is not None and x.view.permutation is not None
+
+
+cdef MatmulOperand with_source(MatmulOperand x, object source):
+    cdef MatmulOperand made = new_operand(source, None)
+    made.axes, made.conjugated = x.axes, x.conjugated
+    return made
+
+
+def _multiply_parts(
+    MatmulOperand a, MatmulOperand b, int batch_axes, precision, allow_tf32, Array out, lhs, rhs
+):
+    """`lhs` and `rhs` have the axes of `a` and `b`."""
+    a, b = with_source(a, lhs), with_source(b, rhs)
+    run_matmul(a, b, batch_axes, out.dtype, precision, allow_tf32, out)
+
+
+cdef int fill_permuted(MatmulPlan plan, int batch_axes, object multiply, Array result) except -1:
+    cdef MatmulOperand a = plan.lhs, b = plan.rhs
+    cdef Array sums = result
+    # An overflow must be reported at its own index, which the parts do not know.
+    if plan.cast_mode.overflow == kRaise and result.dtype.format.kind == kFloat:
+        format = plan.accumulator.with_lanes(result.dtype.lanes)
+        sums = allocate(type(result), format, &result.dims, result.storage.device)
+    lhs = [a.axes[axis] for axis in range(batch_axes)]
+    rhs = [b.axes[axis] for axis in range(batch_axes)]
+    for m, n in (a.axes[<int>MN_AXIS], NO_AXIS), (NO_AXIS, b.axes[<int>MN_AXIS]):
+        if m != NO_AXIS or n != NO_AXIS:
+            lhs.append(m)
+            rhs.append(n)
+    permutations.fill(
+        sums, permutations.Operand(a.source, lhs, a.axes[<int>K_AXIS]),
+        permutations.Operand(b.source, rhs, b.axes[<int>K_AXIS]), multiply,
+    )
+    return 0 if sums is result else convert_into(result, sums, &plan.cast_mode)
+
+
 cdef Array run_matmul(
     MatmulOperand a, MatmulOperand b, int batch_axes, object dtype, object precision,
     object allow_tf32, object out,
@@ -289,10 +331,14 @@ cdef Array run_matmul(
     cdef Array result = out
     if out is None or plan.cast_mode.overflow == kRaise or reads(a, out) or reads(b, out):
         result = allocate(type(a.codes), format, &dims, device)
-    fill_part(backend, plan, 0, batch_axes, result)
-    if format.format.kind == kComplex:
-        plan.cast_mode = cast_mode_for(a, b, format, &dims)
-        fill_part(backend, plan, 1, batch_axes, result)
+    if is_permuted(a) or is_permuted(b):
+        multiply = partial(_multiply_parts, a, b, batch_axes, precision, allow_tf32)
+        fill_permuted(plan, batch_axes, multiply, result)
+    else:
+        fill_part(backend, plan, 0, batch_axes, result)
+        if format.format.kind == kComplex:
+            plan.cast_mode = cast_mode_for(a, b, format, &dims)
+            fill_part(backend, plan, 1, batch_axes, result)
     if out is None or result is out:
         return result
     with interrupt_deferred() if count(&dims) > LONG_WRITE else nullcontext():

@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from tensorcore._backend.cpu.cast.conversion cimport Conversion
 from tensorcore._backend.cpu.matmul.operands cimport Operand, Matrix, OperandRounding, Rows
@@ -49,6 +49,8 @@ cdef struct Part:
     Operand narrow  # read as float32
     Operand wide  # read as float64
     int64_t count
+    const int32_t* columns  # for each stored column, the one that it holds; or NULL
+    const int32_t* places  # for each row, where it is stored; or NULL
     bint is_float32
     bint narrows_safely  # whether `narrow` gives each value to within a few roundings
     uint8_t* codes  # a row of int8 for each row, or NULL
@@ -61,6 +63,9 @@ cdef class Segment:
     cdef Part part
     cdef readonly object rows
     cdef list owned
+    cdef object view
+    cdef bytes codebook
+    cdef bytearray order  # the part's columns or places
 
 
 # A DistanceComputer's data, for use without the GIL.

@@ -2,16 +2,14 @@
 """Loads rows of any format as float64 or as bits, and scores pairs of them directly."""
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from tensorcore._backend.cpu.cast.conversion cimport TILE, TileBuffer, convert, plan_conversion
-from tensorcore._backend.cpu.matmul.operand_plan cimport (
-    set_compute_type, start_operand, start_plane,
-)
+from tensorcore._backend.cpu.matmul.operand_plan cimport set_compute_type, set_scales, start_operand
 from tensorcore._backend.cpu.matmul.operands cimport (
-    K_AXIS, MN_AXIS, Operand, Matrix, Plane, Region, Rows, format_of, kBfloat16, kF32, kF64, kTf32,
-    kUnrounded, read_k_groups, round_up,
+    K_AXIS, MN_AXIS, Operand, Matrix, Plane, Region, Rows, first_matrix, format_of, kBfloat16, kF32,
+    kF64, kTf32, kUnrounded, read_k_groups, round_up,
 )
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, usable_threads
 from tensorcore._core.array cimport Array
@@ -49,6 +47,8 @@ while kernels.metrics[len(METRIC_NUMBERS)].name:
 
 cdef bint scales_narrow_safely(const Operand* operand) noexcept:
     """Whether decoding in float32 is safe: a scale may leave its range though no value does."""
+    if operand.is_affine:
+        return True
     cdef const Format* codes = operand.codes.format
     cdef const Format* zeros = operand.zeros.format if operand.zeros.data else codes
     cdef bint has_modest_codes = codes.kind != kFloat or (
@@ -62,6 +62,19 @@ cdef bint scales_narrow_safely(const Operand* operand) noexcept:
     )
 
 
+cdef bytearray order_of(Array permutation, bint inverted):
+    """A permutation, or its inverse, as contiguous int32."""
+    cdef int32_t j, index, n = permutation.dims.sizes[0]
+    cdef bytearray order = bytearray(n * sizeof(int32_t))
+    cdef int32_t* entries = <int32_t*><char*>order
+    for j in range(n):
+        memcpy(&index, first_byte(permutation) + j * (permutation.strides[0] >> 3), sizeof(index))
+        if not 0 <= index < n:
+            raise IndexError(f"the permutation has {index}, outside an axis of length {n}")
+        entries[index if inverted else j] = j if inverted else index
+    return order
+
+
 @cython.final
 cdef class Segment:
     """A matrix of real scalars, plain or quantized."""
@@ -70,24 +83,27 @@ cdef class Segment:
         cdef int axes[K_AXIS + 1]
         cdef Operand* operand = &self.part.narrow
         view = None if isinstance(rows, Array) else block_view(rows)
-        cdef Array scales, codes = rows if view is None else view.codes
+        cdef Array codes = rows if view is None else view.codes
         axes[<int>MN_AXIS], axes[<int>K_AXIS] = 0, 1
         start_operand(operand, codes, axes, 0)
         if codes is not rows:
-            scales = view.scales
             tensor_scale = view.fixed_scale if view.tensor_scale is None else view.tensor_scale
-            start_plane(&operand.scales, scales, axes, 0)
-            if view.zero_points is not None:
-                start_plane(&operand.zeros, view.zero_points, axes, 0)
-            operand.integral, operand.tensor_scale = False, tensor_scale
-            operand.blocked_axis = K_AXIS if view.axis else MN_AXIS
-            operand.block = view.block
+            self.view = view  # it may own scales that the rows do not
+            self.codebook = set_scales(operand, view, tensor_scale, axes, 0)
+            if view.permutation is not None:
+                self.order = order_of(view.permutation, view.axis == 0)
+                if view.axis == 0:
+                    self.part.places = <int32_t*><char*>self.order
+                else:
+                    self.part.columns = <int32_t*><char*>self.order
         self.part.wide = operand[0]
         set_compute_type(&self.part.narrow, kF32, True)
         set_compute_type(&self.part.wide, kF64, True)
         self.rows, self.part.count = rows, codes.dims.sizes[0]
         self.part.is_float32 = codes is rows and codes.dtype is FLOAT32
-        self.part.narrows_safely = codes is rows or scales_narrow_safely(operand)
+        self.part.narrows_safely = codes is rows or (
+            scales_narrow_safely(operand) and not self.part.places
+        )
 
     def __len__(self):
         return self.part.count
@@ -138,10 +154,26 @@ cdef class DistanceComputer:
 cdef Matrix matrix_of(
     const Measure* measure, const Part* part, const Operand* operand
 ) noexcept nogil:
-    return Matrix(
-        operand, operand.codes.offset, operand.scales.offset, operand.zeros.offset,
-        measure.rounding if part.is_float32 else kUnrounded, False,
-    )
+    return first_matrix(operand, measure.rounding if part.is_float32 else kUnrounded)
+
+
+cdef void read_permuted(
+    const Part* part, const Matrix* matrix, int64_t row, int64_t width, double* to
+) noexcept nogil:
+    cdef TileBuffer tile
+    cdef Region region = Region(row, 1, 0, 0)
+    cdef int64_t j
+    if part.places:
+        read_k_groups(
+            matrix, K_AXIS, Region(part.places[row], 1, 0, width), Rows(<uint8_t*>to, 0), True
+        )
+        return
+    while region.k < width:
+        region.k_size = min(<int64_t>TILE, width - region.k)
+        read_k_groups(matrix, K_AXIS, region, Rows(&tile.bytes[0], 0), True)
+        for j in range(region.k_size):
+            to[part.columns[region.k + j]] = (<double*>tile.bytes)[j]
+        region.k += TILE
 
 
 cdef void read_rounded(
@@ -162,7 +194,10 @@ cdef void read_wide(
     """The values as float64, with zeros up to a multiple of 16."""
     cdef int64_t i, width = measure.settings.width, padding = round_up(width, 16) - width
     cdef Matrix matrix = matrix_of(measure, part, &part.wide)
-    if matrix.rounding == kUnrounded:
+    if part.columns or part.places:
+        for i in range(n):
+            read_permuted(part, &matrix, row + i, width, <double*>(to + i * measure.row_bytes))
+    elif matrix.rounding == kUnrounded:
         read_k_groups(&matrix, K_AXIS, Region(row, n, 0, width), Rows(to, measure.row_bytes), True)
     else:
         matrix.operand = &part.narrow

@@ -15,8 +15,8 @@ from tensorcore._backend.cpu.matmul.gemm cimport (
 from tensorcore._backend.cpu.matmul.gemv cimport gemv_scratch_sizes, gemv_tile
 from tensorcore._backend.cpu.matmul.operand_plan cimport set_compute_type
 from tensorcore._backend.cpu.matmul.operands cimport (
-    K_AXIS, MN_AXIS, ComputeType, Operand, Matrix, Region, Rows, divide_up, kF32, kI32,
-    kInt16x2, kInt8x4, kUnrounded, padded_stride, round_up,
+    K_AXIS, MN_AXIS, ComputeType, Operand, Matrix, Region, Rows, divide_up, first_matrix, kF32,
+    kI32, kInt16x2, kInt8x4, kUnrounded, padded_stride, round_up,
 )
 from tensorcore._backend.cpu.matmul.problem cimport GEMM, GEMV_NT, Problem
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, run_chunks
@@ -64,6 +64,7 @@ cdef void start_dense(
     operand.codes.strides[<int>MN_AXIS] = length * format.bits
     operand.codes.strides[<int>K_AXIS] = format.bits
     operand.blocked_axis, operand.block, operand.tensor_scale = NO_AXIS, 1, 1
+    operand.row_axis = NO_AXIS
     operand.integral = compute != kF32
     operand.lowest, operand.highest = format.lowest, format.highest
     set_compute_type(operand, compute, False)
@@ -207,7 +208,18 @@ cdef inline Matrix matrix_at(
 ) noexcept nogil:
     operand[0] = like[0]
     operand.codes.data = <uint8_t*>data
-    return Matrix(operand, 0, 0, 0, kUnrounded, False)
+    return first_matrix(operand, kUnrounded)
+
+
+cdef const float* in_stored_order(
+    const Prefilter* prefilter, const Queries* queries, const Part* part, float* to
+) noexcept nogil:
+    """Permutes the queries as the part's columns are, so that its rows are read in place."""
+    cdef int64_t i, j, stride = prefilter.padded_width
+    for i in range(queries.count):
+        for j in range(prefilter.frame.width):
+            to[i * stride + j] = queries.floats[i * stride + part.columns[j]]
+    return to
 
 
 cdef void multiply(
@@ -252,6 +264,8 @@ cdef Estimates estimate(
     cdef Matrix matrices[2]
     cdef Region regions[2]
     cdef const void* lhs = <void*>queries.codes if copy == CODES else <void*>queries.floats
+    if copy == STORED and part.columns:
+        lhs = in_stored_order(prefilter, queries, part, <float*>space.copies)
     matrices[0] = matrix_at(&operands[0], &problem.operands[0], lhs)
     regions[0], regions[1] = Region(0, queries.count, 0, 0), Region(0, n, 0, 0)
     if copy == STORED:

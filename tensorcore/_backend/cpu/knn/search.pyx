@@ -211,7 +211,12 @@ cdef Copy copy_for(const Search* search, const Part* part) noexcept nogil:
         or search.prefilter.frame.width < COLUMNS_FOR_CODES
     ):
         copy = STORED
-    if copy == STORED and not part.terms:
+    # Permuted queries must fit the room for a block's copies.
+    cdef bint fits = copy != STORED or not part.columns or (
+        group * search.prefilter.padded_width
+        <= search.prefilter.block * search.prefilter.frame.width
+    )
+    if copy == STORED and not (part.terms and fits):
         copy = CENTRED
     return NO_COPY if copy == CENTRED and group < QUERIES_FOR_CENTRED else copy
 
