@@ -48,6 +48,7 @@ def sample_tensors():
         *(tc.quantize(values, scheme) for scheme in schemes),
         tc.quantize(values.T, "mxfp6_e2m3", axis=0),
         tc.quantize(values[:0], "nvfp4"),
+        *(tc.quantize(values, name) for name in ("q4_k", "nf4", "e4m3fn:2x16", "int4:permuted")),
     ]
 
 

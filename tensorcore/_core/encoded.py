@@ -79,7 +79,7 @@ class Encoded:
     __slots__ = ("__weakref__", "_axis", "_block_view", "_is_cut", "_planes", "_scheme")
     _axis: int
     _block_view: BlockView | None
-    _is_cut: bool  # a view that shares a block with values outside it
+    _is_cut: bool  # a slice through blocks, which it shares with other values or has copied
     _planes: dict[str, Tensor]
     _scheme: Scheme
 

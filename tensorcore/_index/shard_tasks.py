@@ -128,7 +128,9 @@ def _unmapped(release: Callable[[], None], plane: Any) -> Any:
 
 
 def _checksum(rows: Any) -> int:
-    encoding = () if isinstance(rows, Array) else (rows.axis, rows.scheme.block)
+    encoding: tuple[object, ...] = () if isinstance(rows, Array) else (rows.axis, rows.scheme.block)
+    if encoding and not rows.scheme.is_simple:
+        encoding += (rows.scheme,)  # whose codebook and super-blocks no plane shows
     checksum = zlib.crc32(repr(encoding).encode())
     planes: list[Any] = planes_of(rows)
     for plane in planes:

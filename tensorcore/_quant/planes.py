@@ -49,9 +49,9 @@ class Plane(NamedTuple):
         if self.span == "axis":
             return (shape[axis],)
         if self.span == "flat":
-            blocks = prod(map(_entries, _extents((1, self.block[0]), len(shape), axis), shape))
+            blocks = prod(_shape((1, self.block[0]), shape, axis))
             return (_entries(self.block[1], blocks),)
-        return tuple(map(_entries, _extents(self.block, len(shape), axis), shape))
+        return _shape(self.block, shape, axis)
 
 
 def row_axis(ndim: int, axis: int) -> int:
@@ -63,6 +63,11 @@ def row_axis(ndim: int, axis: int) -> int:
 def _extents(block: tuple[Extent, ...], ndim: int, axis: int) -> tuple[Extent, ...]:
     padded = (block[:1] * ndim + block)[-ndim:]
     return (*padded[:axis], *padded[-1:], *padded[axis:-1])
+
+
+@lru_cache(256)
+def _shape(block: tuple[Extent, ...], shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    return tuple(map(_entries, _extents(block, len(shape), axis), shape))
 
 
 def _entries(extent: Extent, length: int) -> int:

@@ -29,9 +29,10 @@ _NAMES: dict[tuple[object, ...], str] = {}  # by `Scheme._key`; filled below `NA
 class _Derived:
     """Slots that are no dataclass fields, so that `replace` and pickles leave them out."""
 
-    __slots__ = ("_key", "_planes")
+    __slots__ = ("_key", "_planes", "_row_roles")
     _key: tuple[object, ...]
     _planes: tuple[Plane, ...]
+    _row_roles: tuple[str, ...]  # the planes that follow the axes; none if rows share a block
 
 
 @dataclass(frozen=True, init=False, repr=False, slots=True)
@@ -105,6 +106,9 @@ class Scheme(_Derived):
         # True == 1.0, but one derives the tensor scale and the other fixes it.
         object.__setattr__(self, "_key", (*values.values(), self.tensor_scale is True))
         object.__setattr__(self, "_planes", _list_planes(self))
+        shares = self.block == "tensor" or self.block_rows > 1 or self.flat_scales
+        roles = tuple(plane.role for plane in self._planes if plane.follows_axes and not shares)
+        object.__setattr__(self, "_row_roles", roles)
 
     @property
     def name(self) -> str | None:

@@ -18,7 +18,7 @@ from tensorcore._ops.indexing import advanced
 from tensorcore._ops.indexing.gather_scatter import gather
 from tensorcore._ops.quantize.encode import quantize
 from tensorcore._ops.quantize.manipulation import shared_planes
-from tensorcore._ops.quantize.planes import ALL, cuts_blocks, sliced_planes, split_key
+from tensorcore._ops.quantize.planes import ALL, cuts_blocks, row_views, sliced_planes, split_key
 
 
 def assign_blocks(q: Any, key: Any, values: object) -> None:
@@ -27,9 +27,10 @@ def assign_blocks(q: Any, key: Any, values: object) -> None:
         raise TypeError("a tensor with flat scales cannot be assigned to, as its rows share them")
     if q._is_cut:
         raise ValueError(
-            "this view cuts through blocks, whose other values an assignment would change"
+            "this slice cuts through blocks, so it cannot be assigned to; assign to its copy(), "
+            "or to whole blocks"
         )
-    roles = [plane.role for plane in q.scheme.planes if plane.follows_axes]
+    roles = q.scheme._row_roles or [p.role for p in q.scheme.planes if p.follows_axes]
     if any(is_readonly(q._planes[role]) for role in roles):
         raise ValueError("the quantized tensor is read-only; assign to its copy()")
     is_basic = is_basic_index(key)
@@ -54,6 +55,8 @@ def _splitting(q: Encoded) -> ValueError:
 
 def _view_at(q: Any, key: Any) -> tuple[Any, Any, tuple[int, ...], int]:
     """The tensor to write, the key, and the shape and blocked axis of what it selects."""
+    if rows := row_views(q, key):
+        return q._view(*rows), key, rows[0]["codes"].shape, rows[1]
     codes = subview(q.codes, key)
     before, entry, after = split_key(key, q.ndim, q.axis)
     key = (*before, entry, *after)
@@ -66,6 +69,10 @@ def _view_at(q: Any, key: Any) -> tuple[Any, Any, tuple[int, ...], int]:
 
 def _rows_at(q: Any, key: Any) -> tuple[Any, Any, tuple[int, ...], int]:
     """The same for a key with index arrays, which must leave the blocked axis whole."""
+    if q.scheme._row_roles and q.axis and not isinstance(key, tuple):
+        rows = advanced.index_array(q.codes, key)
+        if not is_bool(rows.dtype):
+            return q, rows, (*rows.shape, *q.shape[1:]), q.axis + rows.ndim - 1
     entries = [
         entry
         if entry is None or entry is ... or isinstance(entry, slice)

@@ -1,6 +1,7 @@
 """Copies, joins, gathers and reshapes quantized tensors plane by plane, keeping their values."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import gcd, prod
 from typing import Any
 
@@ -27,6 +28,7 @@ from tensorcore._ops.quantize.regrouping import (
     without_tiles,
 )
 from tensorcore._quant.planes import row_axis
+from tensorcore._quant.schemes import Scheme
 
 
 def copy(q: Q) -> Q:
@@ -50,8 +52,14 @@ def shared_planes(q: Encoded, permutation: bool = True) -> dict[str, object]:
 
 def _encoding(q: Encoded, permutation: bool = True) -> object:
     """All that must agree for two tensors' planes to be joined."""
-    block = "row" if q.scheme.block == "tensor" else q.scheme.block
-    return q.scheme.replace(scale_rule="floor", block=block), shared_planes(q, permutation)
+    return _as_read(q.scheme), shared_planes(q, permutation)
+
+
+@lru_cache(64)
+def _as_read(scheme: Scheme) -> Scheme:
+    """How scales were chosen makes no difference to the values, nor "tensor" to a joined result."""
+    block = "row" if scheme.block == "tensor" else scheme.block
+    return scheme.replace(scale_rule="floor", block=block)
 
 
 def can_concat_rows(first: Encoded, second: Encoded) -> bool:
@@ -68,15 +76,13 @@ def can_concat_rows(first: Encoded, second: Encoded) -> bool:
 
 def concat(tensors: Sequence[Q], axis: int = 0) -> Q:
     """Joins tensors, under a looser scheme if their own cannot hold the result."""
-    first = tensors[0]
-    axis = normalise_axis(axis, first.ndim)
-    others = first.shape[:axis], first.shape[axis + 1 :]
-    for q in tensors:
+    first, shape = tensors[0], tensors[0].shape
+    axis = normalise_axis(axis, len(shape))
+    for q in tensors[1:]:
         check_same_device(first._planes["codes"], q._planes["codes"])
-        if q.ndim != first.ndim or (q.shape[:axis], q.shape[axis + 1 :]) != others:
-            raise ValueError(
-                f"cannot join the shapes {first.shape} and {q.shape} along axis {axis}"
-            )
+        own = q.shape
+        if (len(own), own[:axis], own[axis + 1 :]) != (len(shape), shape[:axis], shape[axis + 1 :]):
+            raise ValueError(f"cannot join the shapes {shape} and {own} along axis {axis}")
         if q.axis != first.axis:
             raise ValueError(f"cannot join blocks along axis {first.axis} and axis {q.axis}")
     parts = _in_one_scheme(list(tensors), axis)
@@ -84,12 +90,14 @@ def concat(tensors: Sequence[Q], axis: int = 0) -> Q:
     order = working_order(planes["codes"], first.scheme, first.axis)
     for plane in first.scheme.planes:
         pieces = [q._planes[plane.role] for q in parts]
-        if plane.follows_axes:
+        if plane.follows_axes and first.axis == len(shape) - 1:
+            planes[plane.role] = assembly.concat(pieces, axis=axis)
+        elif plane.follows_axes:
             pieces = [permuted(piece, order) for piece in pieces]
             planes[plane.role] = restored(assembly.concat(pieces, axis=order.index(axis)), order)
         elif plane.span == "axis" and axis == first.axis:
             planes[plane.role] = delegate(_joined_permutations, *pieces)
-    return first._with_planes(planes)
+    return first._view(planes, first.axis)
 
 
 def _joined_permutations(library: Any, *permutations: Any) -> Any:
@@ -100,11 +108,14 @@ def _joined_permutations(library: Any, *permutations: Any) -> Any:
 def _in_one_scheme(parts: list[Q], axis: int) -> list[Q]:
     """Loosens the parts until they agree, and no joint lies inside a block."""
     given, blocked = [q.scheme for q in parts], axis == parts[0].axis
-    joints = gcd(*(q.shape[axis] for q in parts[:-1]))
 
     def agree() -> bool:
         first = _encoding(parts[0], not blocked)
         return all(_encoding(q, not blocked) == first for q in parts[1:])
+
+    if not blocked and all(scheme._row_roles for scheme in given) and agree():
+        return parts
+    joints = gcd(*(q.shape[axis] for q in parts[:-1]))
 
     def loosened(q: Q) -> Q:
         if q.scheme.flat_scales or (blocked and joints % (q.scheme.super_block or 1)):
@@ -139,6 +150,11 @@ def take(q: Q, indices: Array, axis: int) -> Q:
             q, places = regrouping.in_stored_order(q)
             indices = gather(places, 0, (indices,), (axis,))
     planes: dict[str, Any] = q.planes()
+    if axis != q.axis and (roles := q.scheme._row_roles):
+        for role in roles:
+            checked = axis if role == "codes" else None
+            planes[role] = gather(planes[role], axis, (indices,), (checked,))
+        return q._view(planes, q.axis)
     for plane in q.scheme.planes:
         extent = plane.extents(q.ndim, q.axis)[axis] if plane.follows_axes else "tensor"
         if isinstance(extent, int):
@@ -146,6 +162,8 @@ def take(q: Q, indices: Array, axis: int) -> Q:
             entries = indices if extent == 1 else _block_indices(indices, q.shape[axis], extent)
             checked = axis if plane.role == "codes" else None
             planes[plane.role] = gather(planes[plane.role], axis, (entries,), (checked,))
+        elif plane.follows_axes:
+            planes[plane.role] = copied(planes[plane.role])
     scheme, columns = q.scheme, q.scheme.block_columns
     if scheme.flat_scales:
         supers = regrouping.flat_super_scales(q, indices, axis)
@@ -155,7 +173,7 @@ def take(q: Q, indices: Array, axis: int) -> Q:
         scheme = scheme.replace(block=(scheme.block_rows, 1))
     elif axis == q.axis:
         # The scales of "row" blocks are kept, but an empty row has none.
-        return copy(q._with_planes(planes))
+        return q._with_planes(planes)
     elif scheme.block_rows > 1 and axis == row_axis(q.ndim, q.axis):
         scheme = scheme.replace(block=columns)
     return q._view(planes, q.axis, scheme)

@@ -109,12 +109,29 @@ def _shaped(plane: Plane, part: Array, shape: tuple[int, ...], axis: int) -> Any
     )
 
 
+def row_views(q: Encoded, key: Any) -> tuple[dict[str, Array], int] | None:
+    """The planes at a key, and their blocked axis, if it is the usual key; otherwise None.
+
+    The usual key has only slices and integers, and ends before the blocked axis.
+    """
+    roles, axis = q._scheme._row_roles, q._axis
+    entries = key if type(key) is tuple else (key,)
+    if not roles or len(entries) > axis:
+        return None
+    for entry in entries:
+        if type(entry) is int:
+            axis -= 1
+        elif type(entry) is not slice:
+            return None
+    planes: dict[str, Array] = dict(q._planes)
+    for role in roles:
+        planes[role] = subview(planes[role], key)
+    return planes, axis
+
+
 def split_key(key: Any, ndim: int, axis: int) -> tuple[list[Any], Any, list[Any]]:
     """A valid basic index as the entries before the one for `axis`, that one, and those after."""
-    if type(key) is slice:
-        entries: list[Any] = [key, *(ALL,) * (ndim - 1)]
-        return entries[:axis], entries[axis], entries[axis + 1 :]
-    entries = list(key) if isinstance(key, tuple) else [key]
+    entries: list[Any] = list(key) if isinstance(key, tuple) else [key]
     spare = ndim - sum(entry is not None and entry is not ... for entry in entries)
     gap = next((at for at, entry in enumerate(entries) if entry is ...), len(entries))
     entries[gap : gap + 1] = [ALL] * spare

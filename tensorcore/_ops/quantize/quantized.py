@@ -24,6 +24,7 @@ from tensorcore._ops.quantize.planes import (
     ALL,
     checked_planes,
     cuts_blocks,
+    row_views,
     sliced_planes,
     split_key,
 )
@@ -246,7 +247,9 @@ class QuantizedTensor(Encoded):
             if moves_rows or (scheme.flat_scales and others != sorted(others)):
                 from tensorcore._ops.quantize.regrouping import with_float_scales, without_tiles
 
-                return without_tiles(with_float_scales(self)).copy()._permuted(order)
+                copy = without_tiles(with_float_scales(self)).copy()
+                copy._is_cut = True
+                return copy._permuted(order)
         planes: dict[str, Array] = dict(self._planes)
         for plane in scheme.planes:
             if plane.follows_axes:
@@ -257,6 +260,10 @@ class QuantizedTensor(Encoded):
 
     def __getitem__(self, key: Any) -> Any:
         """Quantized if the key keeps the blocks aligned; else the values, as float32."""
+        if rows := row_views(self, key):
+            view = self._view(*rows)
+            view._is_cut = self._is_cut
+            return view
         if not is_basic_index(key):
             return self._gathered(key)
         codes = subview(self._planes["codes"], key)
@@ -265,16 +272,16 @@ class QuantizedTensor(Encoded):
         full_key = (*before, entry, *after)
         if isinstance(entry, slice) and (planes := sliced_planes(self, codes, full_key)):
             view = self._view(planes, axis)
-            # A slice of rows is the usual key, and only a tile or a "tensor" block has several.
-            keeps_blocks = (
-                entry is ALL and self._scheme.is_simple and self._scheme.block != "tensor"
-            )
+            keeps_blocks = entry is ALL and self._scheme._row_roles
             view._is_cut = self._is_cut or (not keeps_blocks and cuts_blocks(self, full_key))
             return view
         if self._scheme.permuted or self._scheme.super_block or self._scheme.block_rows > 1:
             from tensorcore._ops.quantize.slicing import sliced_copy
 
-            return sliced_copy(self, full_key)
+            part = sliced_copy(self, full_key)
+            if isinstance(part, Encoded):
+                part._is_cut = True
+            return part
         block, length = self._scheme.block_columns, self.shape[self._axis]
         # Only the blocks that hold the wanted values are decoded.
         wanted = range(length)[entry] if isinstance(entry, slice) else [range(length)[entry]]

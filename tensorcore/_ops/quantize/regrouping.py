@@ -48,7 +48,7 @@ def with_scales(q: Q, codes: Array, scales: Array) -> Q:
 
 
 def flat_scales(q: Encoded, codes: Array, supers: Array, block: object) -> Array:
-    """Decodes some of `q`'s flat scales, of which each `block` on the last axis has a super-scale."""
+    """Decodes some of `q`'s flat scales, with a super-scale per `block` of the last axis."""
     assert isinstance(q.scheme.scale, Scheme)
     scheme = q.scheme.scale.replace(block=block, scale=FLOAT32, offset=True)
     offsets = broadcast_view(q._planes["scale_offset"], supers.shape)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tensorcore._core.encoded import Encoded
 from tensorcore._ops.indexing.advanced import positions
 from tensorcore._ops.quantize import manipulation
 from tensorcore._ops.quantize.planes import ALL, sliced_planes, split_key
@@ -17,37 +18,37 @@ def sliced_copy(q: Any, key: tuple[Any, ...]) -> Any:
         return _gathered_rows(q, key)
     q, axis = q[rows], sum(other is None or isinstance(other, slice) for other in before)
     lead, length = (ALL,) * axis, q.shape[axis]
-    wanted = range(length)[entry if isinstance(entry, slice) else slice_at(entry, length)]
+    wanted = range(length)[entry if isinstance(entry, slice) else _slice_at(entry, length)]
     block, super_block = q.scheme.block_columns, q.scheme.super_block
     if super_block and not q.scheme.permuted and wanted.step == 1:
         first = 0 if q.scheme.flat_scales else wanted.start - wanted.start % super_block
-        cover = with_float_scales(q[(*lead, slice(first, wanted.stop if first else None))])
+        cover = q if q.scheme.flat_scales else q[(*lead, slice(first, wanted.stop))]
+        cover = with_float_scales(cover)
         part = cover[(*lead, slice(wanted.start - first, max(wanted.stop - first, 0)))]
         if isinstance(entry, slice) and wanted.start % block == 0:
             return manipulation.copy(part)
     else:
         part = taken(q, wanted, axis)
-    values = part.dequantize() if hasattr(part, "scheme") else part
+    values = part.dequantize() if isinstance(part, Encoded) else part
     return values if isinstance(entry, slice) else values[(*lead, 0)]
 
 
-def slice_at(index: Any, length: int) -> slice:
+def _slice_at(index: Any, length: int) -> slice:
     start = range(length)[index]
     return slice(start, start + 1)
 
 
 def taken(q: Any, wanted: range, axis: int) -> Any:
     """The slices at a range of indices, quantized whatever it cuts through."""
-    everything = positions(q.codes, 0, q.shape[axis])
-    indices = everything[wanted.start :: wanted.step][: len(wanted)]
-    return manipulation.take(q, indices, axis)
+    low, high = sorted((wanted[0], wanted[-1])) if wanted else (0, -1)
+    return manipulation.take(q, positions(q.codes, low, high + 1)[:: wanted.step], axis)
 
 
 def _gathered_rows(q: Any, key: tuple[Any, ...]) -> Any:
     """Gathers along an axis on which the key cuts through tiles or flat scales."""
     places = [at for at, entry in enumerate(key) if entry is not None]
     spans = [
-        key[at] if isinstance(key[at], slice) else slice_at(key[at], length)
+        key[at] if isinstance(key[at], slice) else _slice_at(key[at], length)
         for at, length in zip(places, q.shape, strict=True)
     ]
     if q.scheme.flat_scales:

@@ -137,7 +137,8 @@ def _reduce(
     for key in _chunk_keys(source, kept):
         part, target = source[key], _results_of(out, key, axes)
         with _placing_overflows(key, out.shape, whole):
-            if axes and _is_large(part):
+            # A slice that cuts through a permutation is already float32.
+            if axes and type(part) is type(source) and _is_large(part):
                 write_result(target, join(Chunks(part, axes, axis, out.dtype), **how))
             else:
                 assign(target, function(part, axis=axis, keepdims=True, **options))

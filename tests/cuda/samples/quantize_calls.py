@@ -14,3 +14,6 @@ def calls(device):
     tc.quantize(zeros((2, 64)), searched)
     uneven = tc.Scheme("uint3", block=299, scale="float64", zero_point=True, scale_rule="search")
     tc.quantize(zeros((2, 301), "float64"), uneven).dequantize("float64")
+    for name, shape in (("q4_k", (2, 512)), ("iq4_nl", (2, 64)), ("q3_k", (2, 301))):
+        planes = {p.role: zeros(p.shape(shape, 1), p.dtype) for p in tc.scheme(name).planes}
+        tc.QuantizedTensor(**planes, scheme=name).dequantize("float16")

@@ -11,9 +11,10 @@ from tensorcore._backend.cpu.iterator.loaders cimport (
 from tensorcore._backend.cpu.iterator.strided cimport finish_streaming, gather, locate, read
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, run_chunks
 from tensorcore._core.array cimport Array, count
+from tensorcore._core.policy.layer cimport THREADS
+from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.format cimport kInteger, kNative
 
-from tensorcore._core.policy.snapshot import current_policy
 from tensorcore._quant.ranges import FLOAT32
 
 
@@ -186,5 +187,5 @@ def dequantize_affine(Array values not None, view):
     open_per_block(&job.scales, view.scales, view.super_scales)
     if job.has_offsets:
         open_per_block(&job.offsets, view.offsets, view.super_offsets)
-    cdef int threads = current_policy(values.device).threads if job.size > 2 * CHUNK else 1
+    cdef int threads = setting(values.storage.device, THREADS) if job.size > 2 * CHUNK else 1
     run_chunks(dequantize_chunk, &job, (job.size + CHUNK - 1) // CHUNK, threads)

@@ -1,6 +1,7 @@
 """Blocks along the last axis, as blocks.h sees them, and dequantizing."""
 
 from enum import IntEnum
+from functools import lru_cache
 from math import inf, nan
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from tensorcore._backend.cuda.runtime.records import Kernel
 from tensorcore._backend.plans import dequantize as plans
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_numpy
+from tensorcore._core.device import Device
 from tensorcore._core.encoded import BlockView
 from tensorcore._core.views import memory_order
 from tensorcore._quant.ranges import FLOAT32, FLOAT64
@@ -115,12 +117,16 @@ def dequantize(values: Array, view: BlockView, scheme: Scheme, skipped: int) -> 
     launch(Kernel("dequantize", {}, constants), values.device, grid, THREADS, *arguments)
 
 
+@lru_cache(64)
+def codebook_on(device: Device, codebook: tuple[float, ...]) -> Array:
+    """A codebook in float32. It is uploaded once, since an upload takes longer than a launch."""
+    return memory.upload(view_of_numpy(Array, numpy.array(codebook, numpy.float32)), device)
+
+
 def _dequantize_affine(values: Array, view: BlockView) -> None:
-    codes, scales, supers, codebook = view.codes, view.scales, view.super_scales, None
+    codes, scales, supers = view.codes, view.scales, view.super_scales
     assert scales is not None
-    if view.codebook is not None:
-        table = view_of_numpy(type(codes), numpy.array(view.codebook, numpy.float32))
-        codebook = memory.upload(table, values.device)
+    codebook = None if view.codebook is None else codebook_on(values.device, view.codebook)
     across = runs_across_memory(codes) or runs_across_memory(values)
     blocking = blocking_of(codes, view.block, across)
     planes = (values, codes, scales, supers, view.offsets, view.super_offsets)
