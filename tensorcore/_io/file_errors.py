@@ -12,7 +12,7 @@ PICKLE_ADVICE = "which is never opened, since it could run code; save it as safe
 
 _OTHER_KINDS: dict[bytes | tuple[bytes, ...], str] = {
     b"version https://git-lfs": "a Git LFS pointer, not the data; run `git lfs pull`",
-    b"GGUF": "a GGUF file, not safetensors",
+    (b"lmgg", b"fmgg", b"tjgg"): "in a format of ggml's that came before GGUF",
     b"\x89HDF": "an HDF5 file, not safetensors",
     NPY_MAGIC: "a NumPy .npy file, not safetensors",
     ZIP_MAGIC: "a zip archive (a NumPy .npz, or a pickled torch checkpoint), not safetensors",

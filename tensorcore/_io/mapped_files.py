@@ -47,5 +47,8 @@ def map_file(path: Path) -> memoryview:
 
 
 def drop_pages(mapping: memoryview) -> None:
-    """Gives back the memory of a map that was only read. Its bytes stay readable."""
-    _libc.madvise(ctypes.byref(c_char.from_buffer(mapping)), len(mapping), mmap.MADV_DONTNEED)
+    """Gives back the whole pages of a map, or of a part, that was only read. It stays readable."""
+    if len(mapping) >= mmap.PAGESIZE:
+        start = ctypes.addressof(c_char.from_buffer(mapping))
+        first, end = start + -start % mmap.PAGESIZE, start + len(mapping)
+        _libc.madvise(first, end - end % mmap.PAGESIZE - first, mmap.MADV_DONTNEED)

@@ -11,6 +11,34 @@ from tensorcore._dtypes.limits import is_bool, is_complex, is_float
 from tensorcore._io.layouts import AnyLayout, QuantizedLayout
 
 
+class RawArray(NamedTuple):
+    format: str
+    shape: tuple[int, ...]
+    data: memoryview
+
+
+class Verbatim(NamedTuple):
+    """A tensor as its file has it, which that container's `Writer` can copy without decoding.
+
+    `arrays` has the tensor under `name`, and any others that are part of it, in the file's order.
+    """
+
+    name: str
+    arrays: dict[str, RawArray]
+
+    @property
+    def array(self) -> RawArray:
+        return self.arrays[self.name]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def nbytes(self) -> int:
+        return sum(len(array.data) for array in self.arrays.values())
+
+
 class StoredTensor(NamedTuple):
     """`read` gives a tensor, a quantized one or a NumPy array; `release` unmaps its pages.
 
@@ -25,6 +53,7 @@ class StoredTensor(NamedTuple):
     layout: AnyLayout | None
     read: Callable[[], Any]
     release: Callable[[], None]
+    verbatim: Verbatim | None = None
 
     @property
     def size(self) -> int:
@@ -32,12 +61,15 @@ class StoredTensor(NamedTuple):
 
 
 class TensorFile(NamedTuple):
-    """`entries` has the bytes of each array as the container names it, for a shard index."""
+    """`entries` has the bytes of each array as the container names it, for a shard index.
+
+    The values of `metadata` are strings, except in GGUF.
+    """
 
     path: Path
     container: str
     tensors: list[StoredTensor]
-    metadata: dict[str, str]
+    metadata: dict[str, Any]
     entries: Mapping[str, int] = {}
 
 
@@ -51,7 +83,7 @@ class Writer(Protocol):
         self,
         file: BinaryIO,
         layouts: Mapping[str, AnyLayout],
-        metadata: Mapping[str, str],
+        metadata: Mapping[str, Any],
         produce: Callable[[str], Any],
         /,
     ) -> dict[str, int]:

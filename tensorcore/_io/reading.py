@@ -1,17 +1,17 @@
 """From a path to the files behind it, each opened by the `Reader` of its container."""
 
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from functools import partial
 from math import prod
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tensorcore._core.array import Array
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._dtypes.registry import dtype
-from tensorcore._io.containers import safetensors
+from tensorcore._io.containers import gguf, safetensors
 from tensorcore._io.file_errors import blaming, checked_path, quoted
+from tensorcore._io.lazy_tensors import LazyTensors, Pending, read_to
 from tensorcore._io.mapped_files import map_file
 from tensorcore._io.protocols import Reader, TensorFile
 from tensorcore._io.shards import (
@@ -22,10 +22,11 @@ from tensorcore._io.shards import (
     is_index,
     is_standard_name,
 )
-from tensorcore._ops.cast.transfers import moved
+from tensorcore._io.splits import with_other_splits
+from tensorcore._ops.devices import require_backend
 
 # The containers of checkpoints. safetensors takes any file, so it stays last.
-READERS: tuple[Reader, ...] = (safetensors.read,)
+READERS: tuple[Reader, ...] = (gguf.read, safetensors.read)
 
 
 def open_file(path: Path, others: Sequence[Reader] = ()) -> TensorFile:
@@ -35,10 +36,14 @@ def open_file(path: Path, others: Sequence[Reader] = ()) -> TensorFile:
         return next(file for read in (*others, *READERS) if (file := read(path, mapping)))
 
 
-def load(path: str | PathLike[str], device: Device | str) -> dict[str, Any]:
+def load(path: str | PathLike[str], device: Device | str) -> MutableMapping[str, Any]:
+    """GGUF's blocks must be repacked, so its tensors wait until they are asked for."""
     files, place = open_checkpoint(path)[0], as_device(device)
-    values = ((tensor.name, tensor.read()) for file in files for tensor in file.tensors)
-    return {n: moved(x, place) if isinstance(x, Array) else x.to_device(place) for n, x in values}
+    tensors = [tensor for file in files for tensor in file.tensors]
+    if any(file.container == "gguf" for file in files):
+        require_backend(place)
+        return LazyTensors({tensor.name: Pending(tensor, place) for tensor in tensors})
+    return {tensor.name: read_to(tensor, place) for tensor in tensors}
 
 
 def open_inputs(path: Path, raw_dtype: str | None = None) -> tuple[list[TensorFile], Index | None]:
@@ -53,21 +58,17 @@ def open_inputs(path: Path, raw_dtype: str | None = None) -> tuple[list[TensorFi
         return open_checkpoint(path)
     name_raw = partial(declared, None if raw_dtype is None else dtype(raw_dtype))
     readers = [partial(read, name_raw=name_raw) for read in (read_npz, read_npy)]
-    return [open_file(each, readers) for each in paths], None
+    files = _with_splits([open_file(each, readers) for each in paths])
+    if files[0].container == "gguf":
+        _check_distinct(path, files)
+    return files, None
 
 
 def open_checkpoint(path: str | PathLike[str]) -> tuple[list[TensorFile], Index | None]:
     """Every header is read and checked, and none of the data."""
     paths, index = find_shards(checked_path(path))
-    shards = [open_file(shard_path) for shard_path in paths]
-    homes: dict[str, TensorFile] = {}
-    for shard in shards:
-        for name in _names(shard):
-            if homes.setdefault(name, shard) is not shard:
-                raise ValueError(
-                    f"{path}: both {homes[name].path.name} and {shard.path.name} hold "
-                    f"{quoted(name)}, so they are not shards of one model; name one file"
-                )
+    shards = _with_splits([open_file(shard_path) for shard_path in paths])
+    _check_distinct(path, shards)
     if index is None:
         _check_one_copy(path, shards)
         return shards, None
@@ -76,6 +77,21 @@ def open_checkpoint(path: str | PathLike[str]) -> tuple[list[TensorFile], Index 
         if name not in held[file_name]:
             raise ValueError(f"{index.path}: {quoted(name)} is missing from {file_name}")
     return shards, index
+
+
+def _with_splits(files: list[TensorFile]) -> list[TensorFile]:
+    return with_other_splits(files[0], open_file) if len(files) == 1 else files
+
+
+def _check_distinct(path: object, shards: list[TensorFile]) -> None:
+    homes: dict[str, TensorFile] = {}
+    for shard in shards:
+        for name in _names(shard):
+            if homes.setdefault(name, shard) is not shard:
+                raise ValueError(
+                    f"{path}: both {homes[name].path.name} and {shard.path.name} hold "
+                    f"{quoted(name)}, so they are not shards of one model; name one file"
+                )
 
 
 def _names(file: TensorFile) -> list[str]:

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from tensorcore._io.containers.safetensors_header import field, parse_object
 from tensorcore._io.file_errors import PICKLE_ADVICE, blaming, other_kind, quoted
 from tensorcore._io.mapped_files import map_file
+from tensorcore._io.splits import only_model
 
 SUFFIX = ".safetensors"
+GGUF_SUFFIX = ".gguf"
 PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 _MAX_NAME_BYTES = 255
 
@@ -36,6 +38,10 @@ def files_ending(folder: Path, *suffixes: str) -> list[Path]:
 
 def is_index(path: Path) -> bool:
     return _INDEX.search(path.name) is not None
+
+
+def is_gguf(path: Path) -> bool:
+    return path.name.lower().endswith(GGUF_SUFFIX)
 
 
 def checkpoint_files(folder: Path) -> list[Path]:
@@ -72,8 +78,12 @@ def without_copies(paths: list[Path]) -> list[Path]:
 def find_shards(path: Path) -> tuple[list[Path], Index | None]:
     if path.is_dir():
         files = without_copies(checkpoint_files(path))
+        if not files and (others := files_ending(path, GGUF_SUFFIX)):
+            return [only_model(others)], None
         if not files:
-            raise ValueError(f"{path}: the folder has no {SUFFIX} file{_instead(path)}")
+            raise ValueError(
+                f"{path}: the folder has no {SUFFIX} file, and no {GGUF_SUFFIX}{_instead(path)}"
+            )
         indexes = list(filter(is_index, files))
         if not indexes:
             _check_numbering(files)
@@ -148,8 +158,9 @@ def _is_file_name(name: object) -> bool:
 
 
 def _instead(folder: Path) -> str:
-    if nested := sorted(folder.glob(f"*/*{SUFFIX}")) or sorted(folder.glob(f"*/*/*{SUFFIX}")):
-        return f"; try {nested[0].parent}"
+    for pattern in (f"*/*{SUFFIX}", f"*/*/*{SUFFIX}", f"*/*{GGUF_SUFFIX}"):
+        if nested := sorted(folder.glob(pattern)):
+            return f"; try {nested[0].parent}"
     if pickles := files_ending(folder, *PICKLE_SUFFIXES):
         return f"; {pickles[0].name} would be a pickle, {PICKLE_ADVICE}"
     return ""

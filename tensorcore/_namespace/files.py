@@ -1,8 +1,8 @@
 """Saving and loading. The work is imported on first use, to keep `import tensorcore` quick."""
 
 import os
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, MutableMapping
+from typing import TYPE_CHECKING, Any
 
 from tensorcore._core.device import Device
 
@@ -15,9 +15,12 @@ if TYPE_CHECKING:
 def save(
     path: str | os.PathLike[str],
     tensors: Mapping[str, object],
-    metadata: Mapping[str, str] | None = None,
+    metadata: Mapping[str, object] | None = None,
 ) -> None:
-    """Writes tensors, quantized tensors or other arrays, by name, as a safetensors file.
+    """Writes tensors, quantized tensors or other arrays, by name, as a safetensors or GGUF file.
+
+    It is GGUF if `path` ends in ".gguf". Metadata may then be numbers, bools and lists as well as
+    strings, and a tensor that GGUF has no type for raises `ValueError`.
 
     The file appears whole or not at all: after any failure, what was at `path` is still there.
     """
@@ -28,19 +31,25 @@ def save(
 
 def load(
     path: str | os.PathLike[str], *, device: Device | str = "cpu"
-) -> "dict[str, tc.Tensor | tc.QuantizedTensor]":
-    """The tensors of a safetensors file, or of a model folder or its index, by name.
+) -> "MutableMapping[str, tc.Tensor | tc.QuantizedTensor]":
+    """The tensors of a safetensors or GGUF file, or of a model folder or its index, by name.
 
     They are memory-mapped, so nothing is read until it is used. Writing to one never changes the
     file. On another `device` they are copies. A damaged file raises `ValueError`.
+
+    Safetensors gives a dict. GGUF gives a mapping that behaves as one, and repacks each quantized
+    tensor when it is first asked for. Any shard of a split GGUF stands for the whole model.
     """
     from tensorcore._io import reading
 
     return reading.load(path, device)
 
 
-def load_metadata(path: str | os.PathLike[str]) -> dict[str, str]:
-    """The metadata that a file was saved with. Of a folder's shards, the last to set a key wins."""
+def load_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The metadata that a file was saved with. Of a folder's shards, the last to set a key wins.
+
+    GGUF's numbers and lists remember their types, so `save` writes them back as they were.
+    """
     from tensorcore._io.reading import open_checkpoint
 
     shards = open_checkpoint(path)[0]
