@@ -58,10 +58,7 @@ def open_inputs(path: Path, raw_dtype: str | None = None) -> tuple[list[TensorFi
         return open_checkpoint(path)
     name_raw = partial(declared, None if raw_dtype is None else dtype(raw_dtype))
     readers = [partial(read, name_raw=name_raw) for read in (read_npz, read_npy)]
-    files = _with_splits([open_file(each, readers) for each in paths])
-    if files[0].container == "gguf":
-        _check_distinct(path, files)
-    return files, None
+    return _with_splits([open_file(each, readers) for each in paths]), None
 
 
 def open_checkpoint(path: str | PathLike[str]) -> tuple[list[TensorFile], Index | None]:
@@ -80,7 +77,11 @@ def open_checkpoint(path: str | PathLike[str]) -> tuple[list[TensorFile], Index 
 
 
 def _with_splits(files: list[TensorFile]) -> list[TensorFile]:
-    return with_other_splits(files[0], open_file) if len(files) == 1 else files
+    if len(files) != 1 or files[0].container != "gguf":
+        return files
+    shards = with_other_splits(files[0], open_file)
+    _check_distinct(files[0].path, shards)
+    return gguf.with_scales_joined(shards)
 
 
 def _check_distinct(path: object, shards: list[TensorFile]) -> None:

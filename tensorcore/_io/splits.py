@@ -28,7 +28,7 @@ def with_other_splits(
 ) -> list[TensorFile]:
     """All files of the model. They lose their split keys, which would be untrue of one file."""
     count = file.metadata.get(_COUNT, 0)
-    if file.container != "gguf" or count in (0, 1):
+    if count in (0, 1):
         return [file]
     match = _NAME.fullmatch(file.path.name)
     if not match or int(match[3]) != count or not 1 <= int(match[2]) <= count:

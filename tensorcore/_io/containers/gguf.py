@@ -19,7 +19,6 @@ from tensorcore._io.containers.gguf_blocks import to_blocks, to_planes
 from tensorcore._io.containers.gguf_header import (
     MAGIC,
     Entry,
-    Header,
     check_entry,
     encode_header,
     read_header,
@@ -51,29 +50,46 @@ def read(path: Path, mapping: memoryview) -> TensorFile | None:
         name: RawArray(entry.type.name, entry.shape, mapping[at : at + entry.nbytes])
         for (name, entry), at in zip(header.entries.items(), header.offsets.values(), strict=True)
     }
-    scales = _find_scales(header)
-    folded, tensors = set(scales.values()), []
-    for name in arrays:
-        if name not in folded:
-            parts = sorted({name, scales.get(name, name)}, key=header.offsets.__getitem__)
-            tensors.append(_stored(path, Verbatim(name, {part: arrays[part] for part in parts})))
+    tensors = [_stored(path, Verbatim(name, {name: array})) for name, array in arrays.items()]
     sizes = {name: len(array.data) for name, array in arrays.items()}
-    return TensorFile(path, "gguf", tensors, header.metadata, sizes)
+    return with_scales_joined([TensorFile(path, "gguf", tensors, header.metadata, sizes)])[0]
+
+
+def with_scales_joined(files: list[TensorFile]) -> list[TensorFile]:
+    """Makes one tensor of each NVFP4 tensor and its scale, which may be in another shard."""
+    sources = [tensor.verbatim for file in files for tensor in file.tensors if tensor.verbatim]
+    arrays = {source.name: source.array for source in sources if len(source.arrays) == 1}
+    scales = {name: scale for name in arrays if (scale := _find_scale(name, arrays))}
+    places, joined = {name: at for at, name in enumerate(arrays)}, set(scales.values())
+
+    def with_scale(path: Path, tensor: StoredTensor) -> StoredTensor:
+        if tensor.name not in scales:
+            return tensor
+        parts = sorted((tensor.name, scales[tensor.name]), key=places.__getitem__)
+        return _stored(path, Verbatim(tensor.name, {part: arrays[part] for part in parts}))
+
+    return [
+        file._replace(
+            tensors=[with_scale(file.path, t) for t in file.tensors if t.name not in joined]
+        )
+        for file in files
+    ]
 
 
 def _scale_name(name: str) -> str:
     return f"{name.removesuffix('.weight')}.scale"
 
 
-def _find_scales(header: Header) -> dict[str, str]:
-    """The tensor that scales each NVFP4 one: a float32 for the whole, or for each expert."""
-    found = {}
-    for name, (kind, shape) in header.entries.items():
-        for other in (_scale_name(name), f"{name}.scale") if kind is NVFP4 else ():
-            scale = header.entries.get(other)
-            if scale and scale.type is _FLOAT32 and prod(scale.shape) in (1, prod(shape[:-2])):
-                found[name] = other
-    return found
+def _find_scale(name: str, arrays: Mapping[str, RawArray]) -> str | None:
+    """The tensor that scales an NVFP4 one: a float32 for the whole, or for each expert."""
+    if arrays[name].format != NVFP4.name:
+        return None
+    counts = (1, prod(arrays[name].shape[:-2]) or 1)
+    for other in (_scale_name(name), f"{name}.scale"):
+        scale = arrays.get(other)
+        if scale and scale.format == _FLOAT32.name and prod(scale.shape) in counts:
+            return other
+    return None
 
 
 def _tensor_scales(source: Verbatim) -> Any:

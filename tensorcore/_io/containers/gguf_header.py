@@ -26,6 +26,7 @@ MAX_NAME_BYTES = 63
 # Of tensors, and of keys. A model has a few thousand of one and a hundred of the other.
 MAX_ENTRIES = 1 << 16
 _MAX_VALUES = 1 << 56
+_CHECKED_GAP_BYTES = 4096
 
 
 class Entry(NamedTuple):
@@ -60,7 +61,9 @@ def read_header(file: memoryview) -> Header:
     records = _read_named(cursor, tensor_count, "tensor", _read_entry)
     alignment = _read_alignment(values[ALIGNMENT]()) if ALIGNMENT in values else 32
     start = cursor.position + -cursor.position % alignment
-    _check_offsets(records, alignment, start, len(file))
+    end = _check_offsets(records, alignment, start, file)
+    if start + end < len(file) and _has_another_entry(cursor):
+        raise ValueError(f"the header is damaged: it counts {tensor_count:,} tensors, but has more")
     return Header(
         {name: entry for name, (entry, _) in records.items()},
         {name: start + offset for name, (_, offset) in records.items()},
@@ -110,23 +113,36 @@ def _read_alignment(value: Any) -> int:
 
 
 def _check_offsets(
-    records: Mapping[str, tuple[Entry, int]], alignment: int, start: int, file_size: int
-) -> None:
+    records: Mapping[str, tuple[Entry, int]], alignment: int, start: int, file: memoryview
+) -> int:
+    """Returns where the data ends. A gap may only be zeros: data there means a wrong size."""
     end = 0
     for offset, nbytes, name in sorted((at, e.nbytes, name) for name, (e, at) in records.items()):
+        gap = file[start + end : start + min(offset, end + _CHECKED_GAP_BYTES)]
         if offset % alignment:
             fault = f"its offset, {offset:,}, is no multiple of the alignment, {alignment}"
         elif offset < end and nbytes:
             fault = "its bytes overlap another tensor's"
-        elif start + offset + nbytes > file_size:
+        elif start + offset + nbytes > len(file):
             fault = (
                 f"the file is truncated: this tensor ends at byte {start + offset + nbytes:,}, "
-                f"but it has {file_size:,}"
+                f"but it has {len(file):,}"
             )
+        elif bytes(gap).strip(b"\0"):
+            fault = "the data before it belongs to no tensor, so a shape, type or offset is wrong"
         else:
-            end = max(end, offset + nbytes)
+            end = max(end, offset + nbytes + -nbytes % alignment)
             continue
         raise ValueError(f"tensor {quoted(name)}: {fault}")
+    return end
+
+
+def _has_another_entry(cursor: Cursor) -> bool:
+    """A count that is too low would move the start of the data, and so change every value."""
+    try:
+        return bool(cursor.name() and _read_entry(cursor))
+    except ValueError:
+        return False
 
 
 def check_entry(name: str, entry: Entry) -> None:

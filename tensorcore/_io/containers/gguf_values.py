@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from typing import Any, TypeVar
 
 import numpy
@@ -15,6 +16,7 @@ MAX_HEADER_BYTES = 200_000_000
 # Of all arrays together. The largest vocabularies, with their merges and scores, have a million.
 MAX_ITEMS = 1 << 22
 _MAX_DEPTH = 8
+_MAX_FLOAT32 = float(numpy.finfo("float32").max)
 
 # In the order of their numbers.
 _TYPES = (
@@ -209,7 +211,8 @@ def _common_type(items: Any, kinds: set[str], usual_integer: str) -> str:
     if len(named) == 1 and None not in named:
         return _known(str(named.pop()))
     if "float" in kinds:
-        return "float32"
+        largest = max((abs(item) for item in items if abs(item) < inf), default=0)
+        return "float32" if largest == 0 or 2**-126 <= largest <= _MAX_FLOAT32 else "float64"
     low, high = min(map(int, items), default=0), max(map(int, items), default=0)
     for dtype in (usual_integer, "int32", usual_integer.replace("32", "64"), "int64"):
         if numpy.iinfo(dtype).min <= low and high <= numpy.iinfo(dtype).max:

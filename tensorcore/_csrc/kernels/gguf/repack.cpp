@@ -14,11 +14,17 @@ template <int kBits, int kCount, class... Parts>
 struct Plane {
   static constexpr int kBytes = kBits * kCount / 8, kNumbers = kCount;
 
-  template <int kBlockBytes>
+  template <int kBlockBytes, bool kPrefetches = false>
   static TC_INLINE void read(const u8* __restrict blocks, i64 count, u8* plane) {
     alignas(64) u8 buffer[kTile];
     u8* __restrict numbers = kBits == 8 ? plane : buffer;
     for (i64 i = 0; i < count; ++i) {
+      // Packing reads no new memory, so the next tile loads while this one is packed.
+      if constexpr (kPrefetches) {
+        for (int at = 0; at < kBlockBytes; at += 64) {
+          __builtin_prefetch(blocks + (count + i) * kBlockBytes + at);
+        }
+      }
       (Parts::read(blocks + i * kBlockBytes, numbers + i * kCount), ...);
     }
     if constexpr (kBits < 8) Packer<u8>(plane, kBits)(numbers, count * kCount, 0);
@@ -55,7 +61,7 @@ struct Blocks {
       const u8* blocks = job->blocks + first * kBlockBytes;
       const i64 n = min(kPerTile, end - first);
       u8* const* plane = job->planes;
-      Codes::template read<kBlockBytes>(blocks, n, *plane + first * Codes::kBytes);
+      Codes::template read<kBlockBytes, true>(blocks, n, *plane + first * Codes::kBytes);
       (Others::template read<kBlockBytes>(blocks, n, *++plane + first * Others::kBytes), ...);
     }
   }
