@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
-from fuzz_mutations import TreeMutator, changed_bytes, changed_text
+from fuzz_mutations import NUMBERS, TreeMutator, changed_bytes, changed_text
+from oracles import gguf_model
 
 import tensorcore as tc
 from tensorcore._dtypes.spellings import ALIASES, AMBIGUOUS
@@ -139,6 +140,64 @@ class Safetensors:
             use_tensor(tensor)
 
 
+class Gguf:
+    """A file's header and blocks, and the keys of a split one. What opens must survive a copy."""
+
+    def __init__(self, folder):
+        self.path, self.copy = folder / "m-00001-of-00002.gguf", folder / "copy.gguf"
+        pair, scale = gguf_model.pair, gguf_model.floats("w.scale", 1, 2)
+        last = gguf_model.build([scale._replace(name="last")], gguf_model.split_keys(1, 2, 3))
+        (folder / "m-00002-of-00002.gguf").write_bytes(last)
+        groups = [
+            [pair(code, code, 1) for code in "BbHhIif?Qqd"],
+            [pair("general.alignment", "I", 32), pair("general.name", "s", "text")],
+            [pair("tokens", "a", ("s", ["a", "bc"])), pair("scores", "a", ("f", [0.5, 1]))],
+            [pair("nested", "a", ("a", [("?", [True]), ("a", [])]))],
+            gguf_model.split_keys(0, 2, 3),
+        ]
+        self.seeds = []
+        for type in gguf_model.TYPES:
+            tensors = [gguf_model.random_tensor(type, (2, 1, 256)), scale]
+            for pairs in groups:
+                header = gguf_model.build([each._replace(data=b"") for each in tensors], pairs)
+                self.seeds.append((gguf_model.build(tensors, pairs), len(header)))
+
+    def contents(self, choose):
+        seed, header_bytes = choose.among(self.seeds)
+        contents = bytearray(seed)
+        for _ in choose.rounds():
+            at = choose.below(len(seed) if choose.rarely() else header_bytes)
+            width = choose.among((1, 1, 4, 8))
+            number = choose.among((choose.among(NUMBERS), choose.below(44), contents[at] * 2))
+            contents[at : at + width] = (number % 256**width).to_bytes(width, "little")
+        return changed_bytes(choose, bytes(contents)) if choose.rarely() else contents
+
+    def __call__(self, choose):
+        self.path.write_bytes(self.contents(choose))
+        tensors = None
+        with may_refuse(ValueError):
+            tensors, metadata = tc.load(self.path), tc.load_metadata(self.path)
+        if tensors is None:
+            return
+        for name in tensors:
+            tensor = None
+            with may_refuse(ValueError, ImportError):
+                tensor = tensors[name]
+            if tensor is not None:
+                use_tensor(tensor)
+        if choose.rarely():
+            with may_refuse(ValueError):
+                tc.save(self.copy, tensors, metadata)
+                assert self.survives(tensors, metadata)
+
+    def survives(self, tensors, metadata):
+        try:
+            found = list(tc.load(self.copy)), repr(tc.load_metadata(self.copy))
+        except ValueError as error:
+            raise AssertionError("what was saved does not open") from error
+        return found == (list(tensors), repr(metadata))
+
+
 class Npy:
     """.npy and .npz files, as the command line reads them."""
 
@@ -252,4 +311,10 @@ class Pickles:
                 use_tensor(tc.quantize(tc.ones((2, 5)), value))
 
 
-TARGETS = {"names": Names, "safetensors": Safetensors, "npy": Npy, "pickles": Pickles}
+TARGETS = {
+    "names": Names,
+    "safetensors": Safetensors,
+    "gguf": Gguf,
+    "npy": Npy,
+    "pickles": Pickles,
+}

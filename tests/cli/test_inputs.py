@@ -137,7 +137,7 @@ def test_folders_without_safetensors(cli, tmp_path):
         (b"", "empty"),
         (LFS_POINTER, "Git LFS pointer"),
         (pickle.dumps({"w": VALUES}), "pickle"),
-        (b"GGUF\x03\0\0\0" + bytes(64), "GGUF"),
+        (b"GGUF\x01\0\0\0" + bytes(64), "GGUF version 1"),
         (gzip.compress(b"data", mtime=0), "compressed"),
         (b"<!DOCTYPE html><html>", "web page"),
         (b"1.0,2.0\r\n3.0,4.0\r\n", "text"),
