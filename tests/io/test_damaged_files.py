@@ -106,7 +106,8 @@ def changed(description, keys, value):
 @pytest.mark.parametrize(
     ("keys", "value", "cause"),
     [
-        (["version"], 2, "version 2.*newer"),
+        (["version"], 3, "version 3.*newer"),
+        (["version"], 0, "reads versions 1 to 2$"),
         (["version"], "1", "'version' cannot be"),
         (["packed", "t", "shape"], [2**40], "does not match"),
         (["packed", "t", "dtype"], "fragile", "does not define it"),
@@ -116,6 +117,13 @@ def changed(description, keys, value):
         (["quantized", "q", "scales"], "gone", "missing from the file"),
         (["quantized", "q", "axis"], 2, "no axis 2"),
         (["quantized", "q", "scheme", "block"], 4, "need scales of shape"),
+        (["quantized", "q", "scheme", "block"], [2, "row"], "block .* is not valid"),
+        (["quantized", "q", "scheme", "block"], [2, 2, 2], "a tile is"),
+        (["quantized", "q", "scheme", "codebook"], [0, "1"], "not a list of numbers"),
+        (["quantized", "q", "scheme", "codebook"], [0, 1], "uint1 to uint8"),
+        (["quantized", "q", "scheme", "permuted"], True, "'permutation'"),
+        (["quantized", "q", "scheme", "offset"], 1, "'offset' cannot be"),
+        (["quantized", "q", "scheme", "scale"], {"element": "int8"}, "'scale'"),
         (["quantized", "q", "scheme", "element"], "uint4", "do not match its scheme"),
     ],
 )

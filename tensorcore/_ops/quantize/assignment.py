@@ -19,6 +19,7 @@ from tensorcore._ops.indexing.gather_scatter import gather
 from tensorcore._ops.quantize.encode import quantize
 from tensorcore._ops.quantize.manipulation import shared_planes
 from tensorcore._ops.quantize.planes import ALL, cuts_blocks, row_views, sliced_planes, split_key
+from tensorcore._ops.quantize.regrouping import varied
 
 
 def assign_blocks(q: Any, key: Any, values: object) -> None:
@@ -120,7 +121,7 @@ def _encoded(q: Any, values: Any, shape: tuple[int, ...], axis: int) -> Any:
     values, scheme = broadcast_view(values, shape), q.scheme
     if scheme.permuted:
         values = gather(values, axis, (q.permutation,), (None,))
-        scheme = scheme.replace(permuted=False)
+        scheme = varied(scheme, permuted=False)
     if scheme.tensor_scale is True:
         scheme = scheme.replace(tensor_scale=to_scalar(q.tensor_scale))
     return quantize(values, scheme, axis)

@@ -1,7 +1,6 @@
 """Copies, joins, gathers and reshapes quantized tensors plane by plane, keeping their values."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from math import gcd, prod
 from typing import Any
 
@@ -23,12 +22,12 @@ from tensorcore._ops.quantize.regrouping import (
     Q,
     by_row,
     fold_tensor_scale,
+    varied,
     with_block,
     with_float_scales,
     without_tiles,
 )
 from tensorcore._quant.planes import row_axis
-from tensorcore._quant.schemes import Scheme
 
 
 def copy(q: Q) -> Q:
@@ -52,14 +51,8 @@ def shared_planes(q: Encoded, permutation: bool = True) -> dict[str, object]:
 
 def _encoding(q: Encoded, permutation: bool = True) -> object:
     """All that must agree for two tensors' planes to be joined."""
-    return _as_read(q.scheme), shared_planes(q, permutation)
-
-
-@lru_cache(64)
-def _as_read(scheme: Scheme) -> Scheme:
-    """How scales were chosen makes no difference to the values, nor "tensor" to a joined result."""
-    block = "row" if scheme.block == "tensor" else scheme.block
-    return scheme.replace(scale_rule="floor", block=block)
+    block = "row" if q.scheme.block == "tensor" else q.scheme.block
+    return varied(q.scheme, scale_rule="floor", block=block), shared_planes(q, permutation)
 
 
 def can_concat_rows(first: Encoded, second: Encoded) -> bool:
@@ -170,12 +163,12 @@ def take(q: Q, indices: Array, axis: int) -> Q:
         scales = regrouping.flat_scales(q, planes["scales"], supers, 1)
         return regrouping.with_scales(q, planes["codes"], scales)
     if axis == q.axis and isinstance(columns, int):
-        scheme = scheme.replace(block=(scheme.block_rows, 1))
+        scheme = varied(scheme, block=(scheme.block_rows, 1))
     elif axis == q.axis:
         # The scales of "row" blocks are kept, but an empty row has none.
         return q._with_planes(planes)
     elif scheme.block_rows > 1 and axis == row_axis(q.ndim, q.axis):
-        scheme = scheme.replace(block=columns)
+        scheme = varied(scheme, block=columns)
     return q._view(planes, q.axis, scheme)
 
 
@@ -213,7 +206,7 @@ def as_matrix(q: Q, rows: Sequence[int], columns: Sequence[int]) -> Q:
     # Merging must leave each block contiguous and whole, or else each value becomes its own block.
     if block != "tensor" and is_merged and (groups[side][-1] != q.axis or length % block):
         q, block = with_block(q, 1), 1
-    scheme, planes = q.scheme.replace(block=block), q.planes()
+    scheme, planes = varied(q.scheme, block=block), q.planes()
     for plane in scheme.planes:
         if plane.follows_axes:
             part = permuted(planes[plane.role], (*rows, *columns))

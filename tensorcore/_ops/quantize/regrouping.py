@@ -3,6 +3,7 @@
 Each result shares the codes of its argument, but has scales of its own.
 """
 
+from functools import lru_cache
 from math import prod
 from typing import Any, TypeVar
 
@@ -22,6 +23,9 @@ from tensorcore._quant.schemes import Scheme
 
 Q = TypeVar("Q", bound=Encoded)
 
+# Checking a new scheme takes longer than most of these functions, and far longer with a codebook.
+varied = lru_cache(256, typed=True)(Scheme.replace)
+
 
 def with_float_scales(q: Q) -> Q:
     """Quantized scales and offsets as float32, which is how the scheme's rule computes them."""
@@ -38,19 +42,19 @@ def with_float_scales(q: Q) -> Q:
     for role in ("scales", "offsets")[: 1 + q.scheme.offset]:
         parts = {"codes": planes[role], "scales": planes.pop(f"super_{role}")}
         planes[role] = q._with_planes(parts, inner).dequantize()
-    return q._with_planes(planes, q.scheme.replace(scale=FLOAT32))
+    return q._with_planes(planes, varied(q.scheme, scale=FLOAT32))
 
 
 def with_scales(q: Q, codes: Array, scales: Array) -> Q:
     """Codes of a tensor with flat scales, and their scales in float32."""
-    scheme = q.scheme.replace(scale=FLOAT32, flat_scales=False)
+    scheme = varied(q.scheme, scale=FLOAT32, flat_scales=False)
     return q._with_planes({"codes": codes, "scales": scales}, scheme)
 
 
 def flat_scales(q: Encoded, codes: Array, supers: Array, block: object) -> Array:
     """Decodes some of `q`'s flat scales, with a super-scale per `block` of the last axis."""
     assert isinstance(q.scheme.scale, Scheme)
-    scheme = q.scheme.scale.replace(block=block, scale=FLOAT32, offset=True)
+    scheme = varied(q.scheme.scale, block=block, scale=FLOAT32, offset=True)
     offsets = broadcast_view(q._planes["scale_offset"], supers.shape)
     parts = {"codes": codes, "scales": converted(supers, FLOAT32), "offsets": offsets}
     return q._with_planes(parts, scheme, -1).dequantize()
@@ -71,7 +75,7 @@ def without_tiles(q: Q) -> Q:
     """Each row of a tile becomes a block."""
     if q.scheme.block_rows == 1:
         return q
-    scheme, planes = q.scheme.replace(block=q.scheme.block_columns), q.planes()
+    scheme, planes = varied(q.scheme, block=q.scheme.block_columns), q.planes()
     if q.ndim > 1:
         axis = row_axis(q.ndim, q.axis)
         planes = _repeated(q, axis, 1, q.scheme.block_rows)
@@ -82,7 +86,7 @@ def by_row(q: Q) -> Q:
     """A "tensor" block becomes "row"."""
     if q.scheme.block != "tensor":
         return q
-    scheme, planes = q.scheme.replace(block="row"), q.planes()
+    scheme, planes = varied(q.scheme, block="row"), q.planes()
     for plane in scheme.planes:
         if plane.follows_axes:
             planes[plane.role] = broadcast_view(planes[plane.role], plane.shape(q.shape, q.axis))
@@ -95,7 +99,7 @@ def with_block(q: Q, block: int) -> Q:
         return q
     q = by_row(without_tiles(with_float_scales(q)))
     present = q.scheme.block if isinstance(q.scheme.block, int) else q.shape[q.axis]
-    return q._with_planes(_repeated(q, q.axis, block, present), q.scheme.replace(block=block))
+    return q._with_planes(_repeated(q, q.axis, block, present), varied(q.scheme, block=block))
 
 
 def _repeated(q: Encoded, axis: int, extent: int, present: int) -> dict[str, Any]:
@@ -116,11 +120,11 @@ def fold_tensor_scale(q: Q) -> Q:
     if factor is None or not (holds(FLOAT32, scales.dtype) and holds(FLOAT32, factor.dtype)):
         return q
     planes["scales"] = multiply(converted(scales, FLOAT64), converted(factor, FLOAT64))
-    return q._with_planes(planes, q.scheme.replace(scale=FLOAT64, tensor_scale=False))
+    return q._with_planes(planes, varied(q.scheme, scale=FLOAT64, tensor_scale=False))
 
 
 def in_stored_order(q: Q) -> tuple[Q, Array]:
     """A permuted tensor's columns as they are stored, and where each of its own lies among them."""
     planes = q.planes()
     places = delegate(lambda library, order: library.argsort(order), planes.pop("permutation"))
-    return q._with_planes(planes, q.scheme.replace(permuted=False)), places
+    return q._with_planes(planes, varied(q.scheme, permuted=False)), places

@@ -32,6 +32,7 @@ def erase(q):
             q.planes()[plane.role][...] = 1
 
 
+@pytest.mark.large(keep_one_in=5)
 @every_scheme
 @pytest.mark.parametrize("blocked", [0, 2])
 def test_take(scheme, blocked):
@@ -54,6 +55,7 @@ def test_a_copy_shares_nothing(scheme):
     check(copy, values)
 
 
+@pytest.mark.large(keep_one_in=5)
 @every_scheme
 @pytest.mark.parametrize("blocked", [0, 1])
 def test_concat(scheme, blocked):

@@ -1,5 +1,6 @@
 """Codebooks, offsets, quantized scales, tiles and permutations: their records and their values."""
 
+import json
 import pickle
 
 import numpy as np
@@ -8,6 +9,7 @@ from oracle import assert_same, from_codes, values_of
 from plane_oracle import UNEVEN, UNNAMED, plane_values, random_tensor
 
 import tensorcore as tc
+from tensorcore._index import segments
 from tensorcore._ops.elementwise import chunks
 
 s = np.s_
@@ -193,6 +195,7 @@ def test_ggml_blocks_have_the_values_that_gguf_gives_them(name):
     assert_same(tc.QuantizedTensor(**planes, scheme=scheme).dequantize(), expected)
 
 
+@pytest.mark.large(keep_one_in=5)
 @every_kind
 @pytest.mark.parametrize("axis", [0, 2])
 def test_any_index_gives_the_same_values(scheme, axis):
@@ -219,6 +222,7 @@ def test_slices_of_whole_groups_and_transposes_are_views(name, key):
         assert_same(view.dequantize(), plane_values(q)[key])
 
 
+@pytest.mark.large(keep_one_in=6)
 @every_kind
 def test_functions_see_the_values(scheme, monkeypatch):
     q = random_tensor(scheme, (21, 600))
@@ -249,6 +253,27 @@ def test_a_tile_is_filled_from_any_corner(scheme):
 def test_files_and_pickles_keep_every_plane(scheme, shape, tmp_path):
     q = random_tensor(scheme, shape, axis=len(shape) % 3 // 2)
     tc.save(tmp_path / "q.safetensors", {"q": q})
-    for back in (tc.load(tmp_path / "q.safetensors")["q"], pickle.loads(pickle.dumps(q))):
+    loaded = tc.load(tmp_path / "q.safetensors")["q"].to_device(q.device)
+    for back in (loaded, pickle.loads(pickle.dumps(q.to_device("cpu")))):
         assert (back.scheme, back.axis, back.nbytes) == (scheme, q.axis, q.nbytes)
         assert_same(back.dequantize(), plane_values(q))
+
+
+@every_scheme
+def test_a_file_has_the_lowest_version_that_describes_it(scheme, tmp_path):
+    tc.save(tmp_path / "q", {"t": tc.zeros(2, dtype="int4"), "q": random_tensor(scheme, (2, 8))})
+    data = (tmp_path / "q").read_bytes()
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    version = json.loads(header["__metadata__"]["tensorcore"])["version"]
+    assert version == (1 if scheme.name in ("q4_0", "q5_0", "q8_0") else 2)
+
+
+@every_kind
+def test_an_index_joins_segments_only_if_they_do_not_grow(scheme):
+    first, second = random_tensor(scheme, (60, 256)), random_tensor(scheme, (61, 256))
+    joined = segments.joined(segments.owned(first), second)
+    if scheme.flat_scales or scheme.permuted or scheme.tensor_scale:
+        assert joined is None or joined.scheme.scale_format.bits == 64
+    else:
+        assert_same(joined.dequantize(), np.vstack([plane_values(first), plane_values(second)]))
+    assert scheme.block_rows == 1 or segments.joined(second, first) is None
