@@ -192,7 +192,7 @@ def test_a_refused_assignment_writes_nothing():
             q[key] = values
     check(q, expected)
     with pytest.raises(ValueError, match="read-only"):
-        q.map_planes(lambda plane: tc.broadcast_to(plane, plane.shape))[0] = 1
+        q.map_planes(lambda plane: tc.broadcast_to(plane[:1], plane.shape))[0] = 1
     with pytest.raises(TypeError, match="flat scales"):
         random_tensor(UNNAMED["flat"], (2, 64))[...] = 1
 
