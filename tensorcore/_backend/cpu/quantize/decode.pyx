@@ -11,10 +11,13 @@ from tensorcore._backend.cpu.quantize.encode cimport (
 from tensorcore._backend.cpu.runtime cimport run_chunks
 from tensorcore._core.array cimport Array
 from tensorcore._dtypes.descriptor cimport DType
-from tensorcore._dtypes.format cimport kNative
+from tensorcore._dtypes.format cimport kInteger, kNative
 
 from tensorcore._backend.cpu.quantize.affine import dequantize_affine
 from tensorcore._backend.plans.dequantize import plan_decoding
+from tensorcore._quant.ranges import FLOAT32
+
+ONE_PRODUCT = {"inner": 1, "outer": 1, "to_odd": False}
 
 
 cdef void dequantize_part(
@@ -73,7 +76,13 @@ def dequantize(Array values not None, view, scheme, int64_t skipped):
     cdef Decoding decoding
     cdef Job job
     points = None if zero_points is None else zero_points.dtype
-    compute, decoding = plan_decoding(scheme, points, view.fixed_scale, values.dtype)
+    compute, products = plan_decoding(scheme, points, view.fixed_scale, values.dtype)
+    # One float32 product is the affine form too, whose kernel converts integers in registers.
+    is_plain = compute is FLOAT32 and points is None and products == ONE_PRODUCT
+    if is_plain and codes.dtype.format.kind == kInteger and view.block % 16 == 0:
+        dequantize_affine(values, view)
+        return
+    decoding = products
     start_job(&job, values, view.block, compute)
     open_output(&job.values, values, compute, kNative)
     open_input(&job.codes, codes, compute)

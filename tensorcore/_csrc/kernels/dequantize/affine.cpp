@@ -4,6 +4,8 @@
 namespace tc::TC_ISA {
 namespace {
 
+constexpr int kPrefetchDistance = 512;  // in values of the result
+
 // `decode(i)` gives the vector of unscaled values that starts at value i.
 template <bool kHasOffsets, class Decode>
 TC_INLINE void scale_blocks(const BlockRun run, float* to, Decode decode) {
@@ -11,6 +13,7 @@ TC_INLINE void scale_blocks(const BlockRun run, float* to, Decode decode) {
     const float scale = load<float>(run.scales + block);
     const float offset = kHasOffsets ? load<float>(run.offsets + block) : 0;
     for (i64 i = 0; i < n; i += kLanes) {
+      __builtin_prefetch(to + start + i + kPrefetchDistance, 1);
       // Adding a zero offset would turn -0 into 0.
       const f32v product = decode(start + i) * scale;
       store(to + start + i, kHasOffsets ? product + offset : product);
