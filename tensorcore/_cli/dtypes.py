@@ -57,14 +57,15 @@ def _list_all() -> None:
 
 def _scheme_facts(target: Blocks) -> dict[str, object]:
     scheme = target.scheme
-    factor, bits, scale = scheme.tensor_scale, f"{scheme.bits_per_value:.5g}", scheme.scale
-    if isinstance(scale, tc.Scheme):
-        scale = f"{scale.element}, {scale.scale} per {scheme.super_block}"
+    factor, bits, block = scheme.tensor_scale, f"{scheme.bits_per_value:.5g}", scheme.block
+    scale = str(scheme.scale_format)
+    if isinstance(scheme.scale, tc.Scheme):
+        scale += f", {scheme.scale.scale} per {scheme.super_block}"
     facts = {
         "name": target.name,
         "bits": f"just over {bits}" if isinstance(scheme.block, str) else bits,
         "element": scheme.element,
-        "block": "x".join(map(str, scheme.block)) if scheme.block_rows > 1 else scheme.block,
+        "block": f"{block[0]}x{block[1]}" if isinstance(block, tuple) else block,
         "scale": scale,
         "tensor scale": "from data" if factor is True else factor or "none",
         "zero point": "yes" if scheme.zero_point else "no",

@@ -54,7 +54,8 @@ tc.quantize(x, SCHEME); q.to_device(d); tc.add(i, [[1], [2]], out=o[:, :2])
 tc.QuantizedTensor(codes, scales, SCHEME); q.dequantize("float16"); q.T; q.mT; q[0]; q[i]; list(q)
 q.codes; q.scales; q.zero_points; q.tensor_scale; q.axis; q.scheme; q.nbytes; saved(q, d)
 q.take(i).dequantize(); q.copy().dequantize(); q.concat([q, q]).dequantize(); q.offsets
-q.super_scales; q.super_offsets; q.scale_offset; q.permutation
+q.super_scales; q.super_offsets; q.scale_offset; q.permutation; list(q.planes())
+q.map_planes(copy.deepcopy).dequantize()
 q @ s; x @ q.T; q + x; tc.knn(x, q, 1); copy.deepcopy(q); pickle.loads(pickle.dumps(q)).shape
 linalg.cholesky(s); linalg.det(s); linalg.slogdet(s); linalg.inv(s); linalg.solve(s, v)
 linalg.eig(s)[0]; linalg.eigh(s)[0]; linalg.eigvals(s); linalg.eigvalsh(s); linalg.svdvals(x)

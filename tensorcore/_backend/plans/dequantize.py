@@ -61,7 +61,7 @@ def _suits_float32(steps: Bounds, scales: Bounds, target: DType) -> bool:
 @lru_cache(256)
 def least_outer_scale(scheme: Scheme, points: DType | None, target: DType) -> float:
     """The least float32 tensor scale that can be applied last in float32; perhaps infinity."""
-    steps, scales = _step_bounds(scheme, points), bounds_of(scheme.scale)
+    steps, scales = _step_bounds(scheme, points), bounds_of(scheme.scale_format)
     product = steps.times(scales)
     if not (_suits_float32(steps, scales, target) and product.fit_float32()):
         return inf
@@ -79,7 +79,7 @@ def plan_decoding(
     scheme: Scheme, points: DType | None, tensor_scale: float, target: DType
 ) -> tuple[DType, dict[str, Any]]:
     """The compute type, which is float32 if a value then rounds only once, and the products."""
-    steps, scales = _step_bounds(scheme, points), bounds_of(scheme.scale)
+    steps, scales = _step_bounds(scheme, points), bounds_of(scheme.scale_format)
     with numpy.errstate(all="ignore"):
         usable = float(numpy.float32(tensor_scale)) == tensor_scale
     narrows = target is not FLOAT32

@@ -52,6 +52,7 @@ def _fill_whole(values: Array, q: Encoded, order: list[int]) -> None:
 
 def _fill_tiles(values: Array, view: BlockView, scheme: Scheme) -> None:
     """A tile's rows get an axis of their own, along which its scale is broadcast."""
+    assert view.scales is not None
     *outer, length, _ = values.shape
     whole, rest = divmod(length, view.block_rows)
     for first, tiles, rows in ((0, whole, view.block_rows), (whole, 1, rest)):

@@ -33,7 +33,7 @@ from tensorcore._quant.planes import row_axis
 def copy(q: Q) -> Q:
     """New planes, which are contiguous along the blocks."""
     order = working_order(q._planes["codes"], q.scheme, q.axis)
-    planes = q.planes()
+    planes: dict[str, Any] = q.planes()
     for plane in q.scheme.planes:
         axes = order if plane.follows_axes else range(planes[plane.role].ndim)
         planes[plane.role] = restored(copied(permuted(planes[plane.role], axes)), list(axes))
@@ -79,7 +79,8 @@ def concat(tensors: Sequence[Q], axis: int = 0) -> Q:
         if q.axis != first.axis:
             raise ValueError(f"cannot join blocks along axis {first.axis} and axis {q.axis}")
     parts = _in_one_scheme(list(tensors), axis)
-    first, planes = parts[0], parts[0].planes()
+    first = parts[0]
+    planes: dict[str, Any] = first.planes()
     order = working_order(planes["codes"], first.scheme, first.axis)
     for plane in first.scheme.planes:
         pieces = [q._planes[plane.role] for q in parts]
