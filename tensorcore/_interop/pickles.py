@@ -2,6 +2,7 @@
 
 A pickle stores public names, and of private ones only this module's and its `restore_` functions'.
 So none of them may be moved or renamed, and each must keep taking the arguments it takes now.
+The same holds for the classes of GGUF's metadata, in `_io/containers/gguf_values.py`.
 """
 
 import copyreg

@@ -129,6 +129,25 @@ def test_the_c_reader_takes_odd_but_allowed_files(path):
     assert ggml_library.read_file(path) == expected
 
 
+def test_a_model_passes_through_llama_quantize_and_back(path, tmp_path):
+    program, rng = ggml_library.program("llama-quantize"), np.random.default_rng(0)
+    sizes = dict(context_length=8, embedding_length=256, block_count=1, feed_forward_length=256)
+    sizes |= {"attention.head_count": 2, "attention.layer_norm_rms_epsilon": 1e-5}
+    metadata = {"general.architecture": "llama"} | {f"llama.{k}": v for k, v in sizes.items()}
+    names = ("token_embd", "output", "blk.0.attn_q", "blk.0.attn_v", "blk.0.ffn_down")
+    weights = {f"{name}.weight": rng.normal(size=(64, 256)).astype("float16") for name in names}
+    tc.save(path, weights, metadata)
+    theirs = tmp_path / "q4_k_m.gguf"
+    subprocess.run([program, path, theirs, "Q4_K_M", "1"], check=True, capture_output=True)
+
+    tensors = dict(tc.load(theirs))
+    assert {q.scheme.name for q in tensors.values()} == {"q4_k", "q6_k"}
+    for name, q in tensors.items():
+        assert np.std(np.asarray(q.dequantize()) - weights[name]) < 0.08
+    tc.save(path, tensors, tc.load_metadata(theirs))
+    assert path.read_bytes() == theirs.read_bytes()
+
+
 def test_a_tensor_is_repacked_once_and_only_when_asked_for(path, monkeypatch):
     calls, to_planes = [], gguf_kernels.to_planes
     monkeypatch.setattr(gguf_kernels, "to_planes", lambda *given: calls.append(to_planes(*given)))

@@ -75,13 +75,13 @@ def build(tensors=(), pairs=(), version=3, alignment=32, counts=None):
         return data + bytes(-len(data) % alignment)
 
     header = struct.pack("<4sIQQ", b"GGUF", version, *(counts or (len(tensors), len(pairs))))
-    header += b"".join(pairs)
+    header = bytearray(header + b"".join(pairs))
     data = b""
     for name, number, shape, contents, offset in tensors:
         fields = len(shape), *shape[::-1], number, len(data) if offset is None else offset
         header += string(name) + struct.pack(f"<I{len(shape)}QIQ", *fields)
         data += padded(contents)
-    return padded(header) + data
+    return bytes(padded(header) + data)
 
 
 def split_keys(number, count, tensors):

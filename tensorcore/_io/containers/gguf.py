@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -27,7 +27,7 @@ from tensorcore._io.containers.gguf_types import NVFP4, TYPES, writable_type
 from tensorcore._io.file_errors import blaming, other_kind, quoted
 from tensorcore._io.layouts import AnyLayout, Layout, layout_of, quantized_layout
 from tensorcore._io.mapped_files import drop_pages
-from tensorcore._io.protocols import RawArray, StoredTensor, TensorFile, Verbatim, stored_tensor
+from tensorcore._io.protocols import RawArray, StoredTensor, TensorFile, Verbatim
 from tensorcore._io.shards import is_gguf
 from tensorcore._ops.cast.transfers import moved
 from tensorcore._ops.exchange.exporting import to_bytes, to_scalar
@@ -98,31 +98,41 @@ def _tensor_scales(source: Verbatim) -> Any:
 
 
 def _layout(source: Verbatim) -> AnyLayout:
-    format, shape = TYPES[source.array.format].format, source.array.shape
+    name, shape, data = source.array
+    return _layout_for(name, shape, (source.nbytes - len(data)) // _FLOAT32.nbytes)
+
+
+# A model's layers repeat a few shapes.
+@lru_cache(256)
+def _layout_for(type_name: str, shape: tuple[int, ...], tensor_scales: int) -> AnyLayout:
+    format = TYPES[type_name].format
     if isinstance(format, DType):
         return Layout(format, shape)
-    count = (source.nbytes - len(source.array.data)) // _FLOAT32.nbytes
-    if count == 1:
+    if tensor_scales == 1:
         format = format.replace(tensor_scale=True)
-    elif count:
+    elif tensor_scales:
         # Each row gets its expert's scale as a super-scale.
         format = format.replace(scale=Scheme(format.scale, block=max(shape[-1] // 16, 1)))
     return quantized_layout(format, shape, len(shape) - 1)
 
 
 def _stored(path: Path, source: Verbatim) -> StoredTensor:
-    def read() -> Any:
-        with blaming(f"{path}: tensor {quoted(source.name)}"):
-            value = _decoded(source)
-        kind = TYPES[source.array.format]
-        if not kind.writable or kind is NVFP4:
-            _SOURCES[id(value)] = source
-            weakref.finalize(value, _SOURCES.pop, id(value))
-        return value
+    format, shape, data = source.array
+    kind = "integer" if format.startswith("int") else "float"
+    read, release = partial(_read, path, source), partial(drop_pages, data)
+    return StoredTensor(
+        source.name, format, kind, shape, source.nbytes, _layout(source), read, release, source
+    )
 
-    release = partial(drop_pages, source.array.data)
-    stored = stored_tensor(source.name, _layout(source), read, release)
-    return stored._replace(format=source.array.format, nbytes=source.nbytes, verbatim=source)
+
+def _read(path: Path, source: Verbatim) -> Any:
+    with blaming(f"{path}: tensor {quoted(source.name)}"):
+        value = _decoded(source)
+    kind = TYPES[source.array.format]
+    if not kind.writable or kind is NVFP4:
+        _SOURCES[id(value)] = source
+        weakref.finalize(value, _SOURCES.pop, id(value))
+    return value
 
 
 def _decoded(source: Verbatim) -> Any:

@@ -25,6 +25,7 @@ _TYPES = (
 )
 
 
+# Pickles of metadata name these three classes, so they must stay in this module.
 class Integer(int):
     dtype: str
 
