@@ -52,6 +52,7 @@ nav:
       - distributed.md
       - exchange.md
       - files.md
+      - gguf.md
       - command-line.md
       - environment.md
       - instruction-sets.md
