@@ -22,6 +22,7 @@ from tensorcore._ops.quantize.regrouping import (
     Q,
     by_row,
     fold_tensor_scale,
+    varied,
     with_block,
     with_float_scales,
     without_tiles,
@@ -32,7 +33,7 @@ from tensorcore._quant.planes import row_axis
 def copy(q: Q) -> Q:
     """New planes, which are contiguous along the blocks."""
     order = working_order(q._planes["codes"], q.scheme, q.axis)
-    planes = q.planes()
+    planes: dict[str, Any] = q.planes()
     for plane in q.scheme.planes:
         axes = order if plane.follows_axes else range(planes[plane.role].ndim)
         planes[plane.role] = restored(copied(permuted(planes[plane.role], axes)), list(axes))
@@ -51,7 +52,7 @@ def shared_planes(q: Encoded, permutation: bool = True) -> dict[str, object]:
 def _encoding(q: Encoded, permutation: bool = True) -> object:
     """All that must agree for two tensors' planes to be joined."""
     block = "row" if q.scheme.block == "tensor" else q.scheme.block
-    return q.scheme.replace(scale_rule="floor", block=block), shared_planes(q, permutation)
+    return varied(q.scheme, scale_rule="floor", block=block), shared_planes(q, permutation)
 
 
 def can_concat_rows(first: Encoded, second: Encoded) -> bool:
@@ -68,28 +69,29 @@ def can_concat_rows(first: Encoded, second: Encoded) -> bool:
 
 def concat(tensors: Sequence[Q], axis: int = 0) -> Q:
     """Joins tensors, under a looser scheme if their own cannot hold the result."""
-    first = tensors[0]
-    axis = normalise_axis(axis, first.ndim)
-    others = first.shape[:axis], first.shape[axis + 1 :]
-    for q in tensors:
+    first, shape = tensors[0], tensors[0].shape
+    axis = normalise_axis(axis, len(shape))
+    for q in tensors[1:]:
         check_same_device(first._planes["codes"], q._planes["codes"])
-        if q.ndim != first.ndim or (q.shape[:axis], q.shape[axis + 1 :]) != others:
-            raise ValueError(
-                f"cannot join the shapes {first.shape} and {q.shape} along axis {axis}"
-            )
+        own = q.shape
+        if (len(own), own[:axis], own[axis + 1 :]) != (len(shape), shape[:axis], shape[axis + 1 :]):
+            raise ValueError(f"cannot join the shapes {shape} and {own} along axis {axis}")
         if q.axis != first.axis:
             raise ValueError(f"cannot join blocks along axis {first.axis} and axis {q.axis}")
     parts = _in_one_scheme(list(tensors), axis)
-    first, planes = parts[0], parts[0].planes()
+    first = parts[0]
+    planes: dict[str, Any] = first.planes()
     order = working_order(planes["codes"], first.scheme, first.axis)
     for plane in first.scheme.planes:
         pieces = [q._planes[plane.role] for q in parts]
-        if plane.follows_axes:
+        if plane.follows_axes and first.axis == len(shape) - 1:
+            planes[plane.role] = assembly.concat(pieces, axis=axis)
+        elif plane.follows_axes:
             pieces = [permuted(piece, order) for piece in pieces]
             planes[plane.role] = restored(assembly.concat(pieces, axis=order.index(axis)), order)
         elif plane.span == "axis" and axis == first.axis:
             planes[plane.role] = delegate(_joined_permutations, *pieces)
-    return first._with_planes(planes)
+    return first._view(planes, first.axis)
 
 
 def _joined_permutations(library: Any, *permutations: Any) -> Any:
@@ -100,11 +102,14 @@ def _joined_permutations(library: Any, *permutations: Any) -> Any:
 def _in_one_scheme(parts: list[Q], axis: int) -> list[Q]:
     """Loosens the parts until they agree, and no joint lies inside a block."""
     given, blocked = [q.scheme for q in parts], axis == parts[0].axis
-    joints = gcd(*(q.shape[axis] for q in parts[:-1]))
 
     def agree() -> bool:
         first = _encoding(parts[0], not blocked)
         return all(_encoding(q, not blocked) == first for q in parts[1:])
+
+    if not blocked and all(scheme._row_roles for scheme in given) and agree():
+        return parts
+    joints = gcd(*(q.shape[axis] for q in parts[:-1]))
 
     def loosened(q: Q) -> Q:
         if q.scheme.flat_scales or (blocked and joints % (q.scheme.super_block or 1)):
@@ -139,6 +144,11 @@ def take(q: Q, indices: Array, axis: int) -> Q:
             q, places = regrouping.in_stored_order(q)
             indices = gather(places, 0, (indices,), (axis,))
     planes: dict[str, Any] = q.planes()
+    if axis != q.axis and (roles := q.scheme._row_roles):
+        for role in roles:
+            checked = axis if role == "codes" else None
+            planes[role] = gather(planes[role], axis, (indices,), (checked,))
+        return q._view(planes, q.axis)
     for plane in q.scheme.planes:
         extent = plane.extents(q.ndim, q.axis)[axis] if plane.follows_axes else "tensor"
         if isinstance(extent, int):
@@ -146,18 +156,20 @@ def take(q: Q, indices: Array, axis: int) -> Q:
             entries = indices if extent == 1 else _block_indices(indices, q.shape[axis], extent)
             checked = axis if plane.role == "codes" else None
             planes[plane.role] = gather(planes[plane.role], axis, (entries,), (checked,))
+        elif plane.follows_axes:
+            planes[plane.role] = copied(planes[plane.role])
     scheme, columns = q.scheme, q.scheme.block_columns
     if scheme.flat_scales:
         supers = regrouping.flat_super_scales(q, indices, axis)
         scales = regrouping.flat_scales(q, planes["scales"], supers, 1)
         return regrouping.with_scales(q, planes["codes"], scales)
     if axis == q.axis and isinstance(columns, int):
-        scheme = scheme.replace(block=(scheme.block_rows, 1))
+        scheme = varied(scheme, block=(scheme.block_rows, 1))
     elif axis == q.axis:
         # The scales of "row" blocks are kept, but an empty row has none.
-        return copy(q._with_planes(planes))
+        return q._with_planes(planes)
     elif scheme.block_rows > 1 and axis == row_axis(q.ndim, q.axis):
-        scheme = scheme.replace(block=columns)
+        scheme = varied(scheme, block=columns)
     return q._view(planes, q.axis, scheme)
 
 
@@ -195,7 +207,7 @@ def as_matrix(q: Q, rows: Sequence[int], columns: Sequence[int]) -> Q:
     # Merging must leave each block contiguous and whole, or else each value becomes its own block.
     if block != "tensor" and is_merged and (groups[side][-1] != q.axis or length % block):
         q, block = with_block(q, 1), 1
-    scheme, planes = q.scheme.replace(block=block), q.planes()
+    scheme, planes = varied(q.scheme, block=block), q.planes()
     for plane in scheme.planes:
         if plane.follows_axes:
             part = permuted(planes[plane.role], (*rows, *columns))
