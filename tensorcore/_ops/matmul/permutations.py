@@ -4,7 +4,6 @@ Each function takes away one permutation. `multiply` comes back here if another 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tensorcore._backend.base import backend_of
@@ -15,8 +14,8 @@ from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.indexing.gather_scatter import gather, scatter
 from tensorcore._ops.quantize.manipulation import take
 from tensorcore._ops.quantize.planes import ALL
+from tensorcore._ops.quantize.regrouping import varied
 from tensorcore._ops.quantize.slicing import taken
-from tensorcore._quant.schemes import Scheme
 
 # The most values that are reordered at once, where the shapes allow.
 CHUNK_VALUES = 1 << 21
@@ -102,12 +101,7 @@ def _chunks(
 
 def _as_stored(q: Encoded) -> Encoded:
     planes = {role: plane for role, plane in q._planes.items() if role != "permutation"}
-    return q._view(planes, q.axis, _unpermuted(q.scheme))
-
-
-@lru_cache(64)
-def _unpermuted(scheme: Scheme) -> Scheme:
-    return scheme.replace(permuted=False)
+    return q._view(planes, q.axis, varied(q.scheme, permuted=False))
 
 
 def _reordered(values: Any, order: Array, axis: int) -> Any:

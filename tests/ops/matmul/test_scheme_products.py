@@ -11,7 +11,8 @@ from product_checks import assert_within_bound
 import tensorcore as tc
 from tensorcore._ops.matmul import permutations
 
-NAMED = "q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs nf4 sign".split()
+NAMED = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k")
+NAMED += ("iq4_nl", "iq4_xs", "nf4", "sign")
 SCHEMES = {
     **{name: tc.scheme(name) for name in NAMED},
     **UNNAMED,
@@ -86,7 +87,7 @@ def test_quantized_on_both_sides_and_in_batches(scheme):
             np.testing.assert_allclose(tc.vecdot(a, a, axis=summed).numpy(), expected, rtol=1e-5)
 
 
-@cases(["q4_k", "q5_0", "q6_k", "nf4", "sign", "tiles", "permuted nested", "flat"], "q6_k")
+@cases(["q4_k", "q5_0", "q6_k", "nf4", "sign", "tiles", "permuted nested", "flat"], "tiles")
 def test_views_and_tensordot(scheme):
     q, values = with_values(scheme, (60, 999))
     x = normal(1, 500)

@@ -38,6 +38,7 @@ cdef enum:
     PREFETCH_RUNS = 4
     LONG_RUN_BYTES = 8192
     NEAR_BYTES = 384
+    SCALED_LENGTH = 4096
     # Of codes that are summed before they are scaled.
     LEAST_EXPONENT = -24
     LARGEST_EXPONENT = 16
@@ -118,9 +119,8 @@ cdef bint has_exact_products(const Operand* weights) noexcept nogil:
     return digits <= 24
 
 
-cdef bint suits_quads(const Problem* problem, int run_axis) noexcept nogil:
+cdef bint suits_quads(const Problem* problem, const Operand* weights, int run_axis) noexcept nogil:
     """Whether integer weights are read faster by four codes to a lane than by their own reader."""
-    cdef const Operand* weights = &problem.operands[1 - problem.skinny]
     if weights.scaling != kScaled:
         return weights.scaling == kOffsets
     if weights.reader == kByteReader or weights.blocked_axis != run_axis:
@@ -146,7 +146,7 @@ cdef int register_reader(const Problem* problem, const Matrix* matrix, int run_a
         if reader == kNibbleReader or reader == kCodebookReader:
             return reader
         return kCodebookQuads if may_read_quads else NO_READER
-    return kIntegerQuads if may_read_quads and suits_quads(problem, run_axis) else reader
+    return kIntegerQuads if may_read_quads and suits_quads(problem, weights, run_axis) else reader
 
 
 cdef Reading plan_reading(
@@ -351,6 +351,9 @@ cdef void gemv_tile(
         length *= group * (4 if count == 1 else 2 if count == 2 else 1)
     else:
         length = whole.mn_size
+    if is_nt and reading.fused and weights.operand.scales.data:
+        # Each call decodes its scales, at a fixed cost that a few short runs would not repay.
+        runs *= max(1, min(length, <int64_t>SCALED_LENGTH) // max(whole.k_size, kMaxStep))
     if whole.mn_size <= tiles.short_length and not weights.operand.scales.data:
         runs = tiles.short_runs if reading.fused else tiles.short_buffer_runs
     cdef int64_t mn_size = runs if is_nt else length, k_size = length if is_nt else runs

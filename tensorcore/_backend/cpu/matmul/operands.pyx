@@ -407,15 +407,18 @@ cdef int64_t read_entries(
         entries.position = position + (first_run + run) // shared * plane.strides[across]
         if shared > 1:
             entries.count = min(runs - run, shared - (first_run + run) % shared)
-        decode_entries(plane, &entries, plane.strides[axis], rows_at(room[0], run, 0), size)
+        decode_entries(plane, entries, plane.strides[axis], rows_at(room[0], run, 0), size)
         run += entries.count
     return runs * n
 
 
 cdef inline void decode_entries(
-    const Plane* plane, const Runs* entries, int64_t stride, Rows to, int size
+    const Plane* plane, Runs entries, int64_t stride, Rows to, int size
 ) noexcept nogil:
-    """`stride` is the one within a run."""
+    """`stride` is the one within a run. The rows of `to` have no padding."""
+    if entries.stride == entries.length * stride:
+        entries.length *= entries.count
+        entries.count = 1
     cdef int bits = plane.format.bits
     cdef int64_t last = entries.position + max(0, (entries.count - 1) * entries.stride)
     cdef const Decoder* reader = &decoder[kByteReader if bits == 8 else kIntegerCodes]
@@ -423,7 +426,7 @@ cdef inline void decode_entries(
     cdef bint is_small_integer = plane.format.kind == kInteger and bits <= 8
     if is_small_integer and size == 4 and reader.decode and entries.length >= 8:
         if has_whole_blocks(plane, last, stride, entries.length, reader.overread):
-            reader.decode(&codes, entries, to.data, to.stride)
+            reader.decode(&codes, &entries, to.data, to.stride)
             return
     cdef StridedIterator iterator
     iterator.data, iterator.offset, iterator.bits = plane.data, entries.position, bits

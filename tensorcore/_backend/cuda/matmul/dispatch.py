@@ -30,12 +30,13 @@ from tensorcore._backend.cuda.matmul.operands import (
     plane_of,
     row_major,
 )
+from tensorcore._backend.cuda.quantize.decode import codebook_on
 from tensorcore._backend.cuda.runtime import driver
-from tensorcore._backend.cuda.runtime.memory import download, new_array, upload
+from tensorcore._backend.cuda.runtime.memory import download, new_array
 from tensorcore._backend.cuda.runtime.records import CastMode, Codec, Overflow, Rounding
 from tensorcore._backend.plans.matmul import MatmulOperand, MatmulPlan
 from tensorcore._core.array import Array, placement
-from tensorcore._core.buffers import numpy_view, view_of_numpy
+from tensorcore._core.buffers import numpy_view
 from tensorcore._core.encoded import BlockView, Encoded, block_view
 from tensorcore._core.views import split_lanes, split_parts
 from tensorcore._dtypes.descriptor import DType
@@ -120,12 +121,7 @@ def plan_for(
     return problem.plan
 
 
-@lru_cache(maxsize=64)
-def _uploaded(codebook: tuple[float, ...], gpu: driver.Gpu) -> Array:
-    return upload(view_of_numpy(Array, numpy.array(codebook, numpy.float32)), gpu.device)
-
-
-def _planes(view: BlockView, gpu: driver.Gpu) -> tuple[tuple[Array | None, ...], Blocking | None]:
+def _planes(view: BlockView) -> tuple[tuple[Array | None, ...], Blocking | None]:
     """An operand's arrays, in the order of their slots."""
     if view.scales is None:
         return (view.codes, *_NO_PLANES), None
@@ -137,7 +133,7 @@ def _planes(view: BlockView, gpu: driver.Gpu) -> tuple[tuple[Array | None, ...],
         view.super_scales,
         view.super_offsets,
         view.tensor_scale,
-        None if view.codebook is None else _uploaded(view.codebook, gpu),
+        None if view.codebook is None else codebook_on(view.codes.device, view.codebook),
     )
     blocks = (view.axis, view.block, view.super_block, view.block_rows)
     return planes, Blocking(*blocks, view.fixed_scale, has_offsets)
@@ -163,8 +159,8 @@ def _run(
 ) -> tuple[int, float] | None:
     """Fills `out`. If overflow raises, waits, and returns the first overflow's index and value."""
     gpu, (rounding, overflow, random_bits) = driver.gpu(out.device), cast_mode
-    lhs, lhs_blocking = _planes(a, gpu)
-    rhs, rhs_blocking = _planes(b, gpu)
+    lhs, lhs_blocking = _planes(a)
+    rhs, rhs_blocking = _planes(b)
     overflowed = (
         new_array(Array, INT64, 2, gpu.device, True) if overflow == Overflow.RAISE else None
     )

@@ -65,15 +65,16 @@ def _add(problem: Problem, name: str, blocks: int, unit: int, **constants: int) 
 
 
 def _plan_nt(problem: Problem) -> bool:
-    weights = problem.rhs
+    weights, encoding = problem.rhs, problem.rhs.encoding
     segment = _segment(weights, K_AXIS)
     if segment < 4:
         return False
     rows = _rows_at_once(problem.rows, 8)
-    columns = 2 if rows >= 4 or weights.encoding.codes.bits > 8 else 4
+    columns = 2 if rows >= 4 or encoding.codes.bits > 8 or encoding.is_affine else 4
     blocks = blocks_for(problem.rows, rows) * blocks_for(problem.columns, 8 * columns)
-    is_light = rows == 1 and weights.encoding.codes.bits <= 4 and segment >= 16
-    shape = {"ROWS": rows, "COLUMNS": columns, "SEGMENT": segment, "RESIDENT": 4 if is_light else 2}
+    is_light = rows == 1 and encoding.codes.bits <= 4 and segment >= 16
+    resident = (1 if rows >= 4 else 2) if encoding.is_affine else 4 if is_light else 2
+    shape = {"ROWS": rows, "COLUMNS": columns, "SEGMENT": segment, "RESIDENT": resident}
     return _add(problem, "gemv_nt", blocks, 4096, LOAD_BYTES=_load_bytes(weights, K_AXIS), **shape)
 
 
@@ -89,6 +90,6 @@ def _plan_nn(problem: Problem) -> bool:
     words = 8 if rows == 4 or segment == 1 else 16
     steps = next((steps for steps in (4, 2) if steps * encoding.codes.bits <= words), 1)
     blocks = blocks_for(problem.rows, rows) * blocks_for(problem.columns, 256)
-    is_light = rows == 1 and segment >= 16
+    is_light = rows == 1 and segment >= 16 and not encoding.is_affine
     shape = {"ROWS": rows, "STEPS": steps, "SEGMENT": segment, "RESIDENT": 2 if is_light else 1}
     return _add(problem, "gemv_nn", blocks, 512, LOAD_BYTES=_load_bytes(weights, MN_AXIS), **shape)
