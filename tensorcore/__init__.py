@@ -45,33 +45,45 @@ __version__ = "0.1.0"
 _publish(__name__, globals().copy())
 
 # Imported on first use, which keeps `import tensorcore` quick.
-_SUBMODULES = ("distributed", "linalg", "random")
+_SUBMODULES = ("distributed", "fft", "linalg", "random")
 _TOPICS = {
     "arrays": """
-        __array_api_version__ __array_namespace_info__ argsort astype broadcast_arrays
-        broadcast_shapes broadcast_to concat diff e expand_dims flip inf isin matrix_transpose
-        meshgrid moveaxis nan newaxis nonzero permute_dims pi repeat reshape roll searchsorted sort
-        squeeze stack take take_along_axis tile topk tril triu unique_all unique_counts
-        unique_inverse unique_values unstack""",
+        __array_api_version__ __array_namespace_info__ add_at allclose argsort astype
+        broadcast_arrays broadcast_shapes broadcast_to concat diff e expand_dims flip inf isclose
+        isin matrix_transpose meshgrid moveaxis nan newaxis nonzero one_hot pad permute_dims pi
+        put_along_axis repeat reshape roll searchsorted sort split squeeze stack take
+        take_along_axis tile topk tril triu unique_all unique_counts unique_inverse unique_values
+        unstack""",
     "distances": "FlatIndex Metric knn pairwise_distance",
-    "products": "matmul tensordot vecdot",
+    "model": "attention rope",
+    "products": "einsum matmul tensordot vecdot",
     "quantized": "quantize",
     "reductions": """
         all any argmax argmin count_nonzero cumulative_prod cumulative_sum max mean min prod
         softmax std sum var""",
+    "statistics": """
+        bincount histogram median nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian
+        nanmin nanprod nanquantile nanstd nansum nanvar quantile""",
 }
 
 if _typing.TYPE_CHECKING:
-    from tensorcore import distributed as distributed, linalg as linalg, random as random
+    from tensorcore import (
+        distributed as distributed,
+        fft as fft,
+        linalg as linalg,
+        random as random,
+    )
     from tensorcore._namespace.arrays import *
     from tensorcore._namespace.arrays import (
         __array_api_version__ as __array_api_version__,
         __array_namespace_info__ as __array_namespace_info__,
     )
     from tensorcore._namespace.distances import *
+    from tensorcore._namespace.model import *
     from tensorcore._namespace.products import *
     from tensorcore._namespace.quantized import *
     from tensorcore._namespace.reductions import *
+    from tensorcore._namespace.statistics import *
 
 else:  # Type checkers would accept any misspelt name if they saw a `__getattr__`.
     _load, _, _LAZY = _lazy_loader.attach(

@@ -11,6 +11,7 @@ from tensorcore._interop.publishing import publish as _publish
 from tensorcore._tensor.random import (
     Generator,
     bernoulli,
+    choice,
     default_rng,
     exponential,
     integers,
@@ -26,6 +27,7 @@ from tensorcore._tensor.random import (
 __all__ = [
     "Generator",
     "bernoulli",
+    "choice",
     "default_rng",
     "exponential",
     "integers",

@@ -22,7 +22,7 @@ LAYERS = [
     "_interop",
     "_index",
     "_tensor",
-    "random linalg distributed",
+    "random fft linalg distributed",
     "_namespace",
     "__init__",
     "_models",

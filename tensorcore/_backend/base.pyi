@@ -69,6 +69,23 @@ class Backend:
         dense: Array,
         may_repeat: bool,
     ) -> None: ...
+    def add_at(self, target: Array, positions: Array, values: Array) -> None: ...
+
+    # Attention and rotary embeddings
+    def attention(
+        self,
+        out: Array,
+        statistics: Array | None,
+        q: Array,
+        k: Array,
+        v: Array,
+        mask: Array | None,
+        scale: float,
+        diagonal: int,
+    ) -> None: ...
+    def rope(
+        self, out: Array, x: Array, positions: Array, base: float, interleaved: bool, compute: DType
+    ) -> None: ...
 
     # Sorting
     max_selection: float

@@ -154,6 +154,27 @@ cdef class Backend:
         """The reverse of `gather`. Where an offset repeats, the last value stays."""
         raise NotImplementedError
 
+    def add_at(self, target, positions, values):
+        """Adds each row of `values` to the target's row at a contiguous int64 position.
+
+        Sums have 64 bits, take their values in order, and are rounded to nearest even.
+        """
+        raise NotImplementedError
+
+    # Attention and rotary embeddings. They round to nearest even, and no array is empty.
+
+    def attention(self, out, statistics, q, k, v, mask, scale, diagonal):
+        """In float32, with equal batch axes. Query t sees the keys up to `t + diagonal`.
+
+        `statistics` is None, or contiguous float32 for each query's greatest score and its total
+        of exp(score - greatest).
+        """
+        raise NotImplementedError
+
+    def rope(self, out, x, positions, base, interleaved, compute):
+        """`positions` has the axes of `x` that come just before its last. `out` may be `x`."""
+        raise NotImplementedError
+
     # Sorting
 
     max_selection = float("inf")  # the most indices that `select_first` finds in a row

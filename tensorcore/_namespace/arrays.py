@@ -4,11 +4,15 @@ from math import e as e, inf as inf, nan as nan, pi as pi
 
 from tensorcore._interop import result_pickles  # noqa: F401
 from tensorcore._interop.publishing import publish as _publish
+from tensorcore._ops.elementwise.closeness import allclose as allclose, isclose as isclose
+from tensorcore._ops.indexing.add_at import add_at as add_at
 from tensorcore._ops.indexing.advanced import (
     nonzero as nonzero,
+    put_along_axis as put_along_axis,
     take as take,
     take_along_axis as take_along_axis,
 )
+from tensorcore._ops.indexing.one_hot import one_hot as one_hot
 from tensorcore._ops.inspection import __array_namespace_info__ as __array_namespace_info__
 from tensorcore._ops.manipulation.assembly import (
     astype as astype,
@@ -21,6 +25,7 @@ from tensorcore._ops.manipulation.assembly import (
 )
 from tensorcore._ops.manipulation.differences import diff as diff
 from tensorcore._ops.manipulation.matrices import tril as tril, triu as triu
+from tensorcore._ops.manipulation.padding import pad as pad
 from tensorcore._ops.manipulation.shapes import (
     broadcast_arrays as broadcast_arrays,
     broadcast_shapes as broadcast_shapes,
@@ -31,6 +36,7 @@ from tensorcore._ops.manipulation.shapes import (
     moveaxis as moveaxis,
     permute_dims as permute_dims,
     reshape as reshape,
+    split as split,
     squeeze as squeeze,
     unstack as unstack,
 )

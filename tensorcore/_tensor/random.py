@@ -185,6 +185,34 @@ class _Samplers:
         order = sampling.permutation(Tensor, counters, values.shape[axis], _INDEX, place)
         return values[(slice(None),) * axis + (order,)]
 
+    def choice(
+        self,
+        a: object,
+        size: Size = None,
+        replace: bool = True,
+        p: object = None,
+        axis: int = 0,
+        *,
+        dtype: object = None,
+        device: _Place = None,
+        options: OptionsLike = None,
+    ) -> Tensor:
+        """Samples of the integers below `a`, or of an array's slices along `axis`.
+
+        `p` has a weight for each, in any format. The weights need not add up to 1.
+        """
+        from tensorcore._ops.random.choice import choose
+
+        counters, format, place = self._resolve((a, p), dtype, device, options, integer=True)
+        if hasattr(a, "__index__") and getattr(a, "ndim", 0) == 0:
+            return choose(counters, index(a), size, bool(replace), p, format, place)
+        values = asarray(a, dtype, device=place, options=options)
+        if values.ndim == 0:
+            raise TypeError(f"choice takes an integer or an array with an axis, not {a!r}")
+        axis = normalise_axis(axis, values.ndim)
+        chosen = choose(counters, values.shape[axis], size, bool(replace), p, _INDEX, place)
+        return values[(slice(None),) * axis + (chosen,)]
+
 
 class Generator(Counters, _Samplers):
     """A source of random values. Get one from `default_rng`.
@@ -228,6 +256,7 @@ def seed(seed: _Seed = None, *, device: _Place = None) -> None:
 
 _current = _CurrentStream()
 bernoulli = _current.bernoulli
+choice = _current.choice
 exponential = _current.exponential
 integers = _current.integers
 normal = _current.normal

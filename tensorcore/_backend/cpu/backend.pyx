@@ -20,14 +20,17 @@ from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._backend.cpu import delegate, runtime
 from tensorcore._core.deferred import Deferred
 
+cdef object attention_kernels = Deferred("tensorcore._backend.cpu.model.attention")
 cdef object block_decoder = Deferred("tensorcore._backend.cpu.quantize.decode")
 cdef object block_encoder = Deferred("tensorcore._backend.cpu.quantize.encode")
+cdef object indexed_sums = Deferred("tensorcore._backend.cpu.indexing.add_at")
 cdef object indexing = Deferred("tensorcore._backend.cpu.indexing.gather_scatter")
 cdef object key_kernels = Deferred("tensorcore._backend.cpu.sort.keys")
 cdef object knn_dispatch = Deferred("tensorcore._backend.cpu.knn.dispatch")
 cdef object library_sorts = Deferred("tensorcore._backend.cpu.sort.numpy_sorts")
 cdef object matmuls = Deferred("tensorcore._backend.cpu.matmul.dispatch")
 cdef object reductions = Deferred("tensorcore._backend.cpu.reduce.driver")
+cdef object rope_kernels = Deferred("tensorcore._backend.cpu.model.rope")
 
 
 cdef class CpuBackend(Backend):
@@ -101,6 +104,17 @@ cdef class CpuBackend(Backend):
 
     cpdef scatter(self, array, first_axis, axes, offsets, dense, may_repeat):
         indexing.copy_indexed(array, first_axis, axes, offsets, dense, True)
+
+    def add_at(self, target, positions, values):
+        indexed_sums.add_at(target, positions, values)
+
+    # Attention and rotary embeddings
+
+    def attention(self, out, statistics, q, k, v, mask, scale, diagonal):
+        attention_kernels.attention(out, statistics, q, k, v, mask, scale, diagonal)
+
+    def rope(self, out, x, positions, base, interleaved, compute):
+        rope_kernels.rope(out, x, positions, base, interleaved, compute)
 
     # Sorting
 

@@ -12,12 +12,14 @@ from tensorcore._dtypes.descriptor cimport DType
 
 from tensorcore._core.deferred import Deferred
 
+cdef object attention_kernels = Deferred("tensorcore._backend.cuda.model.attention")
 cdef object block_decoder = Deferred("tensorcore._backend.cuda.quantize.decode")
 cdef object block_encoder = Deferred("tensorcore._backend.cuda.quantize.encode")
 cdef object cupy_calls = Deferred("tensorcore._backend.cuda.delegate.arrays")
 cdef object exchange = Deferred("tensorcore._backend.cuda.runtime.exchange")
 cdef object functors = Deferred("tensorcore._backend.cuda.elementwise.functors")
 cdef object generators = Deferred("tensorcore._backend.cuda.random.generators")
+cdef object indexed_sums = Deferred("tensorcore._backend.cuda.indexing.add_at")
 cdef object indexing = Deferred("tensorcore._backend.cuda.indexing.gather_scatter")
 cdef object key_kernels = Deferred("tensorcore._backend.cuda.sort.keys")
 cdef object knn_distances = Deferred("tensorcore._backend.cuda.knn.distances")
@@ -28,6 +30,7 @@ cdef object matmuls = Deferred("tensorcore._backend.cuda.matmul.dispatch")
 cdef object memory = Deferred("tensorcore._backend.cuda.runtime.memory")
 cdef object records = Deferred("tensorcore._backend.cuda.runtime.records")
 cdef object reductions = Deferred("tensorcore._backend.cuda.reduce.launches")
+cdef object rope_kernels = Deferred("tensorcore._backend.cuda.model.rope")
 cdef object selection = Deferred("tensorcore._backend.cuda.sort.selection")
 cdef object streams = Deferred("tensorcore._backend.cuda.runtime.stream_methods")
 
@@ -138,6 +141,17 @@ cdef class CudaBackend(Backend):
 
     cpdef scatter(self, array, first_axis, axes, offsets, dense, may_repeat):
         return indexing.scatter(array, first_axis, axes, offsets, dense, may_repeat)
+
+    def add_at(self, target, positions, values):
+        indexed_sums.add_at(target, positions, values)
+
+    # Attention and rotary embeddings
+
+    def attention(self, out, statistics, q, k, v, mask, scale, diagonal):
+        attention_kernels.attention(out, statistics, q, k, v, mask, scale, diagonal)
+
+    def rope(self, out, x, positions, base, interleaved, compute):
+        rope_kernels.rope(out, x, positions, base, interleaved, compute)
 
     # Sorting
 

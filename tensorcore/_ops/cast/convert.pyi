@@ -3,10 +3,12 @@ from typing import TypeVar
 
 from tensorcore._core.array import Array
 from tensorcore._core.counters import Counters
+from tensorcore._core.device import Device
 from tensorcore._dtypes.descriptor import DType
 
 _A = TypeVar("_A", bound=Array)
 
+def rounds_plainly(dtype: DType, device: Device) -> bool: ...
 def cast_into(
     out: _A,
     source: Array,

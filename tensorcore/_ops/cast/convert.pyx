@@ -46,6 +46,16 @@ cdef CastMode resolve_cast_mode(
     return cast_mode
 
 
+def rounds_plainly(DType dtype not None, Device device not None):
+    """Whether a result in this format gets the `PLAIN` mode, as all but narrow floats always do."""
+    if dtype.real.format.kind != kFloat or dtype.real.bits >= 32:
+        return True
+    return (
+        <int>argument_or_setting(None, device, ROUNDING) == kNearestEven
+        and <int>argument_or_setting(None, device, OVERFLOW) == kNative
+    )
+
+
 cdef int raise_overflow(int64_t position, bytes code, DType result, Array out) except -1:
     cdef DType wide = FLOAT64 if result.format.kind == kFloat else INT64
     wide = result if result is UINT64 else wide

@@ -18,7 +18,7 @@ from tensorcore._ops.cast.transfers import moved
 from tensorcore._ops.delegate import delegate, with_lanes
 from tensorcore._ops.devices import allocate_shaped, check_same_device
 from tensorcore._ops.exchange.importing import device_among, operand
-from tensorcore._ops.indexing.gather_scatter import gather, scatter
+from tensorcore._ops.indexing.gather_scatter import check_target, gather, scatter
 
 if TYPE_CHECKING:
     from tensorcore import Tensor
@@ -190,12 +190,34 @@ def gather_along(x: Tensor, indices: object, axis: int, checked: bool) -> Tensor
     if isinstance(indices, Array) and indices.dtype.lanes == x.dtype.lanes != 1:
         indexed = gather_along(split_lanes(x), split_lanes(indices), axis, checked)
         return with_lanes(indexed, x.dtype.lanes)
+    return gather(x, 0, *_grid_along(x, indices, axis, checked))
+
+
+def put_along_axis(x: object, indices: object, values: object, /, axis: int = -1) -> None:
+    """Stores `values` where `take_along_axis` would read. Where an index repeats, the last stays."""
+    target = written_tensor(x, "put_along_axis")
+    scatter(
+        target, 0, *_grid_along(target, indices, normalise_axis(axis, target.ndim), True), values
+    )
+
+
+def written_tensor(x: object, name: str) -> Array:
+    """The tensor that a function changes in place. Anything else would be copied, and so lost."""
+    if not isinstance(x, Array):
+        raise TypeError(f"{name} writes into a Tensor, not {type(x).__name__}")
+    check_target(x)
+    return x
+
+
+def _grid_along(
+    x: Array, indices: object, axis: int, checked: bool
+) -> tuple[tuple[Array, ...], _Names]:
     along = integer_array(x, indices, "indices")
     if along.ndim != x.ndim:
         raise ValueError(f"indices of shape {along.shape} need as many axes as the shape {x.shape}")
     grid = [along if other == axis else _positions_along(x, other) for other in range(x.ndim)]
     names = [axis if checked and other == axis else None for other in range(x.ndim)]
-    return gather(x, 0, tuple(grid), tuple(names))
+    return tuple(grid), tuple(names)
 
 
 def _positions_along(x: _A, axis: int) -> _A:

@@ -12,11 +12,22 @@ from tensorcore._core.array cimport (
 from tensorcore._core.device cimport CPU
 from tensorcore._core.views cimport broadcast, broadcast_into, split_lanes, split_parts
 from tensorcore._dtypes.registry cimport INT64
+from tensorcore._ops.cast.convert cimport copied
 from tensorcore._ops.devices cimport allocate, check_same_device
 from tensorcore._ops.exchange.importing cimport assign
 
 from tensorcore._ops.cast.transfers import moved
 from tensorcore._ops.exchange.exporting import to_native
+
+
+cdef int add_offsets(Array offsets, Array earlier, Array index, length, stride, name) except -1:
+    if backend_of(index.storage.device).index_offsets(
+        offsets, earlier, index, length, stride, name is not None
+    ):
+        return 0
+    values = to_native(moved(index, CPU))
+    outside = values[(values < -length) | (values >= length)][0]
+    raise IndexError(f"index {outside} is outside axis {name}, of length {length}")
 
 
 cdef Array offsets_of(Array array, int first_axis, tuple indices, tuple names):
@@ -43,14 +54,28 @@ cdef Array offsets_of(Array array, int first_axis, tuple indices, tuple names):
         index, axis, earlier = indices[which], first_axis + which, offsets
         broadcast_into(&dims, &index.dims)
         offsets = allocate(type(array), INT64, &dims, array.storage.device)
-        length, name = array.dims.sizes[axis], names[which]
-        if not backend_of(array.storage.device).index_offsets(
-            offsets, earlier, index, length, array.strides[axis], name is not None
-        ):
-            values = to_native(moved(index, CPU))
-            outside = values[(values < -length) | (values >= length)][0]
-            raise IndexError(f"index {outside} is outside axis {name}, of length {length}")
+        add_offsets(
+            offsets, earlier, index, array.dims.sizes[axis], array.strides[axis], names[which]
+        )
     return offsets
+
+
+def checked_positions(Array index not None, length, name):
+    """The indices of an axis, counted from its start, in a new int64 array."""
+    cdef Array positions = allocate(type(index), INT64, &index.dims, index.storage.device)
+    if count(&index.dims):
+        add_offsets(positions, None, index, length, 1, name)
+    return positions
+
+
+def unshared(Array values not None, Array target not None):
+    """The values, copied if writing to the target might change them."""
+    return copied(values) if may_overlap(values, target) else values
+
+
+def check_target(Array target not None):
+    """Raises if the array is read-only."""
+    check_writable(target)
 
 
 cdef int dense_shape(Array array, Array offsets, int first_axis, int axes, Shape* dims) except -1:

@@ -30,6 +30,7 @@ from tensorcore._ops.exchange.importing import (
 from tensorcore._ops.indexing.advanced import integer_array
 from tensorcore._ops.indexing.gather_scatter import gather
 from tensorcore._ops.manipulation.shapes import Axes, along, integers
+from tensorcore._ops.manipulation.small_concat import small_concat
 
 if TYPE_CHECKING:
     from tensorcore import Tensor
@@ -68,6 +69,8 @@ def astype(
 
 def concat(arrays: Sequence[object], /, *, axis: int | None = 0) -> Tensor:
     """The tensors joined along an axis, in their promoted format. `axis=None` flattens them."""
+    if (joined := small_concat(arrays, axis)) is not None:
+        return joined
     parts = _operands(arrays, "concat")
     if axis is None:
         parts, axis = [reshape(part, -1) for part in parts], 0

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from operator import index
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tensorcore._core.array import Array
+from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import (
     broadcast_view,
     normalise_axes,
@@ -101,6 +103,24 @@ def unstack(x: object, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     x = operand(x)
     axis = normalise_axis(axis, x.ndim)
     return tuple(along(x, axis, at) for at in range(x.shape[axis]))
+
+
+def split(x: object, indices_or_sections: int | Sequence[int], /, axis: int = 0) -> list[Tensor]:
+    """Views of that many equal parts along an axis, or of the parts between those indices.
+
+    The parts of a quantized tensor are what slicing it gives.
+    """
+    whole: Any = x if isinstance(x, Encoded) else operand(x)
+    axis = normalise_axis(axis, whole.ndim)
+    length, cuts = whole.shape[axis], integers(indices_or_sections)
+    if not isinstance(indices_or_sections, Sequence) and not getattr(
+        indices_or_sections, "ndim", 0
+    ):
+        (sections,) = cuts
+        if sections <= 0 or length % sections:
+            raise ValueError(f"cannot split an axis of length {length} into {sections} equal parts")
+        cuts = tuple(length // sections * part for part in range(1, sections))
+    return [whole[(ALL,) * axis + (slice(*ends),)] for ends in pairwise((0, *cuts, length))]
 
 
 def broadcast_to(x: object, /, shape: int | Sequence[int]) -> Tensor:

@@ -185,13 +185,17 @@ def integers(
     )
 
 
+def require_integers_below(n: int, dtype: DType) -> None:
+    lowest, highest = _whole_numbers(dtype.scalar)
+    if n > 0 and (lowest > 0 or highest < n - 1):
+        raise OverflowError(f"{dtype.scalar} does not hold every integer from 0 to {n - 1}")
+
+
 def permutation(cls: type[_A], counters: Counters, n: int, dtype: DType, device: Device) -> _A:
     """0 to n - 1 in random order; each lane is shuffled alone."""
-    lowest, highest = _whole_numbers(dtype.scalar)
+    require_integers_below(n, dtype)
     if n < 0:
         raise ValueError(f"there is no permutation of {n} values")
-    if n and (lowest > 0 or highest < n - 1):
-        raise OverflowError(f"{dtype.scalar} does not hold every integer from 0 to {n - 1}")
     # The shuffle is serial, so the CPU does it for every device.
     order = allocate_shaped(cls, _INT64, n, _CPU)
     if dtype.lanes == 1:

@@ -142,6 +142,21 @@ def _reduce(
     return whole
 
 
+def reduce_by_chunks(
+    join: Callable[[Chunks], Any], source: Any, axis: Any, keepdims: bool, result: DType
+) -> Any:
+    """A reduction that copies what it reads. `join` gives the results of some kept indices."""
+    axes = normalise_axes(axis, source.ndim)
+    kept = [index for index in range(source.ndim) if index not in axes]
+    shape = [1 if index in axes else length for index, length in enumerate(source.shape)]
+    out = allocate_shaped(get_tensor_class(), result, shape, source.device)
+    whole = out if keepdims else reshape(out, [shape[index] for index in kept])
+    for key in _chunk_keys(source, kept):
+        with _placing_overflows(key, out.shape, whole):
+            write_result(_results_of(out, key, axes), join(Chunks(source[key], axes, axis, result)))
+    return whole
+
+
 def chunk_by_chunk(function: _F) -> _F:
     """Lets a scan or softmax, which keeps its `axis`, take a large quantized tensor."""
 

@@ -20,6 +20,7 @@ cupy = arrays.Forwarded(
     RawModule=runtime.RawModule,
     asarray=arrays.asarray,
     cuda=SimpleNamespace(**runtime.CUDA, cublas=cublas.MEMBERS),
+    fft=arrays.Forwarded("fft"),
     get_default_memory_pool=runtime.get_default_memory_pool,
     get_default_pinned_memory_pool=runtime.get_default_pinned_memory_pool,
     linalg=arrays.Forwarded("linalg"),

@@ -1,0 +1,3 @@
+from tensorcore._core.array import Array
+
+def add_at(target: Array, positions: Array, values: Array) -> None: ...

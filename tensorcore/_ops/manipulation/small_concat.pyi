@@ -1,0 +1,3 @@
+from tensorcore import Tensor
+
+def small_concat(arrays: object, axis: object) -> Tensor | None: ...
