@@ -2,6 +2,7 @@
 
 A pickle stores public names, and of private ones only this module's and its `restore_` functions'.
 So none of them may be moved or renamed, and each must keep taking the arguments it takes now.
+The same holds for the classes of GGUF's metadata, in `_io/containers/gguf_values.py`.
 """
 
 import copyreg
@@ -81,7 +82,12 @@ def reduce_tensor(array: Array, protocol: int) -> tuple[Any, ...]:
 
 
 def _reduce_scheme(scheme: Scheme) -> tuple[Any, ...]:
-    return restore_scheme, ({field.name: getattr(scheme, field.name) for field in fields(scheme)},)
+    # Fields that are off are left out, but for two, so that a simple scheme's bytes stay the same.
+    settings = {field.name: getattr(scheme, field.name) for field in fields(scheme)}
+    kept = ("zero_point", "tensor_scale")
+    return restore_scheme, (
+        {k: v for k, v in settings.items() if v is not None and (v is not False or k in kept)},
+    )
 
 
 def _reduce_quantized(tensor: QuantizedTensor) -> tuple[Any, ...]:
