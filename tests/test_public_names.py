@@ -12,7 +12,7 @@ from tensorcore._dtypes.registry import FIRST_REGISTERED_CODE
 
 MEMBERS = {
     f"{module.__name__}.{name}": getattr(module, name)
-    for module in (tc, tc.random, tc.linalg, tc.distributed)
+    for module in (tc, tc.random, tc.fft, tc.linalg, tc.distributed)
     for name in getattr(module, "__all__", None) or dir(module)
     if not name.startswith("_") and not isinstance(getattr(module, name), ModuleType)
 }
@@ -123,7 +123,7 @@ def test_results_pickle_by_paths_that_stay():
 
 
 def test_submodules_show_only_what_they_export():
-    for module in (tc.random, tc.linalg):
+    for module in (tc.random, tc.fft, tc.linalg):
         assert sorted(name for name in dir(module) if name[0] != "_") == sorted(module.__all__)
 
 

@@ -32,6 +32,14 @@ def zeros() -> Contest:
     return Contest(partial(tc.zeros, 8), calls)
 
 
+def concat() -> Contest:
+    arrays = [numpy.arange(8, dtype=numpy.float32), numpy.ones(8, numpy.float32)]
+    ours, theirs = [tc.asarray(x, copy=True) for x in arrays], [torch.tensor(x) for x in arrays]
+    assert tc.concat(ours).tolist() == numpy.concat(arrays).tolist()
+    calls = {"NumPy": partial(numpy.concat, arrays), "torch": partial(torch.cat, theirs)}
+    return Contest(partial(tc.concat, ours), calls)
+
+
 def entering(make_scope: Callable[[], AbstractContextManager[Any]]) -> Call:
     def call() -> None:
         with make_scope():
@@ -68,6 +76,7 @@ def importing() -> Contest:
 def rows() -> Iterator[Row]:
     yield Row("add of 8 values", 1, add)
     yield Row("zeros(8)", 0.7, zeros)
+    yield Row("concat of two tensors of 8 values", 1, concat)
     scopes = {
         "with_dtype": partial(tc.device("cpu").with_dtype, tc.bfloat16),
         "policy": lambda: tc.policy(float_dtype="bfloat16"),

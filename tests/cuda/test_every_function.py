@@ -39,7 +39,17 @@ tc.concat([x, y]); tc.stack([x, y]); tc.unstack(x); tc.tile(x, (2,)); tc.repeat(
 tc.broadcast_arrays(x, v); tc.broadcast_to(v, (2, 3)); tc.meshgrid(v, w); tc.flip(x); tc.squeeze(x)
 tc.expand_dims(x); tc.moveaxis(x, 0, 1); tc.permute_dims(x, (1, 0)); tc.matrix_transpose(x)
 tc.reshape(x, (-1,)); tc.tril(x); tc.triu(x); tc.diff(x, prepend=y); tc.diff(x, append=y)
-tc.diff(x)
+tc.diff(x); tc.pad(x, 1); tc.pad(x, (2, 1), "reflect"); tc.split(x, [1], axis=-1); tc.one_hot(i)
+tc.put_along_axis(o, j, v[0]) or o; tc.add_at(o, i, x) or o; tc.isclose(x, y); tc.allclose(x, y)
+tc.attention(x, s, s, mask=m); tc.attention(x, q, q, causal=True); tc.rope(x[:, :2], i)
+tc.einsum("ij,jk,k->i", x, s, v); tc.einsum("ii", s); tc.bincount(i); tc.bincount(i, w)
+tc.histogram(x, 3); tc.histogram(x, v, weights=y); tc.median(x); tc.quantile(x, t, axis=0)
+tc.nanmedian(x); tc.nanquantile(x, t); tc.nansum(x); tc.nanprod(x); tc.nanmean(x); tc.nanvar(x)
+tc.nanstd(x); tc.nanmin(x); tc.nanmax(x); tc.nanargmin(x); tc.nanargmax(x); tc.nancumsum(x)
+tc.nancumprod(x); rng.choice(x, 3); rng.choice(3, 2, p=v); rng.choice(3, 2, False, device=d)
+tc.fft.fft(v); tc.fft.ifft(v); tc.fft.rfft(v); tc.fft.irfft(v); tc.fft.hfft(v); tc.fft.ihfft(v)
+tc.fft.fftn(x); tc.fft.ifftn(x); tc.fft.rfftn(x); tc.fft.irfftn(x); tc.fft.fftshift(x)
+tc.fft.ifftshift(x); tc.fft.fftfreq(3, device=d); tc.fft.rfftfreq(3, device=d)
 tc.sort(x); tc.argsort(x); tc.topk(x, 1); tc.searchsorted(v, x, sorter=k); tc.isin(x, v)
 tc.isin(2, v); tc.searchsorted(v, 2); tc.unique_all(x); tc.unique_counts(x); tc.unique_inverse(x)
 tc.unique_values(x); tc.count_nonzero(x); tc.softmax(x); tc.cumulative_sum(x, axis=0)
@@ -182,7 +192,7 @@ def last_gpu(gpu):
 def test_the_calls_cover_every_public_function():
     classes = (tc.Tensor, tc.QuantizedTensor, tc.FlatIndex)
     members = {name: getattr(owner, name) for owner in classes for name in dir(owner)}
-    for module in (tc, tc.linalg, tc.random):
+    for module in (tc, tc.fft, tc.linalg, tc.random):
         for name in dir(module):
             member = getattr(module, name)
             # The elementwise functions differ only in their kernels.

@@ -15,13 +15,13 @@ DTYPES = ["int8", "uint16", "int64", "float32", "float64"]
 
 
 def standard_functions(module):
-    names = set(module.__all__) - NOT_IN_THE_STANDARD - {"fft"}
+    names = set(module.__all__) - NOT_IN_THE_STANDARD
     return sorted(name for name in names if "array_api_strict" not in name)
 
 
-@pytest.mark.parametrize("path", ["", "linalg"])
+@pytest.mark.parametrize("path", ["", "fft", "linalg"])
 def test_every_name_and_keyword_is_there(path):
-    ours, reference = (tc.linalg, strict.linalg) if path else (tc, strict)
+    ours, reference = (getattr(tc, path), getattr(strict, path)) if path else (tc, strict)
     for name in standard_functions(reference):
         function, model = getattr(ours, name), getattr(reference, name)
         if inspect.isfunction(model) and inspect.isfunction(function):

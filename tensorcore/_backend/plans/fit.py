@@ -90,7 +90,9 @@ def layout_of(shape: tuple[int, ...], size: int, view: BlockView) -> FitLayout:
     if super_block % block:
         length = shape[-1]
     is_long = block > SHORT_BLOCK or super_block > SHORT_SUPER_BLOCK
-    return FitLayout(length, block, super_block, size // length * -(-length // super_block), is_long)
+    return FitLayout(
+        length, block, super_block, size // length * -(-length // super_block), is_long
+    )
 
 
 class FitPlan:

@@ -194,7 +194,7 @@ def gather_along(x: Tensor, indices: object, axis: int, checked: bool) -> Tensor
 
 
 def put_along_axis(x: object, indices: object, values: object, /, axis: int = -1) -> None:
-    """Stores `values` where `take_along_axis` would read. Where an index repeats, the last stays."""
+    """Stores `values` where `take_along_axis` would read. Of repeats, the last stays."""
     target = written_tensor(x, "put_along_axis")
     scatter(
         target, 0, *_grid_along(target, indices, normalise_axis(axis, target.ndim), True), values

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from tensorcore._backend.base cimport backend_of
 from tensorcore._core.array cimport Array, Shape, copy_shape, count, same_shape, shape_tuple
 from tensorcore._core.device cimport Device
-from tensorcore._core.views cimport broadcast, broadcast_into
+from tensorcore._core.views cimport broadcast, broadcast_into, subview
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kBool, kComplex, kFloat
 from tensorcore._dtypes.promotion cimport promote
@@ -140,7 +140,8 @@ def attention(q, k, v, /, *, causal=False, mask=None, scale=None):
         check_same_device(queries, hidden)
     find_shape(&dims, queries, keys, values)
     if max(queries.dims.ndim, keys.dims.ndim, values.dims.ndim) == 2:
-        return attention(queries[None], k, v, causal=causal, mask=hidden, scale=scale)[0]
+        queries = subview(queries, None)
+        return attention(queries, k, v, causal=causal, mask=hidden, scale=scale)[0]
     if hidden is not None and hidden.dtype.lanes != 1:
         raise TypeError(f"a mask has one lane, not {hidden.dtype}")
     if max(queries.dtype.lanes, keys.dtype.lanes, values.dtype.lanes) != 1:

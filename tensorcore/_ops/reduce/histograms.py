@@ -107,7 +107,7 @@ def histogram(
 ) -> tuple[Tensor, Tensor]:
     """How many of all values fall in each bin, as in `bincount`; and the bins' float64 edges.
 
-    `bins` is the edges, or a count of equal bins over `range`, which defaults to that of the values.
+    `bins` is the edges, or a count of equal bins over `range`, by default that of the values.
     A bin holds its lower edge, and the last its upper one too. NaN is in none. `density` scales the
     counts so that their integral is 1, in float64.
     """

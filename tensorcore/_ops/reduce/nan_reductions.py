@@ -109,9 +109,8 @@ def _reduced(
     if not _is_inexact(format) or source.size == 0:
         return plain(source, axis=axis, keepdims=keepdims, **options)
     # An empty stand-in checks the arguments, and shows the result's format.
-    result = plain(
-        allocate_shaped(get_tensor_class(), format, (0, 1), source.device), axis=1, **options
-    ).dtype
+    empty = allocate_shaped(get_tensor_class(), format, (0, 1), source.device)
+    result = plain(empty, axis=1, **options).dtype
     if not _is_inexact(result) and "dtype" in options:
         raise TypeError(f"a total of floats that skips NaN is a float, not {result}")
     if plain in (functions.min, functions.max):  # exact, so the policy's modes must not apply

@@ -1,4 +1,4 @@
-"""Quantiles. Values are sorted in their own format, and only a quantile's neighbours are widened."""
+"""Quantiles. Values are sorted in their own format, and only the chosen ones are widened."""
 
 from __future__ import annotations
 

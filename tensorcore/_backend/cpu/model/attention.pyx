@@ -206,7 +206,7 @@ def attention(
     open_input(&job.values, v, FLOAT32)
     open_output(&job.out, out, FLOAT32, kNative)
     job.out.streaming = False
-    job.statistics = NULL if statistics is None else <float*>statistics.storage.data
+    job.statistics = <float*>NULL if statistics is None else <float*>statistics.storage.data
     job.has_mask = mask is not None
     job.mask_is_bool = job.has_mask and mask.dtype.format.kind == kBool
     if job.has_mask:
