@@ -23,14 +23,16 @@ MAX_ELEMENT_BITS = 16
 MAX_CODEBOOK_BITS = 8
 _FLAGS = ("zero_point", "offset", "permuted", "flat_scales")
 _FLOAT32 = dtype("float32")
+_NAMES: dict[tuple[object, ...], str] = {}  # by `Scheme._key`; filled below `NAMED`
 
 
 class _Derived:
     """Slots that are no dataclass fields, so that `replace` and pickles leave them out."""
 
-    __slots__ = ("_key", "_planes")
+    __slots__ = ("_key", "_planes", "_row_roles")
     _key: tuple[object, ...]
     _planes: tuple[Plane, ...]
+    _row_roles: tuple[str, ...]  # the planes that follow the axes; none if rows share a block
 
 
 @dataclass(frozen=True, init=False, repr=False, slots=True)
@@ -104,6 +106,9 @@ class Scheme(_Derived):
         # True == 1.0, but one derives the tensor scale and the other fixes it.
         object.__setattr__(self, "_key", (*values.values(), self.tensor_scale is True))
         object.__setattr__(self, "_planes", _list_planes(self))
+        shares = self.block == "tensor" or self.block_rows > 1 or self.flat_scales
+        roles = tuple(plane.role for plane in self._planes if plane.follows_axes and not shares)
+        object.__setattr__(self, "_row_roles", roles)
 
     @property
     def name(self) -> str | None:
@@ -366,7 +371,7 @@ NAMED = {
     "nf4": Scheme("uint4", block=64, codebook=codebooks.NF4),
     "sign": _ggml("uint1", 128, codebook=codebooks.SIGN),
 }
-_NAMES = {known._key: name for name, known in NAMED.items()}
+_NAMES.update({known._key: name for name, known in NAMED.items()})
 NAME_PREFIXES = ("mx", "nv")
 
 
