@@ -15,10 +15,12 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 from fuzz_mutations import NUMBERS, TreeMutator, changed_bytes, changed_text
-from oracles import gguf_model
+from oracles import checkpoint_samples, gguf_model
 
 import tensorcore as tc
 from tensorcore._dtypes.spellings import ALIASES, AMBIGUOUS
+from tensorcore._io.layouts import layout_of
+from tensorcore._io.lazy_tensors import unread
 from tensorcore._io.reading import open_inputs
 
 MAX_MESSAGE = 1000
@@ -199,6 +201,64 @@ class Gguf:
         return found == (list(tensors), repr(metadata))
 
 
+class Weights:
+    """Other tools' layers: the config, each entry's name, format, shape and bytes, and JSON."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.seeds = [make() for make in checkpoint_samples.SAMPLES.values()]
+        self.names = sorted({name for seed in self.seeds for name in seed.arrays})
+        self.dtypes = sorted(
+            {a.dtype for seed in self.seeds for a in seed.arrays.values()}, key=str
+        )
+        overrides = {"dynamic": {"L": {"bits": 8}}, "L": {"bits": 2}, "meta": {"quantizer": []}}
+        others = [overrides, ["auto-round", "packing_format", "auto_round", "block_structure"]]
+        self.trees = TreeMutator([*(seed.config for seed in self.seeds), *others])
+
+    def changed_array(self, choose, name, array):
+        match choose.below(6):
+            case 0 if "quant_state" in name and (text := array.tobytes()).endswith(b"}"):
+                with suppress(ValueError):
+                    state = self.trees.changed(choose, json.loads(text))
+                    return np.frombuffer(json.dumps(state).encode(), np.uint8)
+            case 1:
+                return np.zeros(array.shape, choose.among(self.dtypes))
+            case 2:
+                sizes = [choose.among((n, n, n + 1, n // 2, 2 * n, 1, 0)) for n in array.shape]
+                sizes = choose.among((sizes, sizes[::-1], sizes[1:], [*sizes, 1], [1, *sizes]))
+                return np.resize(array, sizes)
+        data = bytearray(array.tobytes())
+        for _ in choose.rounds() if data else ():
+            at, number = choose.below(len(data)), choose.among(NUMBERS) % 2**32
+            data[at : at + 4] = number.to_bytes(4, "little")[: len(data) - at]
+        return np.frombuffer(data, array.dtype).reshape(array.shape)
+
+    def __call__(self, choose):
+        seed = choose.among(self.seeds)
+        arrays, config = dict(seed.arrays), seed.config
+        for _ in choose.rounds():
+            name = choose.among(list(arrays))
+            match choose.below(8):
+                case 0 | 1 | 2:
+                    config = self.trees.changed(choose, config)
+                case 3:
+                    config = choose.among(self.seeds).config if choose.below(2) else {}
+                case 4:
+                    array = arrays.pop(name) if choose.below(2) else arrays[name]
+                    arrays[choose.among(self.names)] = array
+                case _:
+                    arrays[name] = self.changed_array(choose, name, arrays[name])
+        seed._replace(arrays=arrays, config=config).save(self.folder)
+        tensors = []
+        with may_refuse(ValueError):
+            weights = tc.load_weights(self.folder)
+            planned = [stored.layout for stored in unread(weights).values()]
+            tensors = list(weights.values())
+            assert list(map(layout_of, tensors)) == planned
+        for tensor in tensors:
+            use_tensor(tensor)
+
+
 class Npy:
     """.npy and .npz files, as the command line reads them."""
 
@@ -316,6 +376,7 @@ TARGETS = {
     "names": Names,
     "safetensors": Safetensors,
     "gguf": Gguf,
+    "weights": Weights,
     "npy": Npy,
     "pickles": Pickles,
 }

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorcore._core.device import Device
 
-__all__ = ["load", "load_metadata", "save"]
+__all__ = ["load", "load_metadata", "load_weights", "save"]
 
 if TYPE_CHECKING:
     import tensorcore as tc
@@ -43,6 +43,21 @@ def load(
     from tensorcore._io import reading
 
     return reading.load(path, device)
+
+
+def load_weights(
+    path: str | os.PathLike[str], *, device: Device | str = "cpu"
+) -> "MutableMapping[str, tc.Tensor | tc.QuantizedTensor]":
+    """As `load`, but each layer that another tool has quantized is one `QuantizedTensor`.
+
+    It is named "L.weight", has the shape (out, in), and stays packed. It is read when it is first
+    asked for, and then kept. The layouts are those of bitsandbytes, GPTQ, AWQ, compressed-tensors,
+    FP8, ModelOpt, gpt-oss and MLX. Any other raises `ValueError`, as does a config that disagrees
+    with its tensors.
+    """
+    from tensorcore._io.weights import reader
+
+    return reader.load_weights(path, device)
 
 
 def load_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""The layouts in which other tools keep a quantized weight as several safetensors entries."""
