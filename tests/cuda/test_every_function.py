@@ -56,6 +56,7 @@ q.codes; q.scales; q.zero_points; q.tensor_scale; q.axis; q.scheme; q.nbytes; sa
 q.take(i).dequantize(); q.copy().dequantize(); q.concat([q, q]).dequantize(); q.offsets
 q.super_scales; q.super_offsets; q.scale_offset; q.permutation; list(q.planes())
 q.map_planes(copy.deepcopy).dequantize()
+saved(x, d, tc.load_weights); saved(q, d, tc.load_weights)
 q @ s; x @ q.T; q + x; tc.knn(x, q, 1); copy.deepcopy(q); pickle.loads(pickle.dumps(q)).shape
 linalg.cholesky(s); linalg.det(s); linalg.slogdet(s); linalg.inv(s); linalg.solve(s, v)
 linalg.eig(s)[0]; linalg.eigh(s)[0]; linalg.eigvals(s); linalg.eigvalsh(s); linalg.svdvals(x)
@@ -143,10 +144,10 @@ def grown(index, rows):
     return index
 
 
-def saved(x, device):
+def saved(x, device, load=tc.load):
     with TemporaryDirectory() as folder:
         tc.save(f"{folder}/x", {"x": x})
-        return tc.load(f"{folder}/x", device=device)["x"]
+        return load(f"{folder}/x", device=device)["x"]
 
 
 def outcome(call, kind, device, default="cpu", **given):
