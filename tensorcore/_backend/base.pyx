@@ -209,12 +209,18 @@ cdef class Backend:
         """The largest finite magnitude in an array that is not empty."""
         raise NotImplementedError
 
-    def quantize(self, values, view, plan, retry):
-        """Fills the view, in float64 if `retry` and float32 fails, and returns the status flags."""
+    def quantize(self, values, view, plan, retry, error_factors=None):
+        """Fills the view, in float64 if `retry` and float32 fails, and returns the status flags.
+
+        A search multiplies each value's error by its float32 in `error_factors`.
+        """
         raise NotImplementedError
 
-    def fit(self, values, view, plan):
-        """Fills the view with scales fitted to each block, and returns the status flags."""
+    def fit(self, values, view, plan, weights):
+        """Fills the view with scales fitted to each block, and returns the status flags.
+
+        `weights` is None, or has a positive float32 for each value's squared error.
+        """
         raise NotImplementedError
 
     def dequantize(self, values, view, scheme, skipped):

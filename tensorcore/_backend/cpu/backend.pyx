@@ -135,11 +135,11 @@ cdef class CpuBackend(Backend):
     def largest_finite(self, values, compute):
         return block_encoder.largest_finite(values, compute)
 
-    def quantize(self, values, view, plan, retry):
-        return block_encoder.quantize(values, view, plan, retry)
+    def quantize(self, values, view, plan, retry, error_factors=None):
+        return block_encoder.quantize(values, view, plan, retry, error_factors)
 
-    def fit(self, values, view, plan):
-        return block_fitter.fit(values, view, plan)
+    def fit(self, values, view, plan, weights):
+        return block_fitter.fit(values, view, plan, weights)
 
     def dequantize(self, values, view, scheme, skipped):
         block_decoder.dequantize(values, view, scheme, skipped)

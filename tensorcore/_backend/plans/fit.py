@@ -100,9 +100,9 @@ class FitPlan:
     """
 
     def __init__(
-        self, scheme: Scheme, source: DType, block: int, tensor_scale: float, saturates: bool
+        self, scheme: Scheme, source: DType, block: int, tensor_scale: float, saturates: bool, weighted: bool
     ) -> None:
-        self.params = params = _fit_params(scheme, source, block, tensor_scale)
+        self.params = params = _fit_params(scheme, source, block, tensor_scale, weighted)
         self.compute = _fitting_type(scheme, source, params)
         self.codebook = _table(scheme.codebook or (0.0,), self.compute)
         self.errors = 0 if finfo(outer_format(scheme)).has_nan else NOT_FINITE
@@ -162,7 +162,7 @@ def _floats(grid: Grid) -> Grid:
     return Grid(*map(float, grid))
 
 
-def _fit_params(scheme: Scheme, source: DType, block: int, tensor_scale: float) -> FitParams:
+def _fit_params(scheme: Scheme, source: DType, block: int, tensor_scale: float, weighted: bool) -> FitParams:
     levels = sorted(set(scheme.codebook or ()))
     element = Grid(0, 1, levels[0], levels[-1]) if levels else grid_of(scheme.element)
     scale, outer = grid_of(scheme.scale_format), outer_format(scheme)
@@ -189,7 +189,7 @@ def _fit_params(scheme: Scheme, source: DType, block: int, tensor_scale: float) 
         product_ceiling=product_ceiling,
         scale_limit=overflow_threshold(outer),
         round_up_below=float(round_up_below),
-        search=_search(scheme, len(levels) or 1 << scheme.element.bits, block)
+        search=_search(scheme, len(levels) or 1 << scheme.element.bits, block, weighted)
         if searches
         else FitSearch(),
         levels=len(levels),
@@ -201,7 +201,7 @@ def _fit_params(scheme: Scheme, source: DType, block: int, tensor_scale: float) 
     )
 
 
-def _search(scheme: Scheme, levels: int, block: int) -> FitSearch:
+def _search(scheme: Scheme, levels: int, block: int, weighted: bool) -> FitSearch:
     """Which scales to try. The counts are where more stop paying, on normal and trained weights."""
     scale = grid_of(scheme.scale_format)
     if is_float(scheme.element):
@@ -210,22 +210,27 @@ def _search(scheme: Scheme, levels: int, block: int) -> FitSearch:
         levels = round(2 * element.highest / element.step_at(element.highest))
     # How many steps between levels a block's extreme may stop short of the last, or pass it.
     if scheme.offset:
-        extent, short, past = levels - 1.0, 1.0, 0.3
+        extent, short, past = levels - 1.0, 1.0, 0.55
         trials = 3 if levels <= 4 else 5
     else:
-        extent, short, past = levels / 2, min(max(levels / 10, 1.5), 10), 0.6
-        trials = 1 if levels == 2 else 6 if levels <= 8 or scheme.codebook else 12
-    # The longer a block is, the more of its tail it pays to clip, and the more trials that takes.
+        extent, short, past = levels / 2, min(max(levels / 10, 1.5), 10), 0.85
+        trials = 1 if levels == 2 else 6 if scheme.codebook else min(max(levels // 2, 4), 12)
+    # The longer a block is, the more of its tail it pays to clip, and the more rounds that takes.
     doublings = max(block.bit_length() - 6, 0)
-    past += 0.25 + doublings * (0.3 if scheme.offset else 0.6)
+    past += doublings * (0.3 if scheme.offset else 0.6)
+    refits = (scheme.offset or weighted or doublings > 0) + min(doublings, 3)
+    # A few heavy columns decide a block's error, and the scale that suits them may lie far off.
+    if weighted and trials > 1:
+        short, past, trials = 1.5 * short, 3 * past, (2 if scheme.offset else 3) * trials
     first, last = -min(short / extent, 0.25), min(past / extent, 3)
     nested, reach = scheme.super_block is not None, _extent(scale)
+    super_trials = 16 if weighted else 4 if levels <= 8 else 8
     return FitSearch(
         first_trial=first,
         trial_step=(last - first) / max(trials - 1, 1),
         super_step=0.35 * scale.step_at(reach) / reach if nested else 0.0,
         trials=trials,
-        refits=0 if trials == 1 else 1 + min(doublings, 3),
-        neighbours=2,
-        super_trials=8 * nested,
+        refits=refits if trials > 1 else 0,
+        neighbours=6 if weighted and nested else 2,
+        super_trials=super_trials if nested else 0,
     )

@@ -11,12 +11,20 @@ from tensorcore._backend.plans.fit import is_fitted, outer_format, plan_fit
 from tensorcore._core.array import Array
 from tensorcore._core.encoded import WHOLE_AXIS, BlockView
 from tensorcore._core.policy.resolve import policy
-from tensorcore._core.views import memory_order, normalise_axis, permuted, split_lanes
+from tensorcore._core.views import (
+    broadcast_view,
+    memory_order,
+    normalise_axis,
+    permuted,
+    split_lanes,
+    subview,
+)
 from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import is_complex
 from tensorcore._ops.cast.convert import cast_into, copied
 from tensorcore._ops.devices import allocate_shaped
-from tensorcore._ops.exchange.importing import operand
+from tensorcore._ops.exchange.importing import as_array, operand
+from tensorcore._ops.quantize.importance import column_weights
 from tensorcore._ops.quantize.layout import (
     CHUNK_VALUES,
     block_length,
@@ -29,7 +37,7 @@ from tensorcore._ops.quantize.quantized import QuantizedTensor
 from tensorcore._ops.quantize.tiles import tile_chunks
 from tensorcore._quant import schemes
 from tensorcore._quant.planes import Plane
-from tensorcore._quant.ranges import compute_type, derived_tensor_scale
+from tensorcore._quant.ranges import FLOAT32, compute_type, derived_tensor_scale
 from tensorcore._quant.schemes import Scheme
 
 
@@ -41,6 +49,7 @@ def quantize(
     axis: int = -1,
     *,
     overflow: Literal["raise", "saturate"] = "raise",
+    importance: object = None,
 ) -> QuantizedTensor:
     """The values in a block-scaled format, with blocks along `axis`. The last may be short.
 
@@ -50,6 +59,10 @@ def quantize(
 
     A value too large for the scale's format raises OverflowError, and a negative value that the
     scheme cannot hold raises ValueError. `overflow="saturate"` clamps both instead.
+
+    `importance` has a number for each index along `axis`, such as the mean square of the input that
+    a column of weights multiplies. Whatever the scheme's rule, scales are then searched for the
+    least squared error weighted by it.
     """
     scheme = schemes.scheme(scheme)
     if scheme.flat_scales:
@@ -69,12 +82,15 @@ def quantize(
     values = permuted(source, order)
     tensor_scale = _tensor_scale(source, scheme)
     planes = {p.role: _allocate(values, p) for p in scheme.planes if p.follows_axes}
+    encoder, weights = _Encoder(scheme, tensor_scale, overflow == "saturate"), None
+    if importance is not None:
+        encoder = encoder._replace(scheme=scheme.replace(scale_rule="search"))
+        weights = permuted(_weights(importance, source, axis, encoder.scheme), order)
     if source.size:
-        encoder = _Encoder(scheme, tensor_scale, overflow == "saturate")
         if scheme.block_rows > 1 and values.ndim > 1:
-            errors = _fill_tiles(encoder, values, planes)
+            errors = _fill_tiles(encoder, values, weights, planes)
         else:
-            errors = _fill_rows(encoder, values, planes)
+            errors = _fill_rows(encoder, values, weights, planes)
         if errors:
             raise _error(errors, source, scheme)
     parts: dict[str, Any] = {role: restored(plane, order) for role, plane in planes.items()}
@@ -95,6 +111,14 @@ def _plain_operand(x: object) -> Array:
     ):
         array: Array = operand(x)
     return array
+
+
+def _weights(importance: object, source: Array, axis: int, scheme: Scheme) -> Array:
+    """A view with each value's weight, or its root for the kernels that multiply errors by it."""
+    weights = column_weights(split_lanes(_plain_operand(importance)), source.shape[axis])
+    weights = (weights if is_fitted(scheme) else numpy.sqrt(weights)).astype(numpy.float32)
+    along_axis = weights.reshape(len(weights), *[1] * (source.ndim - 1 - axis))
+    return broadcast_view(as_array(type(source), along_axis, FLOAT32, source.device), source.shape)
 
 
 def _tensor_scale(source: Array, scheme: Scheme) -> float:
@@ -125,41 +149,45 @@ class _Encoder(NamedTuple):
         axis = planes["codes"].ndim - 1
         return BlockView(**planes, axis=axis, block=block, super_block=super_block)
 
-    def fill(self, values: Array, view: BlockView, retry: bool = True) -> int:
+    def fill(self, values: Array, weights: Array | None, view: BlockView, retry: bool = True) -> int:
         """Returns the status flags that are errors, and BEYOND_FLOAT32 if there was no `retry`."""
         backend, settings = backend_of(values.device), (self.tensor_scale, self.saturates)
         if is_fitted(self.scheme):
-            fit = plan_fit(self.scheme, values.dtype, view.block, *settings)
-            return backend.fit(values, view, fit) & fit.errors
+            fit = plan_fit(self.scheme, values.dtype, view.block, *settings, weights is not None)
+            return backend.fit(values, view, fit, weights) & fit.errors
         plan = plans.plan_quantize(self.scheme, values.dtype, *settings)
         wanted = plan.errors | (0 if retry else plans.BEYOND_FLOAT32)
-        return backend.quantize(values, view, plan, retry) & wanted
+        return backend.quantize(values, view, plan, retry, weights) & wanted
 
 
-def _fill_rows(encoder: _Encoder, values: Array, planes: dict[str, Array]) -> int:
+def _fill_rows(encoder: _Encoder, values: Array, weights: Array | None, planes: dict[str, Array]) -> int:
     view = encoder.view(planes, block_length(values.shape, encoder.scheme))
     if not is_transposed(values):
-        return encoder.fill(values, view)
+        return encoder.fill(values, weights, view)
     if not backend_of(values.device).quantizes_on_host:
         # A retry in float64 must cover the same chunk on every device, to give the same bits.
-        flags = encoder.fill(values, view, values.size <= CHUNK_VALUES)
+        flags = encoder.fill(values, weights, view, values.size <= CHUNK_VALUES)
         if not flags & plans.BEYOND_FLOAT32:
             return flags
     flags = 0
+    row = None if weights is None else subview(weights, (0,) * (values.ndim - 1))
     for source, chunk in chunks(values, view):
-        flags |= encoder.fill(copied(source), chunk)
+        own = None if row is None else broadcast_view(row, source.shape)
+        flags |= encoder.fill(copied(source), own, chunk)
     return flags
 
 
-def _fill_tiles(encoder: _Encoder, values: Array, planes: dict[str, Array]) -> int:
+def _fill_tiles(encoder: _Encoder, values: Array, weights: Array | None, planes: dict[str, Array]) -> int:
     """Read tile by tile, the values are ordinary blocks. Their codes then move into place."""
     flags = 0
-    for source, targets in tile_chunks(values, planes, encoder.scheme):
+    inputs = {"values": values} | ({} if weights is None else {"weights": weights})
+    for targets in tile_chunks(inputs | planes, encoder.scheme):
+        source, own = targets.pop("values"), targets.pop("weights", None)
         staged = {
             role: allocate_shaped(type(target), target.dtype, target.shape, target.device, False)
             for role, target in targets.items()
         }
-        flags |= encoder.fill(source, encoder.view(staged, prod(source.shape[-2:])))
+        flags |= encoder.fill(source, own, encoder.view(staged, prod(source.shape[-2:])))
         for role, target in targets.items():
             cast_into(target, staged[role], "nearest_even", "native")
     return flags

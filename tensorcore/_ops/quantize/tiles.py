@@ -52,13 +52,13 @@ def _keys(shape: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
             yield (*outer, slice(start, start + step))
 
 
-def tile_chunks(
-    values: Array, planes: dict[str, Array], scheme: Scheme
-) -> Iterator[tuple[Array, dict[str, Array]]]:
-    """Views of the values and of their planes, in which the last two axes are one tile."""
+def tile_chunks(arrays: dict[str, Array], scheme: Scheme) -> Iterator[dict[str, Array]]:
+    """Views of "values", their "weights" and their planes, in which the last two axes are a tile."""
     assert isinstance(scheme.block, tuple)
-    for rows, columns in product(*map(_runs, values.shape[-2:], scheme.block)):
-        source = _by_tile(values, rows, columns, True)
-        parts = {role: _by_tile(p, rows, columns, role == "codes") for role, p in planes.items()}
-        for key in _keys(source.shape):
-            yield subview(source, key), {role: subview(part, key) for role, part in parts.items()}
+    for rows, columns in product(*map(_runs, arrays["values"].shape[-2:], scheme.block)):
+        parts = {
+            role: _by_tile(array, rows, columns, role in ("values", "weights", "codes"))
+            for role, array in arrays.items()
+        }
+        for key in _keys(parts["values"].shape):
+            yield {role: subview(part, key) for role, part in parts.items()}

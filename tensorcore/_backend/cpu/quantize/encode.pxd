@@ -80,8 +80,8 @@ cdef extern from "kernels/quantize/table.h" namespace "tc" nogil:
             const QuantParams*, const ScaleRule*, const Extremes*, int64_t blocks, Choices*
         ) noexcept nogil
         void (*add_errors)(
-            const QuantParams*, const void* values, const GroupShape*, const Extremes*,
-            const Choices*, double* errors,
+            const QuantParams*, const void* values, const void* error_factors, const GroupShape*,
+            const Extremes*, const Choices*, double* errors,
         ) noexcept nogil
         void (*keep_better)(
             const Choices* trial, const double* errors, int64_t blocks, Choices* best, double* least
@@ -113,6 +113,8 @@ cdef enum:
 cdef struct Job:
     const BlockKernels* kernels
     Loader values
+    Loader error_factors
+    bint is_weighted
     Storer codes
     Storer scales
     Storer zero_points

@@ -99,6 +99,7 @@ cdef void pass_over(
     const Choices* choices, double* errors, Buffers* buffers,
 ) noexcept nogil:
     cdef const void* values = group.values
+    cdef const void* factors = NULL
     cdef bint in_place
     cdef GroupShape shape
     cdef int64_t n
@@ -113,7 +114,11 @@ cdef void pass_over(
         if step == MEASURE:
             job.kernels.measure(job.measure, values, &shape, extremes)
         elif step == ADD_ERRORS:
-            job.kernels.add_errors(&job.params, values, &shape, &group.extremes, choices, errors)
+            if job.is_weighted:
+                factors = load(&job.error_factors, start, n, buffers.result, job.in_whole_vectors)
+            job.kernels.add_errors(
+                &job.params, values, factors, &shape, &group.extremes, choices, errors
+            )
         else:
             encode(job, values, &shape, start, n, choices, buffers.result)
         start += n
@@ -247,12 +252,14 @@ cdef bint encodes_bytes(const Format* element, DType compute) noexcept:
     )
 
 
-def quantize(Array values not None, view, plan, bint retry):
-    flags = quantize_in(plan.compute, values, view, plan)
-    return quantize_in(FLOAT64, values, view, plan) if retry and flags & kBeyondFloat32 else flags
+def quantize(Array values not None, view, plan, bint retry, Array error_factors):
+    flags = quantize_in(plan.compute, values, view, plan, error_factors)
+    if retry and flags & kBeyondFloat32:
+        return quantize_in(FLOAT64, values, view, plan, error_factors)
+    return flags
 
 
-cdef int quantize_in(DType compute, Array values, view, plan) except -1:
+cdef int quantize_in(DType compute, Array values, view, plan, Array error_factors) except -1:
     cdef Array codes = view.codes, scales = view.scales, zero_points = view.zero_points
     cdef int64_t block = view.block
     cdef QuantParams params
@@ -260,6 +267,9 @@ cdef int quantize_in(DType compute, Array values, view, plan) except -1:
     cdef Job job
     start_job(&job, values, block, compute)
     open_input(&job.values, values, compute)
+    job.is_weighted = error_factors is not None
+    if job.is_weighted:
+        open_input(&job.error_factors, error_factors, compute)
     job.element = &codes.dtype.format if encodes_bytes(&codes.dtype.format, compute) else NULL
     if job.element:
         open_output(&job.codes, codes, codes.dtype, kNative)

@@ -51,6 +51,9 @@ cdef extern from "kernels/fit/table.h" namespace "tc" nogil:
         bint both_signs
 
     enum:
+        kValues
+        kWeights
+        kFitInputs
         kFitPlanes
 
     struct FitJob:
@@ -60,8 +63,9 @@ cdef extern from "kernels/fit/table.h" namespace "tc" nogil:
         int64_t block
         int64_t super_block
         bint is_long
+        bint is_weighted
         const void* arrays
-        const void* (*load)(const void*, int64_t, int64_t, void*, int) noexcept nogil
+        const void* (*load)(const void*, int, int64_t, int64_t, void*, int) noexcept nogil
         void (*store)(const void*, int, int64_t, int64_t, const void*) noexcept nogil
 
     struct FitKernels:
@@ -85,7 +89,7 @@ cdef enum:
 cdef struct Job:
     FitJob fit
     const FitKernels* kernels
-    Loader values
+    Loader inputs[kFitInputs]
     Storer planes[kFitPlanes]
     int64_t super_blocks
     int64_t chunk  # super-blocks
@@ -94,10 +98,10 @@ cdef struct Job:
     int flags[kMaxThreads]
 
 
-cdef const void* load_values(
-    const void* job, int64_t start, int64_t n, void* to, int in_place
+cdef const void* load_input(
+    const void* job, int input, int64_t start, int64_t n, void* to, int in_place
 ) noexcept nogil:
-    return load(&(<const Job*>job).values, start, n, to, in_place)
+    return load(&(<const Job*>job).inputs[input], start, n, to, in_place)
 
 
 cdef void store_plane(
@@ -122,7 +126,7 @@ cdef dict fields_of(record):
     return {name: fields_of(value) if isinstance(value, tuple) else value for name, value in items}
 
 
-def fit(Array values not None, view, plan):
+def fit(Array values not None, view, plan, Array weights):
     cdef DType compute = plan.compute
     cdef bytes codebook = plan.codebook.tobytes()
     cdef Job job
@@ -132,9 +136,12 @@ def fit(Array values not None, view, plan):
     job.fit.row_length, job.fit.block, job.fit.super_block, job.super_blocks, job.fit.is_long = (
         layout_of(values.shape, count(&values.dims), view)
     )
-    job.fit.arrays, job.fit.load, job.fit.store = &job, load_values, store_plane
+    job.fit.arrays, job.fit.load, job.fit.store = &job, load_input, store_plane
     job.kernels = &by_width.float32 if compute.bits == 32 else &by_width.float64
-    open_input(&job.values, values, compute)
+    open_input(&job.inputs[<int>kValues], values, compute)
+    job.fit.is_weighted = weights is not None
+    if job.fit.is_weighted:
+        open_input(&job.inputs[<int>kWeights], weights, compute)
     planes = view.codes, view.scales, view.offsets, view.super_scales, view.super_offsets
     for index in range(kFitPlanes):
         if planes[index] is not None:

@@ -50,17 +50,20 @@ class Scaler {
 };
 
 // For a lone thread. The eight sums and their order are the CPU's, so that both choose alike.
-TC_INLINE double squared_error(const View& values, ValueRange range, const QuantParams& params,
+// If WEIGHTED, each error is multiplied by its entry in `error_factors`.
+TC_INLINE double squared_error(const View& values, const View& error_factors, ValueRange range, const QuantParams& params,
                                const BlockChoice<Real>& choice, Real unit) {
   const Scaler scaler(choice.factor, choice.zero_point);
   double sums[kRun] = {};
-  for_each_run(values, range, [&](i64, int count, const Run& run) TC_LAMBDA {
+  for_each_run(values, range, [&](i64 start, int count, const Run& run) TC_LAMBDA {
+    const Run factors = WEIGHTED ? load_run(error_factors, 32, start, count) : Run{};
 #pragma unroll
     for (int j = 0; j < kRun; ++j) {
       const Real x = decode<Real>(run.codes[j], SOURCE);
-      const double error =
+      Real error =
           element_error(x, scaler.scaled(x), params, choice.scale, choice.zero_point) * unit;
-      if (j < count) sums[j] += error * error;
+      if (WEIGHTED) error *= bit_cast<float>(u32(factors.codes[j]));
+      if (j < count) sums[j] += double(error) * error;
     }
   });
   return ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));

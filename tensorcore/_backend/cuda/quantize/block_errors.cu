@@ -4,7 +4,7 @@
 namespace tc::cuda {
 
 TC_KERNEL(128, 1)
-block_errors(double* errors, Input values, const u64* extremes, Parameters layout, i64 chunk_length,
+block_errors(double* errors, Input values, Input error_factors, const u64* extremes, Parameters layout, i64 chunk_length,
              double tensor_scale, double highest_scale, const i32* flags) {
   const Blocking blocking = bit_cast<Blocking>(layout);
   const i64 task = thread_number() / RULE_COUNT;
@@ -15,7 +15,7 @@ block_errors(double* errors, Input values, const u64* extremes, Parameters layou
   const Real above = keys.value(keys.above), below = keys.value(keys.below);
   const QuantParams params = params_with(tensor_scale, highest_scale);
   errors[chunk * RULE_COUNT + rule] = squared_error(
-      values, blocking.values_of_chunk(chunk, chunk_length), params,
+      values, error_factors, blocking.values_of_chunk(chunk, chunk_length), params,
       ScaleChooser<Real>(params, rule_at(rule))(above, below), error_unit(above, below));
 }
 

@@ -3,6 +3,7 @@
 //
 // A thread takes one super-block at a time, or if they are LONG a warp does, and each of its lanes
 // comes to the same result. `fits` has room for a super-block's blocks for every thread.
+// If WEIGHTED, each value's squared error counts by its entry in `weights`.
 #include "quantize/blocks.h"
 #include "shared/block_fit.h"
 
@@ -21,6 +22,10 @@ struct FitLayout {
 
 TC_INLINE i64 ceil_quotient(i64 a, i64 b) { return quotient(a + b - 1, b); }
 
+TC_INLINE Real read_weight(const View& weights, i64 index) {
+  return bit_cast<float>(u32(load_code(weights.data, locate(weights, index), 32)));
+}
+
 TC_INLINE Real from_lane(Real x, int gap) { return __shfl_xor_sync(kWholeWarp, x, gap); }
 
 TC_INLINE Moments<Real> from_lane(const Moments<Real>& sums, int gap) {
@@ -36,6 +41,7 @@ TC_INLINE BlockRange<Real> from_lane(const BlockRange<Real>& range, int gap) {
 struct SuperBlock {
   const FitParams& params;
   const View& values;
+  const View& weights;
   const Real* codebook;
   BlockFit<Real>* fits;
   ValueRange whole;
@@ -49,13 +55,13 @@ struct SuperBlock {
 
   TC_INLINE BlockRange<Real> range(i64 block) const {
     return fold(block, BlockRange<Real>::empty(),
-                [](BlockRange<Real>& found, Real x) TC_LAMBDA { found.add(x, Unweighted{}); });
+                [](BlockRange<Real>& found, Real x, Real weight) TC_LAMBDA { found.add(x, weight); });
   }
 
   TC_INLINE Moments<Real> moments(i64 block, Real inverse, Real offset) const {
     return with_levels(params, codebook, [&](auto levels) TC_LAMBDA {
-      return fold(block, Moments<Real>{}, [&](Moments<Real>& sums, Real x) TC_LAMBDA {
-        sums.add(levels, params.offset, x, Unweighted{}, inverse, offset);
+      return fold(block, Moments<Real>{}, [&](Moments<Real>& sums, Real x, Real weight) TC_LAMBDA {
+        sums.add(levels, params.offset, x, weight, inverse, offset);
       });
     });
   }
@@ -70,9 +76,11 @@ struct SuperBlock {
       for (i64 at = start; at < stop; at += kRun) {
         const int n = run_count(stop - at);
         const Run run = read_run(values, SOURCE.bits, at, n);
+        const Run own = WEIGHTED ? load_run(weights, 32, at, n) : Run{};
 #pragma unroll
         for (int j = 0; j < kRun; ++j) {
-          if (j < n) add(total, decode<Real>(run.codes[j], SOURCE) * unit);
+          const Real weight = WEIGHTED ? bit_cast<float>(u32(own.codes[j])) : 1;
+          if (j < n) add(total, decode<Real>(run.codes[j], SOURCE) * unit, weight);
         }
       }
       return total;
@@ -83,7 +91,8 @@ struct SuperBlock {
       const i64 end = min(chunk + kSumChunk, stop);
 #pragma unroll 1
       for (i64 at = chunk + threadIdx.x % kPartialSums; at < end; at += kPartialSums) {
-        add(sums, read_value<Real>(values, SOURCE, at) * unit);
+        const Real weight = WEIGHTED ? read_weight(weights, at) : 1;
+        add(sums, read_value<Real>(values, SOURCE, at) * unit, weight);
       }
       total = total + sums;
     }
@@ -95,7 +104,7 @@ struct SuperBlock {
 
 TC_KERNEL(128, 1)
 block_fit(void* scales, void* offsets, void* super_scales, void* super_offsets, void* codings,
-          void* fits, Input values, const void* codebook, Parameters lengths, double tensor_scale,
+          void* fits, Input values, Input weights, const void* codebook, Parameters lengths, double tensor_scale,
           i32* flags) {
   const FitLayout layout = bit_cast<FitLayout>(lengths);
   FitParams params = PARAMS;
@@ -115,6 +124,7 @@ block_fit(void* scales, void* offsets, void* super_scales, void* super_offsets, 
     const i64 length = min(layout.super_block, layout.row_length - column);
     SuperBlock blocks = {params,
                          values,
+                         weights,
                          static_cast<const Real*>(codebook),
                          static_cast<BlockFit<Real>*>(fits) + thread_number(),
                          {row * layout.row_length + column, length},

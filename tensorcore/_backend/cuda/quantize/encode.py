@@ -157,7 +157,7 @@ def largest_finite(values: Array, compute: DType) -> float:
     return float(memory.first_value(passes.extremes(), compute.name))
 
 
-def quantize(values: Array, view: BlockView, plan: QuantizePlan, retry: bool) -> int:
+def quantize(values: Array, view: BlockView, plan: QuantizePlan, retry: bool, error_factors: Array | None) -> int:
     """The host waits for the status flags only if the caller could act on one."""
     codes, scales, points, block = view.codes, view.scales, view.zero_points, view.block
     assert scales is not None
@@ -168,7 +168,7 @@ def quantize(values: Array, view: BlockView, plan: QuantizePlan, retry: bool) ->
     point_bytes = None if points is None else _in_whole_bytes(points)
     for number, attempt in enumerate(attempts):
         passes = _Passes(values, block, attempt.compute, attempt.measure, flags if number else None)
-        _attempt(passes, codes, scale_bytes, point_bytes, attempt, flags)
+        _attempt(passes, codes, scale_bytes, point_bytes, attempt, error_factors, flags)
     for out, staged in (scales, scale_bytes), (points, point_bytes):
         if out is not None and staged is not None and staged is not out:
             run_map(out, staged.dtype, [(staged, staged.dtype)])
@@ -199,9 +199,11 @@ def _attempt(
     scales: Array,
     points: Array | None,
     attempt: Attempt,
+    error_factors: Array | None,
     flags: Array,
 ) -> None:
     blocking, values, rules = passes.blocking, passes.view, attempt.rules
+    weighting = merged_view(error_factors)
     group_threads = _group_threads_for(blocking, rules > 1)
     is_long = blocking.block > group_threads * THREAD_VALUES
     encodes = blocking.is_aligned and not is_long
@@ -210,13 +212,14 @@ def _attempt(
         "ELEMENT": codes.dtype,
         "POINT": (scales if points is None else points).dtype,
         "GROUP_THREADS": 1 if is_long else group_threads,
+        "WEIGHTED": error_factors is not None,
     }
     extremes = passes.extremes() if is_long else None
     errors, split = None, blocking.split(SUM_ORDER.group)
     if is_long and rules > 1:
         errors = passes.scratch(FLOAT64, split.blocks * split.chunks * rules)
         grid = blocks_for(errors.size, CHOOSING_THREADS)
-        inputs = (values, extremes, split, SUM_ORDER.group, *attempt.arguments, flags)
+        inputs = (values, weighting, extremes, split, SUM_ORDER.group, *attempt.arguments, flags)
         passes.run("block_errors", grid, CHOOSING_THREADS, constants, errors, *inputs)
 
     factors = None if encodes else passes.scratch(attempt.compute, blocking.blocks)
@@ -228,7 +231,7 @@ def _attempt(
         CHOOSING_THREADS,
         {**constants, "SCALE": scales.dtype, "LONG": is_long, "ENCODES": encodes},
         *(codes if encodes else None, scales, points, factors),
-        *(values, extremes, errors, split, per_group, *attempt.arguments, flags),
+        *(values, weighting, extremes, errors, split, per_group, *attempt.arguments, flags),
     )
     if not encodes:
         grid = blocks_for(blocking.size, THREADS * RUN)

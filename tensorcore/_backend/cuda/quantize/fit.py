@@ -17,7 +17,7 @@ FIT_FIELDS, CODING_FIELDS = 10, 3  # of `BlockFit` and `Coding`
 MAX_FITS = 1 << 19
 
 
-def fit(values: Array, view: BlockView, plan: FitPlan) -> int:
+def fit(values: Array, view: BlockView, plan: FitPlan, weights: Array | None) -> int:
     """The host waits for the status flags only if the caller could act on one."""
     kind, device, compute, params = type(values), values.device, plan.compute, plan.params
 
@@ -47,12 +47,13 @@ def fit(values: Array, view: BlockView, plan: FitPlan) -> int:
     threads = layout.super_blocks * (WARP if layout.is_long else 1)
     grid = blocks_for(min(threads, blocks_for(MAX_FITS, per_thread)), FITTING_THREADS)
     fits = scratch(grid * FITTING_THREADS * per_thread * FIT_FIELDS)
-    own = {"LONG": layout.is_long, "SCALE_VARIES": params.tensor_scale != 1}
+    own = {"LONG": layout.is_long, "SCALE_VARIES": params.tensor_scale != 1, "WEIGHTED": weights is not None}
     lengths = (*layout[:4], blocking.across, 0, 0, 0)
     launch(
         Kernel("block_fit", static, {**constants, **own}),
         *(device, grid, FITTING_THREADS),
-        *(*staged, codings, fits, source, codebook, lengths, params.tensor_scale, flags),
+        *(*staged, codings, fits, source, merged_view(weights), codebook),
+        *(lengths, params.tensor_scale, flags),
     )
     for plane, wide in zip(planes, staged, strict=True):
         if plane is not None and wide is not None:

@@ -12,13 +12,29 @@ struct Place {
   i64 start, first_block, length;
 };
 
-Place place_of(const FitJob& job, i64 number) {
-  const i64 per_row = ceil_div(job.row_length, job.super_block);
-  const i64 row = number / per_row, column = number % per_row * job.super_block;
-  return {row * job.row_length + column,
-          row * ceil_div(job.row_length, job.block) + column / job.block,
-          min(job.super_block, job.row_length - column)};
-}
+// The super-blocks in order, from the one with this number.
+class Places {
+ public:
+  Places(const FitJob& job, i64 number) : job_(job), blocks_(ceil_div(job.super_block, job.block)) {
+    const i64 per_row = ceil_div(job.row_length, job.super_block), row = number / per_row;
+    column_ = number % per_row * job.super_block;
+    start_ = row * job.row_length + column_;
+    block_ = row * ceil_div(job.row_length, job.block) + column_ / job.block;
+  }
+
+  TC_INLINE Place take() {
+    const Place place = {start_, block_, min(job_.super_block, job_.row_length - column_)};
+    start_ += place.length, column_ += place.length;
+    block_ += place.length == job_.super_block ? blocks_ : ceil_div(place.length, job_.block);
+    if (column_ == job_.row_length) column_ = 0;
+    return place;
+  }
+
+ private:
+  const FitJob& job_;
+  const i64 blocks_;
+  i64 start_, block_, column_;
+};
 
 // One thread's buffers, one after another. Each has a spare vector, since stores are whole ones.
 template <class F>
@@ -65,30 +81,26 @@ class Blocks {
 
   void start_long(const Place& place) { long_ = place, unit_ = splat<F>(1); }
 
-  void transpose_from(const S* values, const Place* places, int lanes) {
-    const i64 length = count * job_.block;
-    const i64 total = places[lanes - 1].start + places[lanes - 1].length - places[0].start;
-    is_padded_ = total != kStep * length;
-    i64 done = 0;
-    for (; !is_padded_ && done + kStep <= length; done += kStep) {
-      F rows[kStep];
-      for (int lane = 0; lane < kStep; ++lane) rows[lane] = load<F>(values + lane * length + done);
-      transpose(rows, [](F& a, F& b) TC_LAMBDA {
-        const F first = zip<0>(a, b);
-        b = zip<1>(a, b), a = first;
-      });
-      for (int i = 0; i < kStep; ++i) scratch_.values[done + i] = rows[i];
+  // Returns the values as they were loaded.
+  const S* start_short(const Place* places, int lanes) {
+    const i64 start = places[0].start, length = count * job_.block;
+    const i64 total = places[lanes - 1].start + places[lanes - 1].length - start;
+    const bool in_place = (job_.block | job_.row_length) % kStep == 0;
+    const bool is_padded = total != kStep * length;
+    const auto transposed = [&](FitInput input, F* to) {
+      const void* loaded = job_.load(job_.arrays, input, start, total, scratch_.loaded, in_place);
+      transpose_into(to, static_cast<const S*>(loaded), places, lanes, is_padded);
+      return static_cast<const S*>(loaded);
+    };
+    has_weights_ = job_.is_weighted || is_padded;
+    if (job_.is_weighted) {
+      transposed(kWeights, scratch_.weights);
+    } else if (is_padded) {
+      F lengths{};
+      for (int lane = 0; lane < lanes; ++lane) lengths[lane] = S(places[lane].length);
+      for (i64 i = 0; i < length; ++i) scratch_.weights[i] = lengths > S(i) ? splat<F>(1) : F{};
     }
-    if (done == length) return;
-    F lengths{};
-    for (i64 i = done; i < length; ++i) scratch_.values[i] = F{};
-    for (int lane = 0; lane < lanes; ++lane) {
-      const S* own = values + (places[lane].start - places[0].start);
-      S* to = reinterpret_cast<S*>(scratch_.values) + lane;
-      for (i64 i = done; i < places[lane].length; ++i) to[i * kStep] = load<S>(own + i);
-      lengths[lane] = S(places[lane].length);
-    }
-    for (i64 i = 0; i < length; ++i) scratch_.weights[i] = lengths > S(i) ? splat<F>(1) : F{};
+    return transposed(kValues, scratch_.values);
   }
 
   TC_INLINE BlockFit<F>& fit(i64 block) const { return scratch_.fits[block]; }
@@ -111,6 +123,28 @@ class Blocks {
   const i64 count;
 
  private:
+  // Gives each super-block a lane. Padding is zero.
+  void transpose_into(F* to, const S* from, const Place* places, int lanes, bool is_padded) const {
+    const i64 length = count * job_.block;
+    i64 done = 0;
+    for (; !is_padded && done + kStep <= length; done += kStep) {
+      F rows[kStep];
+      for (int lane = 0; lane < kStep; ++lane) rows[lane] = load<F>(from + lane * length + done);
+      transpose(rows, [](F& a, F& b) TC_LAMBDA {
+        const F first = zip<0>(a, b);
+        b = zip<1>(a, b), a = first;
+      });
+      for (int i = 0; i < kStep; ++i) to[done + i] = rows[i];
+    }
+    if (done == length) return;
+    for (i64 i = done; i < length; ++i) to[i] = F{};
+    for (int lane = 0; lane < lanes; ++lane) {
+      const S* own = from + (places[lane].start - places[0].start);
+      S* column = reinterpret_cast<S*>(to) + lane;
+      for (i64 i = done; i < places[lane].length; ++i) column[i * kStep] = load<S>(own + i);
+    }
+  }
+
   static IntegerLevels<S> levels_of(const FitJob& job, IntegerLevels<S>*) {
     return {S(job.params.element.lowest), S(job.params.element.highest)};
   }
@@ -135,7 +169,7 @@ class Blocks {
     if (job_.is_long) return fold_long(block, sums, add);
     const i64 length = job_.block;
     const F *values = scratch_.values + block * length, *weights = scratch_.weights + block * length;
-    if (is_padded_) {
+    if (has_weights_) {
       for (i64 i = 0; i < length; ++i) add(sums, values[i], weights[i]);
     } else {
 #pragma GCC unroll 4
@@ -152,17 +186,22 @@ class Blocks {
     const i64 stop = min((block + 1) * job_.block, long_.length);
     for (i64 start = block * job_.block; start < stop; start += kSumChunk) {
       const int n = int(min(stop - start, i64(kSumChunk)));
-      const S* values = static_cast<const S*>(
-          job_.load(job_.arrays, long_.start + start, n, scratch_.loaded, n % kStep == 0));
+      const auto loaded = [&](FitInput input, F* to) {
+        return static_cast<const S*>(
+            job_.load(job_.arrays, input, long_.start + start, n, to, n % kStep == 0));
+      };
+      const S* values = loaded(kValues, scratch_.loaded);
+      const S* weights = job_.is_weighted ? loaded(kWeights, scratch_.weights) : nullptr;
       for (int vector = 0; vector < kVectors; ++vector) {
         Sums sums = nothing;
         int i = vector * kStep;
-        for (; i + kStep <= n; i += kPartialSums) {
+        for (; !weights && i + kStep <= n; i += kPartialSums) {
           add(sums, load<F>(values + i) * unit_, Unweighted{});
         }
-        if (i < n) {
+        for (; i < n; i += kPartialSums) {
+          const F weight = weights ? load<F>(weights + i) : splat<F>(1);
           const auto is_value = lane_numbers<Int<F>>() < n - i;
-          add(sums, (is_value ? load<F>(values + i) : F{}) * unit_, is_value ? splat<F>(1) : F{});
+          add(sums, (is_value ? load<F>(values + i) : F{}) * unit_, is_value ? weight : F{});
         }
         totals[vector] = totals[vector] + sums;
       }
@@ -187,7 +226,7 @@ class Blocks {
   const FitJob& job_;
   const Scratch<F>& scratch_;
   Moments<F> (*moments_)(const Blocks&, i64, F, F);
-  bool is_padded_ = false;
+  bool has_weights_ = false;
   Place long_{};
   F unit_{};
 };
@@ -222,7 +261,7 @@ void write_codes(const FitJob& job, const Levels levels, const Scratch<F>& scrat
       }
       for (i64 at = start; at < stop; at += kSumChunk) {
         const i64 first = places[lane].start + at, n = min(stop - at, i64(kSumChunk));
-        const void* chunk = job.load(job.arrays, first, n, scratch.loaded, n % kLanesOf<F> == 0);
+        const void* chunk = job.load(job.arrays, kValues, first, n, scratch.loaded, n % kLanesOf<F> == 0);
         encode<F>(levels, coding, static_cast<const S*>(chunk), n, codes);
         job.store(job.arrays, kCodes, first, n, codes);
       }
@@ -259,20 +298,17 @@ int quantize(const FitJob* given, i64 first, i64 stop, void* memory) {
   const FitParams params = job.params;
   const Scratch<F> scratch(job, memory);
   Blocks<F> blocks(job, scratch);
-  const bool in_whole_vectors = (job.block | job.row_length) % kLanesOf<F> == 0;
+  Places upcoming(job, first);
   int flags = 0;
   while (first < stop) {
     const int lanes = job.is_long ? 1 : int(min(stop - first, i64(kLanesOf<F>)));
     Place places[kLanesOf<F>];
-    for (int lane = 0; lane < lanes; ++lane) places[lane] = place_of(job, first + lane);
+    for (int lane = 0; lane < lanes; ++lane) places[lane] = upcoming.take();
     const S* values = nullptr;
     if (job.is_long) {
       blocks.start_long(places[0]);
     } else {
-      const i64 n = places[lanes - 1].start + places[lanes - 1].length - places[0].start;
-      values = static_cast<const S*>(
-          job.load(job.arrays, places[0].start, n, scratch.loaded, in_whole_vectors));
-      blocks.transpose_from(values, places, lanes);
+      values = blocks.start_short(places, lanes);
     }
 
     Fitter<F, Blocks<F>> fitter(params, blocks);

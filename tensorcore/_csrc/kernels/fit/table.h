@@ -6,6 +6,7 @@
 
 namespace tc {
 
+enum FitInput { kValues, kWeights, kFitInputs };
 enum FitPlane { kCodes, kScales, kOffsets, kSuperScales, kSuperOffsets, kFitPlanes };
 
 // Without super-scales, each block counts as a super-block. A row's last of each may be short.
@@ -16,11 +17,12 @@ struct FitJob {
   i64 block;
   i64 super_block;  // values
   bool is_long;     // whether a vector's lanes share one super-block, or each takes its own
+  bool is_weighted;
 
   // Both count in row-major order, and in the compute type. `load` gives `to`, filled, or if
   // `in_place` perhaps the array's own memory.
   const void* arrays;
-  const void* (*load)(const void* arrays, i64 start, i64 n, void* to, int in_place);
+  const void* (*load)(const void* arrays, int input, i64 start, i64 n, void* to, int in_place);
   void (*store)(const void* arrays, int plane, i64 start, i64 n, const void* values);
 };
 

@@ -238,7 +238,7 @@ class SquareSum {
 };
 
 template <class F>
-void add_errors(const QuantParams* given, const void* values, const GroupShape* shape,
+void add_errors(const QuantParams* given, const void* values, const void* error_factors, const GroupShape* shape,
                 const Extremes* extremes, const Choices* choices, double* errors) {
   using S = Scalar<F>;
   const QuantParams params = *given;
@@ -253,7 +253,8 @@ void add_errors(const QuantParams* given, const void* values, const GroupShape* 
       SquareSum sum;
       for (i64 i = 0; i < n; i += kLanesOf<F>) {
         const F x = load<F>(static_cast<const S*>(values) + start + i);
-        const F error = element_error(x, scaler(x), params, scale, zero_point) * unit;
+        F error = element_error(x, scaler(x), params, scale, zero_point) * unit;
+        if (error_factors) error *= load<F>(static_cast<const S*>(error_factors) + start + i);
         sum.add(i + kLanesOf<F> <= n ? error : lanes < Scalar<Int<F>>(n - i) ? error : F{});
       }
       errors[block] += sum.total();
