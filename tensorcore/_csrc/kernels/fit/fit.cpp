@@ -100,7 +100,9 @@ class Blocks {
       for (int lane = 0; lane < lanes; ++lane) lengths[lane] = S(places[lane].length);
       for (i64 i = 0; i < length; ++i) scratch_.weights[i] = lengths > S(i) ? splat<F>(1) : F{};
     }
-    return transposed(kValues, scratch_.values);
+    const S* values = transposed(kValues, scratch_.values);
+    upcoming_ = u64(values + total), upcoming_end_ = upcoming_ + total * sizeof(S);
+    return values;
   }
 
   TC_INLINE BlockFit<F>& fit(i64 block) const { return scratch_.fits[block]; }
@@ -116,7 +118,11 @@ class Blocks {
     for (i64 i = 0, length = count * job_.block; i < length; ++i) scratch_.values[i] *= unit;
   }
 
-  TC_INLINE Moments<F> moments(i64 block, F inverse, F offset) const {
+  TC_INLINE Moments<F> moments(i64 block, F inverse, F offset) {
+    // The search reads nothing but the cache, so it has time to fetch the values that come next.
+    for (int line = 0; line < 4 && upcoming_ < upcoming_end_; ++line, upcoming_ += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(upcoming_), 0, 2);
+    }
     return moments_(*this, block, inverse, offset);
   }
 
@@ -227,6 +233,7 @@ class Blocks {
   const Scratch<F>& scratch_;
   Moments<F> (*moments_)(const Blocks&, i64, F, F);
   bool has_weights_ = false;
+  u64 upcoming_ = 0, upcoming_end_ = 0;  // addresses
   Place long_{};
   F unit_{};
 };
