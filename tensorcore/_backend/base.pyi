@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 from typing_extensions import disjoint_base
 
-from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours, Segment
 from tensorcore._backend.plans.fit import FitPlan
+from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours, Segment
 from tensorcore._backend.plans.quantize import QuantizePlan
 from tensorcore._backend.plans.sort import KeyLayout
 from tensorcore._core.array import Array
@@ -91,7 +91,14 @@ class Backend:
     # Quantizing
     quantizes_on_host: ClassVar[bool]
     def largest_finite(self, values: Array, compute: DType) -> float: ...
-    def quantize(self, values: Array, view: BlockView, plan: QuantizePlan, retry: bool, error_factors: Array | None = None) -> int: ...
+    def quantize(
+        self,
+        values: Array,
+        view: BlockView,
+        plan: QuantizePlan,
+        retry: bool,
+        error_factors: Array | None = None,
+    ) -> int: ...
     def fit(self, values: Array, view: BlockView, plan: FitPlan, weights: Array | None) -> int: ...
     def dequantize(self, values: Array, view: BlockView, scheme: Scheme, skipped: int) -> None: ...
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from block_oracle import normal
 from oracle import assert_same, values_of
+from plane_oracle import UNNAMED
 
 import tensorcore as tc
 from tensorcore._backend.cpu.quantize import encode as cpu_encode
@@ -14,7 +15,7 @@ from tensorcore._ops.quantize import encode as quantize, layout as block_layout
 INT4 = tc.Scheme("int4", block=32, scale="float16")
 SHIFTED = tc.Scheme("uint4", block=32, scale="float16", zero_point=True)
 SCHEMES = [
-    *tc.schemes(),
+    *(scheme for scheme in tc.schemes() if not scheme.is_affine),
     SHIFTED,
     tc.Scheme("int3", block=7, scale="bfloat16", zero_point=True, tensor_scale=True),
     tc.Scheme("float6_e2m3fn", block=24, scale="float6_e3m2fn", zero_point=True),
@@ -29,13 +30,13 @@ def assert_same_fields(found, expected, device):
     for role, wanted in expected.planes().items():
         part = found.planes()[role]
         assert (part.device, part.dtype, part.shape) == (device, wanted.dtype, wanted.shape)
-        assert part.tobytes() == wanted.tobytes(), role
+        assert_same(part, values_of(wanted), note=role)
 
 
-def check(gpu, x, scheme, axis=-1, view=lambda x: x):
+def check(gpu, x, scheme, axis=-1, view=lambda x: x, **options):
     x = tc.asarray(x)
-    expected = tc.quantize(view(x), scheme, axis, overflow="saturate")
-    q = tc.quantize(view(x.to_device(gpu)), scheme, axis, overflow="saturate")
+    expected = tc.quantize(view(x), scheme, axis, overflow="saturate", **options)
+    q = tc.quantize(view(x.to_device(gpu)), scheme, axis, overflow="saturate", **options)
     assert_same_fields(q, expected, gpu)
     values = q.dequantize()
     assert values.device is gpu
@@ -49,6 +50,35 @@ def test_each_scheme_and_rule(gpu, scheme, rule):
     x[2, :50], x[3] = 0, x[3] + 3
     for values in x, x[:, :91], x.astype(np.float64):
         check(gpu, values, scheme.replace(scale_rule=rule))
+
+
+FITTED = {s.name: s for s in tc.schemes() if s.is_affine or s.scale_rule == "search"} | UNNAMED
+
+
+@pytest.mark.parametrize("name", [name for name in FITTED if name != "flat"])
+def test_each_fitted_or_tiled_scheme(gpu, name):
+    x = normal((9, 512)) * np.float32(2.0) ** np.arange(-20, 16, 4, dtype="f4")[:, None]
+    x[2, :50], x[5], x[6, 256:], x[7, 300] = 0, x[5] + 3, -0.1, np.nan
+    importance = np.exp(2 * normal(512, 1))
+    for rule in "floor", "search":
+        check(gpu, x, FITTED[name].replace(scale_rule=rule))
+    check(gpu, x[:, :291].astype(np.float64), FITTED[name])
+    check(gpu, x[:, :291], FITTED[name], importance=importance[:291])
+    check(gpu, x.T.copy(), FITTED[name], 0, importance=importance)
+
+
+@pytest.mark.parametrize("scheme", ["int4:row:search", "uint3:1500:offset:search", "nf4:tensor"])
+def test_fitted_blocks_that_a_warp_shares(gpu, scheme):
+    x = normal((2, 4203))
+    check(gpu, x, scheme)
+    check(gpu, x.T.copy(), scheme, 0, importance=np.exp(normal(4203, 1)))
+
+
+@pytest.mark.parametrize("scheme", ["nvfp4", "uint4:7:zero_point", "e4m3fn:row", "int4:tensor"])
+def test_importance_in_a_search_by_extremes(gpu, scheme):
+    x, importance = normal((3, 2304)), tc.asarray(np.exp(2 * normal(2304, 1)), device=gpu)
+    check(gpu, x, scheme, importance=importance)
+    check(gpu, x.T.astype(np.float64, order="C"), scheme, 0, importance=importance)
 
 
 @pytest.mark.parametrize("rule", ["floor", "search"])

@@ -55,11 +55,13 @@ def dequantize(name, blocks, shape):
     return values
 
 
-def quantize(number, matrix):
-    """The blocks of the type with this number, chosen with no importance matrix."""
+def quantize(number, matrix, importance=None):
+    """The blocks of the type with this number."""
     matrix = np.ascontiguousarray(matrix, np.float32)
     blocks = ctypes.create_string_buffer(matrix.nbytes)
-    size = library().ggml_quantize_chunk(number, matrix.ctypes.data, blocks, 0, *matrix.shape, None)
+    columns = None if importance is None else np.float32(importance).tobytes()
+    source = matrix.ctypes.data
+    size = library().ggml_quantize_chunk(number, source, blocks, 0, *matrix.shape, columns)
     return blocks.raw[:size]
 
 

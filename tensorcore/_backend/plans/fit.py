@@ -90,7 +90,9 @@ def layout_of(shape: tuple[int, ...], size: int, view: BlockView) -> FitLayout:
     if super_block % block:
         length = shape[-1]
     is_long = block > SHORT_BLOCK or super_block > SHORT_SUPER_BLOCK
-    return FitLayout(length, block, super_block, size // length * -(-length // super_block), is_long)
+    return FitLayout(
+        length, block, super_block, size // length * -(-length // super_block), is_long
+    )
 
 
 class FitPlan:
@@ -100,7 +102,13 @@ class FitPlan:
     """
 
     def __init__(
-        self, scheme: Scheme, source: DType, block: int, tensor_scale: float, saturates: bool, weighted: bool
+        self,
+        scheme: Scheme,
+        source: DType,
+        block: int,
+        tensor_scale: float,
+        saturates: bool,
+        weighted: bool,
     ) -> None:
         self.params = params = _fit_params(scheme, source, block, tensor_scale, weighted)
         self.compute = _fitting_type(scheme, source, params)
@@ -141,8 +149,9 @@ def _table(codebook: tuple[float, ...], compute: DType) -> numpy.ndarray:
 
 def _may_lose_sign(params: FitParams, source: DType) -> bool:
     is_signed = not is_bool(source) and grid_of(source).lowest < 0
-    element = params.element
-    return not params.offset and (element.highest <= 0 or (is_signed and element.lowest >= 0))
+    shifts_down = params.offset and min(params.scale.lowest, params.super_scale.lowest) < 0
+    no_negatives = params.element.lowest >= 0 and not shifts_down
+    return (is_signed and no_negatives) or (params.element.highest <= 0 and not params.offset)
 
 
 def _may_overflow(params: FitParams, source: DType) -> bool:
@@ -162,7 +171,9 @@ def _floats(grid: Grid) -> Grid:
     return Grid(*map(float, grid))
 
 
-def _fit_params(scheme: Scheme, source: DType, block: int, tensor_scale: float, weighted: bool) -> FitParams:
+def _fit_params(
+    scheme: Scheme, source: DType, block: int, tensor_scale: float, weighted: bool
+) -> FitParams:
     levels = sorted(set(scheme.codebook or ()))
     element = Grid(0, 1, levels[0], levels[-1]) if levels else grid_of(scheme.element)
     scale, outer = grid_of(scheme.scale_format), outer_format(scheme)

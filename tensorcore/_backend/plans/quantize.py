@@ -123,7 +123,8 @@ def _zero_point_reach(scheme: Scheme) -> float:
         return inf
     element, points = grid_of(scheme.element), grid_of(zero_point_format(scheme.element))
     return min(
-        (points.highest - element.highest) * grid_of(scheme.scale_format).highest, sys.float_info.max
+        (points.highest - element.highest) * grid_of(scheme.scale_format).highest,
+        sys.float_info.max,
     )
 
 

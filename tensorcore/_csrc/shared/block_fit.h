@@ -82,7 +82,9 @@ class Fitter {
 
   static TC_INLINE F ratio(F a, F b) { return b > 0 ? a / b : F{}; }
 
-  static TC_INLINE F bounded(F x, S least) { return copysign(within(fabs(x), least, 1 / least), x); }
+  static TC_INLINE F bounded(F x, S least) {
+    return copysign(within(fabs(x), least, 1 / least), x);
+  }
 
   // A scale that values can be divided by, and the quotients squared. It may stand for zero.
   static TC_INLINE F invertible(F scale) {
@@ -112,7 +114,9 @@ class Fitter {
   }
 
   static TC_INLINE F toward_zero(F x, const Grid& grid, int steps_out = 0) {
-    return on_grid(x, grid, [=](F steps) TC_LAMBDA { return floor(steps) + S(steps_out); });
+    x = on_grid(x, grid, [=](F steps) TC_LAMBDA { return floor(steps) + S(steps_out); });
+    // Several steps may end in the next binade, between its values.
+    return steps_out > 1 && grid.eps != 0 ? nearest(x, grid) : x;
   }
 
   TC_INLINE S lowest() const { return S(params_.element.lowest); }
@@ -126,7 +130,9 @@ class Fitter {
   }
 
   TC_INLINE auto loses_sign() const {
-    const bool no_negatives = !params_.offset && lowest() >= 0;
+    const bool shifts_down =
+        params_.offset && min(params_.scale.lowest, params_.super_scale.lowest) < 0;
+    const bool no_negatives = !shifts_down && lowest() >= 0;
     const bool no_positives = !params_.offset && highest() <= 0;
     return max(no_negatives ? -whole_.least : F{}, no_positives ? whole_.greatest : F{}) > 0;
   }
@@ -264,13 +270,14 @@ class Fitter {
       extreme = fabs(own) > fabs(extreme) ? own : extreme;
     }
     // Signed integers reach further below zero, which a negative factor can make use of.
-    const bool is_signed = params_.super_scale.lowest < 0 && (params_.search.trials || grid.lowest >= 0);
+    const bool is_signed =
+        params_.super_scale.lowest < 0 && (params_.search.trials || grid.lowest >= 0);
     const S end = is_signed && -grid.lowest > grid.highest ? S(grid.lowest) : S(grid.highest);
     const F exact = stored(is_signed ? extreme : fabs(extreme), splat<F>(end));
     F best = away_from_zero(exact, params_.super_scale), least = BlockRange<F>::empty().least;
     for (int trial = 0; trial < params_.search.super_trials; ++trial) {
-      const F factor =
-          away_from_zero(exact * (1 + S(params_.search.super_step) * S(trial - 1)), params_.super_scale);
+      const F factor = away_from_zero(exact * (1 + S(params_.search.super_step) * S(trial - 1)),
+                                      params_.super_scale);
       const F step = invertible(working(factor)), inverse = 1 / step;
       F error{};
       for (i64 block = 0; block < blocks_.count; ++block) {
@@ -329,7 +336,8 @@ class Fitter {
     // Trying the scale of the other rules too means that no block does worse than under those.
     const bool tries_plain = !params_.offset && !params_.has_super_scales;
     const F size = max(fit.range.greatest, -fit.range.least);
-    const F plain = params_.levels ? covering(fit.range.least, fit.range.greatest) : size / highest();
+    const F plain =
+        params_.levels ? covering(fit.range.least, fit.range.greatest) : size / highest();
     const int neighbours = params_.search.neighbours, offsets = params_.offset ? 2 : 1;
 
     F least{}, best_scale{}, best_offset{};
@@ -373,7 +381,8 @@ class Fitter {
   TC_INLINE void refit_super_scales(const Normal& n) {
     const F coupling = ratio(n.so, n.oo);
     const auto changed = [&](F factor, F& change) TC_LAMBDA {
-      const F next = nearest(factor + factor * within(change, S(-0.25), S(0.25)), params_.super_scale);
+      const F next =
+          nearest(factor + factor * within(change, S(-0.25), S(0.25)), params_.super_scale);
       change = factor == 0 ? F{} : (next - factor) / factor;
       return next;
     };

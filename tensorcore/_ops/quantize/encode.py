@@ -149,7 +149,9 @@ class _Encoder(NamedTuple):
         axis = planes["codes"].ndim - 1
         return BlockView(**planes, axis=axis, block=block, super_block=super_block)
 
-    def fill(self, values: Array, weights: Array | None, view: BlockView, retry: bool = True) -> int:
+    def fill(
+        self, values: Array, weights: Array | None, view: BlockView, retry: bool = True
+    ) -> int:
         """Returns the status flags that are errors, and BEYOND_FLOAT32 if there was no `retry`."""
         backend, settings = backend_of(values.device), (self.tensor_scale, self.saturates)
         if is_fitted(self.scheme):
@@ -160,7 +162,9 @@ class _Encoder(NamedTuple):
         return backend.quantize(values, view, plan, retry, weights) & wanted
 
 
-def _fill_rows(encoder: _Encoder, values: Array, weights: Array | None, planes: dict[str, Array]) -> int:
+def _fill_rows(
+    encoder: _Encoder, values: Array, weights: Array | None, planes: dict[str, Array]
+) -> int:
     view = encoder.view(planes, block_length(values.shape, encoder.scheme))
     if not is_transposed(values):
         return encoder.fill(values, weights, view)
@@ -177,7 +181,9 @@ def _fill_rows(encoder: _Encoder, values: Array, weights: Array | None, planes: 
     return flags
 
 
-def _fill_tiles(encoder: _Encoder, values: Array, weights: Array | None, planes: dict[str, Array]) -> int:
+def _fill_tiles(
+    encoder: _Encoder, values: Array, weights: Array | None, planes: dict[str, Array]
+) -> int:
     """Read tile by tile, the values are ordinary blocks. Their codes then move into place."""
     flags = 0
     inputs = {"values": values} | ({} if weights is None else {"weights": weights})
@@ -198,6 +204,11 @@ def _error(flags: int, source: Array, scheme: Scheme) -> Exception:
     if flags & plans.NOT_FINITE:
         return ValueError(
             f"the values hold NaN or infinity, and {outer} has no NaN to mark their blocks"
+        )
+    if flags & plans.NEGATIVE and scheme.offset:
+        return ValueError(
+            f"some values are negative, and {outer} offsets are unsigned; use a signed format for "
+            'the scales, or clamp them with overflow="saturate"'
         )
     if flags & plans.NEGATIVE and scheme.codebook:
         sign = "negative" if max(scheme.codebook) > 0 else "positive"

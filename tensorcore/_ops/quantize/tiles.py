@@ -37,7 +37,9 @@ def _by_tile(array: Array, rows: _Run, columns: _Run, per_value: bool) -> Array:
     key = (rows.values, columns.values) if per_value else (rows.tiles, columns.tiles)
     lead = array.ndim - 2
     shape = (*array.shape[:lead], rows.tile_count, -1, columns.tile_count)
-    split = reshape(subview(array, (..., *key)), (*shape, columns.length if per_value else 1), False)
+    split = reshape(
+        subview(array, (..., *key)), (*shape, columns.length if per_value else 1), False
+    )
     return permuted(split, [*range(lead + 1), lead + 2, lead + 1, lead + 3])
 
 

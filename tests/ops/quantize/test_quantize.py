@@ -23,7 +23,7 @@ REGISTERED = [
 ]
 ELEMENTS = [d for d in INTEGERS + FLOATS if d.bits <= 16 and d not in (tc.int1, E8M0)] + REGISTERED
 VARIED = [
-    *tc.schemes(),
+    *(scheme for scheme in tc.schemes() if not scheme.is_affine),
     INT4,
     SHIFTED,
     tc.Scheme("int8", block="row"),

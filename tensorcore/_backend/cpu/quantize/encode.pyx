@@ -16,10 +16,11 @@ from tensorcore._backend.cpu.iterator.loaders cimport (
 from tensorcore._backend.cpu.iterator.strided cimport finish_streaming
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kMaxThreads, run_chunks
 from tensorcore._core.array cimport Array, count
+from tensorcore._core.policy.layer cimport THREADS
+from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format, kFnuz, kInteger, kNative, kSaturate
 
-from tensorcore._core.policy.snapshot import current_policy
 from tensorcore._quant.ranges import FLOAT64
 
 
@@ -74,7 +75,7 @@ cdef int start_job(Job* job, Array values, int64_t block, DType compute) except 
     job.blocks = size // length * job.row.per_row
     job.group = max(1, min(GROUP_VALUES // block, <int64_t>kGroupBlocks))
     job.chunk = max(1, CHUNK // (job.group * block)) * job.group
-    job.threads = current_policy(values.device).threads if size > 2 * CHUNK else 1
+    job.threads = setting(values.storage.device, THREADS) if size > 2 * CHUNK else 1
     return 0
 
 

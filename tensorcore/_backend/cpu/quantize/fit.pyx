@@ -11,11 +11,12 @@ from tensorcore._backend.cpu.iterator.loaders cimport (
 from tensorcore._backend.cpu.iterator.strided cimport finish_streaming
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kMaxThreads, run_chunks
 from tensorcore._core.array cimport Array, count
+from tensorcore._core.policy.layer cimport THREADS
+from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kNative
 
 from tensorcore._backend.plans.fit import layout_of
-from tensorcore._core.policy.snapshot import current_policy
 
 
 cdef extern from "kernels/fit/table.h" namespace "tc" nogil:
@@ -150,7 +151,7 @@ def fit(Array values not None, view, plan, Array weights):
     cdef int64_t together = 1 if job.fit.is_long else WIDEST_VECTOR
     job.chunk = max(1, CHUNK // (job.fit.super_block * together)) * together
     cdef int64_t chunks = (job.super_blocks + job.chunk - 1) // job.chunk
-    cdef int threads = min(current_policy(values.device).threads, chunks, kMaxThreads)
+    cdef int threads = min(setting(values.storage.device, THREADS), chunks, kMaxThreads)
     job.scratch_bytes = job.kernels.scratch_bytes(&job.fit)
     job.scratch = <uint8_t*>PyMem_Malloc(threads * job.scratch_bytes)
     if job.scratch == NULL:

@@ -51,8 +51,9 @@ class Scaler {
 
 // For a lone thread. The eight sums and their order are the CPU's, so that both choose alike.
 // If WEIGHTED, each error is multiplied by its entry in `error_factors`.
-TC_INLINE double squared_error(const View& values, const View& error_factors, ValueRange range, const QuantParams& params,
-                               const BlockChoice<Real>& choice, Real unit) {
+TC_INLINE double squared_error(const View& values, const View& error_factors, ValueRange range,
+                               const QuantParams& params, const BlockChoice<Real>& choice,
+                               Real unit) {
   const Scaler scaler(choice.factor, choice.zero_point);
   double sums[kRun] = {};
   for_each_run(values, range, [&](i64 start, int count, const Run& run) TC_LAMBDA {

@@ -4,8 +4,9 @@
 namespace tc::cuda {
 
 TC_KERNEL(128, 1)
-block_errors(double* errors, Input values, Input error_factors, const u64* extremes, Parameters layout, i64 chunk_length,
-             double tensor_scale, double highest_scale, const i32* flags) {
+block_errors(double* errors, Input values, Input error_factors, const u64* extremes,
+             Parameters layout, i64 chunk_length, double tensor_scale, double highest_scale,
+             const i32* flags) {
   const Blocking blocking = bit_cast<Blocking>(layout);
   const i64 task = thread_number() / RULE_COUNT;
   if (is_needless(flags) || task >= blocking.blocks * blocking.chunks) return;

@@ -55,7 +55,8 @@ struct SuperBlock {
 
   TC_INLINE BlockRange<Real> range(i64 block) const {
     return fold(block, BlockRange<Real>::empty(),
-                [](BlockRange<Real>& found, Real x, Real weight) TC_LAMBDA { found.add(x, weight); });
+                [](BlockRange<Real>& found, Real x, Real weight)
+                    TC_LAMBDA { found.add(x, weight); });
   }
 
   TC_INLINE Moments<Real> moments(i64 block, Real inverse, Real offset) const {
@@ -104,8 +105,8 @@ struct SuperBlock {
 
 TC_KERNEL(128, 1)
 block_fit(void* scales, void* offsets, void* super_scales, void* super_offsets, void* codings,
-          void* fits, Input values, Input weights, const void* codebook, Parameters lengths, double tensor_scale,
-          i32* flags) {
+          void* fits, Input values, Input weights, const void* codebook, Parameters lengths,
+          double tensor_scale, i32* flags) {
   const FitLayout layout = bit_cast<FitLayout>(lengths);
   FitParams params = PARAMS;
   if (SCALE_VARIES) params.tensor_scale = tensor_scale;

@@ -24,9 +24,9 @@ TC_INLINE void write_value(u8* to, i64 index, const Format& format, Overflow ove
 }
 
 TC_KERNEL(128, 1)
-block_scales(u8* codes, u8* scales, u8* points, void* factors, Input values, Input error_factors, const u64* extremes,
-             const double* errors, Parameters layout, i64 per_group, double tensor_scale,
-             double highest_scale, i32* flags) {
+block_scales(u8* codes, u8* scales, u8* points, void* factors, Input values, Input error_factors,
+             const u64* extremes, const double* errors, Parameters layout, i64 per_group,
+             double tensor_scale, double highest_scale, i32* flags) {
   if (is_needless(flags)) return;
   const Blocking blocking = bit_cast<Blocking>(layout);
   const QuantParams params = params_with(tensor_scale, highest_scale);
@@ -51,7 +51,8 @@ block_scales(u8* codes, u8* scales, u8* points, void* factors, Input values, Inp
         const double* own = errors + block * blocking.chunks * RULE_COUNT + rule;
         error = sum_of_chunks(own, blocking.chunks, per_group);
       } else if (RULE_COUNT > 1) {
-        error = squared_error(values, error_factors, range, params, trial, error_unit(above, below));
+        error =
+            squared_error(values, error_factors, range, params, trial, error_unit(above, below));
       }
       if (RULE_COUNT == 1 || rule == 0 || error < least) best = trial, least = error;
     }

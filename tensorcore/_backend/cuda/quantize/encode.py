@@ -157,7 +157,9 @@ def largest_finite(values: Array, compute: DType) -> float:
     return float(memory.first_value(passes.extremes(), compute.name))
 
 
-def quantize(values: Array, view: BlockView, plan: QuantizePlan, retry: bool, error_factors: Array | None) -> int:
+def quantize(
+    values: Array, view: BlockView, plan: QuantizePlan, retry: bool, error_factors: Array | None
+) -> int:
     """The host waits for the status flags only if the caller could act on one."""
     codes, scales, points, block = view.codes, view.scales, view.zero_points, view.block
     assert scales is not None

@@ -13,8 +13,8 @@ struct BlockEncoder {
   // From a code of SOURCE to one of ELEMENT.
   TC_INLINE u64 operator()(u64 source) const {
     const Real x = decode<Real>(source, SOURCE);
-    const Real code =
-        with_levels(PARAMS, codebook, [&](auto levels) TC_LAMBDA { return coding.code(levels, x); });
+    const Real code = with_levels(PARAMS, codebook,
+                                  [&](auto levels) TC_LAMBDA { return coding.code(levels, x); });
     return encode(code, {ELEMENT, kNearestEven, kSaturate}, 0);
   }
 };

@@ -174,7 +174,8 @@ class Blocks {
   TC_INLINE Sums fold(i64 block, Sums sums, Add add) const {
     if (job_.is_long) return fold_long(block, sums, add);
     const i64 length = job_.block;
-    const F *values = scratch_.values + block * length, *weights = scratch_.weights + block * length;
+    const F *values = scratch_.values + block * length,
+            *weights = scratch_.weights + block * length;
     if (has_weights_) {
       for (i64 i = 0; i < length; ++i) add(sums, values[i], weights[i]);
     } else {
@@ -268,7 +269,8 @@ void write_codes(const FitJob& job, const Levels levels, const Scratch<F>& scrat
       }
       for (i64 at = start; at < stop; at += kSumChunk) {
         const i64 first = places[lane].start + at, n = min(stop - at, i64(kSumChunk));
-        const void* chunk = job.load(job.arrays, kValues, first, n, scratch.loaded, n % kLanesOf<F> == 0);
+        const void* chunk =
+            job.load(job.arrays, kValues, first, n, scratch.loaded, n % kLanesOf<F> == 0);
         encode<F>(levels, coding, static_cast<const S*>(chunk), n, codes);
         job.store(job.arrays, kCodes, first, n, codes);
       }
@@ -280,7 +282,8 @@ void write_codes(const FitJob& job, const Levels levels, const Scratch<F>& scrat
 template <class F>
 void write_scales(const FitJob& job, const Scratch<F>& scratch, const Place* places, int lanes) {
   using S = Scalar<F>;
-  S *scales = reinterpret_cast<S*>(scratch.scales), *offsets = reinterpret_cast<S*>(scratch.offsets);
+  S *scales = reinterpret_cast<S*>(scratch.scales),
+    *offsets = reinterpret_cast<S*>(scratch.offsets);
   i64 n = 0;
   for (int lane = 0; lane < lanes; ++lane) {
     for (i64 block = 0; block * job.block < places[lane].length; ++block, ++n) {

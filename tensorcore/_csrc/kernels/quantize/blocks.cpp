@@ -238,8 +238,9 @@ class SquareSum {
 };
 
 template <class F>
-void add_errors(const QuantParams* given, const void* values, const void* error_factors, const GroupShape* shape,
-                const Extremes* extremes, const Choices* choices, double* errors) {
+void add_errors(const QuantParams* given, const void* values, const void* error_factors,
+                const GroupShape* shape, const Extremes* extremes, const Choices* choices,
+                double* errors) {
   using S = Scalar<F>;
   const QuantParams params = *given;
   const Int<F> lanes = lane_numbers<Int<F>>();

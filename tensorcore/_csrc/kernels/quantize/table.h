@@ -46,8 +46,9 @@ struct BlockKernels {
                 i64 blocks, Choices* choices);
   // Adds each block's squared error, in a unit that depends only on its extremes. Errors are
   // first multiplied by `error_factors`, unless that is null.
-  void (*add_errors)(const QuantParams* params, const void* values, const void* error_factors, const GroupShape* shape,
-                     const Extremes* extremes, const Choices* choices, double* errors);
+  void (*add_errors)(const QuantParams* params, const void* values, const void* error_factors,
+                     const GroupShape* shape, const Extremes* extremes, const Choices* choices,
+                     double* errors);
   void (*keep_better)(const Choices* trial, const double* errors, i64 blocks, Choices* best,
                       double* least);
   void (*scale)(const QuantParams* params, const void* values, const GroupShape* shape,
