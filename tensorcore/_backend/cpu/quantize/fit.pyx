@@ -11,11 +11,12 @@ from tensorcore._backend.cpu.iterator.loaders cimport (
 from tensorcore._backend.cpu.iterator.strided cimport finish_streaming
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kMaxThreads, run_chunks
 from tensorcore._core.array cimport Array, count
+from tensorcore._core.policy.layer cimport THREADS
+from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kNative
 
 from tensorcore._backend.plans.fit import layout_of
-from tensorcore._core.policy.snapshot import current_policy
 
 
 cdef extern from "kernels/fit/table.h" namespace "tc" nogil:
@@ -51,6 +52,9 @@ cdef extern from "kernels/fit/table.h" namespace "tc" nogil:
         bint both_signs
 
     enum:
+        kValues
+        kWeights
+        kFitInputs
         kFitPlanes
 
     struct FitJob:
@@ -60,8 +64,9 @@ cdef extern from "kernels/fit/table.h" namespace "tc" nogil:
         int64_t block
         int64_t super_block
         bint is_long
+        bint is_weighted
         const void* arrays
-        const void* (*load)(const void*, int64_t, int64_t, void*, int) noexcept nogil
+        const void* (*load)(const void*, int, int64_t, int64_t, void*, int) noexcept nogil
         void (*store)(const void*, int, int64_t, int64_t, const void*) noexcept nogil
 
     struct FitKernels:
@@ -85,7 +90,7 @@ cdef enum:
 cdef struct Job:
     FitJob fit
     const FitKernels* kernels
-    Loader values
+    Loader inputs[kFitInputs]
     Storer planes[kFitPlanes]
     int64_t super_blocks
     int64_t chunk  # super-blocks
@@ -94,10 +99,10 @@ cdef struct Job:
     int flags[kMaxThreads]
 
 
-cdef const void* load_values(
-    const void* job, int64_t start, int64_t n, void* to, int in_place
+cdef const void* load_input(
+    const void* job, int input, int64_t start, int64_t n, void* to, int in_place
 ) noexcept nogil:
-    return load(&(<const Job*>job).values, start, n, to, in_place)
+    return load(&(<const Job*>job).inputs[input], start, n, to, in_place)
 
 
 cdef void store_plane(
@@ -122,7 +127,7 @@ cdef dict fields_of(record):
     return {name: fields_of(value) if isinstance(value, tuple) else value for name, value in items}
 
 
-def fit(Array values not None, view, plan):
+def fit(Array values not None, view, plan, Array weights):
     cdef DType compute = plan.compute
     cdef bytes codebook = plan.codebook.tobytes()
     cdef Job job
@@ -132,9 +137,12 @@ def fit(Array values not None, view, plan):
     job.fit.row_length, job.fit.block, job.fit.super_block, job.super_blocks, job.fit.is_long = (
         layout_of(values.shape, count(&values.dims), view)
     )
-    job.fit.arrays, job.fit.load, job.fit.store = &job, load_values, store_plane
+    job.fit.arrays, job.fit.load, job.fit.store = &job, load_input, store_plane
     job.kernels = &by_width.float32 if compute.bits == 32 else &by_width.float64
-    open_input(&job.values, values, compute)
+    open_input(&job.inputs[<int>kValues], values, compute)
+    job.fit.is_weighted = weights is not None
+    if job.fit.is_weighted:
+        open_input(&job.inputs[<int>kWeights], weights, compute)
     planes = view.codes, view.scales, view.offsets, view.super_scales, view.super_offsets
     for index in range(kFitPlanes):
         if planes[index] is not None:
@@ -143,7 +151,7 @@ def fit(Array values not None, view, plan):
     cdef int64_t together = 1 if job.fit.is_long else WIDEST_VECTOR
     job.chunk = max(1, CHUNK // (job.fit.super_block * together)) * together
     cdef int64_t chunks = (job.super_blocks + job.chunk - 1) // job.chunk
-    cdef int threads = min(current_policy(values.device).threads, chunks, kMaxThreads)
+    cdef int threads = min(setting(values.storage.device, THREADS), chunks, kMaxThreads)
     job.scratch_bytes = job.kernels.scratch_bytes(&job.fit)
     job.scratch = <uint8_t*>PyMem_Malloc(threads * job.scratch_bytes)
     if job.scratch == NULL:
