@@ -64,6 +64,9 @@ tc.quantize(x, SCHEME); q.to_device(d); tc.add(i, [[1], [2]], out=o[:, :2])
 tc.QuantizedTensor(codes, scales, SCHEME); q.dequantize("float16"); q.T; q.mT; q[0]; q[i]; list(q)
 q.codes; q.scales; q.zero_points; q.tensor_scale; q.axis; q.scheme; q.nbytes; saved(q, d)
 q.take(i).dequantize(); q.copy().dequantize(); q.concat([q, q]).dequantize(); q.offsets
+q.super_scales; q.super_offsets; q.scale_offset; q.permutation; list(q.planes())
+q.map_planes(copy.deepcopy).dequantize()
+saved(x, d, tc.load_weights); saved(q, d, tc.load_weights)
 q @ s; x @ q.T; q + x; tc.knn(x, q, 1); copy.deepcopy(q); pickle.loads(pickle.dumps(q)).shape
 linalg.cholesky(s); linalg.det(s); linalg.slogdet(s); linalg.inv(s); linalg.solve(s, v)
 linalg.eig(s)[0]; linalg.eigh(s)[0]; linalg.eigvals(s); linalg.eigvalsh(s); linalg.svdvals(x)
@@ -151,10 +154,10 @@ def grown(index, rows):
     return index
 
 
-def saved(x, device):
+def saved(x, device, load=tc.load):
     with TemporaryDirectory() as folder:
         tc.save(f"{folder}/x", {"x": x})
-        return tc.load(f"{folder}/x", device=device)["x"]
+        return load(f"{folder}/x", device=device)["x"]
 
 
 def outcome(call, kind, device, default="cpu", **given):
