@@ -47,6 +47,11 @@ EMULATED __m512i load_words(unsigned mask, const void* from) {
   return _mm512_loadu_si512(words);
 }
 
+EMULATED __m512i multiply_high(__m512i a, __m512i b) {
+  const Words x = Words(a), y = Words(b);
+  return __m512i((x & 0xffff) * (y & 0xffff) >> 16 | ((x >> 16) * (y >> 16) & 0xffff0000));
+}
+
 EMULATED void stream(__m512i* to, __m512i x) {
   if (uintptr_t(to) % 64) __builtin_trap();
   __builtin_memcpy(to, &x, sizeof x);
@@ -80,6 +85,7 @@ EMULATED __m512 dot_bfloat16(__m512 sum, Words a, Words b) {
 #define _mm512_cvtph_ps emulated::widen_halves
 #define _mm512_cvtps_ph(x, rounding) emulated::narrow_to_halves<rounding>(x)
 #define _mm512_maskz_loadu_epi32 emulated::load_words
+#define _mm512_mulhi_epu16 emulated::multiply_high
 #define _mm512_stream_si512 emulated::stream
 #define _mm512_dpbf16_ps(sum, a, b) \
   emulated::dot_bfloat16(sum, emulated::Words(a), emulated::Words(b))

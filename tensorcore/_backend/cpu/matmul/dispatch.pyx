@@ -4,13 +4,15 @@ from tensorcore._backend.cpu.matmul.driver cimport run_problem
 from tensorcore._backend.cpu.matmul.epilogue cimport Store, start_store
 from tensorcore._backend.cpu.matmul.operand_plan cimport set_scales, start_operand
 from tensorcore._backend.cpu.matmul.operands cimport (
-    K_AXIS, MN_AXIS, ComputeType, Operand, OperandRounding, kBfloat16, kBig, kBigAndSmall, kF32,
-    kF64, kFiniteBig, kI32, kI64, kSmall, kTf32, kUnrounded,
+    K_AXIS, MN_AXIS, ComputeType, Operand, OperandRounding, format_of, kBfloat16, kBig,
+    kBigAndSmall, kF32, kF64, kFiniteBig, kI32, kI64, kSmall, kTf32, kUnrounded,
 )
 from tensorcore._backend.cpu.matmul.plan cimport plan_problem
 from tensorcore._backend.cpu.matmul.problem cimport Problem, Term
+from tensorcore._backend.cpu.matmul.quantized.driver cimport RowQuantizer, run_quantized
 from tensorcore._backend.cpu.runtime cimport CACHED_MEMORY, DIRECT_MEMORY
 from tensorcore._backend.plans.matmul cimport MatmulOperand, MatmulPlan, RealTerm, length_of
+from tensorcore._core.array cimport Allocator
 from tensorcore._core.device cimport Device
 from tensorcore._core.policy.layer cimport ALLOCATOR, DIRECT, THREADS
 from tensorcore._core.policy.resolve cimport setting
@@ -56,10 +58,8 @@ cdef ComputeType compute_type_of(const Format* format) noexcept:
     return kI64 if format.bits == 64 else kI32
 
 
-def matmul(MatmulPlan plan not None):
-    cdef Problem problem
-    cdef Store store
-    cdef Device device = plan.out.storage.device
+cdef tuple start_problem(Problem* problem, MatmulPlan plan):
+    """The result must outlive the problem."""
     cdef int axis
     problem.batch.ndim = plan.batch_axes
     for axis in range(plan.batch_axes):
@@ -67,11 +67,37 @@ def matmul(MatmulPlan plan not None):
     problem.mn_size[0] = length_of(plan.lhs, MN_AXIS)
     problem.mn_size[1] = length_of(plan.rhs, MN_AXIS)
     problem.k_size = length_of(plan.lhs, K_AXIS) if plan.term_count else 0
-    _lhs_codebook = describe(&problem.operands[0], plan.lhs, plan.batch_axes)
-    _rhs_codebook = describe(&problem.operands[1], plan.rhs, plan.batch_axes)
-    set_terms(&problem, plan)
-    plan_problem(&problem, compute_type_of(&plan.accumulator.format))
-    start_store(&store, &problem, plan.out, &plan.cast_mode)
-    cdef bint direct = <int>setting(device, ALLOCATOR) == DIRECT
-    run_problem(&problem, setting(device, THREADS), &DIRECT_MEMORY if direct else &CACHED_MEMORY)
+    return (
+        describe(&problem.operands[0], plan.lhs, plan.batch_axes),
+        describe(&problem.operands[1], plan.rhs, plan.batch_axes),
+    )
+
+
+cdef inline const Allocator* allocator_of(Device device) except NULL:
+    return &DIRECT_MEMORY if <int>setting(device, ALLOCATOR) == DIRECT else &CACHED_MEMORY
+
+
+cdef bint sum_as_integers(
+    Problem* problem, Store* store, MatmulPlan plan, const RowQuantizer* quantizer
+) except -1:
+    """Whether the integer kernels took a product of quantized operands."""
+    cdef Device device = plan.out.storage.device
+    problem.result = format_of(kF32)
+    if &plan.accumulator.format != problem.result:
+        return False
+    start_store(store, problem, plan.out, &plan.cast_mode)
+    return run_quantized(problem, quantizer, setting(device, THREADS), allocator_of(device))
+
+
+def matmul(MatmulPlan plan not None):
+    cdef Problem problem
+    cdef Store store
+    cdef Device device = plan.out.storage.device
+    cdef bint are_quantized = plan.lhs.view is not None and plan.rhs.view is not None
+    _codebooks = start_problem(&problem, plan)
+    if not (are_quantized and sum_as_integers(&problem, &store, plan, NULL)):
+        set_terms(&problem, plan)
+        plan_problem(&problem, compute_type_of(&plan.accumulator.format))
+        start_store(&store, &problem, plan.out, &plan.cast_mode)
+        run_problem(&problem, setting(device, THREADS), allocator_of(device))
     return None if store.overflow_index < 0 else (store.overflow_index, store.overflowed)

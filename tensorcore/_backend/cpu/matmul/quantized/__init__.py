@@ -1,0 +1,1 @@
+"""Products of two quantized operands, summed as integers."""

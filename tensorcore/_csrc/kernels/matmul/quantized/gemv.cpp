@@ -1,0 +1,203 @@
+// The form for a few rows. Weights are decoded in registers, and a vector runs along K, so each
+// lane is scaled by its own blocks and the lanes are added at the end.
+#include "simd/vector.h"
+
+#if TC_HAS_HALF
+#include <type_traits>
+
+#include "kernels/matmul/quantized/rows.h"
+
+namespace tc::TC_ISA {
+namespace {
+
+// A core reads several streams faster than one, and they share the loads of the rows.
+constexpr int kStreams = 4;
+constexpr int kPrefetchBytes = 1024;
+
+// What a prepared row holds for one step of the weights' reader.
+template <int kVectors>
+struct Step {
+  i8v codes[kVectors];
+  i32v start;
+  f32v scales;
+  f32v code_sums;  // for zero points
+};
+
+// A prepared row is its steps. For offsets there follow, for each split, the sums of its values
+// over each of the weights' blocks.
+struct RowLayout {
+  TC_INLINE explicit RowLayout(const QuantizedProduct& product) {
+    const int vectors = vectors_per_step(product.weights);
+    block_sums = whole_steps(product.k_size, vectors * kVectorBytes) * (vectors + 3) * kVectorBytes;
+    bytes = block_sums + whole_steps(product.k_size, kSplit) * kSplitBlocks * sizeof(float);
+  }
+
+  i64 block_sums, bytes;
+};
+
+// The logarithm of how many values a lane has.
+template <int kVectors>
+constexpr int kLaneShift = 2 + kVectors / 2;
+
+i64 prepared_bytes(const QuantizedProduct* product, i64 row_count) {
+  return row_count * RowLayout(*product).bytes;
+}
+
+template <int kVectors>
+void prepare_steps(const QuantizedProduct& product, const i8* codes, const float* scales, u8* to) {
+  constexpr int kStep = kVectors * kVectorBytes, kShift = kLaneShift<kVectors>;
+  const QuantizedMatrix& weights = product.weights;
+  auto* step = reinterpret_cast<Step<kVectors>*>(to);
+  auto* block_sums = reinterpret_cast<float*>(to + RowLayout(product).block_sums);
+  float lane_sums[kSplit / 4 + 2 * kLanes];
+  for (i64 first = 0; first < product.k_size; first += kSplit, block_sums += kSplitBlocks) {
+    const i64 end = min(first + kSplit, product.k_size);
+    i64 lanes = 0;
+    for (i64 k = first; k < end; k += kStep, lanes += kLanes, ++step) {
+      u32v words[kVectors];
+      __builtin_memcpy(words, codes + k, sizeof words);
+      for (int round = 1; round < kVectors; round *= 2) {
+        u32v old[kVectors];
+        __builtin_memcpy(old, words, sizeof old);
+        for (int v = 0; v < kVectors / 2; ++v) {
+          const u32v a = old[2 * v], b = old[2 * v + 1];
+          words[v] = fold_pairs(a, b, [](u32v even, u32v) TC_LAMBDA { return even; });
+          words[kVectors / 2 + v] = fold_pairs(a, b, [](u32v, u32v odd) TC_LAMBDA { return odd; });
+        }
+      }
+      i32v sums = {};
+      for (int v = 0; v < kVectors; ++v) sums += add_codes(step->codes[v] = i8v(words[v]));
+      step->start = dot_start(weights, sums);
+      step->scales = Spreader(k >> kShift, product.row_block_shift - kShift)(scales);
+      if (weights.scaling == kZeroPoints) step->code_sums = to_float(sums);
+      store(lane_sums + lanes, to_float(sums) * step->scales);
+    }
+    if (weights.scaling == kOffsets) {
+      add_neighbours<f32v>(lane_sums, lanes, weights.block_shift - kShift);
+      for (i64 i = 0; i < blocks_in(end - first, weights.block_shift); i += kLanes) {
+        store(block_sums + i, load<f32v>(lane_sums + i));
+      }
+    }
+  }
+}
+
+void prepare(const QuantizedProduct* product, i8* codes, float* scales, i64 row, i64, u8* rows) {
+  match_weights(*product, codes, scales);
+  with_reader(product->weights, [&](auto tag) TC_LAMBDA {
+    u8* to = rows + row * RowLayout(*product).bytes;
+    prepare_steps<decltype(tag)::Type::kVectors>(*product, codes, scales, to);
+  });
+}
+
+// `kIsNarrow` says that a lane's products can be added in 16 bits.
+template <bool kIsNarrow, int kVectors>
+TC_INLINE i32v lane_dots(const u8v* weights, const Step<kVectors>& step) {
+  if constexpr (kIsNarrow) {
+    i16v pairs = {};
+    for (int v = 0; v < kVectors; ++v) pairs += multiply_byte_pairs(weights[v], step.codes[v]);
+    return step.start + multiply_pairs(pairs, splat<i16v>(1));
+  } else {
+    i32v dots = step.start;
+    for (int v = 0; v < kVectors; ++v) dots = dot_int8x4(weights[v], step.codes[v], dots);
+    return dots;
+  }
+}
+
+// Adds the sums of one split, for kRows rows.
+template <class Reader, bool kIsNarrow, int kRows>
+void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 first_row, i64 k) {
+  constexpr int kVectors = Reader::kVectors, kStep = kVectors * kVectorBytes;
+  // The extra vector keeps the streams' buffers in different sets of the cache.
+  constexpr int kStride = kSplitBlocks + kLanes;
+  const QuantizedMatrix& weights = product.weights;
+  const Reader reader(weights, false);
+  const RowLayout layout(product);
+  const i64 length = min<i64>(kSplit, product.k_size - k), bytes = bytes_read(reader, length);
+  const i64 step_count = whole_steps(length, kStep),
+            step_bytes = kSegments * reader.segment_bytes();
+  const i64 start = weights.codes.position + k * weights.codes.format->bits;
+  const i64 per_stream = whole_steps(tile.columns, kStreams);
+  const i64 rows_ahead = 1 + kPrefetchBytes / bytes;
+  const int shift = weights.block_shift - kLaneShift<kVectors>;
+  const bool has_zero_points = weights.scaling == kZeroPoints;
+  const i64 offset_count = weights.scaling == kOffsets ? blocks_in(length, weights.block_shift) : 0;
+  const Step<kVectors>* steps[kRows];
+  const float* block_sums[kRows];
+  for (int r = 0; r < kRows; ++r) {
+    const u8* row = tile.rows + (first_row + r) * layout.bytes;
+    steps[r] = reinterpret_cast<const Step<kVectors>*>(row) + k / kStep;
+    block_sums[r] = reinterpret_cast<const float*>(row + layout.block_sums) + (k >> kShortestBlock);
+  }
+  alignas(64) float scales[kStreams][kStride], zeros[kStreams][kStride], supers[kStreams][kStride];
+  alignas(64) u8 spare[kStreams][kSplit + 2 * kVectorBytes];
+
+  for (i64 column = 0; column < per_stream; ++column) {
+    const i64 last = tile.first_column + tile.columns - 1;
+    const RowSet columns = {tile.first_column + column, per_stream, last, kStreams};
+    decode_blocks(weights, columns, k, length, rows_ahead, {*scales, *zeros, *supers, kStride});
+    const u8* codes[kStreams];
+    for (int s = 0; s < kStreams; ++s) {
+      codes[s] =
+          readable(weights.codes, start + columns[s] * weights.codes.stride, bytes, spare[s]);
+    }
+    f32v sums[kRows][kStreams] = {};
+    for (i64 i = 0, at = 0; i < step_count; ++i, at += step_bytes) {
+      const Spreader spread(i * kLanes, shift);
+      TC_UNROLL
+      for (int s = 0; s < kStreams; ++s) {
+        __builtin_prefetch(codes[s] + at + kPrefetchBytes);
+        u8v integers[kVectors];
+        reader.expand(reader.words(codes[s] + at), integers);
+        const f32v scale = spread(scales[s]);
+        TC_UNROLL
+        for (int r = 0; r < kRows; ++r) {
+          const Step<kVectors>& step = steps[r][i];
+          f32v dots = to_float(lane_dots<kIsNarrow>(integers, step));
+          if (has_zero_points) dots = fma(-spread(zeros[s]), step.code_sums, dots);
+          sums[r][s] = fma(dots, scale * step.scales, sums[r][s]);
+        }
+      }
+    }
+    for (i64 i = 0; i < offset_count; i += kLanes) {
+      for (int r = 0; r < kRows; ++r) {
+        for (int s = 0; s < kStreams; ++s) {
+          sums[r][s] = fma(load<f32v>(zeros[s] + i), load<f32v>(block_sums[r] + i), sums[r][s]);
+        }
+      }
+    }
+    TC_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      float* to = tile.sums + (first_row + r) * tile.stride + column;
+      TC_UNROLL
+      for (int s = 0; s < kStreams; ++s) to[s * per_stream] += add_lanes<float>(sums[r][s]);
+    }
+  }
+}
+
+template <class Reader, bool kIsNarrow>
+void add_rows(const QuantizedProduct& product, const ProductTile& tile) {
+  for (i64 row = 0; row < tile.row_count; row += 2) {
+    const auto add = row + 1 < tile.row_count ? add_split<Reader, kIsNarrow, 2>
+                                              : add_split<Reader, kIsNarrow, 1>;
+    for (i64 k = 0; k < product.k_size; k += kSplit) add(product, tile, row, k);
+  }
+}
+
+void multiply(const QuantizedProduct* product, const ProductTile* tile) {
+  with_reader(product->weights, [&](auto tag) TC_LAMBDA {
+    using Reader = typename decltype(tag)::Type;
+    if constexpr (!kHasByteDot && !std::is_same_v<Reader, ByteCodes>) {
+      if (safe_vectors(product->weights) >= Reader::kVectors) {
+        return add_rows<Reader, true>(*product, *tile);
+      }
+    }
+    add_rows<Reader, false>(*product, *tile);
+  });
+}
+
+}  // namespace
+
+const ProductForm gemv_form = {1, kStreams, prepared_bytes, prepare, multiply};
+
+}  // namespace tc::TC_ISA
+#endif

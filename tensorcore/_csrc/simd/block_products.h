@@ -1,0 +1,30 @@
+// Further vector operations, for products of quantized operands.
+#pragma once
+
+#include "simd/products.h"
+
+namespace tc::TC_ISA {
+
+// `permute` gives the lanes of x at `index`, modulo the number of lanes. `multiply_high` gives the
+// top 16 bits of each product.
+#if TC_VECTOR_BYTES == 64
+TC_INLINE f32v permute(f32v x, i32v index) { return _mm512_permutexvar_ps(__m512i(index), x); }
+TC_INLINE u16v multiply_high(u16v a, u16v b) {
+  return u16v(_mm512_mulhi_epu16(__m512i(a), __m512i(b)));
+}
+#elif TC_VECTOR_BYTES == 32
+TC_INLINE f32v permute(f32v x, i32v index) { return _mm256_permutevar8x32_ps(x, __m256i(index)); }
+TC_INLINE u16v multiply_high(u16v a, u16v b) {
+  return u16v(_mm256_mulhi_epu16(__m256i(a), __m256i(b)));
+}
+#elif TC_NEON
+TC_INLINE f32v permute(f32v x, i32v index) {
+  return f32v(vqtbl1q_u8(uint8x16_t(x), uint8x16_t((index & 3) * 0x04040404 + 0x03020100)));
+}
+TC_INLINE u16v multiply_high(u16v a, u16v b) {
+  const uint32x4_t low = vmull_u16(vget_low_u16(a), vget_low_u16(b));
+  return vuzp2q_u16(uint16x8_t(low), uint16x8_t(vmull_high_u16(a, b)));
+}
+#endif
+
+}  // namespace tc::TC_ISA

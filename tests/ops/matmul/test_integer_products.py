@@ -1,0 +1,219 @@
+"""Quantized by quantized, which the CPU sums as integers where the pair has an integer form."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from oracle import from_codes, values_of
+from plane_oracle import UNNAMED, plane_values, random_tensor
+from product_checks import assert_within_bound
+
+import tensorcore as tc
+
+pytestmark = pytest.mark.cpu_only
+needs_integer_kernels = pytest.mark.skipif(
+    tc.instruction_set() == "generic", reason="this set has only the float kernels"
+)
+
+# Between them, these have each reader of codes and of scales, and each kind of block.
+INTEGER_FORMS = {
+    **{
+        name: tc.scheme(name)
+        for name in (
+            *("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k"),
+            *("iq4_nl", "iq4_xs", "sign", "mxfp4", "mxfp6_e2m3", "mxint8", "nvfp4"),
+            *("int8:32", "int8:256", "int8:row", "int8:tensor", "int7:16:bf16", "int2:64:e5m2"),
+            *("uint4:128:f16:zero_point", "uint8:64:zero_point", "uint6:1024:e4m3fnuz"),
+            *("int4:8x32", "uint3:row:offset"),
+        )
+    },
+    "uneven 2 bits": tc.Scheme("uint2", block=16, codebook=[-5, -0.25, 1, 7.5]),
+    "uneven 5 bits": tc.Scheme("uint5", codebook=np.arange(32) ** 2 // 4 - 99, offset=True),
+    "fp6 sub-scales": tc.Scheme("int4", scale=tc.Scheme("float6_e2m3fn", block=4)),
+}
+SCHEMES = {
+    **{scheme.name: scheme for scheme in tc.schemes()},
+    **INTEGER_FORMS,
+    **UNNAMED,
+    "blocks of 48": tc.scheme("int8:48"),
+}
+
+
+def with_terms(scheme, shape, axis=-1, seed=0):
+    """A tensor, its values, and the magnitudes that the error bound counts."""
+    q = random_tensor(scheme, shape, axis, seed)
+    values = plane_values(q, "float64")
+    if not q.scheme.offset:
+        return q, values, abs(values)
+    planes = {**q.planes(), "offsets": tc.zeros_like(q.offsets)}
+    scaled = plane_values(tc.QuantizedTensor(**planes, scheme=q.scheme, axis=q.axis), "float64")
+    return q, values, abs(scaled) + abs(values - scaled)
+
+
+def check(lhs, rhs, note=""):
+    """The bound of docs/matmul.md, for `lhs @ rhs.mT`."""
+    (a, left, left_sizes), (b, right, right_sizes) = lhs, rhs
+    bound = (min(left.shape[-1], 4096) + 8) * 2.0**-24 * (left_sizes @ right_sizes.mT)
+    wrong = ~(abs((a @ b.mT).numpy() - left @ right.mT) <= bound)
+    assert not wrong.any(), f"{note}: wrong at {np.argwhere(wrong)[:3].tolist()}"
+
+
+@pytest.mark.parametrize("name", SCHEMES)
+def test_every_pair_of_schemes(name, others={}):  # noqa: B006
+    own = with_terms(SCHEMES[name], (19, 293))
+    for number, (label, scheme) in enumerate(SCHEMES.items()):
+        if label not in others:
+            others[label] = [with_terms(scheme, (rows, 293), seed=1) for rows in (1, 2, 9)]
+        check(others[label][number % 3], own, label)
+        check(own, others[label][(number + 1) % 3], label)
+
+
+@pytest.mark.parametrize("name", INTEGER_FORMS)
+def test_each_form_at_ragged_edges(name):
+    for columns, k in [(8, 32), (53, 77), (101, 1024), (50, 1301), (9, 8192 + 512 + 40)]:
+        weights = with_terms(INTEGER_FORMS[name], (columns, k))
+        for rows, scheme in [(1, "int8:32"), (2, "int8:256"), (3, "int8:16"), (6, "int8:row")]:
+            check(with_terms(scheme, (rows, k), seed=1), weights, f"{rows} x {k} x {columns}")
+
+
+def filled(scheme, codes):
+    """With every scale 1, and every offset and zero point 0."""
+    scheme, shape = tc.scheme(scheme), codes.shape
+    planes = {
+        plane.role: tc.full(plane.shape(shape, 1), int("scale" in plane.role)).astype(plane.dtype)
+        for plane in scheme.stored_planes
+    }
+    planes["codes"] = from_codes(codes, scheme.element)
+    return tc.QuantizedTensor(**planes, scheme=scheme)
+
+
+@pytest.mark.parametrize("name", INTEGER_FORMS)
+def test_extreme_codes_never_saturate(name):
+    """Each code meets the largest of both signs, in sums that float32 holds exactly."""
+    codes = np.arange(256) % (1 << INTEGER_FORMS[name].element.bits)
+    weights = filled(INTEGER_FORMS[name], np.repeat(codes[:, None], 256, 1))
+    for scheme in ("int8:32", "int8:row"):
+        for count in (2, 4):
+            rows = filled(scheme, np.repeat([[128], [127]] * (count // 2), 256, 1))
+            expected = plane_values(rows) @ plane_values(weights).T
+            np.testing.assert_array_equal((rows @ weights.T).numpy(), expected)
+
+
+@pytest.mark.parametrize("k", [1 << 17, (1 << 17) + 32])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_long_rows_never_wrap(k, rows):
+    q = filled("int8:row", np.full((8, k), 128))
+    assert (q[:rows] @ q.T).tolist() == [[k * 2.0**14] * 8] * rows
+
+
+@needs_integer_kernels
+@pytest.mark.parametrize("name", [name for name, s in INTEGER_FORMS.items() if not s.offset])
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_block_is_summed_exactly(name, rows):
+    """Products of scaled values would round, and leave a trace of the terms that cancel here."""
+    scheme = INTEGER_FORMS[name]
+    codes = np.random.default_rng(0).integers(0, 1 << scheme.element.bits, (40, 1))
+    planes = random_tensor(scheme, (40, 256)).planes()
+    planes["codes"] = from_codes(np.repeat(codes, 256, 1), scheme.element)
+    weights = tc.QuantizedTensor(**planes, scheme=scheme)
+    codes = tc.asarray(np.tile([101, -37, -53, -11], (rows, 64)), dtype="int8")
+    x = tc.QuantizedTensor(codes, tc.full((rows, 8), 0.7), "int8:32")
+    assert not (x @ weights.T).numpy().any()
+    assert not (weights @ x.T).numpy().any()
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q6_k", "q4_k", "int4:8x32"])
+def test_batches_views_and_either_side(name):
+    scheme = INTEGER_FORMS[name]
+    for left, right in [
+        ((3, 5, 300), (20, 300)),
+        ((2, 1, 300), (20, 300)),
+        ((3, 1, 300), (3, 9, 300)),
+        ((2, 1, 6, 300), (3, 70, 300)),
+        ((300, 64), (70, 64)),
+    ]:
+        rows, weights = with_terms("int8:32", left), with_terms(scheme, right)
+        check(rows, weights)
+        check(weights, rows)
+    (x, left, _), (q, right, _) = with_terms("int8:32", (9, 512)), with_terms(scheme, (64, 1024))
+    for key in [np.s_[8:, 256:768], np.s_[::-1, :512], np.s_[3::2, 512:], np.s_[:, 5:517]]:
+        for part in (np.s_[:1], np.s_[::-2]):
+            assert_within_bound(x[part] @ q[key].T, left[part], right[key].T)
+
+
+def test_the_result_takes_any_format_and_place():
+    (x, left, _), (q, right, _) = with_terms("int8:32", (5, 96)), with_terms("q4_0", (70, 96))
+    sums, out = x @ q.T, tc.zeros((70, 10), "bfloat16")[:, ::2].T
+    tc.matmul(x, q.T, dtype="bfloat16", out=out)
+    assert out.tolist() == sums.astype("bfloat16").tolist()
+    assert_within_bound(tc.matmul(x, q.T, dtype="float64"), left, right.T, roundoff=2.0**-52)
+    assert tc.matmul(x, q.T, dtype="complex64").tolist() == sums.tolist()
+    with tc.policy(overflow="raise"), pytest.raises(OverflowError, match="does not fit"):
+        tc.matmul(x, q.T, dtype="float8_e4m3fn")
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q4_k", "q6_k", "uint8:64:zero_point"])
+def test_the_same_bits_at_any_thread_count(name):
+    weights = random_tensor(name, (700, 1280))
+    for rows in (1, 2, 5, 300):
+        x, results = random_tensor("int8:32", (rows, 1280)), set()
+        for threads in (1, 2, 7):
+            with tc.policy(threads=threads):
+                results.add((x @ weights.T).tobytes())
+        assert len(results) == 1
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize("name", ["q4_0", "mxfp4", "nvfp4", "int8:32", "int4:32:e4m3fnuz"])
+def test_a_nan_block_spoils_only_its_own_sums(name, rows):
+    values = np.ones((40, 70), np.float32)
+    values[7, 69] = np.nan
+    q, x = tc.quantize(values, name), tc.quantize(tc.ones((rows, 70)), "int8:32")
+    assert (np.isnan((x @ q.T).numpy()) == (np.arange(40) == 7)).all()
+    assert (np.isnan((q[8 - rows : 8] @ q[10:].T).numpy()).T == (np.arange(rows) == rows - 1)).all()
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize("scheme", ["int8:32", "int8:256", "mxint8"])
+@pytest.mark.parametrize(("size", "other"), [(1e-30, 3e37), (3e37, 1e-30), (1e-39, 1e25), (0, 1)])
+def test_scales_at_either_end_of_float32(rows, scheme, size, other):
+    """The terms are within range, though a dot product times one of the scales may not be."""
+    rng = np.random.default_rng(0)
+    x = tc.quantize(np.float32(size * rng.standard_normal((rows, 512))), scheme)
+    q = tc.quantize(np.float32(other * rng.standard_normal((20, 512))), "int4:32")
+    assert_within_bound(x @ q.T, plane_values(x, "float64"), plane_values(q, "float64").T)
+
+
+@pytest.mark.parametrize(
+    "scale", ["e4m3fn", "e5m2", "e4m3fnuz", "e3m2fn", "e8m0fnu", "f16", "bf16"]
+)
+def test_each_scale_is_decoded_exactly(scale):
+    format = tc.dtype(scale)
+    codes = np.arange(1 << format.bits)[:: 1 if format.bits <= 8 else 97]
+    values = values_of(from_codes(codes, format))
+    kept = abs(values) < 2.0**120
+    scales = from_codes(codes[kept][:, None], format)
+    q = tc.QuantizedTensor(tc.ones((len(scales), 32), "int4"), scales, f"int4:32:{scale}")
+    for rows in (1, 3):
+        found = filled("int8:32", np.ones((rows, 32), int)) @ q.T
+        np.testing.assert_array_equal(found.numpy(), [32 * values[kept]] * rows)
+
+
+MEASURE_PEAK = """
+import tensorcore as tc
+def zeros(shape):
+    scales = tc.zeros((shape[0], shape[1] // 32), "float16")
+    return tc.QuantizedTensor(tc.zeros(shape, "int4"), scales, "q4_0")
+tall, weights = zeros((8192, 8192)), zeros((96, 8192))
+before = tc.memory_stats()["allocated_bytes"]
+with tc.policy(threads=200):
+    tall @ weights.T
+print(tc.memory_stats()["peak_bytes"] - before)
+"""
+
+
+@pytest.mark.large
+def test_rows_are_prepared_in_bounded_memory():
+    """They would take 112 MiB at once."""
+    assert int(subprocess.check_output([sys.executable, "-c", MEASURE_PEAK])) < 56 << 20
