@@ -54,6 +54,7 @@ _TOPICS = {
         squeeze stack take take_along_axis tile topk tril triu unique_all unique_counts
         unique_inverse unique_values unstack""",
     "distances": "FlatIndex Metric knn pairwise_distance",
+    "fused": "fuse layer_norm log_softmax logsumexp rms_norm",
     "products": "matmul tensordot vecdot",
     "quantized": "quantize",
     "reductions": """
@@ -69,6 +70,7 @@ if _typing.TYPE_CHECKING:
         __array_namespace_info__ as __array_namespace_info__,
     )
     from tensorcore._namespace.distances import *
+    from tensorcore._namespace.fused import *
     from tensorcore._namespace.products import *
     from tensorcore._namespace.quantized import *
     from tensorcore._namespace.reductions import *

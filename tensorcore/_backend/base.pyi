@@ -43,6 +43,9 @@ class Backend:
     # Casts and elementwise operations
     def map_chunk_multiple(self) -> int: ...
 
+    # Fused functions
+    def prepare_fused(self, program: Program) -> Runner: ...
+
     # Reductions
     reduction_chunk: int
     random_bits_span_output: bool

@@ -104,6 +104,12 @@ cdef class Backend:
         """How many times larger than the CPU's a chunk of a dequantized input should be."""
         return 1
 
+    # Fused functions
+
+    def prepare_fused(self, program):
+        """A `plans.fuse.Runner` for a `Program`. Callers keep it for as long as the program."""
+        raise NotImplementedError
+
     # Random samples and ranges
 
     cdef object fill_integer_range(

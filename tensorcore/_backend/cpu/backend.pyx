@@ -22,6 +22,7 @@ from tensorcore._core.deferred import Deferred
 
 cdef object block_decoder = Deferred("tensorcore._backend.cpu.quantize.decode")
 cdef object block_encoder = Deferred("tensorcore._backend.cpu.quantize.encode")
+cdef object fused = Deferred("tensorcore._backend.cpu.fuse.interpreter")
 cdef object indexing = Deferred("tensorcore._backend.cpu.indexing.gather_scatter")
 cdef object key_kernels = Deferred("tensorcore._backend.cpu.sort.keys")
 cdef object knn_dispatch = Deferred("tensorcore._backend.cpu.knn.dispatch")
@@ -62,6 +63,11 @@ cdef class CpuBackend(Backend):
 
     cdef bint map_small(self, Operation operation, Array out, tuple inputs) noexcept:
         return maps.run_small(operation, out, inputs)
+
+    # Fused functions
+
+    def prepare_fused(self, program):
+        return fused.Interpreter(program, self.device)
 
     # Random samples and ranges
 

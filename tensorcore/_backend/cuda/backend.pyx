@@ -16,6 +16,7 @@ cdef object block_decoder = Deferred("tensorcore._backend.cuda.quantize.decode")
 cdef object block_encoder = Deferred("tensorcore._backend.cuda.quantize.encode")
 cdef object cupy_calls = Deferred("tensorcore._backend.cuda.delegate.arrays")
 cdef object exchange = Deferred("tensorcore._backend.cuda.runtime.exchange")
+cdef object fused = Deferred("tensorcore._backend.cuda.fuse.launches")
 cdef object functors = Deferred("tensorcore._backend.cuda.elementwise.functors")
 cdef object generators = Deferred("tensorcore._backend.cuda.random.generators")
 cdef object indexing = Deferred("tensorcore._backend.cuda.indexing.gather_scatter")
@@ -97,6 +98,11 @@ cdef class CudaBackend(Backend):
 
     cpdef int map_chunk_multiple(self) noexcept:
         return 8  # so that a chunk's kernels take longer than their launches
+
+    # Fused functions
+
+    def prepare_fused(self, program):
+        return fused.Launcher(program, self.device)
 
     # Random samples and ranges
 

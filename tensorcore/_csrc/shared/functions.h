@@ -160,6 +160,27 @@ struct Sigmoid : Function<1> {
   }
 };
 
+struct Silu : Function<1> {
+  TC_UNARY {
+    const V usual = x / (1 + exp(-x));
+    const auto far = x < -85;
+    if (__builtin_expect(!any(far), 1)) return usual;
+    // Here e^-x overflows, and e^x is subnormal while x e^x is not.
+    const V near = clamp(x, -120, 0);
+    Int<V> exponent;
+    const V fraction = reduced_expm1(near, exponent);
+    return far ? scale(fma(near, fraction, near), exponent) : usual;
+  }
+  TC_EXACT(double x) {
+    const double half = __builtin_exp(-0.5 * fabs(x));
+    return (x < 0 ? max(-800.0, x) * half * half : x) / (1 + half * half);
+  }
+};
+
+struct Rsqrt : Op<1, kFloats, 2> {
+  TC_UNARY { return 1 / sqrt(x); }
+};
+
 struct Erf : Function<1> {
   TC_UNARY { return erf(x); }
   TC_EXACT(double x) { return __builtin_erf(x); }

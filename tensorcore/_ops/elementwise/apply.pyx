@@ -10,6 +10,7 @@ from tensorcore._core.array cimport (
     Array, Shape, count, is_contiguous, parse_shape, same_shape, shape_tuple,
 )
 from tensorcore._core.device cimport Device
+from tensorcore._core.symbolic cimport Symbolic
 from tensorcore._core.views cimport broadcast_into, split_lanes, split_parts, subview
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.float_mode cimport enter_default_float_mode, restore_float_mode
@@ -45,9 +46,16 @@ cdef frozenset BY_PARTS = frozenset(["add", "subtract", "negative", "positive"])
 
 cpdef bint is_operand(object value) except -1:
     """Whether an operator should take this, rather than leave it to the other side."""
-    if isinstance(value, (Array, int, float, complex, list, tuple, generic, Encoded)):
+    if isinstance(value, (Array, int, float, complex, list, tuple, generic, Encoded, Symbolic)):
         return True
     return hasattr(value, "__dlpack__") and not isinstance(value, type)
+
+
+cdef inline Symbolic symbol_among(tuple arguments, object out):
+    for value in arguments:
+        if isinstance(value, Symbolic):
+            return <Symbolic>value
+    return <Symbolic>out if isinstance(out, Symbolic) else None
 
 
 @cython.final
@@ -82,6 +90,9 @@ cdef class Elementwise(TypeRules):
         cdef Array target = None if out is not None else apply_if_alike(self, None, arguments)
         if target is not None:
             return target
+        cdef Symbolic symbol = symbol_among(arguments, out)
+        if symbol is not None:
+            return symbol.record(self, arguments, out)
         # Python numbers are converted below, which another library's flush-to-zero would spoil.
         cdef uint64_t mode = enter_default_float_mode()
         try:
@@ -245,6 +256,9 @@ cdef Array apply_complex(Elementwise op, Step step, list operands, object out):
 
 def where(condition, x1, x2, /, *, out=None):
     """Elements of `x1` where `condition` is true, and of `x2` elsewhere."""
+    cdef Symbolic symbol = symbol_among((condition, x1, x2), out)
+    if symbol is not None:
+        return symbol.record(None, (condition, x1, x2), out)
     if not overwrites_much((condition, x1, x2), out):
         return choose(condition, x1, x2, out)
     with interrupt_deferred():

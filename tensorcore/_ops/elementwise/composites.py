@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 from tensorcore._core.array import Array
 from tensorcore._core.device import Device
 from tensorcore._core.encoded import Encoded
+from tensorcore._core.symbolic import Symbolic
 from tensorcore._core.views import split_lanes, split_parts, subview
 from tensorcore._dtypes import limits
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.registry import dtype as as_dtype
-from tensorcore._ops.cast.convert import cast_into, copied
+from tensorcore._ops.cast.convert import copied
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.elementwise.apply import Elementwise, where
 from tensorcore._ops.elementwise.functions import maximum, minimum, negative, positive
@@ -28,7 +29,7 @@ _replace_infinities = Elementwise("replace_infinities", "", "float")
 
 
 def _beside(x: object, out: object) -> Any:
-    return importing.operand(x, importing.device_among((out,)))
+    return _operand_or_symbol(x, importing.device_among((out,)))
 
 
 def _deliver(result: Tensor, out: Array | None) -> Tensor:
@@ -37,11 +38,15 @@ def _deliver(result: Tensor, out: Array | None) -> Tensor:
     return where(True, result, result, out=out)
 
 
+def _operand_or_symbol(x: object, device: Device | None) -> Any:
+    return x if isinstance(x, Symbolic) else importing.operand(x, device)
+
+
 def _still_encoded(x: object, device: Device | None) -> tuple[Any, DType]:
     """An operand and its format. A quantized tensor stays so, to be decoded in chunks."""
     if isinstance(x, Encoded):
         return x, as_dtype("float32")
-    array = importing.operand(x, device)
+    array = _operand_or_symbol(x, device)
     return array, array.dtype
 
 
@@ -49,15 +54,15 @@ def _as_bound(bound: Any, format: DType, device: Device) -> Any:
     """An array bound in the format of x. Rounding it first changes no result, as it keeps order."""
     if bound is None or type(bound) in (bool, int, float):
         return bound
-    array = importing.operand(bound, device)
+    array = _operand_or_symbol(bound, device)
     own = format.with_lanes(array.dtype.lanes)
     if array.dtype is own or (limits.is_float(array.dtype) and not limits.is_float(own)):
         return array
     is_unbounded = (
         limits.is_float(own) and limits.finfo(own).has_infinity and limits.finfo(own).min < 0
     )
-    narrow = allocate_shaped(type(array), own, array.shape, array.device)
-    return cast_into(narrow, array, "nearest_even", "native" if is_unbounded else "saturate")
+    overflow = "native" if is_unbounded else "saturate"
+    return array.astype(own, rounding="nearest_even", overflow=overflow)
 
 
 def clip(x: object, /, min: Any = None, max: Any = None, *, out: Array | None = None) -> Tensor:
@@ -97,7 +102,7 @@ def nan_to_num(
         nan_to_num(parts, nan=nan, posinf=posinf, neginf=neginf, out=parts)
         return _deliver(result, out)
     if not limits.is_float(format):
-        return _deliver(copied(array), out)
+        return _deliver(array.copy(), out)
     info = limits.finfo(format)
     if info.has_infinity:
         highest = info.max if posinf is None else float(posinf)
@@ -120,7 +125,7 @@ def real(x: object, /, *, out: Array | None = None) -> Tensor:
 
 def imag(x: object, /, *, out: Array | None = None) -> Tensor:
     """The imaginary part: a view, if the format is complex and has one lane."""
-    array = _beside(x, out)
+    array = importing.operand(x, importing.device_among((out,)))
     if limits.is_complex(array.dtype):
         return _deliver(_part(array, 1), out)
     format = array.dtype
@@ -131,7 +136,7 @@ def imag(x: object, /, *, out: Array | None = None) -> Tensor:
 
 def conj(x: object, /, *, out: Array | None = None) -> Tensor:
     """The complex conjugate."""
-    result = copied(_beside(x, out))
+    result = _beside(x, out).copy()
     if limits.is_complex(result.dtype):
         imaginary = _part(split_lanes(result), 1)
         negative(imaginary, out=imaginary)

@@ -12,6 +12,7 @@ from tensorcore._core.counters import Counters
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.interrupts import LONG_WORK
+from tensorcore._core.symbolic import Symbolic
 from tensorcore._core.views import broadcast_view, normalise_axis
 from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops.cast import convert as cast
@@ -57,6 +58,8 @@ def astype(
     out: Tensor | None = None,
 ) -> Tensor:
     """`x.astype(dtype, ...)`, on `device` if one is given."""
+    if isinstance(x, Symbolic) and device is None:
+        return x._cast(dtype, rounding, overflow, rng, out)
     if isinstance(x, Encoded):
         x, copy = dequantized_for(x, as_dtype(dtype), rounding, overflow), False
     place = None if device is None else as_device(device)

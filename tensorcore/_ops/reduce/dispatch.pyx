@@ -10,6 +10,7 @@ from tensorcore._core.array cimport (
     Array, Shape, copy_shape, count, set_contiguous_strides, shape_tuple,
 )
 from tensorcore._core.buffers cimport numpy_view, view_of_buffer
+from tensorcore._core.symbolic cimport Symbolic
 from tensorcore._core.views cimport normalise_axes, normalise_axis, split_lanes, split_parts
 from tensorcore._dtypes.format cimport kComplex
 from tensorcore._dtypes.registry cimport numpy_twin
@@ -102,6 +103,8 @@ def with_fast_path(plan_for, bint scan=False):
             if arguments or not isinstance(x, Array) or not is_plain(<Array>x, axis, options, scan):
                 if axis is not None:
                     options["axis"] = axis
+                if isinstance(x, Symbolic):
+                    return x._reduce(function.__name__, *arguments, **options)
                 return function(x, *arguments, **options)
             format = (<Array>x).dtype
             plan = plans.get(format)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tensorcore._core.array import Array
+from tensorcore._core.symbolic import Symbolic
 from tensorcore._core.views import normalise_axes, normalise_axis, subview
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_complex, is_float
@@ -232,9 +233,11 @@ def vector_norm(
 
     Order 0 counts the values that are not zero; inf and -inf give the greatest and least magnitude.
     """
-    array = operand(x)
     if isinstance(ord, str) or ord is None or math.isnan(ord):
         raise ValueError(f"the order of a vector norm is a number, not {ord!r}")
+    if isinstance(x, Symbolic):
+        return x._reduce("vector_norm", axis=axis, keepdims=keepdims, ord=ord, dtype=dtype)
+    array = operand(x)
     if ord != 2 and is_complex(array.dtype):
         wide = vector_norm(
             complex_reductions.magnitudes(array), axis=axis, keepdims=keepdims, ord=ord
@@ -246,6 +249,8 @@ def vector_norm(
 @chunk_by_chunk
 def softmax(x: object, /, axis: Axes = -1, *, dtype: object = None) -> Tensor:
     """`exp(x)` over its sum along the axes, without overflow, in the format that `mean` gives."""
+    if isinstance(x, Symbolic):
+        return x._reduce("softmax", axis=axis, dtype=dtype)
     array = operand(x)
     return reduce(plans.softmax(array.dtype, _asked(dtype)), array, axis, True)
 

@@ -50,6 +50,15 @@ cdef inline int cost_of(const OpKernels* op, DType dtype) noexcept:
     return op.cost + 2 * is_scaled_half(&dtype.format)
 
 
+cdef TileKernel kernel_of(Operation operation, DType compute, int* cost) noexcept:
+    """The kernel for values of a compute type. Adds its relative cost to `cost`."""
+    if operation is WHERE:
+        cost[0] += 1
+        return kernels.where[(compute.bits > 8) + (compute.bits > 16) + (compute.bits > 32)]
+    cost[0] += kernels.ops[operation.index].cost
+    return kernel_for(&kernels.ops[operation.index], compute)
+
+
 cdef bint holds_exactly(DType dtype, double number) noexcept:
     """Whether the number is zero or a normal value of a float format."""
     cdef int exponent
@@ -93,7 +102,8 @@ cdef object run_steps(tuple steps, Array out, list inputs, const CastMode* mode)
     cdef TileJob job
     if step.operation is WHERE:
         start_job(&job, out, dtype, mode)
-        job.kernel = kernels.where[(dtype.bits > 8) + (dtype.bits > 16) + (dtype.bits > 32)]
+        job.cost = 0
+        job.kernel = kernel_of(WHERE, dtype, &job.cost)
     else:
         op = &kernels.ops[step.operation.index]
         if is_default(mode[0]) and can_fuse_casts(op, step, out, inputs):

@@ -1,0 +1,163 @@
+#include "kernels/fuse/table.h"
+#include "kernels/reduce/lines.h"
+
+namespace tc::TC_ISA {
+namespace {
+
+template <Arithmetic kOperation>
+TC_INLINE f32v combine(f32v x, f32v y) {
+  if constexpr (kOperation == kAdd) return x + y;
+  if constexpr (kOperation == kSubtract) return x - y;
+  if constexpr (kOperation == kMultiply) return x * y;
+  if constexpr (kOperation == kDivide) return x / y;
+  if constexpr (kOperation == kSubtractFrom) return y - x;
+  if constexpr (kOperation == kDivideInto) return y / x;
+}
+
+template <Arithmetic kFirst, Arithmetic kSecond>
+void pair(const void* const* inputs, int moving, void* result, i64 n) {
+  constexpr int kTurn = 4 * kLanes;
+  const float *x = static_cast<const float*>(inputs[0]), *y = static_cast<const float*>(inputs[1]);
+  const float* z = static_cast<const float*>(inputs[kSecond == kNothing ? 0 : 2]);
+  const i64 x_step = (moving & 1) * kTurn, y_step = (moving >> 1 & 1) * kTurn;
+  const i64 z_step = (moving >> 2 & 1) * kTurn;
+  float* to = static_cast<float*>(result);
+  for (i64 done = 0; done < n; done += kTurn, x += x_step, y += y_step, z += z_step) {
+    f32v values[4];
+#pragma GCC unroll 4
+    for (int v = 0; v < 4; ++v) {
+      values[v] = combine<kFirst>(load<f32v>(x + v * kLanes), load<f32v>(y + v * kLanes));
+      if constexpr (kSecond != kNothing) {
+        values[v] = combine<kSecond>(values[v], load<f32v>(z + v * kLanes));
+      }
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < 4; ++v) store(to + done + v * kLanes, values[v]);
+  }
+}
+
+#define TC_PAIRS(first)                                                                        \
+  {                                                                                            \
+    pair<first, kAdd>, pair<first, kSubtract>, pair<first, kMultiply>, pair<first, kDivide>,   \
+        pair<first, kSubtractFrom>, pair<first, kDivideInto>, pair<first, kNothing>            \
+  }
+
+template <class D>
+struct SquaredDeviations : ReducerBase<D, 1> {
+  TC_INLINE State<D, 1> lift(D x, Place<D> place) const {
+    return {(x - place.centre) * (x - place.centre)};
+  }
+};
+
+template <class T>
+TC_INLINE f64v load_wide(const T* from) {
+  if constexpr (sizeof(T) == 8) {
+    return load<f64v>(from);
+  } else {
+    return widen(from);
+  }
+}
+
+// A row has as many states whatever the width of a vector, so every instruction set rounds alike.
+template <template <class> class Kind, class T>
+TC_INLINE double reduce_row(const T* values, i64 n, double centre, u64 flip) {
+  using Many = Kind<f64v>;
+  constexpr int kStates = Many::kSlots == 1 ? 32 : 8, kChains = kStates / kHalf;
+  Many many;
+  Kind<double> one;
+  many.settings = one.settings = {~u64(0), flip, n, 1, 1.0};
+  auto total = one.identity();
+  i64 done = 0;
+  if (n >= kStates) {
+    const Place<f64v> place = {splat<f64v>(centre)};
+    typename Many::S held[kChains];
+    for (auto& state : held) state = many.identity();
+    for (; done + kStates <= n; done += kStates) {
+#pragma GCC unroll 16
+      for (int v = 0; v < kChains; ++v) {
+        held[v] = many.merge(held[v], many.lift(load_wide(values + done + v * kHalf), place));
+      }
+    }
+#pragma GCC unroll 4
+    for (int gap = kChains / 2; gap > 0; gap /= 2) {
+#pragma GCC unroll 8
+      for (int v = 0; v < gap; ++v) held[v] = many.merge(held[v], held[v + gap]);
+    }
+#pragma GCC unroll 4
+    for (int gap = kHalf / 2; gap > 0; gap /= 2) {
+      typename Many::S other;
+      for (int i = 0; i < Many::kSlots; ++i) other.slot[i] = exchanged(held[0][i], gap);
+      held[0] = many.merge(held[0], other);
+    }
+    for (int i = 0; i < Many::kSlots; ++i) total.slot[i] = held[0][i][0];
+  }
+#pragma GCC unroll 1
+  for (; done < n; ++done) total = one.merge(total, one.lift(load<T>(values + done), {centre}));
+  return one.finish(total, centre);
+}
+
+constexpr u64 kSign = u64(1) << 63;
+
+// The greatest value is the least once kFlip has reversed the order.
+template <template <class> class Kind, class T, u64 kFlip = 0>
+void reduce_rows(const void* values, i64 rows, i64 columns, const double* centres, void* results) {
+  for (i64 row = 0; row < rows; ++row) {
+    const T* from = static_cast<const T*>(values) + row * columns;
+    const double centre = centres ? load<double>(centres + row) : 0;
+    store(static_cast<double*>(results) + row, reduce_row<Kind>(from, columns, centre, kFlip));
+  }
+}
+
+// Adds in the order that `tc.sum` does, and so gives its bits.
+void sum_rows(const void* values, i64 rows, i64 columns, const double*, void* results) {
+  if (columns < kColumnTile) return reduce_rows<Sum, float>(values, rows, columns, nullptr, results);
+  for (i64 row = 0; row < rows; ++row) {
+    const float* from = static_cast<const float*>(values) + row * columns;
+    store(static_cast<double*>(results) + row, total_of(from, columns));
+  }
+}
+
+template <bool kGreatest>
+void extreme_rows(const void* values, i64 rows, i64 columns, const double*, void* results) {
+  using Floats = Extremes<FloatOrder<i32>>;
+  if (columns < kColumnTile) {
+    return reduce_rows<Least, float, kGreatest * kSign>(values, rows, columns, nullptr, results);
+  }
+  const auto order = Floats::order_of({-1, kGreatest ? INT32_MIN : 0});
+  for (i64 row = 0; row < rows; ++row) {
+    const u8* from = static_cast<const u8*>(values) + 4 * row * columns;
+    const double least = as_float(Floats::least_of(order, from, columns));
+    store(static_cast<double*>(results) + row,
+          least != least ? __builtin_nan("") : kGreatest ? -least : least);
+  }
+}
+
+template <class V>
+void repeat(const void* codes, i64 rows, i64 copies, void* result) {
+  using Code = Scalar<V>;
+  for (i64 row = 0; row < rows; ++row) {
+    const V value = splat<V>(load<Code>(static_cast<const Code*>(codes) + row));
+    Code* to = static_cast<Code*>(result) + row * copies;
+    for (i64 done = 0; done < copies; done += kLanesOf<V>) store(to + done, value);
+  }
+}
+
+}  // namespace
+
+constexpr FuseKernels fuse_kernels = {
+    {TC_PAIRS(kAdd), TC_PAIRS(kSubtract), TC_PAIRS(kMultiply), TC_PAIRS(kDivide)},
+    {
+        {sum_rows, reduce_rows<CompensatedSum, double>},
+        {reduce_rows<Sum, float>, reduce_rows<CompensatedSum, double>},
+        {reduce_rows<SquaredDeviations, float>, reduce_rows<SquaredDeviations, double>},
+        {reduce_rows<Product, float>, reduce_rows<Product, double>},
+        {extreme_rows<false>, reduce_rows<Least, double>},
+        {extreme_rows<true>, reduce_rows<Least, double, kSign>},
+        {nullptr, reduce_rows<IntegerSum, double>},
+        {nullptr, reduce_rows<IntegerProduct, double>},
+        {nullptr, reduce_rows<IntegerLeast, double>},
+        {nullptr, reduce_rows<IntegerLeast, double, ~u64(0)>},
+    },
+    {repeat<u8v>, repeat<u16v>, repeat<u32v>, repeat<u64v>}};
+
+}  // namespace tc::TC_ISA

@@ -1,0 +1,43 @@
+// The steps of a fused function that the elementwise and cast kernels do not provide.
+#pragma once
+
+#include "kernels/dispatch.h"
+
+namespace tc {
+
+// The second operation of a pair may take the first one's result on its right, or be absent.
+enum Arithmetic { kAdd, kSubtract, kMultiply, kDivide, kSubtractFrom, kDivideInto, kNothing };
+
+// `(x first y) second z` in float32, rounded after each. Input k advances only if bit k of `moving`
+// is set, and is otherwise a block of copies of one value.
+using PairKernel = void (*)(const void* const* inputs, int moving, void* result, i64 n);
+
+// Reduces each of `rows` adjacent rows to 64 bits. Only kSquares reads `centres`.
+using RowKernel = void (*)(const void* values, i64 rows, i64 columns, const double* centres,
+                           void* results);
+
+// In the order of `Method` in _backend/plans/fuse.py.
+enum RowMethod {
+  kRowSum,
+  kRowWideSum,
+  kRowSquares,
+  kRowProduct,
+  kRowMin,
+  kRowMax,
+  kRowIntegerSum,
+  kRowIntegerProduct,
+  kRowIntegerMin,
+  kRowIntegerMax,
+  kRowMethodCount,
+};
+
+struct FuseKernels {
+  PairKernel pairs[kSubtractFrom][kNothing + 1];
+  RowKernel reduce[kRowMethodCount][2];  // for values of 32 and of 64 bits
+  // Repeats each of `rows` codes `copies` times, and may write a block more. By log2 of the bytes.
+  void (*repeat[4])(const void* codes, i64 rows, i64 copies, void* to);
+};
+
+TC_KERNEL_TABLE(FuseKernels, fuse_kernels)
+
+}  // namespace tc

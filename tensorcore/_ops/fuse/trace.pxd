@@ -1,0 +1,76 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from tensorcore._backend.cast_mode cimport CastMode
+from tensorcore._backend.plans.elementwise cimport Operation
+from tensorcore._core.array cimport Array, Shape
+from tensorcore._core.device cimport Device
+from tensorcore._core.symbolic cimport Symbolic
+from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._dtypes.format cimport Overflow, Rounding
+from tensorcore._ops.elementwise.resolve cimport TypeRules
+
+cdef enum:
+    FIRST_WORDS = 384
+
+
+# A `Node` in the record, where its shape follows it. Formats and operations are never freed.
+cdef struct Entry:
+    void* held
+    void* format
+    void* compute
+    void* operation
+    int arguments[3]
+    int slot
+    short role, method, ndim
+    char rounding, overflow
+
+
+cdef class Traced
+
+
+@cython.final
+@cython.no_gc
+cdef class Trace:
+    cdef int64_t first_words[FIRST_WORDS]
+    cdef int64_t* words  # the record
+    cdef int64_t used, capacity
+    cdef int nodes
+    cdef list slots  # None once the call has returned
+    cdef Device device
+    cdef type cls
+
+    cdef Entry* add(self, int role, const Shape* dims, DType held, DType format) except NULL
+    cdef int keep(self, object value) except -1
+    cdef Traced latest(self, const Shape* dims, DType held, DType format)
+    cdef Traced input(self, object source)
+    cdef object argument(self, object value, object others)
+    cdef object term(self, object value)
+    cdef Traced cast(self, Traced x, DType format, const CastMode* mode, int role=*)
+    cdef object as_bools(self, object term)
+    cdef Traced apply(self, TypeRules rules, object x, object y, object z)
+    cdef Traced where(self, object condition, object x, object y)
+    cdef object in_range(self, object term, DType format, DType compute)
+    cdef Traced map(self, Operation operation, DType format, DType compute, x, y, z)
+    cdef int refer(self, object term, Shape* dims) except? -1
+    cdef Array output(self, Traced x, object out)
+    cdef Array new_output(self, Traced x)
+
+
+@cython.final
+@cython.no_gc
+cdef class Traced(Symbolic):
+    cdef Trace trace
+    cdef int node
+    cdef readonly DType dtype
+    cdef readonly DType _held
+    cdef Rounding rounding  # the policy's where it was computed, in case it is a result
+    cdef Overflow overflow
+    cdef bint is_input
+    cdef Shape dims
+
+
+cdef int raise_escaped() except -1
+cdef Array checked_output(object out, DType format, const Shape* dims, Device device)
+cdef Traced overwrite(object out, Traced result)
+cdef list decode(bytes record)
