@@ -425,7 +425,7 @@ cdef class Traced(Symbolic):
         return result if out is None else overwrite(out, result)
 
     def dequantize(self, dtype="float32"):
-        return self._converted(as_dtype(dtype))
+        return self.trace.cast(self, as_dtype(dtype), &PLAIN)
 
     def copy(self):
         return self._labelled(self.dtype)
@@ -434,6 +434,8 @@ cdef class Traced(Symbolic):
         """A cast to nearest even, whatever the policy. The lanes stay."""
         if format.lanes != self.dtype.lanes:
             format = format.with_lanes(self.dtype.lanes)
+        if format is self.dtype and format is self._held:
+            return self
         return self.trace.cast(self, format, &PLAIN)
 
     def _labelled(self, DType format not None):

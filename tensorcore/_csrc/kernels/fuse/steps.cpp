@@ -1,5 +1,7 @@
 #include "kernels/fuse/table.h"
 #include "kernels/reduce/lines.h"
+// After the vector layer, whose functions the templates call.
+#include "shared/deviations.h"
 
 namespace tc::TC_ISA {
 namespace {
@@ -41,13 +43,6 @@ void pair(const void* const* inputs, int moving, void* result, i64 n) {
     pair<first, kAdd>, pair<first, kSubtract>, pair<first, kMultiply>, pair<first, kDivide>,   \
         pair<first, kSubtractFrom>, pair<first, kDivideInto>, pair<first, kNothing>            \
   }
-
-template <class D>
-struct SquaredDeviations : ReducerBase<D, 1> {
-  TC_INLINE State<D, 1> lift(D x, Place<D> place) const {
-    return {(x - place.centre) * (x - place.centre)};
-  }
-};
 
 template <class T>
 TC_INLINE f64v load_wide(const T* from) {
