@@ -372,7 +372,6 @@ cdef inline object operate(object rules, object x, object y, Traced self):
 
 @cython.final
 @cython.no_gc
-@cython.freelist(32)
 cdef class Traced(Symbolic):
     """What a fused function sees in place of a tensor: a shape and a format, but no values."""
 

@@ -19,6 +19,8 @@ BOUNDS = {
 REFERENCES = {
     "erf": special.erf,
     "sigmoid": special.expit,
+    "silu": lambda x: np.maximum(x, -1e300) * special.expit(x),
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "gelu": lambda x: np.maximum(x, -1e300) * special.ndtr(x),
 }
 BINARY = ["atan2", "hypot", "pow", "remainder"]
@@ -62,7 +64,7 @@ def reference(name):
 
 
 def test_the_manual_lists_the_functions():
-    assert len(UNARY) == 21 and set(BINARY) <= set(BOUNDS)
+    assert len(UNARY) == 23 and set(BINARY) <= set(BOUNDS)
 
 
 @pytest.mark.parametrize("name", UNARY)

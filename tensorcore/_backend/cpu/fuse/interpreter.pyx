@@ -486,7 +486,7 @@ cdef class Interpreter:
         job.chunk_tiles = min(job.chunk_tiles, ceiling(job.tiles, 4 * threads))
         return max(min(threads, WORKSPACE_BYTES // job.worker_bytes), 1)
 
-    cdef int bind(self, Job* job, const Shape* dims, list operands) except -1:
+    cdef int bind(self, Job* job, Shape* dims, list operands) except -1:
         cdef const Instruction* step
         cdef Constant* constant
         cdef Shape row_dims

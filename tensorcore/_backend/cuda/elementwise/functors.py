@@ -44,9 +44,13 @@ def run_steps(
 
 def functor_for(name: str, compute: DType, format: DType) -> Functor:
     """An operation on values of a compute type, whose result has this format."""
-    operation = _FUNCTORS.get(name) or functor_name(name)
-    functor = f"Elementwise<ops::{operation}, {c_type(compute)}>"
+    functor = f"Elementwise<{operation_arguments(name, compute)}>"
     return Functor(functor, "elementwise/functors.h", {"OPERATION_FORMAT": format.scalar})
+
+
+def operation_arguments(name: str, compute: DType) -> str:
+    """The template arguments of `Operation` in operations.h."""
+    return f"ops::{_FUNCTORS.get(name) or functor_name(name)}, {c_type(compute)}"
 
 
 def _run_in_halves(name: str, out: Array, inputs: Sequence[Array]) -> bool:

@@ -38,13 +38,6 @@ TC_INLINE Runs load_inputs(const View& a, const View& b, const View& c, i64 firs
           load_input<(FUNCTOR::kArity > 2)>(c, C, first, count, contiguous)};
 }
 
-// Keeps the sign of a float16 NaN that is widened, since `signbit` and `copysign` read it.
-TC_INLINE u64 convert_signed(u64 code, const Format& from, const Codec& to, u32 random_bits) {
-  const bool widens = to.format.kind == kFloat && to.format.bits >= 32 && to.overflow != kRaise;
-  const u64 sign = widens && is_ieee(from, 5, 10) ? code >> 15 << (to.format.bits - 1) : 0;
-  return convert(code, from, to, random_bits) | sign;
-}
-
 template <int kNumber>
 TC_INLINE u64 as_seen(u64 code, const Loader& loader) {
   return kNumber < FUNCTOR::kArity ? convert_signed(code, loader.format, loader.seen_as, 0) : 0;

@@ -18,6 +18,13 @@ struct Loader {
   bool by_value;  // whether the view has no memory, and its offset is the one code
 };
 
+// Keeps the sign of a float16 NaN that is widened, since `signbit` and `copysign` read it.
+TC_INLINE u64 convert_signed(u64 code, const Format& from, const Codec& to, u32 random_bits) {
+  const bool widens = to.format.kind == kFloat && to.format.bits >= 32 && to.overflow != kRaise;
+  const u64 sign = widens && is_ieee(from, 5, 10) ? code >> 15 << (to.format.bits - 1) : 0;
+  return convert(code, from, to, random_bits) | sign;
+}
+
 // A functor takes each input's code and the row-major index, and gives the result's code.
 struct PassThrough {
   static constexpr int kArity = 1;

@@ -37,7 +37,10 @@ _VIEW = struct.Struct(f"Q{2 + 2 * MAX_AXES}q")
 _POINTEE_BITS = {"float": 32, "double": 64, "int": 32, "i32": 32, "i64": 64, "u64": 64}
 # A `Problem` (matmul/operands.h) starts with planes, each led by an address. The last 3 are written.
 PLANE_WORDS, READ_PLANES, PLANES = 2 + MAX_AXES, 8, 11
+# An `Operands` (fuse/fused.cu) has so many addresses that are read and written, and then words.
+FUSED_INPUTS, FUSED_OUTPUTS, FUSED_WORDS = 96, 32, 376
 _PACKED_TYPES = {
+    "Operands": numpy.dtype(f"V{8 * (FUSED_INPUTS + FUSED_OUTPUTS + FUSED_WORDS)}"),
     "Problem": numpy.dtype(f"V{8 * (PLANES * PLANE_WORDS + 9 + MAX_AXES)}"),
     "Window": numpy.dtype("V64"),
 }
@@ -60,6 +63,8 @@ class Parameter(NamedTuple):
     @property
     def addresses(self) -> list[tuple[int, bool]]:
         """The bytes at which the argument holds a device's address, and whether that is written."""
+        if self.type == "Operands":
+            return [(8 * i, i >= FUSED_INPUTS) for i in range(FUSED_INPUTS + FUSED_OUTPUTS)]
         if self.type == "Problem":
             return [(8 * PLANE_WORDS * i, i >= READ_PLANES) for i in range(PLANES)]
         return [(0, self.is_written)] * (self.is_pointer or self.type in ("Input", "Output"))

@@ -16,6 +16,9 @@ using PairKernel = void (*)(const void* const* inputs, int moving, void* result,
 using RowKernel = void (*)(const void* values, i64 rows, i64 columns, const double* centres,
                            void* results);
 
+// Repeats each of `rows` codes `copies` times, and may write a block more.
+using Repeat = void (*)(const void* codes, i64 rows, i64 copies, void* to);
+
 // In the order of `Method` in _backend/plans/fuse.py.
 enum RowMethod {
   kRowSum,
@@ -34,8 +37,7 @@ enum RowMethod {
 struct FuseKernels {
   PairKernel pairs[kSubtractFrom][kNothing + 1];
   RowKernel reduce[kRowMethodCount][2];  // for values of 32 and of 64 bits
-  // Repeats each of `rows` codes `copies` times, and may write a block more. By log2 of the bytes.
-  void (*repeat[4])(const void* codes, i64 rows, i64 copies, void* to);
+  Repeat repeat[4];  // by log2 of a code's bytes
 };
 
 TC_KERNEL_TABLE(FuseKernels, fuse_kernels)
