@@ -68,7 +68,7 @@ cdef class CpuBackend(Backend):
     # Fused functions
 
     def prepare_fused(self, program):
-        return fused.Interpreter(program, self.device)
+        return fused.Interpreter(program, self.device).run
 
     # Random samples and ranges
 

@@ -37,6 +37,10 @@ class Method(IntEnum):
     INTEGER_PRODUCT = 7
     INTEGER_MIN = 8
     INTEGER_MAX = 9
+    # These are for norms. They may work in float32 for a few values at a time, but never overflow
+    # or underflow there, and the sum of equal values is exact.
+    QUICK_SUM = 10
+    QUICK_SQUARES = 11
 
 
 class Step(NamedTuple):

@@ -1,18 +1,25 @@
 # cython: boundscheck=False, wraparound=False
 """Calls a fused function: traces it, finds the plan for that record, and runs the plan.
 
-Every call runs the function, so nothing that it reads, such as a global or the policy, goes stale.
+A call runs the function anew, so nothing that it reads, such as a global or the policy, goes stale.
+Only a `Replay` skips that, for a function that purity.py shows to read next to nothing.
 """
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.function cimport PyFunction_GetCode
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp
 
 from tensorcore._backend.base cimport backend_of
-from tensorcore._core.array cimport Array, alias, count, may_overlap, same_elements
+from tensorcore._backend.cast_mode cimport is_default
+from tensorcore._core.array cimport (
+    Array, Shape, alias, copy_shape, count, is_contiguous, may_overlap, same_elements, same_shape,
+)
 from tensorcore._core.device cimport Device
-from tensorcore._ops.cast.convert cimport LONG_WRITE, cast_into, copied
+from tensorcore._dtypes.descriptor cimport DType
+from tensorcore._ops.cast.convert cimport LONG_WRITE, cast_into, copied, resolve_cast_mode
 from tensorcore._ops.devices cimport allocate
 from tensorcore._ops.elementwise.outputs cimport native_if_integer
 from tensorcore._ops.exchange.importing cimport operand
@@ -26,11 +33,15 @@ from types import MethodType
 
 from tensorcore._core.encoded import Encoded, planes_of
 from tensorcore._core.interrupts import interrupt_deferred
-from tensorcore._ops.fuse import passes
+from tensorcore._ops.fuse import passes, purity
 from tensorcore._ops.fuse.planner import make_plan
 from tensorcore._ops.fuse.trace import Unfusable as _Unfusable
 
-cdef object Unfusable = _Unfusable
+cdef object Unfusable = _Unfusable, UNBOUND = purity.UNBOUND
+
+cdef enum:
+    STACK_WORDS = 512
+    REPLAY_AFTER = 16  # calls in a row with one record. They repay the search for what it reads
 
 
 @cython.final
@@ -83,16 +94,94 @@ cdef class Compiled:
         if not any([p.temporary or p.is_quantized or p.frame.lanes > 1 for p in self.passes]):
             self.direct = list(map(DirectPass, self.passes, self.runners))
 
-    cdef int run(self, Trace trace) except -1:
+    cdef int run(self, list slots, type cls) except -1:
         if self.direct is None:
-            passes.run(self.passes, self.runners, trace.slots, trace.cls, trace.device)
+            passes.run(self.passes, self.runners, slots, cls, self.device)
             return 0
         for each in self.direct:
-            (<DirectPass>each).run(trace.slots)
+            (<DirectPass>each).run(slots)
         return 0
 
 
 cdef object compile_record = lru_cache(1024)(Compiled)
+
+
+@cython.final
+cdef class Like:
+    """The format and shape of a contiguous tensor."""
+
+    cdef DType dtype
+    cdef Shape dims
+
+    def __init__(self, Array array not None):
+        self.dtype = array.dtype
+        copy_shape(&self.dims, &array.dims)
+
+
+@cython.final
+cdef class Replay:
+    """Repeats a call with one result, untraced. Tracing would take most of a small call's time."""
+
+    cdef Compiled compiled
+    cdef type cls
+    cdef object function, code
+    cdef dict namespace
+    cdef tuple names, values  # of the globals
+    cdef list inputs, numbers
+    cdef Like result
+    cdef bint reads_policy
+
+    cdef Array run(self, tuple arguments):
+        """None if anything differs from the call that was traced."""
+        cdef Device device = self.compiled.device
+        cdef Py_ssize_t index, n = len(self.inputs)
+        cdef Array array
+        cdef Like like
+        if len(arguments) != n or <PyObject*>self.code != PyFunction_GetCode(self.function):
+            return None
+        for index in range(n):
+            if type(arguments[index]) is not self.cls:
+                return None
+            array, like = <Array>arguments[index], <Like>self.inputs[index]
+            if array.dtype is not like.dtype or array.storage.device is not device:
+                return None
+            if not (same_shape(&array.dims, &like.dims) and is_contiguous(array)):
+                return None
+        for index in range(len(self.names)):
+            if self.namespace.get(self.names[index], UNBOUND) is not self.values[index]:
+                return None
+        if self.reads_policy and not has_default_policy(device):
+            return None
+        array = allocate(self.cls, self.result.dtype, &self.result.dims, device)
+        cdef list slots = [None] * (n + len(self.numbers) + 1)
+        for index in range(len(slots) - 1):
+            slots[index] = arguments[index] if index < n else self.numbers[index - n]
+        slots[len(slots) - 1] = array
+        self.compiled.run(slots, self.cls)
+        return array
+
+
+cdef inline bint has_default_policy(Device device) except -1:
+    return is_default(resolve_cast_mode(device, 0, None, None, None))
+
+
+cdef Replay replay_of(object function, tuple arguments, dict read, Compiled compiled, Trace trace):
+    """None unless the slots are the arguments, then numbers, then the result."""
+    cdef Py_ssize_t n = len(arguments), last = len(trace.slots) - 1
+    cdef Replay replay = Replay.__new__(Replay)
+    for value in arguments:
+        if type(value) is not trace.cls or not is_contiguous(<Array>value):
+            return None
+    replay.numbers = trace.slots[n:last]
+    if not all([type(value) in (float, int, bool) for value in replay.numbers]):
+        return None
+    if trace.reads_policy and not has_default_policy(trace.device):
+        return None
+    replay.compiled, replay.cls, replay.reads_policy = compiled, trace.cls, trace.reads_policy
+    replay.function, replay.code, replay.namespace = function, function.__code__, function.__globals__
+    replay.names, replay.values = tuple(read), tuple(read.values())
+    replay.inputs, replay.result = list(map(Like, arguments)), Like(trace.slots[last])
+    return replay
 
 
 cdef bint protect_inputs(list slots, list targets, tuple read_later) except -1:
@@ -192,6 +281,8 @@ cdef class Fused:
 
     cdef object function
     cdef Compiled latest
+    cdef int64_t repeats  # of the latest record
+    cdef Replay replay
     cdef dict __dict__
 
     def __init__(self, function):
@@ -211,6 +302,11 @@ cdef class Fused:
         return f"<fused {self.function!r}>"
 
     def __call__(self, *arguments, out=None, **options):
+        cdef Replay replay = self.replay
+        if replay is not None and out is None and not options:
+            result = replay.run(arguments)
+            if result is not None:
+                return result
         cdef Trace trace = trace_among(arguments)
         if trace is None and options:
             trace = trace_among(options.values())
@@ -218,9 +314,23 @@ cdef class Fused:
             if trace.slots is None:
                 raise_escaped()
             return written(self.record(trace, arguments, options), out)
+        cdef int64_t words[STACK_WORDS]
         trace = Trace.__new__(Trace)
+        trace.words, trace.capacity, trace.slots = words, STACK_WORDS, []
+        cdef dict read = None
+        if self.repeats == REPLAY_AFTER and out is None and not options:
+            read = purity.pure_globals(self.function, len(arguments))
         try:
-            return self.finish(trace, self.record(trace, arguments, options), out)
+            returned = self.record(trace, arguments, options)
+            if type(returned) is not Traced or out is not None:
+                return self.finish(trace, returned, out)
+            result = trace.output(<Traced>returned, None)
+            trace.slots.append(result)
+            compiled = self.compiled(trace)
+            compiled.run(trace.slots, trace.cls)
+            if read is not None:
+                self.replay = replay_of(self.function, arguments, read, compiled, trace)
+            return result
         except Unfusable:
             pass
         finally:
@@ -240,11 +350,6 @@ cdef class Fused:
         return self.function(first, trace.argument(arguments[1], arguments))
 
     cdef object finish(self, Trace trace, object returned, object out):
-        if type(returned) is Traced and out is None:
-            target = trace.output(<Traced>returned, None)
-            trace.slots.append(target)
-            self.compiled(trace).run(trace)
-            return target
         cdef list results = unpacked(returned), targets = [], copies = None
         cdef tuple outs = None if out is None else outputs_for(out, len(results))
         cdef Py_ssize_t index
@@ -267,9 +372,9 @@ cdef class Fused:
         trace.slots += targets
         if overwrites_much:
             with interrupt_deferred():
-                compiled.run(trace)
+                compiled.run(trace.slots, trace.cls)
         else:
-            compiled.run(trace)
+            compiled.run(trace.slots, trace.cls)
         for target, value in copies or ():
             cast_into(target, value, "nearest_even", "native")
         return packed_like(returned, results)
@@ -285,4 +390,6 @@ cdef class Fused:
         ):
             record = PyBytes_FromStringAndSize(<char*>trace.words, nbytes)
             latest = self.latest = compile_record(record, trace.device)
+            self.repeats = 0
+        self.repeats += 1
         return latest

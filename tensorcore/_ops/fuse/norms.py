@@ -90,6 +90,6 @@ def _normalise(x: Any, weight: Any, bias: Any, eps: float, centre: Any, spread: 
 @Fused
 def _normalise_rows(x: Any, weight: Any, bias: Any, eps: float, centred: bool) -> Any:
     compute, count = plans.softmax(x.dtype, None).compute, x.shape[-1]
-    centre = x._reduce_rows(Method.WIDE_SUM, compute, True) / count if centred else None
-    spread = x._reduce_rows(Method.SQUARES, compute, True, centre) / count
+    centre = x._reduce_rows(Method.QUICK_SUM, compute, True) / count if centred else None
+    spread = x._reduce_rows(Method.QUICK_SQUARES, compute, True, centre) / count
     return _normalise(x, weight, bias, eps, centre, spread)

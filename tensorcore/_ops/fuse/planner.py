@@ -66,7 +66,7 @@ def make_plan(nodes: list[Node]) -> Plan:
 
 def _with_segments(nodes: list[Node]) -> list[Node]:
     """Reduces each long row in two steps or more: its segments, and then their results."""
-    joins = dict.fromkeys((Method.SUM, Method.SQUARES), Method.WIDE_SUM)
+    joins = dict.fromkeys((Method.SQUARES, Method.QUICK_SQUARES), Method.SUM)
     result: list[Node] = []
     places: list[int] = []
     for node in nodes:

@@ -10,9 +10,6 @@ from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Overflow, Rounding
 from tensorcore._ops.elementwise.resolve cimport TypeRules
 
-cdef enum:
-    FIRST_WORDS = 384
-
 
 # A `Node` in the record, where its shape follows it. Formats and operations are never freed.
 cdef struct Entry:
@@ -32,15 +29,17 @@ cdef class Traced
 @cython.final
 @cython.no_gc
 cdef class Trace:
-    cdef int64_t first_words[FIRST_WORDS]
-    cdef int64_t* words  # the record
+    cdef int64_t* words  # the record, which starts on the caller's stack
+    cdef int64_t* allocated
     cdef int64_t used, capacity
     cdef int nodes
     cdef list slots  # None once the call has returned
     cdef Device device
     cdef type cls
+    cdef bint reads_policy
 
     cdef Entry* add(self, int role, const Shape* dims, DType held, DType format) except NULL
+    cdef CastMode cast_mode(self, int64_t values, rounding, overflow, rng) except *
     cdef int keep(self, object value) except -1
     cdef Traced latest(self, const Shape* dims, DType held, DType format)
     cdef Traced input(self, object source)

@@ -69,25 +69,23 @@ class Unfusable(BaseException):
 @cython.no_gc
 @cython.freelist(2)
 cdef class Trace:
-    def __cinit__(self):
-        self.words, self.capacity, self.slots = self.first_words, FIRST_WORDS, []
-
     def __dealloc__(self):
-        if self.words != self.first_words:
-            free(self.words)
+        free(self.allocated)
 
     cdef Entry* add(self, int role, const Shape* dims, DType held, DType format) except NULL:
         cdef int64_t size = sizeof(Entry) // 8 + dims.ndim
         cdef int64_t* grown
         cdef int axis
+        if self.slots is None:
+            raise_escaped()
         if self.used + size > self.capacity:
             grown = <int64_t*>malloc(16 * self.capacity)
             if grown == NULL:
                 raise MemoryError
             memcpy(grown, self.words, 8 * self.used)
-            if self.words != self.first_words:
-                free(self.words)
-            self.words, self.capacity = grown, 2 * self.capacity
+            free(self.allocated)
+            self.words = self.allocated = grown
+            self.capacity *= 2
         cdef Entry* entry = <Entry*>(self.words + self.used)
         entry.held, entry.format = <void*>held, <void*>format
         entry.compute = entry.operation = NULL
@@ -100,6 +98,10 @@ cdef class Trace:
         self.nodes += 1
         return entry
 
+    cdef CastMode cast_mode(self, int64_t values, rounding, overflow, rng) except *:
+        self.reads_policy = True
+        return resolve_cast_mode(self.device, values, rounding, overflow, rng)
+
     cdef int keep(self, object value) except -1:
         self.slots.append(value)
         return len(self.slots) - 1
@@ -111,7 +113,7 @@ cdef class Trace:
         value.trace, value.node, value._held, value.dtype = self, self.nodes - 1, held, format
         copy_shape(&value.dims, dims)
         if format.bits < 32 and held is not format.scalar and format.format.kind == kFloat:
-            mode = resolve_cast_mode(self.device, 0, None, None, None)
+            mode = self.cast_mode(0, None, None, None)
             value.rounding, value.overflow = mode.rounding, mode.overflow
         return value
 
@@ -174,8 +176,6 @@ cdef class Trace:
         return self.input(value if isinstance(value, Encoded) else operand(value, self.device))
 
     cdef Traced cast(self, Traced x, DType format, const CastMode* mode, int role=CAST):
-        if self.slots is None:
-            raise_escaped()
         if format.format.kind == kComplex:
             raise Unfusable
         cdef Entry* entry = self.add(role, &x.dims, format.scalar, format)
@@ -290,7 +290,7 @@ cdef class Trace:
         if format is x.dtype:
             mode.rounding, mode.overflow = x.rounding, x.overflow
         elif format.format.kind == kFloat and (format.bits < 32 or x.dtype.format.kind != kFloat):
-            mode = resolve_cast_mode(self.device, 0, None, None, None)
+            mode = self.cast_mode(0, None, None, None)
         if mode.rounding == kStochastic:
             mode.random_bits = current_stream(self.device)._counters.reserve(
                 ROUNDING_BITS, count(&x.dims) * format.lanes
@@ -301,7 +301,9 @@ cdef class Trace:
     cdef Array new_output(self, Traced x):
         """Laid out like the inputs of its shape, so that nothing is transposed on the way."""
         cdef list alike = None
-        for value in self.slots if x.dims.ndim > 1 else ():
+        if x.dims.ndim < 2:
+            return allocate(self.cls, x.dtype, &x.dims, self.device)
+        for value in self.slots:
             if isinstance(value, Array) and same_shape(&(<Array>value).dims, &x.dims):
                 if is_contiguous(<Array>value):
                     alike = None
@@ -417,8 +419,8 @@ cdef class Traced(Symbolic):
             raise TypeError(f"a cast keeps its lanes, so {self.dtype} cannot go to {target}")
         if rounding is None and self.dtype.format.kind == kFloat and target.format.kind == kInteger:
             rounding = "toward_zero"
-        cdef CastMode mode = resolve_cast_mode(
-            self.trace.device, count(&self.dims) * target.lanes, rounding, overflow, rng
+        cdef CastMode mode = self.trace.cast_mode(
+            count(&self.dims) * target.lanes, rounding, overflow, rng
         )
         result = self.trace.cast(self, target, &mode)
         return result if out is None else overwrite(out, result)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -105,6 +106,51 @@ def test_nothing_is_answered_from_a_stale_trace():
     assert function(x.astype("e4m3fn")).tolist() == [15, 6, 9]
     with tc.policy(rounding="up"):
         assert function(x.astype("e4m3fn")).tolist() == [16, 6.5, 10]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("body", "change"),
+    [
+        ("tc.exp(x) * scale", "scale = 3.0"),
+        ("abs(x)", "abs = tc.exp"),
+        ("x + shift", "shift += 1"),
+        ("x * state[0]", "state[0] = 5"),
+        ("x * settings.scale", "settings.scale = 5"),
+        ("helper(x)", "scale = 3.0"),
+        ("[x * scale for _ in (1,)][0]", "scale = 3.0"),
+        ("x + 1", "function.__code__ = helper.__code__"),
+        ("x * 3", "x = x[:2]"),
+        ("x * 3", "x = x.astype('int8')"),
+        ("x * 3", "x = x[::-1]"),
+        ("x * 3", "x[0] = 9"),
+        ("x.astype('e2m1fn')", "policy = tc.policy(rounding='up')"),
+        ("x + tc.full((), 0.1)", "policy = tc.policy(float_dtype='float64')"),
+    ],
+)
+def test_a_call_that_is_repeated_often_still_sees_every_change(body, change):
+    names = {"tc": tc, "scale": 2.0, "shift": tc.ones(3), "state": [2]}
+    names |= {"settings": SimpleNamespace(scale=2), "policy": tc.policy(threads=1)}
+    names["x"] = tc.asarray([1.1, 2, 3])
+    exec(f"def helper(x): return x * scale\ndef function(x): return {body}", names)
+    fused = tc.fuse(names["function"])
+    for _ in range(40):
+        before = fused(names["x"])
+    assert_same(before, names["function"](names["x"]))
+    exec(change, names)
+    with names["policy"]:
+        after = fused(names["x"])
+        assert_same(after, names["function"](names["x"]))
+    assert after.tobytes() != before.tobytes()
+
+
+@pytest.mark.cpu_only
+def test_a_pure_function_is_not_traced_for_ever():
+    fused, x, called = tc.fuse(lambda a, b: tc.silu(a) * b + 1), tc.ones(8), []
+    sys.setprofile(lambda frame, event, _: called.append((event, frame.f_code.co_name)))
+    results = {fused(x, x).tobytes() for _ in range(100)}
+    sys.setprofile(None)
+    assert len(results) == 1 and 0 < called.count(("call", "<lambda>")) < 20
 
 
 @pytest.mark.parametrize("size", [5, 64, pytest.param(100_003, marks=pytest.mark.large)])

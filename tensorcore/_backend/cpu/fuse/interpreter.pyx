@@ -9,14 +9,16 @@ cimport cython
 from cpython.long cimport PyLong_AsUnsignedLongLongMask
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free, malloc
-from libc.string cimport memcpy, memmove
+from libc.string cimport memcpy, memmove, memset
 
 from tensorcore._backend.cpu.cast.conversion cimport (
     TILE, Conversion, TileBuffer, container_bytes, convert, plan_conversion,
 )
 from tensorcore._backend.cpu.elementwise.maps cimport kernel_of
 from tensorcore._backend.cpu.elementwise.tiles cimport CHUNK, THREADS_FROM, random_bits_from
-from tensorcore._backend.cpu.iterator.axis_order cimport sort_axes
+from tensorcore._backend.cpu.iterator.axis_order cimport (
+    crossing_axis, restrict, sort_axes, split_axis,
+)
 from tensorcore._backend.cpu.iterator.loaders cimport address, is_one_run
 from tensorcore._backend.cpu.iterator.strided cimport (
     STREAM_FROM_BYTES, StridedIterator, finish_streaming, merge_axes, read, scatter,
@@ -50,7 +52,7 @@ cdef extern from "kernels/fuse/table.h" namespace "tc" nogil:
 
     struct FuseKernels:
         PairKernel pairs[4][7]
-        RowKernel reduce[10][2]
+        RowKernel reduce[12][2]
         Repeat repeat[4]
 
     const FuseKernels* fuse_kernels(Isa isa)
@@ -65,14 +67,18 @@ cdef int64_t SEGMENT = _SEGMENT
 
 cdef enum:
     WORKSPACE_BYTES = 32 << 20  # for all threads together
+    # Values in a tile. With many arrays a smaller one keeps them all in the first-level cache.
+    FLAT_TILE = 512
+    FEW_ARRAYS = 4
+    ROW_TILE = 2048
+    LONG_ODD_ROW = 384  # from here, a row that is not whole blocks is faster in a tile of its own
+    PREFETCH_DISTANCE = 1024  # values
+    PREFETCH_FROM_BYTES = 1 << 20
     STACK_BYTES = 16 << 10
-
-cdef int64_t FLAT_TILE = 512, ROW_TILE = 1024, AHEAD = 1, STREAMING_BYTES = STREAM_FROM_BYTES, CHUNKS = 16, FETCH_OUT = 1
-
-
-def tune(a, b, c, d, e, f):
-    global FLAT_TILE, ROW_TILE, AHEAD, STREAMING_BYTES, CHUNKS, FETCH_OUT
-    FLAT_TILE, ROW_TILE, AHEAD, STREAMING_BYTES, CHUNKS, FETCH_OUT = a, b, c, d, e, f
+    # Kernels prefetch this far past a buffer, and must not take another thread's cache lines.
+    PREFETCHED_BYTES = 4096 + 512
+    BLOCK_ROWS = 32  # of a two-dimensional block, used where an input is transposed
+    BLOCK_COLUMNS = 64
 
 
 # Those of plans/fuse.py, and one more.
@@ -155,7 +161,7 @@ cdef inline int64_t whole_blocks(int64_t n) noexcept nogil:
 cdef inline void find_tile(const Job* job, int64_t index, Tile* tile) noexcept nogil:
     cdef int64_t column
     if job.rows == 0:
-        tile.start, tile.rows = index * job.tile_size, 1
+        tile.start, tile.row, tile.rows = index * job.tile_size, 0, 1
         tile.n = tile.columns = min(job.tile_size, job.size - tile.start)
     elif job.segments > 1:
         column = index % job.segments * SEGMENT
@@ -176,6 +182,8 @@ cdef inline const void* load(
     if not step.per_row and start + whole_blocks(n) <= job.size:
         if not job.accesses[step.binding].overlaps or n % kBlock == 0:
             return run + start * step.width
+    # Stale bytes in the rest of a block could be subnormal, which is slow.
+    memset(buffer + (n & -<int64_t>kBlock) * step.width, 0, kBlock * step.width if n % kBlock else 0)
     memcpy(buffer, run + start * step.width, n * step.width)
     return buffer
 
@@ -239,22 +247,17 @@ cdef inline void run_pair(
 
 
 cdef inline void prefetch(const Job* job, const Tile* tile, int turn) noexcept nogil:
-    """Asks for a share of the next tile, so that memory stays busy during every step."""
+    """Asks for a share of a later tile, so that memory stays busy during every step."""
     cdef int64_t share = whole_blocks(ceiling(tile.n, job.prefetch_turns))
     cdef int64_t first = turn * share, n = min(share, tile.n - first), line
     cdef const Access* access
-    cdef const uint8_t* ahead
+    cdef int64_t start = tile.start + max(tile.n, <int64_t>PREFETCH_DISTANCE) + first
     cdef int array
     for array in range(job.arrays):
         access = &job.accesses[array]
         if access.prefetched:
-            ahead = access.run + (tile.start + (AHEAD & 7) * tile.n + first) * access.width
-            if AHEAD & 8:
-                for line in range(0, n * access.width, 64):
-                    __builtin_prefetch(ahead + line, 0, 2)
-            else:
-                for line in range(0, n * access.width, 64):
-                    __builtin_prefetch(ahead + line, 0, 3)
+            for line in range(0, n * access.width, 64):
+                __builtin_prefetch(access.run + start * access.width + line, 0, 2)
 
 
 cdef inline void run_tile(
@@ -340,13 +343,20 @@ cdef void run_chunk(void* context, int64_t chunk, int worker) noexcept nogil:
             return
 
 
+cdef Job* recounted(Job* job) noexcept:
+    """For a job that does not reduce, once its iterators have changed."""
+    job.size = count(&job.iterators[0].dims)
+    job.tiles = ceiling(job.size, job.tile_size)
+    return job
+
+
 cdef inline uint8_t* aligned(void* block) noexcept:
     return <uint8_t*>((<uintptr_t>block + 63) & ~<uintptr_t>63)
 
 
 @cython.final
 cdef class Interpreter:
-    """A `Runner` of plans/fuse.py. Calls share nothing that changes, so threads may share one."""
+    """`run` is a `Runner` of plans/fuse.py. It changes nothing here, so threads may share it."""
 
     cdef Instruction* code
     cdef int length, outputs, arrays, constants, buffers
@@ -396,7 +406,8 @@ cdef class Interpreter:
         step.arity, step.format = len(item.inputs), &(<DType>(plan.format or dtype)).format
         for k in range(step.arity):
             step.inputs[k] = item.inputs[k]
-            source = instructions[step.inputs[k]].step.dtype if k == 0 or step.kind == MAP else source
+            if k == 0 or step.kind == MAP:
+                source = instructions[step.inputs[k]].step.dtype
             if not self.code[step.inputs[k]].splat:
                 step.moving[1] |= 1 << k
             if not self.code[step.inputs[k]].splat or self.code[step.inputs[k]].kind == REPEAT:
@@ -419,7 +430,7 @@ cdef class Interpreter:
         self.cost += max(cost, 1) * is_long(step)
         return 0
 
-    def __call__(self, tuple shape not None, list operands not None, int64_t first):
+    def run(self, tuple shape not None, list operands not None, int64_t first):
         cdef Job job
         cdef Shape dims
         cdef uint8_t stack[STACK_BYTES]
@@ -445,14 +456,46 @@ cdef class Interpreter:
             job.accesses = <Access*>(job.iterators + self.arrays)
             job.constants = <Constant*>(job.accesses + self.arrays)
             self.bind(&job, &dims, operands)
-            self.choose_accesses(&job, operands)
-            if job.tiles <= job.chunk_tiles and job.size * self.cost < 8 * THREADS_FROM:
-                run_briefly(run_chunk, &job)
-            else:
-                run_chunks(run_chunk, &job, ceiling(job.tiles, job.chunk_tiles), threads)
+            if dims.ndim > 1 and not self.is_ordered:
+                sort_axes(job.iterators, self.arrays)
+                self.use_blocks(&job, operands, threads)
+            self.execute(&job, operands, threads)
         finally:
             if block != <void*>stack:
                 free(block)
+
+    cdef int execute(self, Job* job, list operands, int threads) except -1:
+        self.choose_accesses(job, operands)
+        if job.tiles <= job.chunk_tiles and job.size * self.cost < 8 * THREADS_FROM:
+            run_briefly(run_chunk, job)
+            return 0
+        return run_chunks(run_chunk, job, ceiling(job.tiles, job.chunk_tiles), threads)
+
+    cdef int use_blocks(self, Job* job, list operands, int threads) except -1:
+        """Where an input is transposed, orders the values by blocks, to read each cache line once.
+
+        The edges that fill no block are computed here.
+        """
+        cdef int axis, n = self.arrays, last = job.iterators[0].dims.ndim - 1
+        cdef int across = crossing_axis(job.iterators, n, BLOCK_ROWS, BLOCK_COLUMNS)
+        cdef int64_t size, whole
+        cdef Job edge = job[0]
+        if across < 0:
+            return 0
+        cdef bytearray room = bytearray(n * sizeof(StridedIterator))
+        edge.iterators = <StridedIterator*><char*>room
+        for axis in (across, last):
+            size = job.iterators[0].dims.sizes[axis]
+            whole = size - size % (BLOCK_COLUMNS if axis == last else BLOCK_ROWS)
+            if whole < size:
+                memcpy(edge.iterators, job.iterators, n * sizeof(StridedIterator))
+                restrict(edge.iterators, n, axis, whole, size)
+                self.execute(recounted(&edge), operands, threads)
+                restrict(job.iterators, n, axis, 0, whole)
+        split_axis(job.iterators, n, across, BLOCK_ROWS)
+        split_axis(job.iterators, n, last, BLOCK_COLUMNS)
+        recounted(job)
+        return 0
 
     cdef int divide(self, Job* job, const Shape* dims) except -1:
         """Cuts the work into tiles and chunks. Gives the number of threads."""
@@ -463,13 +506,14 @@ cdef class Interpreter:
             for axis in range(dims.ndim - 1):
                 job.rows *= dims.sizes[axis]
         if not self.by_rows:
-            job.tile_size = min(job.size, FLAT_TILE)
-            job.tiles = ceiling(job.size, FLAT_TILE) if job.size > FLAT_TILE else job.size > 0
+            job.tile_size = min(job.size, <int64_t>FLAT_TILE >> (self.arrays > FEW_ARRAYS))
+            job.tiles = ceiling(job.size, job.tile_size) if job.size > job.tile_size else job.size > 0
         elif self.segmented:
             job.segments, job.tile_size = ceiling(job.columns, SEGMENT), SEGMENT
             job.tiles = job.rows * job.segments
         else:
-            job.tile_rows = max(min(ROW_TILE // max(job.columns, 2), job.rows), 1)
+            if job.columns % kBlock == 0 or job.columns < LONG_ODD_ROW:
+                job.tile_rows = max(min(ROW_TILE // max(job.columns, 4), job.rows), 1)
             job.tile_size, job.tiles = job.tile_rows * job.columns, ceiling(job.rows, job.tile_rows)
         job.splats_rows = job.tile_rows == 1 or (job.columns > 0 and job.columns % kBlock == 0)
         # A block to spare lets `repeat` overrun, and keeps buffers from sharing cache sets.
@@ -482,7 +526,8 @@ cdef class Interpreter:
         if job.tiles < 2 or max(job.size, job.rows) * max(self.cost, 1) < 2 * THREADS_FROM:
             return 1
         cdef int threads = usable_threads(setting(self.device, THREADS))
-        job.chunk_tiles = ceiling(CHUNKS * CHUNK // 4, max(job.tile_size, job.tile_rows))
+        job.worker_bytes += PREFETCHED_BYTES
+        job.chunk_tiles = ceiling(4 * CHUNK, max(job.tile_size, job.tile_rows))
         job.chunk_tiles = min(job.chunk_tiles, ceiling(job.tiles, 4 * threads))
         return max(min(threads, WORKSPACE_BYTES // job.worker_bytes), 1)
 
@@ -512,8 +557,6 @@ cdef class Interpreter:
             else:
                 constant.code = PyLong_AsUnsignedLongLongMask(value)
                 constant.code &= ~<uint64_t>0 >> (64 - step.format.bits)
-        if not self.is_ordered and dims.ndim > 1:
-            sort_axes(job.iterators, self.arrays)
         return 0
 
     cdef int choose_accesses(self, Job* job, list operands) except -1:
@@ -544,7 +587,7 @@ cdef class Interpreter:
                 ):
                     access.overlaps = job.accesses[other.binding].overlaps = True
                     access.direct &= other.last_use <= step.inputs[0]
-        job.prefetch_turns = self.long_steps if traffic >= 1 << 20 and AHEAD else 0
+        job.prefetch_turns = self.long_steps if traffic >= PREFETCH_FROM_BYTES else 0
         for index in range(self.length if job.prefetch_turns else 0):
             step = &self.code[index]
             if (step.kind != LOAD and step.kind != STORE) or step.per_row:
@@ -553,7 +596,7 @@ cdef class Interpreter:
             if step.kind == LOAD:
                 access.prefetched = access.run != NULL
             elif access.run != NULL and not access.overlaps:
-                access.streaming = traffic >= STREAMING_BYTES
+                access.streaming = traffic >= STREAM_FROM_BYTES
                 access.direct = not access.streaming
-                access.prefetched = access.direct and FETCH_OUT
+                access.prefetched = access.direct
         return 0

@@ -18,6 +18,8 @@ _REDUCERS = {
     Method.SUM: "CompensatedSum",
     Method.WIDE_SUM: "CompensatedSum",
     Method.SQUARES: "SquaredDeviations",
+    Method.QUICK_SUM: "CompensatedSum",
+    Method.QUICK_SQUARES: "SquaredDeviations",
     Method.PRODUCT: "Product",
     Method.MIN: "Least",
     Method.MAX: "Least, u64(1) << 63",
@@ -76,8 +78,8 @@ class Source:
         assert step.method is not None
         source, *centre = step.inputs
         is_narrow = self.steps[source].dtype is _FLOAT32
-        is_sum = step.method in (Method.SUM, Method.WIDE_SUM)
-        reducer = "Sum" if is_narrow and is_sum else _REDUCERS[step.method]
+        reducer = _REDUCERS[step.method]
+        reducer = "Sum" if is_narrow and reducer == "CompensatedSum" else reducer
         value = f"value_of<{'float' if is_narrow else 'double'}>(v{source})"
         yield f"Reduction<{reducer}> r{index}(columns, {f'v{centre[0]}' if centre else 0});"
         yield from self._loop([source], "", f"if (j < count) r{index}.add({value});", "")

@@ -112,6 +112,43 @@ void sum_rows(const void* values, i64 rows, i64 columns, const double*, void* re
   }
 }
 
+// The total of `term` of n >= kLanes values. Each row block is added in float32.
+template <class Term>
+TC_INLINE double quick_total(const float* values, i64 n, Term term) {
+  f64v low = {}, high = {};
+  const auto at = [&](i64 i) TC_LAMBDA { return term(load<f32v>(values + i)); };
+  const auto add = [&](f32v x) TC_LAMBDA { low += widened(x, 0), high += widened(x, 1); };
+  i64 done = 0;
+  for (; done + kRowBlock * kLanes <= n; done += kRowBlock * kLanes) {
+    add(tree_sum([&](int row) TC_LAMBDA { return at(done + row * kLanes); }));
+  }
+  for (; done + kLanes <= n; done += kLanes) add(at(done));
+  if (done < n) add(lane_numbers<i32v>() >= i32(done + kLanes - n) ? at(n - kLanes) : f32v{});
+  low += high;
+#pragma GCC unroll 4
+  for (int gap = kHalf / 2; gap > 0; gap /= 2) low += exchanged(low, gap);
+  return low[0];
+}
+
+template <bool kSquares>
+void quick_rows(const void* values, i64 rows, i64 columns, const double* centres, void* results) {
+  constexpr RowKernel kWide =
+      kSquares ? reduce_rows<SquaredDeviations, float> : reduce_rows<Sum, float>;
+  if (columns < kLanes) return kWide(values, rows, columns, centres, results);
+  for (i64 row = 0; row < rows; ++row) {
+    const float* from = static_cast<const float*>(values) + row * columns;
+    const float centre = centres ? float(load<double>(centres + row)) : 0;
+    const double total = quick_total(from, columns, [&](f32v x) TC_LAMBDA {
+      return kSquares ? (x - centre) * (x - centre) : x;
+    });
+    double* to = static_cast<double*>(results) + row;
+    store(to, total);
+    if (!finite_lanes(total) || (kSquares && total < 0x1p-100)) {
+      kWide(from, 1, columns, centres ? centres + row : nullptr, to);
+    }
+  }
+}
+
 template <bool kGreatest>
 void extreme_rows(const void* values, i64 rows, i64 columns, const double*, void* results) {
   using Floats = Extremes<FloatOrder<i32>>;
@@ -152,6 +189,8 @@ constexpr FuseKernels fuse_kernels = {
         {nullptr, reduce_rows<IntegerProduct, double>},
         {nullptr, reduce_rows<IntegerLeast, double>},
         {nullptr, reduce_rows<IntegerLeast, double, ~u64(0)>},
+        {quick_rows<false>, reduce_rows<CompensatedSum, double>},
+        {quick_rows<true>, reduce_rows<SquaredDeviations, double>},
     },
     {repeat<u8v>, repeat<u16v>, repeat<u32v>, repeat<u64v>}};
 

@@ -12,7 +12,7 @@ enum Arithmetic { kAdd, kSubtract, kMultiply, kDivide, kSubtractFrom, kDivideInt
 // is set, and is otherwise a block of copies of one value.
 using PairKernel = void (*)(const void* const* inputs, int moving, void* result, i64 n);
 
-// Reduces each of `rows` adjacent rows to 64 bits. Only kSquares reads `centres`.
+// Reduces each of `rows` adjacent rows to 64 bits. Only the squares read `centres`.
 using RowKernel = void (*)(const void* values, i64 rows, i64 columns, const double* centres,
                            void* results);
 
@@ -31,6 +31,8 @@ enum RowMethod {
   kRowIntegerProduct,
   kRowIntegerMin,
   kRowIntegerMax,
+  kRowQuickSum,
+  kRowQuickSquares,
   kRowMethodCount,
 };
 
