@@ -44,6 +44,7 @@ nav:
       - creation.md
       - arithmetic.md
       - reductions.md
+      - fuse.md
       - array-api.md
       - quantizing.md
       - matmul.md

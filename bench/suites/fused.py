@@ -23,7 +23,9 @@ def adam_step(xp: Any, p: Any, g: Any, m: Any, v: Any) -> Any:
 
 def layer_norm_steps(xp: Any, x: Any, weight: Any, bias: Any) -> Any:
     centred = x - xp.mean(x, axis=-1, keepdims=True)
-    return centred / xp.sqrt(xp.mean(centred * centred, axis=-1, keepdims=True) + 1e-5) * weight + bias
+    return (
+        centred / xp.sqrt(xp.mean(centred * centred, axis=-1, keepdims=True) + 1e-5) * weight + bias
+    )
 
 
 def checked(ours: Call, calls: dict[str, Call], expected: Any, format: str) -> Contest:
@@ -57,7 +59,7 @@ def adam(format: str, shape: tuple[int, int]) -> Contest:
 
 
 def adam_in_place(format: str, shape: tuple[int, int]) -> Contest:
-    """JAX is given its arguments' memory. torch's step count is so high that it corrects no bias."""
+    """JAX reuses its arguments' memory. torch's step count is so high that it corrects no bias."""
     inputs = adam_inputs(format, shape)
     p, g, m, v = map(peers.to_tensorcore, inputs)
     ours = partial(tc.fuse(partial(adam_step, tc)), p, g, m, v, out=(p, m, v))
@@ -72,7 +74,9 @@ def adam_in_place(format: str, shape: tuple[int, int]) -> Contest:
     options = {"lr": RATE, "beta1": 0.9, "beta2": 0.999, "weight_decay": 0.0, "eps": EPS}
 
     def with_torch() -> Any:
-        torch._fused_adam_(*tensors, [], [torch.tensor(1e6)], **options, amsgrad=False, maximize=False)
+        torch._fused_adam_(
+            *tensors, [], [torch.tensor(1e6)], **options, amsgrad=False, maximize=False
+        )
         return tensors[0]
 
     calls = {"JAX": with_jax, "torch": with_torch}

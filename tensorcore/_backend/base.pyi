@@ -4,9 +4,9 @@ from typing import Any, ClassVar
 
 from typing_extensions import disjoint_base
 
+from tensorcore._backend.plans.fit import FitPlan
 from tensorcore._backend.plans.fuse import Program, Runner
 from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours, Segment
-from tensorcore._backend.plans.fit import FitPlan
 from tensorcore._backend.plans.quantize import QuantizePlan
 from tensorcore._backend.plans.sort import KeyLayout
 from tensorcore._core.array import Array

@@ -46,6 +46,8 @@ tc.unique_values(x); tc.count_nonzero(x); tc.softmax(x); tc.cumulative_sum(x, ax
 tc.cumulative_prod(v, include_initial=True); tc.sum(x); tc.prod(x); tc.mean(x); tc.var(x); tc.std(x)
 tc.min(x); tc.max(x); tc.argmin(x); tc.argmax(x); tc.any(x); tc.all(x); x.sum(0); x.prod(0)
 x.mean(0); x.var(0); x.std(0); x.min(0); x.max(0); x.argmin(0); x.argmax(0); x.any(0); x.all(0)
+tc.fuse(tc.add)(x, y, out=o); tc.rms_norm(x, v); tc.layer_norm(x); tc.log_softmax(x)
+tc.logsumexp(x)
 x @ s; tc.matmul(x, s, out=o); tc.vecdot(x, y); tc.tensordot(x, s, axes=1, out=o); x @ v
 tc.pairwise_distance(x); tc.pairwise_distance(x, y); tc.knn(x, s, 2, mask=n); tc.knn(v, s, 1)
 tc.FlatIndex(s).search([[1, 2, 3]], 2); index.search(x, 2, n); grown(index, y).search(x, 1)

@@ -41,7 +41,9 @@ cdef object Unfusable = _Unfusable, UNBOUND = purity.UNBOUND
 
 cdef enum:
     STACK_WORDS = 512
-    REPLAY_AFTER = 16  # calls in a row with one record. They repay the search for what it reads
+    REPLAYS = 4  # that a function keeps
+    # One traced call in so many makes a replay. As it is prime, calls that take turns each get one.
+    REPLAY_PERIOD = 31
 
 
 @cython.final
@@ -108,14 +110,20 @@ cdef object compile_record = lru_cache(1024)(Compiled)
 
 @cython.final
 cdef class Like:
-    """The format and shape of a contiguous tensor."""
+    """The format, device and shape of a contiguous tensor."""
 
     cdef DType dtype
+    cdef Device device
     cdef Shape dims
 
     def __init__(self, Array array not None):
-        self.dtype = array.dtype
+        self.dtype, self.device = array.dtype, array.storage.device
         copy_shape(&self.dims, &array.dims)
+
+    cdef bint matches(self, Array array) noexcept:
+        if array.dtype is not self.dtype or array.storage.device is not self.device:
+            return False
+        return same_shape(&array.dims, &self.dims) and is_contiguous(array)
 
 
 @cython.final
@@ -127,38 +135,41 @@ cdef class Replay:
     cdef object function, code
     cdef dict namespace
     cdef tuple names, values  # of the globals
-    cdef list inputs, numbers
+    cdef list arguments  # with a `Like` for each tensor
+    cdef list slots  # with None for the tensors, which are first, and for the result, which is last
     cdef Like result
     cdef bint reads_policy
 
-    cdef Array run(self, tuple arguments):
-        """None if anything differs from the call that was traced."""
-        cdef Device device = self.compiled.device
-        cdef Py_ssize_t index, n = len(self.inputs)
-        cdef Array array
-        cdef Like like
-        if len(arguments) != n or <PyObject*>self.code != PyFunction_GetCode(self.function):
-            return None
-        for index in range(n):
-            if type(arguments[index]) is not self.cls:
-                return None
-            array, like = <Array>arguments[index], <Like>self.inputs[index]
-            if array.dtype is not like.dtype or array.storage.device is not device:
-                return None
-            if not (same_shape(&array.dims, &like.dims) and is_contiguous(array)):
-                return None
+    cdef bint matches(self, tuple arguments) except -1:
+        cdef Py_ssize_t index
+        if len(arguments) != len(self.arguments):
+            return False
+        for index in range(len(arguments)):
+            value, known = arguments[index], self.arguments[index]
+            if type(known) is Like:
+                if type(value) is not self.cls or not (<Like>known).matches(<Array>value):
+                    return False
+            elif value is not known:
+                if type(value) is not type(known) or value != known or not known:  # 0.0 == -0.0
+                    return False
         for index in range(len(self.names)):
             if self.namespace.get(self.names[index], UNBOUND) is not self.values[index]:
-                return None
-        if self.reads_policy and not has_default_policy(device):
-            return None
-        array = allocate(self.cls, self.result.dtype, &self.result.dims, device)
-        cdef list slots = [None] * (n + len(self.numbers) + 1)
-        for index in range(len(slots) - 1):
-            slots[index] = arguments[index] if index < n else self.numbers[index - n]
-        slots[len(slots) - 1] = array
+                return False
+        if <PyObject*>self.code != PyFunction_GetCode(self.function):
+            return False
+        return not self.reads_policy or has_default_policy(self.compiled.device)
+
+    cdef Array run(self, tuple arguments):
+        cdef list slots = self.slots[:]
+        cdef Py_ssize_t slot = 0
+        for value in arguments:
+            if type(value) is self.cls:
+                slots[slot] = value
+                slot += 1
+        result = allocate(self.cls, self.result.dtype, &self.result.dims, self.compiled.device)
+        slots[len(slots) - 1] = result
         self.compiled.run(slots, self.cls)
-        return array
+        return result
 
 
 cdef inline bint has_default_policy(Device device) except -1:
@@ -166,21 +177,27 @@ cdef inline bint has_default_policy(Device device) except -1:
 
 
 cdef Replay replay_of(object function, tuple arguments, dict read, Compiled compiled, Trace trace):
-    """None unless the slots are the arguments, then numbers, then the result."""
-    cdef Py_ssize_t n = len(arguments), last = len(trace.slots) - 1
+    """None unless the slots are contiguous arguments, then numbers, then the result."""
     cdef Replay replay = Replay.__new__(Replay)
+    cdef Py_ssize_t tensors = 0, last = len(trace.slots) - 1
+    replay.arguments = []
     for value in arguments:
-        if type(value) is not trace.cls or not is_contiguous(<Array>value):
+        if type(value) is trace.cls and is_contiguous(<Array>value):
+            value = Like(value)
+            tensors += 1
+        elif type(value) not in purity.IMMUTABLE:
             return None
-    replay.numbers = trace.slots[n:last]
-    if not all([type(value) in (float, int, bool) for value in replay.numbers]):
+        replay.arguments.append(value)
+    numbers = trace.slots[tensors:last]
+    if not all([type(value) in purity.IMMUTABLE for value in numbers]):
         return None
     if trace.reads_policy and not has_default_policy(trace.device):
         return None
     replay.compiled, replay.cls, replay.reads_policy = compiled, trace.cls, trace.reads_policy
-    replay.function, replay.code, replay.namespace = function, function.__code__, function.__globals__
+    replay.function, replay.code = function, function.__code__
+    replay.namespace = function.__globals__
     replay.names, replay.values = tuple(read), tuple(read.values())
-    replay.inputs, replay.result = list(map(Like, arguments)), Like(trace.slots[last])
+    replay.slots, replay.result = [None] * tensors + numbers + [None], Like(trace.slots[last])
     return replay
 
 
@@ -281,12 +298,14 @@ cdef class Fused:
 
     cdef object function
     cdef Compiled latest
-    cdef int64_t repeats  # of the latest record
-    cdef Replay replay
+    cdef int64_t traces
+    cdef tuple replays
+    cdef bint is_pure
     cdef dict __dict__
 
-    def __init__(self, function):
-        self.function = function
+    def __init__(self, function, bint is_pure=False):
+        """`is_pure` promises that the trace follows from the arguments and the cast mode."""
+        self.function, self.is_pure, self.replays = function, is_pure, ()
         update_wrapper(self, function)
 
     def __get__(self, instance, owner):
@@ -296,15 +315,21 @@ cdef class Fused:
         name = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
-        return Fused, (self.function,)
+        return sys.modules["tensorcore"].fuse, (self.function,)
 
     def __repr__(self):
         return f"<fused {self.function!r}>"
 
+    cpdef _replay(self, tuple arguments):
+        """The result, if a call like this one is known; else None."""
+        for replay in self.replays:
+            if (<Replay>replay).matches(arguments):
+                return (<Replay>replay).run(arguments)
+        return None
+
     def __call__(self, *arguments, out=None, **options):
-        cdef Replay replay = self.replay
-        if replay is not None and out is None and not options:
-            result = replay.run(arguments)
+        if out is None and not options:
+            result = self._replay(arguments)
             if result is not None:
                 return result
         cdef Trace trace = trace_among(arguments)
@@ -318,8 +343,9 @@ cdef class Fused:
         trace = Trace.__new__(Trace)
         trace.words, trace.capacity, trace.slots = words, STACK_WORDS, []
         cdef dict read = None
-        if self.repeats == REPLAY_AFTER and out is None and not options:
-            read = purity.pure_globals(self.function, len(arguments))
+        self.traces += 1
+        if self.traces % REPLAY_PERIOD == 0 and out is None and not options:
+            read = {} if self.is_pure else purity.pure_globals(self.function, len(arguments))
         try:
             returned = self.record(trace, arguments, options)
             if type(returned) is not Traced or out is not None:
@@ -329,7 +355,9 @@ cdef class Fused:
             compiled = self.compiled(trace)
             compiled.run(trace.slots, trace.cls)
             if read is not None:
-                self.replay = replay_of(self.function, arguments, read, compiled, trace)
+                replay = replay_of(self.function, arguments, read, compiled, trace)
+                if replay is not None:
+                    self.replays = (replay, *self.replays[:REPLAYS - 1])
             return result
         except Unfusable:
             pass
@@ -390,6 +418,4 @@ cdef class Fused:
         ):
             record = PyBytes_FromStringAndSize(<char*>trace.words, nbytes)
             latest = self.latest = compile_record(record, trace.device)
-            self.repeats = 0
-        self.repeats += 1
         return latest

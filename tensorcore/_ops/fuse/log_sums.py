@@ -64,7 +64,7 @@ def _apply(name: str, x: Any, axis: Axes, keepdims: bool, dtype: object) -> Tens
 
 
 def _shift(name: str, largest: Any) -> Any:
-    """What is taken from the values before `exp`. An infinity makes a softmax NaN, but not a sum."""
+    """What is subtracted before `exp`. An infinity makes a softmax NaN, but not a sum."""
     return largest if name == "log_softmax" else where(isfinite(largest), largest, 0.0)
 
 

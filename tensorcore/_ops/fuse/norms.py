@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 
 def rms_norm(x: object, /, weight: object = None, *, eps: float = 1e-5) -> Tensor:
-    """`x / sqrt(mean(x * x) + eps) * weight` over the last axis, in the format that `mean` gives."""
+    """`x / sqrt(mean(x * x) + eps) * weight` over the last axis.
+
+    The result has the format that `mean` gives.
+    """
     return _norm("rms_norm", x, weight, None, eps)
 
 
@@ -34,6 +37,10 @@ def layer_norm(
 
 
 def _norm(name: str, x: Any, weight: Any, bias: Any, eps: float) -> Tensor:
+    centred = name == "layer_norm"
+    result: Tensor = _fused_rows._replay((x, weight, bias, eps, centred))
+    if result is not None:  # like arguments have passed the checks below
+        return result
     device = device_among((x, weight, bias))
     x = real_operand(name, x, device)
     shape, format = x.shape, format_of(x)
@@ -43,10 +50,8 @@ def _norm(name: str, x: Any, weight: Any, bias: Any, eps: float) -> Tensor:
         raise ValueError(f"eps is a number of 0 or more, not {eps!r}")
     weight = _parameter(name, "weight", weight, x)
     bias = _parameter(name, "bias", bias, x)
-    centred = name == "layer_norm"
-    result: Tensor
     if format.lanes == 1:
-        result = _normalise_rows(x, weight, bias, float(eps), centred)
+        result = _fused_rows(x, weight, bias, float(eps), centred)
         return result
     # A fused function does not reduce lanes.
     options: dict[str, Any] = {"axis": -1, "keepdims": True, "dtype": FLOAT64}
@@ -54,7 +59,7 @@ def _norm(name: str, x: Any, weight: Any, bias: Any, eps: float) -> Tensor:
         centre, spread = mean(x, **options), var(x, **options)
     else:
         centre, spread = None, vector_norm(x, **options) ** 2 / shape[-1]
-    result = Fused(_normalise)(x, weight, bias, float(eps), centre, spread)
+    result = _fused_normalise(x, weight, bias, float(eps), centre, spread)
     return result
 
 
@@ -87,9 +92,11 @@ def _normalise(x: Any, weight: Any, bias: Any, eps: float, centre: Any, spread: 
     return values._labelled(plan.dtype)
 
 
-@Fused
 def _normalise_rows(x: Any, weight: Any, bias: Any, eps: float, centred: bool) -> Any:
     compute, count = plans.softmax(x.dtype, None).compute, x.shape[-1]
     centre = x._reduce_rows(Method.QUICK_SUM, compute, True) / count if centred else None
     spread = x._reduce_rows(Method.QUICK_SQUARES, compute, True, centre) / count
     return _normalise(x, weight, bias, eps, centre, spread)
+
+
+_fused_normalise, _fused_rows = Fused(_normalise), Fused(_normalise_rows, is_pure=True)

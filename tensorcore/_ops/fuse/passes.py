@@ -25,7 +25,11 @@ _CHECKED_ROUNDINGS = [
 
 
 def run(
-    passes: Sequence[Pass], runners: list[Runner], slots: list[Any], cls: type[Array], device: Device
+    passes: Sequence[Pass],
+    runners: list[Runner],
+    slots: list[Any],
+    cls: type[Array],
+    device: Device,
 ) -> None:
     temporaries: dict[int, Array | None] = {}
     for each, runner in zip(passes, runners, strict=True):
@@ -33,7 +37,9 @@ def run(
         if each.temporary and not each.check:
             written = _allocate(cls, each.temporary, each.temporary.shape, device)
             temporaries[each.operands[-1].slot] = written
-        values = [temporaries.get(o.slot) if o.is_temporary else slots[o.slot] for o in each.operands]
+        values = [
+            temporaries.get(o.slot) if o.is_temporary else slots[o.slot] for o in each.operands
+        ]
         if each.is_quantized or each.check:
             _run_in_chunks(each, runner, values, cls, device)
         else:
@@ -44,7 +50,9 @@ def _allocate(cls: type[Array], node: Node, shape: Sequence[int], device: Device
     return allocate_shaped(cls, node.held.with_lanes(node.format.lanes), shape, device)
 
 
-def _call(each: Pass, runner: Runner, shape: tuple[int, ...], values: list[Any], first: int) -> None:
+def _call(
+    each: Pass, runner: Runner, shape: tuple[int, ...], values: list[Any], first: int
+) -> None:
     """Gives each array its new axes, and then one for the lanes if the pass has any."""
     lanes = each.frame.lanes
     for index, (value, how) in enumerate(zip(values, each.operands, strict=True)):
@@ -58,13 +66,18 @@ def _run_in_chunks(
     each: Pass, runner: Runner, values: list[Any], cls: type[Array], device: Device
 ) -> None:
     frame = each.frame
-    buffers = sum(isinstance(value, Encoded) for value in values) + 2 * frame.lanes * bool(each.check)
+    buffers = sum(isinstance(value, Encoded) for value in values) + 2 * frame.lanes * bool(
+        each.check
+    )
     most = max(chunk_values(device) >> (buffers - 1).bit_length(), SEGMENT)
     for index in row_major_chunks(frame.shape, most, frame.by_rows and not frame.segmented):
         indices = [index[: len(index) - how.new_axes] for how in each.operands]
         if frame.segmented:
             columns = index[-1]
-            indices[-1] = (*index[:-1], slice(columns.start // SEGMENT, -(-columns.stop // SEGMENT)))
+            indices[-1] = (
+                *index[:-1],
+                slice(columns.start // SEGMENT, -(-columns.stop // SEGMENT)),
+            )
         parts = list(map(_part, values, indices))
         if each.check:
             key = key_for(each.check.shape, indices[-1])

@@ -49,7 +49,7 @@ class Pass(NamedTuple):
 
 class Plan(NamedTuple):
     passes: tuple[Pass, ...]
-    # For each output, the slots that may not share even its own elements, since they are read later.
+    # For each output, the slots that are read after it is written, and so may not overlap it.
     read_later: tuple[frozenset[int], ...]
 
 
@@ -72,7 +72,9 @@ def _with_segments(nodes: list[Node]) -> list[Node]:
     for node in nodes:
         arguments = tuple(a if isinstance(a, Number) else places[a] for a in node.arguments)
         node = node._replace(arguments=arguments)
-        while node.role is Role.REDUCE and (rows := result[node.sources[0]].shape)[-1] > LONGEST_ROW:
+        while (
+            node.role is Role.REDUCE and (rows := result[node.sources[0]].shape)[-1] > LONGEST_ROW
+        ):
             assert node.method is not None
             shape = (*rows[:-1], -(-rows[-1] // SEGMENT))
             result.append(node._replace(role=Role.SEGMENTS, shape=shape))

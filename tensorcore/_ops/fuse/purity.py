@@ -5,6 +5,7 @@ values. While those variables keep their values, a call with like tensors need n
 """
 
 import sys
+from functools import cache
 from opcode import opmap
 from types import CodeType, FunctionType
 
@@ -18,13 +19,18 @@ _PURE = {name for name, value in vars(functions).items() if isinstance(value, El
     *("sum", "prod", "mean", "var", "std", "min", "max", "any", "all", "softmax"),
     *("log_softmax", "logsumexp", "rms_norm", "layer_norm"),
 }
-_IMMUTABLE = (float, int, bool, str, type(None), DType, Elementwise)
+IMMUTABLE = (float, int, bool, str, type(None), DType, Elementwise)
 _IMPURE = {opmap[name] for name in ("IMPORT_NAME", "STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR")}
 UNBOUND = object()
 
 
+@cache
+def _public_names() -> frozenset[str]:
+    return frozenset(dir(sys.modules["tensorcore"]))
+
+
 def pure_globals(function: object, arguments: int) -> dict[str, object] | None:
-    """Each name that it mentions, and that global's value; or None if it could read anything else."""
+    """Each name that it mentions, and that global's value; or None if it could read more."""
     if type(function) is not FunctionType or function.__closure__:
         return None
     code, namespace, package = function.__code__, function.__globals__, sys.modules["tensorcore"]
@@ -34,8 +40,8 @@ def pure_globals(function: object, arguments: int) -> dict[str, object] | None:
         return None
     # A variable's name could also be used as an attribute, and reach any function of the package.
     variables = set(code.co_names) - _PURE
-    if not variables <= namespace.keys() or not variables.isdisjoint(dir(package)):
+    if not variables <= namespace.keys() or not variables.isdisjoint(_public_names()):
         return None
     found = {name: namespace.get(name, UNBOUND) for name in code.co_names}
-    is_fixed = all(v is UNBOUND or v is package or type(v) in _IMMUTABLE for v in found.values())
+    is_fixed = all(v is UNBOUND or v is package or type(v) in IMMUTABLE for v in found.values())
     return found if is_fixed else None

@@ -15,7 +15,7 @@ from tensorcore._ops.reduce import plans
 from tensorcore._ops.reduce.plans import BOOL, FLOAT32, FLOAT64, INT64, UINT64
 
 # The methods of `Tensor` that come here.
-METHODS = frozenset("sum prod mean var std min max argmin argmax any all".split())
+METHODS = {"sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all"}
 
 
 def record(name: str, x: Any, options: dict[str, Any]) -> Any:
@@ -94,7 +94,9 @@ def _norm(x: Any, keepdims: bool, ord: float, dtype: DType | None) -> Any:
         return sqrt(x._reduce_rows(Method.SQUARES, plan.compute, keepdims))._labelled(plan.dtype)
     magnitudes = abs(x._converted(plan.compute))
     if math.isinf(ord):
-        norm = magnitudes._reduce_rows(Method.MAX if ord > 0 else Method.MIN, plan.compute, keepdims)
+        norm = magnitudes._reduce_rows(
+            Method.MAX if ord > 0 else Method.MIN, plan.compute, keepdims
+        )
         norm = norm if x.shape[-1] or ord < 0 else _nonzeros(x, keepdims)
     elif ord == 1:
         norm = magnitudes._reduce_rows(Method.SUM, plan.compute, keepdims)
@@ -106,7 +108,9 @@ def _norm(x: Any, keepdims: bool, ord: float, dtype: DType | None) -> Any:
 def _softmax(x: Any, dtype: DType | None) -> Any:
     plan = plans.softmax(x.dtype, dtype)
     values = x._converted(plan.compute)
-    terms = exp(values - values._reduce_rows(Method.MAX, plan.compute, True)._converted(plan.compute))
+    terms = exp(
+        values - values._reduce_rows(Method.MAX, plan.compute, True)._converted(plan.compute)
+    )
     factor = 1 / terms._reduce_rows(Method.SUM, plan.compute, True)
     return (terms * factor._converted(plan.compute))._labelled(plan.dtype)
 

@@ -49,7 +49,7 @@ cdef class Trace:
     cdef object as_bools(self, object term)
     cdef Traced apply(self, TypeRules rules, object x, object y, object z)
     cdef Traced where(self, object condition, object x, object y)
-    cdef object in_range(self, object term, DType format, DType compute)
+    cdef object fitted(self, object term, DType format, DType compute)
     cdef Traced map(self, Operation operation, DType format, DType compute, x, y, z)
     cdef int refer(self, object term, Shape* dims) except? -1
     cdef Array output(self, Traced x, object out)
@@ -67,6 +67,9 @@ cdef class Traced(Symbolic):
     cdef Overflow overflow
     cdef bint is_input
     cdef Shape dims
+
+    cpdef Traced _labelled(self, DType format)
+    cpdef Traced _reduce_rows(self, int method, DType compute, bint keepdims, Traced centre=*)
 
 
 cdef int raise_escaped() except -1

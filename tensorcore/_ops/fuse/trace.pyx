@@ -46,6 +46,7 @@ from tensorcore._ops.fuse.nodes import Node, Number, Role
 cdef TypeRules ADD = functions.add, SUBTRACT = functions.subtract
 cdef TypeRules MULTIPLY = functions.multiply, DIVIDE = functions.divide
 cdef TypeRules NEXTAFTER = functions.nextafter
+cdef int SUM = Method.SUM
 
 # As `Role`.
 cdef enum:
@@ -219,7 +220,7 @@ cdef class Trace:
             step = resolve(rules, formats_of(terms))
         finally:
             restore_float_mode(mode)
-        terms = [self.in_range(term, step.dtype, step.compute_type) for term in terms]
+        terms = [self.fitted(term, step.dtype, step.compute_type) for term in terms]
         x, y, z = (terms[:step.operation.arity] + [..., ...])[:3]
         return self.map(step.operation, step.dtype, step.compute_type, x, y, z)
 
@@ -230,9 +231,10 @@ cdef class Trace:
         cdef Traced mask = self.as_bools(condition)
         cdef list terms = [self.term(x), self.term(y)], formats = formats_of(terms)
         if type(terms[0]) is not Traced and type(terms[1]) is not Traced:
-            formats[0] = operand(terms[0] if type(terms[0]) is not bool else terms[1]).dtype
-            if isinstance(terms[1], float):
-                formats[0] = operand(terms[1]).dtype
+            # The number of the higher kind becomes a tensor, in the policy's default format.
+            side = isinstance(terms[1], (float, complex)) or type(terms[0]) is bool
+            terms[side] = self.term(operand(terms[side], self.device))
+            formats = formats_of(terms)
         cdef DType format = common_dtype(formats)
         if mask.dtype.lanes != 1:
             format = format.with_lanes(promote(format, mask.dtype).lanes)
@@ -242,10 +244,10 @@ cdef class Trace:
             [type(term) is Traced and term._held is compute for term in terms]
         ):
             compute = compute_dtype(format)
-        x, y = [self.in_range(term, format, compute) for term in terms]
+        x, y = [self.fitted(term, format, compute) for term in terms]
         return self.map(WHERE, format, compute, mask, x, y)
 
-    cdef object in_range(self, object term, DType format, DType compute):
+    cdef object fitted(self, object term, DType format, DType compute):
         """Treats a Python integer that the format cannot hold as the plain function does."""
         if format.format.kind == kComplex:
             raise Unfusable
@@ -439,7 +441,7 @@ cdef class Traced(Symbolic):
             return self
         return self.trace.cast(self, format, &PLAIN)
 
-    def _labelled(self, DType format not None):
+    cpdef Traced _labelled(self, DType format):
         """The same unrounded values, as those of an operation whose result has this format."""
         self.trace.term(self)
         if format.format.kind != kFloat or format.bits >= 32:
@@ -449,9 +451,25 @@ cdef class Traced(Symbolic):
         return value
 
     def _reduce(self, name, /, **options):
-        return reductions.record(name, self, options)
+        """The commonest calls skip reductions.py, which would take most of a small one's time."""
+        axis, keepdims = options.get("axis"), options.get("keepdims")
+        if not (
+            (name == "sum" or name == "mean")
+            and self.dtype.format.kind == kFloat
+            and 16 <= self.dtype.bits <= 32
+            and self.dtype.format.fits_32
+            and self.dims.ndim > 0
+            and type(axis) is int
+            and axis == -1
+            and len(options) == 1 + (keepdims is not None)
+        ):
+            return reductions.record(name, self, options)
+        cdef Traced total = self._reduce_rows(SUM, FLOAT32, keepdims)
+        if name == "mean":
+            total = self.trace.apply(DIVIDE, total, self.dims.sizes[self.dims.ndim - 1], ...)
+        return total._labelled(self.dtype)
 
-    def _reduce_rows(self, int method, DType compute not None, bint keepdims, Traced centre=None):
+    cpdef Traced _reduce_rows(self, int method, DType compute, bint keepdims, Traced centre=None):
         """A `Method` of the values, converted to `compute`. It gives float64 or int64."""
         cdef Shape dims
         cdef DType wide = FLOAT64 if compute.format.kind == kFloat else INT64

@@ -125,6 +125,7 @@ def test_nothing_is_answered_from_a_stale_trace():
         ("x * 3", "x = x[::-1]"),
         ("x * 3", "x[0] = 9"),
         ("x.astype('e2m1fn')", "policy = tc.policy(rounding='up')"),
+        ("tc.where(x > 2, 1, 0.1)", "policy = tc.policy(float_dtype='float64')"),
         ("x + tc.full((), 0.1)", "policy = tc.policy(float_dtype='float64')"),
     ],
 )
@@ -147,10 +148,20 @@ def test_a_call_that_is_repeated_often_still_sees_every_change(body, change):
 @pytest.mark.cpu_only
 def test_a_pure_function_is_not_traced_for_ever():
     fused, x, called = tc.fuse(lambda a, b: tc.silu(a) * b + 1), tc.ones(8), []
-    sys.setprofile(lambda frame, event, _: called.append((event, frame.f_code.co_name)))
+    sys.setprofile(lambda frame, event, _: called.append((event, frame.f_code)))
     results = {fused(x, x).tobytes() for _ in range(100)}
     sys.setprofile(None)
-    assert len(results) == 1 and 0 < called.count(("call", "<lambda>")) < 20
+    assert len(results) == 1 and 0 < called.count(("call", fused.__wrapped__.__code__)) < 40
+
+
+@pytest.mark.cpu_only
+def test_repeated_calls_tell_their_other_arguments_apart():
+    fused, x = tc.fuse(lambda x, scale: x * scale), tc.asarray([1, 2], dtype="int8")
+    for _ in range(60):
+        for scale in (0.0, -0.0, 2, 2.0, True):
+            assert_same(fused(x, scale), x * scale)
+        for eps in (0.0, 1.5):
+            assert tc.rms_norm(x, eps=eps)[0].item() == pytest.approx((2.5 + eps) ** -0.5)
 
 
 @pytest.mark.parametrize("size", [5, 64, pytest.param(100_003, marks=pytest.mark.large)])
@@ -322,7 +333,9 @@ def test_lanes_fuse_and_complex_values_run_unfused():
 def test_quantized_inputs_are_read_by_chunks(scheme, axis, shape, small_chunks):
     @tc.fuse
     def function(q, x, rng):
-        return (q * x - q.mean(axis=-1, keepdims=True)).astype("e4m3fn", rounding="stochastic", rng=rng)
+        return (q * x - q.mean(axis=-1, keepdims=True)).astype(
+            "e4m3fn", rounding="stochastic", rng=rng
+        )
 
     q = tc.quantize(normal(shape), scheme, axis=axis)
     x = normal(shape[-1], seed=1)

@@ -7,7 +7,17 @@ import pytest
 import tensorcore as tc
 
 U = 2.0**-24
-FORMATS = ["float32", "float64", "bfloat16", "float16", "e4m3fn", "e3m2fn", "e2m1fn", "int4", "int16"]
+FORMATS = [
+    "float32",
+    "float64",
+    "bfloat16",
+    "float16",
+    "e4m3fn",
+    "e3m2fn",
+    "e2m1fn",
+    "int4",
+    "int16",
+]
 SHAPES = [(), (5,), (3, 7), (7, 7), (4, 1), (2, 3, 40), (6, 64), (3, 0), (0, 4), (2, 1100)]
 
 
@@ -46,7 +56,9 @@ REDUCTIONS = [
     ),
     (
         lambda xp, x, y: xp.std(x, axis=-1, keepdims=True) + y,
-        lambda x, y, dx, dy: dy + dx.max(axis=-1, keepdims=True) + U * abs(x).max(-1, keepdims=True),
+        lambda x, y, dx, dy: (
+            dy + dx.max(axis=-1, keepdims=True) + U * abs(x).max(-1, keepdims=True)
+        ),
     ),
 ]
 
@@ -79,7 +91,9 @@ def random_case(rng, shape, formats):
         choices = REDUCTIONS if reduces else OPERATIONS
         steps.append((*choices[rng.integers(len(choices))], first, second))
         with np.errstate(all="ignore"):
-            shapes.append(np.shape(steps[-1][0](np, np.ones(shapes[first]), np.ones(shapes[second]))))
+            shapes.append(
+                np.shape(steps[-1][0](np, np.ones(shapes[first]), np.ones(shapes[second])))
+            )
     return inputs, steps, [-1, *rng.integers(len(shapes), size=rng.integers(3))]
 
 
@@ -149,7 +163,14 @@ def elementwise_functions():
 @pytest.mark.large
 @pytest.mark.parametrize(
     "formats",
-    ["float32 float32", "bfloat16 e4m3fn", "float64 int32", "int4 int4", "uint8 int16", "bool bool"],
+    [
+        "float32 float32",
+        "bfloat16 e4m3fn",
+        "float64 int32",
+        "int4 int4",
+        "uint8 int16",
+        "bool bool",
+    ],
 )
 def test_one_operation_gives_what_it_gives_unfused(formats):
     rng = np.random.default_rng(3)

@@ -15,7 +15,9 @@ def normal(shape, format="float32", seed=0, mean=0.0):
 
 
 def exact(x):
-    return oracle.values_of(x.dequantize() if isinstance(x, tc.QuantizedTensor) else x).astype(float)
+    return oracle.values_of(x.dequantize() if isinstance(x, tc.QuantizedTensor) else x).astype(
+        float
+    )
 
 
 def assert_rounded(result, expected, bound):
@@ -36,11 +38,18 @@ def every_reduction(x, keepdims):
 
 @pytest.mark.large(keep_one_in=8)
 @pytest.mark.parametrize("shape", [(5, 45), (9,), (70, 1), (2, 3, 256), (2, 70_001)], ids=str)
-@pytest.mark.parametrize("format", ["float32", "float64", "bfloat16", "e5m2", "int4", "uint64", "bool"])
+@pytest.mark.parametrize(
+    "format", ["float32", "float64", "bfloat16", "e5m2", "int4", "uint64", "bool"]
+)
 def test_reductions_give_what_they_give_unfused(format, shape):
-    x, keepdims = normal(shape, "int32" if "int" in format else "float64").astype(format), len(shape) > 2
+    x, keepdims = (
+        normal(shape, "int32" if "int" in format else "float64").astype(format),
+        len(shape) > 2,
+    )
     results = tc.fuse(every_reduction)(x, keepdims)
-    for number, (result, plain) in enumerate(zip(results, every_reduction(x, keepdims), strict=True)):
+    for number, (result, plain) in enumerate(
+        zip(results, every_reduction(x, keepdims), strict=True)
+    ):
         assert (result.dtype, result.shape) == (plain.dtype, plain.shape), number
         actual, expected = oracle.values_of(result), oracle.values_of(plain)
         if actual.dtype.kind != "f":
@@ -77,7 +86,9 @@ def test_reductions_of_other_rows_than_the_results():
             assert (result.shape, result.tobytes()) == (plain.shape, plain.tobytes())
 
 
-@pytest.mark.parametrize("shape", [(3, 5), (7, 320), pytest.param((2, 70_016), marks=pytest.mark.large)])
+@pytest.mark.parametrize(
+    "shape", [(3, 5), (7, 320), pytest.param((2, 70_016), marks=pytest.mark.large)]
+)
 @pytest.mark.parametrize("format", ["float32", "bfloat16", "e4m3fn", "int8", "mxfp4"])
 def test_norms_round_once(format, shape):
     x = normal(shape, mean=3)
@@ -120,7 +131,11 @@ def test_norms_work_lane_by_lane_and_inside_a_fused_function():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda x: tc.rms_norm(x, tc.ones(4)), ValueError, r"weight of shape \(4,\) does not broad"),
+        (
+            lambda x: tc.rms_norm(x, tc.ones(4)),
+            ValueError,
+            r"weight of shape \(4,\) does not broad",
+        ),
         (lambda x: tc.layer_norm(x[0], None, x), ValueError, r"bias of shape \(2, 3\)"),
         (lambda x: tc.rms_norm(x[0, 0]), ValueError, "0-d tensor has none"),
         (lambda x: tc.rms_norm(x, eps=-1), ValueError, "eps is a number of 0 or more"),

@@ -183,7 +183,8 @@ cdef inline const void* load(
         if not job.accesses[step.binding].overlaps or n % kBlock == 0:
             return run + start * step.width
     # Stale bytes in the rest of a block could be subnormal, which is slow.
-    memset(buffer + (n & -<int64_t>kBlock) * step.width, 0, kBlock * step.width if n % kBlock else 0)
+    if n % kBlock:
+        memset(buffer + (n - n % kBlock) * step.width, 0, kBlock * step.width)
     memcpy(buffer, run + start * step.width, n * step.width)
     return buffer
 
@@ -251,6 +252,7 @@ cdef inline void prefetch(const Job* job, const Tile* tile, int turn) noexcept n
     cdef int64_t share = whole_blocks(ceiling(tile.n, job.prefetch_turns))
     cdef int64_t first = turn * share, n = min(share, tile.n - first), line
     cdef const Access* access
+    cdef const uint8_t* boundary
     cdef int64_t start = tile.start + max(tile.n, <int64_t>PREFETCH_DISTANCE) + first
     cdef int array
     for array in range(job.arrays):
@@ -258,6 +260,11 @@ cdef inline void prefetch(const Job* job, const Tile* tile, int turn) noexcept n
         if access.prefetched:
             for line in range(0, n * access.width, 64):
                 __builtin_prefetch(access.run + start * access.width + line, 0, 2)
+        elif access.streaming and turn == 0:
+            # A cache line that two tiles share is written through the cache.
+            boundary = access.run + (tile.start + 2 * tile.n) * access.width
+            if <uintptr_t>boundary & 63:
+                __builtin_prefetch(boundary, 1, 3)
 
 
 cdef inline void run_tile(
@@ -507,7 +514,9 @@ cdef class Interpreter:
                 job.rows *= dims.sizes[axis]
         if not self.by_rows:
             job.tile_size = min(job.size, <int64_t>FLAT_TILE >> (self.arrays > FEW_ARRAYS))
-            job.tiles = ceiling(job.size, job.tile_size) if job.size > job.tile_size else job.size > 0
+            job.tiles = job.size > 0
+            if job.size > job.tile_size:
+                job.tiles = ceiling(job.size, job.tile_size)
         elif self.segmented:
             job.segments, job.tile_size = ceiling(job.columns, SEGMENT), SEGMENT
             job.tiles = job.rows * job.segments

@@ -70,11 +70,9 @@ def _assign_buffers(instructions: list[Instruction]) -> None:
             continue
         sources = map(instructions.__getitem__, dict.fromkeys(item.inputs))
         ended = [s for s in sources if s.last_use == index and not s.step.invariant]
-        for source in ended:
-            if item.step.kind is Kind.MAP and source.step.dtype is item.step.dtype:
-                if not source.splat:
-                    free.append(source.buffer)
-                    ended = [other for other in ended if other is not source]
+        if item.step.kind is Kind.MAP:  # which may write over an input of its own format
+            free += [s.buffer for s in ended if s.step.dtype is item.step.dtype and not s.splat]
+        ended = [source for source in ended if source.buffer not in free]
         if free and not item.step.invariant:
             item.buffer = free.pop()
         else:

@@ -1,8 +1,8 @@
 // One pass of a fused function. PROGRAM is its steps, as source.py writes them with these helpers.
 //
-// The shape has AXES axes, and a row runs along the last. If the program reduces (BY_ROWS), a thread
-// group takes each row, or each segment of SEGMENT values if that is not 0. Otherwise each thread
-// takes one run.
+// The shape has AXES axes, and a row runs along the last. If the program reduces (BY_ROWS), a
+// thread group takes each row, or each segment of SEGMENT values if that is not 0. Otherwise each
+// thread takes one run.
 #include "elementwise/operations.h"
 #include "reduce/thread_groups.h"
 #include "shared/deviations.h"
@@ -73,7 +73,8 @@ struct Row {
     Run run{};
     if (count == kRun) {
 #pragma unroll
-      for (int j = 0; j < kRun; ++j) run.codes[j] = load_code(data, bit + (column + j) * step, bits);
+      for (int j = 0; j < kRun; ++j)
+        run.codes[j] = load_code(data, bit + (column + j) * step, bits);
       return run;
     }
 #pragma unroll 1

@@ -78,7 +78,11 @@ class Launcher:
     def _kernel(self, axes: int, packed: int) -> Kernel:
         if (axes, packed) not in self.kernels:
             program, source = self.program, self.source
-            static = {"AXES": axes, "BY_ROWS": program.by_rows, "SEGMENT": SEGMENT * program.segmented}
+            static = {
+                "AXES": axes,
+                "BY_ROWS": program.by_rows,
+                "SEGMENT": SEGMENT * program.segmented,
+            }
             masks = {
                 f"PACKED{low // MASK_BITS}": packed >> low & (1 << MASK_BITS) - 1
                 for low in range(0, len(source.arrays), MASK_BITS)
@@ -108,8 +112,8 @@ def _record(inputs: list[View], outputs: list[View], words: list[int]) -> Record
     """An `Operands` of fused.cu."""
     if len(inputs) > FUSED_INPUTS or len(outputs) > FUSED_OUTPUTS or len(words) > FUSED_WORDS:
         raise ValueError(
-            f"a fused function with {len(inputs)} inputs and {len(outputs)} results in one pass has "
-            "more tensors and numbers than a CUDA kernel can take; split it in two"
+            f"a fused function with {len(inputs)} inputs and {len(outputs)} results in one pass "
+            "has more tensors and numbers than a CUDA kernel can take; split it in two"
         )
     fields = [view.address for view in inputs] + [0] * (FUSED_INPUTS - len(inputs))
     fields += [view.address for view in outputs] + [0] * (FUSED_OUTPUTS - len(outputs))

@@ -67,7 +67,8 @@ class Source:
             )
         for name, step in stores:
             if step.per_row:
-                yield f"if (span.active && group.member == 0) {name}.store(span, v{step.inputs[0]});"
+                yield "if (span.active && group.member == 0)"
+                yield f"{name}.store(span, v{step.inputs[0]});"
 
     def _is_uniform(self, step: Step) -> bool:
         if step.per_row or step.kind in (Kind.NUMBER, Kind.REPEAT):
@@ -109,7 +110,9 @@ class Source:
     def _value(self, step: Step) -> str:
         inputs = [f"v{index}" for index in step.inputs]
         if step.kind is Kind.LOAD:
-            return self._array(step) + (".load(span)" if self._is_uniform(step) else "_run.codes[j]")
+            return self._array(step) + (
+                ".load(span)" if self._is_uniform(step) else "_run.codes[j]"
+            )
         if step.kind is Kind.NUMBER:
             word = f"u64(*({self._words_of(step)}))"
             return f"code_of(float(value_of<double>({word})))" if step.dtype is _FLOAT32 else word
@@ -120,7 +123,10 @@ class Source:
             return self._map(step, source, inputs)
         random_word = "0"
         if step.operand >= 0:
-            row, element = "first / max(columns, i64(1)) + span.row", "span.row * columns + column + j"
+            row, element = (
+                "first / max(columns, i64(1)) + span.row",
+                "span.row * columns + column + j",
+            )
             index = row if step.per_row else f"first + {element}"
             random_word = f"random_word_of({self._words_of(step)}, {index})"
         codec = Codec(step.dtype, Rounding(step.rounding), Overflow(step.overflow))
@@ -134,7 +140,9 @@ class Source:
         codes = ", ".join(self._convert(code, source, Codec(compute)) for code in inputs)
         operation = f"Operation<{operation_arguments(step.operation.name, compute)}>"
         value = f"{operation}::of_codes({self._name(step.format)}, {codes})"
-        return value if step.operation.is_predicate else self._convert(value, compute, Codec(source))
+        return (
+            value if step.operation.is_predicate else self._convert(value, compute, Codec(source))
+        )
 
     def _convert(self, code: str, source: DType, codec: Codec, random_word: str = "0") -> str:
         if source is codec.format and codec.overflow == Overflow.NATIVE:

@@ -38,11 +38,10 @@ void pair(const void* const* inputs, int moving, void* result, i64 n) {
   }
 }
 
-#define TC_PAIRS(first)                                                                        \
-  {                                                                                            \
-    pair<first, kAdd>, pair<first, kSubtract>, pair<first, kMultiply>, pair<first, kDivide>,   \
-        pair<first, kSubtractFrom>, pair<first, kDivideInto>, pair<first, kNothing>            \
-  }
+#define TC_PAIRS(first)                                                        \
+  {pair<first, kAdd>,    pair<first, kSubtract>,     pair<first, kMultiply>,   \
+   pair<first, kDivide>, pair<first, kSubtractFrom>, pair<first, kDivideInto>, \
+   pair<first, kNothing>}
 
 template <class T>
 TC_INLINE f64v load_wide(const T* from) {
@@ -105,7 +104,8 @@ void reduce_rows(const void* values, i64 rows, i64 columns, const double* centre
 
 // Adds in the order that `tc.sum` does, and so gives its bits.
 void sum_rows(const void* values, i64 rows, i64 columns, const double*, void* results) {
-  if (columns < kColumnTile) return reduce_rows<Sum, float>(values, rows, columns, nullptr, results);
+  if (columns < kColumnTile)
+    return reduce_rows<Sum, float>(values, rows, columns, nullptr, results);
   for (i64 row = 0; row < rows; ++row) {
     const float* from = static_cast<const float*>(values) + row * columns;
     store(static_cast<double*>(results) + row, total_of(from, columns));
@@ -159,8 +159,9 @@ void extreme_rows(const void* values, i64 rows, i64 columns, const double*, void
   for (i64 row = 0; row < rows; ++row) {
     const u8* from = static_cast<const u8*>(values) + 4 * row * columns;
     const double least = as_float(Floats::least_of(order, from, columns));
-    store(static_cast<double*>(results) + row,
-          least != least ? __builtin_nan("") : kGreatest ? -least : least);
+    store(static_cast<double*>(results) + row, least != least ? __builtin_nan("")
+                                               : kGreatest    ? -least
+                                                              : least);
   }
 }
 

@@ -39,7 +39,7 @@ enum RowMethod {
 struct FuseKernels {
   PairKernel pairs[kSubtractFrom][kNothing + 1];
   RowKernel reduce[kRowMethodCount][2];  // for values of 32 and of 64 bits
-  Repeat repeat[4];  // by log2 of a code's bytes
+  Repeat repeat[4];                      // by log2 of a code's bytes
 };
 
 TC_KERNEL_TABLE(FuseKernels, fuse_kernels)
