@@ -11,7 +11,7 @@ from tensorcore._backend.plans.reduce import ReductionPlan
 from tensorcore._core.symbolic import Symbolic
 from tensorcore._core.views import normalise_axes
 from tensorcore._dtypes.registry import dtype as as_dtype
-from tensorcore._ops.cast.convert import cast_into, reshape
+from tensorcore._ops.cast.convert import cast_into
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.elementwise.apply import where
 from tensorcore._ops.elementwise.chunks import chunk_values
@@ -51,15 +51,14 @@ def _apply(name: str, x: Any, axis: Axes, keepdims: bool, dtype: object) -> Tens
     if asked is not None:
         plans.fractional_result(name, format, asked)  # for an error that names this function
     plan, axes = plans.softmax(format, asked), normalise_axes(axis, x.ndim)
-    result: Tensor
     if axes == (x.ndim - 1,) and (format.lanes == 1 or isinstance(x, Symbolic)):
-        result = _over_rows(x, name, plan, keepdims)
+        result: Tensor = _over_rows(x, name, plan, keepdims)
     elif isinstance(x, Symbolic):
         raise wrong_axis(name, axis, x)
     else:
         result = _over_axes(x, name, plan, axes)
         if not keepdims:
-            result = reshape(result, [n for at, n in enumerate(result.shape) if at not in axes])
+            result = result.reshape([n for at, n in enumerate(result.shape) if at not in axes])
     return result
 
 
@@ -70,7 +69,8 @@ def _shift(name: str, largest: Any) -> Any:
 
 def _log_softmax(x: Any, shift: Any, total: Any, plan: ReductionPlan) -> Any:
     values = x._converted(plan.compute)
-    return (values - shift - log(total)._converted(plan.compute))._labelled(plan.dtype)
+    logarithm: Any = log(total)
+    return (values - shift - logarithm._converted(plan.compute))._labelled(plan.dtype)
 
 
 def _logsumexp(shift: Any, total: Any, plan: ReductionPlan) -> Any:
@@ -92,11 +92,11 @@ def _over_rows(x: Any, name: str, plan: ReductionPlan, keepdims: bool) -> Any:
     return _logsumexp(shift, total, plan)
 
 
-def _over_axes(x: Any, name: str, plan: ReductionPlan, axes: tuple[int, ...]) -> Any:
+def _over_axes(x: Any, name: str, plan: ReductionPlan, axes: tuple[int, ...]) -> Tensor:
     """Takes a chunk of the results at a time, and adds up their terms a chunk at a time."""
     kept = [1 if at in axes else length for at, length in enumerate(x.shape)]
     shape = x.shape if name == "log_softmax" else kept
-    out: Any = allocate_shaped(get_tensor_class(), plan.dtype, shape, x.device)
+    out = allocate_shaped(get_tensor_class(), plan.dtype, shape, x.device)
     most = max(chunk_values(x.device) // plan.dtype.lanes, 1)
     for index in row_major_chunks(kept, most // 4):
         key = (*(slice(None) if at in axes else part for at, part in enumerate(index)), ...)
@@ -128,4 +128,5 @@ def _shift_and_total(
     return shift, total
 
 
-_fused_terms, _fused_log_softmax, _fused_logsumexp = map(Fused, (_terms, _log_softmax, _logsumexp))
+_fused_terms = Fused(_terms)
+_fused_log_softmax, _fused_logsumexp = Fused(_log_softmax), Fused(_logsumexp)

@@ -84,7 +84,8 @@ def _normalise(x: Any, weight: Any, bias: Any, eps: float, centre: Any, spread: 
     values = x._converted(plan.compute)
     if centre is not None:
         values = values - centre._converted(plan.compute)
-    values = values * rsqrt(spread + eps)._converted(plan.compute)
+    factor: Any = rsqrt(spread + eps)
+    values = values * factor._converted(plan.compute)
     if weight is not None:
         values = values * weight._converted(plan.compute)
     if bias is not None:

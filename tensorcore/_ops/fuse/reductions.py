@@ -10,9 +10,13 @@ from tensorcore._core.views import normalise_axes
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_complex, is_float
 from tensorcore._dtypes.registry import dtype as as_dtype
-from tensorcore._ops.elementwise.functions import exp, sqrt
+from tensorcore._ops.elementwise import functions
 from tensorcore._ops.reduce import plans
 from tensorcore._ops.reduce.plans import BOOL, FLOAT32, FLOAT64, INT64, UINT64
+
+# Given stand-ins, these return stand-ins.
+_exp: Any = functions.exp
+_sqrt: Any = functions.sqrt
 
 # The methods of `Tensor` that come here.
 METHODS = {"sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all"}
@@ -63,7 +67,7 @@ def _variance(
     centre = x._reduce_rows(Method.WIDE_SUM, plan.compute, True) / count
     squares = x._reduce_rows(Method.SQUARES, plan.compute, keepdims, centre)
     variance = squares / (float(count - correction) if count > correction else math.nan)
-    return (variance if name == "var" else sqrt(variance))._labelled(plan.dtype)
+    return (variance if name == "var" else _sqrt(variance))._labelled(plan.dtype)
 
 
 def _extreme(name: str, x: Any, keepdims: bool = False) -> Any:
@@ -91,7 +95,7 @@ def _norm(x: Any, keepdims: bool, ord: float, dtype: DType | None) -> Any:
     if ord == 0:
         return _nonzeros(x, keepdims)._labelled(plan.dtype)
     if ord == 2:
-        return sqrt(x._reduce_rows(Method.SQUARES, plan.compute, keepdims))._labelled(plan.dtype)
+        return _sqrt(x._reduce_rows(Method.SQUARES, plan.compute, keepdims))._labelled(plan.dtype)
     magnitudes = abs(x._converted(plan.compute))
     if math.isinf(ord):
         norm = magnitudes._reduce_rows(
@@ -108,7 +112,7 @@ def _norm(x: Any, keepdims: bool, ord: float, dtype: DType | None) -> Any:
 def _softmax(x: Any, dtype: DType | None) -> Any:
     plan = plans.softmax(x.dtype, dtype)
     values = x._converted(plan.compute)
-    terms = exp(
+    terms = _exp(
         values - values._reduce_rows(Method.MAX, plan.compute, True)._converted(plan.compute)
     )
     factor = 1 / terms._reduce_rows(Method.SUM, plan.compute, True)

@@ -180,6 +180,7 @@ def test_out_may_overlap_the_inputs(format, size):
         assert_same(actual, expected)
 
 
+@pytest.mark.large
 def test_out_may_be_an_input_that_is_broadcast_or_read_by_a_later_pass():
     x, v = normal((40, 40)), normal(40, seed=1)
     for function in [

@@ -119,6 +119,7 @@ def exact_with_bounds(inputs, steps, returned):
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.large(keep_one_in=4)
 def test_any_formats_and_layouts_agree_with_float64(shape, emulated):
     rng = np.random.default_rng([1, *shape])
     for _ in range(1 if emulated else 25):

@@ -36,7 +36,7 @@ def every_reduction(x, keepdims):
     return [*results, x.std(correction=1, **options), tc.softmax(x), x.sum(dtype="int8", **options)]
 
 
-@pytest.mark.large(keep_one_in=8)
+@pytest.mark.large
 @pytest.mark.parametrize("shape", [(5, 45), (9,), (70, 1), (2, 3, 256), (2, 70_001)], ids=str)
 @pytest.mark.parametrize(
     "format", ["float32", "float64", "bfloat16", "e5m2", "int4", "uint64", "bool"]
@@ -59,6 +59,16 @@ def test_reductions_give_what_they_give_unfused(format, shape):
         np.testing.assert_allclose(actual, expected, tolerance, tolerance, err_msg=str(number))
 
 
+@pytest.mark.parametrize("shape", [(70, 9), (3, 700), (2, 66_000)], ids=str)
+def test_each_row_gets_its_own_results(shape):
+    values = np.random.default_rng(4).integers(-100, 100, shape)
+    function = tc.fuse(lambda x: (x.sum(-1), x.max(-1) - x.min(-1)))
+    sums, spans = function(tc.asarray(values, dtype="int8"))
+    assert sums.tolist() == values.sum(-1).tolist()
+    assert spans.tolist() == np.ptp(values, axis=-1).astype("int8").tolist()
+
+
+@pytest.mark.large
 def test_special_values_and_empty_rows():
     reduce = tc.fuse(lambda x: [f(x, axis=-1) for f in (tc.sum, tc.mean, tc.prod, tc.all, tc.any)])
     sums, means, *others = (each.tolist() for each in reduce(tc.zeros((2, 0))))
@@ -86,10 +96,9 @@ def test_reductions_of_other_rows_than_the_results():
             assert (result.shape, result.tobytes()) == (plain.shape, plain.tobytes())
 
 
-@pytest.mark.parametrize(
-    "shape", [(3, 5), (7, 320), pytest.param((2, 70_016), marks=pytest.mark.large)]
-)
+@pytest.mark.parametrize("shape", [(3, 5), (7, 320), (2, 70_016)])
 @pytest.mark.parametrize("format", ["float32", "bfloat16", "e4m3fn", "int8", "mxfp4"])
+@pytest.mark.large(keep_one_in=14)
 def test_norms_round_once(format, shape):
     x = normal(shape, mean=3)
     x = tc.quantize(x, format) if format == "mxfp4" else x.astype(format)
@@ -105,6 +114,7 @@ def test_norms_round_once(format, shape):
     assert_rounded(tc.layer_norm(x, weight, bias), scaled + b, bound)
 
 
+@pytest.mark.large
 def test_norms_of_huge_tiny_and_constant_rows():
     for length in (3, 100):
         signs = np.resize([1.0, -1.0], length)
@@ -149,7 +159,7 @@ def test_bad_arguments_are_named(call, error, message):
         call(tc.ones((2, 3)))
 
 
-@pytest.mark.large(keep_one_in=7)
+@pytest.mark.large(keep_one_in=30)
 @pytest.mark.parametrize("axis", [-1, 0, (0, 2), None, ()])
 @pytest.mark.parametrize("format", ["float32", "float64", "float16", "e5m2", "int8", "mxfp4"])
 def test_log_sums_along_any_axes(format, axis, monkeypatch):

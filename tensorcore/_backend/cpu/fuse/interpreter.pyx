@@ -67,9 +67,9 @@ cdef int64_t SEGMENT = _SEGMENT
 
 cdef enum:
     WORKSPACE_BYTES = 32 << 20  # for all threads together
-    # Values in a tile. With many arrays a smaller one keeps them all in the first-level cache.
+    # Values in a tile. Half as many keep memory busier where an element moves over FEW_BYTES.
     FLAT_TILE = 512
-    FEW_ARRAYS = 4
+    FEW_BYTES = 8
     ROW_TILE = 2048
     LONG_ODD_ROW = 384  # from here, a row that is not whole blocks is faster in a tile of its own
     PREFETCH_DISTANCE = 1024  # values
@@ -369,6 +369,7 @@ cdef class Interpreter:
     cdef int length, outputs, arrays, constants, buffers
     cdef int cost  # of an element, relative to an addition
     cdef int widest  # of the values that each element has, in bytes
+    cdef int moved  # bytes that each element loads and stores
     cdef int long_steps
     cdef bint by_rows, segmented, is_ordered
     cdef object program  # keeps its formats alive
@@ -398,6 +399,7 @@ cdef class Interpreter:
                 self.constants += 1
             self.buffers = max(self.buffers, step.buffer + 1)
             self.widest = max(self.widest, 1 if step.per_row else step.width)
+            self.moved += step.width * (step.kind in (LOAD, STORE) and not step.invariant)
             self.long_steps += is_long(step)
 
     def __dealloc__(self):
@@ -513,7 +515,7 @@ cdef class Interpreter:
             for axis in range(dims.ndim - 1):
                 job.rows *= dims.sizes[axis]
         if not self.by_rows:
-            job.tile_size = min(job.size, <int64_t>FLAT_TILE >> (self.arrays > FEW_ARRAYS))
+            job.tile_size = min(job.size, <int64_t>FLAT_TILE >> (self.moved > FEW_BYTES))
             job.tiles = job.size > 0
             if job.size > job.tile_size:
                 job.tiles = ceiling(job.size, job.tile_size)

@@ -121,7 +121,7 @@ TC_INLINE u32 random_word_of(const i64* words, i64 index) {
 #define FOR_EACH_VALUE _Pragma("unroll") for (int j = 0; j < kRun; ++j)
 
 // `first` is the row-major index that the first value's random bits have.
-TC_KERNEL(256) fused(Operands operands, i64 rows, i64 first, int size_shift) {
+TC_KERNEL(256, 2) fused(Operands operands, i64 rows, i64 first, int size_shift) {
   const i64* words = operands.words;
   const i64 columns = words[AXES - 1];
   const ThreadGroup group = group_of(0, BY_ROWS ? size_shift : 0);
