@@ -203,3 +203,42 @@ def test_integers_wrap_at_each_step_and_bools_combine():
     expected = wrapped, np.where((wrapped < b) ^ c, b * b % 256, 7), ~c | (a == -8)
     assert [result.dtype.name for result in results] == ["int4", "uint8", "bool"]
     assert [result.tolist() for result in results] == [each.tolist() for each in expected]
+
+
+# Exact in float64 on small integers, so any order of summation gives the same bits.
+SHAPE_CHANGES = [
+    lambda x, y, rng: x + y,
+    lambda x, y, rng: tc.maximum(x, y) - 1,
+    lambda x, y, rng: x[..., None],
+    lambda x, y, rng: tc.sum(x, axis=-1),
+    lambda x, y, rng: y + tc.max(x, axis=-1),
+    lambda x, y, rng: x - tc.min(x, axis=-1, keepdims=True),
+    lambda x, y, rng: (x / 4).astype("int32", rounding="stochastic", rng=rng).astype("float64"),
+]
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("side", [3, 70])
+def test_any_mix_of_broadcasts_reductions_and_overlaps(side):
+    rng = np.random.default_rng(side)
+    for _ in range(100):
+        shapes = [rng.choice([side, side, 1], rng.integers(3 + (side < 10))) for _ in range(3)]
+        inputs = [tc.asarray(np.asarray(rng.integers(-9, 9, s), np.float64)) for s in shapes]
+        steps, plain, bits = [], list(inputs), tc.random.default_rng(0)
+        for _ in range(8):
+            step, (i, j) = rng.choice(SHAPE_CHANGES), rng.integers(len(plain), size=2)
+            if 0 < plain[i].ndim < 3 or step is SHAPE_CHANGES[0]:
+                steps.append((step, i, j))
+                plain.append(step(plain[i], plain[j], bits))
+        returned = rng.integers(len(plain), size=3)
+
+        def function(values, bits, steps=steps, returned=returned):
+            for step, i, j in steps:
+                values.append(step(values[i], values[j], bits))
+            return [values[index] for index in returned]
+
+        expected = [(plain[index].shape, plain[index].tobytes()) for index in returned]
+        spare = {x.shape: x for x in inputs}
+        out = [spare.pop(shape, None) for shape, _ in expected]
+        results = tc.fuse(function)(inputs, tc.random.default_rng(0), out=out)
+        assert [(result.shape, result.tobytes()) for result in results] == expected
