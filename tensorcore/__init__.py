@@ -63,6 +63,7 @@ _TOPICS = {
 
 if _typing.TYPE_CHECKING:
     from tensorcore import distributed as distributed, linalg as linalg, random as random
+    from tensorcore._models.functions import compare as compare, convert as convert
     from tensorcore._namespace.arrays import *
     from tensorcore._namespace.arrays import (
         __array_api_version__ as __array_api_version__,
@@ -77,7 +78,8 @@ else:  # Type checkers would accept any misspelt name if they saw a `__getattr__
     _load, _, _LAZY = _lazy_loader.attach(
         __name__,
         _SUBMODULES,
-        {f"_namespace.{topic}": names.split() for topic, names in _TOPICS.items()},
+        {f"_namespace.{topic}": names.split() for topic, names in _TOPICS.items()}
+        | {"_models.functions": ["compare", "convert"]},
     )
     __all__ = sorted(name for name in {*globals(), *_LAZY} - {*_SUBMODULES} if name[0] != "_")
 

@@ -1,66 +1,40 @@
 """`tensorcore convert`."""
 
-import shlex
+import json
 import signal
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from tensorcore._cli import planning
-from tensorcore._cli.terminal import note, progress, say, table
-from tensorcore._dtypes.limits import is_float
-from tensorcore._io.containers.safetensors_metadata import is_native
-from tensorcore._io.layouts import Layout
-from tensorcore._io.output_files import Staging
-from tensorcore._io.shards import is_standard_name
+from tensorcore._cli.terminal import note, say, table
 from tensorcore._models import text
 from tensorcore._models.accuracy import mean_relative_error, total
+from tensorcore._models.commands import plan_conversion
 from tensorcore._models.conversion import Conversion
-from tensorcore._models.destination import Destination
-from tensorcore._models.folders import Model, open_model
+from tensorcore._models.figures import conversion_figures
 from tensorcore._models.plan import Step
-from tensorcore._models.roles import Role, classify
-from tensorcore._models.targets import Blocks, Cast, Target
+from tensorcore._models.roles import Role
 
 _WORST_SHOWN = 5
 
 
 def run(options: Namespace) -> None:
-    if options.output == "-":
-        raise ValueError("convert cannot write to standard output; name a file")
-    target = planning.target_of(options.to, options)
-    _check_options_apply(options, target)
-    model = open_model(options.input, options.raw_dtype, excluded=Path(options.output))
-    tensors = classify(model, options.axis)
-    planner = planning.planner_of(tensors, options)
-    destination = Destination(model, options.output, options.overwrite)
-    conversion = Conversion(tensors, planner, target, options.overflow, destination)
-    inputs = [file for output in destination.files.values() for file in output.inputs]
-    before = sum(file.path.stat().st_size for file in inputs)
-
-    with _interrupted_once() as ignore_signals, Staging() as staging:
-        try:
-            with progress("Converting", sum(s.tensor.size for s in conversion.steps)) as advance:
-                conversion.stage(staging, advance)
-        finally:
-            ignore_signals()
-        staging.commit()
-
-    after = sum(path.stat().st_size for path in destination.files)
-    say(f"Wrote {destination.path}", "bold")
+    choices = planning.choices_of(options)
+    conversion = plan_conversion(
+        options.input, options.output, options.to, choices, options.overwrite
+    )
+    with _interrupted_once() as ignore_signals:
+        conversion.run(shows_progress=True, when_staged=ignore_signals)
+    if options.json:
+        print(json.dumps(conversion_figures(conversion), indent=2))
+        return
+    before, after = conversion.bytes_before, conversion.bytes_after
+    say(f"Wrote {conversion.destination.path}", "bold")
     note(f"{text.size(before)} -> {text.size(after)} ({after / before:.1%})")
     _report_errors(conversion, options.per_tensor)
     _report_kept(conversion)
-    note(_readers(conversion, model))
-
-
-def _check_options_apply(options: Namespace, target: Target) -> None:
-    targets = [target, *(other for _, other in planning.overrides_of(options))]
-    if options.rounding not in (None, "nearest_even") and all(type(t) is Blocks for t in targets):
-        raise ValueError(f"{target.name} always rounds to nearest; --rounding is for plain formats")
-    if options.axis is not None and all(type(t) is Cast for t in targets):
-        raise ValueError(f"{target.name} has no blocks; --axis is for schemes, such as nvfp4")
+    note(conversion.readers())
 
 
 @contextmanager
@@ -94,8 +68,8 @@ def _interrupted_once() -> Iterator[Callable[[], None]]:
 def _report_errors(conversion: Conversion, per_tensor: bool) -> None:
     accuracies = conversion.accuracies
     converted = [step for step in conversion.steps if step.tensor.name in accuracies]
-    targets = [conversion.target, *(step.target for step in converted if step.target)]
-    for target in dict.fromkeys(targets):
+    targets = [conversion.target, *(step.target for step in converted)]
+    for target in dict.fromkeys(filter(None, targets)):
         own = [accuracies[step.tensor.name] for step in converted if step.target == target]
         figures = (
             f": relative error {text.percent(mean_relative_error(own))}, "
@@ -134,7 +108,8 @@ def _tensor_table(heading: str, steps: Sequence[Step], conversion: Conversion) -
 
 
 def _report_kept(conversion: Conversion) -> None:
-    name = conversion.target.name
+    name = conversion.target.name if conversion.target else "FORMAT"
+    planning.explain_fallbacks(conversion.steps)
     planning.explain_embeddings(conversion.steps, f"--set 'NAME={name}' overrides that.")
     kept = {
         step.tensor.name: f"already {step.target.name}" if step.target else step.reason
@@ -142,34 +117,7 @@ def _report_kept(conversion: Conversion) -> None:
         if not step.changes_values
     }
     planning.list_kept("Kept unchanged", kept)
-    if Role.VECTOR.value in kept.values():
+    if Role.VECTOR.value in kept.values() and conversion.source.planner.layout == "tensorcore":
         note("--all converts gains and biases too.")
     if left_out := conversion.destination.left_out:
         note(f"Other weights or broken links, not copied: {text.some_of(list(map(str, left_out)))}")
-
-
-def _readers(conversion: Conversion, model: Model) -> str:
-    """Which programs can load the output."""
-    layouts = [step.layout for step in conversion.steps]
-    plain = [layout for layout in layouts if isinstance(layout, Layout)]
-    path = conversion.destination.path
-    if len(plain) < len(layouts) or any(not is_native(p) or p.dtype.bits < 8 for p in plain):
-        return (
-            "Only tensorcore can load this (tc.load). For transformers or any other program, run "
-            f"`tensorcore convert {shlex.quote(str(path))} OUT --to bfloat16` first."
-        )
-    if any(step.tensor.foreign for step in conversion.steps):
-        return "The layers that another tool quantized are as they were, and need that tool."
-    # safetensors reaches JAX through NumPy, which has no float8.
-    has_float8 = any(is_float(p.dtype) and p.dtype.bits == 8 for p in plain)
-    programs = "tensorcore and torch" if has_float8 else "tensorcore, torch and JAX"
-    sentence = f"{programs} can load this, as ordinary safetensors."
-    is_for_transformers = any(
-        "model_type" in output.component.config and is_standard_name(file)
-        for file, output in conversion.destination.files.items()
-        if file.parent == path
-    )
-    if model.root and is_for_transformers:
-        condition = ", with a dtype of 16 bits or more" if has_float8 else ""
-        sentence += f" So can transformers{condition}."
-    return sentence

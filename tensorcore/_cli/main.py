@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from tensorcore import __version__, policy
+from tensorcore._models.modes import LAYOUTS, ROUNDINGS
 from tensorcore._models.text import printable
 
 BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
-ROUNDINGS = ("nearest_even", "nearest_away", "toward_zero", "up", "down", "stochastic")
 
 
 class _Once(argparse.Action):
@@ -100,16 +100,23 @@ def _add_plan(command: argparse.ArgumentParser, *keep_aliases: str) -> None:
         metavar="N",
         help="the axis of the blocks (default: the inputs')",
     )
+    command.add_argument(
+        "--layout",
+        metavar="NAME",
+        help=f"whose files to make: {', '.join(LAYOUTS)} (default: gguf for a .gguf, else the first)",
+    )
     command.add_argument("--per-tensor", action="store_true", help="show each tensor's error")
+    command.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def _add_compare(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "path",
         nargs="?",
-        type=_path,
+        type=_expanded,
         metavar="PATH",
-        help="a .safetensors, .npy or .npz file, or a model folder (default: a seeded sample)",
+        help="a .safetensors, .gguf, .npy or .npz file, a model folder, or hf://org/name "
+        "(default: a seeded sample)",
     )
     command.add_argument(
         "--tensor", action="append", metavar="GLOB", help="only these tensors; may be repeated"
@@ -142,22 +149,23 @@ def _add_compare(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--queries", type=_count, metavar="N", help="for --knn: how many rows to ask about (1000)"
     )
-    command.add_argument("--json", action="store_true", help="print one JSON object")
     command.add_argument(
         "--plot", type=_path, metavar="OUT.png", help="draw error against bits per value"
     )
 
 
 def _add_convert(command: argparse.ArgumentParser) -> None:
-    command.add_argument("input", type=_path, metavar="IN", help="a file or a model folder")
     command.add_argument(
-        "output", type=_expanded, metavar="OUT", help="a .safetensors file or a folder"
+        "input", type=_expanded, metavar="IN", help="a file, a model folder, or hf://org/name"
+    )
+    command.add_argument(
+        "output", type=_expanded, metavar="OUT", help="a .safetensors or .gguf file, or a folder"
     )
     command.add_argument(
         "--to",
-        required=True,
         metavar="FORMAT",
-        help="a format (bf16), a scheme (nvfp4), or a format with scales (int4:32:f16)",
+        help="a format (bf16), a scheme (q4_k), or a format with scales (int4:32:f16); "
+        "without it, only the layout changes",
     )
     _add_plan(command, "--exclude")
     command.add_argument("--overwrite", action="store_true", help="let OUT replace IN")

@@ -1,32 +1,37 @@
 """What `compare` and `convert` share: the options that shape a plan, and how one is shown."""
 
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from tensorcore._cli.terminal import note, say
 from tensorcore._models import text
-from tensorcore._models.plan import LEAST_EMBEDDING_BITS, Planner, Step
-from tensorcore._models.roles import ModelTensor, Role
-from tensorcore._models.targets import Target, parse_target
+from tensorcore._models.plan import LEAST_EMBEDDING_BITS, Step
+from tensorcore._models.roles import Role
+from tensorcore._models.source import Choices
 
 
-def target_of(spelling: str, options: Namespace) -> Target:
-    overflow = "saturate" if options.overflow == "saturate" else "native"
-    return parse_target(spelling, options.rounding, overflow)
-
-
-def overrides_of(options: Namespace) -> list[tuple[str, Target]]:
+def choices_of(options: Namespace) -> Choices:
     overrides = []
     for setting in options.set or ():
         pattern, _, spelling = setting.rpartition("=")
         if not pattern.strip() or not spelling.strip():
             raise ValueError(f"--set takes GLOB=FORMAT, as in '*.mlp.*=mxint8', not {setting!r}")
-        overrides.append((pattern.strip(), target_of(spelling, options)))
-    return overrides
+        overrides.append((pattern.strip(), spelling))
+    same = ("all", "axis", "rounding", "overflow", "raw_dtype", "layout")
+    return Choices(overrides, options.keep or (), **{name: vars(options)[name] for name in same})
 
 
-def planner_of(tensors: Sequence[ModelTensor], options: Namespace) -> Planner:
-    return Planner(tensors, options.keep or (), overrides_of(options), options.all)
+def explain_fallbacks(steps: Iterable[Step]) -> None:
+    groups: dict[tuple[str, str], dict[str, Step]] = {}
+    for step in steps:
+        if step.wanted is not None:
+            groups.setdefault((step.wanted.name, step.format), {})[step.tensor.name] = step
+    for (wanted, format), group in groups.items():
+        lengths = sorted({step.tensor.shape[-1] for step in group.values()})
+        note(
+            f"Rows of {text.some_of(list(map(str, lengths)))} do not divide into {wanted}'s "
+            f"blocks, so it falls back to {format} in {text.counted(len(group), 'tensor')}."
+        )
 
 
 def explain_embeddings(steps: Iterable[Step], advice: str) -> None:

@@ -1,8 +1,6 @@
-"""Tables and progress bars. Text goes out as it is, never as markup."""
+"""Tables and sentences. Text goes out as it is, never as markup."""
 
-import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -45,16 +43,3 @@ def table(
         say(line(["-" * width for width in widths]), "dim")
     for number, row in enumerate(rows):
         say(line(row), "green" if number in marked else "")
-
-
-@contextmanager
-def progress(activity: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar on stderr, if that is a terminal. Gives the function that advances it."""
-    if not sys.stderr.isatty():
-        yield lambda amount: None
-        return
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(activity, total=total)
-        yield lambda amount: bar.advance(task, amount)

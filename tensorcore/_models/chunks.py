@@ -55,8 +55,11 @@ def read_chunks(
     stored.release()
 
 
-def splits_blocks(shape: tuple[int, ...], axis: int, block: int | str) -> bool:
-    """Whether some block of a scheme lies in more than one chunk."""
-    if block == "tensor" or prod(shape) <= CHUNK_VALUES:
-        return prod(shape) > CHUNK_VALUES
+def splits_blocks(shape: tuple[int, ...], axis: int, scheme: tc.Scheme) -> bool:
+    """Whether some block of a scheme, or anything else that blocks share, spans chunks."""
+    if prod(shape) <= CHUNK_VALUES:
+        return False
+    if scheme.block == "tensor" or scheme.block_rows > 1 or scheme.permuted or scheme.flat_scales:
+        return True
+    block = scheme.super_block or scheme.block_columns
     return shape[axis] > CHUNK_VALUES and (isinstance(block, str) or CHUNK_VALUES % block != 0)

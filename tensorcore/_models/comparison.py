@@ -1,9 +1,10 @@
 """Scoring each target's plan, one chunk at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from math import inf, isfinite, nan
+from pathlib import Path
 from timeit import repeat
 
 from tensorcore._io.file_errors import quoted
@@ -28,6 +29,7 @@ class Trial:
     """
 
     target: Target
+    layout: str
     steps: list[Step]
     accuracies: dict[str, Accuracy] = field(default_factory=dict)
     values_per_second: float = nan
@@ -36,7 +38,7 @@ class Trial:
 
     @cached_property
     def scored(self) -> list[Step]:
-        return [step for step in self.steps if step.target == self.target]
+        return [step for step in self.steps if self.target in (step.target, step.wanted)]
 
     @cached_property
     def nbytes(self) -> int:
@@ -62,22 +64,22 @@ class Comparison:
     def __init__(
         self,
         tensors: Sequence[ModelTensor],
-        planner: Planner,
-        targets: Sequence[Target],
+        plans: Mapping[Target, Planner],
         overflow: str | None,
         is_search: bool = False,
+        path: Path | None = None,
     ) -> None:
-        self.tensors, self._overflow = tensors, overflow
+        self.tensors, self._overflow, self.path = tensors, overflow, path
         self.floats = [tensor for tensor in tensors if tensor.role is not Role.NOT_FLOAT]
         self.values = sum(tensor.size for tensor in self.floats)
         self.nbytes = sum(tensor.stored.nbytes for tensor in tensors)
         self.nans = self.infinities = 0
         self.neighbours: NeighbourTest | None = None
-        self.has_weights = any(map(planner.is_weight, tensors))
+        self.has_weights = any(any(map(each.is_weight, tensors)) for each in plans.values())
         is_forced = is_search or not self.has_weights
         self.trials = [
-            Trial(target, [planner.step(tensor, target, is_forced) for tensor in tensors])
-            for target in targets
+            Trial(target, planner.layout, [planner.step(t, target, is_forced) for t in tensors])
+            for target, planner in plans.items()
         ]
 
     def measure(self, advance: Callable[[int], None]) -> None:

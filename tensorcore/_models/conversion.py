@@ -1,25 +1,32 @@
 """Writing a model by its plan, one tensor at a time."""
 
 import json
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import tensorcore as tc
+from tensorcore._dtypes.limits import is_float
 from tensorcore._io.containers import safetensors
+from tensorcore._io.containers.safetensors_metadata import is_native
 from tensorcore._io.file_errors import blaming, quoted
-from tensorcore._io.layouts import AnyLayout
+from tensorcore._io.layouts import AnyLayout, Layout
 from tensorcore._io.output_files import Staging
 from tensorcore._io.protocols import Writer
+from tensorcore._io.shards import is_standard_name
 from tensorcore._models.accuracy import Accuracy, largest_finite
 from tensorcore._models.chunks import read_chunks, read_values
 from tensorcore._models.config import COMPUTE_DTYPES
 from tensorcore._models.destination import Destination, Output
 from tensorcore._models.encoding import encode
+from tensorcore._models.gguf.metadata import as_text
 from tensorcore._models.objections import objection
-from tensorcore._models.plan import Planner, Step
+from tensorcore._models.plan import Step
+from tensorcore._models.progress import progress_bar
 from tensorcore._models.roles import SHAPE_KEY, ModelTensor, Role
+from tensorcore._models.source import Source
 from tensorcore._models.targets import Cast, Target
 
 WRITER: Writer = partial(safetensors.write, guarded=True)
@@ -30,24 +37,76 @@ class Conversion:
 
     def __init__(
         self,
-        tensors: Sequence[ModelTensor],
-        planner: Planner,
-        target: Target,
+        source: Source,
+        target: Target | None,
         overflow: str | None,
         destination: Destination,
     ) -> None:
-        self.target, self.destination, self._overflow = target, destination, overflow
+        self.source, self.target, self.destination = source, target, destination
+        self._overflow = overflow
         self.accuracies: dict[str, Accuracy] = {}
-        by_identity = {id(tensor.stored): tensor for tensor in tensors}
-        self._steps = {
+        self._steps = self._steps_by_file()
+        self.steps = [step for steps in self._steps.values() for step in steps]
+        inputs = {file.path for output in destination.files.values() for file in output.inputs}
+        self.bytes_before = sum(path.stat().st_size for path in inputs)
+
+    @property
+    def bytes_after(self) -> int:
+        return sum(path.stat().st_size for path in self.destination.files)
+
+    def run(self, shows_progress: bool, when_staged: Callable[[], None] = lambda: None) -> None:
+        """Replaces every file or none. `when_staged` is called before the renames or clean-up."""
+        values = sum(step.tensor.size for step in self.steps)
+        with Staging() as staging:
+            try:
+                with progress_bar("Converting", values, shows_progress) as advance:
+                    self.stage(staging, advance)
+            finally:
+                when_staged()
+            staging.commit()
+
+    def readers(self) -> str:
+        """Which programs can load the output."""
+        layouts = [step.layout for step in self.steps]
+        plain = [layout for layout in layouts if isinstance(layout, Layout)]
+        path = self.destination.path
+        if self.source.metadata is not None:
+            return (
+                "Its tensors have llama.cpp's names, so transformers cannot load this as a model. "
+                f"tensorcore can (tc.load), and `tensorcore convert {shlex.quote(str(path))} "
+                "OUT.gguf` makes it GGUF again."
+            )
+        if len(plain) < len(layouts) or any(not is_native(p) or p.dtype.bits < 8 for p in plain):
+            return (
+                "Only tensorcore can load this (tc.load). For transformers or any other program, run "
+                f"`tensorcore convert {shlex.quote(str(path))} OUT --to bfloat16` first."
+            )
+        if any(step.tensor.foreign for step in self.steps):
+            return "The layers that another tool quantized are as they were, and need that tool."
+        # safetensors reaches JAX through NumPy, which has no float8.
+        has_float8 = any(is_float(p.dtype) and p.dtype.bits == 8 for p in plain)
+        programs = "tensorcore and torch" if has_float8 else "tensorcore, torch and JAX"
+        sentence = f"{programs} can load this, as ordinary safetensors."
+        is_for_transformers = any(
+            "model_type" in output.component.config and is_standard_name(file)
+            for file, output in self.destination.files.items()
+            if file.parent == path
+        )
+        if self.source.model.root and is_for_transformers:
+            condition = ", with a dtype of 16 bits or more" if has_float8 else ""
+            sentence += f" So can transformers{condition}."
+        return sentence
+
+    def _steps_by_file(self) -> dict[Path, list[Step]]:
+        by_identity = {id(tensor.stored): tensor for tensor in self.source.tensors}
+        return {
             path: [
-                planner.step(by_identity[id(stored)], target)
+                self.source.planner.step(by_identity[id(stored)], self.target)
                 for file in output.inputs
                 for stored in file.tensors
             ]
-            for path, output in destination.files.items()
+            for path, output in self.destination.files.items()
         }
-        self.steps = [step for steps in self._steps.values() for step in steps]
 
     def stage(self, staging: Staging, advance: Callable[[int], None]) -> None:
         """Writes every file. None takes its place until the staging is committed."""
@@ -91,7 +150,7 @@ class Conversion:
     ) -> dict[str, int]:
         by_name = {step.tensor.stored.name: step for step in steps}
         layouts = {name: _layout(step) for name, step in by_name.items()}
-        metadata = {key: text for input in output.inputs for key, text in input.metadata.items()}
+        metadata = {key: text for input in output.inputs for key, text in as_text(input).items()}
         for name, step in by_name.items():
             if step.target is not None:
                 metadata.pop(SHAPE_KEY + name, None)

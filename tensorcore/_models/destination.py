@@ -44,7 +44,7 @@ class Output(NamedTuple):
 class Destination:
     """Makes every check of the paths, before anything is written."""
 
-    def __init__(self, model: Model, out: str, overwrite: bool) -> None:
+    def __init__(self, model: Model, out: str, overwrite: bool, is_gguf: bool = False) -> None:
         self.path = path = Path(out)
         self._model = model
         self.files: dict[Path, Output] = {}
@@ -53,7 +53,11 @@ class Destination:
         self._indexes: dict[Path, Index] = {}
         names_file = path.name.lower().endswith(SUFFIX) or model.root is None
         self._is_folder = path.is_dir() or out.endswith(os.sep) or not names_file
-        if path.suffix.lower() in OTHER_FORMATS and not path.is_dir():
+        if is_gguf:
+            self._is_folder = False
+            if path.suffix.lower() != ".gguf" or out.endswith(os.sep) or is_numbered(path):
+                raise ValueError(f"{out}: the output is one whole GGUF file, so name it NAME.gguf")
+        elif path.suffix.lower() in OTHER_FORMATS and not path.is_dir():
             raise ValueError(f"{path}: the output is safetensors, so name it {path.stem}{SUFFIX}")
         if self._is_folder:
             self._plan_folder()
@@ -68,7 +72,8 @@ class Destination:
                     "name another output, or pass --overwrite"
                 )
         for file, output in self.files.items():
-            self._check_neighbours(file, output)
+            if not is_gguf:
+                self._check_neighbours(file, output)
 
     def _plan_file(self) -> None:
         check_destination(self.path)

@@ -1,5 +1,6 @@
 """What each file of a model's folder is: weights to convert, a copy of them, or something else."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorcore._io.file_errors import quoted
+from tensorcore._io.hub import weights_among
 from tensorcore._io.protocols import StoredTensor, TensorFile
 from tensorcore._io.reading import open_inputs
 from tensorcore._io.shards import (
@@ -15,10 +17,11 @@ from tensorcore._io.shards import (
     Index,
     checkpoint_files,
     is_index,
+    is_numbered,
     is_standard_name,
     without_copies,
 )
-from tensorcore._models.config import read_config
+from tensorcore._models.config import CONFIG, read_config
 
 _EXPORT_SUFFIXES = (".gguf", ".onnx", ".onnx_data", ".tflite", ".mlmodel")
 OTHER_FORMATS = (".npy", ".npz", ".h5", ".msgpack", ".ot", *_EXPORT_SUFFIXES, *PICKLE_SUFFIXES)
@@ -153,3 +156,37 @@ def _is_copy(path: Path, folder: Path, component: Component | None) -> bool:
         return True
     other = Component(folder, *open_inputs(path), {})
     return not _names([other]).isdisjoint(_names([component]))
+
+
+def model_name(path: Path) -> str:
+    """Every model's file is model.safetensors, and Hugging Face's cache names folders by hash."""
+    path = Path(os.path.abspath(path))
+    if is_standard_name(path) and not path.is_dir():
+        shard = f"/{path.name}" if is_numbered(path) else ""
+        return model_name(path.parent) + shard
+    if cached := re.search(r"/models--([^/]+)/snapshots/[^/]+(.*)", path.as_posix()):
+        return cached[1].replace("--", "/") + cached[2]
+    return path.name
+
+
+def needed_files(files: list[Path], is_copied: bool) -> list[Path]:
+    """By name alone, for a folder that is not here yet: the weights of its parts, and its settings.
+
+    A model that `is_copied` needs every other file too, except those that hold its weights again.
+    """
+    kept = [
+        file
+        for file in files
+        if not any(_COPY_FOLDER.fullmatch(part.lower()) for part in file.parent.parts)
+        and not any(part.startswith(".") for part in file.parts)
+    ]
+    needed = [
+        file
+        for file in kept
+        if not (file.name.lower().endswith((SUFFIX, *OTHER_FORMATS)) or is_index(file))
+        and (is_copied or file.name in (CONFIG, "model_index.json", "modules.json"))
+    ]
+    for folder in {file.parent for file in kept} - {Path()}:
+        own = [file for file in kept if file.parent == folder and is_standard_name(file)]
+        needed += weights_among(own)
+    return needed

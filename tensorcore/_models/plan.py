@@ -1,6 +1,6 @@
 """Which format each tensor takes. `compare` scores this plan, and `convert` carries it out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import tensorcore as tc
@@ -13,18 +13,22 @@ from tensorcore._models.targets import Blocks, Cast, Target, parse_target
 
 # An output head's error goes straight into the logits, and a tied embedding is also the head.
 LEAST_EMBEDDING_BITS = 8
-_EMBEDDING_SCHEME = "int8:32:f16"
-_MATRICES = (Role.WEIGHT, Role.CONVOLUTION, Role.EMBEDDING)
+UNASKED = "no format asked for"
+MATRICES = (Role.WEIGHT, Role.CONVOLUTION, Role.EMBEDDING)
 
 
 @dataclass(frozen=True)
 class Step:
-    """`target` is None if the tensor is kept, and then `reason` says why."""
+    """`target` is None if the tensor is kept, and then `reason` says why.
+
+    `wanted` is the target that it would have had, if its rows divided into that one's blocks.
+    """
 
     tensor: ModelTensor
     target: Target | None
     reason: str = ""
     is_named: bool = False
+    wanted: Target | None = None
 
     @property
     def layout(self) -> AnyLayout | None:
@@ -53,7 +57,14 @@ class Step:
 
 
 class Planner:
-    """`keep` holds globs. `overrides` pairs a glob with a target, and the last to match wins."""
+    """`keep` holds globs. `overrides` pairs a glob with a target, and the last to match wins.
+
+    This one plans for tensorcore's own safetensors, which hold anything. Its subclasses plan for
+    other programs. `aliases` has a second name for some tensors, which globs match too.
+    """
+
+    layout = "tensorcore"
+    _embedding_scheme = "int8:32:f16"
 
     def __init__(
         self,
@@ -61,19 +72,33 @@ class Planner:
         keep: Sequence[str] = (),
         overrides: Sequence[tuple[str, Target]] = (),
         converts_vectors: bool = False,
+        aliases: Mapping[str, str] = {},
     ) -> None:
-        names = [tensor.name for tensor in tensors]
-        self._roles = (*_MATRICES, Role.VECTOR) if converts_vectors else _MATRICES
-        self._kept = matching(names, keep)
+        self._names = {tensor.name: tensor.name for tensor in tensors}
+        self._names |= {alias: name for name, alias in aliases.items()}
+        self._roles = (*MATRICES, Role.VECTOR) if converts_vectors else MATRICES
+        self._kept = self.matching(keep)
         self._named: dict[str, Target] = {}
         for pattern, target in overrides:
-            matched = matching(names, [pattern])
+            self.check(target)
+            matched = self.matching([pattern])
             floats = [t for t in tensors if t.name in matched and t.role is not Role.NOT_FLOAT]
             if not floats:
                 raise ValueError(f"--set {pattern!r} matches no float tensor")
             # A glob for a whole layer is meant for its weights, and not for its norms and masks.
             chosen = [tensor for tensor in floats if tensor.role in self._roles] or floats
             self._named |= {tensor.name: target for tensor in chosen}
+
+    def matching(self, patterns: Sequence[str]) -> set[str]:
+        return {self._names[name] for name in matching(list(self._names), patterns)}
+
+    def refusal(self, target: Target) -> str | None:
+        """Why the layout cannot hold this format, if it cannot."""
+        return None
+
+    def check(self, target: Target) -> None:
+        if why := self.refusal(target):
+            raise ValueError(why)
 
     def is_kept(self, tensor: ModelTensor) -> bool:
         return tensor.name in self._kept
@@ -82,7 +107,7 @@ class Planner:
         """Whether it takes the target, however narrow that is."""
         return tensor.role in self._roles and tensor.role is not Role.EMBEDDING
 
-    def step(self, tensor: ModelTensor, target: Target, is_forced: bool = False) -> Step:
+    def step(self, tensor: ModelTensor, target: Target | None, is_forced: bool = False) -> Step:
         """A forced tensor takes the target, whatever its role and size."""
         if tensor.role is Role.NOT_FLOAT:
             return Step(tensor, None, tensor.stored.kind)
@@ -95,6 +120,8 @@ class Planner:
             )
         is_named = tensor.name in self._named
         target = self._named.get(tensor.name, target)
+        if target is None:
+            return Step(tensor, None, UNASKED)
         is_quantized = isinstance(tensor.stored.layout, QuantizedLayout)
         if isinstance(target, Blocks) and not tensor.shape:
             return Step(tensor, None, "a single value")
@@ -103,7 +130,7 @@ class Planner:
         if tensor.role not in self._roles and not is_quantized:
             return Step(tensor, None, tensor.role.value)
         if tensor.role is Role.EMBEDDING and _is_too_coarse_for_embeddings(target):
-            return _embedding_step(tensor, target)
+            return _embedding_step(tensor, target, self._embedding_scheme)
         step = Step(tensor, target)
         return _unless_it_grows(step) if isinstance(target, Blocks) and not is_quantized else step
 
@@ -116,11 +143,11 @@ def _is_too_coarse_for_embeddings(target: Target) -> bool:
     return element.bits < LEAST_EMBEDDING_BITS
 
 
-def _embedding_step(tensor: ModelTensor, narrow: Target) -> Step:
+def _embedding_step(tensor: ModelTensor, narrow: Target, scheme: str) -> Step:
     """Plain formats stay plain, so that the file opens wherever they do."""
     is_quantized = isinstance(tensor.stored.layout, QuantizedLayout)
     if isinstance(narrow, Blocks):
-        step = Step(tensor, parse_target(_EMBEDDING_SCHEME), Role.EMBEDDING.value)
+        step = Step(tensor, parse_target(scheme), Role.EMBEDDING.value)
     else:
         bfloat16 = Cast(tc.dtype("bfloat16"), "nearest_even", narrow.overflow)
         step = Step(tensor, bfloat16, Role.EMBEDDING.value)

@@ -49,6 +49,7 @@ class Role(Enum):
     BUFFER = "mask or buffer"
     ROUTER = "router of experts"
     FOREIGN = "quantized by another tool"
+    FIXED = "llama.cpp runs it only as it is"
     NOT_FLOAT = "not a real float"
 
 

@@ -1,5 +1,6 @@
 """The formats and schemes that data can be converted to, from the names that people type."""
 
+import re
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
@@ -67,12 +68,19 @@ class Blocks:
     @cached_property
     def fitting(self) -> tuple[float, float]:
         """The closed range that the scales reach. Clipping within it is the scheme's rounding."""
-        scheme = self.scheme
-        codes = (tc.iinfo if is_integer(scheme.element) else tc.finfo)(scheme.element)
-        extent = (codes.max - codes.min) / 2 if scheme.zero_point else codes.max
+        scheme, inner = self.scheme, self.scheme.scale
+        lowest, extent = _code_range(scheme)
+        if isinstance(inner, tc.Scheme):
+            largest_scale = _code_range(inner)[1] * _largest(inner.scale_format)
+        else:
+            largest_scale = _largest(inner)
+        if scheme.offset:
+            return -largest_scale, extent * largest_scale
+        if scheme.zero_point:
+            extent = (extent - lowest) / 2
         factor = inf if scheme.tensor_scale is True else scheme.tensor_scale or 1
-        highest = extent * Cast(scheme.scale, "nearest_even", "native").fitting[1] * factor
-        return -highest if codes.min < 0 or scheme.zero_point else 0.0, highest
+        highest = extent * largest_scale * factor
+        return -highest if lowest < 0 or scheme.zero_point else 0.0, highest
 
     def layout(self, shape: tuple[int, ...], axis: int = -1) -> QuantizedLayout:
         return quantized_layout(self.scheme, shape, axis % len(shape))
@@ -82,23 +90,43 @@ class Blocks:
         return tc.quantize(values, self.scheme, axis, overflow="saturate")
 
 
+def _code_range(scheme: tc.Scheme) -> tuple[float, float]:
+    if scheme.codebook:
+        return min(scheme.codebook), max(map(abs, scheme.codebook))
+    codes = (tc.iinfo if is_integer(scheme.element) else tc.finfo)(scheme.element)
+    return codes.min, codes.max
+
+
+def _largest(format: tc.DType) -> float:
+    return Cast(format, "nearest_even", "native").fitting[1]
+
+
 Target = Cast | Blocks
+Format = str | tc.DType | tc.Scheme
 
 
-def parse_target(spelling: str, rounding: str | None = None, overflow: str = "native") -> Target:
+def parse_target(format: Format, rounding: str | None = None, overflow: str = "native") -> Target:
     """A format, a named scheme, or either one with options after colons, as in int4:32:f16."""
+    if isinstance(format, tc.Scheme):
+        return Blocks(format, str(format))
+    spelling = format if isinstance(format, str) else tc.dtype(format).name
     base, *options = map(spellings.normalise, spelling.split(":"))
-    if base not in NAMED:
-        format = _real_format(base)
+    if base not in NAMED or not isinstance(format, str):
+        element = _real_format(base)
         if not options:
-            return Cast(format, rounding or "nearest_even", overflow)
-        base = format.name
+            return Cast(element, rounding or "nearest_even", overflow)
+        base = element.name
     name = ":".join([base, *options])
     return Blocks(tc.scheme(name), name)
 
 
 def _real_format(name: str) -> tc.DType:
-    if name.startswith(NAME_PREFIXES):
+    if mix := re.fullmatch(r"(q[2-6]_k)_(s|m|l|xl)", name):
+        raise ValueError(
+            f"{name} is llama.cpp's name for a mix of formats; say {mix[1]}, and give some "
+            "tensors more bits with --set, as in --set '*.ffn_down.*=q6_k'"
+        )
+    if name.startswith(NAME_PREFIXES) or re.match(r"[it]?q\d_", name):
         nearest = [known for known in NAMED if name in known] or get_close_matches(name, NAMED)
         raise ValueError(f"unknown scheme {name[:80]!r}; say {' or '.join(nearest or NAMED)}")
     format = tc.dtype(name)

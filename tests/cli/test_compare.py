@@ -6,7 +6,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from tensorcore._cli import plot
-from tensorcore._cli.compare import DEFAULT_FORMATS
+from tensorcore._models.commands import DEFAULT_FORMATS
 from tensorcore._models import chunks
 
 WEIGHTS = np.random.default_rng(0).standard_normal((37, 75)).astype(np.float32)

@@ -1,24 +1,29 @@
-"""What `tensorcore compare --json` prints."""
+"""What `tc.compare` and `tc.convert` return, and `--json` prints."""
 
+import os
+from collections.abc import Mapping
 from math import isfinite
-from pathlib import Path
+from typing import Any
 
 import tensorcore as tc
-from tensorcore._models.accuracy import Accuracy
+from tensorcore._models.accuracy import Accuracy, mean_relative_error, total
 from tensorcore._models.comparison import Comparison, Trial
+from tensorcore._models.conversion import Conversion
 from tensorcore._models.plan import Step
 from tensorcore._models.roles import Role
 from tensorcore._models.targets import Blocks
 
 
-def as_json(path: Path | None, comparison: Comparison, per_tensor: bool) -> dict[str, object]:
+def comparison_figures(
+    path: str | os.PathLike[str] | None, comparison: Comparison, per_tensor: bool
+) -> dict[str, Any]:
     search = {}
     if test := comparison.neighbours:
         search["knn"] = dict(
             k=test.k, metric=test.metric_name, queries=test.queries, rows=test.rows
         )
     return {
-        "path": path and str(path),
+        "path": path and os.fsdecode(path),
         "tensors": len(comparison.floats),
         "values": comparison.values,
         "bytes": comparison.nbytes,
@@ -39,6 +44,7 @@ def as_json(path: Path | None, comparison: Comparison, per_tensor: bool) -> dict
 def _format(comparison: Comparison, trial: Trial, per_tensor: bool) -> dict[str, object]:
     row: dict[str, object] = {
         "name": trial.target.name,
+        "layout": trial.layout,
         "bytes": trial.nbytes,
         "converted": len(trial.scored),
         **_finite(
@@ -51,19 +57,37 @@ def _format(comparison: Comparison, trial: Trial, per_tensor: bool) -> dict[str,
         "refused": trial.refusal,
     }
     if per_tensor:
-        row["tensors"] = [_tensor(trial, step) for step in trial.steps]
+        row["tensors"] = [_tensor(trial.accuracies, step) for step in trial.steps]
     return row
 
 
-def _tensor(trial: Trial, step: Step) -> dict[str, object]:
+def conversion_figures(conversion: Conversion) -> dict[str, Any]:
+    accuracies = conversion.accuracies
+    errors = _errors(total(accuracies.values()))
+    return {
+        "path": str(conversion.destination.path),
+        "files": list(map(str, conversion.destination.files)),
+        "layout": conversion.source.planner.layout,
+        "bytes_before": conversion.bytes_before,
+        "bytes": conversion.bytes_after,
+        "converted": len(accuracies),
+        **_finite(**errors | {"relative_error": mean_relative_error(accuracies.values())}),
+        "readers": conversion.readers(),
+        "left_out": list(map(str, conversion.destination.left_out)),
+        "tensors": [_tensor(accuracies, step) for step in conversion.steps],
+    }
+
+
+def _tensor(accuracies: Mapping[str, Accuracy], step: Step) -> dict[str, object]:
     tensor = step.tensor
     return {
         "name": tensor.name,
         "role": tensor.role.name.lower(),
         "format": step.format,
+        "wanted": step.wanted and step.wanted.name,
         "axis": tensor.axis if isinstance(step.target, Blocks) else None,
         "bytes": step.nbytes,
-        **_finite(**_errors(trial.accuracies.get(tensor.name, Accuracy()))),
+        **_finite(**_errors(accuracies.get(tensor.name, Accuracy()))),
     }
 
 

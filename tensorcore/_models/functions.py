@@ -1,0 +1,79 @@
+"""`tc.compare` and `tc.convert`."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import tensorcore as tc
+from tensorcore._interop.publishing import publish
+from tensorcore._models.commands import Search, Selection, plan_conversion, run_comparison
+from tensorcore._models.figures import comparison_figures, conversion_figures
+from tensorcore._models.source import Choices, Globs, Overrides
+from tensorcore._models.targets import Format
+
+
+def compare(
+    path: str | os.PathLike[str] | None = None,
+    formats: Format | Sequence[Format] | None = None,
+    *,
+    layout: str | None = None,
+    tensor: Globs = (),
+    exclude: Globs = (),
+    set: Overrides = (),
+    keep: Globs = (),
+    all: bool = False,
+    axis: int | None = None,
+    rounding: str | None = None,
+    overflow: str | None = None,
+    raw_dtype: str | None = None,
+    knn: int | None = None,
+    metric: str | None = None,
+    queries: int | None = None,
+    per_tensor: bool = False,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """The size, error and speed of a checkpoint in each format, as `convert` would write it.
+
+    Returns what `tensorcore compare --json` prints, whose `"formats"` has a dict for each format.
+    Each keyword is that command's option of the same name; `set` maps globs to formats. `path`
+    may be `hf://org/name`, or None for a seeded sample. `progress` shows a bar on a terminal.
+    """
+    choices = Choices(set, keep, all, axis, rounding, overflow, raw_dtype, layout)
+    listed = [formats] if isinstance(formats, Format) else formats
+    selection, search = Selection(tensor, exclude), Search(knn, metric, queries)
+    with tc.policy(device="cpu"):
+        comparison = run_comparison(path, listed, choices, selection, search, progress)
+        return comparison_figures(path, comparison, per_tensor)
+
+
+def convert(
+    path: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    to: Format | None = None,
+    *,
+    layout: str | None = None,
+    set: Overrides = (),
+    keep: Globs = (),
+    all: bool = False,
+    axis: int | None = None,
+    rounding: str | None = None,
+    overflow: str | None = None,
+    raw_dtype: str | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Rewrites a checkpoint in the format `to`, one tensor at a time, and returns what that cost.
+
+    An `output` that ends in `.gguf` is for llama.cpp, and `layout="compressed-tensors"` is for
+    transformers. With no `to`, only the layout changes, and no value does. Each keyword is the
+    option of `tensorcore convert` with the same name, and the result is what its `--json` prints.
+    After any failure, the output is as it was.
+    """
+    choices = Choices(set, keep, all, axis, rounding, overflow, raw_dtype, layout)
+    with tc.policy(device="cpu"):
+        conversion = plan_conversion(path, output, to, choices, overwrite)
+        conversion.run(progress)
+    return conversion_figures(conversion)
+
+
+publish("tensorcore", {"compare": compare, "convert": convert})
