@@ -91,9 +91,8 @@ class _Snapshot:
         try:
             import huggingface_hub as hub
         except ImportError:
-            raise ValueError(
-                f"{address} needs huggingface_hub: pip install 'tensorcore[hub]'"
-            ) from None
+            message = f"{address} needs huggingface_hub: pip install 'tensorcore[hub]'"
+            raise ImportError(message, name="huggingface_hub") from None
         self._address, self._repository, self._revision = address, repository, revision
         self._cached: Path | None = None
         try:

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorcore as tc
 from tensorcore._io.protocols import StoredTensor
+from tensorcore._quant.planes import row_axis
 
 # Enough for every thread to get a share of a cast, and few enough that float64 copies stay cached.
 CHUNK_VALUES = 1 << 18
@@ -25,8 +26,11 @@ def read_values(stored: StoredTensor, shape: tuple[int, ...] | None = None) -> A
     return (tc.asarray(values) if isinstance(values, tc.QuantizedTensor) else values).reshape(shape)
 
 
-def chunk_keys(shape: tuple[int, ...], axis: int = -1) -> Iterator[Key]:
-    """Slices that cover a shape. They cut `axis` only if it alone is longer than a chunk."""
+def chunk_keys(shape: tuple[int, ...], axis: int = -1, rows: int = 1) -> Iterator[Key]:
+    """Slices that cover a shape. They cut `axis` only if it alone is longer than a chunk.
+
+    They grow to hold whole tiles of that many `rows`.
+    """
     if not prod(shape):
         return
     steps, room = [1] * len(shape), CHUNK_VALUES
@@ -34,6 +38,9 @@ def chunk_keys(shape: tuple[int, ...], axis: int = -1) -> Iterator[Key]:
     for dimension in sorted(reversed(axes), key=lambda other: other != axes[axis]):
         steps[dimension] = min(shape[dimension], room)
         room //= steps[dimension]
+    if len(shape) > 1:
+        across = row_axis(len(shape), axes[axis])
+        steps[across] += -steps[across] % rows
     cuts = [
         [slice(start, start + step) for start in range(0, length, step)]
         for length, step in zip(shape, steps, strict=True)
@@ -43,10 +50,10 @@ def chunk_keys(shape: tuple[int, ...], axis: int = -1) -> Iterator[Key]:
 
 
 def read_chunks(
-    stored: StoredTensor, values: Any, axis: int = -1
+    stored: StoredTensor, values: Any, axis: int = -1, rows: int = 1
 ) -> Iterator[tuple[Key, tc.Tensor]]:
     """Chunks of the tensor's `values`. The file's pages are unmapped along the way."""
-    for number, key in enumerate(chunk_keys(values.shape, axis), 1):
+    for number, key in enumerate(chunk_keys(values.shape, axis, rows), 1):
         chunk = values[key]
         is_quantized = isinstance(chunk, tc.QuantizedTensor)
         yield key, chunk.dequantize("float64") if is_quantized else tc.asarray(chunk)
@@ -59,7 +66,7 @@ def splits_blocks(shape: tuple[int, ...], axis: int, scheme: tc.Scheme) -> bool:
     """Whether some block of a scheme, or anything else that blocks share, spans chunks."""
     if prod(shape) <= CHUNK_VALUES:
         return False
-    if scheme.block == "tensor" or scheme.block_rows > 1 or scheme.permuted or scheme.flat_scales:
+    if scheme.block == "tensor" or scheme.permuted or scheme.flat_scales:
         return True
     block = scheme.super_block or scheme.block_columns
     return shape[axis] > CHUNK_VALUES and (isinstance(block, str) or CHUNK_VALUES % block != 0)

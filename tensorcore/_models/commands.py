@@ -15,6 +15,7 @@ from tensorcore._io.layouts import Layout
 from tensorcore._io.protocols import stored_tensor
 from tensorcore._models import text
 from tensorcore._models.comparison import Comparison
+from tensorcore._models.compressed_tensors.conversion import CompressedTensorsConversion
 from tensorcore._models.conversion import Conversion
 from tensorcore._models.destination import Destination
 from tensorcore._models.gguf.conversion import GgufConversion
@@ -31,11 +32,15 @@ DEFAULT_FORMATS = (
     *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn", "int4"),
     *("mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "mxint8", "nvfp4"),
     *("q8_0", "q6_k", "q5_k", "q4_k", "q4_0", "iq4_nl", "iq4_xs", "q3_k", "q2_k", "nf4"),
-    *("int8:32:f16", "int4:32:f16"),
+    *("int8:32:f16", "int4:32:f16", "int4:128:f16", "float8_e4m3fn:128x128"),
 )
 SAMPLE = "a seeded sample of the standard normal distribution"
 
-_CONVERSIONS = {"tensorcore": Conversion, "gguf": GgufConversion}
+_CONVERSIONS = {
+    "tensorcore": Conversion,
+    "gguf": GgufConversion,
+    "compressed-tensors": CompressedTensorsConversion,
+}
 
 
 class Selection(NamedTuple):
@@ -183,9 +188,10 @@ def plan_conversion(
     layout = choices.layout or ("gguf" if names_gguf else "tensorcore")
     model = fetch_model(path, choices, is_copied=True, output=Path(out))
     source = plan_for(model, layout, choices)
+    is_other_layout = is_gguf(model) or any(each.layout for each in model.components)
     if target is not None:
         source.planner.check(target)
-    elif layout == "tensorcore" and not (choices.layout or choices.overrides or is_gguf(model)):
+    elif layout == "tensorcore" and not (choices.layout or choices.overrides or is_other_layout):
         raise ValueError("--to is required, unless only the layout is to change")
     destination = Destination(model, out, overwrite, is_gguf=layout == "gguf")
     return _CONVERSIONS[layout](source, target, choices.overflow, destination)

@@ -8,6 +8,7 @@ from pathlib import Path
 from timeit import repeat
 
 from tensorcore._io.file_errors import quoted
+from tensorcore._io.layouts import QuantizedLayout
 from tensorcore._models import text
 from tensorcore._models.accuracy import Accuracy, Reference, mean_relative_error, total
 from tensorcore._models.chunks import read_chunks, read_values
@@ -129,18 +130,21 @@ class Comparison:
             for target, step in steps.items()
             if step.changes_values
         }
-        for key, chunk in read_chunks(tensor.stored, values, tensor.axis):
-            reference = Reference(chunk)
-            self.nans += reference.nans
-            self.infinities += reference.infinities
-            finite = chunk if reference.excluded is None else without_specials(chunk)
-            for target in accuracies:
-                found = reference.exact
-                if target in encoders:
-                    result = encoders[target](key, finite if isinstance(target, Blocks) else chunk)
-                    found = reference.accuracy_of(result, target.fitting)
-                accuracies[target] += found
-            advance(chunk.size)
+        # Tiles need taller chunks, and so a pass of their own.
+        for rows in {1} | {target.tile_rows for target in steps}:
+            for key, chunk in read_chunks(tensor.stored, values, tensor.axis, rows):
+                reference = Reference(chunk)
+                finite = chunk if reference.excluded is None else without_specials(chunk)
+                for target in (target for target in steps if target.tile_rows == rows):
+                    found = reference.exact
+                    if target in encoders:
+                        given = finite if isinstance(target, Blocks) else chunk
+                        found = reference.accuracy_of(encoders[target](key, given), target.fitting)
+                    accuracies[target] += found
+                if rows == 1:
+                    self.nans += reference.nans
+                    self.infinities += reference.infinities
+                    advance(chunk.size)
         return accuracies
 
 
@@ -154,9 +158,12 @@ def _cost(trial: Trial, by_recall: bool) -> tuple[tuple[int, float], float, floa
 
 def _speed(trial: Trial) -> float:
     """Apart from the accuracy, whose work empties the caches and lets the threads sleep."""
-    tensor = max((step.tensor for step in trial.scored), key=lambda tensor: tensor.size)
+    step = max(trial.scored, key=lambda step: step.tensor.size)
+    tensor, target = step.tensor, step.target or trial.target
     values = read_values(tensor.stored, tensor.blocked_shape)
     _, chunk = next(read_chunks(tensor.stored, values))
     chunk = chunk if chunk.ndim else chunk.reshape(1)
-    seconds = min(repeat(partial(trial.target.encode, chunk), number=1, repeat=TIMINGS))
+    if isinstance(tensor.stored.layout, QuantizedLayout):
+        chunk = chunk.astype("float32")
+    seconds = min(repeat(partial(target.encode, chunk), number=1, repeat=TIMINGS))
     return chunk.size / seconds

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tensorcore._io.weights.configs import CONFIG_KEYS
+
 CONFIG = "config.json"
 _DTYPE_KEYS = ("dtype", "torch_dtype")
 COMPUTE_DTYPES = ("float16", "bfloat16", "float32", "float64")
@@ -24,14 +26,20 @@ def setting(config: dict[str, Any], key: str) -> Any:
     return config.get(key, nested.get(key) if isinstance(nested, dict) else None)
 
 
+def without_quantization(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: without_quantization(value) if key == "text_config" and type(value) is dict else value
+        for key, value in config.items()
+        if key not in CONFIG_KEYS
+    }
+
+
 def with_dtype(config: dict[str, Any], dtype: str) -> dict[str, Any]:
-    """The config of the same model in `dtype`, if that is one that a model can be loaded in."""
+    """The config of the same model in `dtype`."""
 
     def updated(key: str, value: Any) -> Any:
         if isinstance(value, dict) and key.endswith(("_config", "encoder", "decoder")):
             return with_dtype(value, dtype)
         return dtype if key in _DTYPE_KEYS and value in COMPUTE_DTYPES else value
 
-    if dtype not in COMPUTE_DTYPES:
-        return config
     return {key: updated(key, value) for key, value in config.items()}

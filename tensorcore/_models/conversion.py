@@ -18,9 +18,10 @@ from tensorcore._io.protocols import Writer
 from tensorcore._io.shards import is_standard_name
 from tensorcore._models.accuracy import Accuracy, largest_finite
 from tensorcore._models.chunks import read_chunks, read_values
-from tensorcore._models.config import COMPUTE_DTYPES
+from tensorcore._models.config import COMPUTE_DTYPES, with_dtype, without_quantization
 from tensorcore._models.destination import Destination, Output
 from tensorcore._models.encoding import encode
+from tensorcore._models.folders import Component
 from tensorcore._models.gguf.metadata import as_text
 from tensorcore._models.objections import objection
 from tensorcore._models.plan import Step
@@ -49,6 +50,8 @@ class Conversion:
         self.steps = [step for steps in self._steps.values() for step in steps]
         inputs = {file.path for output in destination.files.values() for file in output.inputs}
         self.bytes_before = sum(path.stat().st_size for path in inputs)
+        self._previous: Step | None = None
+        self._check()
 
     @property
     def bytes_after(self) -> int:
@@ -78,8 +81,8 @@ class Conversion:
             )
         if len(plain) < len(layouts) or any(not is_native(p) or p.dtype.bits < 8 for p in plain):
             return (
-                "Only tensorcore can load this (tc.load). For transformers or any other program, run "
-                f"`tensorcore convert {shlex.quote(str(path))} OUT --to bfloat16` first."
+                "Only tensorcore can load this (tc.load). For transformers or any other program, "
+                f"run `tensorcore convert {shlex.quote(str(path))} OUT --to bfloat16` first."
             )
         if any(step.tensor.foreign for step in self.steps):
             return "The layers that another tool quantized are as they were, and need that tool."
@@ -96,6 +99,9 @@ class Conversion:
             condition = ", with a dtype of 16 bits or more" if has_float8 else ""
             sentence += f" So can transformers{condition}."
         return sentence
+
+    def _check(self) -> None:
+        """Refuses a plan that the layout as a whole cannot hold."""
 
     def _steps_by_file(self) -> dict[Path, list[Step]]:
         by_identity = {id(tensor.stored): tensor for tensor in self.source.tensors}
@@ -116,11 +122,12 @@ class Conversion:
             steps = self._steps[path]
             with staging.open(path, output.mode) as file:
                 entries[path] = self._write(file, output, steps, advance)
-        self.destination.stage_the_rest(staging, entries, self._config_dtypes())
+        configs = {each.folder: self._config(each) for each in self.source.model.components}
+        self.destination.stage_the_rest(staging, entries, configs)
 
     def convert(self, step: Step, advance: Callable[[int], None]) -> Any:
         tensor = step.tensor
-        tensor.stored.release()
+        self._begin(step)
         if step.target is None or not step.changes_values:
             advance(tensor.size)
             stored = tensor.stored.read()
@@ -132,34 +139,41 @@ class Conversion:
         self.accuracies[tensor.name] = accuracy
         return result
 
-    def _config_dtypes(self) -> dict[Path, str]:
-        """By folder. A loader casts every tensor to the config's dtype, even one that was kept."""
-        if not isinstance(self.target, Cast) or self.target.name not in COMPUTE_DTYPES:
-            return {}
-        converted, overflowing = set(), set()
-        for path, output in self.destination.files.items():
-            for step in self._steps[path]:
-                if step.target == self.target:
-                    converted.add(output.component.folder)
-                elif output.component.config and _overflows(step.tensor, self.target):
-                    overflowing.add(output.component.folder)
-        return dict.fromkeys(converted - overflowing, self.target.name)
+    def _begin(self, step: Step) -> None:
+        """The writer is done with the tensor before this one, so its pages can go."""
+        if self._previous is not None:
+            self._previous.tensor.stored.release()
+        self._previous = step
+
+    def _config(self, component: Component) -> dict[str, Any]:
+        """A loader casts every tensor to the config's dtype, even one that was kept."""
+        config = without_quantization(component.config) if component.layout else component.config
+        target = self.target
+        if not (config and isinstance(target, Cast) and target.name in COMPUTE_DTYPES):
+            return config
+        outputs = self.destination.files.items()
+        steps = [s for path, o in outputs if o.component is component for s in self._steps[path]]
+        others = [step.tensor for step in steps if step.target != target]
+        if len(others) == len(steps) or any(_overflows(tensor, target) for tensor in others):
+            return config
+        return with_dtype(config, target.name)
 
     def _write(
         self, file: BinaryIO, output: Output, steps: list[Step], advance: Callable[[int], None]
     ) -> dict[str, int]:
         by_name = {step.tensor.stored.name: step for step in steps}
-        layouts = {name: _layout(step) for name, step in by_name.items()}
+        layouts = {name: stored_layout(step) for name, step in by_name.items()}
+        metadata = self._metadata(output, steps)
+        return WRITER(file, layouts, metadata, lambda name: self.convert(by_name[name], advance))
+
+    def _metadata(self, output: Output, steps: list[Step]) -> dict[str, Any]:
         metadata = {key: text for input in output.inputs for key, text in as_text(input).items()}
-        for name, step in by_name.items():
-            if step.target is not None:
-                metadata.pop(SHAPE_KEY + name, None)
-                if layouts[name].shape != step.tensor.shape:
-                    metadata[SHAPE_KEY + name] = json.dumps(step.tensor.shape)
-        entries = WRITER(file, layouts, metadata, lambda name: self.convert(by_name[name], advance))
         for step in steps:
-            step.tensor.stored.release()
-        return entries
+            if step.target is not None:
+                metadata.pop(key := SHAPE_KEY + step.tensor.stored.name, None)
+                if stored_layout(step).shape != step.tensor.shape:
+                    metadata[key] = json.dumps(step.tensor.shape)
+        return metadata
 
 
 def _overflows(tensor: ModelTensor, target: Cast) -> bool:
@@ -170,7 +184,7 @@ def _overflows(tensor: ModelTensor, target: Cast) -> bool:
     return any(largest_finite(chunk) > target.fitting[1] for _, chunk in chunks)
 
 
-def _layout(step: Step) -> AnyLayout:
+def stored_layout(step: Step) -> AnyLayout:
     stored = step.tensor.stored
     layout = step.layout if step.changes_values else stored.layout
     if layout is None:

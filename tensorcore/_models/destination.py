@@ -16,10 +16,12 @@ from tensorcore._io.shards import (
     checkpoint_files,
     is_index,
     is_numbered,
+    is_standard_name,
     read_index,
     stem,
 )
-from tensorcore._models.config import CONFIG, with_dtype
+from tensorcore._io.weights.configs import CONFIG_FILES
+from tensorcore._models.config import CONFIG, read_config, without_quantization
 from tensorcore._models.folders import OTHER_FORMATS, Component, Model
 from tensorcore._models.text import some_of
 
@@ -52,14 +54,14 @@ class Destination:
         self._copies: dict[Path, Path] = {}
         self._indexes: dict[Path, Index] = {}
         names_file = path.name.lower().endswith(SUFFIX) or model.root is None
-        self._is_folder = path.is_dir() or out.endswith(os.sep) or not names_file
+        self.is_folder = path.is_dir() or out.endswith(os.sep) or not names_file
         if is_gguf:
-            self._is_folder = False
+            self.is_folder = False
             if path.suffix.lower() != ".gguf" or out.endswith(os.sep) or is_numbered(path):
                 raise ValueError(f"{out}: the output is one whole GGUF file, so name it NAME.gguf")
         elif path.suffix.lower() in OTHER_FORMATS and not path.is_dir():
             raise ValueError(f"{path}: the output is safetensors, so name it {path.stem}{SUFFIX}")
-        if self._is_folder:
+        if self.is_folder:
             self._plan_folder()
         else:
             self._plan_file()
@@ -74,6 +76,7 @@ class Destination:
         for file, output in self.files.items():
             if not is_gguf:
                 self._check_neighbours(file, output)
+                self._check_settings(file, output)
 
     def _plan_file(self) -> None:
         check_destination(self.path)
@@ -99,7 +102,9 @@ class Destination:
                 self._indexes[folder / component.index.path.name] = component.index
         if model.root is None or model.root.resolve() == self.path.resolve():
             return
-        self._copies = {self.path / file: model.root / file for file in model.other_files}
+        outdated = {c.folder / name for c in model.components if c.layout for name in CONFIG_FILES}
+        copied = [file for file in model.other_files if file not in outdated]
+        self._copies = {self.path / file: model.root / file for file in copied}
         self.left_out = model.left_out
         ours = {*self.files, *self._indexes, *self._copies}
         for folder in sorted({path.parent for path in self.files}):
@@ -120,13 +125,13 @@ class Destination:
             and stem(other) == stem(path)
             and is_numbered(other) != is_numbered(path)
         ]
-        if output.component.index is None or not self._is_folder:
+        if output.component.index is None or not self.is_folder:
             indexes = [read_index(other) for other in neighbours if is_index(other)]
             listing = [index for index in indexes if path.name in index.weight_map.values()]
             for index in listing:
                 _check_listed(index, path, output)
                 self._indexes[index.path] = index
-            is_lone_file = self._is_folder and self._model.root is None
+            is_lone_file = self.is_folder and self._model.root is None
             if not listing:
                 hiding += [i.path for i in indexes if is_lone_file or stem(i.path) == stem(path)]
         if hiding:
@@ -135,9 +140,23 @@ class Destination:
                 f"{path.name}; remove it, or write somewhere else"
             )
 
+    def _check_settings(self, path: Path, output: Output) -> None:
+        """No file beside the output may go on describing the layout that it was read from."""
+        if not (output.component.layout and is_standard_name(path)):
+            return
+        stale = [name for name in CONFIG_FILES if (path.parent / name).exists()]
+        config = read_config(path.parent)
+        if not (self.is_folder and self._model.root) and config != without_quantization(config):
+            stale.append(CONFIG)
+        if stale:
+            raise ValueError(
+                f"{path.parent / stale[0]} describes a layout that the output would not have; "
+                "write to another folder"
+            )
+
     def make_folders(self, staging: Staging) -> None:
         root = self._model.root
-        if not self._is_folder:
+        if not self.is_folder:
             return
         inner = {
             folder
@@ -148,13 +167,13 @@ class Destination:
             staging.make_folder(self.path / folder, permissions(root / folder) if root else 0o777)
 
     def stage_the_rest(
-        self, staging: Staging, entries: Entries, dtypes: Mapping[Path, str]
+        self, staging: Staging, entries: Entries, configs: Mapping[Path, dict[str, Any]]
     ) -> None:
-        """Indexes, configs and copies. `dtypes` has each component's new format, by its folder."""
+        """Indexes, configs and copies. `configs` has each component's, by its folder."""
         root, edited = self._model.root, set()
         for component in self._model.components:
-            config = with_dtype(component.config, dtypes.get(component.folder, ""))
-            if root is not None and self._is_folder and config != component.config:
+            config = configs[component.folder]
+            if root is not None and self.is_folder and config != component.config:
                 edited.add(path := self.path / component.folder / CONFIG)
                 _stage_json(staging, path, config, root / component.folder / CONFIG)
         for path, index in self._indexes.items():

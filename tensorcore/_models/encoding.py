@@ -33,7 +33,7 @@ def encode(
         result = target.encode(whole, tensor.axis)
     else:
         result, rng = tc.empty(tensor.blocked_shape, target.dtype), _generator(tensor)
-    for key, chunk in read_chunks(tensor.stored, values, tensor.axis):
+    for key, chunk in read_chunks(tensor.stored, values, tensor.axis, target.tile_rows):
         if isinstance(target, Cast):
             target.encode(chunk, rng, out=result[key])
         accuracy += Reference(chunk).accuracy_of(result[key], target.fitting)
@@ -60,7 +60,7 @@ def _requantize(
     layout = target.layout(tensor.blocked_shape, tensor.axis)
     planes = {role: tc.zeros(plane.shape, plane.dtype) for role, plane in layout.planes.items()}
     result: Any = None
-    for key, chunk in read_chunks(tensor.stored, values, tensor.axis):
+    for key, chunk in read_chunks(tensor.stored, values, tensor.axis, target.tile_rows):
         part = encoder(key, chunk)
         if result is None:
             result = layout.assemble(

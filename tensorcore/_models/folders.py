@@ -9,6 +9,7 @@ from typing import Any
 
 from tensorcore._io.file_errors import quoted
 from tensorcore._io.hub import weights_among
+from tensorcore._io.layouts import QuantizedLayout
 from tensorcore._io.protocols import StoredTensor, TensorFile
 from tensorcore._io.reading import open_inputs
 from tensorcore._io.shards import (
@@ -21,6 +22,7 @@ from tensorcore._io.shards import (
     is_standard_name,
     without_copies,
 )
+from tensorcore._io.weights.reader import logical_files
 from tensorcore._models.config import CONFIG, read_config
 
 _EXPORT_SUFFIXES = (".gguf", ".onnx", ".onnx_data", ".tflite", ".mlmodel")
@@ -37,12 +39,18 @@ _STAGE_FOLDER = re.compile(r"\d+_")
 
 @dataclass(frozen=True)
 class Component:
-    """One checkpoint of a model. `folder` is relative to the model's; empty for the main one."""
+    """One checkpoint of a model. `folder` is relative to the model's; empty for the main one.
+
+    `layout` names the tool whose quantized layers were read, each as one tensor. `unread` is why
+    they could not be, and then `files` has them as they are stored.
+    """
 
     folder: Path
     files: list[TensorFile]
     index: Index | None
     config: dict[str, Any]
+    layout: str | None = None
+    unread: str | None = None
 
     @property
     def tensors(self) -> list[StoredTensor]:
@@ -82,13 +90,31 @@ def open_model(path: Path, raw_dtype: str | None = None, excluded: Path | None =
 def _component(
     folder: Path, path: Path, raw_dtype: str | None, config: dict[str, Any]
 ) -> Component:
-    component = Component(folder, *open_inputs(path, raw_dtype), config)
+    files, index = open_inputs(path, raw_dtype)
+    try:
+        weights = logical_files(files)
+    except ValueError as error:
+        component = Component(folder, files, index, config, unread=str(error))
+    else:
+        files = [_as_in_the_plain_model(file, weights.transposed) for file in weights.files]
+        component = Component(folder, files, index, config, weights.layout)
     seen: set[str] = set()
     for tensor in component.tensors:
         if tensor.name in seen:
             raise ValueError(f"{path}: several tensors are named {quoted(tensor.name)}")
         seen.add(tensor.name)
     return component
+
+
+def _as_in_the_plain_model(file: TensorFile, transposed: frozenset[str]) -> TensorFile:
+    """A quantized weight is (out, in), even where the model's own is (in, out)."""
+
+    def turned(tensor: StoredTensor) -> StoredTensor:
+        assert isinstance(tensor.layout, QuantizedLayout)
+        layout = tensor.layout._replace(axis=tensor.layout.axis - 1)
+        return tensor._replace(shape=layout.shape, layout=layout, read=lambda: tensor.read().mT)
+
+    return file._replace(tensors=[turned(t) if t.name in transposed else t for t in file.tensors])
 
 
 def _survey(
@@ -155,7 +181,8 @@ def _is_copy(path: Path, folder: Path, component: Component | None) -> bool:
     if path not in without_copies(checkpoint_files(path.parent)):
         return True
     other = Component(folder, *open_inputs(path), {})
-    return not _names([other]).isdisjoint(_names([component]))
+    stored = {entry for file in component.files for entry in file.entries}
+    return not _names([other]).isdisjoint(_names([component]) | stored)
 
 
 def model_name(path: Path) -> str:

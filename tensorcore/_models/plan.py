@@ -114,9 +114,10 @@ class Planner:
         if self.is_kept(tensor):
             return Step(tensor, None, "--keep")
         if tensor.role is Role.FOREIGN:
+            why = tensor.unread or "tensorcore does not read that; start from the original model"
             raise ValueError(
-                f"{quoted(tensor.name)} is part of a layer that is already quantized, in a layout "
-                f"that tensorcore does not read ({tensor.foreign}); start from the original model"
+                f"{quoted(tensor.name)} is part of a layer that is already quantized "
+                f"({tensor.foreign}): {why}"
             )
         is_named = tensor.name in self._named
         target = self._named.get(tensor.name, target)

@@ -57,7 +57,8 @@ class Role(Enum):
 class ModelTensor:
     """Blocks run along `axis` of `blocked_shape`, in which a convolution's inputs are one axis.
 
-    `name` begins with the subfolder, if the tensor is in one. `foreign` names the other tool.
+    `name` begins with the subfolder, if the tensor is in one. `foreign` names the other tool, and
+    `unread` is why its layout could not be read.
     """
 
     name: str
@@ -67,6 +68,7 @@ class ModelTensor:
     blocked_shape: Shape
     axis: int
     foreign: str | None = None
+    unread: str | None = None
 
     @property
     def size(self) -> int:
@@ -87,6 +89,9 @@ class _Classifier:
     def __init__(self, component: Component, axis: int | None) -> None:
         self._folder, self._config, self._axis = component.folder, component.config, axis
         self._foreign = foreign_layouts(component)
+        self._unread = component.unread
+        if component.unread and not self._foreign:
+            raise ValueError(component.unread)
         self._shapes = shapes = {tensor.name: tensor.shape for tensor in component.tensors}
         is_npy = all(file.path.suffix.lower() == ".npy" for file in component.files)
         self._is_model = not is_npy and any(len(_words(name)) > 1 for name in shapes)
@@ -103,7 +108,8 @@ class _Classifier:
             shape = _model_shape(file, stored)
             role = self._role(stored, shape)
             blocking = self._blocking(stored, shape, role)
-        return ModelTensor(name, stored, role, shape, *blocking, self._foreign.get(stored.name))
+        foreign = self._foreign.get(stored.name)
+        return ModelTensor(name, stored, role, shape, *blocking, foreign, self._unread)
 
     def _role(self, stored: StoredTensor, shape: Shape) -> Role:
         if stored.name in self._foreign:

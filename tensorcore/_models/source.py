@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorcore._io.hub import local_path
+from tensorcore._models.compressed_tensors.plan import CompressedTensorsPlanner
 from tensorcore._models.folders import Model, needed_files, open_model
 from tensorcore._models.gguf.metadata import gguf_metadata
 from tensorcore._models.gguf.plan import GgufPlanner, classify_gguf
@@ -90,6 +91,18 @@ def plan_for(model: Model, layout: str, choices: Choices) -> Source:
         tensors = classify_gguf(stored)
         planner = GgufPlanner(tensors, choices.keep, choices.overrides, aliases)
         return Source(model, tensors, planner, metadata)
+    if layout == "compressed-tensors":
+        if metadata is not None or "model_type" not in main.config or main.folder != Path():
+            raise ValueError(
+                f"{model.path}: compressed-tensors is for a transformers model, which is a folder "
+                "of safetensors whose config.json names a model_type"
+            )
+        tensors = classify(model)
+        return Source(
+            model,
+            tensors,
+            CompressedTensorsPlanner(tensors, choices.keep, choices.overrides, main.config),
+        )
     if metadata is not None and choices.axis is None and len(model.components) == 1:
         tensors = classify_gguf(main.tensors)
     else:

@@ -30,6 +30,10 @@ class Cast:
     def element(self) -> tc.DType:
         return self.dtype
 
+    @property
+    def tile_rows(self) -> int:
+        return 1
+
     @cached_property
     def fitting(self) -> tuple[float, float]:
         """The closed range of values whose nearest neighbour, ties to even, is in the format."""
@@ -64,6 +68,10 @@ class Blocks:
     @property
     def element(self) -> tc.DType:
         return self.scheme.element
+
+    @property
+    def tile_rows(self) -> int:
+        return self.scheme.block_rows
 
     @cached_property
     def fitting(self) -> tuple[float, float]:

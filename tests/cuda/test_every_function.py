@@ -79,6 +79,7 @@ WITHOUT_ARRAYS = """
 broadcast_shapes current_policy current_stream device dtype dtypes empty_cache frombuffer isdtype
 instruction_set instruction_sets load_metadata policy register_float scheme schemes default_rng
 set_default_device metric width
+compare convert
 """
 
 SCHEME = tc.Scheme("int4", block=2)

@@ -35,20 +35,18 @@ class GgufConversion(Conversion):
     ) -> dict[str, int]:
         by_name = {step.tensor.name: step for step in steps if isinstance(step, GgufStep)}
         entries = {name: step.entry for name, step in by_name.items()}
-        written: list[Step] = []
 
         def produce(name: str) -> Any:
-            if written:
-                written.pop().tensor.stored.release()
-            written.append(step := by_name[name])
+            step = by_name[name]
             if not isinstance(entries[name], Verbatim):
                 return self.convert(step, advance)
+            self._begin(step)
             advance(step.tensor.size)
             return entries[name]
 
-        return gguf.write(file, entries, self._metadata(), produce)
+        return gguf.write(file, entries, self._metadata(output, steps), produce)
 
-    def _metadata(self) -> dict[str, Any]:
+    def _metadata(self, output: Output, steps: list[Step]) -> dict[str, Any]:
         metadata = dict(self.source.metadata or {})
         if any(isinstance(step.layout, QuantizedLayout) for step in self.steps):
             metadata["general.quantization_version"] = numpy.uint32(_QUANTIZATION_VERSION)

@@ -129,6 +129,8 @@ def _as_gguf_holds_it(step: Step) -> Step:
     tensor, layout = step.tensor, step.tensor.stored.layout
     if tensor.stored.verbatim or tensor.role is Role.NOT_FLOAT or layout is None:
         return step
+    if tensor.role is Role.VECTOR and layout != Layout(tc.float32, tensor.shape):
+        return Step(tensor, parse_target("float32"))
     if isinstance(layout, Layout):
         if type_for(Cast(layout.dtype, "nearest_even", "native")):
             return step

@@ -51,6 +51,8 @@ def _translate(model: Model) -> Translation:
         raise ValueError(f"it has no {CONFIG} that names a model_type")
     if not isinstance(kind, str) or kind not in ARCHITECTURES:
         raise ValueError(f"its model_type is {quoted(kind)}, not one of {', '.join(ARCHITECTURES)}")
+    if main.unread:
+        raise ValueError(main.unread)
     if others:
         raise ValueError(f"it has more weights in {others[0].folder}")
     architecture = ARCHITECTURES[kind]
@@ -154,4 +156,4 @@ def _moved(
 
 
 def _has_blocks_within_rows(layout: QuantizedLayout) -> bool:
-    return layout.axis == 1 and not isinstance(layout.scheme.block, tuple)
+    return layout.axis == 1 and layout.scheme.block_rows == 1 and not layout.scheme.flat_scales

@@ -1,0 +1,1 @@
+"""Models in the layout of compressed-tensors, which transformers loads."""
