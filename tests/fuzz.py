@@ -14,7 +14,7 @@ import warnings
 from contextlib import nullcontext
 from pathlib import Path
 
-NAMES = ("names", "safetensors", "gguf", "npy", "pickles")
+NAMES = ("names", "safetensors", "gguf", "models", "npy", "pickles")
 INPUT_BYTES = 96
 # Processor time, so that a busy machine neither fails an input nor shortens a run.
 SECONDS_PER_INPUT = 2

@@ -14,12 +14,16 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
+import tiny_models
 from fuzz_mutations import NUMBERS, TreeMutator, changed_bytes, changed_text
 from oracles import gguf_model
 
 import tensorcore as tc
 from tensorcore._dtypes.spellings import ALIASES, AMBIGUOUS
+from tensorcore._io.containers import gguf
 from tensorcore._io.reading import open_inputs
+from tensorcore._models.folders import open_model
+from tensorcore._models.gguf.translation import translate
 
 MAX_MESSAGE = 1000
 
@@ -198,6 +202,45 @@ class Gguf:
         return found == (list(tensors), repr(metadata))
 
 
+class Models:
+    """A transformers model's config and tokenizer, on their way to GGUF's metadata."""
+
+    def __init__(self, folder):
+        self.folder, sizes = folder, {"num_hidden_layers": 1}
+        tiny_models.write_model(folder, **sizes)
+        tokenizer, rope = tiny_models.tokenizer_of("llama"), {"factor": 4.0, "rope_theta": 9}
+        tokenizer["model"]["vocab"] = {"a": 0, "b": 1, "ab": 2}
+        llama3 = {"rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 4, **rope}
+        self.seeds = {
+            "config.json": [
+                tiny_models.config_of("llama", **sizes, head_dim=16, rope_scaling=each)
+                for each in (llama3, {"type": "yarn", **rope})
+            ],
+            "tokenizer.json": [tokenizer],
+            "tokenizer_config.json": [
+                {"eos_token": {"content": "a"}, "chat_template": [{"name": "x", "template": "y"}]},
+                {"added_tokens_decoder": {"5": {"content": "<s>", "special": True}}},
+            ],
+            "generation_config.json": [{"bos_token_id": 1, "eos_token_id": [0, 2]}],
+        }
+        self.trees = TreeMutator(list(self.seeds.values()))
+        for name, seeds in self.seeds.items():
+            tiny_models.write_json(folder / name, seeds[0])
+        translate(open_model(folder))
+
+    def __call__(self, choose):
+        name = choose.among(list(self.seeds))
+        tree = choose.among(self.seeds[name])
+        for _ in choose.rounds():
+            tree = self.trees.changed(choose, tree)
+        tiny_models.write_json(self.folder / name, tree)
+        try:
+            with may_refuse(ValueError):
+                gguf.file_size({}, translate(open_model(self.folder)).metadata)
+        finally:
+            tiny_models.write_json(self.folder / name, self.seeds[name][0])
+
+
 class Npy:
     """.npy and .npz files, as the command line reads them."""
 
@@ -315,6 +358,7 @@ TARGETS = {
     "names": Names,
     "safetensors": Safetensors,
     "gguf": Gguf,
+    "models": Models,
     "npy": Npy,
     "pickles": Pickles,
 }

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -46,3 +47,17 @@ def cli(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     return Command(capsys)
+
+
+@pytest.fixture
+def cached_model():
+    """Gives the folder of a real model, or skips the test. It fetches nothing."""
+    hub = pytest.importorskip("huggingface_hub")
+
+    def folder_of(name):
+        weights = hub.try_to_load_from_cache(name, "model.safetensors")
+        if not isinstance(weights, str):
+            pytest.skip(f"{name} is not in Hugging Face's cache")
+        return Path(weights).parent
+
+    return folder_of

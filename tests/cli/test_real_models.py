@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-hub = pytest.importorskip("huggingface_hub")
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
@@ -21,13 +20,6 @@ TEXT = (
     "summer to walk along the cliffs, swim at the beach and eat in the restaurants near the "
     "water. In winter the streets are quiet, and half of the shops are closed until the spring."
 )
-
-
-def folder_of(name):
-    weights = hub.try_to_load_from_cache(name, "model.safetensors")
-    if not isinstance(weights, str):
-        pytest.skip(f"{name} is not in Hugging Face's cache")
-    return Path(weights).parent
 
 
 def tokens_of(folder):
@@ -52,8 +44,8 @@ def convert(cli, *arguments):
     assert outcome.status == 0, outcome.err
 
 
-def test_gpt2_survives_four_bits(cli):
-    original = folder_of(GPT2)
+def test_gpt2_survives_four_bits(cli, cached_model):
+    original = cached_model(GPT2)
     row = cli.compare(original, "--formats", "nvfp4")["formats"]["nvfp4"]
     assert row["relative_error"] == pytest.approx(0.094, abs=0.002)
     convert(cli, original, "small", "--to", "nvfp4")
@@ -62,15 +54,15 @@ def test_gpt2_survives_four_bits(cli):
     assert perplexity("back") < 1.1 * perplexity(original)
 
 
-def test_transformers_refuses_codes_and_does_not_make_weights_up(cli):
-    convert(cli, folder_of(SMOLLM2), "small", "--to", "nvfp4")
+def test_transformers_refuses_codes_and_does_not_make_weights_up(cli, cached_model):
+    convert(cli, cached_model(SMOLLM2), "small", "--to", "nvfp4")
     with pytest.raises(RuntimeError, match="mismatch"):
         transformers.AutoModelForCausalLM.from_pretrained("small")
 
 
 @pytest.mark.parametrize(("name", "least"), [("bf16", 0.999), ("e4m3fn", 0.98), ("nvfp4", 0.95)])
-def test_minilm_gives_nearly_the_same_embedding(cli, name, least):
-    original = folder_of(MINILM)
+def test_minilm_gives_nearly_the_same_embedding(cli, cached_model, name, least):
+    original = cached_model(MINILM)
     convert(cli, original, "out", "--to", name)
     if name == "nvfp4":
         convert(cli, "out", "out", "--to", "float32", "--overwrite")

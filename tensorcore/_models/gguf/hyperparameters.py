@@ -40,7 +40,11 @@ def read_hyperparameters(architecture: Architecture, given: Mapping[str, Any]) -
     heads, context = count("num_attention_heads"), count("max_position_embeddings")
     key_heads, head = count("num_key_value_heads", heads), count("head_dim", width // heads)
     inner = count("intermediate_size", None if architecture.has_rope else 4 * width)
-    if heads % key_heads or head > _WIDEST_HEAD or (head % 2 if architecture.has_rope else width % heads):
+    if (
+        heads % key_heads
+        or head > _WIDEST_HEAD
+        or (head % 2 if architecture.has_rope else width % heads)
+    ):
         raise ValueError(
             f"{heads} heads of width {head}, with {key_heads} for keys, do not make a model"
         )
