@@ -22,16 +22,12 @@ def choices_of(options: Namespace) -> Choices:
 
 
 def explain_fallbacks(steps: Iterable[Step]) -> None:
-    groups: dict[tuple[str, str], dict[str, Step]] = {}
+    groups: dict[tuple[str, str], set[str]] = {}
     for step in steps:
         if step.wanted is not None:
-            groups.setdefault((step.wanted.name, step.format), {})[step.tensor.name] = step
-    for (wanted, format), group in groups.items():
-        lengths = sorted({step.tensor.shape[-1] for step in group.values()})
-        note(
-            f"Rows of {text.some_of(list(map(str, lengths)))} do not divide into {wanted}'s "
-            f"blocks, so it falls back to {format} in {text.counted(len(group), 'tensor')}."
-        )
+            groups.setdefault((step.reason, step.format), set()).add(step.tensor.name)
+    for (reason, format), names in groups.items():
+        note(f"{reason}, so it falls back to {format} in {text.counted(len(names), 'tensor')}.")
 
 
 def explain_embeddings(steps: Iterable[Step], advice: str) -> None:

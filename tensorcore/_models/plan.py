@@ -21,7 +21,7 @@ MATRICES = (Role.WEIGHT, Role.CONVOLUTION, Role.EMBEDDING)
 class Step:
     """`target` is None if the tensor is kept, and then `reason` says why.
 
-    `wanted` is the target that it would have had, if its rows divided into that one's blocks.
+    `wanted` is the target that it falls back from, and then `reason` says why it does.
     """
 
     tensor: ModelTensor

@@ -89,7 +89,8 @@ def plan_for(model: Model, layout: str, choices: Choices) -> Source:
         if metadata is None:
             stored, metadata, aliases = translate(model)
         tensors = classify_gguf(stored)
-        planner = GgufPlanner(tensors, choices.keep, choices.overrides, aliases)
+        architecture = metadata.get("general.architecture")
+        planner = GgufPlanner(tensors, choices.keep, choices.overrides, aliases, architecture)
         return Source(model, tensors, planner, metadata)
     if layout == "compressed-tensors":
         if metadata is not None or "model_type" not in main.config or main.folder != Path():

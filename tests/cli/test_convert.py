@@ -236,7 +236,8 @@ def test_infinity_would_take_its_block_with_it(cli):
         ((OUT, "--to", "bf16", "--set", "a.weight"), "GLOB=FORMAT"),
         ((OUT, "--to", "bf16", "--set", "c.*=f16"), "no tensor matches"),
         ((OUT, "--to", "bf16", "--set", "ids=f16"), "no float tensor"),
-        (("out.gguf", "--to", "f16"), "out.safetensors"),
+        (("out.gguf", "--to", "f16"), "no config.json"),
+        (("out.npy", "--to", "f16"), "out.safetensors"),
         (("no/out.safetensors", "--to", "f16"), "No such folder"),
     ],
 )

@@ -78,6 +78,16 @@ def test_any_architecture_takes_a_type_or_its_fallback(cli, name, fallback, labe
     assert pair("general.quantization_version", "I", 2) in contents
 
 
+def test_a_tensor_scale_is_written_only_where_llama_cpp_applies_it(cli):
+    for kind, has_scales in (("llama", True), ("qwen2", False)):
+        write_model(kind, kind)
+        out = words(cli.output("convert", kind, OUT, "--to", "nvfp4"))
+        assert ("blk.0.ffn_up.scale" in open_file(Path(OUT)).entries) == has_scales
+        assert ("may ignore nvfp4's tensor scale" in out) != has_scales
+    cli.output("convert", "qwen2", "small", "--to", "nvfp4")
+    assert "exactly" in cli.refusal("convert", "small", OUT)
+
+
 def test_with_no_format_every_byte_is_copied(cli):
     tensors = [random_tensor(kind, (2, 256), f"blk.0.{kind}.weight") for kind in TYPES]
     pairs = [*PAIRS, pair("general.quantization_version", "I", 2)]

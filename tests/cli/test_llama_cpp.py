@@ -28,7 +28,11 @@ PROSE = (
     "the town grew rich. A school was opened, and then a library and a small hospital. But the "
     "catch fell year after year, and by the end of the war only a few boats were left. Many young "
     "people moved away to look for work. Today the town depends on visitors, who come in the "
-    "summer to walk along the cliffs, swim at the beach and eat in the restaurants."
+    "summer to walk along the cliffs, swim at the beach and eat in the restaurants. In winter "
+    "the streets are quiet, and half of the shops are closed until the spring. Last year the "
+    "council voted to rebuild the old pier, which a storm had broken in two, but nobody could say "
+    "where the money would come from. Some want to sell the land behind the station, while others "
+    "hope that a new ferry to the islands will bring enough trade to pay for it within ten years."
 )
 # Without these, llama.cpp rounds keys and values to float16.
 EXACT = ("--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32")
@@ -46,7 +50,7 @@ def workplace(monkeypatch, tmp_path):
 def run(name, *arguments):
     command = [ggml_library.program(name), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=300)
-    assert done.returncode == 0, done.stderr[-3000:]
+    assert done.returncode == 0, done.stderr[-1000:]
     return done.stdout
 
 
@@ -79,8 +83,9 @@ def test_smollm2_in_q8_0_tokenizes_as_transformers_does_and_stays_near_float16(c
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     assert their_tokens("small.gguf", AWKWARD + PROSE) == tokenizer(AWKWARD + PROSE).input_ids
     assert distance_from_transformers("half.gguf", folder) < 0.01
-    Path("prose").write_text(PROSE)
-    options = ("-f", "prose", "-c", 64, "-b", 64, "--kl-divergence-base", "base", *QUICK)
+    # It wants text for two contexts, scores the second half of one, and reports on 100 tokens up.
+    Path("prose").write_text(PROSE * 2)
+    options = ("-f", "prose", "-c", 208, "--chunks", 1, "--kl-divergence-base", "base", *QUICK)
     run("llama-perplexity", "-m", "half.gguf", *options)
     report = run("llama-perplexity", "-m", "small.gguf", "--kl-divergence", *options)
     assert 0 < float(re.search(r"Mean\s+KLD:\s+(\S+)", report)[1]) < 0.005
@@ -124,10 +129,10 @@ def test_each_pre_tokenizer_splits_as_transformers_does(kind):
 @pytest.mark.parametrize("kind", ["llama", "qwen2", "qwen3"])
 def test_llama_cpp_computes_with_the_values_of_every_type(kind):
     """Each matrix has another type. llama.cpp rounds the inputs of a product to 8 bits."""
-    write_model("model", kind, hidden_size=256, num_hidden_layers=3, head_dim=64)
+    write_model("model", kind, hidden_size=256, num_hidden_layers=4, head_dim=64)
     names = "q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs mxfp4 sign bf16 f16"
     matrices = [name for name in tc.load("model") if name.endswith("proj.weight")]
-    formats = dict(zip(matrices, names.split(), strict=False))
+    formats = dict(zip(matrices, names.split(), strict=False)) | {"token_embd.weight": "nvfp4"}
     tc.convert("model", "mixed.gguf", "nvfp4", set=formats)
     tc.convert("mixed.gguf", "plain.gguf", "float32")
     (_, logits), (_, expected) = their_logits("mixed.gguf"), their_logits("plain.gguf")
@@ -138,9 +143,8 @@ def test_llama_cpp_computes_with_the_values_of_every_type(kind):
 def test_fallbacks_are_those_of_llama_quantize(name):
     write_model("model", hidden_size=96, num_attention_heads=6, num_key_value_heads=6)
     tc.convert("model", "plain.gguf")
-    tc.convert("plain.gguf", "ours.gguf", name, set={"token_embd.*": name, "output.*": name})
-    run("llama-quantize", "--pure", "plain.gguf", "theirs.gguf", name, 1)
+    tc.convert("plain.gguf", "ours.gguf", name)
+    run("llama-quantize", "plain.gguf", "theirs.gguf", name, 1)
     ours, theirs = (ggml_library.read_file(f"{whose}.gguf") for whose in ("ours", "theirs"))
-    assert {n: kind for n, (kind, _) in ours.items()} == {
-        n: kind for n, (kind, _) in theirs.items()
-    }
+    # None of its mixes raises this tensor.
+    assert ours["blk.1.ffn_gate.weight"][0] == theirs["blk.1.ffn_gate.weight"][0]

@@ -1,16 +1,14 @@
 """The plan for a compressed-tensors folder: linear layers in a scheme, and the rest as floats."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorcore as tc
-from tensorcore._dtypes.limits import is_integer
 from tensorcore._io.file_errors import quoted
 from tensorcore._io.layouts import Layout, QuantizedLayout
 from tensorcore._io.weights import compressed_tensors_writer as writer
 from tensorcore._models.config import COMPUTE_DTYPES, setting
 from tensorcore._models.plan import Planner, Step
-from tensorcore._models.recoding import fits_exactly
 from tensorcore._models.roles import ModelTensor, Role
 from tensorcore._models.targets import Blocks, Target, parse_target
 
@@ -26,9 +24,9 @@ class CompressedTensorsPlanner(Planner):
         tensors: Sequence[ModelTensor],
         keep: Sequence[str],
         overrides: Sequence[tuple[str, Target]],
-        config: Mapping[str, Any],
+        config: dict[str, Any],
     ) -> None:
-        self._has_own_head = setting(dict(config), "tie_word_embeddings") is False
+        self._has_own_head = setting(config, "tie_word_embeddings") is False
         super().__init__(tensors, keep, overrides)
 
     def refusal(self, target: Target) -> str | None:
@@ -66,9 +64,9 @@ class CompressedTensorsPlanner(Planner):
     def _obstacle(self, tensor: ModelTensor, scheme: tc.Scheme) -> str | None:
         if not self._is_linear(tensor):
             return NOT_LINEAR
-        if writer.refusal(scheme, tensor.shape):
-            return f"rows of {tensor.shape[1]} do not divide into blocks of {scheme.block_columns}"
-        return None
+        if writer.refusal(scheme, tensor.shape) is None:
+            return None
+        return writer.refusal(scheme) or f"rows of {tensor.shape[1]} are not whole blocks"
 
     def _as_it_is_held(self, step: Step, is_exact: bool) -> Step:
         """A tensor that takes no new scheme may still need another format."""
@@ -81,17 +79,7 @@ class CompressedTensorsPlanner(Planner):
             return step
         if not (is_exact and self._is_linear(tensor)):
             return Step(tensor, parse_target("float32" if is_exact else "bfloat16"))
-        for scheme in _integer_schemes(layout.scheme):
-            if self._obstacle(tensor, scheme) is None and fits_exactly(tensor, scheme):
-                return Step(tensor, parse_target(scheme))
         raise ValueError(
-            f"compressed-tensors cannot hold {quoted(tensor.name)} ({tensor.stored.format}) "
-            "exactly; give it a format with --to or --set"
+            f"{quoted(tensor.name)} cannot keep its values ({tensor.stored.format}), since "
+            f"{writer.refusal(layout.scheme, tensor.shape)}; give it a format with --to or --set"
         )
-
-
-def _integer_schemes(own: tc.Scheme) -> Iterator[tc.Scheme]:
-    """Those that may hold the same codes, under scales that are plain floats."""
-    if is_integer(own.element) and own.element.bits > 1:
-        for zero_point in (False, True):
-            yield tc.Scheme(f"int{own.element.bits}", block=own.block, zero_point=zero_point)

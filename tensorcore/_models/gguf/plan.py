@@ -1,8 +1,9 @@
 """The plan for a GGUF file: only what llama.cpp can run."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import tensorcore as tc
 from tensorcore._io.containers import gguf
@@ -26,6 +27,12 @@ _FALLBACKS = dict(q6_k="q8_0", q5_k="q5_1", q4_k="q5_0", iq4_xs="iq4_nl")
 _FALLBACKS |= dict.fromkeys(("q3_k", "q2_k", "q1_0", "nvfp4"), "q4_0")
 # Smallest first, the types that other tools' codes and scales may fit as they are.
 _EXACT = ("mxfp4", "nvfp4", "q4_0", "iq4_nl", "q4_1", "q5_0", "q5_1", "q8_0")
+
+# llama.cpp applies NVFP4's tensor scale only where an architecture's code asks for it. Elsewhere it
+# refuses the file, or ignores the scale in silence, as it does in Qwen2's feed-forward layers.
+_SCALED_ARCHITECTURES = ("llama", "qwen3")
+_UNSCALED = "e2m1:16:e4m3fn:search"
+_SCALED = re.compile(r"blk\.\d+\.(attn_([qkv]|output)|ffn_(up|gate|down))\.weight")
 
 _EMBEDDING = re.compile(r"(per_layer_)?token_embd\.weight|output\.weight")
 _ROUTER = re.compile(r"ffn_gate_inp|ffn_gate_tid2eid")
@@ -91,7 +98,9 @@ class GgufPlanner(Planner):
         keep: Sequence[str],
         overrides: Sequence[tuple[str, Target]],
         aliases: Mapping[str, str],
+        architecture: object,
     ) -> None:
+        self._architecture = architecture
         super().__init__(tensors, keep, overrides, aliases=aliases)
 
     def refusal(self, target: Target) -> str | None:
@@ -111,10 +120,21 @@ class GgufPlanner(Planner):
                     "leave it out of --set"
                 )
         if step.target is None:
-            step = _as_gguf_holds_it(step)
-        elif (fitting := _dividing(step.target, tensor.shape)) is not step.target:
-            step = replace(step, target=fitting, wanted=step.target)
+            step = _as_gguf_holds_it(step, partial(self._fitting, tensor))
+        elif step.changes_values or not tensor.stored.verbatim:
+            fitting, why = self._fitting(tensor, step.target)
+            if why:
+                step = replace(step, target=fitting, wanted=step.target, reason=why)
         return GgufStep(**vars(step))
+
+    def _fitting(self, tensor: ModelTensor, target: Target) -> tuple[Target, str]:
+        """The target or its fallback, and the reason for any fallback."""
+        if (dividing := _dividing(target, tensor.shape)) is not target:
+            return dividing, f"Rows of {tensor.shape[-1]} do not divide into {target.name}'s blocks"
+        is_scaled = self._architecture in _SCALED_ARCHITECTURES and _SCALED.fullmatch(tensor.name)
+        if isinstance(target, Blocks) and target.scheme.tensor_scale and not is_scaled:
+            return parse_target(_UNSCALED), f"llama.cpp may ignore {target.name}'s tensor scale"
+        return target, ""
 
 
 def _dividing(target: Target, shape: tuple[int, ...]) -> Target:
@@ -124,7 +144,7 @@ def _dividing(target: Target, shape: tuple[int, ...]) -> Target:
     return _dividing(parse_target(_FALLBACKS.get(found.name, "float16")), shape)
 
 
-def _as_gguf_holds_it(step: Step) -> Step:
+def _as_gguf_holds_it(step: Step, fitting: Callable[[Target], tuple[Target, str]]) -> Step:
     """A tensor that is to keep its values may still need another format."""
     tensor, layout = step.tensor, step.tensor.stored.layout
     if tensor.stored.verbatim or tensor.role is Role.NOT_FLOAT or layout is None:
@@ -135,12 +155,12 @@ def _as_gguf_holds_it(step: Step) -> Step:
         if type_for(Cast(layout.dtype, "nearest_even", "native")):
             return step
         return Step(tensor, parse_target("bfloat16" if layout.dtype.bits <= 8 else "float32"))
-    own = type_for(Blocks(layout.scheme, ""))
-    if own and layout.axis == tensor.axis and tensor.shape[-1] % own.block == 0:
+    own = Blocks(layout.scheme, "")
+    if type_for(own) and layout.axis == tensor.axis and fitting(own)[0] is own:
         return step
     for name in _EXACT:
         target = Blocks(tc.scheme(name), name)
-        if _dividing(target, tensor.shape) is target and fits_exactly(tensor, target.scheme):
+        if fitting(target)[0] is target and fits_exactly(tensor, target.scheme):
             return Step(tensor, target)
     raise ValueError(
         f"no GGUF type holds {quoted(tensor.name)} ({tensor.stored.format}) exactly; "
