@@ -19,6 +19,8 @@ from tensorcore._models.recall import NeighbourTest
 from tensorcore._models.roles import ModelTensor, Role
 
 _FORMATS_PER_TABLE = 4
+# What the other columns leave of 80.
+_NAME_WIDTH = 18
 
 
 def run(options: Namespace) -> None:
@@ -55,8 +57,9 @@ def _title(path: Path | None, floats: Sequence[ModelTensor]) -> str:
 def _row(trial: Trial, unbeaten: bool) -> dict[str, str]:
     accuracy, speed = trial.accuracy, trial.values_per_second / 1e9
     mark = "*" if unbeaten else "!" if trial.refusal and trial.retrieval is None else " "
+    name = trial.target.name
     cells = {
-        "  format": f"{mark} {trial.target.name}",
+        "  format": f"{mark} {name if len(name) <= _NAME_WIDTH else name.removeprefix('float8_')}",
         "bits": f"{trial.bits_per_value:.3g}" if isfinite(trial.bits_per_value) else "-",
         "size": text.size(trial.nbytes),
         "rel. err": text.percent(trial.relative_error),

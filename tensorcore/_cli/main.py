@@ -230,6 +230,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except MemoryError as error:
         return _fail(f"out of memory: {error}".removesuffix(": "))
-    except (ValueError, OverflowError) as error:
+    except (ValueError, OverflowError, ImportError) as error:
         return _fail(str(error))
     return 0

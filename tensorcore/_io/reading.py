@@ -10,7 +10,8 @@ from typing import Any
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._dtypes.registry import dtype
 from tensorcore._io.containers import gguf, safetensors
-from tensorcore._io.file_errors import blaming, checked_path, quoted
+from tensorcore._io.file_errors import blaming, quoted
+from tensorcore._io.hub import local_path
 from tensorcore._io.lazy_tensors import LazyTensors, Pending, read_to
 from tensorcore._io.mapped_files import map_file
 from tensorcore._io.protocols import Reader, TensorFile
@@ -63,7 +64,7 @@ def open_inputs(path: Path, raw_dtype: str | None = None) -> tuple[list[TensorFi
 
 def open_checkpoint(path: str | PathLike[str]) -> tuple[list[TensorFile], Index | None]:
     """Every header is read and checked, and none of the data."""
-    paths, index = find_shards(checked_path(path))
+    paths, index = find_shards(local_path(path))
     shards = _with_splits([open_file(shard_path) for shard_path in paths])
     _check_distinct(path, shards)
     if index is None:

@@ -20,8 +20,8 @@ from tensorcore._io.shards import (
     read_index,
     stem,
 )
-from tensorcore._io.weights.configs import CONFIG_FILES
-from tensorcore._models.config import CONFIG, read_config, without_quantization
+from tensorcore._io.weights.configs import CONFIG_FILES, CONFIG_KEYS
+from tensorcore._models.config import CONFIG, read_config, setting
 from tensorcore._models.folders import OTHER_FORMATS, Component, Model
 from tensorcore._models.text import some_of
 
@@ -141,12 +141,13 @@ class Destination:
             )
 
     def _check_settings(self, path: Path, output: Output) -> None:
-        """No file beside the output may go on describing the layout that it was read from."""
-        if not (output.component.layout and is_standard_name(path)):
+        """No file beside the output may go on describing a layout that it does not have."""
+        if output.component.unread or not is_standard_name(path):
             return
         stale = [name for name in CONFIG_FILES if (path.parent / name).exists()]
         config = read_config(path.parent)
-        if not (self.is_folder and self._model.root) and config != without_quantization(config):
+        is_replaced = self.is_folder and self._model.root and output.component.config
+        if not is_replaced and any(setting(config, key) for key in CONFIG_KEYS):
             stale.append(CONFIG)
         if stale:
             raise ValueError(

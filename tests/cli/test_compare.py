@@ -93,8 +93,8 @@ def test_squares_neither_overflow_nor_vanish(cli, scale):
 
 
 def test_nan_and_infinity_are_counted_and_spoil_nothing(cli):
-    np.save("clean.npy", WEIGHTS[0])
-    np.save("dirty.npy", np.append(WEIGHTS[0], np.float32([np.nan, np.inf, -np.inf])))
+    np.save("clean.npy", values := WEIGHTS.ravel()[:256])
+    np.save("dirty.npy", np.append(values, np.float32([np.nan, np.inf, -np.inf])))
     clean, dirty = cli.compare("clean.npy"), cli.compare("dirty.npy")
     assert (dirty["nan"], dirty["infinite"]) == (1, 2)
     for name, row in clean["formats"].items():
