@@ -41,12 +41,13 @@ _STAGE_FOLDER = re.compile(r"\d+_")
 class Component:
     """One checkpoint of a model. `folder` is relative to the model's; empty for the main one.
 
-    `layout` names the tool whose quantized layers were read, each as one tensor. `unread` is why
-    they could not be, and then `files` has them as they are stored.
+    In `files`, each layer that another tool quantized is one tensor, and `layout` names that tool.
+    `stored` has the files as they are. If `unread` says why, `files` has them so too.
     """
 
     folder: Path
     files: list[TensorFile]
+    stored: list[TensorFile]
     index: Index | None
     config: dict[str, Any]
     layout: str | None = None
@@ -90,14 +91,14 @@ def open_model(path: Path, raw_dtype: str | None = None, excluded: Path | None =
 def _component(
     folder: Path, path: Path, raw_dtype: str | None, config: dict[str, Any]
 ) -> Component:
-    files, index = open_inputs(path, raw_dtype)
+    stored, index = open_inputs(path, raw_dtype)
     try:
-        weights = logical_files(files)
+        weights = logical_files(stored)
     except ValueError as error:
-        component = Component(folder, files, index, config, unread=str(error))
+        component = Component(folder, stored, stored, index, config, unread=str(error))
     else:
         files = [_as_in_the_plain_model(file, weights.transposed) for file in weights.files]
-        component = Component(folder, files, index, config, weights.layout)
+        component = Component(folder, files, stored, index, config, weights.layout)
     seen: set[str] = set()
     for tensor in component.tensors:
         if tensor.name in seen:
@@ -180,9 +181,9 @@ def _is_copy(path: Path, folder: Path, component: Component | None) -> bool:
         return SUFFIX in name
     if path not in without_copies(checkpoint_files(path.parent)):
         return True
-    other = Component(folder, *open_inputs(path), {})
-    stored = {entry for file in component.files for entry in file.entries}
-    return not _names([other]).isdisjoint(_names([component]) | stored)
+    others = {tensor.name for file in open_inputs(path)[0] for tensor in file.tensors}
+    files = (*component.files, *component.stored)
+    return any(tensor.name in others for file in files for tensor in file.tensors)
 
 
 def model_name(path: Path) -> str:

@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 from tiny_models import config_of, write_json, write_model
 
 import tensorcore as tc
+from tensorcore._models.compressed_tensors.conversion import CHECKED
 
 COMPRESSED = ("--layout", "compressed-tensors")
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": True, "desc_act": False}
@@ -138,7 +139,9 @@ def test_a_config_that_is_untrue_or_not_read_gets_one_line(cli, changes):
 def test_only_linear_layers_with_whole_blocks_are_compressed(cli):
     weights = write_model("model")
     out = cli.output("convert", "model", "out", *COMPRESSED, "--to", "int4:128:bf16")
-    assert "rows of 64 are not whole blocks" in out and "transformers can load" in out
+    assert "rows of 64 are not whole blocks" in out and "so can transformers" in " ".join(
+        out.split()
+    )
     loaded, config = tc.load_weights("out"), config_in("out")["quantization_config"]
     quantized = [name for name in weights if isinstance(loaded[name], tc.QuantizedTensor)]
     assert quantized == [f"model.layers.{n}.mlp.down_proj.weight" for n in (0, 1)]
@@ -203,7 +206,7 @@ def test_transformers_gives_the_logits_of_our_dequantized_weights(cli, transform
 @pytest.mark.cpu_only
 def test_transformers_loads_a_mix_of_schemes_in_shards(cli, transformers):
     write_gptq()
-    mix = {"lm_head*": "int8:row", "*down_proj*": "e4m3fn:row"}
+    mix = {"lm_head*": "int8:row", "*down_proj*": "e4m3fn:row", "*.1.*up_proj*": "int3:16"}
     tc.convert("gptq", "out", layout="compressed-tensors", set=mix)
     assert distance(transformers, "AutoModelForCausalLM") < 1e-5
 
@@ -216,4 +219,16 @@ def test_transformers_finds_the_layers_with_or_without_a_prefix(cli, transformer
     renamed = {prefix + name.removeprefix("model."): weight for name, weight in weights.items()}
     save_file(renamed, "model/model.safetensors")
     tc.convert("model", "out", "int4:32", layout="compressed-tensors")
+    assert distance(transformers, loader) < 1e-5
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("kind", [*CHECKED, "mixtral"])
+def test_transformers_is_promised_only_for_the_architectures_checked_here(cli, transformers, kind):
+    sizes = {key: size for key, size in config_of(kind).items() if type(size) is int}
+    config = transformers.AutoConfig.for_model(kind, **sizes, head_dim=16, pad_token_id=0)
+    loader = "AutoModelForMaskedLM" if kind == "bert" else "AutoModelForCausalLM"
+    getattr(transformers, loader).from_config(config).save_pretrained("model")
+    report = tc.convert("model", "out", "int4:32", layout="compressed-tensors")
+    assert ("unchecked" in report["readers"]) == (kind == "mixtral")
     assert distance(transformers, loader) < 1e-5

@@ -275,12 +275,9 @@ def test_jax_is_named_only_if_it_can_load_the_output(cli, name):
 E4M3 = normal(256, 256).astype(ml_dtypes.float8_e4m3fn)
 BYTES, WORDS = np.ones((256, 128), np.uint8), np.ones((256, 32), np.int32)
 FOREIGN = {
-    "block FP8": {"l.weight": E4M3, "l.weight_scale_inv": normal(2, 2)},
     "compressed-tensors": {"l.weight_packed": WORDS, "l.weight_scale": normal(256, 2)},
-    "compressed-tensors ": {"l.weight": E4M3, "l.weight_scale": normal(256, 1)},
     "bitsandbytes": {"l.weight": BYTES.reshape(-1, 1), "l.weight.absmax": normal(1024)},
-    "bitsandbytes ": {"l.weight": BYTES.view(np.int8), "l.SCB": normal(256)},
-    "bitsandbytes  ": {"l.weight": normal(64, 2), "l.weight.quant_map": normal(16)},
+    "bitsandbytes ": {"l.weight": normal(64, 2), "l.weight.quant_map": normal(16)},
     "GPTQ or AWQ": {"l.qweight": WORDS, "l.qzeros": WORDS[:2], "l.scales": normal(2, 256)},
     "ModelOpt": {"l.weight": BYTES, "l.weight_scale": E4M3, "l.weight_scale_2": normal(1)},
     "MXFP4": {"l.up_blocks": BYTES, "l.up_scales": BYTES},
@@ -291,7 +288,7 @@ FOREIGN = {
 
 
 @pytest.mark.parametrize("layout", FOREIGN)
-def test_another_tools_layout_is_refused_by_name(cli, layout):
+def test_a_layout_that_is_incomplete_or_unknown_is_refused_by_name(cli, layout):
     tc.save(IN, FOREIGN[layout] | {"l.bias": normal(256), "lm_head.weight": normal(8, 64)})
     for name in ("e4m3fn", "bf16", "nvfp4"):
         assert f"({layout.strip()}" in cli.refusal("convert", IN, OUT, "--to", name)

@@ -8,18 +8,25 @@ from tensorcore._io.containers import safetensors
 from tensorcore._io.file_errors import blaming, quoted
 from tensorcore._io.layouts import AnyLayout, QuantizedLayout
 from tensorcore._io.weights import compressed_tensors_writer as writer
+from tensorcore._models.compressed_tensors.modules import patterns
 from tensorcore._models.compressed_tensors.plan import HEAD, NOT_LINEAR
 from tensorcore._models.conversion import Conversion, stored_layout
 from tensorcore._models.destination import Output
 from tensorcore._models.folders import Component
 from tensorcore._models.plan import Step
 
+# transformers renames or fuses the layers of some other architectures, and then misses their scales.
+CHECKED = ("llama", "mistral", "qwen2", "qwen3", "gemma2", "phi3", "gpt_neox", "bert")
+
 
 class CompressedTensorsConversion(Conversion):
     def readers(self) -> str:
+        start = "tensorcore can load this (tc.load_weights). With compressed-tensors installed,"
+        if self.source.model.components[0].config["model_type"] in CHECKED:
+            return f"{start} so can transformers."
         return (
-            "transformers can load this, once compressed-tensors is installed. "
-            "So can tensorcore (tc.load_weights)."
+            f"{start} transformers loads most architectures, but this one is unchecked: see that "
+            "it reports no missing or unexpected weights."
         )
 
     def _check(self) -> None:
@@ -50,7 +57,8 @@ class CompressedTensorsConversion(Conversion):
         matrices = [_module(step) for step in self.steps if len(step.tensor.shape) == 2]
         # A tied head is a linear layer that no file lists.
         ignored = [module for module in dict.fromkeys([*matrices, HEAD]) if module not in schemes]
-        return config | {"quantization_config": writer.quantization_config(schemes, ignored)}
+        targets = patterns(dict.fromkeys(ignored) | schemes)
+        return config | {"quantization_config": writer.quantization_config(targets, ignored)}
 
     def _write(
         self, file: BinaryIO, output: Output, steps: list[Step], advance: Callable[[int], None]

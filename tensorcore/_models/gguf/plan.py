@@ -7,9 +7,9 @@ from functools import partial
 
 import tensorcore as tc
 from tensorcore._io.containers import gguf
-from tensorcore._io.containers.gguf_types import TensorType, type_of
+from tensorcore._io.containers.gguf_types import TensorType, type_of, writable_type
 from tensorcore._io.file_errors import quoted
-from tensorcore._io.layouts import AnyLayout, Layout
+from tensorcore._io.layouts import AnyLayout, Layout, QuantizedLayout
 from tensorcore._io.protocols import StoredTensor, Verbatim
 from tensorcore._models.plan import MATRICES, Planner, Step
 from tensorcore._models.recoding import fits_exactly
@@ -82,6 +82,13 @@ class GgufStep(Step):
         if entry is None:
             raise ValueError(f"GGUF cannot hold {quoted(stored.name)}, a {stored.kind} array")
         return entry
+
+    @property
+    def format(self) -> str:
+        entry = self.entry
+        if self.target is None and isinstance(entry, QuantizedLayout):
+            return writable_type(entry.scheme).name
+        return super().format
 
     @property
     def nbytes(self) -> int:
