@@ -13,6 +13,8 @@ from tiny_models import write_model
 import tensorcore as tc
 from tensorcore._models import chunks
 
+pytestmark = pytest.mark.cpu_only
+
 
 def test_compare_returns_what_the_command_prints(cli):
     write_model("model")
@@ -75,7 +77,6 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
 
-@pytest.mark.cpu_only
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_requantizing_takes_twice_the_largest_tensor_and_128_mib(cli):
     rows = tc.quantize(np.random.default_rng(0).standard_normal((64, 4096), np.float32), "q4_0")

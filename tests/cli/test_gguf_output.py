@@ -14,6 +14,8 @@ import tensorcore as tc
 from tensorcore._io.reading import open_file
 from tensorcore._models import chunks
 
+pytestmark = pytest.mark.cpu_only
+
 IN, OUT = "in.gguf", "out.gguf"
 PAIRS = [
     pair("general.architecture", "s", "unheard_of"),
@@ -127,9 +129,7 @@ def test_compare_scores_what_convert_writes(cli, monkeypatch, source, chunk):
     cli.output("convert", IN, OUT, "--to", "q4_k")
     assert rows["q4_k"]["bytes"] == sum(tensor.nbytes for tensor in stored(OUT).values())
     for row in rows["q4_k"]["tensors"]:
-        before, after = (
-            np.asarray(tc.load(p)[row["name"]].to_device("cpu"), "f8") for p in (IN, OUT)
-        )
+        before, after = (np.asarray(tc.load(p)[row["name"]], "f8") for p in (IN, OUT))
         error = np.linalg.norm(after - before) / np.linalg.norm(before)
         assert row["relative_error"] == pytest.approx(error) and error < 0.08
 
@@ -155,6 +155,12 @@ def test_what_llama_cpp_could_not_run_is_refused(cli, options, cause):
     Path(IN).write_bytes(build(TENSORS, PAIRS))
     assert cause in cli.refusal("convert", IN, OUT, *options.split())
     assert os.listdir() == [IN]
+
+
+def test_a_file_that_is_no_model_takes_any_type_by_name(cli):
+    Path(IN).write_bytes(build([TENSORS[5]._replace(name="vectors")]))
+    assert "llama.cpp cannot" in words(cli.output("convert", IN, OUT, "--set", "*=q4_k"))
+    assert stored(OUT)["vectors"].format == "q4_k"
 
 
 def test_a_failure_half_way_leaves_the_old_file(cli):

@@ -12,6 +12,8 @@ from tiny_models import config_of, write_json, write_model
 import tensorcore as tc
 from tensorcore._models.compressed_tensors.conversion import CHECKED
 
+pytestmark = pytest.mark.cpu_only
+
 COMPRESSED = ("--layout", "compressed-tensors")
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": True, "desc_act": False}
 
@@ -187,7 +189,6 @@ def distance(transformers, loader, dtype="float32"):
     return float((outputs[0] - outputs[1]).norm() / outputs[1].norm())
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     "name",
     [
@@ -203,7 +204,6 @@ def test_transformers_gives_the_logits_of_our_dequantized_weights(cli, transform
     assert distance(transformers, "AutoModelForCausalLM", dtype) < limit
 
 
-@pytest.mark.cpu_only
 def test_transformers_loads_a_mix_of_schemes_in_shards(cli, transformers):
     write_gptq()
     mix = {"lm_head*": "int8:row", "*down_proj*": "e4m3fn:row", "*.1.*up_proj*": "int3:16"}
@@ -211,7 +211,6 @@ def test_transformers_loads_a_mix_of_schemes_in_shards(cli, transformers):
     assert distance(transformers, "AutoModelForCausalLM") < 1e-5
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize("loader", ["AutoModel", "AutoModelForCausalLM"])
 @pytest.mark.parametrize("prefix", ["", "model."])
 def test_transformers_finds_the_layers_with_or_without_a_prefix(cli, transformers, prefix, loader):
@@ -222,11 +221,10 @@ def test_transformers_finds_the_layers_with_or_without_a_prefix(cli, transformer
     assert distance(transformers, loader) < 1e-5
 
 
-@pytest.mark.cpu_only
 @pytest.mark.parametrize("kind", [*CHECKED, "mixtral"])
 def test_transformers_is_promised_only_for_the_architectures_checked_here(cli, transformers, kind):
     sizes = {key: size for key, size in config_of(kind).items() if type(size) is int}
-    config = transformers.AutoConfig.for_model(kind, **sizes, head_dim=16, pad_token_id=0)
+    config = transformers.AutoConfig.for_model(kind, **sizes | {"head_dim": 16}, pad_token_id=0)
     loader = "AutoModelForMaskedLM" if kind == "bert" else "AutoModelForCausalLM"
     getattr(transformers, loader).from_config(config).save_pretrained("model")
     report = tc.convert("model", "out", "int4:32", layout="compressed-tensors")

@@ -12,6 +12,8 @@ from tiny_models import write_model
 
 import tensorcore as tc
 
+pytestmark = pytest.mark.cpu_only
+
 
 class Hub:
     """The two functions of huggingface_hub that are used."""

@@ -121,7 +121,7 @@ class GgufPlanner(Planner):
         if step.target is not None and tensor.role not in MATRICES and not is_forced:
             if not step.is_named:
                 step = Step(tensor, None, tensor.role.value)
-            elif step.changes_values and step.target.name != "float32":
+            elif self._architecture and step.changes_values and step.target.name != "float32":
                 raise ValueError(
                     f"llama.cpp cannot run {quoted(tensor.name)} in {step.target.name}; "
                     "leave it out of --set"
