@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from oracles.checkpoint_samples import SAMPLES
 from safetensors.numpy import load_file, save_file
 from tiny_models import config_of, write_json, write_model
 
@@ -88,6 +89,17 @@ def test_gptq_moves_to_compressed_tensors_and_on_to_gguf_with_no_loss(cli):
     report = tc.convert("packed", "out.gguf")
     assert {row["format"] for row in report["tensors"]} == {"q4_0", "float32"}
     assert_holds("out.gguf", {name: np.asarray(x) for name, x in tc.load("plain.gguf").items()})
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_every_layout_that_is_read_converts_with_no_loss(cli, name):
+    os.mkdir("in")
+    SAMPLES[name]().save(Path("in"))
+    cli.output("convert", "in", "own")
+    cli.output("convert", "own", "plain", "--to", "float32")
+    weights = {key: np.asarray(weight) for key, weight in tc.load_weights("in").items()}
+    # gpt-oss keeps its experts as (in, out) once they are floats.
+    assert_holds("plain", {key: x.mT if x.ndim == 3 else x for key, x in weights.items()})
 
 
 def test_compare_scores_the_values_and_not_the_codes(cli):
