@@ -103,7 +103,7 @@ def _add_plan(command: argparse.ArgumentParser, *keep_aliases: str) -> None:
     command.add_argument(
         "--layout",
         metavar="NAME",
-        help=f"whose files to make: {', '.join(LAYOUTS)} (default: gguf for a .gguf, else the first)",
+        help=f"{', '.join(LAYOUTS)}; the default is gguf for a .gguf file, and else the first",
     )
     command.add_argument("--per-tensor", action="store_true", help="show each tensor's error")
     command.add_argument("--json", action="store_true", help="print one JSON object")

@@ -85,7 +85,7 @@ def plan_for(model: Model, layout: str, choices: Choices) -> Source:
             "along the inputs; drop --all and --axis"
         )
     if layout == "gguf":
-        stored, aliases = main.tensors, {}
+        stored, aliases = main.tensors, dict[str, str]()
         if metadata is None:
             stored, metadata, aliases = translate(model)
         tensors = classify_gguf(stored)

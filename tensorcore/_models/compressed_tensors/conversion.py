@@ -15,7 +15,7 @@ from tensorcore._models.destination import Output
 from tensorcore._models.folders import Component
 from tensorcore._models.plan import Step
 
-# transformers renames or fuses the layers of some other architectures, and then misses their scales.
+# transformers renames or fuses the layers of some other architectures, and misses their scales.
 CHECKED = ("llama", "mistral", "qwen2", "qwen3", "gemma2", "phi3", "gpt_neox", "bert")
 
 

@@ -20,8 +20,8 @@ def patterns(schemes: Mapping[str, tc.Scheme | None]) -> dict[str, tc.Scheme]:
     named = {}
     for module, scheme in schemes.items():
         if scheme is not None:
-            ending = next((each for each in _endings(module) if len(found[each]) == 1), None)
-            named[module if ending is None else rf"re:(.*\.)?{re.escape(ending)}$"] = scheme
+            own = [ending for ending in _endings(module) if len(found[ending]) == 1]
+            named[rf"re:(.*\.)?{re.escape(own[0])}$" if own else module] = scheme
     return named
 
 

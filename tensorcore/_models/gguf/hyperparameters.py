@@ -11,7 +11,7 @@ from tensorcore._io.file_errors import quoted
 from tensorcore._models.gguf.architectures import Architecture
 
 # llama.cpp computes YaRN with these, whatever a file says.
-_YARN = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
+_YARN: dict[str, Any] = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
 _YARN |= dict.fromkeys(("attention_factor", "mscale", "mscale_all_dim"))
 # RoPE's frequencies are worked out before any tensor has borne the config out.
 _WIDEST_HEAD = 1 << 16

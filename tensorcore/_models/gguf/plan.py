@@ -121,9 +121,9 @@ class GgufPlanner(Planner):
         if step.target is not None and tensor.role not in MATRICES and not is_forced:
             if not step.is_named:
                 step = Step(tensor, None, tensor.role.value)
-            elif self._architecture and step.changes_values and step.target.name != "float32":
+            elif self._architecture and step.changes_values and step.format != "float32":
                 raise ValueError(
-                    f"llama.cpp cannot run {quoted(tensor.name)} in {step.target.name}; "
+                    f"llama.cpp cannot run {quoted(tensor.name)} in {step.format}; "
                     "leave it out of --set"
                 )
         if step.target is None:

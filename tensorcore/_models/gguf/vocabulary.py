@@ -147,7 +147,7 @@ def _special_tokens(
 
     before, after = _added_to_text(tokenizer)
     forced = {"bos": before, "eos": after}
-    chosen = {}
+    chosen: dict[str, int] = {}
     for role, name in _ROLES.items():
         found = list(dict.fromkeys([numbers[t] for t in forced.get(role, ())] + candidates(role)))
         # Any of the three ends a reply.
