@@ -92,8 +92,8 @@ def test_the_table_fits_and_marks_by_recall(cli):
     lines = cli.output("compare", "x.npy", "--knn", 149).splitlines()
     assert max(map(len, lines)) <= 80
     assert lines[3].split()[-2:] == ["recall", "queries/s"]
-    # Every other row is a neighbour, so the smallest formats are as good as any.
-    assert {line.split()[1] for line in lines[:-6] if line[:1] == "*"} == {"float4_e2m1fn", "int4"}
+    # Every other row is a neighbour, so the smallest format is as good as any.
+    assert {line.split()[1] for line in lines[:-6] if line[:1] == "*"} == {"q2_k"}
     assert "149 nearest rows by l2" in " ".join(lines)
     assert "150 of the 150 rows, left as float32" in " ".join(lines)
 

@@ -99,7 +99,7 @@ def test_every_layout_that_is_read_converts_with_no_loss(cli, name):
     cli.output("convert", "own", "plain", "--to", "float32")
     weights = {key: np.asarray(weight) for key, weight in tc.load_weights("in").items()}
     # gpt-oss keeps its experts as (in, out) once they are floats.
-    assert_holds("plain", {key: x.mT if "oss" in name else x for key, x in weights.items()})
+    assert_holds("plain", {key: x.mT if "gpt-oss" in name else x for key, x in weights.items()})
 
 
 def test_compare_scores_the_values_and_not_the_codes(cli):
