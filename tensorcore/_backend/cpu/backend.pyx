@@ -24,6 +24,7 @@ cdef object attention_kernels = Deferred("tensorcore._backend.cpu.model.attentio
 cdef object block_decoder = Deferred("tensorcore._backend.cpu.quantize.decode")
 cdef object block_encoder = Deferred("tensorcore._backend.cpu.quantize.encode")
 cdef object block_fitter = Deferred("tensorcore._backend.cpu.quantize.fit")
+cdef object fused = Deferred("tensorcore._backend.cpu.fuse.interpreter")
 cdef object indexed_sums = Deferred("tensorcore._backend.cpu.indexing.add_at")
 cdef object indexing = Deferred("tensorcore._backend.cpu.indexing.gather_scatter")
 cdef object key_kernels = Deferred("tensorcore._backend.cpu.sort.keys")
@@ -66,6 +67,11 @@ cdef class CpuBackend(Backend):
 
     cdef bint map_small(self, Operation operation, Array out, tuple inputs) noexcept:
         return maps.run_small(operation, out, inputs)
+
+    # Fused functions
+
+    def prepare_fused(self, program):
+        return fused.Interpreter(program, self.device).run
 
     # Random samples and ranges
 
