@@ -171,7 +171,7 @@ def test_a_nan_block_spoils_only_its_own_sums(name, rows):
     values[7, 69] = np.nan
     q, x = tc.quantize(values, name), tc.quantize(tc.ones((rows, 70)), "int8:32")
     assert (np.isnan((x @ q.T).numpy()) == (np.arange(40) == 7)).all()
-    assert (np.isnan((q[8 - rows : 8] @ q[10:].T).numpy()).T == (np.arange(rows) == rows - 1)).all()
+    assert (np.isnan((q[10:] @ q[7 : 7 + rows].T).numpy()) == (np.arange(rows) == 0)).all()
 
 
 @pytest.mark.parametrize("rows", [1, 5])

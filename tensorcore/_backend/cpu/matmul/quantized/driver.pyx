@@ -139,7 +139,8 @@ cdef void cut_tiles(Job* job) noexcept nogil:
     cdef int64_t blocks = divide_up(job.row_count, min(most, <int64_t>BLOCK_ROWS))
     cdef int64_t tiles, panels = divide_up(job.columns, width)
     if job.form == kernels.gemv:
-        tiles = divide_up(job.columns, min(<int64_t>TILE_COLUMNS, TILE_WEIGHTS // job.product.k_size))
+        most = min(<int64_t>TILE_COLUMNS, TILE_WEIGHTS // job.product.k_size)
+        tiles = divide_up(job.columns, most)
         if job.threads > job.items:
             tiles = round_up(tiles, 2 * job.threads)
     else:
@@ -232,11 +233,12 @@ cdef bint run_tile(const Job* job, int64_t unit, int worker) noexcept nogil:
     job.form.multiply(&product, &work)
     if not kernels.are_finite(work.sums, size):
         return False
-    cdef Tile tile = Tile(
-        block.item * job.row_count + block.first_row, block.rows, column, columns, sums
-    )
+    cdef Tile tile
+    tile.row, tile.column = block.item * job.row_count + block.first_row, column
+    tile.rows, tile.columns, tile.sums = block.rows, columns, sums
     if job.side:
-        tile = Tile(block.item * job.columns + column, columns, block.first_row, block.rows, sums)
+        tile.row, tile.column = block.item * job.columns + column, block.first_row
+        tile.rows, tile.columns = columns, block.rows
         tile.sums = Rows(part_of(job, worker, FLIPPED), block.rows * sizeof(float))
         transpose(sums, block.rows, columns, sizeof(float), tile.sums)
     problem.epilogue(problem.context, &tile, worker)

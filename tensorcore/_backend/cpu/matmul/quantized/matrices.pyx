@@ -51,12 +51,15 @@ cdef bint find_kind(StoredPlane* plane) noexcept nogil:
         return False
     if not format.has_zero:
         plane.kind = kPowersOfTwo
-        return format.bits == format.exponent_bits == 8 and format.max_exponent == format.bias == 127
+        return format.bits == 8 and format.max_exponent == format.bias == 127
     if format.bits <= 8:
         plane.kind = kSmallFloats
         return format.fits_32 and 0 <= format.bias < 127 and format.max_exponent < 127
-    plane.kind = kSingles if format.bits == 32 else kHalves if format.exponent_bits == 5 else kBfloats
-    return is_ieee(format, 5, 16) or is_ieee(format, 8, 16) or is_ieee(format, 8, 32)
+    if format.bits > 16:
+        plane.kind = kSingles
+        return is_ieee(format, 8, 32)
+    plane.kind = kHalves if format.exponent_bits == 5 else kBfloats
+    return is_ieee(format, 5, 16) or is_ieee(format, 8, 16)
 
 
 cdef bint describe_plane(StoredPlane* to, const Plane* plane, bint is_one_entry) noexcept nogil:
@@ -89,7 +92,7 @@ cdef double value_of(const Operand* operand, int code) noexcept nogil:
 
 
 cdef double tabulate(QuantizedMatrix* matrix, const Operand* operand) noexcept nogil:
-    """Finds the codes' values as the smallest integers. Returns their unit, or 0 if they do not fit."""
+    """Makes the codes' values the smallest integers. Returns their unit; 0 if they do not fit."""
     cdef int64_t numbers[128]
     cdef int64_t lowest = 0, highest = 0, digits = 0
     cdef int code, codes = 1 << operand.codes.format.bits

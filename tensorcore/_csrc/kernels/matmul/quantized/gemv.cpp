@@ -3,8 +3,6 @@
 #include "simd/vector.h"
 
 #if TC_HAS_HALF
-#include <type_traits>
-
 #include "kernels/matmul/quantized/rows.h"
 
 namespace tc::TC_ISA {
@@ -186,7 +184,7 @@ void add_rows(const QuantizedProduct& product, const ProductTile& tile) {
 void multiply(const QuantizedProduct* product, const ProductTile* tile) {
   with_reader(product->weights, [&](auto tag) TC_LAMBDA {
     using Reader = typename decltype(tag)::Type;
-    if constexpr (!kHasByteDot && !std::is_same_v<Reader, ByteCodes>) {
+    if constexpr (!kHasByteDot) {
       if (safe_vectors(product->weights) >= Reader::kVectors) {
         return add_rows<Reader, true>(*product, *tile);
       }
