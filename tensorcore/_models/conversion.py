@@ -16,6 +16,7 @@ from tensorcore._io.layouts import AnyLayout, Layout
 from tensorcore._io.output_files import Staging
 from tensorcore._io.protocols import Writer
 from tensorcore._io.shards import is_standard_name
+from tensorcore._io.weights import mlx
 from tensorcore._models.accuracy import Accuracy, largest_finite
 from tensorcore._models.chunks import read_chunks, read_values
 from tensorcore._models.config import COMPUTE_DTYPES, with_dtype, without_quantization
@@ -95,7 +96,9 @@ class Conversion:
             for file, output in self.destination.files.items()
             if file.parent == path
         )
-        if self.source.model.root and is_for_transformers:
+        # MLX renames and reorders the tensors of many architectures.
+        is_from_mlx = any(each.layout == mlx.NAME for each in self.source.model.components)
+        if self.source.model.root and is_for_transformers and not is_from_mlx:
             condition = ", with a dtype of 16 bits or more" if has_float8 else ""
             sentence += f" So can transformers{condition}."
         return sentence

@@ -102,6 +102,13 @@ def test_every_layout_that_is_read_converts_with_no_loss(cli, name):
     assert_holds("plain", {key: x.mT if "gpt-oss" in name else x for key, x in weights.items()})
 
 
+def test_transformers_is_not_promised_a_model_from_mlx(cli):
+    sample = SAMPLES["MLX experts"]()
+    os.mkdir("in")
+    sample._replace(config=sample.config | {"model_type": "qwen3_moe"}).save(Path("in"))
+    assert "transformers" not in tc.convert("in", "out", "bfloat16")["readers"]
+
+
 def test_compare_scores_the_values_and_not_the_codes(cli):
     write_gptq()
     rows = cli.compare("gptq", "--formats", "q4_0,mxfp4")["formats"]
