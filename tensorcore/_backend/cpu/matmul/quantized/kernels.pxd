@@ -13,7 +13,8 @@ cdef extern from "kernels/matmul/quantized/table.h" namespace "tc" nogil:
         kShortestBlock, kWholeRow, kSpan
 
     enum EntryKind:
-        kSmallIntegers, kShortIntegers, kSmallFloats, kPowersOfTwo, kHalves, kBfloats, kSingles
+        kSmallIntegers, kSignedBytes, kSignedShorts
+        kSmallFloats, kPowersOfTwo, kHalves, kBfloats, kSingles
 
     struct StoredPlane:
         const uint8_t* data

@@ -8,8 +8,8 @@ from tensorcore._backend.cpu.matmul.operands cimport (
     K_AXIS, MN_AXIS, Operand, Plane, extent_of,
 )
 from tensorcore._backend.cpu.matmul.quantized.kernels cimport (
-    QuantizedMatrix, StoredPlane, kBfloats, kHalves, kPowersOfTwo, kShortestBlock, kShortIntegers,
-    kSingles, kSmallFloats, kSmallIntegers, kWholeRow,
+    QuantizedMatrix, StoredPlane, kBfloats, kHalves, kPowersOfTwo, kShortestBlock, kSignedBytes,
+    kSignedShorts, kSingles, kSmallFloats, kSmallIntegers, kWholeRow,
 )
 from tensorcore._core.array cimport Shape
 from tensorcore._dtypes.format cimport Format, kFinite, kFloat, kIeee, kInteger
@@ -44,9 +44,12 @@ cdef inline bint is_ieee(const Format* format, int exponent_bits, int bits) noex
 
 cdef bint find_kind(StoredPlane* plane) noexcept nogil:
     cdef const Format* format = plane.format
+    if format.kind == kInteger and format.is_signed and format.bits in (8, 16):
+        plane.kind = kSignedBytes if format.bits == 8 else kSignedShorts
+        return True
     if format.kind == kInteger:
-        plane.kind = kSmallIntegers if format.bits <= 8 else kShortIntegers
-        return format.bits <= 8 or (format.bits == 16 and format.is_signed)
+        plane.kind = kSmallIntegers
+        return format.bits <= 8
     if format.kind != kFloat:
         return False
     if not format.has_zero:

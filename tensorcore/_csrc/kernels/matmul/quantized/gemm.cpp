@@ -34,9 +34,9 @@ TC_INLINE int group_shift_of(const QuantizedProduct& product) {
   return min(min(product.weights.block_shift, product.row_block_shift), kSpanShift);
 }
 
-// Whether each span of a row has one scale, which can then be applied once, to the span's sum.
+// Whether a row's scale is applied once, to a span's sum.
 TC_INLINE bool scales_spans(const QuantizedProduct& product) {
-  return product.row_block_shift >= kSpanShift;
+  return product.row_block_shift >= kSpanShift && product.weights.scaling != kZeroPoints;
 }
 
 TC_INLINE i64 padded(i64 row_count) { return whole_steps(row_count, kRows) * kRows; }
@@ -125,9 +125,8 @@ void pack_codes(const QuantizedMatrix& weights, const RowSet& columns, i64 k, i6
   alignas(64) u8 spare[kLanes][kSpareStride];
   for (int v = 0; v < kWidth; ++v) {
     const i64 first = start + columns[v * kLanes] * plane.stride;
-    const i64 furthest = max(first, first + (kLanes - 1) * plane.stride);
-    const bool in_place = columns.first + (v + 1) * kLanes - 1 <= columns.last &&
-                          (first | plane.stride) % 8 == 0 && furthest / 8 + bytes <= plane.bytes;
+    const bool in_place = columns.first + (v + 1) * kLanes - 1 <= columns.last && first % 8 == 0 &&
+                          lie_in_place(plane, first, plane.stride, kLanes, bytes);
     for (int lane = 0; lane < kLanes && !in_place; ++lane) {
       copy_bits(plane, start + columns[v * kLanes + lane] * plane.stride, bytes, spare[lane]);
     }
@@ -237,7 +236,7 @@ struct PanelProduct {
   Prefetcher prefetch;
 };
 
-template <int kRun, bool kSplitsCodes, bool kScalesSpans>
+template <int kRun, bool kSplitsCodes, bool kScalesSpans, bool kHasZeroPoints>
 void multiply_panel(const PanelProduct& given) {
   PanelProduct p = given;
   const Panel& panel = *p.panel;
@@ -259,21 +258,12 @@ void multiply_panel(const PanelProduct& given) {
           if constexpr (kSplitsCodes) add_run<kRun>(codes + kDepth / 4, rows, k, 16, dots);
           codes += kRun, k += 4 * kRun;
         } while (k < end);
-        const auto add_group = [&](auto value_of) TC_LAMBDA {
-          for_each_vector([&](int r, int v) TC_LAMBDA {
-            const f32v scale = panel.scales[block][v];
-            sums[r][v] =
-                fma(value_of(r, v), kScalesSpans ? scale : scale * rows[r].scales[g], sums[r][v]);
-          });
-        };
-        if (p.scaling == kZeroPoints) {
-          add_group([&](int r, int v) TC_LAMBDA {
-            return fma(-panel.zeros[block][v], splat<f32v>(rows[r].code_sums[g]),
-                       to_float(dots[r][v]));
-          });
-        } else {
-          add_group([&](int r, int v) TC_LAMBDA { return to_float(dots[r][v]); });
-        }
+        for_each_vector([&](int r, int v) TC_LAMBDA {
+          f32v dot = to_float(dots[r][v]), scale = panel.scales[block][v];
+          if (kHasZeroPoints) dot = fma(-panel.zeros[block][v], splat<f32v>(rows[r].code_sums[g]), dot);
+          if (!kScalesSpans) scale *= rows[r].scales[g];
+          sums[r][v] = pinned(fma(dot, scale, sums[r][v]));
+        });
       }
       for (i64 g = 0, k = 0; k < length && p.scaling == kOffsets; ++g, k += group) {
         const f32v* offsets = panel.zeros[(first + k) >> p.block_shift];
@@ -297,27 +287,31 @@ TC_INLINE bool splits_codes(const QuantizedMatrix& weights) {
 
 using PanelKernel = void (*)(const PanelProduct&);
 
+template <int kRun, bool kSplitsCodes>
+PanelKernel with_scaling(const QuantizedProduct& product) {
+  if (product.weights.scaling == kZeroPoints) return multiply_panel<kRun, kSplitsCodes, false, true>;
+  return scales_spans(product) ? multiply_panel<kRun, kSplitsCodes, true, false>
+                               : multiply_panel<kRun, kSplitsCodes, false, false>;
+}
+
 // The longest run that fits in a group, and that cannot overflow.
-template <bool kScalesSpans>
 PanelKernel panel_kernel(const QuantizedProduct& product) {
   const bool is_long = group_shift_of(product) > kShortestBlock;
   if constexpr (!kHasByteDot) {
+    const int safe = safe_vectors(product.weights);
     if (splits_codes(product.weights)) {
-      return is_long ? multiply_panel<8, true, kScalesSpans>
-                     : multiply_panel<4, true, kScalesSpans>;
+      return is_long ? with_scaling<8, true>(product) : with_scaling<4, true>(product);
     }
-    if (safe_vectors(product.weights) < 4) return multiply_panel<2, false, kScalesSpans>;
-    if (safe_vectors(product.weights) < 8) return multiply_panel<4, false, kScalesSpans>;
+    if (safe < 8) return safe < 4 ? with_scaling<2, false>(product) : with_scaling<4, false>(product);
   }
-  return is_long ? multiply_panel<8, false, kScalesSpans> : multiply_panel<4, false, kScalesSpans>;
+  return is_long ? with_scaling<8, false>(product) : with_scaling<4, false>(product);
 }
 
 void multiply(const QuantizedProduct* product, const ProductTile* tile) {
   const QuantizedMatrix& weights = product->weights;
   const auto pack = with_reader(
       weights, [](auto tag) TC_LAMBDA { return &pack_codes<typename decltype(tag)::Type>; });
-  const PanelKernel kernel =
-      scales_spans(*product) ? panel_kernel<true>(*product) : panel_kernel<false>(*product);
+  const PanelKernel kernel = panel_kernel(*product);
   const int group_shift = group_shift_of(*product);
   const i64 row_count = padded(tile->row_count), end = tile->first_column + tile->columns;
   Panel panel;

@@ -101,6 +101,24 @@ TC_INLINE i32v lane_dots(const u8v* weights, const Step<kVectors>& step) {
   }
 }
 
+typedef float Quad __attribute__((vector_size(16)));
+
+TC_INLINE Quad add_lanes_of_four(const f32v* vectors) {
+  const auto add_interleaved = [](auto a, auto b) TC_LAMBDA {
+    interleave(a, b);
+    return f32v(a) + f32v(b);
+  };
+  const f32v first = add_interleaved(u32v(vectors[0]), u32v(vectors[1]));
+  const f32v second = add_interleaved(u32v(vectors[2]), u32v(vectors[3]));
+  const union {
+    f32v whole;
+    Quad segments[kSegments];
+  } parts = {add_interleaved(u64v(first), u64v(second))};
+  Quad total = parts.segments[0];
+  for (int s = 1; s < kSegments; ++s) total += parts.segments[s];
+  return total;
+}
+
 // Adds the sums of one split, for kRows rows.
 template <class Reader, bool kIsNarrow, int kRows>
 void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 first_row, i64 k) {
@@ -166,8 +184,8 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
     TC_UNROLL
     for (int r = 0; r < kRows; ++r) {
       float* to = tile.sums + (first_row + r) * tile.stride + column;
-      TC_UNROLL
-      for (int s = 0; s < kStreams; ++s) to[s * per_stream] += add_lanes<float>(sums[r][s]);
+      const Quad totals = add_lanes_of_four(sums[r]);
+      for (int s = 0; s < kStreams; ++s) to[s * per_stream] += totals[s];
     }
   }
 }

@@ -19,7 +19,14 @@ struct RowSet {
   int count;
 
   TC_INLINE i64 operator[](int i) const { return min(first + i * step, last); }
+  TC_INLINE bool are_even() const { return first + (count - 1) * step <= last; }
 };
+
+// Whether `count` runs of `bytes` bytes, the first from this bit, are whole bytes apart and within
+// the plane's storage.
+TC_INLINE bool lie_in_place(const StoredPlane& plane, i64 position, i64 stride, int count, i64 bytes) {
+  return stride % 8 == 0 && (max(position, position + (count - 1) * stride) >> 3) + bytes <= plane.bytes;
+}
 
 // Copies `bytes` bytes from any bit of a plane, with zeros past the end of its storage. Writes
 // whole vectors.
@@ -47,11 +54,12 @@ struct BlockRows {
 void decode_blocks(const QuantizedMatrix& matrix, const RowSet& rows, i64 k, i64 length,
                    i64 rows_ahead, const BlockRows& to);
 
-// Lane i gets `entries[(first + i) >> shift]`, where `first` is a multiple of the lanes.
+// Lane i gets `entries[(first + i) >> shift]`, where `first` is a multiple of the lanes. The count is
+// pinned, since Intel shifts faster by a count in each lane.
 class Spreader {
  public:
   TC_INLINE Spreader(i64 first, int shift)
-      : index_((lane_numbers<i32v>() + i32(first)) >> splat<i32v>(shift)),
+      : index_((lane_numbers<i32v>() + i32(first)) >> pinned(splat<i32v>(shift))),
         start_(first >> shift & -kLanes) {}
 
   TC_INLINE f32v operator()(const float* entries) const {

@@ -36,15 +36,32 @@ class ByteCodes : public AlignedCodes {
   u8v flip_;
 };
 
+// For AVX-512, which masks and flips in one instruction, and so needs no table.
+class IntegerNibbles : public AlignedCodes {
+ public:
+  static constexpr int kVectors = 2;
+
+  TC_INLINE IntegerNibbles(const QuantizedMatrix& matrix, bool)
+      : flip_(flip_of(*matrix.codes.format)) {}
+
+  TC_INLINE void expand(u8v words, u8v* to) const {
+    to[0] = (words & 15) ^ flip_;
+    to[1] = (u8v(u16v(words) >> 4) & 15) ^ flip_;
+  }
+
+ private:
+  u8v flip_;
+};
+
 // Codes of 2 or 4 bits. A nibble indexes a table for each of its codes.
 template <int kBits>
-class NibbleCodes : public AlignedCodes {
+class NibbleTables : public AlignedCodes {
   static constexpr int kTables = 4 / kBits;
 
  public:
   static constexpr int kVectors = 8 / kBits;
 
-  TC_INLINE NibbleCodes(const QuantizedMatrix& matrix, bool) {
+  TC_INLINE NibbleTables(const QuantizedMatrix& matrix, bool) {
     const u8v table = load_table(matrix.table) + u8(kLeastLhsByte);
     for (int t = 0; t < kTables; ++t) {
       const u8v codes = (lane_numbers<u8v>() & 15) >> u8(t * kBits) & u8((1 << kBits) - 1);
@@ -86,7 +103,7 @@ class PackedCodes {
       factors_[odd] = power << (odd ? 1 : 8);
       masks_[odd] = splat<u16v>(u16(((1 << bits_) - 1) << 8 * odd));
     }
-    flip_ = flip_of(*matrix.codes.format);
+    flip_ = kHasTable ? u8v{} : flip_of(*matrix.codes.format);
   }
 
   TC_INLINE int segment_bytes() const { return 2 * bits_; }
@@ -99,7 +116,7 @@ class PackedCodes {
   TC_INLINE u8v from_segments(u8v segments) const {
     const u16v even = multiply_high(u16v(lookup(segments, bytes_[0])), factors_[0]);
     const u16v odd = u16v(lookup(segments, bytes_[1])) * factors_[1];
-    return u8v((even & masks_[0]) | (odd & masks_[1]));
+    return u8v(((even & masks_[0]) ^ u16v(flip_)) ^ (odd & masks_[1]));
   }
 
   TC_INLINE void expand(u8v words, u8v* to) const {
@@ -110,7 +127,7 @@ class PackedCodes {
         *to ^= lookup(load_table(table_ + first), (words ^ u8(first)) + 0x70);
       }
     } else {
-      *to = words ^ flip_;
+      *to = words;
     }
   }
 
@@ -135,8 +152,11 @@ template <class Run>
 TC_INLINE auto with_reader(const QuantizedMatrix& matrix, Run run) {
   const int bits = matrix.codes.format->bits;
   if (bits == 8) return run(ReaderTag<ByteCodes>());
-  if (bits == 4) return run(ReaderTag<NibbleCodes<4>>());
-  if (bits == 2) return run(ReaderTag<NibbleCodes<2>>());
+  if constexpr (kSegments == 4) {
+    if (bits == 4 && !matrix.has_table) return run(ReaderTag<IntegerNibbles>());
+  }
+  if (bits == 4) return run(ReaderTag<NibbleTables<4>>());
+  if (bits == 2) return run(ReaderTag<NibbleTables<2>>());
   if (matrix.has_table) return run(ReaderTag<PackedCodes<true>>());
   return run(ReaderTag<PackedCodes<false>>());
 }

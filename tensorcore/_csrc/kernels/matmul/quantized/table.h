@@ -18,7 +18,8 @@ constexpr int kSpan = 256;
 // The formats of scales, offsets and zero points that the kernels decode.
 enum EntryKind {
   kSmallIntegers,  // of up to 8 bits
-  kShortIntegers,
+  kSignedBytes,
+  kSignedShorts,
   kSmallFloats,  // of up to 8 bits, with a zero
   kPowersOfTwo,
   kHalves,
