@@ -29,7 +29,9 @@ def save(
     if os.fsdecode(path).endswith(os.sep):
         raise ValueError(f"{os.fsdecode(path)} names a folder; name a file in it")
     stored = unread(tensors)
-    values = {name: stored.get(name) or _storable(name, tensors[name]) for name in tensors}
+    values: dict[str, Any] = {
+        name: stored.get(name) or _storable(name, tensors[name]) for name in tensors
+    }
     write: Writer = safetensors.write
     if is_gguf(destination):
         write = gguf.write
@@ -40,7 +42,8 @@ def save(
     def produce(name: str) -> Any:
         while previous:
             previous.pop().release()
-        if name in stored:
+        # Other containers release their whole map, which would undo edits to tensors already read.
+        if name in stored and stored[name].verbatim:
             previous.append(stored[name])
         return values[name].read() if isinstance(values[name], StoredTensor) else values[name]
 

@@ -307,3 +307,13 @@ def test_a_refused_save_leaves_the_old_file(path, tensors, metadata, error, caus
     with pytest.raises(error, match=cause):
         tc.save(path, tensors(), metadata)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize("name", ["in.gguf", "in.safetensors"])
+def test_copying_unread_tensors_keeps_the_edits_to_others(path, name):
+    source = path.with_name(name)
+    tc.save(source, {key: tc.zeros(5000) for key in "abc"})
+    tensors = tc.load_weights(source)
+    tensors["b"][...] = 1
+    tc.save(path, tensors)
+    assert np.asarray(tensors["b"]).all() and np.asarray(tc.load(path)["b"]).all()

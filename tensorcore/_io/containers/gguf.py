@@ -41,7 +41,7 @@ _SOURCES: dict[int, Verbatim] = {}
 
 def read(path: Path, mapping: memoryview) -> TensorFile | None:
     if not MAGIC.startswith(mapping[:4]):
-        is_other = other_kind(bytes(mapping[:64])) or mapping[8:9] == b"{"
+        is_other = other_kind(bytes(mapping[:64])) or bytes(mapping[8:9]) == b"{"
         if is_gguf(path) and not is_other:
             raise ValueError("it is not a GGUF file, or is damaged: its magic number is wrong")
         return None

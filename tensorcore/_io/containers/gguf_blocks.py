@@ -26,7 +26,7 @@ _ABSENT = memoryview(b"")
 
 def to_planes(kind: TensorType, layout: QuantizedLayout, blocks: memoryview) -> dict[str, Array]:
     """New planes, with the numbers that the blocks hold."""
-    planes = {
+    planes: dict[str, Array] = {
         role: allocate_shaped(get_tensor_class(), *plane, device("cpu"))
         for role, plane in layout.planes.items()
     }
@@ -75,7 +75,7 @@ def _grid(name: str) -> bytes:
         ) from None
     source = getattr(quants, name.upper())
     source.init_grid()
-    return numpy.searchsorted(TYPES[name].levels, source.grid).astype("uint8").tobytes()
+    return bytes(numpy.searchsorted(TYPES[name].levels, source.grid).astype("uint8").data)
 
 
 def _check_mxfp4(kind: TensorType, data: Mapping[str, memoryview]) -> None:

@@ -160,8 +160,8 @@ def encode_header(entries: Mapping[str, Entry], metadata: Mapping[str, Any]) -> 
     alignment, items = 32, 0
     for key, value in metadata.items():
         try:
-            name = encode_string(key)
-            if not 8 < len(name) <= 8 + 0xFFFF or "\0" in key:
+            encoded = encode_string(key)
+            if not 8 < len(encoded) <= 8 + 0xFFFF or "\0" in key:
                 raise ValueError("a key in GGUF has 1 to 65,535 bytes, and no NUL")
             data, count = encode_value(value)
             if key == ALIGNMENT:
@@ -170,7 +170,7 @@ def encode_header(entries: Mapping[str, Entry], metadata: Mapping[str, Any]) -> 
                     raise ValueError(f"llama.cpp needs a power of two, not {alignment}")
         except (TypeError, ValueError) as error:
             raise type(error)(f"cannot save the key {quoted(key)}: {error}") from None
-        parts += name, data
+        parts += encoded, data
         items += count
     offset = 0
     for name, entry in entries.items():
