@@ -180,6 +180,17 @@ def _add_convert(command: argparse.ArgumentParser) -> None:
     _add_raw_dtype(command)
 
 
+def _add_inspect(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "path", type=_expanded, metavar="PATH", help="a file, a model folder, or hf://org/name"
+    )
+    command.add_argument(
+        "--stored", action="store_true", help="list another tool's codes and scales one by one"
+    )
+    _add_raw_dtype(command)
+    command.add_argument("--json", action="store_true", help="print one JSON object")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="tensorcore", description="Every number format at hardware speed.")
     parser.add_argument("--version", action="version", version=f"tensorcore {__version__}")
@@ -190,6 +201,7 @@ def _parser() -> argparse.ArgumentParser:
 
     _add_compare(add("compare", "show the size, error and speed of your data in each format"))
     _add_convert(add("convert", "rewrite a checkpoint in another format, one tensor at a time"))
+    _add_inspect(add("inspect", "show who wrote a checkpoint, and each tensor's shape and format"))
     add("dtypes", "list the formats and their limits").add_argument(
         "name", nargs="?", metavar="NAME", help="describe this one in full"
     )

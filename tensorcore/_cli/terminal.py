@@ -42,4 +42,8 @@ def table(
         say(line(headings), "bold")
         say(line(["-" * width for width in widths]), "dim")
     for number, row in enumerate(rows):
-        say(line(row), "green" if number in marked else "")
+        if number in marked:
+            say(line(row), "green")
+        else:
+            # A model may have tens of thousands of rows, and rich is slow.
+            print(line(row))
