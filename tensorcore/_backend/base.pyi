@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from typing_extensions import disjoint_base
 
 from tensorcore._backend.plans.fit import FitPlan
+from tensorcore._backend.plans.fuse import Program, Runner
 from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours, Segment
 from tensorcore._backend.plans.quantize import QuantizePlan
 from tensorcore._backend.plans.sort import KeyLayout
@@ -43,6 +44,9 @@ class Backend:
 
     # Casts and elementwise operations
     def map_chunk_multiple(self) -> int: ...
+
+    # Fused functions
+    def prepare_fused(self, program: Program) -> Runner: ...
 
     # Reductions
     reduction_chunk: int

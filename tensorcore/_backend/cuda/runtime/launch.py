@@ -43,7 +43,10 @@ _OPERAND_AXES = (*[MATMUL_AXES] * 5, 0, 0)
 PLANE_AXES = (*_OPERAND_AXES, *_OPERAND_AXES, MATMUL_AXES, MATMUL_AXES, 0)
 READ_PLANES = 2 * len(_OPERAND_AXES)
 *PLANE_STARTS, PLANES_END = accumulate((2 + axes for axes in PLANE_AXES), initial=0)  # in words
+# An `Operands` (fuse/fused.cu) has so many addresses that are read and written, and then words.
+FUSED_INPUTS, FUSED_OUTPUTS, FUSED_WORDS = 96, 32, 376
 _PACKED_TYPES = {
+    "Operands": numpy.dtype(f"V{8 * (FUSED_INPUTS + FUSED_OUTPUTS + FUSED_WORDS)}"),
     "Problem": numpy.dtype(f"V{8 * (PLANES_END + 9 + MATMUL_AXES)}"),
     "Window": numpy.dtype("V64"),
 }
@@ -66,6 +69,8 @@ class Parameter(NamedTuple):
     @property
     def addresses(self) -> list[tuple[int, bool]]:
         """The bytes at which the argument holds a device's address, and whether that is written."""
+        if self.type == "Operands":
+            return [(8 * i, i >= FUSED_INPUTS) for i in range(FUSED_INPUTS + FUSED_OUTPUTS)]
         if self.type == "Problem":
             return [(8 * word, i >= READ_PLANES) for i, word in enumerate(PLANE_STARTS)]
         return [(0, self.is_written)] * (self.is_pointer or self.type in ("Input", "Output"))
