@@ -27,4 +27,13 @@ TC_INLINE u16v multiply_high(u16v a, u16v b) {
 }
 #endif
 
+// As `load_segments(from, 48)`.
+TC_INLINE u8v every_third_segment(const u8* from) {
+#if TC_VECTOR_BYTES == 64
+  return u8v(shuffle<0, 1, 6, 7, 8, 9, 14, 15>(load<u64v>(from), load<u64v>(from + 96)));
+#else
+  return load_segments(from, 48);
+#endif
+}
+
 }  // namespace tc::TC_ISA

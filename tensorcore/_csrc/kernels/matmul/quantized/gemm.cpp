@@ -50,8 +50,8 @@ i64 prepared_bytes(const QuantizedProduct* product, i64 row_count) {
 
 void prepare(const QuantizedProduct* product, i8* codes, float* scales, i64 row, i64 row_count,
              u8* rows) {
-  match_weights(*product, codes, scales);
   const QuantizedMatrix& weights = product->weights;
+  match_weights(*product, with_reader(weights, vectors_of), codes, scales);
   const int group_shift = group_shift_of(*product), groups = kSpan >> group_shift;
   const bool scales_sums = weights.scaling == kOffsets && !scales_spans(*product);
   RowSpan* span = reinterpret_cast<RowSpan*>(rows) + row;
@@ -121,7 +121,8 @@ void pack_codes(const QuantizedMatrix& weights, const RowSet& columns, i64 k, i6
   constexpr int kSpareStride = kDepth + kVectorBytes;
   const Reader reader(weights, true);
   const StoredPlane& plane = weights.codes;
-  const i64 bytes = bytes_read(reader, length), start = plane.position + k * plane.format->bits;
+  const i64 bytes = bytes_read(StepReader<Reader>(weights), length);
+  const i64 start = plane.position + k * plane.format->bits;
   alignas(64) u8 spare[kLanes][kSpareStride];
   for (int v = 0; v < kWidth; ++v) {
     const i64 first = start + columns[v * kLanes] * plane.stride;
@@ -260,7 +261,8 @@ void multiply_panel(const PanelProduct& given) {
         } while (k < end);
         for_each_vector([&](int r, int v) TC_LAMBDA {
           f32v dot = to_float(dots[r][v]), scale = panel.scales[block][v];
-          if (kHasZeroPoints) dot = fma(-panel.zeros[block][v], splat<f32v>(rows[r].code_sums[g]), dot);
+          if (kHasZeroPoints)
+            dot = fma(-panel.zeros[block][v], splat<f32v>(rows[r].code_sums[g]), dot);
           if (!kScalesSpans) scale *= rows[r].scales[g];
           sums[r][v] = pinned(fma(dot, scale, sums[r][v]));
         });
@@ -289,7 +291,8 @@ using PanelKernel = void (*)(const PanelProduct&);
 
 template <int kRun, bool kSplitsCodes>
 PanelKernel with_scaling(const QuantizedProduct& product) {
-  if (product.weights.scaling == kZeroPoints) return multiply_panel<kRun, kSplitsCodes, false, true>;
+  if (product.weights.scaling == kZeroPoints)
+    return multiply_panel<kRun, kSplitsCodes, false, true>;
   return scales_spans(product) ? multiply_panel<kRun, kSplitsCodes, true, false>
                                : multiply_panel<kRun, kSplitsCodes, false, false>;
 }
@@ -302,7 +305,8 @@ PanelKernel panel_kernel(const QuantizedProduct& product) {
     if (splits_codes(product.weights)) {
       return is_long ? with_scaling<8, true>(product) : with_scaling<4, true>(product);
     }
-    if (safe < 8) return safe < 4 ? with_scaling<2, false>(product) : with_scaling<4, false>(product);
+    if (safe < 8)
+      return safe < 4 ? with_scaling<2, false>(product) : with_scaling<4, false>(product);
   }
   return is_long ? with_scaling<8, false>(product) : with_scaling<4, false>(product);
 }

@@ -25,7 +25,7 @@ struct Step {
 // over each of the weights' blocks.
 struct RowLayout {
   TC_INLINE explicit RowLayout(const QuantizedProduct& product) {
-    const int vectors = vectors_per_step(product.weights);
+    const int vectors = with_step_reader(product.weights, vectors_of);
     block_sums = whole_steps(product.k_size, vectors * kVectorBytes) * (vectors + 3) * kVectorBytes;
     bytes = block_sums + whole_steps(product.k_size, kSplit) * kSplitBlocks * sizeof(float);
   }
@@ -80,25 +80,28 @@ void prepare_steps(const QuantizedProduct& product, const i8* codes, const float
 }
 
 void prepare(const QuantizedProduct* product, i8* codes, float* scales, i64 row, i64, u8* rows) {
-  match_weights(*product, codes, scales);
-  with_reader(product->weights, [&](auto tag) TC_LAMBDA {
+  with_step_reader(product->weights, [&](auto tag) TC_LAMBDA {
+    constexpr int kVectors = decltype(tag)::Type::kVectors;
+    match_weights(*product, kVectors, codes, scales);
     u8* to = rows + row * RowLayout(*product).bytes;
-    prepare_steps<decltype(tag)::Type::kVectors>(*product, codes, scales, to);
+    prepare_steps<kVectors>(*product, codes, scales, to);
   });
 }
 
-// `kIsNarrow` says that a lane's products can be added in 16 bits.
+// `kIsNarrow` says that the products of two vectors, or of the only one, can be added in 16 bits.
 template <bool kIsNarrow, int kVectors>
 TC_INLINE i32v lane_dots(const u8v* weights, const Step<kVectors>& step) {
+  i32v dots = step.start;
   if constexpr (kIsNarrow) {
-    i16v pairs = {};
-    for (int v = 0; v < kVectors; ++v) pairs += multiply_byte_pairs(weights[v], step.codes[v]);
-    return step.start + multiply_pairs(pairs, splat<i16v>(1));
+    for (int v = 0; v < kVectors; v += 2) {
+      i16v pairs = multiply_byte_pairs(weights[v], step.codes[v]);
+      if constexpr (kVectors > 1) pairs += multiply_byte_pairs(weights[v + 1], step.codes[v + 1]);
+      dots += multiply_pairs(pairs, splat<i16v>(1));
+    }
   } else {
-    i32v dots = step.start;
     for (int v = 0; v < kVectors; ++v) dots = dot_int8x4(weights[v], step.codes[v], dots);
-    return dots;
   }
+  return dots;
 }
 
 typedef float Quad __attribute__((vector_size(16)));
@@ -126,11 +129,10 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
   // The extra vector keeps the streams' buffers in different sets of the cache.
   constexpr int kStride = kSplitBlocks + kLanes;
   const QuantizedMatrix& weights = product.weights;
-  const Reader reader(weights, false);
+  const Reader reader(weights);
   const RowLayout layout(product);
   const i64 length = min<i64>(kSplit, product.k_size - k), bytes = bytes_read(reader, length);
-  const i64 step_count = whole_steps(length, kStep),
-            step_bytes = kSegments * reader.segment_bytes();
+  const i64 step_count = whole_steps(length, kStep), step_bytes = reader.step_bytes();
   const i64 start = weights.codes.position + k * weights.codes.format->bits;
   const i64 per_stream = whole_steps(tile.columns, kStreams);
   const i64 rows_ahead = 1 + kPrefetchBytes / bytes;
@@ -161,9 +163,11 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
       const Spreader spread(i * kLanes, shift);
       TC_UNROLL
       for (int s = 0; s < kStreams; ++s) {
-        __builtin_prefetch(codes[s] + at + kPrefetchBytes);
+        for (int line = 0; line < Reader::kLoadedBytes; line += 64) {
+          __builtin_prefetch(codes[s] + at + kPrefetchBytes + line);
+        }
         u8v integers[kVectors];
-        reader.expand(reader.words(codes[s] + at), integers);
+        reader(codes[s] + at, integers);
         const f32v scale = spread(scales[s]);
         TC_UNROLL
         for (int r = 0; r < kRows; ++r) {
@@ -200,10 +204,10 @@ void add_rows(const QuantizedProduct& product, const ProductTile& tile) {
 }
 
 void multiply(const QuantizedProduct* product, const ProductTile* tile) {
-  with_reader(product->weights, [&](auto tag) TC_LAMBDA {
+  with_step_reader(product->weights, [&](auto tag) TC_LAMBDA {
     using Reader = typename decltype(tag)::Type;
     if constexpr (!kHasByteDot) {
-      if (safe_vectors(product->weights) >= Reader::kVectors) {
+      if (safe_vectors(product->weights) >= min(Reader::kVectors, 2)) {
         return add_rows<Reader, true>(*product, *tile);
       }
     }

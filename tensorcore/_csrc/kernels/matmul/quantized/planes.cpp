@@ -130,12 +130,14 @@ void decode_entries(const StoredPlane& plane, const Entries& entries) {
         return as_float(max(widen(from) << 23, splat<i32v>(1 << 22)));
       });
     case kHalves:
-      return decode_whole<u16>(entries, [](const u16* from) TC_LAMBDA { return widen_halves(from); });
-    case kBfloats:
       return decode_whole<u16>(entries,
-                               [](const u16* from) TC_LAMBDA { return as_float(widen(from) << 16); });
+                               [](const u16* from) TC_LAMBDA { return widen_halves(from); });
+    case kBfloats:
+      return decode_whole<u16>(
+          entries, [](const u16* from) TC_LAMBDA { return as_float(widen(from) << 16); });
     case kSingles:
-      return decode_whole<float>(entries, [](const float* from) TC_LAMBDA { return load<f32v>(from); });
+      return decode_whole<float>(entries,
+                                 [](const float* from) TC_LAMBDA { return load<f32v>(from); });
   }
 }
 
@@ -164,9 +166,16 @@ void decode_blocks(const QuantizedMatrix& matrix, const RowSet& rows, i64 k, i64
     const i64 start = plane.position + (k >> shift) * bits, count = blocks_in(length, shift);
     const i64 first = start + rows.first * plane.stride, stride = rows.step * plane.stride;
     const i64 bytes = (count + kLanes) * bits / 8 + 16;
-    const Entries entries = {plane.data + (first >> 3), int(first & 7), rows.count, stride >> 3,
-                             count, rows_ahead * plane.stride >> 3, supers,
-                             matrix.super_shift - shift, target, to.stride};
+    const Entries entries = {plane.data + (first >> 3),
+                             int(first & 7),
+                             rows.count,
+                             stride >> 3,
+                             count,
+                             rows_ahead * plane.stride >> 3,
+                             supers,
+                             matrix.super_shift - shift,
+                             target,
+                             to.stride};
     if (are_even && lie_in_place(plane, first, stride, rows.count, bytes)) {
       decode_entries(plane, entries);
     } else {

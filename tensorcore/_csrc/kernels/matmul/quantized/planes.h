@@ -24,8 +24,10 @@ struct RowSet {
 
 // Whether `count` runs of `bytes` bytes, the first from this bit, are whole bytes apart and within
 // the plane's storage.
-TC_INLINE bool lie_in_place(const StoredPlane& plane, i64 position, i64 stride, int count, i64 bytes) {
-  return stride % 8 == 0 && (max(position, position + (count - 1) * stride) >> 3) + bytes <= plane.bytes;
+TC_INLINE bool lie_in_place(const StoredPlane& plane, i64 position, i64 stride, int count,
+                            i64 bytes) {
+  return stride % 8 == 0 &&
+         (max(position, position + (count - 1) * stride) >> 3) + bytes <= plane.bytes;
 }
 
 // Copies `bytes` bytes from any bit of a plane, with zeros past the end of its storage. Writes
@@ -54,8 +56,8 @@ struct BlockRows {
 void decode_blocks(const QuantizedMatrix& matrix, const RowSet& rows, i64 k, i64 length,
                    i64 rows_ahead, const BlockRows& to);
 
-// Lane i gets `entries[(first + i) >> shift]`, where `first` is a multiple of the lanes. The count is
-// pinned, since Intel shifts faster by a count in each lane.
+// Lane i gets `entries[(first + i) >> shift]`, where `first` is a multiple of the lanes. The count
+// is pinned, since Intel shifts faster by a count in each lane.
 class Spreader {
  public:
   TC_INLINE Spreader(i64 first, int shift)

@@ -142,6 +142,53 @@ class PackedCodes {
   int bits_;
 };
 
+// Any of the readers above, for whole steps along one row.
+template <class Reader>
+class StepReader {
+ public:
+  static constexpr int kVectors = Reader::kVectors, kLoadedBytes = kVectorBytes;
+
+  TC_INLINE explicit StepReader(const QuantizedMatrix& matrix) : reader_(matrix, false) {}
+  TC_INLINE int step_bytes() const { return kSegments * reader_.segment_bytes(); }
+  TC_INLINE void operator()(const u8* from, u8v* to) const {
+    reader_.expand(reader_.words(from), to);
+  }
+
+ private:
+  Reader reader_;
+};
+
+// A step reader of 6-bit integers, four of which fill three bytes. It gathers the first, second and
+// third bytes into a vector each, so that one shift serves all, and a lane has 16 values.
+class SixBitSteps {
+ public:
+  static constexpr int kVectors = 4, kLoadedBytes = 3 * kVectorBytes;
+
+  TC_INLINE explicit SixBitSteps(const QuantizedMatrix& matrix)
+      : flip_(flip_of(*matrix.codes.format)) {}
+  TC_INLINE int step_bytes() const { return kLoadedBytes; }
+
+  TC_INLINE void operator()(const u8* from, u8v* to) const {
+    const u8v x[3] = {every_third_segment(from), every_third_segment(from + 16),
+                      every_third_segment(from + 32)};
+    const u8v place = lane_numbers<u8v>() & 15;
+    u16v bytes[3];
+    TC_UNROLL
+    for (u8 i = 0; i < 3; ++i) {
+      // As 16 = 1 mod 3, exactly one of the three segments has an i-th byte at each place.
+      const u8v picked = place % 3 == i ? x[0] : (place + 1) % 3 == i ? x[1] : x[2];
+      bytes[i] = u16v(lookup(picked, (place * 3 + i) & 15));
+    }
+    to[0] = (u8v(bytes[0]) & 63) ^ flip_;
+    to[1] = ((u8v(bytes[0] >> 6) & 3) ^ flip_) ^ (u8v(bytes[1] << 2) & 60);
+    to[2] = ((u8v(bytes[1] >> 4) & 15) ^ flip_) ^ (u8v(bytes[2] << 4) & 48);
+    to[3] = (u8v(bytes[2] >> 2) & 63) ^ flip_;
+  }
+
+ private:
+  u8v flip_;
+};
+
 template <class Reader>
 struct ReaderTag {
   using Type = Reader;
@@ -161,15 +208,21 @@ TC_INLINE auto with_reader(const QuantizedMatrix& matrix, Run run) {
   return run(ReaderTag<PackedCodes<false>>());
 }
 
-TC_INLINE int vectors_per_step(const QuantizedMatrix& matrix) {
-  return with_reader(matrix, [](auto tag) TC_LAMBDA { return decltype(tag)::Type::kVectors; });
+template <class Run>
+TC_INLINE auto with_step_reader(const QuantizedMatrix& matrix, Run run) {
+  if (matrix.codes.format->bits == 6 && !matrix.has_table) return run(ReaderTag<SixBitSteps>());
+  return with_reader(matrix, [&](auto tag) TC_LAMBDA {
+    return run(ReaderTag<StepReader<typename decltype(tag)::Type>>());
+  });
 }
 
-// The bytes that a reader may touch as it reads `length` values.
-template <class Reader>
-TC_INLINE i64 bytes_read(const Reader& reader, i64 length) {
-  const i64 steps = whole_steps(length, Reader::kVectors * kVectorBytes);
-  return (steps - 1) * kSegments * reader.segment_bytes() + kVectorBytes;
+constexpr auto vectors_of = [](auto tag) TC_LAMBDA { return decltype(tag)::Type::kVectors; };
+
+// The bytes that a step reader may touch as it reads `length` values.
+template <class Steps>
+TC_INLINE i64 bytes_read(const Steps& reader, i64 length) {
+  const i64 steps = whole_steps(length, Steps::kVectors * kVectorBytes);
+  return (steps - 1) * reader.step_bytes() + Steps::kLoadedBytes;
 }
 
 // How many vectors' `multiply_byte_pairs` can be added in 16 bits, whatever the rows' codes are.

@@ -9,9 +9,9 @@ namespace tc::TC_ISA {
 extern const ProductForm gemv_form, gemm_form;
 
 // Pads the codes with zeros, and puts each lane's in the order that the weights' reader gives:
-// 32-bit word v of 4 * kVectors values holds those of vector v. Gives the scales the product's
+// 32-bit word v of 4 * `vectors` values holds those of vector v. Gives the scales the product's
 // factor, and pads them with zeros.
-void match_weights(const QuantizedProduct& product, i8* codes, float* scales);
+void match_weights(const QuantizedProduct& product, int vectors, i8* codes, float* scales);
 
 // The sum of each lane's four codes.
 TC_INLINE i32v add_codes(i8v codes) {
