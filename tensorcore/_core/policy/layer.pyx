@@ -8,8 +8,10 @@ from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kFloat, kInteger
 from tensorcore._dtypes.registry cimport dtype
 
+from functools import lru_cache
 from operator import index
 
+from tensorcore._core.deferred import Deferred
 from tensorcore._core.policy import environment
 from tensorcore._dtypes.registry import stands_for
 from tensorcore._dtypes.spellings import normalise
@@ -43,6 +45,9 @@ CHOICES = {
 
 cdef dict field_numbers = {name: number for number, name in enumerate(FIELDS)}
 cdef tuple choices = tuple(CHOICES.get(name) for name in FIELDS)
+cdef object schemes = Deferred("tensorcore._quant.schemes")
+# Threads read a shared layer with no lock, so a scheme that one has stored is never freed.
+cdef dict stored_schemes = {}
 
 
 @cython.final
@@ -74,6 +79,8 @@ cdef class Layer:
                     "use tc.policy(device=...) or tc.set_default_device"
                 )
             value = None if value is None else checked_value(<Field>number, value)
+            if number == PRECISION and value is not None and type(value) is not int:
+                value = stored_schemes.setdefault(value, value)
             if checked is None:
                 self.store(<Field>number, value)
                 return 0
@@ -96,19 +103,52 @@ cdef bint spells(object value, str name, Field field) except -1:
     return field == PRECISION and not name.startswith("tf32") and stands_for(value, dtype(name))
 
 
+cdef object choice_of(Field field, object value):
+    """Its index among the field's choices, or None."""
+    for number, name in enumerate(choices[<int>field]):
+        if spells(value, name, field):
+            return number
+    return None
+
+
+cdef object checked_precision(object value):
+    """A choice's index, or a `Scheme`."""
+    if not isinstance(value, schemes.Scheme):
+        number = choice_of(PRECISION, value)
+        if number is not None:
+            return number
+        if not (isinstance(value, str) and (":" in value or normalise(value) in schemes.NAMED)):
+            raise ValueError(
+                f"precision must be one of {', '.join(choices[<int>PRECISION])}, or a scheme "
+                f"such as int8:32 or mxfp8_e4m3; not {value!r}"
+            )
+        value = schemes.scheme(value)
+    if value.flat_scales:
+        raise ValueError("nothing is quantized to a scheme with flat_scales, so it is no precision")
+    return value
+
+
+@lru_cache(256)
+def _named_precision(str name):
+    """Parsing a scheme's name takes longer than a small product."""
+    return checked_precision(name)
+
+
 cdef object checked_value(Field field, object value):
     """A field's value as a layer stores it. A device is for the caller to check.
 
-    Each is an object that lives for ever, so threads read a shared layer with no lock.
+    What a layer stores lives for ever, so threads read a shared layer with no lock.
     """
     cdef DType format
     cdef tuple names = choices[<int>field]
+    if field == PRECISION:
+        return _named_precision(value) if type(value) is str else checked_precision(value)
     if names is not None:
         if type(value) is str and value in names:
             return names.index(value)
-        for number, name in enumerate(names):
-            if spells(value, name, field):
-                return number
+        number = choice_of(field, value)
+        if number is not None:
+            return number
         raise ValueError(f"{FIELDS[field]} must be one of {', '.join(names)}; not {value!r}")
     if field == FLOAT_DTYPE or field == INT_DTYPE:
         format = dtype(value)
@@ -128,7 +168,7 @@ cdef object checked_value(Field field, object value):
 
 
 cdef object public_value(Field field, object value):
-    return value if value is None or choices[field] is None else choices[field][value]
+    return choices[field][value] if type(value) is int and choices[field] is not None else value
 
 
 cdef dict dtype_field(object spec):

@@ -6,8 +6,8 @@ from cpython.ref cimport PyObject
 from tensorcore._core.counters cimport Counters
 from tensorcore._core.device cimport CPU, Device, device as as_device
 from tensorcore._core.policy.layer cimport (
-    ALLOCATOR, ALLOW_TF32, DEVICE, DIRECT, FIELD_COUNT, FLOAT_DTYPE, INT_DTYPE, PRECISION, Field,
-    Layer, checked_value, has, new_layer, public_value, value_in,
+    ALLOCATOR, ALLOW_TF32, DEVICE, DIRECT, FIELD_COUNT, FLOAT_DTYPE, INT_DTYPE, OVERFLOW, PRECISION,
+    ROUNDING, Field, Layer, checked_value, has, new_layer, public_value, value_in,
 )
 from tensorcore._core.policy.scope cimport Frame, Scope, innermost_frame, new_scope
 
@@ -212,6 +212,12 @@ def allocates_directly(Device device not None):
     return <int>setting(device, ALLOCATOR) == DIRECT
 
 
+def cast_modes(Device device not None):
+    """The names of the rounding and the overflow rule."""
+    rounding, overflow = setting(device, ROUNDING), setting(device, OVERFLOW)
+    return public_value(ROUNDING, rounding), public_value(OVERFLOW, overflow)
+
+
 def policy(**fields):
     """A scope that sets these fields for every device."""
     cdef Layer layer = new_layer(None, "a scope")
@@ -256,8 +262,21 @@ def snapshot_scope(Device device not None, dict fields not None):
     return new_scope((layer, fixed_layer("a snapshot", {"device": as_device(fields["device"])})))
 
 
+def precision_scheme(Device device not None, precision=None, allow_tf32=None):
+    """The scheme that a product with these arguments quantizes its operands to, or None."""
+    if allow_tf32 is not None:
+        checked_value(ALLOW_TF32, allow_tf32)
+        if precision is None:
+            return None
+    value = argument_or_setting(precision, device, PRECISION)
+    return None if type(value) is int else value
+
+
 def product_precision(Device device not None, precision=None, allow_tf32=None):
-    """The name of the precision in which a call with these arguments forms float32 products."""
+    """The name of the precision in which a call with these arguments forms float32 products.
+
+    Under a scheme, those that it leaves are exact.
+    """
     if allow_tf32 is not None:
         checked_value(ALLOW_TF32, allow_tf32)
     if precision is not None:
@@ -265,6 +284,8 @@ def product_precision(Device device not None, precision=None, allow_tf32=None):
     elif allow_tf32 is None:
         precision = public_value(PRECISION, setting(device, PRECISION))
         allow_tf32 = setting(device, ALLOW_TF32)
+    if precision is not None and type(precision) is not str:
+        return "float32"
     if device.type != "cuda":
         return precision or "float32"
     precision = precision or ("tf32" if allow_tf32 else "float32")

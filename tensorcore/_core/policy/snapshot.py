@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tensorcore._core.device import Device
 from tensorcore._core.policy import environment
 from tensorcore._core.policy.layer import FIELDS
 from tensorcore._core.policy.resolve import resolve, snapshot_scope
 from tensorcore._dtypes.descriptor import DType
+
+if TYPE_CHECKING:
+    from tensorcore._quant.schemes import Scheme
 
 _Result = TypeVar("_Result")
 _VETO = "NVIDIA_TF32_OVERRIDE=0 forbids tf32 and tf32x3 on CUDA"
@@ -20,7 +23,8 @@ class Policy:
 
     - `device`, `float_dtype`, `int_dtype`: where new tensors go, and their formats.
     - `rounding`, `overflow`: the modes of a cast that names none.
-    - `precision`, `allow_tf32`: how float32 products must be computed, and if TF32 is allowed.
+    - `precision`: how float32 products are computed, or a scheme for the operands of products.
+    - `allow_tf32`: whether CUDA may use TF32.
     - `allocator`: "cached" or "direct".
     - `threads`: how many a call may use.
     """
@@ -30,7 +34,7 @@ class Policy:
     int_dtype: DType
     rounding: str
     overflow: str
-    precision: str | None
+    precision: "str | Scheme | None"
     allow_tf32: bool
     allocator: str
     threads: int

@@ -12,6 +12,7 @@ import numpy
 from tensorcore._backend.plans.knn import MATMUL_METRICS, METRICS
 from tensorcore._core.device import device
 from tensorcore._core.policy.resolve import product_precision
+from tensorcore._quant.schemes import Scheme
 
 ALIASES = {
     "ip": "inner_product",
@@ -40,6 +41,7 @@ class Metric:
     - `p`: the power of lp, above 0.
     - `fast`: whether a matmul may be used. Neighbours are the same either way.
     - `precision`, `allow_tf32`: how that matmul rounds its operands. None defers to the policy.
+      A scheme counts as "float32": distances never quantize their operands.
     """
 
     name: str = "l2"
@@ -47,7 +49,7 @@ class Metric:
     squared: bool = False
     fast: bool = True
     p: float | None = None
-    precision: str | None = None
+    precision: str | Scheme | None = None
     allow_tf32: bool | None = None
 
     def __post_init__(self) -> None:

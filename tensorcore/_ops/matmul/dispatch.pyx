@@ -30,10 +30,11 @@ from numpy import unravel_index
 from tensorcore._core.deferred import Deferred
 from tensorcore._core.encoded import Encoded, block_view, planes_of
 from tensorcore._core.interrupts import interrupt_deferred
-from tensorcore._core.policy.resolve import product_precision
+from tensorcore._core.policy.resolve import precision_scheme, product_precision
 from tensorcore._ops.exchange.exporting import to_scalar
 
 cdef object permutations = Deferred("tensorcore._ops.matmul.permutations")
+cdef object rounding = Deferred("tensorcore._ops.matmul.rounding")
 
 
 cdef MatmulOperand new_operand(object source, Device device):
@@ -271,6 +272,22 @@ cdef MatmulOperand with_source(MatmulOperand x, object source):
     return made
 
 
+cdef MatmulOperand quantized(MatmulOperand x, object scheme):
+    if x.view is not None:
+        return x
+    return with_source(x, rounding.quantized(x.codes, scheme, x.axes[<int>K_AXIS]))
+
+
+cdef int fill_lanes(
+    MatmulOperand a, MatmulOperand b, int batch_axes, object scheme, Array result
+) except -1:
+    """A quantized tensor has no lanes, so they become its last axis, and one more batch axis."""
+    a, b = quantized(a, scheme), quantized(b, scheme)
+    cdef Array out = real_view(result, 0, batch_axes)
+    run_matmul(a, b, batch_axes + 1, out.dtype, "float32", None, out)
+    return 0
+
+
 def _multiply_parts(
     MatmulOperand a, MatmulOperand b, int batch_axes, precision, allow_tf32, Array out, lhs, rhs
 ):
@@ -308,8 +325,13 @@ cdef Array run_matmul(
     cdef Device device = a.codes.storage.device
     cdef DType format = result_format(a, b, dtype)
     cdef str mode = "float32"
+    cdef object scheme = None
     if precision is not None or allow_tf32 is not None or may_round(device):
-        mode = product_precision(device, precision, allow_tf32)
+        scheme = precision_scheme(device, precision, allow_tf32)
+        if scheme is None:
+            mode = product_precision(device, precision, allow_tf32)
+        elif max(kind_of(a), kind_of(b)) <= kInteger:
+            scheme = None
     check_same_device(a.codes, b.codes)
     find_shape(&dims, a, b, batch_axes)
     if out is not None:
@@ -321,6 +343,14 @@ cdef Array run_matmul(
     cdef MatmulPlan plan = MatmulPlan.__new__(MatmulPlan)
     complete(a, batch_axes, backend)
     complete(b, batch_axes, backend)
+    if scheme is not None:
+        if format.lanes > 1:
+            out = allocate(type(a.codes), format, &dims, device) if out is None else out
+            fill_lanes(a, b, batch_axes, scheme, out)
+            return out
+        a, b = quantized(a, scheme), quantized(b, scheme)
+        complete(a, batch_axes, backend)
+        complete(b, batch_axes, backend)
     plan.lhs, plan.rhs, plan.accumulator = a, b, accumulator_for(a, b, format)
     plan.batch_axes = batch_axes + (format.lanes > 1)
     if plan.accumulator is not FLOAT32 or not (is_float32(a) or is_float32(b)):

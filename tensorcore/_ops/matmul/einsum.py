@@ -22,11 +22,12 @@ from tensorcore._ops.exchange.importing import device_among, get_tensor_class, o
 from tensorcore._ops.manipulation.matrices import diagonal
 from tensorcore._ops.manipulation.shapes import ALL, moveaxis
 from tensorcore._ops.matmul.functions import matmul
+from tensorcore._ops.matmul.rounding import matmul_keeping
 from tensorcore._ops.quantize.manipulation import as_matrix
 from tensorcore._ops.reduce import functions as reductions
 
 if TYPE_CHECKING:
-    from tensorcore import Tensor
+    from tensorcore import Scheme, Tensor
 
 # A letter; or for an axis under "...", its place counted from the last of them.
 Label = str | int
@@ -35,6 +36,7 @@ Label = str | int
 class Operand(NamedTuple):
     values: Any  # a tensor, plain or quantized
     labels: list[Label]
+    is_quantized: bool = False  # as it was given, even if rearranging it has decoded it
 
 
 def einsum(
@@ -42,7 +44,7 @@ def einsum(
     /,
     *operands: object,
     dtype: object = None,
-    precision: str | None = None,
+    precision: str | Scheme | None = None,
     allow_tf32: bool | None = None,
 ) -> Tensor:
     """The sums of products that NumPy's subscripts describe, such as `"bik,bjk->bij"`.
@@ -53,7 +55,7 @@ def einsum(
     device = device_among(operands)
     arrays = [x if isinstance(x, Encoded) else operand(x, device) for x in operands]
     inputs, output = _parse(subscripts, [x.ndim for x in arrays])
-    pending = list(map(Operand, arrays, inputs))
+    pending = list(map(Operand, arrays, inputs, [isinstance(x, Encoded) for x in arrays]))
     lengths = _lengths(pending)
     pending = [_with_distinct_labels(x, lengths) for x in pending]
     if len(pending) == 1:
@@ -74,8 +76,8 @@ def einsum(
     pending = [_summed(x, needed_after(at), wide) for at, x in enumerate(pending)]
     while len(pending) > 1:
         first, second = min(combinations(range(len(pending)), 2), key=cost)
-        options = {"precision": precision, "allow_tf32": allow_tf32}
-        options["dtype"] = result if len(pending) == 2 else wide  # type: ignore[assignment]
+        format = result if len(pending) == 2 else wide
+        options = {"dtype": format, "precision": precision, "allow_tf32": allow_tf32}
         kept = needed_after(first, second)
         pending[first] = _product(pending[first], pending.pop(second), kept, lengths, options)
     return _arranged(pending[0], output)
@@ -132,7 +134,7 @@ def _lengths(operands: Sequence[Operand]) -> dict[Label, int]:
 
 def _with_distinct_labels(x: Operand, lengths: dict[Label, int]) -> Operand:
     """Drops the axes that broadcast, and takes the diagonal where a label repeats."""
-    values, labels = x
+    values, labels = x.values, x.labels
     is_full = [lengths[label] == n for label, n in zip(labels, values.shape, strict=True)]
     if not all(is_full):
         values = values[tuple(ALL if full else 0 for full in is_full)]
@@ -141,7 +143,7 @@ def _with_distinct_labels(x: Operand, lengths: dict[Label, int]) -> Operand:
         pair = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
         values = diagonal(moveaxis(values, pair, (-2, -1)))
         labels = [*(label for axis, label in enumerate(labels) if axis not in pair), repeated[0]]
-    return Operand(values, labels)
+    return Operand(values, labels, x.is_quantized)
 
 
 def _result_format(arrays: Sequence[Any], asked: object) -> DType:
@@ -174,7 +176,7 @@ def _summed(x: Operand, kept: Collection[Label], dtype: object, always: bool = F
     if not axes and not always:
         return x
     total = reductions.sum(x.values, axis=axes, dtype=dtype)
-    return Operand(total, [label for label in x.labels if label in kept])
+    return Operand(total, [label for label in x.labels if label in kept], x.is_quantized)
 
 
 def _product(
@@ -185,7 +187,9 @@ def _product(
     rows, columns = ([label for label in x.labels if label not in shared] for x in (a, b))
     lhs, rhs = _as_matrices(a, batch, rows, summed), _as_matrices(b, batch, columns, summed)
     labels = [*batch, *rows, *columns]
-    return Operand(reshape(matmul(lhs, rhs.mT, **options), [lengths[k] for k in labels]), labels)
+    keeps = (a.is_quantized or not summed, b.is_quantized or not summed)
+    product = matmul_keeping(lhs, rhs.mT, keeps, **options)
+    return Operand(reshape(product, [lengths[k] for k in labels]), labels)
 
 
 def _as_matrices(x: Operand, *groups: list[Label]) -> Any:

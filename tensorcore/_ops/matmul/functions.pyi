@@ -1,4 +1,4 @@
-from tensorcore import Tensor
+from tensorcore import Scheme, Tensor
 
 def matmul(
     a: object,
@@ -6,7 +6,7 @@ def matmul(
     /,
     *,
     dtype: object = None,
-    precision: str | None = None,
+    precision: str | Scheme | None = None,
     allow_tf32: bool | None = None,
     out: Tensor | None = None,
 ) -> Tensor: ...
@@ -17,7 +17,7 @@ def vecdot(
     *,
     axis: int = -1,
     dtype: object = None,
-    precision: str | None = None,
+    precision: str | Scheme | None = None,
     allow_tf32: bool | None = None,
     out: Tensor | None = None,
 ) -> Tensor: ...

@@ -11,6 +11,7 @@ from tensorcore._ops.matmul.dispatch cimport new_operand, run_matmul
 
 from functools import partial
 
+from tensorcore._core.policy.resolve import precision_scheme
 from tensorcore._ops.matmul.complex_gemv import complex_gemv
 
 
@@ -39,7 +40,10 @@ def matmul(a, b, /, *, dtype=None, precision=None, allow_tf32=None, out=None):
     `OverflowError`; wider ones wrap in their promoted format.
 
     `precision` says how products with a float32 argument are formed: "float32", "tf32x3", "tf32"
-    or "bfloat16". `allow_tf32` permits "tf32" on CUDA. None means the policy's.
+    or "bfloat16". Or it is a scheme, such as "int8:32", to which each argument that is not yet
+    quantized is quantized along the summed axis, by the policy's rounding. That does not change the
+    result's format, or a product of integers. `allow_tf32` permits "tf32" on CUDA. None means the
+    policy's.
     """
     cdef Device device = device_for(a, b, out)
     cdef MatmulOperand lhs = new_operand(a, device), rhs = new_operand(b, device)
@@ -50,7 +54,7 @@ def matmul(a, b, /, *, dtype=None, precision=None, allow_tf32=None, out=None):
             f"{rhs.codes.shape}; multiply by a scalar with *"
         )
     if lhs.codes.dtype.format.kind == kComplex and lhs.codes.dtype is rhs.codes.dtype:
-        if dtype is None and out is None:
+        if dtype is None and out is None and not precision_scheme(device, precision, allow_tf32):
             multiply = partial(matmul, precision=precision, allow_tf32=allow_tf32)
             result = complex_gemv(lhs.codes, rhs.codes, multiply)
             if result is not None:

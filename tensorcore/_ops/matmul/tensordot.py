@@ -11,11 +11,11 @@ from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import normalise_axes, permuted
 from tensorcore._ops.cast.convert import reshape
 from tensorcore._ops.exchange.importing import device_among, operand
-from tensorcore._ops.matmul.functions import matmul
+from tensorcore._ops.matmul.rounding import matmul_keeping
 from tensorcore._ops.quantize.manipulation import as_matrix
 
 if TYPE_CHECKING:
-    from tensorcore import Tensor
+    from tensorcore import Scheme, Tensor
 
 Axes = int | Sequence[int]
 
@@ -27,7 +27,7 @@ def tensordot(
     *,
     axes: int | Sequence[Axes] = 2,
     dtype: object = None,
-    precision: str | None = None,
+    precision: str | Scheme | None = None,
     allow_tf32: bool | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -46,7 +46,8 @@ def tensordot(
         )
     rows, row_shape = _as_matrix(lhs, lhs_axes)
     columns, column_shape = _as_matrix(rhs, rhs_axes)
-    product = matmul(rows, columns.T, dtype=dtype, precision=precision, allow_tf32=allow_tf32)
+    options = {"dtype": dtype, "precision": precision, "allow_tf32": allow_tf32}
+    product = matmul_keeping(rows, columns.T, (not lhs_axes, not rhs_axes), **options)
     result: Tensor = reshape(product, (*row_shape, *column_shape))
     if out is None:
         return result
