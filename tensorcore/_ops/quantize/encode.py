@@ -219,8 +219,8 @@ def _error(flags: int, source: Array, scheme: Scheme) -> Exception:
     if flags & plans.NEGATIVE:
         return ValueError(
             f"some values are negative, and {scheme.element} elements are unsigned; add "
-            f"{'offset' if scheme.is_affine else 'zero_point'} to the scheme, use a signed element, "
-            'or make them zero with overflow="saturate"'
+            f"{'offset' if scheme.is_affine else 'zero_point'} to the scheme, use a signed "
+            'element, or make them zero with overflow="saturate"'
         )
     remedy = "scale the values down" if scheme.is_affine else "add tensor_scale to the scheme"
     return OverflowError(

@@ -55,7 +55,7 @@ def _keys(shape: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
 
 
 def tile_chunks(arrays: dict[str, Array], scheme: Scheme) -> Iterator[dict[str, Array]]:
-    """Views of "values", their "weights" and their planes, in which the last two axes are a tile."""
+    """Views of "values", their "weights" and their planes, whose last two axes are one tile."""
     assert isinstance(scheme.block, tuple)
     for rows, columns in product(*map(_runs, arrays["values"].shape[-2:], scheme.block)):
         parts = {

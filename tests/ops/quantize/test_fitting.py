@@ -213,7 +213,7 @@ def test_a_value_too_large_for_the_scales_overflows(name, value, rule):
     x = normal((20, 256), dtype=value.dtype)
     clean = restored(x, f"{name}:{rule}")
     x[17, 200] = value
-    with pytest.raises(OverflowError, match="too large.*float16 scales"):
+    with pytest.raises(OverflowError, match=r"too large.*float16 scales"):
         tc.quantize(x, f"{name}:{rule}")
     result = restored(x, f"{name}:{rule}", overflow="saturate")
     assert np.isfinite(result).all() and result[17, 200] * np.sign(value) >= 65504

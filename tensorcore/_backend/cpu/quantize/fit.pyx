@@ -16,6 +16,8 @@ from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kNative
 
+from functools import lru_cache
+
 from tensorcore._backend.plans.fit import layout_of
 
 
@@ -127,13 +129,26 @@ cdef dict fields_of(record):
     return {name: fields_of(value) if isinstance(value, tuple) else value for name, value in items}
 
 
+cdef class _Parameters:
+    """A plan in C. Converting one takes longer than quantizing a few rows."""
+
+    cdef FitParams params
+    cdef bytes codebook
+
+    def __init__(self, plan):
+        self.params, self.codebook = fields_of(plan.params), plan.codebook.tobytes()
+
+
+cdef object parameters_of = lru_cache(256)(_Parameters)
+
+
 def fit(Array values not None, view, plan, Array weights):
     cdef DType compute = plan.compute
-    cdef bytes codebook = plan.codebook.tobytes()
+    cdef _Parameters parameters = parameters_of(plan)
     cdef Job job
     cdef int index, flags = 0
-    job.fit.params = fields_of(plan.params)
-    job.fit.codebook = <const char*>codebook
+    job.fit.params = parameters.params
+    job.fit.codebook = <const char*>parameters.codebook
     job.fit.row_length, job.fit.block, job.fit.super_block, job.super_blocks, job.fit.is_long = (
         layout_of(values.shape, count(&values.dims), view)
     )
