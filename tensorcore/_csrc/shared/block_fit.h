@@ -213,7 +213,7 @@ class Fitter {
   // Step 1. Returns the magnitude of scale or offset that the block cannot do without.
   TC_INLINE F fit_block(i64 block) {
     Fit& fit = blocks_.fit(block);
-    const BlockRange<F> range = fit.range;
+    const BlockRange<F>& range = fit.range;
     Trial plain{};
     F other_sign{};
     if (params_.offset) {
@@ -340,7 +340,7 @@ class Fitter {
         params_.levels ? covering(fit.range.least, fit.range.greatest) : size / highest();
     const int neighbours = params_.search.neighbours, offsets = params_.offset ? 2 : 1;
 
-    F least{}, best_scale{}, best_offset{};
+    F least = BlockRange<F>::empty().least, best_scale{}, best_offset{};
     Moments<F> best{};
     for (int i = 0; i < neighbours + 2 * tries_plain; ++i) {
       const F near = i < neighbours ? toward_zero(exact, grid, i + 1 - neighbours / 2)
@@ -355,10 +355,7 @@ class Fitter {
         const F step = invertible(working(super_scale * scale));
         const Moments<F> m = blocks_.moments(block, 1 / step, working(super_offset * offset));
         const F error = m.rr * step * step;
-        if (i + j == 0) {
-          least = error, best_scale = scale, best_offset = offset, best = m;
-          continue;
-        }
+        if (i + j == 0) best_scale = scale, best_offset = offset;
         const auto wins = error < least;
         const auto pick = [&](F tried, F kept) TC_LAMBDA { return wins ? tried : kept; };
         best_scale = pick(scale, best_scale), best_offset = pick(offset, best_offset);

@@ -108,8 +108,11 @@ class Blocks {
   TC_INLINE BlockFit<F>& fit(i64 block) const { return scratch_.fits[block]; }
 
   BlockRange<F> range(i64 block) const {
-    return fold(block, BlockRange<F>::empty(),
-                [](BlockRange<F>& range, F x, auto weight) TC_LAMBDA { range.add(x, weight); });
+    const auto add = [](BlockRange<F>& range, F x, auto weight) TC_LAMBDA { range.add(x, weight); };
+    if (job_.is_long) return fold_long(block, BlockRange<F>::empty(), add);
+    BlockRange<F> range = BlockRange<F>::empty();
+    fold_short(block, range, add);
+    return {range.least, range.greatest, range.magnitude, range.weight};
   }
 
   void rescale(F unit) {
@@ -164,15 +167,18 @@ class Blocks {
   template <class Levels, bool kOffset>
   static Moments<F> moments_of(const Blocks& self, i64 block, F inverse, F offset) {
     const Levels levels = levels_of(self.job_, static_cast<Levels*>(nullptr));
-    return self.fold(block, Moments<F>{}, [=](Moments<F>& sums, F x, auto weight) TC_LAMBDA {
-      sums.add(levels, kOffset, x, weight, inverse, offset);
-    });
+    const auto add = [=](Moments<F>& sums, F x, auto weight)
+                         TC_LAMBDA { sums.add(levels, kOffset, x, weight, inverse, offset); };
+    if (self.job_.is_long) return self.fold_long(block, Moments<F>{}, add);
+    Moments<F> sums{};
+    self.fold_short(block, sums, add);
+    return {sums.rr, sums.rq, sums.qq, sums.r, sums.q};
   }
 
-  // Calls `add(sums, value, weight)` for each value of a block.
+  // Calls `add(sums, value, weight)` for each value of a block. GCC keeps `sums` in registers only
+  // if the caller never copies it whole.
   template <class Sums, class Add>
-  TC_INLINE Sums fold(i64 block, Sums sums, Add add) const {
-    if (job_.is_long) return fold_long(block, sums, add);
+  TC_INLINE void fold_short(i64 block, Sums& sums, Add add) const {
     const i64 length = job_.block;
     const F *values = scratch_.values + block * length,
             *weights = scratch_.weights + block * length;
@@ -182,7 +188,6 @@ class Blocks {
 #pragma GCC unroll 4
       for (i64 i = 0; i < length; ++i) add(sums, values[i], Unweighted{});
     }
-    return sums;
   }
 
   template <class Sums, class Add>
