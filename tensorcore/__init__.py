@@ -55,6 +55,7 @@ _TOPICS = {
         take_along_axis tile topk tril triu unique_all unique_counts unique_inverse unique_values
         unstack""",
     "distances": "FlatIndex Metric knn pairwise_distance",
+    "fused": "fuse layer_norm log_softmax logsumexp rms_norm",
     "model": "attention rope",
     "products": "einsum matmul tensordot vecdot",
     "quantized": "quantize",
@@ -80,6 +81,7 @@ if _typing.TYPE_CHECKING:
         __array_namespace_info__ as __array_namespace_info__,
     )
     from tensorcore._namespace.distances import *
+    from tensorcore._namespace.fused import *
     from tensorcore._namespace.model import *
     from tensorcore._namespace.products import *
     from tensorcore._namespace.quantized import *

@@ -18,6 +18,7 @@ cdef object block_encoder = Deferred("tensorcore._backend.cuda.quantize.encode")
 cdef object block_fitter = Deferred("tensorcore._backend.cuda.quantize.fit")
 cdef object cupy_calls = Deferred("tensorcore._backend.cuda.delegate.arrays")
 cdef object exchange = Deferred("tensorcore._backend.cuda.runtime.exchange")
+cdef object fused = Deferred("tensorcore._backend.cuda.fuse.launches")
 cdef object functors = Deferred("tensorcore._backend.cuda.elementwise.functors")
 cdef object generators = Deferred("tensorcore._backend.cuda.random.generators")
 cdef object indexed_sums = Deferred("tensorcore._backend.cuda.indexing.add_at")
@@ -101,6 +102,11 @@ cdef class CudaBackend(Backend):
 
     cpdef int map_chunk_multiple(self) noexcept:
         return 8  # so that a chunk's kernels take longer than their launches
+
+    # Fused functions
+
+    def prepare_fused(self, program):
+        return fused.Launcher(program, self.device)
 
     # Random samples and ranges
 
