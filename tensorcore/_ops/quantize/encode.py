@@ -1,5 +1,6 @@
 """From any real values to codes and scales."""
 
+from functools import lru_cache
 from math import prod
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +10,9 @@ from tensorcore._backend.base import backend_of
 from tensorcore._backend.plans import quantize as plans
 from tensorcore._backend.plans.fit import is_fitted, outer_format, plan_fit
 from tensorcore._core.array import Array
+from tensorcore._core.counters import Counters
 from tensorcore._core.encoded import WHOLE_AXIS, BlockView
+from tensorcore._core.policy.layer import CHOICES
 from tensorcore._core.policy.resolve import policy
 from tensorcore._core.views import (
     broadcast_view,
@@ -21,6 +24,7 @@ from tensorcore._core.views import (
 )
 from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import is_complex
+from tensorcore._dtypes.spellings import normalise
 from tensorcore._ops.cast.convert import cast_into, copied
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exchange.importing import as_array, operand
@@ -48,14 +52,20 @@ def quantize(
     scheme: str | Scheme,
     axis: int = -1,
     *,
+    rounding: str = "nearest_even",
     overflow: Literal["raise", "saturate"] = "raise",
     importance: object = None,
+    rng: Counters | None = None,
 ) -> QuantizedTensor:
     """The values in a block-scaled format, with blocks along `axis`. The last may be short.
 
-    Elements round to nearest even, whatever the policy. Zeros stay zeros if a code stands for
-    zero, and finite values come back finite in the format of `x`. A block that holds NaN or
-    infinity gets a NaN scale, or a NaN super-scale if its scale is quantized.
+    Zeros stay zeros if a code stands for zero, and finite values come back finite in the format of
+    `x`. A block that holds NaN or infinity gets a NaN scale, or a NaN super-scale if its scale is
+    quantized.
+
+    Elements round by `rounding`, which is any of a cast's modes, whatever the policy. "stochastic"
+    draws from `rng`, or else from the current stream. It takes its scales by the rule "ceil",
+    whatever the scheme's, since a value that clips would be biased.
 
     A value too large for the scale's format raises OverflowError, and a negative value that the
     scheme cannot hold raises ValueError. `overflow="saturate"` clamps both instead.
@@ -72,6 +82,7 @@ def quantize(
         )
     if not isinstance(overflow, str) or overflow not in ("raise", "saturate"):
         raise ValueError(f'overflow is "raise" or "saturate" when quantizing, not {overflow!r}')
+    rounding = _checked_rounding(rounding, rng, importance)
     source = split_lanes(x if isinstance(x, Array) else _plain_operand(x))
     if is_complex(source.dtype):
         raise TypeError(f"quantize takes real values, not {source.dtype}")
@@ -83,6 +94,8 @@ def quantize(
     tensor_scale = _tensor_scale(source, scheme)
     planes = {p.role: _allocate(values, p) for p in scheme.planes if p.follows_axes}
     encoder, weights = _Encoder(scheme, tensor_scale, overflow == "saturate"), None
+    if rounding == "stochastic":
+        encoder = encoder._replace(scheme=_without_clipping(scheme))
     if importance is not None:
         encoder = encoder._replace(scheme=scheme.replace(scale_rule="search"))
         weights = permuted(_weights(importance, source, axis, encoder.scheme), order)
@@ -96,12 +109,37 @@ def quantize(
     parts: dict[str, Any] = {role: restored(plane, order) for role, plane in planes.items()}
     if scheme.permuted:
         parts["permutation"] = numpy.arange(values.shape[-1], dtype=numpy.int32)
-    return QuantizedTensor(
+    q = QuantizedTensor(
         **parts,
         scheme=scheme,
         axis=axis,
         tensor_scale=tensor_scale if scheme.tensor_scale is True else None,
     )
+    if rounding != "nearest_even" and source.size:
+        from tensorcore._ops.quantize.rounding import round_codes
+
+        round_codes(q, source, tensor_scale, rounding, rng)
+    return q
+
+
+def _checked_rounding(rounding: object, rng: object, importance: object) -> str:
+    name = normalise(rounding) if isinstance(rounding, str) else ""
+    if name not in CHOICES["rounding"]:
+        names = ", ".join(CHOICES["rounding"])
+        raise ValueError(f"rounding must be one of {names}; not {rounding!r:.80}")
+    if rng is not None and not isinstance(rng, Counters):
+        raise TypeError(f"rng must come from tc.random.default_rng, and {rng!r:.80} does not")
+    if name == "stochastic" and importance is not None:
+        raise ValueError(
+            "importance searches for scales that clip, which would bias stochastic rounding; "
+            "give one or the other"
+        )
+    return name
+
+
+@lru_cache(256)
+def _without_clipping(scheme: Scheme) -> Scheme:
+    return scheme.replace(scale_rule="ceil")
 
 
 def _plain_operand(x: object) -> Array:
