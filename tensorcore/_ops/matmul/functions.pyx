@@ -54,7 +54,8 @@ def matmul(a, b, /, *, dtype=None, precision=None, allow_tf32=None, out=None):
             f"{rhs.codes.shape}; multiply by a scalar with *"
         )
     if lhs.codes.dtype.format.kind == kComplex and lhs.codes.dtype is rhs.codes.dtype:
-        if dtype is None and out is None and not precision_scheme(device, precision, allow_tf32):
+        scheme = precision_scheme(lhs.codes.storage.device, precision, allow_tf32)
+        if dtype is None and out is None and scheme is None:
             multiply = partial(matmul, precision=precision, allow_tf32=allow_tf32)
             result = complex_gemv(lhs.codes, rhs.codes, multiply)
             if result is not None:

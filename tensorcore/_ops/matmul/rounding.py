@@ -26,7 +26,7 @@ def quantized(x: Array, scheme: Scheme, axis: int) -> Encoded:
 
 
 def matmul_keeping(a: Any, b: Any, keeps: tuple[bool, bool], **options: Any) -> Any:
-    """`matmul` of matrices, in which a scheme leaves as they are the operands that `keeps` marks."""
+    """`matmul` of matrices, in which no scheme applies to the operands that `keeps` marks."""
     scheme = precision_scheme(a.device, options["precision"], options["allow_tf32"])
     is_plain = [isinstance(x, Array) for x in (a, b)]
     if scheme is None or not any(map(all, zip(keeps, is_plain, strict=True))):

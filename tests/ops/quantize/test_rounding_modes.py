@@ -48,7 +48,7 @@ def test_directed_modes_keep_the_scales_and_take_the_right_neighbour(scheme):
     for mode, values in expected.items():
         q = tc.quantize(x, scheme, 0, rounding=mode)
         assert q.scales.tobytes() == nearest.scales.tobytes()
-        # An affine scheme's values are rounded to float32, so one of x may lie within that of a code.
+        # An affine scheme's values round to float32, which can move one across a value of x.
         differs = plane_values(q, "float64") != values
         assert np.allclose(plane_values(q)[differs], x[differs], rtol=1e-6), mode
 
