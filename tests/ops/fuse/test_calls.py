@@ -308,7 +308,15 @@ def test_transposed_inputs(shape):
     x, y = normal(shape), normal(shape[::-1], "bfloat16", 1).T
     assert_same(scaled_sum(x, y), x * 2 + y)
     assert_same(scaled_sum(x, y, out=x.T.copy().T), x * 2 + y)
+    assert_same(tc.layer_norm(y), tc.layer_norm(y.copy()))
     assert scaled_sum(y, y).T.numpy().flags.c_contiguous
+
+
+@pytest.mark.cpu_only
+def test_results_that_outgrow_the_caches():
+    x = tc.arange(1601 * 1001, dtype="float64").reshape(1601, 1001)
+    assert_same(tc.fuse(lambda x: x - x.min(-1, keepdims=True))(x), x - x[:, :1])
+    assert_same(scaled_sum(x, x), x * 3)
 
 
 def test_lanes_fuse_and_complex_values_run_unfused():

@@ -8,7 +8,7 @@ A tile is a run of the flattened shape; or, if the program reduces, whole rows o
 cimport cython
 from cpython.long cimport PyLong_AsUnsignedLongLongMask
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
-from libc.stdlib cimport calloc, free, malloc
+from libc.stdlib cimport calloc, free, llabs, malloc
 from libc.string cimport memcpy, memmove, memset
 
 from tensorcore._backend.cpu.cast.conversion cimport (
@@ -72,13 +72,12 @@ cdef enum:
     FEW_BYTES = 8
     ROW_TILE = 2048
     LONG_ODD_ROW = 384  # from here, a row that is not whole blocks is faster in a tile of its own
-    PREFETCH_DISTANCE = 1024  # values
-    PREFETCH_FROM_BYTES = 1 << 20
     STACK_BYTES = 16 << 10
     # Kernels prefetch this far past a buffer, and must not take another thread's cache lines.
     PREFETCHED_BYTES = 4096 + 512
     BLOCK_ROWS = 32  # of a two-dimensional block, used where an input is transposed
     BLOCK_COLUMNS = 64
+    LARGEST_TILE = 1 << 16  # of such rows
 
 
 # Those of plans/fuse.py, and one more.
@@ -138,7 +137,7 @@ cdef struct Job:
     int64_t segments  # in a row
     int64_t tile_size, tile_rows, tiles, chunk_tiles
     bint splats_rows
-    int prefetch_turns
+    int prefetch_step  # the first store, if the job outgrows the caches; else -1
     uint8_t* workspace
     int64_t buffer_bytes, worker_bytes
     int buffers
@@ -247,24 +246,23 @@ cdef inline void run_pair(
                 inputs[k] = <const float*>inputs[k] + (tile.columns if moving >> k & 1 else kBlock)
 
 
-cdef inline void prefetch(const Job* job, const Tile* tile, int turn) noexcept nogil:
-    """Asks for a share of a later tile, so that memory stays busy during every step."""
-    cdef int64_t share = whole_blocks(ceiling(tile.n, job.prefetch_turns))
-    cdef int64_t first = turn * share, n = min(share, tile.n - first), line
+cdef inline void prefetch_next(const Job* job, const Tile* tile) noexcept nogil:
+    """Comes before a tile's non-temporal stores, which would hold up the next tile's loads."""
     cdef const Access* access
-    cdef const uint8_t* boundary
-    cdef int64_t start = tile.start + max(tile.n, <int64_t>PREFETCH_DISTANCE) + first
+    cdef const uint8_t* ahead
+    cdef int64_t line
     cdef int array
     for array in range(job.arrays):
         access = &job.accesses[array]
         if access.prefetched:
-            for line in range(0, n * access.width, 64):
-                __builtin_prefetch(access.run + start * access.width + line, 0, 2)
-        elif access.streaming and turn == 0:
+            ahead = access.run + (tile.start + tile.n) * access.width
+            for line in range(0, tile.n * access.width, 64):
+                __builtin_prefetch(ahead + line, 0, 3)
+        elif access.streaming:
             # A cache line that two tiles share is written through the cache.
-            boundary = access.run + (tile.start + 2 * tile.n) * access.width
-            if <uintptr_t>boundary & 63:
-                __builtin_prefetch(boundary, 1, 3)
+            ahead = access.run + (tile.start + 2 * tile.n) * access.width
+            if <uintptr_t>ahead & 63:
+                __builtin_prefetch(ahead, 1, 3)
 
 
 cdef inline void run_tile(
@@ -275,7 +273,7 @@ cdef inline void run_tile(
     cdef const void* inputs[3]
     cdef uint8_t* to
     cdef int64_t start, n
-    cdef int index, turn = 0
+    cdef int index
     for index in range(job.length):
         step = &job.code[index]
         if step.invariant and not is_first:
@@ -287,6 +285,8 @@ cdef inline void run_tile(
             values[index] = load(job, step, start, n, to)
             continue
         if step.kind == STORE:
+            if index == job.prefetch_step:
+                prefetch_next(job, tile)
             if n:
                 store(job, step, start, n, values[step.inputs[0]])
             continue
@@ -296,9 +296,6 @@ cdef inline void run_tile(
                 n % kBlock == 0 or (not out.overlaps and start + whole_blocks(n) <= tile.stop)
             ):
                 to = out.run + start * step.width
-        if turn < job.prefetch_turns and is_long(step):
-            prefetch(job, tile, turn)
-            turn += 1
         inputs[0], inputs[1] = values[step.inputs[0]], values[step.inputs[1]]
         inputs[2] = values[step.inputs[2]]
         values[index] = to
@@ -357,6 +354,17 @@ cdef Job* recounted(Job* job) noexcept:
     return job
 
 
+cdef bint any_transposed(list operands) noexcept:
+    """Whether some array's neighbours along the last axis are a cache line or more apart."""
+    cdef int last
+    for value in operands:
+        if isinstance(value, Array) and (<Array>value).dims.ndim > 1:
+            last = (<Array>value).dims.ndim - 1
+            if (<Array>value).dims.sizes[last] > 1 and llabs((<Array>value).strides[last]) >= 512:
+                return True
+    return False
+
+
 cdef inline uint8_t* aligned(void* block) noexcept:
     return <uint8_t*>((<uintptr_t>block + 63) & ~<uintptr_t>63)
 
@@ -370,7 +378,6 @@ cdef class Interpreter:
     cdef int cost  # of an element, relative to an addition
     cdef int widest  # of the values that each element has, in bytes
     cdef int moved  # bytes that each element loads and stores
-    cdef int long_steps
     cdef bint by_rows, segmented, is_ordered
     cdef object program  # keeps its formats alive
     cdef Device device
@@ -400,7 +407,6 @@ cdef class Interpreter:
             self.buffers = max(self.buffers, step.buffer + 1)
             self.widest = max(self.widest, 1 if step.per_row else step.width)
             self.moved += step.width * (step.kind in (LOAD, STORE) and not step.invariant)
-            self.long_steps += is_long(step)
 
     def __dealloc__(self):
         free(self.code)
@@ -449,7 +455,7 @@ cdef class Interpreter:
             dims.sizes[axis] = shape[axis]
         job.code, job.length, job.arrays = self.code, self.length, self.arrays
         job.buffers, job.first = self.buffers, first
-        cdef int threads = self.divide(&job, &dims)
+        cdef int threads = self.divide(&job, &dims, dims.ndim > 1 and any_transposed(operands))
         if job.tiles == 0:
             return
         cdef int64_t nbytes = (
@@ -506,7 +512,7 @@ cdef class Interpreter:
         recounted(job)
         return 0
 
-    cdef int divide(self, Job* job, const Shape* dims) except -1:
+    cdef int divide(self, Job* job, const Shape* dims, bint transposes) except -1:
         """Cuts the work into tiles and chunks. Gives the number of threads."""
         cdef int axis
         job.size, job.rows, job.columns, job.segments, job.tile_rows = count(dims), 0, 0, 1, 1
@@ -515,7 +521,10 @@ cdef class Interpreter:
             for axis in range(dims.ndim - 1):
                 job.rows *= dims.sizes[axis]
         if not self.by_rows:
-            job.tile_size = min(job.size, <int64_t>FLAT_TILE >> (self.moved > FEW_BYTES))
+            job.tile_size = <int64_t>FLAT_TILE >> (self.moved > FEW_BYTES)
+            if transposes:
+                job.tile_size = BLOCK_ROWS * BLOCK_COLUMNS
+            job.tile_size = min(job.tile_size, job.size)
             job.tiles = job.size > 0
             if job.size > job.tile_size:
                 job.tiles = ceiling(job.size, job.tile_size)
@@ -524,7 +533,11 @@ cdef class Interpreter:
             job.tiles = job.rows * job.segments
         else:
             if job.columns % kBlock == 0 or job.columns < LONG_ODD_ROW:
-                job.tile_rows = max(min(ROW_TILE // max(job.columns, 4), job.rows), 1)
+                job.tile_rows = ROW_TILE // max(job.columns, 4)
+            if transposes:
+                most = min(LARGEST_TILE // max(job.columns, 1), <int64_t>BLOCK_ROWS)
+                job.tile_rows = max(job.tile_rows, most)
+            job.tile_rows = max(min(job.tile_rows, job.rows), 1)
             job.tile_size, job.tiles = job.tile_rows * job.columns, ceiling(job.rows, job.tile_rows)
         job.splats_rows = job.tile_rows == 1 or (job.columns > 0 and job.columns % kBlock == 0)
         # A block to spare lets `repeat` overrun, and keeps buffers from sharing cache sets.
@@ -598,16 +611,17 @@ cdef class Interpreter:
                 ):
                     access.overlaps = job.accesses[other.binding].overlaps = True
                     access.direct &= other.last_use <= step.inputs[0]
-        job.prefetch_turns = self.long_steps if traffic >= PREFETCH_FROM_BYTES else 0
-        for index in range(self.length if job.prefetch_turns else 0):
+        job.prefetch_step = -1
+        if traffic < STREAM_FROM_BYTES:
+            return 0
+        job.prefetch_step = self.length - self.outputs
+        for index in range(self.length):
             step = &self.code[index]
             if (step.kind != LOAD and step.kind != STORE) or step.per_row:
                 continue
             access = &job.accesses[step.binding]
             if step.kind == LOAD:
-                access.prefetched = access.run != NULL
+                access.prefetched = access.run != NULL and not step.invariant
             elif access.run != NULL and not access.overlaps:
-                access.streaming = traffic >= STREAM_FROM_BYTES
-                access.direct = not access.streaming
-                access.prefetched = access.direct
+                access.streaming, access.direct = True, False
         return 0
