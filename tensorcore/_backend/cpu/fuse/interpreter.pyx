@@ -51,7 +51,7 @@ cdef extern from "kernels/fuse/table.h" namespace "tc" nogil:
     ) noexcept nogil
 
     struct FuseKernels:
-        PairKernel pairs[4][7]
+        PairKernel pairs[5][8]
         RowKernel reduce[12][2]
         Repeat repeat[4]
 
@@ -67,11 +67,11 @@ cdef int64_t SEGMENT = _SEGMENT
 
 cdef enum:
     WORKSPACE_BYTES = 32 << 20  # for all threads together
-    # Values in a tile. Half as many keep memory busier where an element moves over FEW_BYTES.
+    # Values in a tile. Half as many stream faster where an element moves over FEW_BYTES.
     FLAT_TILE = 512
     FEW_BYTES = 8
     ROW_TILE = 2048
-    LONG_ODD_ROW = 384  # from here, a row that is not whole blocks is faster in a tile of its own
+    LONG_ROW = 384  # from here, a call for each row is faster than spreading out the rows' values
     STACK_BYTES = 16 << 10
     # Kernels prefetch this far past a buffer, and must not take another thread's cache lines.
     PREFETCHED_BYTES = 4096 + 512
@@ -238,8 +238,18 @@ cdef inline void run_pair(
     if moving == step.moving[0] or tile.rows == 1:
         step.pair(inputs, moving, to, n)
         return
+    cdef int64_t whole = tile.columns - tile.columns % kBlock, last = tile.columns - kBlock
+    cdef const void* ends[3]
+    cdef float end[kBlock]
     for _row in range(tile.rows):
-        step.pair(inputs, moving, to, tile.columns)
+        # A row's last block overlaps the one before. It comes first, as `to` may be an input.
+        if whole < tile.columns:
+            for k in range(step.arity):
+                ends[k] = <const float*>inputs[k] + last * (moving >> k & 1)
+            step.pair(ends, moving, end, kBlock)
+        step.pair(inputs, moving, to, whole)
+        if whole < tile.columns:
+            memcpy(to + 4 * last, end, sizeof(end))
         to += 4 * tile.columns
         for k in range(step.arity):
             if step.moving[0] >> k & 1:
@@ -481,6 +491,9 @@ cdef class Interpreter:
 
     cdef int execute(self, Job* job, list operands, int threads) except -1:
         self.choose_accesses(job, operands)
+        if job.accesses[0].streaming and self.moved > FEW_BYTES and not self.by_rows:
+            job.tile_size, job.chunk_tiles = job.tile_size // 2, job.chunk_tiles * 2
+            recounted(job)
         if job.tiles <= job.chunk_tiles and job.size * self.cost < 8 * THREADS_FROM:
             run_briefly(run_chunk, job)
             return 0
@@ -521,9 +534,7 @@ cdef class Interpreter:
             for axis in range(dims.ndim - 1):
                 job.rows *= dims.sizes[axis]
         if not self.by_rows:
-            job.tile_size = <int64_t>FLAT_TILE >> (self.moved > FEW_BYTES)
-            if transposes:
-                job.tile_size = BLOCK_ROWS * BLOCK_COLUMNS
+            job.tile_size = BLOCK_ROWS * BLOCK_COLUMNS if transposes else <int64_t>FLAT_TILE
             job.tile_size = min(job.tile_size, job.size)
             job.tiles = job.size > 0
             if job.size > job.tile_size:
@@ -532,14 +543,14 @@ cdef class Interpreter:
             job.segments, job.tile_size = ceiling(job.columns, SEGMENT), SEGMENT
             job.tiles = job.rows * job.segments
         else:
-            if job.columns % kBlock == 0 or job.columns < LONG_ODD_ROW:
-                job.tile_rows = ROW_TILE // max(job.columns, 4)
+            job.tile_rows = ROW_TILE // max(job.columns, 4)
             if transposes:
                 most = min(LARGEST_TILE // max(job.columns, 1), <int64_t>BLOCK_ROWS)
                 job.tile_rows = max(job.tile_rows, most)
             job.tile_rows = max(min(job.tile_rows, job.rows), 1)
             job.tile_size, job.tiles = job.tile_rows * job.columns, ceiling(job.rows, job.tile_rows)
-        job.splats_rows = job.tile_rows == 1 or (job.columns > 0 and job.columns % kBlock == 0)
+        job.splats_rows = job.tile_rows == 1 or job.columns >= LONG_ROW
+        job.splats_rows |= job.columns > 0 and job.columns % kBlock == 0
         # A block to spare lets `repeat` overrun, and keeps buffers from sharing cache sets.
         job.buffer_bytes = 64 + max(
             whole_blocks(max(job.tile_size, 1)) * self.widest,

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from tensorcore._backend.plans.fuse import Kind, Program, Step
 
 # As `Arithmetic` in kernels/fuse/table.h.
-_FIRST = {"add": 0, "subtract": 1, "multiply": 2, "square": 2, "divide": 3}
-_REVERSED = {0: 0, 1: 4, 2: 2, 3: 5}
-_NOTHING = 6
+_FIRST = {"add": 0, "subtract": 1, "multiply": 2, "square": 2, "divide": 3, "sqrt": 4}
+_REVERSED = {0: 0, 1: 5, 2: 2, 3: 6}
+_NOTHING = 7
 
 
 @dataclass

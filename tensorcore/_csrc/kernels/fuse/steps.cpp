@@ -12,6 +12,7 @@ TC_INLINE f32v combine(f32v x, f32v y) {
   if constexpr (kOperation == kSubtract) return x - y;
   if constexpr (kOperation == kMultiply) return x * y;
   if constexpr (kOperation == kDivide) return x / y;
+  if constexpr (kOperation == kRoot) return sqrt(x);
   if constexpr (kOperation == kSubtractFrom) return y - x;
   if constexpr (kOperation == kDivideInto) return y / x;
 }
@@ -38,10 +39,9 @@ void pair(const void* const* inputs, int moving, void* result, i64 n) {
   }
 }
 
-#define TC_PAIRS(first)                                                        \
-  {pair<first, kAdd>,    pair<first, kSubtract>,     pair<first, kMultiply>,   \
-   pair<first, kDivide>, pair<first, kSubtractFrom>, pair<first, kDivideInto>, \
-   pair<first, kNothing>}
+#define TC_PAIRS(first)                                                                           \
+  {pair<first, kAdd>, pair<first, kSubtract>,     pair<first, kMultiply>,   pair<first, kDivide>, \
+   nullptr,           pair<first, kSubtractFrom>, pair<first, kDivideInto>, pair<first, kNothing>}
 
 template <class T>
 TC_INLINE f64v load_wide(const T* from) {
@@ -178,7 +178,7 @@ void repeat(const void* codes, i64 rows, i64 copies, void* result) {
 }  // namespace
 
 constexpr FuseKernels fuse_kernels = {
-    {TC_PAIRS(kAdd), TC_PAIRS(kSubtract), TC_PAIRS(kMultiply), TC_PAIRS(kDivide)},
+    {TC_PAIRS(kAdd), TC_PAIRS(kSubtract), TC_PAIRS(kMultiply), TC_PAIRS(kDivide), TC_PAIRS(kRoot)},
     {
         {sum_rows, reduce_rows<CompensatedSum, double>},
         {reduce_rows<Sum, float>, reduce_rows<CompensatedSum, double>},

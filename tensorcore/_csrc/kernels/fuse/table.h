@@ -5,8 +5,18 @@
 
 namespace tc {
 
-// The second operation of a pair may take the first one's result on its right, or be absent.
-enum Arithmetic { kAdd, kSubtract, kMultiply, kDivide, kSubtractFrom, kDivideInto, kNothing };
+// kRoot is the square root of the left operand. The last three are only for the second operation of
+// a pair, which may take the first one's result on its right, or be absent.
+enum Arithmetic {
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kRoot,
+  kSubtractFrom,
+  kDivideInto,
+  kNothing
+};
 
 // `(x first y) second z` in float32, rounded after each. Input k advances only if bit k of `moving`
 // is set, and is otherwise a block of copies of one value.
