@@ -1,7 +1,10 @@
 from typing import Any
 
+from typing_extensions import disjoint_base
+
 from tensorcore import Tensor
 
+@disjoint_base
 class Symbolic:
     def _reduce(self, name: str, /, **options: Any) -> Tensor: ...
     def _cast(

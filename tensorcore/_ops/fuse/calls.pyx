@@ -47,6 +47,7 @@ cdef enum:
 
 
 @cython.final
+@cython.internal
 cdef class DirectPass:
     """A pass that needs no temporary, chunks or lanes, and so no Python."""
 
@@ -80,6 +81,7 @@ cdef Array with_new_axes(Array array, int new_axes):
 
 
 @cython.final
+@cython.internal
 cdef class Compiled:
     """The plan for one record, on one device."""
 
@@ -109,6 +111,7 @@ cdef object compile_record = lru_cache(1024)(Compiled)
 
 
 @cython.final
+@cython.internal
 cdef class Like:
     """The format, device and shape of a contiguous tensor."""
 
@@ -127,6 +130,7 @@ cdef class Like:
 
 
 @cython.final
+@cython.internal
 cdef class Replay:
     """Repeats a call with one result, untraced. Tracing would take most of a small call's time."""
 
