@@ -218,6 +218,14 @@ cdef class Backend:
         """Runs a `MatmulPlan`. Returns the index and the value of the first overflow, or None."""
         raise NotImplementedError
 
+    def quantizing_matmul(self, plan, scheme):
+        """Runs a plan as if its one plain operand had been quantized to `scheme` along K.
+
+        Elements round to nearest even, and the result cannot raise. Returns False if the caller
+        must quantize the operand itself.
+        """
+        return False
+
     cpdef bint prefers_real_gemv(self):
         """Whether a complex GEMV is faster when rearranged into one real matmul."""
         return False

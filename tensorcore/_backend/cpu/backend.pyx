@@ -145,6 +145,9 @@ cdef class CpuBackend(Backend):
     cpdef tuple matmul(self, object plan):
         return matmuls.matmul(plan)
 
+    def quantizing_matmul(self, plan, scheme):
+        return matmuls.quantizing_matmul(plan, scheme)
+
     cpdef bint prefers_real_gemv(self):
         return True
 

@@ -11,11 +11,11 @@ from tensorcore._core.array cimport (
     Array, Shape, alias, check_writable, count, may_overlap, same_shape, shape_tuple,
 )
 from tensorcore._core.device cimport Device
-from tensorcore._core.policy.layer cimport ALLOW_TF32, PRECISION
+from tensorcore._core.policy.layer cimport ALLOW_TF32, PRECISION, ROUNDING
 from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.float_mode cimport is_float32_value
-from tensorcore._dtypes.format cimport Format, kBool, kComplex, kFloat, kInteger, kRaise
+from tensorcore._dtypes.format cimport Format, kBool, kComplex, kFloat, kInteger, kNearestEven, kRaise
 from tensorcore._dtypes.promotion cimport promote
 from tensorcore._dtypes.registry cimport BOOL, FLOAT32, FLOAT64, INT32, INT64, dtype as as_dtype
 from tensorcore._ops.cast.convert cimport LONG_WRITE, PLAIN, convert_into, resolve_cast_mode
@@ -278,6 +278,34 @@ cdef MatmulOperand quantized(MatmulOperand x, object scheme):
     return with_source(x, rounding.quantized(x.codes, scheme, x.axes[<int>K_AXIS]))
 
 
+cdef Array quantizing_product(
+    Backend backend, MatmulOperand a, MatmulOperand b, int batch_axes, object scheme, DType format,
+    const Shape* dims,
+):
+    """The result, if the back end quantizes the one plain operand as it reads it. Else None."""
+    cdef Device device = a.codes.storage.device
+    if (a.view is None) == (b.view is None) or is_permuted(a) or is_permuted(b):
+        return None
+    if format.format.kind != kFloat or <int>setting(device, ROUNDING) != kNearestEven:
+        return None
+    cdef MatmulPlan plan = MatmulPlan.__new__(MatmulPlan)
+    plan.lhs, plan.rhs, plan.accumulator = a, b, accumulator_for(a, b, format)
+    plan.precision, plan.cast_mode = "float32", cast_mode_for(a, b, format, dims)
+    if plan.cast_mode.overflow == kRaise:
+        return None
+    plan.batch_axes, plan.out = batch_axes, allocate(type(a.codes), format, dims, device)
+    set_terms(plan, 0)
+    return plan.out if backend.quantizing_matmul(plan, scheme) else None
+
+
+cdef Array deliver(Array result, Array out):
+    if out is None or result is out:
+        return result
+    with interrupt_deferred() if count(&out.dims) > LONG_WRITE else nullcontext():
+        convert_into(out, result, &PLAIN)
+    return out
+
+
 cdef int fill_lanes(
     MatmulOperand a, MatmulOperand b, int batch_axes, object scheme, Array result
 ) except -1:
@@ -340,7 +368,7 @@ cdef Array run_matmul(
         return allocate(type(a.codes), format, &dims, device) if out is None else out
 
     cdef Backend backend = backend_of(device)
-    cdef MatmulPlan plan = MatmulPlan.__new__(MatmulPlan)
+    cdef Array result
     complete(a, batch_axes, backend)
     complete(b, batch_axes, backend)
     if scheme is not None:
@@ -348,9 +376,13 @@ cdef Array run_matmul(
             out = allocate(type(a.codes), format, &dims, device) if out is None else out
             fill_lanes(a, b, batch_axes, scheme, out)
             return out
+        result = quantizing_product(backend, a, b, batch_axes, scheme, format, &dims)
+        if result is not None:
+            return deliver(result, out)
         a, b = quantized(a, scheme), quantized(b, scheme)
         complete(a, batch_axes, backend)
         complete(b, batch_axes, backend)
+    cdef MatmulPlan plan = MatmulPlan.__new__(MatmulPlan)
     plan.lhs, plan.rhs, plan.accumulator = a, b, accumulator_for(a, b, format)
     plan.batch_axes = batch_axes + (format.lanes > 1)
     if plan.accumulator is not FLOAT32 or not (is_float32(a) or is_float32(b)):
@@ -358,7 +390,7 @@ cdef Array run_matmul(
     elif mode == "tf32" and not demands_precision(device, precision, allow_tf32):
         mode = "allow_tf32"
     plan.precision, plan.cast_mode = mode, cast_mode_for(a, b, format, &dims)
-    cdef Array result = out
+    result = out
     if out is None or plan.cast_mode.overflow == kRaise or reads(a, out) or reads(b, out):
         result = allocate(type(a.codes), format, &dims, device)
     if is_permuted(a) or is_permuted(b):
@@ -369,8 +401,4 @@ cdef Array run_matmul(
         if format.format.kind == kComplex:
             plan.cast_mode = cast_mode_for(a, b, format, &dims)
             fill_part(backend, plan, 1, batch_axes, result)
-    if out is None or result is out:
-        return result
-    with interrupt_deferred() if count(&dims) > LONG_WRITE else nullcontext():
-        convert_into(out, result, &PLAIN)
-    return out
+    return deliver(result, out)

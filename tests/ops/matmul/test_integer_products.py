@@ -10,6 +10,7 @@ from plane_oracle import UNNAMED, plane_values, random_tensor
 from product_checks import assert_within_bound
 
 import tensorcore as tc
+from tensorcore._ops.matmul import rounding
 
 pytestmark = pytest.mark.cpu_only
 needs_integer_kernels = pytest.mark.skipif(
@@ -198,6 +199,49 @@ def test_each_scale_is_decoded_exactly(scale):
     for rows in (1, 3):
         found = filled("int8:32", np.ones((rows, 32), int)) @ q.T
         np.testing.assert_array_equal(found.numpy(), [32 * values[kept]] * rows)
+
+
+FUSED = ["int8:32", "int8:256", "int8:row", "int8:16:f16:ceil", "mxint8", "int4:64:bf16"]
+
+
+def spread_values(shape, dtype):
+    """With ties, blocks of zeros, and magnitudes that vary widely."""
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal(shape) * np.exp(2 * rng.standard_normal((*shape[:-1], 1)))
+    values[..., :16], values[..., 0] = np.arange(16) - 7.5, 127
+    values[..., 32:64] = 0
+    return tc.asarray(values).astype(dtype, overflow="saturate")
+
+
+@pytest.mark.parametrize("scheme", FUSED)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "int8"])
+def test_rows_are_quantized_inside_the_call_with_the_same_bits(scheme, dtype, monkeypatch):
+    if tc.instruction_set() != "generic":
+        monkeypatch.setattr(rounding, "quantize", None)
+    for name, shape in [("q4_0", (1, 576)), ("q6_k", (2, 1101)), ("q4_k", (2, 35, 333))]:
+        q, x = random_tensor(name, (50, shape[-1])), spread_values(shape, dtype)
+        for rows in (x, x[..., ::-1]):
+            rounded = tc.quantize(rows, scheme)
+            found = tc.matmul(rows, q.T, dtype="float32", precision=scheme)
+            assert found.tobytes() == (rounded @ q.T).tobytes()
+            found = tc.matmul(q, rows.mT, dtype="float32", precision=scheme)
+            assert found.tobytes() == (q @ rounded.mT).tobytes()
+
+
+@pytest.mark.parametrize("scheme", FUSED)
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e30, 1e-30, 1e-42, 65504])
+def test_a_block_at_the_end_of_a_range_is_quantized_as_usual(scheme, value):
+    q = random_tensor("q4_0", (20, 512))
+    x = spread_values((5, 512), "float16" if value == 65504 else "float32")
+    x[3, 256:] = value
+    try:
+        expected = tc.quantize(x, scheme) @ q.T
+    except OverflowError:
+        with pytest.raises(OverflowError, match="too large"):
+            tc.matmul(x, q.T, precision=scheme)
+    else:
+        found = tc.matmul(x, q.T, dtype="float32", precision=scheme)
+        np.testing.assert_array_equal(found.numpy(), expected.numpy())
 
 
 MEASURE_PEAK = """

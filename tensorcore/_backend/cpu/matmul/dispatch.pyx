@@ -19,6 +19,12 @@ from tensorcore._core.policy.resolve cimport setting
 from tensorcore._core.views cimport split_lanes
 from tensorcore._dtypes.format cimport Format, kFloat
 
+from functools import lru_cache
+
+from tensorcore._core.deferred import Deferred
+
+cdef object row_schemes = Deferred("tensorcore._backend.cpu.matmul.quantized.row_schemes")
+
 
 cdef bytes describe(Operand* operand, MatmulOperand x, int batch_axes):
     """The result must outlive the operand."""
@@ -101,3 +107,28 @@ def matmul(MatmulPlan plan not None):
         start_store(&store, &problem, plan.out, &plan.cast_mode)
         run_problem(&problem, setting(device, THREADS), allocator_of(device))
     return None if store.overflow_index < 0 else (store.overflow_index, store.overflowed)
+
+
+cdef class _Quantizer:
+    cdef RowQuantizer fields
+
+
+@lru_cache(256)
+def _quantizer_for(scheme, source):
+    cdef _Quantizer made = _Quantizer.__new__(_Quantizer)
+    fields = row_schemes.row_parameters(scheme, source)
+    if fields is None:
+        return None
+    made.fields = fields
+    return made
+
+
+def quantizing_matmul(MatmulPlan plan not None, scheme):
+    cdef Problem problem
+    cdef Store store
+    cdef MatmulOperand plain = plan.lhs if plan.lhs.view is None else plan.rhs
+    cdef _Quantizer quantizer = _quantizer_for(scheme, plain.codes.dtype)
+    if quantizer is None:
+        return False
+    _codebooks = start_problem(&problem, plan)
+    return sum_as_integers(&problem, &store, plan, &quantizer.fields)
