@@ -12,14 +12,26 @@ TC_INLINE void add(void* __restrict sums, const void* __restrict values, i64 n) 
 }
 
 template <class Sum, class Value>
-void add_rows(void* sums, const i64* positions, const void* values, i64 rows, i64 width) {
+void add_rows(void* sums, u8* touched, const i64* positions, const void* values, i64 rows, i64 width) {
   const auto add_each = [&](i64 n) TC_LAMBDA {
     for (i64 row = 0; row < rows; ++row) {
-      add<Sum, Value>(static_cast<Sum*>(sums) + positions[row] * n,
+      const i64 position = positions[row];
+      touched[position] = true;
+      add<Sum, Value>(static_cast<Sum*>(sums) + position * n,
                       static_cast<const u8*>(values) + row * n * sizeof(Value), n);
     }
   };
   width == 1 ? add_each(1) : add_each(width);
+}
+
+void add_pair(void* to, const void* a, const void* b, i64 n, const u8* ahead, int bits) {
+  for (i64 i = 0; i < n; i += kLanes) {
+    __builtin_prefetch(ahead + (i * bits >> 3), 0, 2);
+    const auto at = [=](const void* from) TC_LAMBDA {
+      return load<f32v>(static_cast<const float*>(from) + i);
+    };
+    store(static_cast<float*>(to) + i, at(a) + at(b));
+  }
 }
 
 template <class Sum, class Value>
@@ -28,6 +40,6 @@ constexpr Adders kAdders = {add<Sum, Value>, add_rows<Sum, Value>};
 }  // namespace
 
 const AddAtKernels add_at_kernels = {kAdders<double, float>, kAdders<double, double>,
-                                     kAdders<u64, u64>};
+                                     kAdders<u64, u64>, add_pair};
 
 }  // namespace tc::TC_ISA

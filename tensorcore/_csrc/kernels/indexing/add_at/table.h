@@ -7,13 +7,16 @@ namespace tc {
 
 struct Adders {
   void (*add)(void* sums, const void* values, i64 n);
-  // Adds each row of values, in order, to the row of sums at its position.
-  void (*add_rows)(void* sums, const i64* positions, const void* values, i64 rows, i64 width);
+  // Adds each row of values, in order, to the row of sums at its position, and marks that row.
+  void (*add_rows)(void* sums, u8* touched, const i64* positions, const void* values, i64 rows,
+                   i64 width);
 };
 
 // By the type of the values.
 struct AddAtKernels {
   Adders float32, float64, int64;
+  // `to = a + b` in float32. Meanwhile it prefetches `ahead`, at `bits` a value.
+  void (*add_pair)(void* to, const void* a, const void* b, i64 n, const u8* ahead, int bits);
 };
 
 TC_KERNEL_TABLE(AddAtKernels, add_at_kernels)
