@@ -30,6 +30,7 @@ from tensorcore._backend.cuda.matmul.operands import (
     plane_of,
     row_major,
 )
+from tensorcore._backend.cuda.quantize.decode import codebook_on
 from tensorcore._backend.cuda.runtime import driver
 from tensorcore._backend.cuda.runtime.memory import download, new_array
 from tensorcore._backend.cuda.runtime.records import CastMode, Codec, Overflow, Rounding
@@ -43,6 +44,7 @@ from tensorcore._dtypes.descriptor import DType
 # Up to this many sums, or terms, in one matrix, cuBLAS's tiles would be mostly empty.
 _FEW_SUMS, _FEW_TERMS = 64, 4096
 _NO_INDEX = 2**63 - 1
+_NO_PLANES = (None,) * (RHS - LHS - 1)
 
 # An array's own axis, or -1, for each batch axis; then for an operand's MN and K, or for the
 # result's M and N.
@@ -121,8 +123,20 @@ def plan_for(
 
 def _planes(view: BlockView) -> tuple[tuple[Array | None, ...], Blocking | None]:
     """An operand's arrays, in the order of their slots."""
-    blocking = None if view.scales is None else (view.axis, view.block, view.fixed_scale)
-    return (view.codes, view.scales, view.zero_points, view.tensor_scale), blocking
+    if view.scales is None:
+        return (view.codes, *_NO_PLANES), None
+    has_offsets = view.offsets is not None
+    planes = (
+        view.codes,
+        view.scales,
+        view.offsets if has_offsets else view.zero_points,
+        view.super_scales,
+        view.super_offsets,
+        view.tensor_scale,
+        None if view.codebook is None else codebook_on(view.codes.device, view.codebook),
+    )
+    blocks = (view.axis, view.block, view.super_block, view.block_rows)
+    return planes, Blocking(*blocks, view.fixed_scale, has_offsets)
 
 
 def _real_view(x: MatmulOperand) -> BlockView:
@@ -187,7 +201,7 @@ def multiply(
 ) -> None:
     """`out = a @ b.T` for matrices, summed in the dtype of `out`: float32 or float64.
 
-    The operands may have any real format that it holds, and may be quantized.
+    The operands may have any real format that it holds, and may be quantized but not permuted.
     """
     if out.size == 0:
         return
