@@ -73,13 +73,14 @@ class Backend:
     def add_at(self, target: Array, positions: Array, values: Array) -> None: ...
 
     # Attention and rotary embeddings
+    def attention_can_read(self, view: BlockView) -> bool: ...
     def attention(
         self,
         out: Array,
         statistics: Array | None,
         q: Array,
-        k: Array,
-        v: Array,
+        k: Array | BlockView,
+        v: Array | BlockView,
         mask: Array | None,
         scale: float,
         diagonal: int,

@@ -163,6 +163,10 @@ cdef class Backend:
 
     # Attention and rotary embeddings. They round to nearest even, and no array is empty.
 
+    def attention_can_read(self, view):
+        """Whether `attention` takes this `BlockView` for keys or values, and broadcasts it."""
+        return False
+
     def attention(self, out, statistics, q, k, v, mask, scale, diagonal):
         """In float32, with equal batch axes. Query t sees the keys up to `t + diagonal`.
 

@@ -111,6 +111,9 @@ cdef class CpuBackend(Backend):
 
     # Attention and rotary embeddings
 
+    def attention_can_read(self, view):
+        return attention_kernels.can_read(view)
+
     def attention(self, out, statistics, q, k, v, mask, scale, diagonal):
         attention_kernels.attention(out, statistics, q, k, v, mask, scale, diagonal)
 

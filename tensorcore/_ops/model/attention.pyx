@@ -3,7 +3,7 @@
 from libc.math cimport isfinite, sqrt
 from libc.stdint cimport int64_t
 
-from tensorcore._backend.base cimport backend_of
+from tensorcore._backend.base cimport Backend, backend_of
 from tensorcore._core.array cimport Array, Shape, copy_shape, count, same_shape, shape_tuple
 from tensorcore._core.device cimport Device
 from tensorcore._core.views cimport broadcast, broadcast_into, subview
@@ -15,7 +15,7 @@ from tensorcore._ops.devices cimport allocate, check_same_device
 from tensorcore._ops.exchange.importing cimport device_among, operand
 
 from tensorcore._core.deferred import Deferred
-from tensorcore._core.encoded import Encoded, planes_of
+from tensorcore._core.encoded import Encoded, block_view, planes_of
 from tensorcore._ops.cast.convert import cast_into, rounds_plainly
 
 cdef object chunks = Deferred("tensorcore._ops.model.attention_chunks")
@@ -86,6 +86,14 @@ cdef object in_batch(object x, const Shape* result):
     copy_shape(&dims, result)
     set_last_axes(&dims, heads_of(x), tokens_of(x), width_of(x))
     return x if same_shape(&dims, &(<Array>x).dims) else broadcast(x, &dims)
+
+
+cdef object as_read(object x, Backend backend):
+    """The operand as the kernel takes it; None if it must be dequantized first."""
+    if isinstance(x, Array):
+        return x
+    view = block_view(x)
+    return view if backend.attention_can_read(view) else None
 
 
 cdef Array checked_mask(Array mask, const Shape* result, int64_t length):
@@ -164,8 +172,10 @@ def attention(q, k, v, /, *, causal=False, mask=None, scale=None):
     cdef Array out = allocate(type(queries), format if is_plain else compute, &dims, device)
     q, k, v = in_batch(queries, &dims), in_batch(k, &dims), in_batch(v, &dims)
     cdef bint has_kernel = compute is FLOAT32 and width != 0
-    if has_kernel and isinstance(k, Array) and isinstance(v, Array):
-        backend_of(device).attention(out, None, q, k, v, hidden, factor, diagonal)
+    cdef Backend backend = backend_of(device)
+    read_keys, read_values = as_read(k, backend), as_read(v, backend)
+    if has_kernel and read_keys is not None and read_values is not None:
+        backend.attention(out, None, q, read_keys, read_values, hidden, factor, diagonal)
     else:
         chunks.attend_in_chunks(out, q, k, v, hidden, factor, diagonal, has_kernel)
     return out if is_plain else cast_into(allocate(type(out), format, &dims, device), out)

@@ -1,4 +1,4 @@
-"""Attention a chunk at a time: for quantized keys and values, and for float64, which has no kernel.
+"""Attention a chunk at a time: for float64, and for quantized operands that no kernel reads.
 
 The operands' axes are (..., heads, tokens, width).
 """

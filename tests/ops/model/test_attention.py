@@ -125,6 +125,9 @@ def test_quantized_keys_and_values(scheme, axis, chunk):
     v = tc.quantize(normal(rng, (2, 64, 32)), scheme, axis=axis)
     check(q, k, v, causal=True, mask=mask)
     check(q[:, :, :1], k.dequantize("bfloat16"), v)
+    check(q[:, :, :1], k[:, :, 8:29], v[:, 8:29])
+    odd = tc.quantize(normal(rng, (70, 72)), scheme, axis=axis)
+    check(normal(rng, (1, 3, 72)), odd[None], odd[None])
 
 
 @pytest.mark.large

@@ -30,9 +30,7 @@ cdef extern from "kernels/indexing/add_at/table.h" namespace "tc" nogil:
 
     struct AddAtKernels:
         Adders float32, float64, int64
-        void (*add_pair)(
-            void*, const void*, const void*, int64_t, const uint8_t*, int
-        ) noexcept nogil
+        void (*add_floats)(void*, const void*, int64_t, const uint8_t*, int) noexcept nogil
 
     const AddAtKernels* add_at_kernels(Isa isa)
 
@@ -87,13 +85,14 @@ cdef void add_alone(const Job* job, int64_t entry, int64_t column, int64_t n) no
     cdef int64_t start = job.positions[entry] * job.width + column
     cdef int64_t upcoming = job.positions[min(entry + 1, job.size - 1)] * job.width + column
     cdef void* place = NULL if job.float_target.conversion.length else locate(target, start, n)
-    kernels.add_pair(
-        place if place else sums.bytes,
-        place if place else load(&job.float_target, start, n, sums.bytes, False),
-        load(&job.values, entry * job.width + column, n, tile.bytes, True),
-        n, target.data + (position_of(target, upcoming) >> 3), target.bits,
+    cdef bint in_place = place != NULL
+    if not in_place:
+        place = <void*>load(&job.float_target, start, n, sums.bytes, False)
+    kernels.add_floats(
+        place, load(&job.values, entry * job.width + column, n, tile.bytes, True), n,
+        target.data + (position_of(target, upcoming) >> 3), target.bits,
     )
-    if place == NULL:
+    if not in_place:
         store(&job.float_out, start, n, sums.bytes)
 
 

@@ -10,14 +10,14 @@ from libc.string cimport memset
 
 from tensorcore._backend.cpu.cast.conversion cimport Conversion, convert, plan_conversion
 from tensorcore._backend.cpu.iterator.strided cimport StridedIterator, merge_axes
+from tensorcore._backend.cpu.matmul.batches cimport move_to_item
 from tensorcore._backend.cpu.matmul.gemm cimport gemm_scratch_sizes, gemm_task_size, gemm_tile
 from tensorcore._backend.cpu.matmul.gemv cimport (
     gemv_scratch_sizes, gemv_task_size, gemv_tile, small, vecdot_tile,
 )
 from tensorcore._backend.cpu.matmul.operands cimport (
-    K_AXIS, MN_AXIS, Matrix, Operand, Plane, Region, Rows, divide_up, extent_of, first_matrix,
-    format_of, group_bytes, kF32, kF64, kI32, kI64, multiply, padded_stride, read_dense, round_up,
-    rows_at, transpose,
+    K_AXIS, MN_AXIS, Matrix, Operand, Region, Rows, divide_up, first_matrix, format_of, group_bytes,
+    kF32, kF64, kI32, kI64, multiply, padded_stride, read_dense, round_up, rows_at, transpose,
 )
 from tensorcore._backend.cpu.matmul.problem cimport (
     GEMM, SMALL, VECDOT, Problem, Scratch, TaskSize, Tile,
@@ -70,27 +70,12 @@ cdef inline uint8_t* part_of(const Schedule* schedule, int worker, int part) noe
     return schedule.memory + worker * schedule.offsets[PARTS] + schedule.offsets[part]
 
 
-cdef inline int64_t bits_to(
-    const Operand* operand, const Plane* plane, int axis, int64_t index
-) noexcept nogil:
-    return index // extent_of(operand, plane, axis) * plane.strides[axis] if plane.data else 0
-
-
 cdef Matrix matrix_of(const Problem* problem, int side, int64_t item, int term) noexcept nogil:
     cdef const Operand* operand = &problem.operands[side]
     cdef Matrix matrix = first_matrix(operand, problem.terms[term].roundings[side])
     matrix.codes += problem.terms[term].offsets[side]
     matrix.negated = problem.terms[term].negated and side == problem.skinny
-    cdef int axis
-    cdef int64_t index
-    for axis in reversed(range(problem.batch.ndim if item else 0)):
-        item, index = item // problem.batch.sizes[axis], item % problem.batch.sizes[axis]
-        matrix.codes += index * operand.codes.strides[axis]
-        if operand.scales.data:
-            matrix.scales += bits_to(operand, &operand.scales, axis, index)
-            matrix.super_scales += bits_to(operand, &operand.super_scales, axis, index)
-            matrix.zeros += bits_to(operand, &operand.zeros, axis, index)
-            matrix.super_offsets += bits_to(operand, &operand.super_offsets, axis, index)
+    move_to_item(&matrix, &problem.batch, item)
     return matrix
 
 

@@ -2,19 +2,30 @@
 """Attention in float32. A task takes a block of the query rows that share one head of keys."""
 
 from libc.math cimport INFINITY, exp
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memset
 
 from tensorcore._backend.base cimport backend_of
+from tensorcore._backend.cpu.cast.conversion cimport TileBuffer
 from tensorcore._backend.cpu.iterator.loaders cimport (
     Loader, Storer, load, open_input, open_output, store,
 )
+from tensorcore._backend.cpu.matmul.batches cimport move_to_item
+from tensorcore._backend.cpu.matmul.operand_plan cimport set_compute_type, set_scales, start_operand
+from tensorcore._backend.cpu.matmul.operands cimport (
+    K_AXIS, MN_AXIS, Matrix, Operand, Region, Rows, divide_up, first_matrix, kF32, kUnrounded,
+    read_k_groups, round_up,
+)
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, run_chunks, usable_threads
-from tensorcore._core.array cimport Array, Shape, count
+from tensorcore._backend.plans.matmul_axes cimport NO_AXIS
+from tensorcore._core.array cimport Array, Shape, copy_shape, count
 from tensorcore._core.policy.layer cimport THREADS
 from tensorcore._core.policy.resolve cimport setting
+from tensorcore._dtypes.float_mode cimport is_float32_value
 from tensorcore._dtypes.format cimport kBool, kNative
-from tensorcore._dtypes.registry cimport FLOAT32
+from tensorcore._dtypes.registry cimport FLOAT32, FLOAT64
+
+from tensorcore._dtypes.limits import holds
 
 
 cdef extern from "kernels/model/attention/table.h" namespace "tc" nogil:
@@ -40,8 +51,10 @@ cdef extern from "kernels/model/attention/table.h" namespace "tc" nogil:
 
     struct AttentionSteps:
         void (*start)(const AttentionState*, const float*) noexcept nogil
-        void (*weigh)(const AttentionState*, const KeyBlock*, const float*) noexcept nogil
-        void (*add_values)(const AttentionState*, const KeyBlock*, const float*) noexcept nogil
+        void (*weigh)(const AttentionState*, const KeyBlock*, const float*, int64_t) noexcept nogil
+        void (*add_values)(
+            const AttentionState*, const KeyBlock*, const float*, int64_t
+        ) noexcept nogil
         void (*finish)(const AttentionState*, float*) noexcept nogil
 
     struct AttentionKernels:
@@ -60,8 +73,18 @@ cdef enum:
     DOT_KEY_BLOCK = 64  # so that converted keys stay in the first-level cache
 
 
+# The keys or the values. Matmul's readers decode quantized ones.
+cdef struct Source:
+    bint is_quantized
+    Loader loader
+    Operand operand
+    int64_t width, stride
+
+
 cdef struct Job:
-    Loader queries, keys, values, mask
+    Loader queries, mask
+    Source keys, values
+    Shape heads  # the batch axes, and that of the keys' heads
     Storer out
     const AttentionSteps* steps
     int64_t rows  # of queries, for each head of keys
@@ -77,8 +100,19 @@ cdef struct Job:
     int64_t partial_size
 
 
-cdef inline int64_t blocks_of(int64_t size, int64_t block) noexcept nogil:
-    return (size + block - 1) // block
+cdef const float* read_rows(
+    const Job* job, const Source* source, int64_t head, int64_t first, int64_t rows, float* room,
+    bint in_place,
+) noexcept nogil:
+    """Some keys or values of one head, `source.stride` floats apart."""
+    cdef int64_t start = (head * job.length + first) * source.width
+    if not source.is_quantized:
+        return <const float*>load(&source.loader, start, rows * source.width, room, in_place)
+    cdef Matrix matrix = first_matrix(&source.operand, kUnrounded)
+    cdef Rows to = Rows(<uint8_t*>room, source.stride * sizeof(float))
+    move_to_item(&matrix, &job.heads, head)
+    read_k_groups(&matrix, K_AXIS, Region(first, rows, 0, source.width), to, True)
+    return room
 
 
 cdef bint load_mask(
@@ -103,7 +137,7 @@ cdef void attend(void* context, int64_t task, int worker) noexcept nogil:
     cdef KeyBlock block
     cdef int32_t visible[kQueryBlock]
     cdef int64_t ends[kQueryBlock]
-    cdef int64_t row, first, split = task % job.splits, stop = 0
+    cdef int64_t row, split = task % job.splits, stop = 0
     cdef int64_t head = task // job.splits // job.row_blocks
     # The last rows see the most keys, so they go first.
     cdef int64_t start = (job.row_blocks - 1 - task // job.splits % job.row_blocks) * kQueryBlock
@@ -125,24 +159,20 @@ cdef void attend(void* context, int64_t task, int worker) noexcept nogil:
     stop = min(stop, job.length, (split + 1) * job.split_length)
 
     start += head * job.rows
-    cdef const void* found = load(
+    cdef const float* rows = <const float*>load(
         &job.queries, start * job.width, state.rows * job.width, tile, True
     )
-    job.steps.start(&state, <const float*>found)
+    job.steps.start(&state, rows)
     cdef int64_t key = split * job.split_length
     while key < stop:
-        block.count, first = min(stop - key, job.key_block), head * job.length + key
+        block.count = min(stop - key, job.key_block)
         if not job.has_mask or load_mask(job, start, state.rows, key, block.count, mask):
             for row in range(state.rows):
                 visible[row] = max(min(ends[row] - key, block.count), 0)
-            found = load(
-                &job.keys, first * job.width, block.count * job.width, tile, block.count % 16 == 0
-            )
-            job.steps.weigh(&state, &block, <const float*>found)
-            found = load(
-                &job.values, first * job.value_width, block.count * job.value_width, tile, True
-            )
-            job.steps.add_values(&state, &block, <const float*>found)
+            rows = read_rows(job, &job.keys, head, key, block.count, tile, block.count % 16 == 0)
+            job.steps.weigh(&state, &block, rows, job.keys.stride)
+            rows = read_rows(job, &job.values, head, key, block.count, tile, True)
+            job.steps.add_values(&state, &block, rows, job.values.stride)
         key += block.count
 
     if job.splits == 1:
@@ -195,15 +225,51 @@ cdef Array new_floats(Array like, int64_t size):
     return backend_of(like.storage.device).allocate(type(like), FLOAT32, &dims, False)
 
 
-def attention(
-    Array out, Array statistics, Array q, Array k, Array v, Array mask, double scale,
-    int64_t diagonal,
-):
+cdef bytes open_source(Source* source, object x, const Shape* heads):
+    """`x` is an array or a `BlockView`. The result must outlive the source."""
+    cdef int axes[K_AXIS + 1]
+    cdef Loader loader
+    cdef TileBuffer tile
+    source.is_quantized = not isinstance(x, Array)
+    cdef Array codes = x.codes if source.is_quantized else x
+    source.width = source.stride = codes.dims.sizes[codes.dims.ndim - 1]
+    if not source.is_quantized:
+        open_input(&source.loader, codes, FLOAT32)
+        return None
+    cdef int axis, shift = codes.dims.ndim - 2 - heads.ndim
+    for axis in range(heads.ndim):
+        axes[axis] = axis + shift if axis + shift >= 0 else NO_AXIS
+    axes[MN_AXIS], axes[K_AXIS] = codes.dims.ndim - 2, codes.dims.ndim - 1
+    cdef double scale = x.fixed_scale
+    if x.tensor_scale is not None:
+        open_input(&loader, x.tensor_scale, FLOAT64)
+        scale = (<const double*>load(&loader, 0, 1, tile.bytes, False))[0]
+    source.stride = round_up(source.width, kBlock)
+    start_operand(&source.operand, codes, axes, heads.ndim)
+    cdef bytes codebook = set_scales(&source.operand, x, scale, axes, heads.ndim)
+    set_compute_type(&source.operand, kF32, True)
+    return codebook
+
+
+def can_read(view):
+    """Whether the readers decode a `BlockView` row by row, with float32 holding every plane."""
+    if view.axis != view.codes.ndim - 1 or view.permutation is not None:
+        return False
+    for field in view:
+        if isinstance(field, Array) and not holds(FLOAT32, (<Array>field).dtype):
+            return False
+    return is_float32_value(view.fixed_scale)
+
+
+def attention(Array out, Array statistics, Array q, k, v, Array mask, double scale, diagonal):
     cdef Job job
     cdef int last = q.dims.ndim - 1
     open_input(&job.queries, q, FLOAT32)
-    open_input(&job.keys, k, FLOAT32)
-    open_input(&job.values, v, FLOAT32)
+    cdef Array keys = k if isinstance(k, Array) else k.codes
+    copy_shape(&job.heads, &q.dims)
+    job.heads.ndim = last - 1
+    job.heads.sizes[last - 2] = keys.dims.sizes[keys.dims.ndim - 3] if keys.dims.ndim > 2 else 1
+    _codebooks = open_source(&job.keys, k, &job.heads), open_source(&job.values, v, &job.heads)
     open_output(&job.out, out, FLOAT32, kNative)
     job.out.streaming = False
     job.statistics = <float*>NULL if statistics is None else <float*>statistics.storage.data
@@ -211,12 +277,12 @@ def attention(
     job.mask_is_bool = job.has_mask and mask.dtype.format.kind == kBool
     if job.has_mask:
         open_input(&job.mask, mask, FLOAT32)
-    job.tokens, job.length = q.dims.sizes[last - 1], k.dims.sizes[last - 1]
-    job.width, job.value_width = q.dims.sizes[last], v.dims.sizes[last]
+    job.tokens, job.length = q.dims.sizes[last - 1], keys.dims.sizes[keys.dims.ndim - 2]
+    job.width, job.value_width = job.keys.width, job.values.width
     job.scale, job.diagonal = scale, diagonal
-    cdef int64_t heads = count(&k.dims) // (job.length * job.width)
+    cdef int64_t heads = count(&job.heads)
     job.rows = count(&q.dims) // (heads * job.width)
-    job.row_blocks = blocks_of(job.rows, kQueryBlock)
+    job.row_blocks = divide_up(job.rows, kQueryBlock)
     job.steps, job.key_block = &kernels.panels, kKeyBlock
     if job.rows < kernels.lanes and (job.width | job.value_width) % kernels.lanes == 0:
         job.steps, job.key_block = &kernels.dots, DOT_KEY_BLOCK
@@ -224,12 +290,12 @@ def attention(
     job.splits = 1
     if job.row_blocks == 1:
         job.splits = max(min(ENOUGH_TASKS // heads, job.length // SHORTEST_SPLIT), 1)
-    job.split_length = blocks_of(job.length, job.splits * kKeyBlock) * kKeyBlock
+    job.split_length = divide_up(job.length, job.splits * kKeyBlock) * kKeyBlock
     cdef int64_t tasks = heads * job.row_blocks * job.splits
     cdef int threads = min(usable_threads(setting(out.storage.device, THREADS)), tasks)
     if <double>count(&q.dims) * job.length < THREADED_WORK:
         threads = 1
-    cdef int64_t widths = job.width + job.value_width + max(job.width, job.value_width)
+    cdef int64_t widths = job.width + job.value_width + max(job.keys.stride, job.values.stride)
     job.scratch_size = kQueryBlock * (3 + 2 * kKeyBlock + widths) + kBlock
     job.partial_size = job.rows * (job.value_width + 2) if job.splits > 1 else 0
     cdef Array scratch = new_floats(out, threads * job.scratch_size + tasks * job.partial_size)

@@ -15,8 +15,9 @@ struct Adders {
 // By the type of the values.
 struct AddAtKernels {
   Adders float32, float64, int64;
-  // `to = a + b` in float32. Meanwhile it prefetches `ahead`, at `bits` a value.
-  void (*add_pair)(void* to, const void* a, const void* b, i64 n, const u8* ahead, int bits);
+  // Adds in float32, with n rounded up to a vector. Meanwhile it prefetches `ahead`, at `bits` a
+  // value.
+  void (*add_floats)(void* sums, const void* values, i64 n, const u8* ahead, int bits);
 };
 
 TC_KERNEL_TABLE(AddAtKernels, add_at_kernels)

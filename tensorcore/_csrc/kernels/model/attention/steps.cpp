@@ -176,7 +176,7 @@ void update_softmax(const AttentionState& s, i64 row, float* weights, i64 count)
   store(s.totals + row, fma(load<f32v>(s.totals + row), factor, total));
 }
 
-void weigh(const AttentionState* state, const KeyBlock* block, const float* keys) {
+void weigh(const AttentionState* state, const KeyBlock* block, const float* keys, i64 stride) {
   const AttentionState s = *state;
   for (i64 first = 0; first < s.rows; first += kPanel) {
     const Extent extent = extent_of(s, *block, first);
@@ -184,7 +184,7 @@ void weigh(const AttentionState* state, const KeyBlock* block, const float* keys
     float* const weights = s.weights + first * kKeyBlock;
     const float scale = s.scale;
     multiply(
-        {keys, s.width, 1, s.queries + first * s.width, kPanel, s.width}, extent.most, extent.rows,
+        {keys, stride, 1, s.queries + first * s.width, kPanel, s.width}, extent.most, extent.rows,
         [=](i64 j, i64 i, f32v dot) TC_LAMBDA { store(weights + j * kPanel + i, dot * scale); });
     for (i64 i = 0; i < extent.rows; i += kLanes) {
       if (block->mask) {
@@ -207,14 +207,15 @@ void weigh(const AttentionState* state, const KeyBlock* block, const float* keys
   }
 }
 
-void add_values(const AttentionState* state, const KeyBlock* block, const float* values) {
+void add_values(const AttentionState* state, const KeyBlock* block, const float* values,
+                i64 stride) {
   const AttentionState s = *state;
   for (i64 first = 0; first < s.rows; first += kPanel) {
     const Extent extent = extent_of(s, *block, first);
     if (extent.most == 0) continue;
     float *const sums = s.sums + first * s.value_width, *const factors = s.factors + first;
-    multiply({values, 1, s.value_width, s.weights + first * kKeyBlock, kPanel, extent.most},
-             s.value_width, extent.rows, [=](i64 e, i64 i, f32v sum) TC_LAMBDA {
+    multiply({values, 1, stride, s.weights + first * kKeyBlock, kPanel, extent.most}, s.value_width,
+             extent.rows, [=](i64 e, i64 i, f32v sum) TC_LAMBDA {
                float* at = sums + e * kPanel + i;
                store(at, fma(load<f32v>(at), load<f32v>(factors + i), sum));
              });
@@ -249,27 +250,28 @@ void start(const AttentionState* s, const float* queries) {
 
 // The query's dot products with kCount keys, each as kLanes / kCount neighbouring partial sums.
 template <int kCount>
-TC_INLINE f32v dot_keys(const float* query, const float* keys, i64 width) {
+TC_INLINE f32v dot_keys(const float* query, const float* keys, i64 stride, i64 width) {
   if constexpr (kCount > 4) {
-    const f32v first = dot_keys<kCount / 2>(query, keys, width);
-    return add_neighbours(first, dot_keys<kCount / 2>(query, keys + kCount / 2 * width, width));
+    const f32v first = dot_keys<kCount / 2>(query, keys, stride, width);
+    return add_neighbours(first,
+                          dot_keys<kCount / 2>(query, keys + kCount / 2 * stride, stride, width));
   } else {
     f32v sums[4] = {};
     for (i64 k = 0; k < width; k += kLanes) {
       const f32v part = load<f32v>(query + k);
       TC_UNROLL
-      for (int j = 0; j < 4; ++j) sums[j] = fma(part, load<f32v>(keys + j * width + k), sums[j]);
+      for (int j = 0; j < 4; ++j) sums[j] = fma(part, load<f32v>(keys + j * stride + k), sums[j]);
     }
     return add_neighbours(add_neighbours(sums[0], sums[1]), add_neighbours(sums[2], sums[3]));
   }
 }
 
-void weigh(const AttentionState* state, const KeyBlock* block, const float* keys) {
+void weigh(const AttentionState* state, const KeyBlock* block, const float* keys, i64 stride) {
   const AttentionState s = *state;
   for (i64 j = 0; j < block->count; j += kLanes) {
     for (i64 row = 0; row < s.rows; ++row) {
       const i64 at = row * kKeyBlock + j;
-      f32v score = dot_keys<kLanes>(s.queries + row * s.width, keys + j * s.width, s.width);
+      f32v score = dot_keys<kLanes>(s.queries + row * s.width, keys + j * stride, stride, s.width);
       score *= s.scale;
       if (block->mask) score = masked(score, load<f32v>(block->mask + at), block->mask_is_bool);
       const auto seen = lane_numbers<i32v>() + i32(j) < block->visible[row];
@@ -296,9 +298,10 @@ void weigh(const AttentionState* state, const KeyBlock* block, const float* keys
   }
 }
 
-void add_values(const AttentionState* state, const KeyBlock* block, const float* values) {
+void add_values(const AttentionState* state, const KeyBlock* block, const float* values,
+                i64 stride) {
   const AttentionState s = *state;
-  multiply({s.weights, kKeyBlock, 1, values, s.value_width, block->count}, s.rows, s.value_width,
+  multiply({s.weights, kKeyBlock, 1, values, stride, block->count}, s.rows, s.value_width,
            [=](i64 row, i64 e, f32v sum) TC_LAMBDA {
              float* at = s.sums + row * s.value_width + e;
              store(at, fma(load<f32v>(at), splat<f32v>(s.factors[row]), sum));

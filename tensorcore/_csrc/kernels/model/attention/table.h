@@ -28,9 +28,10 @@ struct KeyBlock {
 
 struct AttentionSteps {
   void (*start)(const AttentionState* state, const float* queries);
-  // May read up to 15 keys past the last.
-  void (*weigh)(const AttentionState* state, const KeyBlock* block, const float* keys);
-  void (*add_values)(const AttentionState* state, const KeyBlock* block, const float* values);
+  // May read up to 15 keys past the last. The strides between rows count floats.
+  void (*weigh)(const AttentionState* state, const KeyBlock* block, const float* keys, i64 stride);
+  void (*add_values)(const AttentionState* state, const KeyBlock* block, const float* values,
+                     i64 stride);
   // Writes rows of weighted means. A row with no weight gets zeros.
   void (*finish)(const AttentionState* state, float* means);
 };
