@@ -47,6 +47,7 @@ nav:
       - array-api.md
       - quantizing.md
       - matmul.md
+      - models.md
       - search.md
       - cuda.md
       - distributed.md
@@ -61,6 +62,7 @@ nav:
       - architecture.md
   - Reference:
       - reference/tensorcore.md
+      - reference/fft.md
       - reference/linalg.md
       - reference/random.md
       - reference/distributed.md

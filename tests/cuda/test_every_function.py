@@ -42,7 +42,7 @@ tc.reshape(x, (-1,)); tc.tril(x); tc.triu(x); tc.diff(x, prepend=y); tc.diff(x, 
 tc.diff(x); tc.pad(x, 1); tc.pad(x, (2, 1), "reflect"); tc.split(x, [1], axis=-1); tc.one_hot(i)
 tc.put_along_axis(o, j, v[0]) or o; tc.add_at(o, i, x) or o; tc.isclose(x, y); tc.allclose(x, y)
 tc.attention(x, s, s, mask=m); tc.attention(x, q, q, causal=True); tc.rope(x[:, :2], i)
-tc.einsum("ij,jk,k->i", x, s, v); tc.einsum("ii", s); tc.bincount(i); tc.bincount(i, w)
+tc.einsum("ab,bc,c->a", x, s, v); tc.einsum("ii", s); tc.bincount(i); tc.bincount(i, w)
 tc.histogram(x, 3); tc.histogram(x, v, weights=y); tc.median(x); tc.quantile(x, t, axis=0)
 tc.nanmedian(x); tc.nanquantile(x, t); tc.nansum(x); tc.nanprod(x); tc.nanmean(x); tc.nanvar(x)
 tc.nanstd(x); tc.nanmin(x); tc.nanmax(x); tc.nanargmin(x); tc.nanargmax(x); tc.nancumsum(x)

@@ -23,6 +23,7 @@ from tensorcore._ops.indexing.one_hot import class_numbers
 from tensorcore._ops.reduce import functions as reductions
 from tensorcore._ops.reduce.plans import FLOAT64, INT64, total_result
 from tensorcore._ops.sort.searching import searchsorted
+from tensorcore._ops.sort.sorting import sort
 
 if TYPE_CHECKING:
     from tensorcore import Tensor
@@ -96,6 +97,20 @@ def _edges(x: Tensor, bins: Any, limits: Sequence[float] | None) -> Tensor:
     return beside(x, numpy.linspace(low - margin, high + margin, index(bins) + 1))
 
 
+def _counts_between(edges: Tensor, values: Tensor) -> Tensor:
+    ordered = sort(values)
+    starts = searchsorted(ordered, edges)
+    starts[-1:] = searchsorted(ordered, edges[-1:], side="right")
+    return starts[1:] - starts[:-1]
+
+
+def _weights_between(edges: Tensor, values: Tensor, weights: Tensor) -> Tensor:
+    """Places 0 and `edges.size` collect what is outside the bins."""
+    places = searchsorted(edges, values, side="right")
+    where(values == edges[-1:], edges.size - 1, places, out=places)
+    return _totals(places, weights, edges.size + 1)[1:-1]
+
+
 def histogram(
     x: object,
     /,
@@ -116,10 +131,7 @@ def histogram(
         raise TypeError(f"histogram takes real values of one lane, not {array.dtype}")
     given = None if weights is None else reshape(_weights(weights, array), -1)
     values, edges = reshape(array, -1), _edges(array, bins, range)
-    # Places 0 and `edges.size` collect what is outside the bins.
-    places = searchsorted(edges, values, side="right")
-    where(values == edges[-1], edges.size - 1, places, out=places)
-    totals = _totals(places, given, edges.size + 1)[1:-1]
+    totals = _counts_between(edges, values) if given is None else _weights_between(edges, values, given)
     if density:
         return totals / (edges[1:] - edges[:-1]) / reductions.sum(totals), edges
     return _rounded(totals, given), edges

@@ -91,6 +91,8 @@ def _extreme_index(greatest: bool, chunks: Chunks) -> Any:
     best = _extreme(greatest, chunks)
     if split_lanes(isnan(best)).any():
         raise ValueError(f"nanarg{'max' if greatest else 'min'} needs a value that is not NaN")
+    if not chunks.axes:
+        return isnan(best)  # False, as the index 0
     holds_best = chunks.each(lambda chunk, **how: functions.any(chunk == best, **how))
     firsts = chunks.indices(lambda chunk, **how: functions.argmax(chunk == best, **how))
     return functions.min(where(holds_best, firsts, chunks.count), axis=0)

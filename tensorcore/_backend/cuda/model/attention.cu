@@ -40,7 +40,7 @@ TC_INLINE void stage_run(Four* to, const u8* data, i64 bit, i64 step, i64 count,
 
 // The views of `q` and `mask` locate rows, and those of `k` and `v` heads. `means` has the rows of
 // each split in turn, and so has `statistics`, which may be null: a peak and a total for each.
-TC_KERNEL(256)
+TC_KERNEL(256, 1)
 attention(Output means, float* statistics, Input q, i64 q_step, Input k, i64 k_stride, i64 k_step,
           Input v, i64 v_stride, i64 v_step, Input mask, i64 mask_step, i64 heads, i64 rows,
           i64 tokens, i64 length, i64 width, i64 value_width, i64 split_length, i64 diagonal,
