@@ -56,9 +56,9 @@ def attend_in_chunks(
             seen = min(min(first + token_step, tokens) + diagonal, length)
             for start in range(0, seen, key_step):
                 keys = slice(start, min(start + key_step, seen))
-                operands = [_chunk(x, (*outer, shared, keys), queries.shape[:-3]) for x in (k, v)]
-                operands.append(None if mask is None else mask[(*rows, keys)])
-                arguments = (queries, *operands, scale, diagonal + first - start)
+                own_k, own_v = (_chunk(x, (*outer, shared, keys), target.shape) for x in (k, v))
+                hidden = None if mask is None else mask[(*rows, keys)]
+                arguments = (queries, own_k, own_v, hidden, scale, diagonal + first - start)
                 if has_kernel and seen <= key_step:
                     backend.attention(target, None, *arguments)
                 else:
@@ -80,12 +80,12 @@ def _boxes(shape: Sequence[int], most: int) -> Iterator[tuple[slice, ...]]:
     return product(*reversed(cuts))
 
 
-def _chunk(x: Any, key: tuple[slice, ...], batch: tuple[int, ...]) -> Array:
-    """Some keys or values, dequantized, with these batch axes."""
+def _chunk(x: Any, key: tuple[slice, ...], like: tuple[int, ...]) -> Array:
+    """Some keys or values, dequantized, with the batch axes of the shape `like`."""
     key = tuple(ALL if length == 1 else part for part, length in zip(key, x.shape, strict=False))
     is_whole = all(part in (ALL, slice(0, n)) for part, n in zip(key, x.shape, strict=False))
     values = operand(x if is_whole else x[key])
-    return broadcast_view(values, (*batch, *values.shape[-3:]))
+    return broadcast_view(values, (*like[:-3], *values.shape[-3:]))
 
 
 def _by_kernel(q: Any, k: Any, v: Any, mask: Any, scale: float, diagonal: int) -> Partial:

@@ -77,7 +77,7 @@ def bincount(x: object, /, weights: object = None, minlength: int = 0) -> Tensor
 def _edges(x: Tensor, bins: Any, limits: Sequence[float] | None) -> Tensor:
     if isinstance(bins, str):
         raise TypeError(f"bins is a count or a vector of edges, not {bins!r}")
-    if isinstance(bins, Sequence | Encoded) or getattr(bins, "ndim", 0):
+    if isinstance(bins, Sequence | Encoded) or getattr(bins, "ndim", 0) > 0:
         given = wide_values(type(x), bins, FLOAT64, x.device)
         check_same_device(x, given)
         if is_complex(given.dtype) or given.dtype.lanes != 1:

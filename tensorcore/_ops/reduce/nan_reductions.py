@@ -116,7 +116,8 @@ def _reduced(
     if not _is_inexact(result) and "dtype" in options:
         raise TypeError(f"a total of floats that skips NaN is a float, not {result}")
     if plain in (functions.min, functions.max):  # exact, so the policy's modes must not apply
-        return converted(reduce_by_chunks(join, source, axis, keepdims, _native(result)), result)
+        wide: Tensor = reduce_by_chunks(join, source, axis, keepdims, _native(result))
+        return converted(wide, result)
     reduced: Tensor = reduce_by_chunks(join, source, axis, keepdims, result)
     return reduced
 

@@ -131,6 +131,21 @@ def test_quantized_keys_and_values(scheme, axis, chunk):
 
 
 @pytest.mark.large
+def test_zero_points_permutations_and_wide_scales():
+    rng = np.random.default_rng(4)
+    q, values = normal(rng, (2, 3, 64)), normal(rng, (2, 40, 64))
+    scheme = tc.Scheme("uint4", block=16, zero_point=True)
+    k = tc.quantize(values, scheme)
+    order = tc.asarray(rng.permutation(64), "int32")
+    permuted = tc.QuantizedTensor(
+        **k.planes(), scheme=scheme.replace(permuted=True), permutation=order
+    )
+    for v in (k, permuted, tc.quantize(values, tc.Scheme("int8", block="row", scale="float64"))):
+        check(q, k, v)
+        check(q, v, k)
+
+
+@pytest.mark.large
 def test_quantized_scales_and_a_long_cache():
     rng = np.random.default_rng(4)
     k = tc.quantize(normal(rng, (1, 6200, 256)), "q4_k")
