@@ -131,7 +131,9 @@ def histogram(
         raise TypeError(f"histogram takes real values of one lane, not {array.dtype}")
     given = None if weights is None else reshape(_weights(weights, array), -1)
     values, edges = reshape(array, -1), _edges(array, bins, range)
-    totals = _counts_between(edges, values) if given is None else _weights_between(edges, values, given)
+    totals = (
+        _counts_between(edges, values) if given is None else _weights_between(edges, values, given)
+    )
     if density:
         return totals / (edges[1:] - edges[:-1]) / reductions.sum(totals), edges
     return _rounded(totals, given), edges
