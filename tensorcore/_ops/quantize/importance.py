@@ -28,7 +28,7 @@ def column_weights(importance: Array, length: int) -> NDArray[numpy.float64]:
     given = on_host(importance)
     wide = allocate_shaped(type(given), FLOAT64, given.shape, given.device, False)
     cast_into(wide, given, "nearest_even", "native")
-    weights = numpy.asarray(wide)
+    weights: NDArray[numpy.float64] = numpy.asarray(wide)
     for column in numpy.flatnonzero(~numpy.isfinite(weights) | (weights < 0))[:1]:
         raise ValueError(
             f"importance must be finite and not negative, but importance[{column}] is "
@@ -39,4 +39,4 @@ def column_weights(importance: Array, length: int) -> NDArray[numpy.float64]:
     with numpy.errstate(under="ignore"):
         weights = weights / weights.max()
         least = max(numpy.median(weights[weights > 0]) * DEAD_COLUMN, LEAST_WEIGHT)
-    return numpy.maximum(weights, least)
+    return weights.clip(min=float(least))
