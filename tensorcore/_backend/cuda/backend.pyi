@@ -1,4 +1,6 @@
 from tensorcore._backend.base import Backend
 from tensorcore._core.device import Device
 
+class CudaBackend(Backend): ...
+
 def new_backend(device: Device) -> Backend: ...

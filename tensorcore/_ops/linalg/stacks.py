@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import reduce
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tensorcore._core.array import Array
 from tensorcore._core.views import split_lanes
@@ -22,7 +22,7 @@ _A = TypeVar("_A", bound=Array)
 
 
 def matrices(x: _A, name: str, square: bool = False) -> _A:
-    array: _A = operand(x)
+    array = cast(_A, operand(x))
     rows, columns = matrix_shape(array, name)
     if square and rows != columns:
         raise ValueError(f"{name} needs square matrices, but the shape is {array.shape}")

@@ -89,7 +89,7 @@ cdef inline bint fits_float32(const Format* format) noexcept:
 
 
 cdef double tensor_scale_of(MatmulOperand x, Backend backend) except? -1:
-    """If reading it would wait, a stand-in: 1 if its dtype fits float32, else NaN."""
+    """The tensor scale. If reading it would synchronize: 1 if its dtype fits float32, else NaN."""
     cdef Array given = x.view.tensor_scale
     if given is None:
         return x.view.fixed_scale

@@ -16,7 +16,7 @@ cdef enum Form:
     GEMV_NT  # M or N is small, and the large operand is contiguous along K: x @ w.T
     GEMV_NN  # the same, but it is contiguous along N: x @ w
     VECDOT  # many dot products, contiguous along the batch axis, which takes the place of N
-    SMALL  # many matrices are decoded at once
+    SMALL  # the rhs is tiny, so whole matrices are decoded, many per call
 
 
 # A result is the sum of its terms, each a real matmul. Complex numbers and tf32x3 need several.
@@ -32,7 +32,7 @@ cdef struct Tile:
     int64_t rows
     int64_t column
     int64_t columns
-    Rows sums  # a block may be read after each row
+    Rows sums  # readable for kBlock values past each row's end
 
 
 # Gets each tile once, on any thread, in any order.

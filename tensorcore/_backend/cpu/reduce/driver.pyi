@@ -1,8 +1,9 @@
 from typing import final
 
-from tensorcore._backend.plans.reduce import PreparedReduction
+from tensorcore._backend.plans.reduce import PreparedReduction, ReductionPlan
 
 @final
-class CpuReduction(PreparedReduction): ...
+class CpuReduction(PreparedReduction):
+    def __init__(self, plan: ReductionPlan) -> None: ...
 
 def set_fusing(enabled: bool) -> None: ...

@@ -1,5 +1,5 @@
-// Packs a window of the lhs in a type that cuBLAS takes, padded with zeros. Its ROUNDINGS follow
-// each other along K. ALONG is the axis that is contiguous in `tile`.
+// Packs a window of either operand, passed as the lhs, in a type that cuBLAS takes, padded with
+// zeros. Its ROUNDINGS follow each other along K. ALONG is the axis that is contiguous in `tile`.
 #include "matmul/operands.h"
 
 namespace tc::cuda {

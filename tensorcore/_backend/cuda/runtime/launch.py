@@ -35,7 +35,7 @@ _RECORDS = {"RandomBits": struct.Struct("3Q"), "Parameters": struct.Struct("8Q")
 _VIEW = struct.Struct(f"Q{2 + 2 * MAX_AXES}q")
 # Pointers to these take only arrays of that width. Any other pointer is to bytes or packed codes.
 _POINTEE_BITS = {"float": 32, "double": 64, "int": 32, "i32": 32, "i64": 64, "u64": 64}
-# A `Problem` (matmul/operands.h) starts with planes, each led by an address. The last 3 are written.
+# A `Problem` (matmul/operands.h) starts with planes, each led by an address: inputs, then outputs.
 PLANE_WORDS, READ_PLANES, PLANES = 2 + MAX_AXES, 8, 11
 _PACKED_TYPES = {
     "Problem": numpy.dtype(f"V{8 * (PLANES * PLANE_WORDS + 9 + MAX_AXES)}"),
