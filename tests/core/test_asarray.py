@@ -305,6 +305,7 @@ def test_tolist_of_many_values():
     assert tc.asarray(values).tolist() == values.tolist()
 
 
+@pytest.mark.cpu_only
 def test_repr_of_a_huge_tensor_reads_only_its_corners():
     huge = tc.asarray(np.broadcast_to(np.arange(9).astype(ml_dtypes.bfloat16), (2**40, 9)))
     lines = repr(huge).splitlines()
