@@ -44,6 +44,7 @@ nav:
       - creation.md
       - arithmetic.md
       - reductions.md
+      - fuse.md
       - array-api.md
       - quantizing.md
       - matmul.md
@@ -52,6 +53,7 @@ nav:
       - distributed.md
       - exchange.md
       - files.md
+      - gguf.md
       - command-line.md
       - environment.md
       - instruction-sets.md

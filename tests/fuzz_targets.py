@@ -14,11 +14,18 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
-from fuzz_mutations import TreeMutator, changed_bytes, changed_text
+import tiny_models
+from fuzz_mutations import NUMBERS, TreeMutator, changed_bytes, changed_text
+from oracles import checkpoint_samples, gguf_model
 
 import tensorcore as tc
 from tensorcore._dtypes.spellings import ALIASES, AMBIGUOUS
+from tensorcore._io.containers import gguf
+from tensorcore._io.layouts import layout_of
+from tensorcore._io.lazy_tensors import unread
 from tensorcore._io.reading import open_inputs
+from tensorcore._models.folders import open_model
+from tensorcore._models.gguf.translation import translate
 
 MAX_MESSAGE = 1000
 
@@ -48,6 +55,7 @@ def sample_tensors():
         *(tc.quantize(values, scheme) for scheme in schemes),
         tc.quantize(values.T, "mxfp6_e2m3", axis=0),
         tc.quantize(values[:0], "nvfp4"),
+        *(tc.quantize(values, name) for name in ("q4_k", "nf4", "e4m3fn:2x16", "int4:permuted")),
     ]
 
 
@@ -136,6 +144,161 @@ class Safetensors:
         with may_refuse(*refusals):
             loaded = tc.load(path)
         for tensor in loaded.values():
+            use_tensor(tensor)
+
+
+class Gguf:
+    """A file's header and blocks, and the keys of a split one. What opens must survive a copy."""
+
+    def __init__(self, folder):
+        self.path, self.copy = folder / "m-00001-of-00002.gguf", folder / "copy.gguf"
+        pair, scale = gguf_model.pair, gguf_model.floats("w.scale", 1, 2)
+        last = gguf_model.build([scale._replace(name="last")], gguf_model.split_keys(1, 2, 3))
+        (folder / "m-00002-of-00002.gguf").write_bytes(last)
+        groups = [
+            [pair(code, code, 1) for code in "BbHhIif?Qqd"],
+            [pair("general.alignment", "I", 32), pair("general.name", "s", "text")],
+            [pair("tokens", "a", ("s", ["a", "bc"])), pair("scores", "a", ("f", [0.5, 1]))],
+            [pair("nested", "a", ("a", [("?", [True]), ("a", [])]))],
+            gguf_model.split_keys(0, 2, 3),
+        ]
+        self.seeds = []
+        for type in gguf_model.TYPES:
+            tensors = [gguf_model.random_tensor(type, (2, 1, 256)), scale]
+            for pairs in groups:
+                header = gguf_model.build([each._replace(data=b"") for each in tensors], pairs)
+                self.seeds.append((gguf_model.build(tensors, pairs), len(header)))
+
+    def contents(self, choose):
+        seed, header_bytes = choose.among(self.seeds)
+        contents = bytearray(seed)
+        for _ in choose.rounds():
+            at = choose.below(len(seed) if choose.rarely() else header_bytes)
+            width = choose.among((1, 1, 4, 8))
+            number = choose.among((choose.among(NUMBERS), choose.below(44), contents[at] * 2))
+            contents[at : at + width] = (number % 256**width).to_bytes(width, "little")
+        return changed_bytes(choose, bytes(contents)) if choose.rarely() else contents
+
+    def __call__(self, choose):
+        self.path.write_bytes(self.contents(choose))
+        tensors = None
+        with may_refuse(ValueError):
+            tensors, metadata = tc.load(self.path), tc.load_metadata(self.path)
+        if tensors is None:
+            return
+        for name in tensors:
+            tensor = None
+            with may_refuse(ValueError, ImportError):
+                tensor = tensors[name]
+            if tensor is not None:
+                use_tensor(tensor)
+        if choose.rarely():
+            with may_refuse(ValueError):
+                tc.save(self.copy, tensors, metadata)
+                assert self.survives(tensors, metadata)
+
+    def survives(self, tensors, metadata):
+        try:
+            found = list(tc.load(self.copy)), repr(tc.load_metadata(self.copy))
+        except ValueError as error:
+            raise AssertionError("what was saved does not open") from error
+        return found == (list(tensors), repr(metadata))
+
+
+class Models:
+    """A transformers model's config and tokenizer, on their way to GGUF's metadata."""
+
+    def __init__(self, folder):
+        self.folder, sizes = folder, {"num_hidden_layers": 1}
+        tiny_models.write_model(folder, **sizes)
+        tokenizer, rope = tiny_models.tokenizer_of("llama"), {"factor": 4.0, "rope_theta": 9}
+        tokenizer["model"]["vocab"] = {"a": 0, "b": 1, "ab": 2}
+        llama3 = {"rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 4, **rope}
+        self.seeds = {
+            "config.json": [
+                tiny_models.config_of("llama", **sizes, head_dim=16, rope_scaling=each)
+                for each in (llama3, {"type": "yarn", **rope})
+            ],
+            "tokenizer.json": [tokenizer],
+            "tokenizer_config.json": [
+                {"eos_token": {"content": "a"}, "chat_template": [{"name": "x", "template": "y"}]},
+                {"added_tokens_decoder": {"5": {"content": "<s>", "special": True}}},
+            ],
+            "generation_config.json": [{"bos_token_id": 1, "eos_token_id": [0, 2]}],
+        }
+        self.trees = TreeMutator(list(self.seeds.values()))
+        for name, seeds in self.seeds.items():
+            tiny_models.write_json(folder / name, seeds[0])
+        translate(open_model(folder))
+
+    def __call__(self, choose):
+        name = choose.among(list(self.seeds))
+        tree = choose.among(self.seeds[name])
+        for _ in choose.rounds():
+            tree = self.trees.changed(choose, tree)
+        tiny_models.write_json(self.folder / name, tree)
+        try:
+            with may_refuse(ValueError):
+                gguf.file_size({}, translate(open_model(self.folder)).metadata)
+        finally:
+            tiny_models.write_json(self.folder / name, self.seeds[name][0])
+
+
+class Weights:
+    """Other tools' layers: the config, each entry's name, format, shape and bytes, and JSON."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.seeds = [make() for make in checkpoint_samples.SAMPLES.values()]
+        self.names = sorted({name for seed in self.seeds for name in seed.arrays})
+        self.dtypes = sorted(
+            {a.dtype for seed in self.seeds for a in seed.arrays.values()}, key=str
+        )
+        overrides = {"dynamic": {"L": {"bits": 8}}, "L": {"bits": 2}, "meta": {"quantizer": []}}
+        others = [overrides, ["auto-round", "packing_format", "auto_round", "block_structure"]]
+        self.trees = TreeMutator([*(seed.config for seed in self.seeds), *others])
+
+    def changed_array(self, choose, name, array):
+        match choose.below(6):
+            case 0 if "quant_state" in name and (text := array.tobytes()).endswith(b"}"):
+                with suppress(ValueError):
+                    state = self.trees.changed(choose, json.loads(text))
+                    return np.frombuffer(json.dumps(state).encode(), np.uint8)
+            case 1:
+                return np.zeros(array.shape, choose.among(self.dtypes))
+            case 2:
+                sizes = [choose.among((n, n, n + 1, n // 2, 2 * n, 1, 0)) for n in array.shape]
+                sizes = choose.among((sizes, sizes[::-1], sizes[1:], [*sizes, 1], [1, *sizes]))
+                return np.resize(array, sizes)
+        data = bytearray(array.tobytes())
+        for _ in choose.rounds() if data else ():
+            at, number = choose.below(len(data)), choose.among(NUMBERS) % 2**32
+            data[at : at + 4] = number.to_bytes(4, "little")[: len(data) - at]
+        return np.frombuffer(data, array.dtype).reshape(array.shape)
+
+    def __call__(self, choose):
+        seed = choose.among(self.seeds)
+        arrays, config = dict(seed.arrays), seed.config
+        for _ in choose.rounds():
+            name = choose.among(list(arrays))
+            match choose.below(8):
+                case 0 | 1 | 2:
+                    config = self.trees.changed(choose, config)
+                case 3:
+                    config = choose.among(self.seeds).config if choose.below(2) else {}
+                case 4:
+                    array = arrays.pop(name) if choose.below(2) else arrays[name]
+                    arrays[choose.among(self.names)] = array
+                case _:
+                    arrays[name] = self.changed_array(choose, name, arrays[name])
+        seed._replace(arrays=arrays, config=config).save(self.folder)
+        tensors = []
+        with may_refuse(ValueError):
+            weights = tc.load_weights(self.folder)
+            planned = [stored.layout for stored in unread(weights).values()]
+            tensors = list(weights.values())
+            assert list(map(layout_of, tensors)) == planned
+        for tensor in tensors:
             use_tensor(tensor)
 
 
@@ -252,4 +415,12 @@ class Pickles:
                 use_tensor(tc.quantize(tc.ones((2, 5)), value))
 
 
-TARGETS = {"names": Names, "safetensors": Safetensors, "npy": Npy, "pickles": Pickles}
+TARGETS = {
+    "names": Names,
+    "safetensors": Safetensors,
+    "gguf": Gguf,
+    "models": Models,
+    "weights": Weights,
+    "npy": Npy,
+    "pickles": Pickles,
+}

@@ -4,6 +4,8 @@ from typing import Any, ClassVar
 
 from typing_extensions import disjoint_base
 
+from tensorcore._backend.plans.fit import FitPlan
+from tensorcore._backend.plans.fuse import Program, Runner
 from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours, Segment
 from tensorcore._backend.plans.quantize import QuantizePlan
 from tensorcore._backend.plans.sort import KeyLayout
@@ -43,6 +45,9 @@ class Backend:
     # Casts and elementwise operations
     def map_chunk_multiple(self) -> int: ...
 
+    # Fused functions
+    def prepare_fused(self, program: Program) -> Runner: ...
+
     # Reductions
     reduction_chunk: int
     random_bits_span_output: bool
@@ -69,6 +74,23 @@ class Backend:
         dense: Array,
         may_repeat: bool,
     ) -> None: ...
+    def add_at(self, target: Array, positions: Array, values: Array) -> None: ...
+
+    # Attention and rotary embeddings
+    def attention(
+        self,
+        out: Array,
+        statistics: Array | None,
+        q: Array,
+        k: Array,
+        v: Array,
+        mask: Array | None,
+        scale: float,
+        diagonal: int,
+    ) -> None: ...
+    def rope(
+        self, out: Array, x: Array, positions: Array, base: float, interleaved: bool, compute: DType
+    ) -> None: ...
 
     # Sorting
     max_selection: float
@@ -90,7 +112,15 @@ class Backend:
     # Quantizing
     quantizes_on_host: ClassVar[bool]
     def largest_finite(self, values: Array, compute: DType) -> float: ...
-    def quantize(self, values: Array, view: BlockView, plan: QuantizePlan, retry: bool) -> int: ...
+    def quantize(
+        self,
+        values: Array,
+        view: BlockView,
+        plan: QuantizePlan,
+        retry: bool,
+        error_factors: Array | None = None,
+    ) -> int: ...
+    def fit(self, values: Array, view: BlockView, plan: FitPlan, weights: Array | None) -> int: ...
     def dequantize(self, values: Array, view: BlockView, scheme: Scheme, skipped: int) -> None: ...
 
     # Distances and nearest neighbours

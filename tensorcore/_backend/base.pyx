@@ -104,6 +104,12 @@ cdef class Backend:
         """How many times larger than the CPU's a chunk of a dequantized input should be."""
         return 1
 
+    # Fused functions
+
+    def prepare_fused(self, program):
+        """A `plans.fuse.Runner` for a `Program`. Callers keep it for as long as the program."""
+        raise NotImplementedError
+
     # Random samples and ranges
 
     cdef object fill_integer_range(
@@ -152,6 +158,27 @@ cdef class Backend:
 
     cpdef scatter(self, array, first_axis, axes, offsets, dense, may_repeat):
         """The reverse of `gather`. Where an offset repeats, the last value stays."""
+        raise NotImplementedError
+
+    def add_at(self, target, positions, values):
+        """Adds each row of `values` to the target's row at a contiguous int64 position.
+
+        Sums have 64 bits, take their values in order, and are rounded to nearest even.
+        """
+        raise NotImplementedError
+
+    # Attention and rotary embeddings. They round to nearest even, and no array is empty.
+
+    def attention(self, out, statistics, q, k, v, mask, scale, diagonal):
+        """In float32, with equal batch axes. Query t sees the keys up to `t + diagonal`.
+
+        `statistics` is None, or contiguous float32 for each query's greatest score and its total
+        of exp(score - greatest).
+        """
+        raise NotImplementedError
+
+    def rope(self, out, x, positions, base, interleaved, compute):
+        """`positions` has the axes of `x` that come just before its last. `out` may be `x`."""
         raise NotImplementedError
 
     # Sorting
@@ -209,8 +236,18 @@ cdef class Backend:
         """The largest finite magnitude in an array that is not empty."""
         raise NotImplementedError
 
-    def quantize(self, values, view, plan, retry):
-        """Fills the view, in float64 if `retry` and float32 fails, and returns the status flags."""
+    def quantize(self, values, view, plan, retry, error_factors=None):
+        """Fills the view, in float64 if `retry` and float32 fails, and returns the status flags.
+
+        A search multiplies each value's error by its float32 in `error_factors`.
+        """
+        raise NotImplementedError
+
+    def fit(self, values, view, plan, weights):
+        """Fills the view with scales fitted to each block, and returns the status flags.
+
+        `weights` is None, or has a positive float32 for each value's squared error.
+        """
         raise NotImplementedError
 
     def dequantize(self, values, view, scheme, skipped):

@@ -20,14 +20,19 @@ from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._backend.cpu import delegate, runtime
 from tensorcore._core.deferred import Deferred
 
+cdef object attention_kernels = Deferred("tensorcore._backend.cpu.model.attention")
 cdef object block_decoder = Deferred("tensorcore._backend.cpu.quantize.decode")
 cdef object block_encoder = Deferred("tensorcore._backend.cpu.quantize.encode")
+cdef object block_fitter = Deferred("tensorcore._backend.cpu.quantize.fit")
+cdef object fused = Deferred("tensorcore._backend.cpu.fuse.interpreter")
+cdef object indexed_sums = Deferred("tensorcore._backend.cpu.indexing.add_at")
 cdef object indexing = Deferred("tensorcore._backend.cpu.indexing.gather_scatter")
 cdef object key_kernels = Deferred("tensorcore._backend.cpu.sort.keys")
 cdef object knn_dispatch = Deferred("tensorcore._backend.cpu.knn.dispatch")
 cdef object library_sorts = Deferred("tensorcore._backend.cpu.sort.numpy_sorts")
 cdef object matmuls = Deferred("tensorcore._backend.cpu.matmul.dispatch")
 cdef object reductions = Deferred("tensorcore._backend.cpu.reduce.driver")
+cdef object rope_kernels = Deferred("tensorcore._backend.cpu.model.rope")
 
 
 cdef class CpuBackend(Backend):
@@ -62,6 +67,11 @@ cdef class CpuBackend(Backend):
 
     cdef bint map_small(self, Operation operation, Array out, tuple inputs) noexcept:
         return maps.run_small(operation, out, inputs)
+
+    # Fused functions
+
+    def prepare_fused(self, program):
+        return fused.Interpreter(program, self.device).run
 
     # Random samples and ranges
 
@@ -102,6 +112,17 @@ cdef class CpuBackend(Backend):
     cpdef scatter(self, array, first_axis, axes, offsets, dense, may_repeat):
         indexing.copy_indexed(array, first_axis, axes, offsets, dense, True)
 
+    def add_at(self, target, positions, values):
+        indexed_sums.add_at(target, positions, values)
+
+    # Attention and rotary embeddings
+
+    def attention(self, out, statistics, q, k, v, mask, scale, diagonal):
+        attention_kernels.attention(out, statistics, q, k, v, mask, scale, diagonal)
+
+    def rope(self, out, x, positions, base, interleaved, compute):
+        rope_kernels.rope(out, x, positions, base, interleaved, compute)
+
     # Sorting
 
     def recode(self, out, source, layout, inverse):
@@ -134,8 +155,11 @@ cdef class CpuBackend(Backend):
     def largest_finite(self, values, compute):
         return block_encoder.largest_finite(values, compute)
 
-    def quantize(self, values, view, plan, retry):
-        return block_encoder.quantize(values, view, plan, retry)
+    def quantize(self, values, view, plan, retry, error_factors=None):
+        return block_encoder.quantize(values, view, plan, retry, error_factors)
+
+    def fit(self, values, view, plan, weights):
+        return block_fitter.fit(values, view, plan, weights)
 
     def dequantize(self, values, view, scheme, skipped):
         block_decoder.dequantize(values, view, scheme, skipped)

@@ -38,8 +38,10 @@ def _is_large(source: Any) -> bool:
 def _chunk_keys(source: Any, axes: Sequence[int]) -> Iterator[tuple[slice, ...]]:
     """Slices that halve the axes, at block boundaries, until each chunk is small or indivisible."""
     steps, most = [1] * source.ndim, _chunk_size(source)
-    if isinstance(cast(object, source), Encoded) and isinstance(source.scheme.block, int):
-        steps[source.axis] = source.scheme.block
+    if isinstance(cast(object, source), Encoded) and isinstance(source.scheme.block_columns, int):
+        scheme = source.scheme
+        is_nested = scheme.super_block and not scheme.flat_scales
+        steps[source.axis] = scheme.super_block if is_nested else scheme.block_columns
     pending = [[range(length) for length in source.shape]]
     while pending:
         extents = pending.pop()
@@ -135,10 +137,26 @@ def _reduce(
     for key in _chunk_keys(source, kept):
         part, target = source[key], _results_of(out, key, axes)
         with _placing_overflows(key, out.shape, whole):
-            if axes and _is_large(part):
+            # A slice that cuts through a permutation is already float32.
+            if axes and type(part) is type(source) and _is_large(part):
                 write_result(target, join(Chunks(part, axes, axis, out.dtype), **how))
             else:
                 assign(target, function(part, axis=axis, keepdims=True, **options))
+    return whole
+
+
+def reduce_by_chunks(
+    join: Callable[[Chunks], Any], source: Any, axis: Any, keepdims: bool, result: DType
+) -> Any:
+    """A reduction that copies what it reads. `join` gives the results of some kept indices."""
+    axes = normalise_axes(axis, source.ndim)
+    kept = [index for index in range(source.ndim) if index not in axes]
+    shape = [1 if index in axes else length for index, length in enumerate(source.shape)]
+    out = allocate_shaped(get_tensor_class(), result, shape, source.device)
+    whole = out if keepdims else reshape(out, [shape[index] for index in kept])
+    for key in _chunk_keys(source, kept):
+        with _placing_overflows(key, out.shape, whole):
+            write_result(_results_of(out, key, axes), join(Chunks(source[key], axes, axis, result)))
     return whole
 
 
