@@ -15,7 +15,9 @@ from tensorcore._core.policy.layer cimport ALLOW_TF32, PRECISION, ROUNDING
 from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.float_mode cimport is_float32_value
-from tensorcore._dtypes.format cimport Format, kBool, kComplex, kFloat, kInteger, kNearestEven, kRaise
+from tensorcore._dtypes.format cimport (
+    Format, kBool, kComplex, kFloat, kInteger, kNearestEven, kRaise,
+)
 from tensorcore._dtypes.promotion cimport promote
 from tensorcore._dtypes.registry cimport BOOL, FLOAT32, FLOAT64, INT32, INT64, dtype as as_dtype
 from tensorcore._ops.cast.convert cimport LONG_WRITE, PLAIN, convert_into, resolve_cast_mode

@@ -8,12 +8,13 @@ weights. A tile has all of K, so the thread count never changes the order of a s
 
 from libc.float cimport FLT_MAX, FLT_MIN
 from libc.stdint cimport int8_t, int64_t, uint8_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
+from tensorcore._backend.cpu.matmul.batches cimport move_to_item
 from tensorcore._backend.cpu.matmul.operand_plan cimport set_compute_type
 from tensorcore._backend.cpu.matmul.operands cimport (
     K_AXIS, Matrix, Operand, Region, Rows, divide_up, first_matrix, kF32, kScaled, kUnrounded,
-    read_k_groups, round_up, transpose, varies_in_scale,
+    read_k_groups, round_up, rows_at, transpose, varies_in_scale,
 )
 from tensorcore._backend.cpu.matmul.problem cimport Problem, Tile
 from tensorcore._backend.cpu.matmul.quantized.kernels cimport (
@@ -21,7 +22,7 @@ from tensorcore._backend.cpu.matmul.quantized.kernels cimport (
     kSpan, quantized_kernels,
 )
 from tensorcore._backend.cpu.matmul.quantized.matrices cimport (
-    block_shift_of, describe_matrix, move_to_item,
+    block_shift_of, describe_matrix, set_positions,
 )
 from tensorcore._backend.cpu.runtime cimport ISA, kBlock, run_briefly, run_chunks, usable_threads
 from tensorcore._core.array cimport Allocator, count
@@ -188,37 +189,52 @@ cdef inline RowBlock block_at(const Job* job, int64_t number) noexcept nogil:
     )
 
 
+cdef inline Matrix matrix_at(const Job* job, int side, int64_t item) noexcept nogil:
+    cdef Matrix matrix = first_matrix(&job.problem.operands[side], kUnrounded)
+    move_to_item(&matrix, &job.problem.batch, item)
+    return matrix
+
+
 cdef bint prepare_row(const Job* job, int64_t unit, int worker) noexcept nogil:
     cdef RowBlock block = block_at(job, unit // job.block_rows)
     cdef int64_t row = unit % job.block_rows, k_size = job.product.k_size
     if row >= block.rows:
         return True
-    cdef const Operand* operand = &job.problem.operands[job.side]
     cdef int64_t mn_size = job.problem.mn_size[job.side]
     cdef int64_t place = block.item * job.row_count + block.first_row + row
+    cdef Matrix matrix = matrix_at(job, job.side, place // mn_size)
+    cdef Region region = Region(place % mn_size, 1, 0, k_size)
     cdef int8_t* codes = <int8_t*>part_of(job, worker, CODES)
     cdef float* scales = <float*>part_of(job, worker, SCALES)
-    cdef QuantizedMatrix rows = job.rows
-    cdef Matrix plain
     cdef Rows values = Rows(part_of(job, worker, VALUES), 0)
-    move_to_item(&rows, operand, &job.problem.batch, place // mn_size)
-    if job.quantizer == NULL:
-        kernels.decode_row(&rows, place % mn_size, k_size, codes, scales)
-    else:
-        plain = first_matrix(operand, kUnrounded)
-        plain.codes = rows.codes.position
-        values = read_k_groups(&plain, K_AXIS, Region(place % mn_size, 1, 0, k_size), values, False)
+    cdef QuantizedMatrix rows
+    if job.quantizer:
+        values = read_k_groups(&matrix, K_AXIS, region, values, False)
         if not kernels.quantize_row(
             &job.quantizer.params, &job.quantizer.rule, <const float*>values.data, k_size,
-            rows.block_shift, codes, scales,
+            job.rows.block_shift, codes, scales,
         ):
             return False
+    else:
+        rows = job.rows
+        set_positions(&rows, &matrix)
+        kernels.decode_row(&rows, region.mn, k_size, codes, scales)
     job.form.prepare(&job.product, codes, scales, row, block.rows, block.prepared)
     return True
 
 
+cdef void store(const Problem* problem, const Tile* tile, int worker) noexcept nogil:
+    if problem.direct_result == NULL or tile.columns == problem.mn_size[1]:
+        problem.epilogue(problem.context, tile, worker)
+        return
+    # The epilogue takes as long to place a short row as the kernel does to sum it.
+    cdef float* to = <float*>problem.direct_result + tile.row * problem.mn_size[1] + tile.column
+    cdef int64_t row, size = tile.columns * sizeof(float)
+    for row in range(tile.rows):
+        memcpy(to + row * problem.mn_size[1], rows_at(tile.sums, row, 0).data, size)
+
+
 cdef bint run_tile(const Job* job, int64_t unit, int worker) noexcept nogil:
-    cdef const Problem* problem = job.problem
     cdef RowBlock block = block_at(job, unit // job.tiles_per_block)
     cdef int64_t column = unit % job.tiles_per_block * job.tile_columns
     cdef int64_t columns = min(job.tile_columns, job.columns - column)
@@ -228,7 +244,8 @@ cdef bint run_tile(const Job* job, int64_t unit, int worker) noexcept nogil:
         block.prepared, block.rows, column, columns, <float*>sums.data, job.tile_columns
     )
     cdef QuantizedProduct product = job.product
-    move_to_item(&product.weights, &problem.operands[1 - job.side], &problem.batch, block.item)
+    cdef Matrix weights = matrix_at(job, 1 - job.side, block.item)
+    set_positions(&product.weights, &weights)
     memset(sums.data, 0, (size + kBlock) * sizeof(float))
     job.form.multiply(&product, &work)
     if not kernels.are_finite(work.sums, size):
@@ -241,7 +258,7 @@ cdef bint run_tile(const Job* job, int64_t unit, int worker) noexcept nogil:
         tile.rows, tile.columns = columns, block.rows
         tile.sums = Rows(part_of(job, worker, FLIPPED), block.rows * sizeof(float))
         transpose(sums, block.rows, columns, sizeof(float), tile.sums)
-    problem.epilogue(problem.context, &tile, worker)
+    store(job.problem, &tile, worker)
     return True
 
 

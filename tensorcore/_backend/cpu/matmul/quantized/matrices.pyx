@@ -4,14 +4,11 @@ from libc.math cimport NAN, fabs, ldexp
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memset
 
-from tensorcore._backend.cpu.matmul.operands cimport (
-    K_AXIS, MN_AXIS, Operand, Plane, extent_of,
-)
+from tensorcore._backend.cpu.matmul.operands cimport K_AXIS, MN_AXIS, Matrix, Operand, Plane
 from tensorcore._backend.cpu.matmul.quantized.kernels cimport (
     QuantizedMatrix, StoredPlane, kBfloats, kHalves, kPowersOfTwo, kShortestBlock, kSignedBytes,
     kSignedShorts, kSingles, kSmallFloats, kSmallIntegers, kWholeRow,
 )
-from tensorcore._core.array cimport Shape
 from tensorcore._dtypes.format cimport Format, kFinite, kFloat, kIeee, kInteger
 
 
@@ -147,25 +144,8 @@ cdef double describe_matrix(
     return 0 if matrix.zeros.data and unit != 1 else unit * operand.tensor_scale
 
 
-cdef inline int64_t position_of(
-    const Operand* operand, const Plane* plane, const Shape* batch, int64_t item
-) noexcept nogil:
-    cdef int64_t index, position = plane.offset
-    cdef int axis
-    for axis in reversed(range(batch.ndim if plane.data else 0)):
-        item, index = item // batch.sizes[axis], item % batch.sizes[axis]
-        if plane != &operand.codes:
-            index //= extent_of(operand, plane, axis)
-        position += index * plane.strides[axis]
-    return position
-
-
-cdef void move_to_item(
-    QuantizedMatrix* matrix, const Operand* operand, const Shape* batch, int64_t item
-) noexcept nogil:
-    """Makes it describe another matrix of the operand's batch."""
-    matrix.codes.position = position_of(operand, &operand.codes, batch, item)
-    matrix.scales.position = position_of(operand, &operand.scales, batch, item)
-    matrix.zeros.position = position_of(operand, &operand.zeros, batch, item)
-    matrix.super_scales.position = position_of(operand, &operand.super_scales, batch, item)
-    matrix.super_offsets.position = position_of(operand, &operand.super_offsets, batch, item)
+cdef void set_positions(QuantizedMatrix* to, const Matrix* matrix) noexcept nogil:
+    """Makes it describe another matrix of its operand's batch."""
+    to.codes.position, to.scales.position = matrix.codes, matrix.scales
+    to.zeros.position = matrix.zeros
+    to.super_scales.position, to.super_offsets.position = matrix.super_scales, matrix.super_offsets

@@ -10,7 +10,7 @@ namespace {
 
 // A core reads several streams faster than one, and they share the loads of the rows.
 constexpr int kStreams = 4;
-constexpr int kPrefetchBytes = 1024;
+constexpr int kPrefetchBytes = 1024, kBatchBlocks = 256;
 
 // What a prepared row holds for one step of the weights' reader.
 template <int kVectors>
@@ -135,7 +135,10 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
   const i64 step_count = whole_steps(length, kStep), step_bytes = reader.step_bytes();
   const i64 start = weights.codes.position + k * weights.codes.format->bits;
   const i64 per_stream = whole_steps(tile.columns, kStreams);
-  const i64 rows_ahead = 1 + kPrefetchBytes / bytes;
+  const i64 last = tile.first_column + tile.columns - 1, rows_ahead = 1 + kPrefetchBytes / bytes;
+  // Short rows have their scales decoded a batch at a time, to spread the cost of the call.
+  const i64 row_blocks = whole_steps(blocks_in(length, weights.block_shift), kLanes) * kLanes;
+  const i64 batch = row_blocks <= kBatchBlocks / 4 ? kBatchBlocks / row_blocks : 1;
   const int shift = weights.block_shift - kLaneShift<kVectors>;
   const bool has_zero_points = weights.scaling == kZeroPoints;
   const i64 offset_count = weights.scaling == kOffsets ? blocks_in(length, weights.block_shift) : 0;
@@ -149,14 +152,24 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
   alignas(64) float scales[kStreams][kStride], zeros[kStreams][kStride], supers[kStreams][kStride];
   alignas(64) u8 spare[kStreams][kSplit + 2 * kVectorBytes];
 
-  for (i64 column = 0; column < per_stream; ++column) {
-    const i64 last = tile.first_column + tile.columns - 1;
-    const RowSet columns = {tile.first_column + column, per_stream, last, kStreams};
-    decode_blocks(weights, columns, k, length, rows_ahead, {*scales, *zeros, *supers, kStride});
+  for (i64 column = 0, in_batch = 0; column < per_stream; ++column) {
+    const i64 first = tile.first_column + column;
+    if (batch == 1) {
+      decode_blocks(weights, {first, per_stream, last, kStreams}, k, length, rows_ahead,
+                    {*scales, *zeros, *supers, kStride});
+    } else if (in_batch == 0) {
+      for (int s = 0; s < kStreams; ++s) {
+        const RowSet rows = {first + s * per_stream, 1, last, int(min(batch, per_stream - column))};
+        decode_blocks(weights, rows, k, length, batch, {scales[s], zeros[s], *supers, row_blocks});
+      }
+    }
+    const i64 own = in_batch * row_blocks;
+    if (++in_batch == batch) in_batch = 0;
     const u8* codes[kStreams];
+    TC_UNROLL
     for (int s = 0; s < kStreams; ++s) {
-      codes[s] =
-          readable(weights.codes, start + columns[s] * weights.codes.stride, bytes, spare[s]);
+      const i64 position = start + min(first + s * per_stream, last) * weights.codes.stride;
+      codes[s] = readable(weights.codes, position, bytes, spare[s]);
     }
     f32v sums[kRows][kStreams] = {};
     for (i64 i = 0, at = 0; i < step_count; ++i, at += step_bytes) {
@@ -168,12 +181,12 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
         }
         u8v integers[kVectors];
         reader(codes[s] + at, integers);
-        const f32v scale = spread(scales[s]);
+        const f32v scale = spread(scales[s] + own);
         TC_UNROLL
         for (int r = 0; r < kRows; ++r) {
           const Step<kVectors>& step = steps[r][i];
           f32v dots = to_float(lane_dots<kIsNarrow>(integers, step));
-          if (has_zero_points) dots = fma(-spread(zeros[s]), step.code_sums, dots);
+          if (has_zero_points) dots = fma(-spread(zeros[s] + own), step.code_sums, dots);
           sums[r][s] = fma(dots, scale * step.scales, sums[r][s]);
         }
       }
@@ -181,7 +194,8 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
     for (i64 i = 0; i < offset_count; i += kLanes) {
       for (int r = 0; r < kRows; ++r) {
         for (int s = 0; s < kStreams; ++s) {
-          sums[r][s] = fma(load<f32v>(zeros[s] + i), load<f32v>(block_sums[r] + i), sums[r][s]);
+          sums[r][s] =
+              fma(load<f32v>(zeros[s] + own + i), load<f32v>(block_sums[r] + i), sums[r][s]);
         }
       }
     }
