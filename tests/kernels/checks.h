@@ -110,5 +110,6 @@ inline double nearest(const Format& format, double x) {
 void check_simd();
 void check_tiles();
 void check_products();
+void check_quantized();
 
 }  // namespace checks

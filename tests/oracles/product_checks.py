@@ -1,5 +1,8 @@
 """Operands in any format and layout, and what their products must be, from NumPy in 64 bits."""
 
+import ctypes
+import mmap
+
 import numpy as np
 import oracle
 import pytest
@@ -60,6 +63,19 @@ def laid_out(values, dtype, layout):
     filler = np.nan if values.dtype.kind == "f" else 1
     margins = [(0, 0)] * (values.ndim - 2) + [(1, 1), (1, 2)]
     return laid_out(np.pad(values, margins, constant_values=filler), dtype, "rows")[..., 1:-1, 1:-2]
+
+
+def at_the_edge(tensor, side):
+    """A copy whose first or last byte is next to a page that cannot be read."""
+    page, size = mmap.PAGESIZE, tensor.nbytes
+    length = -(-size // page) * page
+    memory = mmap.mmap(-1, length + 2 * page)
+    start = page + (length - size) * side
+    memory[start : start + size] = tensor.tobytes()
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    for guard in (address, address + page + length):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(page), 0) == 0
+    return tc.frombuffer(memoryview(memory)[start : start + size], tensor.dtype, shape=tensor.shape)
 
 
 def assert_within_bound(result, a, b, note="", roundoff=2.0**-24):

@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
+from functools import cache, partial
 
 import numpy as np
 import pytest
 from oracle import from_codes, values_of
 from plane_oracle import UNNAMED, plane_values, random_tensor
-from product_checks import assert_within_bound
+from product_checks import assert_within_bound, at_the_edge
 
 import tensorcore as tc
 from tensorcore._ops.matmul import rounding
@@ -60,22 +61,39 @@ def check(lhs, rhs, note=""):
     assert not wrong.any(), f"{note}: wrong at {np.argwhere(wrong)[:3].tolist()}"
 
 
+@cache
+def few_rows(name, turn):
+    return with_terms(SCHEMES[name], ((1, 3, 9)[turn], 293), seed=1)
+
+
 @pytest.mark.parametrize("name", SCHEMES)
-def test_every_pair_of_schemes(name, others={}):  # noqa: B006
+def test_every_pair_of_schemes(name):
     own = with_terms(SCHEMES[name], (19, 293))
-    for number, (label, scheme) in enumerate(SCHEMES.items()):
-        if label not in others:
-            others[label] = [with_terms(scheme, (rows, 293), seed=1) for rows in (1, 2, 9)]
-        check(others[label][number % 3], own, label)
-        check(own, others[label][(number + 1) % 3], label)
+    for number, other in enumerate(SCHEMES):
+        check(few_rows(other, number % 3), own, other)
+        check(own, few_rows(other, (number + 1) % 3), other)
 
 
 @pytest.mark.parametrize("name", INTEGER_FORMS)
 def test_each_form_at_ragged_edges(name):
     for columns, k in [(8, 32), (53, 77), (101, 1024), (50, 1301), (9, 8192 + 512 + 40)]:
         weights = with_terms(INTEGER_FORMS[name], (columns, k))
-        for rows, scheme in [(1, "int8:32"), (2, "int8:256"), (3, "int8:16"), (6, "int8:row")]:
+        for rows, scheme in [(1, "int8:32"), (2, "int8:256"), (4, "int8:16"), (6, "int8:row")]:
             check(with_terms(scheme, (rows, k), seed=1), weights, f"{rows} x {k} x {columns}")
+
+
+@pytest.mark.parametrize("name", INTEGER_FORMS)
+def test_nothing_outside_a_plane_is_touched(name):
+    for columns, k in [(48, 64), (48, 577), (16, 1024)]:
+        q = random_tensor(INTEGER_FORMS[name], (columns, k))
+        for side in (0, 1):
+            guarded = q.map_planes(partial(at_the_edge, side=side))
+            for rows in (1, 4):
+                x = random_tensor("int8:32", (rows, k))
+                values = at_the_edge(x.dequantize(), side)
+                assert (x @ guarded.T).tobytes() == (x @ q.T).tobytes()
+                assert (guarded[-rows:] @ q.T).tobytes() == (q[-rows:] @ q.T).tobytes()
+                tc.matmul(values, guarded.T, precision="int8:32")
 
 
 def filled(scheme, codes):
@@ -102,7 +120,7 @@ def test_extreme_codes_never_saturate(name):
 
 
 @pytest.mark.parametrize("k", [1 << 17, (1 << 17) + 32])
-@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("rows", [1, 4])
 def test_long_rows_never_wrap(k, rows):
     q = filled("int8:row", np.full((8, k), 128))
     assert (q[:rows] @ q.T).tolist() == [[k * 2.0**14] * 8] * rows
@@ -196,7 +214,7 @@ def test_each_scale_is_decoded_exactly(scale):
     kept = abs(values) < 2.0**120
     scales = from_codes(codes[kept][:, None], format)
     q = tc.QuantizedTensor(tc.ones((len(scales), 32), "int4"), scales, f"int4:32:{scale}")
-    for rows in (1, 3):
+    for rows in (1, 4):
         found = filled("int8:32", np.ones((rows, 32), int)) @ q.T
         np.testing.assert_array_equal(found.numpy(), [32 * values[kept]] * rows)
 

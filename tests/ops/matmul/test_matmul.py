@@ -1,13 +1,19 @@
 """Products of plain formats against float64 and exact integers."""
 
-import ctypes
 import itertools
-import mmap
 
 import numpy as np
 import oracle
 import pytest
-from product_checks import LAYOUTS, SHAPES, assert_within_bound, laid_out, large_but, sample
+from product_checks import (
+    LAYOUTS,
+    SHAPES,
+    assert_within_bound,
+    at_the_edge,
+    laid_out,
+    large_but,
+    sample,
+)
 
 import tensorcore as tc
 
@@ -331,19 +337,6 @@ def test_the_same_bits_at_any_thread_count(dtype):
 def test_several_tiles_each_way(lhs, rhs):
     for a, b, x, y, note in operands(8, lhs, rhs, [(601, 70, 611), (20, 40, 2500), (5, 20, 9000)]):
         assert_within_bound(tc.matmul(x, y, dtype="float32"), a, b, note)
-
-
-def at_the_edge(tensor, side):
-    """A copy whose first or last byte is next to a page that cannot be read."""
-    page, size = mmap.PAGESIZE, tensor.nbytes
-    length = -(-size // page) * page
-    memory = mmap.mmap(-1, length + 2 * page)
-    start = page + (length - size) * side
-    memory[start : start + size] = tensor.tobytes()
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-    for guard in (address, address + page + length):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(page), 0) == 0
-    return tc.frombuffer(memoryview(memory)[start : start + size], tensor.dtype, shape=tensor.shape)
 
 
 @pytest.mark.parametrize(

@@ -255,8 +255,11 @@ void multiply_panel(const PanelProduct& given) {
         for_each_vector([&](int r, int v)
                             TC_LAMBDA { dots[r][v] = splat<i32v>(rows[r].starts[g]); });
         do {
-          add_run<kRun>(codes, rows, k, 1, dots);
-          if constexpr (kSplitsCodes) add_run<kRun>(codes + kDepth / 4, rows, k, 16, dots);
+          // Unrolled, the two parts would share their loads of the rows, and spill them.
+#pragma GCC unroll 1
+          for (int high = 0; high <= kSplitsCodes; ++high) {
+            add_run<kRun>(codes + high * kDepth / 4, rows, k, high ? 16 : 1, dots);
+          }
           codes += kRun, k += 4 * kRun;
         } while (k < end);
         for_each_vector([&](int r, int v) TC_LAMBDA {
