@@ -31,6 +31,27 @@ float multiply(int64_t operations, float x) {
   return x + total[0];
 }
 
+// The processor's quickest way to add four products of bytes to each 32-bit lane. Without a dot
+// product on x86, it leaves out the widening of 16-bit sums, so that no kernel can pass it.
+#if defined(__aarch64__)
+#define ADD_PRODUCTS "sdot %0.4s, %1.16b, %1.16b" : "+w"(sums[i]) : "w"(factor)
+#elif defined(__AVX512VNNI__)
+#define ADD_PRODUCTS "vpdpbusd %1, %1, %0" : "+v"(sums[i]) : "v"(factor)
+#elif defined(__AVXVNNI__)
+#define ADD_PRODUCTS "%{vex%} vpdpbusd %1, %1, %0" : "+x"(sums[i]) : "x"(factor)
+#else
+#define ADD_PRODUCTS \
+  "vpmaddubsw %2, %2, %1; vpaddw %1, %0, %0" : "+x"(sums[i]), "=&x"(products) : "x"(factor)
+#endif
+
+void multiply_bytes(int64_t operations) {
+  Floats sums[CHAINS] = {0}, factor = {1}, products;
+  for (; operations > 0; operations -= 2 * CHAINS * BYTES) {
+#pragma GCC unroll 12
+    for (int i = 0; i < CHAINS; ++i) __asm__ volatile(ADD_PRODUCTS);
+  }
+}
+
 // A core reads several streams faster than one.
 uint64_t read_all(const Words* words, int64_t bytes) {
   const int64_t length = bytes / BYTES / STREAMS;

@@ -1,4 +1,4 @@
-"""What this machine can do at most, on all cores: multiply float32, and read its memory."""
+"""What this machine can do at most, on all cores: multiply float32 or bytes, and read memory."""
 
 import ctypes
 import os
@@ -28,6 +28,7 @@ def _loops() -> ctypes.CDLL:
         subprocess.run(["cc", *flags, Path(__file__).with_suffix(".c"), "-o", built], check=True)
         library = ctypes.CDLL(str(built))
     library.multiply.argtypes = [ctypes.c_int64, ctypes.c_float]
+    library.multiply_bytes.argtypes = [ctypes.c_int64]
     library.read_all.argtypes = [ctypes.c_void_p, ctypes.c_int64]
     return library
 
@@ -39,6 +40,10 @@ def _memory() -> Any:
 
 def _multiply(worker: int) -> None:
     _loops().multiply(OPERATIONS_PER_CORE, 0.5)
+
+
+def _multiply_bytes(worker: int) -> None:
+    _loops().multiply_bytes(OPERATIONS_PER_CORE)
 
 
 def _read(worker: int) -> None:
@@ -60,10 +65,13 @@ def _seconds(loop: Callable[[int], None], calls: float) -> float:
         return calls / sum(pool.map(rate, range(len(CORES))))
 
 
-def limits(operations: float, nbytes: float) -> dict[str, Callable[[], float]]:
-    """For work that needs this many operations, and must read this many bytes."""
+def limits(
+    operations: float, nbytes: float, in_bytes: bool = False
+) -> dict[str, Callable[[], float]]:
+    """For work of this many operations, on floats or bytes, that must read this many bytes."""
     _loops(), _memory()  # before any thread needs them
+    name, loop = ("int8 dots", _multiply_bytes) if in_bytes else ("FMA", _multiply)
     return {
-        "FMA": partial(_seconds, _multiply, operations / OPERATIONS_PER_CORE),
+        name: partial(_seconds, loop, operations / OPERATIONS_PER_CORE),
         "memory": partial(_seconds, _read, nbytes / BYTES_PER_CORE),
     }
