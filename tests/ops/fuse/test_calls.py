@@ -313,10 +313,20 @@ def test_transposed_inputs(shape):
 
 
 @pytest.mark.cpu_only
-def test_results_that_outgrow_the_caches():
-    x = tc.arange(1601 * 1001, dtype="float64").reshape(1601, 1001)
-    assert_same(tc.fuse(lambda x: x - x.min(-1, keepdims=True))(x), x - x[:, :1])
-    assert_same(scaled_sum(x, x), x * 3)
+@pytest.mark.parametrize("columns", [50, 1001, 3000])
+def test_results_that_outgrow_the_caches(columns):
+    @tc.fuse
+    def function(x):
+        shifted = x - x.min(-1, keepdims=True)
+        return shifted, shifted * 2
+
+    x = tc.arange((3_200_000 // columns + 1) * columns, dtype="float32").reshape(-1, columns)
+    shifted = x - x[:, :1]
+    assert_same(tc.fuse(lambda x: x - x.min(-1, keepdims=True))(x), shifted)
+    assert [each.tobytes() for each in function(x)] == [shifted.tobytes(), (shifted * 2).tobytes()]
+    room = tc.zeros(x.size + 4)
+    assert_same(scaled_sum(x, x, out=room[3:-1].reshape(x.shape)), x * 3)
+    assert room[:3].tolist() == [0, 0, 0] and room[-1].item() == 0
 
 
 def test_lanes_fuse_and_complex_values_run_unfused():

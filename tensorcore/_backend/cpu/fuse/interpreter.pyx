@@ -22,7 +22,7 @@ from tensorcore._backend.cpu.iterator.axis_order cimport (
 from tensorcore._backend.cpu.iterator.loaders cimport address, is_one_run
 from tensorcore._backend.cpu.iterator.strided cimport (
     STREAM_FROM_BYTES, StridedIterator, finish_streaming, merge_axes, read, scatter,
-    scatter_past_caches, start_iterator,
+    scatter_past_caches, start_iterator, stream,
 )
 from tensorcore._backend.cpu.runtime cimport (
     ISA, Isa, TileKernel, kBlock, run_briefly, run_chunks, usable_threads,
@@ -41,7 +41,7 @@ from tensorcore._backend.plans.fuse import SEGMENT as _SEGMENT
 
 cdef extern from "kernels/fuse/table.h" namespace "tc" nogil:
     ctypedef void (*PairKernel)(
-        const void* const* inputs, int moving, void* result, int64_t n
+        const void* const* inputs, int moving, void* result, int64_t n, bint streams
     ) noexcept nogil
     ctypedef void (*RowKernel)(
         const void* values, int64_t rows, int64_t columns, const double* centres, void* results
@@ -67,7 +67,7 @@ cdef int64_t SEGMENT = _SEGMENT
 
 cdef enum:
     WORKSPACE_BYTES = 32 << 20  # for all threads together
-    # Values in a tile. Half as many stream faster where an element moves over FEW_BYTES.
+    # Values in a tile. From memory, half as many are faster if an element moves over FEW_BYTES.
     FLAT_TILE = 512
     FEW_BYTES = 8
     ROW_TILE = 2048
@@ -94,7 +94,7 @@ cdef enum Kind:
 
 cdef struct Instruction:
     Kind kind
-    bint per_row, invariant, splat  # as in schedule.py, with the next line
+    bint per_row, invariant, splat, only_stored  # as in schedule.py, with the next line
     int buffer, last_use, store
     int inputs[3]
     int arity
@@ -117,6 +117,7 @@ cdef struct Access:
     bint overlaps  # for an output: whether it is also an input
     bint direct  # for an output: whether its last step may write it
     bint streaming
+    bint streamed_by_pair  # which then overlaps its arithmetic with the stores
     bint prefetched
 
 
@@ -137,7 +138,7 @@ cdef struct Job:
     int64_t segments  # in a row
     int64_t tile_size, tile_rows, tiles, chunk_tiles
     bint splats_rows
-    int prefetch_step  # the first store, if the job outgrows the caches; else -1
+    int prefetch_step  # the first that may store, if the job outgrows the caches; else -1
     uint8_t* workspace
     int64_t buffer_bytes, worker_bytes
     int buffers
@@ -193,7 +194,8 @@ cdef inline void store(
 ) noexcept nogil:
     cdef const Access* out = &job.accesses[step.binding]
     if out.streaming:
-        scatter_past_caches(&job.iterators[step.binding], start, n, codes)
+        if out.run + start * step.width != codes:
+            scatter_past_caches(&job.iterators[step.binding], start, n, codes)
     elif out.run == NULL:
         scatter(&job.iterators[step.binding], start, n, codes)
     elif out.run + start * step.width != codes:
@@ -229,28 +231,49 @@ cdef void convert_in_parts(
         done += part
 
 
+cdef inline void pair_from(
+    const Instruction* step, const void** inputs, int moving, int64_t first, void* to, int64_t n,
+    bint streams,
+) noexcept nogil:
+    cdef const void* moved[3]
+    cdef int k
+    for k in range(3):
+        moved[k] = <const float*>inputs[k] + first * (moving >> k & 1)
+    step.pair(moved, moving, to, n, streams)
+
+
+cdef inline void pair_exactly(
+    const Instruction* step, const void** inputs, int moving, float* to, int64_t n, bint streams
+) noexcept nogil:
+    """Writes n >= kBlock values and no more. Its ends come first, since `to` may be an input."""
+    cdef float ends[2][kBlock]
+    cdef int64_t head = (-<uintptr_t>to & 63) // 4 if streams else 0, tail = (n - head) % kBlock
+    if head:
+        pair_from(step, inputs, moving, 0, ends[0], kBlock, False)
+        memcpy(to, ends[0], 4 * head)
+    if tail:
+        pair_from(step, inputs, moving, n - kBlock, ends[1], kBlock, False)
+    pair_from(step, inputs, moving, head, to + head, n - head - tail, streams)
+    if tail and streams:
+        stream(to + n - tail, &ends[1][kBlock - tail], 4 * tail)
+    elif tail:
+        memcpy(to + n - kBlock, ends[1], 4 * kBlock)
+
+
 cdef inline void run_pair(
-    const Job* job, const Instruction* step, const Tile* tile, const void** inputs, uint8_t* to,
-    int64_t n,
+    const Job* job, const Instruction* step, const Tile* tile, const void** inputs, float* to,
+    int64_t n, bint streams,
 ) noexcept nogil:
     cdef int k, moving = step.moving[job.splats_rows]
-    cdef int64_t _row
+    cdef int64_t row
     if moving == step.moving[0] or tile.rows == 1:
-        step.pair(inputs, moving, to, n)
+        if streams:
+            pair_exactly(step, inputs, moving, to, n, True)
+        else:
+            step.pair(inputs, moving, to, n, False)
         return
-    cdef int64_t whole = tile.columns - tile.columns % kBlock, last = tile.columns - kBlock
-    cdef const void* ends[3]
-    cdef float end[kBlock]
-    for _row in range(tile.rows):
-        # A row's last block overlaps the one before. It comes first, as `to` may be an input.
-        if whole < tile.columns:
-            for k in range(step.arity):
-                ends[k] = <const float*>inputs[k] + last * (moving >> k & 1)
-            step.pair(ends, moving, end, kBlock)
-        step.pair(inputs, moving, to, whole)
-        if whole < tile.columns:
-            memcpy(to + 4 * last, end, sizeof(end))
-        to += 4 * tile.columns
+    for row in range(tile.rows):
+        pair_exactly(step, inputs, moving, to + row * tile.columns, tile.columns, streams)
         for k in range(step.arity):
             if step.moving[0] >> k & 1:
                 inputs[k] = <const float*>inputs[k] + (tile.columns if moving >> k & 1 else kBlock)
@@ -269,10 +292,12 @@ cdef inline void prefetch_next(const Job* job, const Tile* tile) noexcept nogil:
             for line in range(0, tile.n * access.width, 64):
                 __builtin_prefetch(ahead + line, 0, 3)
         elif access.streaming:
-            # A cache line that two tiles share is written through the cache.
+            # A cache line that two writes share goes through the cache.
             ahead = access.run + (tile.start + 2 * tile.n) * access.width
-            if <uintptr_t>ahead & 63:
-                __builtin_prefetch(ahead, 1, 3)
+            for line in range(tile.rows if access.streamed_by_pair and job.splats_rows else 1):
+                if <uintptr_t>ahead & 63:
+                    __builtin_prefetch(ahead, 1, 3)
+                ahead -= tile.columns * access.width
 
 
 cdef inline void run_tile(
@@ -284,6 +309,7 @@ cdef inline void run_tile(
     cdef uint8_t* to
     cdef int64_t start, n
     cdef int index
+    cdef bint streams
     for index in range(job.length):
         step = &job.code[index]
         if step.invariant and not is_first:
@@ -294,15 +320,17 @@ cdef inline void run_tile(
         if step.kind == LOAD:
             values[index] = load(job, step, start, n, to)
             continue
+        if index == job.prefetch_step:
+            prefetch_next(job, tile)
         if step.kind == STORE:
-            if index == job.prefetch_step:
-                prefetch_next(job, tile)
             if n:
                 store(job, step, start, n, values[step.inputs[0]])
             continue
+        streams = False
         if step.store >= 0:
             out = &job.accesses[job.code[step.store].binding]
-            if out.direct and (
+            streams = out.streamed_by_pair and n >= kBlock
+            if streams or out.direct and (
                 n % kBlock == 0 or (not out.overlaps and start + whole_blocks(n) <= tile.stop)
             ):
                 to = out.run + start * step.width
@@ -310,7 +338,7 @@ cdef inline void run_tile(
         inputs[2] = values[step.inputs[2]]
         values[index] = to
         if step.kind == PAIR:
-            run_pair(job, step, tile, inputs, to, n)
+            run_pair(job, step, tile, inputs, <float*>to, n, streams)
         elif step.kind == MAP:
             step.kernel(inputs, to, n, 0, step.format)
         elif step.kind == NUMBER:
@@ -428,6 +456,7 @@ cdef class Interpreter:
         step.kind, step.operand = <Kind><int>plan.kind, plan.operand
         step.per_row, step.invariant, step.splat = plan.per_row, plan.invariant, item.splat
         step.buffer, step.last_use, step.store = item.buffer, item.last_use, item.store
+        step.only_stored = item.only_stored
         step.arity, step.format = len(item.inputs), &(<DType>(plan.format or dtype)).format
         for k in range(step.arity):
             step.inputs[k] = item.inputs[k]
@@ -491,7 +520,7 @@ cdef class Interpreter:
 
     cdef int execute(self, Job* job, list operands, int threads) except -1:
         self.choose_accesses(job, operands)
-        if job.accesses[0].streaming and self.moved > FEW_BYTES and not self.by_rows:
+        if job.prefetch_step >= 0 and self.moved > FEW_BYTES and not self.by_rows:
             job.tile_size, job.chunk_tiles = job.tile_size // 2, job.chunk_tiles * 2
             recounted(job)
         if job.tiles <= job.chunk_tiles and job.size * self.cost < 8 * THREADS_FROM:
@@ -608,7 +637,7 @@ cdef class Interpreter:
                 continue
             it, access = &job.iterators[step.binding], &job.accesses[step.binding]
             merge_axes(it)
-            access[0] = Access(NULL, step.width, False, False, False, False)
+            access[0] = Access(NULL, step.width, False, False, False, False, False)
             if is_one_run(it) and it.bits & 7 == 0:
                 access.run = <uint8_t*>address(it, 0)
                 traffic += 0 if step.per_row else job.size * step.width
@@ -635,4 +664,8 @@ cdef class Interpreter:
                 access.prefetched = access.run != NULL and not step.invariant
             elif access.run != NULL and not access.overlaps:
                 access.streaming, access.direct = True, False
+                other = &self.code[step.inputs[0]]
+                if other.only_stored and other.kind == PAIR and <uintptr_t>access.run % 4 == 0:
+                    access.streamed_by_pair = True
+                    job.prefetch_step = min(job.prefetch_step, step.inputs[0])
         return 0

@@ -20,6 +20,7 @@ class Instruction:
     buffer: int = -1
     last_use: int = -1
     store: int = -1  # the instruction that stores it, if it could be computed in the output
+    only_stored: bool = False  # whether nothing else reads it
 
 
 def schedule(program: Program) -> list[Instruction]:
@@ -28,11 +29,11 @@ def schedule(program: Program) -> list[Instruction]:
         item.splat = item.step.kind in (Kind.NUMBER, Kind.REPEAT)
     for index, item in enumerate(instructions):
         for source in map(instructions.__getitem__, item.inputs):
-            source.last_use = index
+            is_first_reader, source.last_use = source.last_use < 0, index
             source.splat &= item.pair is not None
             computed = source.step.kind in (Kind.MAP, Kind.CONVERT) and not source.step.invariant
             if item.step.kind is Kind.STORE and computed and not source.step.per_row:
-                source.store = index
+                source.store, source.only_stored = index, is_first_reader
     _assign_buffers(instructions)
     return instructions
 

@@ -18,7 +18,7 @@ TC_INLINE f32v combine(f32v x, f32v y) {
 }
 
 template <Arithmetic kFirst, Arithmetic kSecond>
-void pair(const void* const* inputs, int moving, void* result, i64 n) {
+void pair(const void* const* inputs, int moving, void* result, i64 n, bool streams) {
   constexpr int kTurn = 4 * kLanes;
   const float *x = static_cast<const float*>(inputs[0]), *y = static_cast<const float*>(inputs[1]);
   const float* z = static_cast<const float*>(inputs[kSecond == kNothing ? 0 : 2]);
@@ -35,7 +35,10 @@ void pair(const void* const* inputs, int moving, void* result, i64 n) {
       }
     }
 #pragma GCC unroll 4
-    for (int v = 0; v < 4; ++v) store(to + done + v * kLanes, values[v]);
+    for (int v = 0; v < 4; ++v) {
+      float* at = to + done + v * kLanes;
+      streams ? store_streaming(at, u8v(values[v])) : store(at, values[v]);
+    }
   }
 }
 
@@ -122,7 +125,11 @@ TC_INLINE double quick_total(const float* values, i64 n, Term term) {
   for (; done + kRowBlock * kLanes <= n; done += kRowBlock * kLanes) {
     add(tree_sum([&](int row) TC_LAMBDA { return at(done + row * kLanes); }));
   }
-  for (; done + kLanes <= n; done += kLanes) add(at(done));
+  // The rest goes in powers of two, so that equal values add up exactly.
+  const auto two = [&](i64 i) TC_LAMBDA { return at(i) + at(i + kLanes); };
+  if (n & 4 * kLanes) add(two(done) + two(done + 2 * kLanes)), done += 4 * kLanes;
+  if (n & 2 * kLanes) add(two(done)), done += 2 * kLanes;
+  if (n & kLanes) add(at(done)), done += kLanes;
   if (done < n) add(lane_numbers<i32v>() >= i32(done + kLanes - n) ? at(n - kLanes) : f32v{});
   low += high;
 #pragma GCC unroll 4

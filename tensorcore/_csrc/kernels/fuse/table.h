@@ -19,8 +19,10 @@ enum Arithmetic {
 };
 
 // `(x first y) second z` in float32, rounded after each. Input k advances only if bit k of `moving`
-// is set, and is otherwise a block of copies of one value.
-using PairKernel = void (*)(const void* const* inputs, int moving, void* result, i64 n);
+// is set, and is otherwise a block of copies of one value. A result that `streams` past the caches
+// starts on a cache line.
+using PairKernel = void (*)(const void* const* inputs, int moving, void* result, i64 n,
+                            bool streams);
 
 // Reduces each of `rows` adjacent rows to 64 bits. Only the squares read `centres`.
 using RowKernel = void (*)(const void* values, i64 rows, i64 columns, const double* centres,
