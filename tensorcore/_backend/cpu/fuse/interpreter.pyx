@@ -294,7 +294,7 @@ cdef inline void prefetch_next(const Job* job, const Tile* tile) noexcept nogil:
         elif access.streaming:
             # A cache line that two writes share goes through the cache.
             ahead = access.run + (tile.start + 2 * tile.n) * access.width
-            for line in range(tile.rows if access.streamed_by_pair and job.splats_rows else 1):
+            for _ in range(tile.rows if access.streamed_by_pair and job.splats_rows else 1):
                 if <uintptr_t>ahead & 63:
                     __builtin_prefetch(ahead, 1, 3)
                 ahead -= tile.columns * access.width
