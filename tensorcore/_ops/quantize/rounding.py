@@ -19,9 +19,9 @@ from tensorcore._ops.elementwise.apply import where
 from tensorcore._ops.elementwise.composites import clip
 from tensorcore._ops.elementwise.functions import maximum, minimum
 from tensorcore._ops.exchange.importing import as_array
+from tensorcore._ops.fuse.calls import Fused
 from tensorcore._ops.indexing.gather_scatter import gather
 from tensorcore._ops.quantize.regrouping import by_row, with_float_scales, without_tiles
-from tensorcore._ops.sort.searching import searchsorted
 from tensorcore._quant.ranges import FLOAT64, ceiling_of
 from tensorcore._quant.schemes import Scheme
 
@@ -38,14 +38,6 @@ class _Blocks(NamedTuple):
     scales: Any
     offsets: Any = None
     zero_points: Any = None
-
-
-class _Levels(NamedTuple):
-    """A codebook's distinct values, ascending; the gap above each; and their codes."""
-
-    values: Any
-    gaps: Any
-    codes: Any
 
 
 def round_codes(
@@ -96,50 +88,66 @@ def _keys(shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
             yield (*(slice(at, at + 1) for at in outer), slice(start, start + step), *inner)
 
 
-class _Rounder:
-    """A value's position is a real number: between two codes, or two indices of `levels`."""
+def _position(x: Any, divisor: Any, offset: Any, zero_point: Any, levels: tuple[float, ...]) -> Any:
+    """Where a value lies among the codes, or among the indices of a codebook's sorted levels."""
+    x = (x if offset is None else x - offset) / divisor
+    if not levels:
+        return x if zero_point is None else x + zero_point
+    x = clip(x, levels[0], levels[-1])
+    index = x * 0
+    below, above = index + levels[0], index + levels[1]
+    for number in range(1, len(levels) - 1):
+        passes = x >= levels[number]
+        index, below = where(passes, number, index), where(passes, levels[number], below)
+        above = where(passes, levels[number + 1], above)
+    return index + (x - below) / (above - below)
 
+
+@Fused
+def _divisors(scales: Any, tensor_scale: float) -> Any:
+    return where(scales == 0, inf, scales * tensor_scale)
+
+
+@Fused
+def _limits(ceiling: float, *coding: Any) -> Any:
+    ends = _position(-ceiling, *coding), _position(ceiling, *coding)
+    return minimum(*ends), maximum(*ends)
+
+
+@Fused
+def _positions(values: Any, lowest: Any, highest: Any, *coding: Any) -> Any:
+    return clip(_position(values.astype(lowest.dtype), *coding), lowest, highest)
+
+
+class _Rounder:
     def __init__(self, scheme: Scheme, source: Array, compute: DType, tensor_scale: float) -> None:
         self.compute, self.tensor_scale = compute, tensor_scale
-        self.ceiling, self.grid, self.levels = ceiling_of(source.dtype), scheme.element, None
+        self.ceiling, self.grid = ceiling_of(source.dtype), scheme.element
         # Whether a position has its value's sign, so that a cast rounds it in the right direction.
         self.keeps_sign = not (scheme.zero_point or is_fitted(scheme))
-        if scheme.codebook:
-            values, codes = numpy.unique(scheme.codebook, return_index=True)
-            tables = (values, compute), (numpy.diff(values), compute), (codes, scheme.element)
-            self.levels = _Levels(*(as_array(type(source), *t, source.device) for t in tables))
+        levels, codes = numpy.unique(scheme.codebook or (), return_index=True)
+        self.levels = tuple(levels.tolist())
+        if self.levels:
             self.grid = INT16
+            self.level_codes = as_array(type(source), codes, scheme.element, source.device)
 
     def fill(self, blocks: _Blocks, rounding: str, rng: Counters | None) -> None:
-        scales: Any = converted(blocks.scales, self.compute)
-        divisors = where(scales == 0, inf, scales * self.tensor_scale)
+        scales, offsets, zero_points = (
+            None if plane is None else converted(plane, self.compute) for plane in blocks[2:]
+        )
+        divisors = _divisors(scales, self.tensor_scale)
+        coding = divisors, offsets, zero_points, self.levels
         # Rounding outward must not take a value past what its own format holds.
-        ends = [self.position(end, divisors, blocks) for end in (-self.ceiling, self.ceiling)]
-        lowest, highest = self.rounded(minimum(*ends), "up"), self.rounded(maximum(*ends), "down")
-        values = blocks.values
-        values = values if values.dtype is self.compute else converted(values, self.compute)
-        positions = self.position(values, divisors, blocks)
-        clip(positions, lowest, highest, out=positions)
+        limits = map(self.rounded, _limits(self.ceiling, *coding), ("up", "down"))
+        positions = _positions(blocks.values, *limits, *coding)
         if rounding != "stochastic" and not self.keeps_sign:
-            positions = self.directed(positions, values, divisors > 0, rounding)
-        if self.levels is None:
-            cast_into(blocks.codes, positions, rounding, "saturate", rng)
-        else:
+            positions = self.directed(positions, blocks.values, divisors > 0, rounding)
+        if self.levels:
             indices = cast_into(_like(positions, INT16), positions, rounding, "saturate", rng)
-            codes = gather(self.levels.codes, 0, (indices,), (None,))
+            codes = gather(self.level_codes, 0, (indices,), (None,))
             cast_into(blocks.codes, codes, "nearest_even", "native")
-
-    def position(self, values: Any, divisors: Any, blocks: _Blocks) -> Any:
-        if blocks.offsets is not None:
-            values = values - converted(blocks.offsets, self.compute)
-        scaled = values / divisors
-        if blocks.zero_points is not None:
-            return scaled + converted(blocks.zero_points, self.compute)
-        if self.levels is None:
-            return scaled
-        below = searchsorted(self.levels.values[1:-1], scaled, side="right")
-        level, gap = (gather(table, 0, (below,), (None,)) for table in self.levels[:2])
-        return converted(below, self.compute) + clip((scaled - level) / gap, 0.0, 1.0)
+        else:
+            cast_into(blocks.codes, positions, rounding, "saturate", rng)
 
     def rounded(self, positions: Any, rounding: str) -> Any:
         narrow = cast_into(_like(positions, self.grid), positions, rounding, "saturate")
