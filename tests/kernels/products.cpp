@@ -99,7 +99,8 @@ void check_gemv(const char* what, GemvFunction kernel, int reader, const Weights
   if (!kernel) return;
   GemvCall product = weights.product();
   const int k_size = is_nn ? product.runs : product.length;
-  const int ways = TC_ISA::gemv_nt_kernels.by_reader[reader][kUnscaled].ways;
+  const GemvKernels& table = is_nn ? TC_ISA::gemv_nn_kernels : TC_ISA::gemv_nt_kernels;
+  const int ways = table.by_reader[reader][kUnscaled].ways;
   const auto x = values_of<T>(
       rows * kPitch, [&](long i) { return i % kPitch < k_size ? random_below(200) - 100 : 0; });
   std::vector<T> deinterleaved = x;
