@@ -172,6 +172,7 @@ void check_prefilter() {
   std::vector<double> query = values_of<double>(kWidth, any), row = values_of<double>(kWidth, any);
   double key = 0;
   for (int i = 0; i < kWidth; ++i) key += (query[i] - row[i]) * (query[i] - row[i]);
+  key *= 0x1p-500;  // as a score: see shared/norm_scores.h
 
   std::vector<float> room = zeros<float>(kWidth), terms = zeros<float>(0), length = zeros<float>(0);
   std::vector<QueryCode> query_codes = zeros<QueryCode>(kWidth);
