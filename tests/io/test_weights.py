@@ -47,7 +47,7 @@ def test_a_layer_is_one_packed_tensor(name, tmp_path):
 @pytest.mark.parametrize("version", ["gptq", "gptq_v2"])
 def test_gptq_of_each_width(bits, version, tmp_path):
     for sym, desc_act, group in [(False, False, -1), (True, True, 32), (False, True, 40)]:
-        sample = samples.gptq(bits, version, sym, desc_act, group)
+        sample = samples.gptq(bits, version, sym, desc_act, group, (37, 290))
         scheme = loaded(sample, sample.save(tmp_path)).scheme
         assert (scheme.element.bits, scheme.zero_point, scheme.permuted) == (
             bits,
@@ -68,7 +68,7 @@ def test_compressed_integers_of_each_width(bits, tmp_path):
     "sample",
     [
         lambda: samples.awq(-1),
-        lambda: samples.awq(16, (136, 200)),
+        lambda: samples.awq(16, (280, 200)),
         lambda: samples.awq(5, (8, 15)),
         lambda: samples.gptq(shape=(13, 100)),
         lambda: samples.gptq().with_arrays(g_idx=None),
@@ -77,7 +77,7 @@ def test_compressed_integers_of_each_width(bits, tmp_path):
         lambda: samples.compressed_integers().with_arrays(weight_g_idx=np.full(160, -1, "i4")),
         lambda: samples.compressed_fp8().with_arrays(weight_zero_point=np.zeros((32, 1), "i1")),
         lambda: samples.bitsandbytes_4bit(shape=(3, 5), block=4096),
-        lambda: samples.bitsandbytes_4bit(shape=(300, 1024), block=64),
+        lambda: samples.bitsandbytes_4bit(shape=(600, 1024), block=64),
     ],
 )
 def test_odd_shapes_and_optional_entries(sample, tmp_path):

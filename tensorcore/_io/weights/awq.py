@@ -3,19 +3,22 @@
 from functools import partial
 from typing import Any
 
+import numpy
+
 from tensorcore._core.array import Array
-from tensorcore._core.views import permuted, reinterpreted
 from tensorcore._io.file_errors import quoted
 from tensorcore._io.weights.configs import Config, length, option, records
 from tensorcore._io.weights.groups import describe, group_size
 from tensorcore._io.weights.layers import FLOATS, INT32, Entries, Join, Layer, Weight, ceil_div
-from tensorcore._io.weights.packing import transposed, unsigned
-from tensorcore._ops.cast.convert import copied, reshape
+from tensorcore._io.weights.packing import fields, gathered_words, transposed, unsigned
+from tensorcore._ops.cast.convert import reshape
 from tensorcore._quant.schemes import Scheme
 
 NAME = "AWQ"
 
 _UINT4 = unsigned(4)
+# Where each of its eight outputs lies in a word.
+_NIBBLES = numpy.array([0, 4, 1, 5, 2, 6, 3, 7])
 # AutoAWQ's own file has older names for these settings.
 _OLD_NAMES = {"w_bit": "bits", "q_group_size": "group_size"}
 
@@ -60,7 +63,9 @@ def _join(choices: list[int | None], layer: Layer) -> Weight:
 
 
 def _by_output(words: Array) -> Array:
-    """A word's low half has the even ones of its eight outputs, and its high half the odd ones."""
-    rows, count = words.shape
-    halves = reshape(reinterpreted(words, _UINT4), (rows, count, 2, 4))
-    return reshape(copied(permuted(halves, (1, 3, 2, 0))), (8 * count, rows))
+    """Each column of words becomes the rows of its eight outputs."""
+    rows, columns = words.shape
+    # The last row repeats, so that each output starts a word.
+    padded = numpy.minimum(numpy.arange(8 * ceil_div(rows, 8)), rows - 1)
+    gathered = gathered_words(words, (_NIBBLES[:, None] + 8 * padded).ravel(), 4)
+    return fields(reshape(gathered, (8 * columns, -1)), _UINT4, rows)

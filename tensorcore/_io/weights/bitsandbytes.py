@@ -7,7 +7,6 @@ from typing import Any
 import numpy
 
 from tensorcore._core.array import Array
-from tensorcore._core.views import reinterpreted
 from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.limits import finfo
 from tensorcore._io.containers.safetensors_header import field, parse_object
@@ -28,7 +27,7 @@ from tensorcore._io.weights.layers import (
     ceil_div,
     scales_shape,
 )
-from tensorcore._io.weights.packing import allocated, fields, host_array, unsigned
+from tensorcore._io.weights.packing import fields, host_array, unsigned, with_nibbles_swapped
 from tensorcore._ops.cast.convert import reshape
 from tensorcore._ops.exchange.exporting import to_bytes, to_native, to_scalar
 from tensorcore._quant.schemes import Scheme
@@ -37,7 +36,6 @@ NAME = "bitsandbytes"
 
 _STATES = {f"weight.quant_state.bitsandbytes__{kind}": kind for kind in ("nf4", "fp4")}
 _MAX_STATE_BYTES = 1 << 16
-_CHUNK_BYTES = 1 << 17
 _INT8_ROWS = Scheme(INT8, block="row")
 
 
@@ -102,7 +100,8 @@ def _join_4bit(settings: Settings, layer: Layer) -> Weight:
         scheme = _scheme(table, block, nested_table, nested_block * repeats)
 
     def planes() -> dict[str, Any]:
-        codes = fields(_with_nibbles_swapped(packed.read()), unsigned(4), size)
+        # bitsandbytes puts the first of two codes in the high bits.
+        codes = fields(with_nibbles_swapped(packed.read()), unsigned(4), size)
         scales = _repeated(largest, repeats, scales_shape(scheme, shape))
         nested = {"super_scales": supers.read(), "scale_offset": offset} if supers else {}
         return {"codes": reshape(codes, shape), "scales": scales, **nested}
@@ -152,14 +151,3 @@ def _repeated(scales: Entry, repeats: int, shape: Shape) -> Array:
     if repeats == 1:
         return reshape(scales.read(), shape)
     return host_array(to_native(scales.read()).repeat(repeats)[: prod(shape)].reshape(shape))
-
-
-def _with_nibbles_swapped(packed: Array) -> Array:
-    """bitsandbytes puts the first of two codes in the high bits. Each chunk stays in cache."""
-    source = to_native(reinterpreted(reshape(packed, -1), BYTE))
-    result = allocated(BYTE, source.shape)
-    target = to_native(result)
-    for start in range(0, len(source), _CHUNK_BYTES):
-        chunk, out = source[start : start + _CHUNK_BYTES], target[start : start + _CHUNK_BYTES]
-        numpy.bitwise_or(chunk << 4, chunk >> 4, out=out)
-    return result

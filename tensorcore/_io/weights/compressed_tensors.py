@@ -13,7 +13,7 @@ from tensorcore._dtypes.float_mode import in_default_float_mode
 from tensorcore._dtypes.registry import dtype
 from tensorcore._io.file_errors import quoted
 from tensorcore._io.weights.configs import Config, Settings, length, option, records, tile
-from tensorcore._io.weights.groups import group_size, is_reordered, sorted_by_group
+from tensorcore._io.weights.groups import group_size, is_reordered, order_by_group, permutation
 from tensorcore._io.weights.layers import (
     BYTE,
     CODE_FORMATS,
@@ -44,6 +44,7 @@ from tensorcore._io.weights.packing import (
 from tensorcore._io.weights.scaled import read_as, require_per_block, unpacked_shape
 from tensorcore._ops.cast.convert import copied, reshape
 from tensorcore._ops.exchange.exporting import to_native, to_scalar
+from tensorcore._ops.indexing.gather_scatter import gather
 from tensorcore._quant.schemes import Scheme
 
 NAME = "compressed-tensors"
@@ -250,7 +251,10 @@ def _weight(name: str, parts: Parts, group: Group) -> Weight:
             result["zero_points"] = reshape(points.read(), per_block)
         if parts.global_scale:
             result["tensor_scale"] = reciprocal(to_scalar(parts.global_scale.read()))
-        return result | (sorted_by_group(result["codes"], order) if order else {})
+        if order:
+            result["permutation"] = columns = permutation(order_by_group(order))
+            result["codes"] = gather(result["codes"], len(shape) - 1, (columns,), (None,))
+        return result
 
     points_format = points and (element if points.dtype is INT32 else points.dtype)
     return Weight(name, scheme, shape, planes, points_format)

@@ -8,7 +8,13 @@ from tensorcore._core.views import subview
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._io.file_errors import quoted
 from tensorcore._io.weights.configs import Config, Settings, length, option, records
-from tensorcore._io.weights.groups import describe, group_size, is_reordered, sorted_by_group
+from tensorcore._io.weights.groups import (
+    describe,
+    group_size,
+    is_reordered,
+    order_by_group,
+    permutation,
+)
 from tensorcore._io.weights.layers import (
     FLOATS,
     INT32,
@@ -22,6 +28,7 @@ from tensorcore._io.weights.layers import (
 from tensorcore._io.weights.packing import (
     fields,
     flip_sign_bits,
+    gathered_words,
     host_array,
     signed,
     transposed,
@@ -107,14 +114,19 @@ def _join(choices: list[Setting], bias: int, is_planar: bool, layer: Layer) -> W
     scheme = _scheme(setting, scales.dtype, order is not None)
 
     def planes() -> dict[str, Any]:
-        words, points = transposed(packed.read()), zero_points(slice(None))
+        points = zero_points(slice(None))
         result: dict[str, Array] = {"scales": transposed(scales.read())}
+        if order:
+            columns = order_by_group(order)
+            result["permutation"] = permutation(columns)
+            words = gathered_words(packed.read(), columns, bits)
+        else:
+            words = transposed(packed.read())
         if setting.is_symmetric:
             flip_sign_bits(words, bits, inputs, out=words)
         else:
             result["zero_points"] = converted(transposed(host_array(points)), scheme.element)
-        codes = fields(words, scheme.element, inputs)
-        return result | (sorted_by_group(codes, order) if order else {"codes": codes})
+        return result | {"codes": fields(words, scheme.element, inputs)}
 
     points_format = None if setting.is_symmetric else scheme.element
     return Weight(f"{layer.stem}weight", scheme, (outputs, inputs), planes, points_format)

@@ -11,7 +11,6 @@ from tensorcore._io.weights.configs import Settings, length
 from tensorcore._io.weights.layers import Entry
 from tensorcore._io.weights.packing import host_array
 from tensorcore._ops.exchange.exporting import to_native
-from tensorcore._ops.indexing.gather_scatter import gather
 
 
 def group_size(settings: Settings, key: str = "group_size") -> int | None:
@@ -34,9 +33,10 @@ def is_reordered(indices: Entry, group: int) -> bool:
     return True
 
 
-def sorted_by_group(codes: Array, indices: Entry) -> dict[str, Array]:
-    """The planes `codes` and `permutation`, with each group's columns together."""
-    order = numpy.argsort(to_native(indices.read()), kind="stable").astype(numpy.int32)
-    permutation = host_array(order)
-    columns = gather(codes, codes.ndim - 1, (permutation,), (None,))
-    return {"codes": columns, "permutation": permutation}
+def order_by_group(indices: Entry) -> NDArray[numpy.int64]:
+    """The columns, with each group's together."""
+    return numpy.argsort(to_native(indices.read()), kind="stable")
+
+
+def permutation(order: NDArray[numpy.int64]) -> Array:
+    return host_array(order.astype(numpy.int32))

@@ -13,8 +13,10 @@ from tensorcore._core.views import permuted, reinterpreted, subview
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype
 from tensorcore._io.weights.layers import BYTE, INT32, ceil_div
-from tensorcore._ops.cast.convert import cast_into, copied
+from tensorcore._io.weights.reordering import gather_fields, swap_nibbles
+from tensorcore._ops.cast.convert import cast_into, copied, reshape
 from tensorcore._ops.devices import allocate_shaped
+from tensorcore._ops.elementwise.functions import bitwise_xor
 from tensorcore._ops.exchange.exporting import to_native
 from tensorcore._ops.exchange.importing import get_tensor_class
 
@@ -56,6 +58,13 @@ def fields(words: Array, format: DType, count: int) -> Array:
     return reinterpreted(row_bits, format)
 
 
+def gathered_words(words: Array, indices: NDArray[numpy.int64], bits: int) -> Array:
+    """For each column of words, a row of words that holds its fields `indices`."""
+    result = allocated(unsigned(32), (words.shape[1], word_count(len(indices), bits)))
+    gather_fields(to_native(reinterpreted(words, BYTE)), indices, bits, to_native(result))
+    return result
+
+
 def to_words(codes: Array) -> Array:
     """The inverse of `fields`, as a copy. Each row is padded with zeros to whole words."""
     *outer, count = codes.shape
@@ -69,7 +78,14 @@ def flip_sign_bits(words: Array, bits: int, count: int, out: Array | None = None
     """Between offset binary and two's complement, in the first `count` fields of each row."""
     signs = numpy.zeros(words.shape[-1] * 32, bool)
     signs[bits - 1 : count * bits : bits] = True
-    result = allocated(words.dtype, words.shape) if out is None else out
-    source, target = (to_native(reinterpreted(each, BYTE)) for each in (words, result))
-    numpy.bitwise_xor(source, numpy.packbits(signs, bitorder="little"), out=target)
+    mask = reinterpreted(host_array(numpy.packbits(signs, bitorder="little")), words.dtype)
+    result: Array = bitwise_xor(words, mask, out=out)
+    return result
+
+
+def with_nibbles_swapped(packed: Array) -> Array:
+    """The bytes of a contiguous array, as one row."""
+    source = to_native(reinterpreted(reshape(packed, -1), BYTE))
+    result = allocated(BYTE, source.shape)
+    swap_nibbles(source, to_native(result))
     return result
