@@ -55,6 +55,7 @@ _TOPICS = {
         take_along_axis tile topk tril triu unique_all unique_counts unique_inverse unique_values
         unstack""",
     "distances": "FlatIndex Metric knn pairwise_distance",
+    "fused": "fuse layer_norm log_softmax logsumexp rms_norm",
     "model": "attention rope",
     "products": "einsum matmul tensordot vecdot",
     "quantized": "quantize",
@@ -73,12 +74,14 @@ if _typing.TYPE_CHECKING:
         linalg as linalg,
         random as random,
     )
+    from tensorcore._models.functions import compare as compare, convert as convert
     from tensorcore._namespace.arrays import *
     from tensorcore._namespace.arrays import (
         __array_api_version__ as __array_api_version__,
         __array_namespace_info__ as __array_namespace_info__,
     )
     from tensorcore._namespace.distances import *
+    from tensorcore._namespace.fused import *
     from tensorcore._namespace.model import *
     from tensorcore._namespace.products import *
     from tensorcore._namespace.quantized import *
@@ -89,7 +92,8 @@ else:  # Type checkers would accept any misspelt name if they saw a `__getattr__
     _load, _, _LAZY = _lazy_loader.attach(
         __name__,
         _SUBMODULES,
-        {f"_namespace.{topic}": names.split() for topic, names in _TOPICS.items()},
+        {f"_namespace.{topic}": names.split() for topic, names in _TOPICS.items()}
+        | {"_models.functions": ["compare", "convert"]},
     )
     __all__ = sorted(name for name in {*globals(), *_LAZY} - {*_SUBMODULES} if name[0] != "_")
 

@@ -1,5 +1,6 @@
 """What each file of a model's folder is: weights to convert, a copy of them, or something else."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tensorcore._io.file_errors import quoted
+from tensorcore._io.hub import weights_among
+from tensorcore._io.layouts import QuantizedLayout
 from tensorcore._io.protocols import StoredTensor, TensorFile
 from tensorcore._io.reading import open_inputs
 from tensorcore._io.shards import (
@@ -15,10 +18,12 @@ from tensorcore._io.shards import (
     Index,
     checkpoint_files,
     is_index,
+    is_numbered,
     is_standard_name,
     without_copies,
 )
-from tensorcore._models.config import read_config
+from tensorcore._io.weights.reader import logical_files
+from tensorcore._models.config import CONFIG, read_config
 
 _EXPORT_SUFFIXES = (".gguf", ".onnx", ".onnx_data", ".tflite", ".mlmodel")
 OTHER_FORMATS = (".npy", ".npz", ".h5", ".msgpack", ".ot", *_EXPORT_SUFFIXES, *PICKLE_SUFFIXES)
@@ -34,12 +39,19 @@ _STAGE_FOLDER = re.compile(r"\d+_")
 
 @dataclass(frozen=True)
 class Component:
-    """One checkpoint of a model. `folder` is relative to the model's; empty for the main one."""
+    """One checkpoint of a model. `folder` is relative to the model's; empty for the main one.
+
+    In `files`, each layer that another tool quantized is one tensor, and `layout` names that tool.
+    `stored` has the files as they are. If `unread` says why, `files` has them so too.
+    """
 
     folder: Path
     files: list[TensorFile]
+    stored: list[TensorFile]
     index: Index | None
     config: dict[str, Any]
+    layout: str | None = None
+    unread: str | None = None
 
     @property
     def tensors(self) -> list[StoredTensor]:
@@ -79,13 +91,31 @@ def open_model(path: Path, raw_dtype: str | None = None, excluded: Path | None =
 def _component(
     folder: Path, path: Path, raw_dtype: str | None, config: dict[str, Any]
 ) -> Component:
-    component = Component(folder, *open_inputs(path, raw_dtype), config)
+    stored, index = open_inputs(path, raw_dtype)
+    try:
+        weights = logical_files(stored)
+    except ValueError as error:
+        component = Component(folder, stored, stored, index, config, unread=str(error))
+    else:
+        files = [_as_in_the_plain_model(file, weights.transposed) for file in weights.files]
+        component = Component(folder, files, stored, index, config, weights.layout)
     seen: set[str] = set()
     for tensor in component.tensors:
         if tensor.name in seen:
             raise ValueError(f"{path}: several tensors are named {quoted(tensor.name)}")
         seen.add(tensor.name)
     return component
+
+
+def _as_in_the_plain_model(file: TensorFile, transposed: frozenset[str]) -> TensorFile:
+    """A quantized weight is (out, in), even where the model's own is (in, out)."""
+
+    def turned(tensor: StoredTensor) -> StoredTensor:
+        assert isinstance(tensor.layout, QuantizedLayout)
+        layout = tensor.layout._replace(axis=tensor.layout.axis - 1)
+        return tensor._replace(shape=layout.shape, layout=layout, read=lambda: tensor.read().mT)
+
+    return file._replace(tensors=[turned(t) if t.name in transposed else t for t in file.tensors])
 
 
 def _survey(
@@ -151,5 +181,40 @@ def _is_copy(path: Path, folder: Path, component: Component | None) -> bool:
         return SUFFIX in name
     if path not in without_copies(checkpoint_files(path.parent)):
         return True
-    other = Component(folder, *open_inputs(path), {})
-    return not _names([other]).isdisjoint(_names([component]))
+    others = {tensor.name for file in open_inputs(path)[0] for tensor in file.tensors}
+    files = (*component.files, *component.stored)
+    return any(tensor.name in others for file in files for tensor in file.tensors)
+
+
+def model_name(path: Path) -> str:
+    """Every model's file is model.safetensors, and Hugging Face's cache names folders by hash."""
+    path = Path(os.path.abspath(path))
+    if is_standard_name(path) and not path.is_dir():
+        shard = f"/{path.name}" if is_numbered(path) else ""
+        return model_name(path.parent) + shard
+    if cached := re.search(r"/models--([^/]+)/snapshots/[^/]+(.*)", path.as_posix()):
+        return cached[1].replace("--", "/") + cached[2]
+    return path.name
+
+
+def needed_files(files: list[Path], is_copied: bool) -> list[Path]:
+    """By name alone, for a folder that is not here yet: the weights of its parts, and its settings.
+
+    A model that `is_copied` needs every other file too, except those that hold its weights again.
+    """
+    kept = [
+        file
+        for file in files
+        if not any(_COPY_FOLDER.fullmatch(part.lower()) for part in file.parent.parts)
+        and not any(part.startswith(".") for part in file.parts)
+    ]
+    needed = [
+        file
+        for file in kept
+        if not (file.name.lower().endswith((SUFFIX, *OTHER_FORMATS)) or is_index(file))
+        and (is_copied or file.name in (CONFIG, "model_index.json", "modules.json"))
+    ]
+    for folder in {file.parent for file in kept} - {Path()}:
+        own = [file for file in kept if file.parent == folder and is_standard_name(file)]
+        needed += weights_among(own)
+    return needed
