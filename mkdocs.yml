@@ -54,6 +54,7 @@ nav:
       - exchange.md
       - files.md
       - gguf.md
+      - checkpoints.md
       - command-line.md
       - environment.md
       - instruction-sets.md

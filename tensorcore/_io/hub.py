@@ -15,11 +15,12 @@ from tensorcore._io.shards import (
     stem,
     without_copies,
 )
+from tensorcore._io.weights.configs import CONFIG_FILES
 
 # `Path` makes one slash of the two.
 _PREFIX = "hf:/"
 _ADDRESS = re.compile(r"hf://?([\w.-]+/[\w.-]+)(?:@([^/:]+))?(?::([\w.-]+)|/(.*))?")
-_CONFIGS = ("config.json", "quantize_config.json", "quant_config.json", "hf_quant_config.json")
+_CONFIGS = ("config.json", *CONFIG_FILES)
 
 # From every file of a folder, those that are needed besides its own weights and configs.
 Extras = Callable[[list[Path]], Iterable[Path]]

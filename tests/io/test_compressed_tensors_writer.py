@@ -48,6 +48,12 @@ def test_rows_need_not_fill_words_or_be_contiguous(scheme, tmp_path):
     assert_same(written(tmp_path, L=q)["L.weight"], q)
 
 
+@pytest.mark.parametrize("scheme", ["int4:32:zero_point", "uint4:32:f16:zero_point", "mxint8"])
+def test_blocks_of_zeros_can_be_written(scheme, tmp_path):
+    q = tc.quantize(tc.zeros((2, 64)), scheme)
+    assert_same(written(tmp_path, L=q)["L.weight"], q)
+
+
 def test_nvfp4_rounds_only_its_tensor_scale_and_only_once(tmp_path):
     q = quantized("nvfp4")
     for scale in np.random.default_rng(0).uniform(1e-5, 1, 20).astype(np.float32).tolist():

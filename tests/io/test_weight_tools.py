@@ -22,8 +22,9 @@ def tool(name, extra="the `checkpoints` extra"):
 @pytest.fixture
 def bnb(torch, monkeypatch):
     # With this package, importing bitsandbytes would fetch code from the Hub.
-    monkeypatch.setitem(sys.modules, "kernels", None)
-    return tool("bitsandbytes")
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "kernels", None)
+        return tool("bitsandbytes")
 
 
 @pytest.fixture
@@ -65,6 +66,27 @@ def test_bitsandbytes_int8(bnb, tmp_path):
     q = ours(tmp_path, entries := layer.state_dict(), {"quant_method": "bitsandbytes"})
     theirs = bnb.functional.int8_vectorwise_dequant(entries["weight"], entries["SCB"])
     assert_agree(q, theirs, 2**-22)
+
+
+@pytest.mark.parametrize("kind", ["GPT2", "Llama"])
+def test_a_model_that_transformers_saved_with_bitsandbytes(kind, bnb, tmp_path):
+    transformers = tool("transformers")
+    tool("accelerate")
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2}
+    config = getattr(transformers, f"{kind}Config")(vocab_size=8, num_hidden_layers=1, **sizes)
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "plain")
+    settings = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_use_double_quant=True)
+    options = {"quantization_config": settings, "device_map": "cpu", "use_kernels": False}
+    model = transformers.AutoModel.from_pretrained(tmp_path / "plain", **options)
+    model.save_pretrained(tmp_path / "fp4")
+    weights = tc.load_weights(tmp_path / "fp4")
+    assert weights.keys() == tc.load(tmp_path / "plain").keys()
+    packed = {name: p for name, p in model.named_parameters() if hasattr(p, "quant_state")}
+    assert len(packed) >= 4
+    for name, parameter in packed.items():
+        assert_agree(
+            weights[name], bnb.functional.dequantize_4bit(parameter, parameter.quant_state)
+        )
 
 
 def compressed_layer(torch, config):

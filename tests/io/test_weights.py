@@ -43,6 +43,17 @@ def test_a_layer_is_one_packed_tensor(name, tmp_path):
     loaded(sample, tmp_path / "ours.safetensors")
 
 
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_layer_multiplies(name, tmp_path):
+    sample = SAMPLES[name]()
+    q = tc.load_weights(sample.save(tmp_path), device=tc.ones(1).device)[sample.name]
+    x = np.random.default_rng(0).standard_normal((2, q.shape[-1]), np.float32)
+    bound = 1e-5 * (abs(x) @ abs(sample.values).mT)
+    assert (
+        abs((tc.asarray(x, device=q.device) @ q.mT).numpy() - x @ sample.values.mT) <= bound
+    ).all()
+
+
 @pytest.mark.parametrize("bits", range(2, 9))
 @pytest.mark.parametrize("version", ["gptq", "gptq_v2"])
 def test_gptq_of_each_width(bits, version, tmp_path):

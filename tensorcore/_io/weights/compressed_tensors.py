@@ -110,7 +110,8 @@ def joiner(config: Config) -> Join:
         raise ValueError(f"compressed-tensors' {quoted(sparsity)} layout is not read")
     if settings.get("transform_config"):
         raise ValueError("compressed-tensors' rotated weights (transform_config) are not read")
-    groups, by_name = [], {}
+    groups = []
+    by_name: dict[str, Group] = {}
     for record in records(settings, "config_groups"):
         if weights := option(record, "weights", None, dict):
             default = option(settings, "format", "mixed-precision", str)
@@ -182,7 +183,8 @@ def _join_undeclared(layer: Layer) -> Weight:
 
 
 def _only_fit(name: str, parts: Parts, groups: list[Group]) -> Weight:
-    fits, errors = {}, []
+    fits: dict[object, Weight] = {}
+    errors = []
     for group in groups:
         try:
             weight = _weight(name, parts, group)
