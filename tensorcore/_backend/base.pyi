@@ -77,13 +77,14 @@ class Backend:
     def add_at(self, target: Array, positions: Array, values: Array) -> None: ...
 
     # Attention and rotary embeddings
+    def attention_can_read(self, view: BlockView) -> bool: ...
     def attention(
         self,
         out: Array,
         statistics: Array | None,
         q: Array,
-        k: Array,
-        v: Array,
+        k: Array | BlockView,
+        v: Array | BlockView,
         mask: Array | None,
         scale: float,
         diagonal: int,
@@ -106,6 +107,7 @@ class Backend:
 
     # Matrix products
     def matmul(self, plan: object) -> tuple[int, float] | None: ...
+    def quantizing_matmul(self, plan: object, scheme: object) -> bool: ...
     def prefers_real_gemv(self) -> bool: ...
     def host_reads_wait(self) -> bool: ...
 

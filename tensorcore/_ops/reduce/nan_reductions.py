@@ -91,6 +91,8 @@ def _extreme_index(greatest: bool, chunks: Chunks) -> Any:
     best = _extreme(greatest, chunks)
     if split_lanes(isnan(best)).any():
         raise ValueError(f"nanarg{'max' if greatest else 'min'} needs a value that is not NaN")
+    if not chunks.axes:
+        return isnan(best)  # False, as the index 0
     holds_best = chunks.each(lambda chunk, **how: functions.any(chunk == best, **how))
     firsts = chunks.indices(lambda chunk, **how: functions.argmax(chunk == best, **how))
     return functions.min(where(holds_best, firsts, chunks.count), axis=0)
@@ -114,7 +116,8 @@ def _reduced(
     if not _is_inexact(result) and "dtype" in options:
         raise TypeError(f"a total of floats that skips NaN is a float, not {result}")
     if plain in (functions.min, functions.max):  # exact, so the policy's modes must not apply
-        return converted(reduce_by_chunks(join, source, axis, keepdims, _native(result)), result)
+        wide: Tensor = reduce_by_chunks(join, source, axis, keepdims, _native(result))
+        return converted(wide, result)
     reduced: Tensor = reduce_by_chunks(join, source, axis, keepdims, result)
     return reduced
 
