@@ -169,6 +169,10 @@ cdef class Backend:
 
     # Attention and rotary embeddings. They round to nearest even, and no array is empty.
 
+    def attention_can_read(self, view):
+        """Whether `attention` takes this `BlockView` for keys or values, and broadcasts it."""
+        return False
+
     def attention(self, out, statistics, q, k, v, mask, scale, diagonal):
         """In float32, with equal batch axes. Query t sees the keys up to `t + diagonal`.
 
@@ -217,6 +221,14 @@ cdef class Backend:
     cpdef tuple matmul(self, object plan):
         """Runs a `MatmulPlan`. Returns the index and the value of the first overflow, or None."""
         raise NotImplementedError
+
+    def quantizing_matmul(self, plan, scheme):
+        """Runs a plan as if its one plain operand had been quantized to `scheme` along K.
+
+        Elements round to nearest even, and the result cannot raise. Returns False if the caller
+        must quantize the operand itself.
+        """
+        return False
 
     cpdef bint prefers_real_gemv(self):
         """Whether a complex GEMV is faster when rearranged into one real matmul."""
