@@ -48,12 +48,14 @@ nav:
       - array-api.md
       - quantizing.md
       - matmul.md
+      - models.md
       - search.md
       - cuda.md
       - distributed.md
       - exchange.md
       - files.md
       - gguf.md
+      - checkpoints.md
       - command-line.md
       - environment.md
       - instruction-sets.md
@@ -62,6 +64,7 @@ nav:
       - architecture.md
   - Reference:
       - reference/tensorcore.md
+      - reference/fft.md
       - reference/linalg.md
       - reference/random.md
       - reference/distributed.md
