@@ -37,6 +37,7 @@ def column_weights(importance: Array, length: int) -> NDArray[numpy.float64]:
     if not weights.any():
         return numpy.ones(length)
     with numpy.errstate(under="ignore"):
-        weights = weights / weights.max()
+        weights /= weights.max()
         least = max(numpy.median(weights[weights > 0]) * DEAD_COLUMN, LEAST_WEIGHT)
-    return weights.clip(min=float(least))
+    weights[weights < least] = least
+    return weights
