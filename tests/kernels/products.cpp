@@ -99,7 +99,8 @@ void check_gemv(const char* what, GemvFunction kernel, int reader, const Weights
   if (!kernel) return;
   GemvCall product = weights.product();
   const int k_size = is_nn ? product.runs : product.length;
-  const int ways = TC_ISA::gemv_nt_kernels.by_reader[reader][kUnscaled].ways;
+  const GemvKernels& table = is_nn ? TC_ISA::gemv_nn_kernels : TC_ISA::gemv_nt_kernels;
+  const int ways = table.by_reader[reader][kUnscaled].ways;
   const auto x = values_of<T>(
       rows * kPitch, [&](long i) { return i % kPitch < k_size ? random_below(200) - 100 : 0; });
   std::vector<T> deinterleaved = x;
@@ -171,6 +172,7 @@ void check_prefilter() {
   std::vector<double> query = values_of<double>(kWidth, any), row = values_of<double>(kWidth, any);
   double key = 0;
   for (int i = 0; i < kWidth; ++i) key += (query[i] - row[i]) * (query[i] - row[i]);
+  key *= 0x1p-500;  // as a score: see shared/norm_scores.h
 
   std::vector<float> room = zeros<float>(kWidth), terms = zeros<float>(0), length = zeros<float>(0);
   std::vector<QueryCode> query_codes = zeros<QueryCode>(kWidth);

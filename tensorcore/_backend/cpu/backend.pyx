@@ -117,6 +117,9 @@ cdef class CpuBackend(Backend):
 
     # Attention and rotary embeddings
 
+    def attention_can_read(self, view):
+        return attention_kernels.can_read(view)
+
     def attention(self, out, statistics, q, k, v, mask, scale, diagonal):
         attention_kernels.attention(out, statistics, q, k, v, mask, scale, diagonal)
 
@@ -144,6 +147,9 @@ cdef class CpuBackend(Backend):
 
     cpdef tuple matmul(self, object plan):
         return matmuls.matmul(plan)
+
+    def quantizing_matmul(self, plan, scheme):
+        return matmuls.quantizing_matmul(plan, scheme)
 
     cpdef bint prefers_real_gemv(self):
         return True
