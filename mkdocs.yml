@@ -55,6 +55,7 @@ nav:
       - exchange.md
       - files.md
       - gguf.md
+      - checkpoints.md
       - command-line.md
       - environment.md
       - instruction-sets.md
