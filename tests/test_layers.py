@@ -26,6 +26,8 @@ LAYERS = [
     "_namespace",
     "__init__",
     "_models",
+    "_torch",
+    "torch",
     "_cli __main__",
 ]
 RANKS = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}

@@ -130,13 +130,13 @@ class Planner:
             return Step(tensor, target, is_named=is_named)
         if tensor.role not in self._roles and not is_quantized:
             return Step(tensor, None, tensor.role.value)
-        if tensor.role is Role.EMBEDDING and _is_too_coarse_for_embeddings(target):
+        if tensor.role is Role.EMBEDDING and is_too_coarse_for_embeddings(target):
             return _embedding_step(tensor, target, self._embedding_scheme)
         step = Step(tensor, target)
         return _unless_it_grows(step) if isinstance(target, Blocks) and not is_quantized else step
 
 
-def _is_too_coarse_for_embeddings(target: Target) -> bool:
+def is_too_coarse_for_embeddings(target: Target) -> bool:
     """float8 has four significant bits, which GPT-2's head survives only under scales of 2^n."""
     element = target.element
     if isinstance(target, Blocks) and is_float(element) and element.bits == LEAST_EMBEDDING_BITS:

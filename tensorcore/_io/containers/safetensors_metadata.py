@@ -73,14 +73,14 @@ def to_entries(contents: Contents, guarded: bool) -> tuple[dict[str, Layout], di
             flat = (layout.nbytes,) if len(layout.shape) > 1 else (layout.nbytes, 1)
             is_guarded = guarded and name in contents.layouts
             entries[name] = Layout(_BYTE, flat) if is_guarded else _as_bytes(layout)
-            packed[name] = {"dtype": _describe_dtype(layout.dtype), "shape": layout.shape}
+            packed[name] = {"dtype": describe_dtype(layout.dtype), "shape": layout.shape}
 
     for name, layout in contents.layouts.items():
         if isinstance(layout, Layout):
             add(name, layout, not is_native(layout))
             continue
         names = contents.plane_names[name]
-        quantized[name] = {"scheme": _describe_scheme(layout.scheme), "axis": layout.axis, **names}
+        quantized[name] = {"scheme": describe_scheme(layout.scheme), "axis": layout.axis, **names}
         for role, plane in layout.planes.items():
             # Narrow planes go as bytes even where they have a name, so that any reader loads them.
             is_narrow = plane.dtype.bits <= 8
@@ -128,14 +128,14 @@ def _as_bytes(layout: Layout) -> Layout:
     return Layout(_BYTE, (*layout.shape[:-1], _row_bits(layout) // 8))
 
 
-def _describe_dtype(format: DType) -> object:
+def describe_dtype(format: DType) -> object:
     if format.code < registry.FIRST_REGISTERED_CODE:
         return format.name
     definition = {key: getattr(format._definition, key) for key in _FLOAT_FIELDS}
     return {"name": format.scalar.name, "lanes": format.lanes, **definition}
 
 
-def _parse_dtype(record: object, key: str) -> DType:
+def parse_dtype(record: object, key: str) -> DType:
     spec = field(record, key, str, dict)
     if isinstance(spec, dict):
         definition = {key: field(spec, key, kind) for key, kind in _FLOAT_FIELDS.items()}
@@ -147,23 +147,23 @@ def _parse_dtype(record: object, key: str) -> DType:
     return format
 
 
-def _describe_scheme(scheme: Scheme) -> dict[str, object]:
+def describe_scheme(scheme: Scheme) -> dict[str, object]:
     """Version 2's fields are left out where they have their defaults."""
     scale = scheme.scale
     return {
-        "element": _describe_dtype(scheme.element),
+        "element": describe_dtype(scheme.element),
         "block": scheme.block,
-        "scale": _describe_dtype(scheme.scale_format),
+        "scale": describe_dtype(scheme.scale_format),
         "zero_point": scheme.zero_point,
         "tensor_scale": scheme.tensor_scale,
         "scale_rule": scheme.scale_rule,
-        **({"scale": _describe_scheme(scale)} if isinstance(scale, Scheme) else {}),
+        **({"scale": describe_scheme(scale)} if isinstance(scale, Scheme) else {}),
         **({"codebook": scheme.codebook} if scheme.codebook else {}),
         **{flag: True for flag in _FLAGS if getattr(scheme, flag)},
     }
 
 
-def _parse_scheme(record: dict[str, Any], is_inner: bool = False) -> Scheme:
+def parse_scheme(record: dict[str, Any], is_inner: bool = False) -> Scheme:
     scale = field(record, "scale", str, dict)
     is_nested = isinstance(scale, dict) and "element" in scale and not is_inner
     block = field(record, "block", int, str, list)
@@ -173,9 +173,9 @@ def _parse_scheme(record: dict[str, Any], is_inner: bool = False) -> Scheme:
     if not all(type(entry) in (int, float) for entry in codebook or ()):
         raise ValueError(f"the codebook {quoted(codebook)} is not a list of numbers")
     return Scheme(
-        _parse_dtype(record, "element"),
+        parse_dtype(record, "element"),
         block=block,
-        scale=_parse_scheme(scale, True) if is_nested else _parse_dtype(record, "scale"),
+        scale=parse_scheme(scale, True) if is_nested else parse_dtype(record, "scale"),
         zero_point=field(record, "zero_point", bool),
         tensor_scale=field(record, "tensor_scale", bool, float),
         scale_rule=field(record, "scale_rule", str),
@@ -192,7 +192,7 @@ def _unpacked(entries: dict[str, Layout], records: dict[str, Any]) -> dict[str, 
                 raise ValueError("it is described, but missing from the file")
             stored = entries[name]
             shape = checked_shape(field(record, "shape", list))
-            entries[name] = layout = Layout(_parse_dtype(record, "dtype"), shape)
+            entries[name] = layout = Layout(parse_dtype(record, "dtype"), shape)
             if stored.dtype is not _BYTE or stored.nbytes != layout.nbytes:
                 raise ValueError(
                     f"{layout.dtype} of shape {quoted(shape)} does not match "
@@ -208,7 +208,7 @@ def _grouped(
     by_codes: dict[str, tuple[str, AnyLayout]] = {}
     for name, record in records.items():
         with blaming(f"tensor {quoted(name)}"):
-            scheme, axis = _parse_scheme(field(record, "scheme", dict)), field(record, "axis", int)
+            scheme, axis = parse_scheme(field(record, "scheme", dict)), field(record, "axis", int)
             plane_names[name] = names = {
                 p.role: field(record, p.role, str) for p in scheme.stored_planes
             }
