@@ -11,7 +11,14 @@ import tensorcore as tc
 from tensorcore._cli import planning
 from tensorcore._cli.terminal import note, say, table
 from tensorcore._models import text
-from tensorcore._models.commands import SAMPLE, Search, Selection, run_comparison, skipped_by_kind
+from tensorcore._models.commands import (
+    SAMPLE,
+    Reading,
+    Search,
+    Selection,
+    run_comparison,
+    skipped_by_kind,
+)
 from tensorcore._models.comparison import Comparison, Trial
 from tensorcore._models.figures import comparison_figures
 from tensorcore._models.folders import model_name
@@ -33,7 +40,8 @@ def run(options: Namespace) -> None:
     search = Search(options.knn, options.metric, options.queries)
     selection = Selection(options.tensor or (), options.exclude or ())
     choices = planning.choices_of(options)
-    comparison = run_comparison(options.path, options.formats, choices, selection, search)
+    reading = Reading(options.text, options.tokens)
+    comparison = run_comparison(options.path, options.formats, choices, selection, search, reading)
     if options.plot is not None:
         plot.draw(comparison, _title(comparison.path, comparison.floats), options.plot)
     if options.json:
@@ -73,7 +81,19 @@ def _row(trial: Trial, unbeaten: bool) -> dict[str, str]:
         recall, rate = trial.retrieval
         cells["recall"] = _share(recall)
         cells["queries/s"] = f"{rate:,.0f}" if rate >= 100 else text.figure(rate)
+    if trial.quality is not None:
+        del cells["max err"], cells["overflow"], cells["zeroed"], cells["G/s"]
+        kl, perplexity, top1 = trial.quality
+        cells |= {
+            "KL": text.figure(kl),
+            "perplexity": _perplexity(perplexity),
+            "top-1": _share(top1),
+        }
     return cells
+
+
+def _perplexity(value: float) -> str:
+    return f"{value:,.2f}" if value < 1e5 else text.figure(value)
 
 
 def _share(share: float) -> str:
@@ -93,7 +113,7 @@ def _report(options: Namespace, comparison: Comparison) -> None:
         f"{text.size(comparison.nbytes)} as {formats}"
     )
     say()
-    trials = comparison.largest_first()
+    trials = comparison.ranked()
     unbeaten = [comparison.is_unbeaten(trial, by_recall=True) for trial in trials]
     rows = list(map(_row, trials, unbeaten))
     table(
@@ -105,7 +125,8 @@ def _report(options: Namespace, comparison: Comparison) -> None:
     if options.per_tensor:
         _per_tensor(trials)
     neighbours = comparison.neighbours
-    better = "does better" if neighbours is None else "has better recall"
+    baseline = comparison.baseline
+    better = "has better recall" if neighbours else "has a lower KL" if baseline else "does better"
     note(f"* No format of this size or smaller {better}.")
     if neighbours is None and any(trial.refusal for trial in trials):
         note("! convert refuses this format unasked: it would zero, clip or overflow a tensor.")
@@ -113,8 +134,16 @@ def _report(options: Namespace, comparison: Comparison) -> None:
         note("int4:32:f16 is int4 with a float16 scale for every 32 values.")
     threads = text.counted(tc.current_policy().threads, "thread")
     machine = f"{tc.instruction_set()}, {threads}"
-    if neighbours is None:
+    if baseline is not None:
+        note(
+            "KL is the mean divergence from the original model's prediction, in nats, and top-1 is "
+            "how often both put the same token first. Both are over "
+            f"{text.counted(baseline.tokens, 'token')} of {options.text.name}, where the "
+            f"original's perplexity is {_perplexity(baseline.perplexity)}."
+        )
+    elif neighbours is None:
         note(f"G/s is billions of values converted a second ({machine}).")
+        note("This measures weights alone. --text FILE measures a language model's predictions.")
     else:
         _explain_search(neighbours, floats[0], machine)
     if options.overflow != "saturate" and any(trial.accuracy.lost for trial in comparison.trials):

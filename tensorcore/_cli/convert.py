@@ -1,6 +1,7 @@
 """`tensorcore convert`."""
 
 import json
+import shlex
 import signal
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from tensorcore._cli import planning
 from tensorcore._cli.terminal import note, say, table
 from tensorcore._models import text
 from tensorcore._models.accuracy import mean_relative_error, total
+from tensorcore._models.budget.mix import SAMPLE_TEXT, Budget, Mix
 from tensorcore._models.commands import plan_conversion
 from tensorcore._models.conversion import Conversion
 from tensorcore._models.figures import conversion_figures
@@ -22,7 +24,12 @@ _WORST_SHOWN = 5
 def run(options: Namespace) -> None:
     choices = planning.choices_of(options)
     conversion = plan_conversion(
-        options.input, options.output, options.to, choices, options.overwrite
+        options.input,
+        options.output,
+        options.to,
+        Budget(options.bits, options.text),
+        choices,
+        options.overwrite,
     )
     with _interrupted_once() as ignore_signals:
         conversion.run(shows_progress=True, when_staged=ignore_signals)
@@ -33,6 +40,8 @@ def run(options: Namespace) -> None:
     say(f"Wrote {conversion.destination.path}", "bold")
     note(f"{text.size(before)} -> {text.size(after)} ({after / before:.1%})")
     _report_errors(conversion, options.per_tensor)
+    if conversion.mix is not None:
+        _report_mix(conversion.mix)
     _report_kept(conversion)
     note(conversion.readers())
 
@@ -91,6 +100,17 @@ def _report_errors(conversion: Conversion, per_tensor: bool) -> None:
     if overall.not_finite:
         specials = text.counted(overall.not_finite, "NaN or infinite value")
         note(f"The input holds {specials}, of which {overall.specials_changed:,} changed.")
+
+
+def _report_mix(mix: Mix) -> None:
+    basis = "the error of the weights alone, since this is no model that can be run on text"
+    if mix.text is not None:
+        origin = "a built-in text" if mix.text == SAMPLE_TEXT else mix.text
+        basis = f"each tensor's sensitivity on {text.counted(mix.tokens, 'token')} of {origin}"
+    note(f"Chosen by {basis}. In place of --bits {mix.bits:g}, these repeat the choice:")
+    for glob, format in mix.overrides:
+        say(f"  --set {shlex.quote(f'{glob}={format}')}")
+    say()
 
 
 def _tensor_table(heading: str, steps: Sequence[Step], conversion: Conversion) -> None:

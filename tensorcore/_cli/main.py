@@ -138,6 +138,15 @@ def _add_compare(command: argparse.ArgumentParser) -> None:
     )
     _add_raw_dtype(command)
     command.add_argument(
+        "--text",
+        type=_path,
+        metavar="FILE",
+        help="run the model on this text in each format: KL divergence, perplexity and top-1",
+    )
+    command.add_argument(
+        "--tokens", type=_count, metavar="N", help="for --text: the most to use (2048)"
+    )
+    command.add_argument(
         "--knn",
         type=_count,
         metavar="K",
@@ -150,7 +159,7 @@ def _add_compare(command: argparse.ArgumentParser) -> None:
         "--queries", type=_count, metavar="N", help="for --knn: how many rows to ask about (1000)"
     )
     command.add_argument(
-        "--plot", type=_path, metavar="OUT.png", help="draw error against bits per value"
+        "--plot", type=_path, metavar="OUT.png", help="draw error against bits, or KL against size"
     )
 
 
@@ -166,6 +175,18 @@ def _add_convert(command: argparse.ArgumentParser) -> None:
         metavar="FORMAT",
         help="a format (bf16), a scheme (q4_k), or a format with scales (int4:32:f16); "
         "without it, only the layout changes",
+    )
+    command.add_argument(
+        "--bits",
+        type=float,
+        metavar="B",
+        help="in place of --to: the best mix of formats, at the size of one format of B bits",
+    )
+    command.add_argument(
+        "--text",
+        type=_path,
+        metavar="FILE",
+        help="for --bits: measure sensitivity on this (default: --calibrate's, or a built-in one)",
     )
     _add_plan(command, "--exclude")
     command.add_argument("--overwrite", action="store_true", help="let OUT replace IN")

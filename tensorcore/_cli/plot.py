@@ -1,4 +1,4 @@
-"""Error against bits per value, as a picture."""
+"""Error against bits per value, or KL divergence against size, as a picture."""
 
 import warnings
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from tensorcore._models.comparison import Comparison, Trial
 
 _BEST, _OTHER, _REFUSED = "#0b6e4f", "#4b5563", "#b45309"
 # Formats past these limits would squeeze the rest into a corner, so they are listed instead.
-_MOST_BITS, _ERROR_SPAN = 12, 1000
+_MOST_BITS, _ERROR_SPAN, _KL_SPAN = 12, 1000, 100_000
 _DPI, _MARKER_PIXELS = 150, 9
 
 
@@ -48,6 +48,8 @@ def figure_of(comparison: Comparison, title: str) -> Figure:
     axes = figure.subplots()
     axes.set_title(title, loc="left")
     axes.set(xlabel="bits per value", ylabel="relative error")
+    if comparison.baseline is not None:
+        axes.set(xlabel="size", ylabel="KL divergence from the original model (nats)")
     axes.spines[["top", "right"]].set_visible(False)
     trials = [trial for trial in comparison.largest_first() if isfinite(trial.bits_per_value)]
     drawn = _in_view(trials)
@@ -67,33 +69,43 @@ def figure_of(comparison: Comparison, title: str) -> Figure:
 
 
 def _in_view(trials: list[Trial]) -> list[Trial]:
-    drawn = [trial for trial in trials if 0 < trial.relative_error < inf]
+    drawn = [trial for trial in trials if 0 < _error(trial) < inf]
     narrow = [trial for trial in drawn if trial.bits_per_value <= _MOST_BITS]
     drawn = narrow if len(narrow) > 1 else drawn
     # A cast can be wrong by many times the data, which tells no more than 100% does.
-    drawn = [trial for trial in drawn if trial.relative_error < 2] or drawn
-    largest = max((trial.relative_error for trial in drawn), default=0)
-    return [trial for trial in drawn if trial.relative_error * _ERROR_SPAN >= largest]
+    # At a KL of 2, a model is as useless.
+    drawn = [trial for trial in drawn if _error(trial) < 2] or drawn
+    largest = max(map(_error, drawn), default=0)
+    span = _KL_SPAN if any(trial.quality for trial in drawn) else _ERROR_SPAN
+    return [trial for trial in drawn if _error(trial) * span >= largest]
+
+
+def _error(trial: Trial) -> float:
+    return trial.relative_error if trial.quality is None else trial.quality.kl
 
 
 def _caption(trial: Trial) -> str:
-    error = trial.relative_error
-    figure = "exact" if error == 0 else "overflows" if error == inf else text.percent(error)
+    error, spell = _error(trial), text.percent if trial.quality is None else text.figure
+    figure = "exact" if error == 0 else "overflows" if error == inf else spell(error)
     return f"{trial.target.name} ({figure})"
 
 
 def _point(trial: Trial) -> tuple[float, float]:
-    return trial.bits_per_value, trial.relative_error
+    return trial.bits_per_value if trial.quality is None else trial.nbytes, _error(trial)
 
 
 def _scatter(axes: Axes, colors: dict[Trial, str]) -> None:
-    bits, errors = zip(*map(_point, colors), strict=True)
-    margin = max((max(bits) - min(bits)) / 5, 1)
+    sizes, errors = zip(*map(_point, colors), strict=True)
+    is_kl = any(trial.quality for trial in colors)
+    margin = max((max(sizes) - min(sizes)) / 5, min(sizes) / 10 if is_kl else 1)
     axes.set(yscale="log", ylim=(min(errors) / 2, max(errors) * 2))
-    axes.set(xlim=(max(min(bits) - margin, 0), max(bits) + margin))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlim=(max(min(sizes) - margin, 0), max(sizes) + margin))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=(1, 2, 5, 10)))
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    if is_kl:
+        axes.xaxis.set_major_formatter(lambda nbytes, _: text.size(nbytes).replace(".0 ", " "))
+        axes.yaxis.set_major_formatter(lambda kl, _: f"{kl:g}")
     axes.minorticks_off()
     axes.grid(color="#e5e7eb")
     axes.set_axisbelow(True)
@@ -120,7 +132,7 @@ def _label(axes: Axes, colors: dict[Trial, str]) -> None:
     """Each name takes the nearest place that no marker or other name has."""
     centres = axes.transData.transform(list(map(_point, colors)))
     taken = [Bbox([centre, centre]).padded(_MARKER_PIXELS) for centre in centres]
-    for trial, color in sorted(colors.items(), key=lambda item: -item[0].relative_error):
+    for trial, color in sorted(colors.items(), key=lambda item: -_error(item[0])):
         label = axes.annotate(
             trial.target.name,
             _point(trial),

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from operator import index
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,10 +15,12 @@ from tensorcore._io.hub import is_address
 from tensorcore._io.layouts import Layout
 from tensorcore._io.protocols import stored_tensor
 from tensorcore._models import text
+from tensorcore._models.budget.mix import Budget, check_budget, choose_mix
 from tensorcore._models.comparison import Comparison
 from tensorcore._models.compressed_tensors.conversion import CompressedTensorsConversion
 from tensorcore._models.conversion import Conversion
 from tensorcore._models.destination import Destination
+from tensorcore._models.evaluation.results import DEFAULT_TOKENS
 from tensorcore._models.gguf.conversion import GgufConversion
 from tensorcore._models.plan import Planner
 from tensorcore._models.progress import progress_bar
@@ -50,6 +53,13 @@ class Selection(NamedTuple):
     exclude: Globs = ()
 
 
+class Reading(NamedTuple):
+    """A text to run the model on, and the most tokens of it to use."""
+
+    text: str | os.PathLike[str] | None = None
+    tokens: int | None = None
+
+
 class Search(NamedTuple):
     knn: int | None = None
     metric: str | None = None
@@ -62,19 +72,22 @@ def run_comparison(
     choices: Choices,
     selection: Selection,
     search: Search,
+    reading: Reading,
     shows_progress: bool = True,
 ) -> Comparison:
     if choices.overflow == "raise":
         raise ValueError("compare counts what overflows, so its overflow is native or saturate")
     targets = _targets(formats, choices)
-    is_search, local = search.knn is not None, None
+    is_search, local, text_test = search.knn is not None, None, None
+    _check_reading(reading, is_model=path is not None and not is_search)
     if choices.layout not in (None, "tensorcore") and (path is None or is_search):
         raise ValueError(f"--layout {choices.layout} is for a model, and not for --knn or a sample")
     if path is None:
         tensors = [_sample(choices.axis)]
         planners = [choices.planner(tensors)]
     else:
-        model = fetch_model(path, choices, is_copied=choices.layout == "gguf")
+        needs_tokenizer = choices.layout == "gguf" or reading.text is not None
+        model = fetch_model(path, choices, is_copied=needs_tokenizer)
         # A GGUF model is scored as GGUF, in each format that this can hold.
         is_free = choices.all or choices.axis is not None or is_search
         is_guessed = choices.layout is None and is_gguf(model) and not is_free
@@ -82,6 +95,11 @@ def run_comparison(
         tensors, planners, local = source.tensors, [source.planner], model.path
         if is_guessed and formats is not None:
             planners.append(choices.planner(tensors))
+        if reading.text is not None:
+            from tensorcore._models.evaluation.divergence import TextTest
+
+            file, limit = os.path.expanduser(reading.text), reading.tokens or DEFAULT_TOKENS
+            text_test = TextTest(source, file, limit, choices.overflow == "saturate")
     chosen = _chosen(tensors, planners[0], selection, path)
     overflow = "saturate" if choices.overflow == "saturate" else None
     comparison = Comparison(chosen, _plans(targets, planners), overflow, is_search, local)
@@ -91,7 +109,26 @@ def run_comparison(
     if neighbours is not None:
         with progress_bar("Searching", len(targets), shows_progress) as advance:
             comparison.search(neighbours, advance)
+    if text_test is not None:
+        plans = [trial.steps for trial in comparison.trials]
+        stages = text_test.stages * (1 + len(plans))
+        with progress_bar("Running the model", stages, shows_progress) as advance:
+            comparison.baseline, qualities = text_test.measure(plans, advance)
+        for trial, quality in zip(comparison.trials, qualities, strict=True):
+            trial.quality = quality
     return comparison
+
+
+def _check_reading(reading: Reading, is_model: bool) -> None:
+    if reading.text is None:
+        if reading.tokens is not None:
+            raise ValueError("--tokens goes with --text FILE")
+        return
+    if not is_model:
+        raise ValueError("--text is for a language model, and not for --knn or a sample")
+    if reading.tokens is not None and index(reading.tokens) < 2:
+        raise ValueError(f"--tokens must be at least 2, not {reading.tokens}")
+    os.stat(os.path.expanduser(reading.text))
 
 
 def _targets(formats: Sequence[Format] | None, choices: Choices) -> dict[Target, bool]:
@@ -173,15 +210,17 @@ def plan_conversion(
     path: str | os.PathLike[str],
     output: str | os.PathLike[str],
     to: Format | None,
+    budget: Budget,
     choices: Choices,
     overwrite: bool,
 ) -> Conversion:
-    """Makes every check that needs no encoding. Nothing is written until it is run."""
+    """Makes every check that needs no encoding, and any mix. Nothing is written until it is run."""
     out = os.path.expanduser(os.fsdecode(output))
     if out in ("", "-"):
         raise ValueError("convert cannot write to standard output; name a file")
     if is_address(out):
         raise ValueError(f"convert cannot write to {out}; name a local file or folder")
+    check_budget(budget, to, choices)
     target = None if to is None else choices.target(to)
     _check_options_apply(target, choices)
     names_gguf = Path(out).suffix.lower() == ".gguf" and not Path(out).is_dir()
@@ -189,12 +228,19 @@ def plan_conversion(
     model = fetch_model(path, choices, is_copied=True, output=Path(out))
     source = plan_for(model, layout, choices)
     is_other_layout = is_gguf(model) or any(each.layout for each in model.components)
+    has_formats = bool(choices.overrides) or budget.bits is not None
     if target is not None:
         source.planner.check(target)
-    elif layout == "tensorcore" and not (choices.layout or choices.overrides or is_other_layout):
-        raise ValueError("--to is required, unless only the layout is to change")
+    elif layout == "tensorcore" and not (choices.layout or has_formats or is_other_layout):
+        raise ValueError("--to is required, or else --bits, unless only the layout is to change")
     destination = Destination(model, out, overwrite, is_gguf=layout == "gguf")
-    return _CONVERSIONS[layout](source, target, choices.overflow, destination)
+    mix = None if budget.bits is None else choose_mix(source, budget)
+    if mix is not None:
+        choices.overrides[:0] = [(glob, choices.target(format)) for glob, format in mix.overrides]
+        source = plan_for(model, layout, choices)
+    conversion = _CONVERSIONS[layout](source, target, choices.overflow, destination)
+    conversion.mix = mix
+    return conversion
 
 
 def _check_options_apply(target: Target | None, choices: Choices) -> None:

@@ -13,6 +13,7 @@ from tensorcore._models import text
 from tensorcore._models.accuracy import Accuracy, Reference, mean_relative_error, total
 from tensorcore._models.chunks import read_chunks, read_values
 from tensorcore._models.encoding import chunk_encoder, without_specials
+from tensorcore._models.evaluation.results import Baseline, Quality
 from tensorcore._models.objections import objection
 from tensorcore._models.plan import Planner, Step
 from tensorcore._models.recall import NeighbourTest, Retrieval
@@ -35,6 +36,7 @@ class Trial:
     accuracies: dict[str, Accuracy] = field(default_factory=dict)
     values_per_second: float = nan
     retrieval: Retrieval | None = None
+    quality: Quality | None = None
     refusal: str | None = None
 
     @cached_property
@@ -76,6 +78,7 @@ class Comparison:
         self.nbytes = sum(tensor.stored.nbytes for tensor in tensors)
         self.nans = self.infinities = 0
         self.neighbours: NeighbourTest | None = None
+        self.baseline: Baseline | None = None
         self.has_weights = any(any(map(each.is_weight, tensors)) for each in plans.values())
         is_forced = is_search or not self.has_weights
         self.trials = [
@@ -111,6 +114,10 @@ class Comparison:
         return sorted(
             self.trials, key=lambda trial: (text.rounded_size(trial.nbytes), -trial.relative_error)
         )[::-1]
+
+    def ranked(self) -> list[Trial]:
+        """By KL divergence if the model was run, and else from the largest."""
+        return sorted(self.largest_first(), key=lambda each: each.quality.kl if each.quality else 0)
 
     def is_unbeaten(self, trial: Trial, by_recall: bool = False) -> bool:
         """Whether no other target is as good in size, bits and error, and better in one."""
@@ -151,6 +158,8 @@ class Comparison:
 def _cost(trial: Trial, by_recall: bool) -> tuple[tuple[int, float], float, float]:
     """Size, bits and error, rounded as a table shows them, so that its stars can be checked."""
     error = inf if trial.refusal else float(f"{trial.relative_error:.3g}")
+    if trial.quality is not None and not trial.refusal:
+        error = float(f"{trial.quality.kl:.3g}")
     if by_recall and trial.retrieval is not None:
         error = 1 - round(trial.retrieval.recall, 3) if trial.retrieval.recall else inf
     return text.rounded_size(trial.nbytes), float(f"{trial.bits_per_value:.3g}"), error

@@ -18,6 +18,7 @@ from tensorcore._io.protocols import Writer
 from tensorcore._io.shards import is_standard_name
 from tensorcore._io.weights import mlx
 from tensorcore._models.accuracy import Accuracy, largest_finite
+from tensorcore._models.budget.mix import Mix
 from tensorcore._models.chunks import read_chunks, read_values
 from tensorcore._models.config import COMPUTE_DTYPES, with_dtype, without_quantization
 from tensorcore._models.destination import Destination, Output
@@ -51,6 +52,7 @@ class Conversion:
         self.steps = [step for steps in self._steps.values() for step in steps]
         inputs = {file.path for output in destination.files.values() for file in output.inputs}
         self.bytes_before = sum(path.stat().st_size for path in inputs)
+        self.mix: Mix | None = None
         self._previous: Step | None = None
         self._check()
 

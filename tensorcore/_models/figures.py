@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorcore as tc
 from tensorcore._models.accuracy import Accuracy, mean_relative_error, total
+from tensorcore._models.budget.mix import Mix
 from tensorcore._models.comparison import Comparison, Trial
 from tensorcore._models.conversion import Conversion
 from tensorcore._models.plan import Step
@@ -17,11 +18,13 @@ from tensorcore._models.targets import Blocks
 def comparison_figures(
     path: str | os.PathLike[str] | None, comparison: Comparison, per_tensor: bool
 ) -> dict[str, Any]:
-    search = {}
+    search: dict[str, Any] = {}
     if test := comparison.neighbours:
         search["knn"] = dict(
             k=test.k, metric=test.metric_name, queries=test.queries, rows=test.rows
         )
+    if baseline := comparison.baseline:
+        search["text"] = {"tokens": baseline.tokens, **_finite(perplexity=baseline.perplexity)}
     return {
         "path": path and os.fsdecode(path),
         "tensors": len(comparison.floats),
@@ -52,6 +55,7 @@ def _format(comparison: Comparison, trial: Trial, per_tensor: bool) -> dict[str,
             **_errors(trial.accuracy) | {"relative_error": trial.relative_error},
             values_per_second=trial.values_per_second,
             **({} if trial.retrieval is None else trial.retrieval._asdict()),
+            **({} if trial.quality is None else trial.quality._asdict()),
         ),
         "unbeaten": comparison.is_unbeaten(trial, by_recall=True),
         "refused": trial.refusal,
@@ -72,10 +76,16 @@ def conversion_figures(conversion: Conversion) -> dict[str, Any]:
         "bytes": conversion.bytes_after,
         "converted": len(accuracies),
         **_finite(**errors | {"relative_error": mean_relative_error(accuracies.values())}),
+        **({} if conversion.mix is None else {"mix": _mix(conversion.mix)}),
         "readers": conversion.readers(),
         "left_out": list(map(str, conversion.destination.left_out)),
         "tensors": [_tensor(accuracies, step) for step in conversion.steps],
     }
+
+
+def _mix(mix: Mix) -> dict[str, object]:
+    text = mix.text and str(mix.text)
+    return {"bits": mix.bits, "set": dict(mix.overrides), "text": text, "tokens": mix.tokens}
 
 
 def _tensor(accuracies: Mapping[str, Accuracy], step: Step) -> dict[str, object]:

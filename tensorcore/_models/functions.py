@@ -6,7 +6,8 @@ from typing import Any
 
 import tensorcore as tc
 from tensorcore._interop.publishing import publish
-from tensorcore._models.commands import Search, Selection, plan_conversion, run_comparison
+from tensorcore._models.budget.mix import Budget
+from tensorcore._models.commands import Reading, Search, Selection, plan_conversion, run_comparison
 from tensorcore._models.figures import comparison_figures, conversion_figures
 from tensorcore._models.source import Choices, Globs, Overrides
 from tensorcore._models.targets import Format
@@ -29,6 +30,8 @@ def compare(
     knn: int | None = None,
     metric: str | None = None,
     queries: int | None = None,
+    text: str | os.PathLike[str] | None = None,
+    tokens: int | None = None,
     per_tensor: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
@@ -37,12 +40,15 @@ def compare(
     Returns what `tensorcore compare --json` prints, whose `"formats"` has a dict for each format.
     Each keyword is that command's option of the same name; `set` maps globs to formats. `path`
     may be `hf://org/name`, or None for a seeded sample. `progress` shows a bar on a terminal.
+    With the file `text`, a language model is run in each format, which adds `"kl"`, `"perplexity"`
+    and `"top1"`.
     """
     choices = Choices(set, keep, all, axis, rounding, overflow, raw_dtype, layout)
     listed = [formats] if isinstance(formats, Format) else formats
     selection, search = Selection(tensor, exclude), Search(knn, metric, queries)
     with tc.policy(device="cpu"):
-        comparison = run_comparison(path, listed, choices, selection, search, progress)
+        reading = Reading(text, tokens)
+        comparison = run_comparison(path, listed, choices, selection, search, reading, progress)
         return comparison_figures(path, comparison, per_tensor)
 
 
@@ -51,6 +57,8 @@ def convert(
     output: str | os.PathLike[str],
     to: Format | None = None,
     *,
+    bits: float | None = None,
+    text: str | os.PathLike[str] | None = None,
     layout: str | None = None,
     set: Overrides = (),
     keep: Globs = (),
@@ -64,6 +72,9 @@ def convert(
 ) -> dict[str, Any]:
     """Rewrites a checkpoint in the format `to`, one tensor at a time, and returns what that cost.
 
+    With `bits` in place of `to`, each tensor gets a format of its own, by its sensitivity on the
+    file `text`. The size is that of a single format of so many bits.
+
     An `output` that ends in `.gguf` is for llama.cpp, and `layout="compressed-tensors"` is for
     transformers. With no `to`, only the layout changes, and no value does. Each keyword is the
     option of `tensorcore convert` with the same name, and the result is what its `--json` prints.
@@ -71,7 +82,9 @@ def convert(
     """
     choices = Choices(set, keep, all, axis, rounding, overflow, raw_dtype, layout)
     with tc.policy(device="cpu"):
-        conversion = plan_conversion(path, output, to, choices, overwrite)
+        conversion = plan_conversion(
+            path, output, to, Budget(bits, text, progress), choices, overwrite
+        )
         conversion.run(progress)
     return conversion_figures(conversion)
 

@@ -25,6 +25,8 @@ except ImportError as error:
         f"running a model on text needs {error.name}: pip install 'tensorcore[calibrate]'"
     ) from error
 
+__all__ = ["Runner", "as_torch", "torch", "transformers"]
+
 CONTEXT = 512
 
 # Gives the values that a model runs with in place of a stored tensor's, in the same shape.
@@ -92,7 +94,7 @@ class Runner:
 
     @contextmanager
     def loaded(self, module: torch.nn.Module, read: Reader = read_values) -> Iterator[None]:
-        """Within this, the module has its weights, and torch keeps no gradients."""
+        """Within this, the module has its weights, which ask for no gradients."""
         with self._filled(list(module.modules()), read):
             yield
 
@@ -115,10 +117,26 @@ class Runner:
         """From the last block's output, what the output head multiplies."""
         return self._run_around_blocks(tokens, [_StandIn(b, hidden) for b in self.blocks], read)
 
-    def _run_around_blocks(
-        self, tokens: torch.Tensor, stand_ins: list["_StandIn"], read: Reader
+    def logits(
+        self,
+        tokens: torch.Tensor,
+        hidden: torch.Tensor,
+        head: torch.nn.Module,
+        read: Reader = read_values,
     ) -> torch.Tensor:
-        base, embedding = self.network.base_model, self.network.get_input_embeddings()
+        """From the last block's output, with `head` in the output head's place."""
+        own = self.network.get_output_embeddings()
+        self.network.set_submodule(self._names[own], head)
+        try:
+            stand_ins = [_StandIn(block, hidden) for block in self.blocks]
+            return self._run_around_blocks(tokens, stand_ins, read, self.network)
+        finally:
+            self.network.set_submodule(self._names[own], own)
+
+    def _run_around_blocks(
+        self, tokens: torch.Tensor, stand_ins: list["_StandIn"], read: Reader, top: Any = None
+    ) -> torch.Tensor:
+        base, embedding = top or self.network.base_model, self.network.get_input_embeddings()
         # Only the rows that the tokens name are widened to float32.
         rows, places = torch.unique(tokens, return_inverse=True)
         table = self.weight_of(embedding)
@@ -148,8 +166,7 @@ class Runner:
                 stored = self.stored[f"{self._names[module]}.{leaf}"]
                 setattr(module, leaf, torch.nn.Parameter(as_torch(read(stored)), False))
                 stored.release()
-            with torch.no_grad():
-                yield
+            yield
         finally:
             for module, leaf, parameter in empty:
                 setattr(module, leaf, parameter)

@@ -1,0 +1,124 @@
+"""How much each weight's error moves a model's predictions, from one backward pass.
+
+For small errors e that are independent, the KL divergence is half the sum of F e^2, where F is the
+diagonal of the Fisher information. F is the mean square of the gradient, when the gradient at the
+logits is noise with the covariance diag(p) - p p^T.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy
+
+from tensorcore._models.evaluation.logits import Head, product
+from tensorcore._models.evaluation.results import DEFAULT_TOKENS, Sensitivity
+from tensorcore._models.roles import ModelTensor
+from tensorcore._models.runner import Runner, torch
+
+
+class Probe:
+    """Holds one block's weights and their gradients. The blocks' inputs wait in temporary files."""
+
+    def __init__(
+        self, runner: Runner, tensors: Sequence[ModelTensor], text: str | os.PathLike[str]
+    ) -> None:
+        self._runner, self._tensors = runner, {tensor.name: tensor for tensor in tensors}
+        self._sequences = runner.read_tokens(text, DEFAULT_TOKENS).split(1)
+        self._names = {module: name for name, module in runner.network.named_modules()}
+        self._found: dict[str, Sensitivity] = {}
+        self._generator = torch.Generator().manual_seed(0)
+        self.tokens = sum(tokens.numel() for tokens in self._sequences)
+        self.stages = 4 * len(runner.blocks)
+
+    def measure(self, advance: Callable[[int], None]) -> dict[str, Sensitivity]:
+        """By the name of each tensor that the model uses. Advances by `stages` in all."""
+        runner = self._runner
+        with TemporaryDirectory() as folder, torch.inference_mode(False), torch.enable_grad():  # type: ignore[no-untyped-call]
+            files = [Path(folder, f"{number}.npy") for number in range(len(runner.blocks))]
+            states = torch.stack([runner.embed(tokens) for tokens in self._sequences])
+            for number, block in enumerate(runner.blocks):
+                numpy.save(files[number], states.numpy())
+                with runner.loaded(block):
+                    states = torch.stack([runner.run_block(number, each) for each in states])
+                advance(1)
+            gradients = self._through_head(states)
+            for number in reversed(range(len(runner.blocks))):
+                self._through_block(number, numpy.load(files[number]), gradients)
+                advance(3)
+            self._through_embeddings(gradients)
+        if not all(numpy.isfinite(each.rows).all() for each in self._found.values()):
+            raise ValueError("the model's gradients hold NaN or infinity on this text")
+        return self._found
+
+    def _through_head(self, states: torch.Tensor) -> torch.Tensor:
+        head, gradients = Head(self._runner), torch.empty_like(states)
+        for tokens, hidden, gradient in zip(self._sequences, states, gradients, strict=True):
+            for piece in head.pieces(tokens.shape[1]):
+                given = hidden[:, piece].detach().requires_grad_()
+                logits = self._runner.logits(tokens[:, piece], given, head)
+                (outer,) = torch.autograd.grad(logits, head.output, self._noise(logits.detach()))
+                inner = product(outer, head.matrix)
+                (gradient[:, piece],) = torch.autograd.grad(head.input, given, inner)
+                # The head's own gradient is never formed, since it is as large as the head.
+                outputs, inputs = outer[0].square_(), head.input.detach()[0].square()
+                self._add(head.stored.name, inputs.sum(1) @ outputs, outputs.sum(1) @ inputs)
+        return gradients
+
+    def _noise(self, logits: torch.Tensor) -> torch.Tensor:
+        """Random signs vary less than sampled labels do, with the same covariance."""
+        p = logits.softmax(-1)
+        signs = torch.randint(2, p.shape, generator=self._generator, dtype=torch.int8) * 2 - 1
+        noise = p.sqrt().mul_(signs)
+        return noise.sub_(p.mul_(noise.sum(-1, keepdim=True)))
+
+    def _through_block(self, number: int, inputs: numpy.ndarray, gradients: torch.Tensor) -> None:
+        block = self._runner.blocks[number]
+        with self._runner.loaded(block):
+            weights = self._tracked(block)
+            for hidden, gradient in zip(torch.from_numpy(inputs), gradients, strict=True):
+                given = hidden.detach().requires_grad_()
+                self._runner.run_block(number, given).backward(gradient)  # type: ignore[no-untyped-call]
+                gradient[...] = given.grad  # type: ignore[assignment]
+                self._collect(weights)
+
+    def _through_embeddings(self, gradients: torch.Tensor) -> None:
+        runner, weights = self._runner, dict[str, torch.Tensor]()
+        base = runner.network.base_model
+        table = runner.weight_of(runner.network.get_input_embeddings()).name
+        # The runner fills these weights only while it calls the model.
+        with base.register_forward_pre_hook(lambda *_: weights.update(self._tracked(base))):
+            for tokens, gradient in zip(self._sequences, gradients, strict=True):
+                if (hidden := runner.embed(tokens)).requires_grad:
+                    hidden.backward(gradient)  # type: ignore[no-untyped-call]
+                    self._collect(weights, {table: tokens.unique().numpy()})  # type: ignore[no-untyped-call]
+
+    def _tracked(self, module: torch.nn.Module) -> dict[str, torch.Tensor]:
+        """The weights to measure, by their stored names. From now on they get gradients."""
+        own = module.named_parameters(self._names[module])
+        named = {self._runner.stored[name].name: parameter for name, parameter in own}
+        return {
+            name: each.requires_grad_() for name, each in named.items() if name in self._tensors
+        }
+
+    def _collect(
+        self, weights: dict[str, torch.Tensor], rows: dict[str, numpy.ndarray] | None = None
+    ) -> None:
+        """`rows` says which of a tensor's rows a weight holds, if not all."""
+        for name, weight in weights.items():
+            if weight.grad is None:
+                continue
+            tensor, squares, weight.grad = self._tensors[name], weight.grad.square_(), None
+            if squares.ndim != len(tensor.blocked_shape):
+                squares = squares.reshape(tensor.blocked_shape)
+            squares = squares.movedim(tensor.axis, -1).flatten(0, -2)
+            self._add(name, squares.sum(1), squares.sum(0), (rows or {}).get(name, ...))
+
+    def _add(self, name: str, rows: torch.Tensor, columns: torch.Tensor, at: object = ...) -> None:
+        if tensor := self._tensors.get(name):
+            length = tensor.blocked_shape[tensor.axis]
+            empty = Sensitivity(numpy.zeros(tensor.size // length), numpy.zeros(length))
+            found = self._found.setdefault(name, empty)
+            found.rows[at] += rows.numpy() / self.tokens  # type: ignore[call-overload]
+            found.columns[:] += columns.numpy() / self.tokens
