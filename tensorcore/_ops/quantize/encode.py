@@ -27,6 +27,7 @@ from tensorcore._dtypes.limits import is_complex
 from tensorcore._dtypes.spellings import normalise
 from tensorcore._ops.cast.convert import cast_into, copied
 from tensorcore._ops.devices import allocate_shaped
+from tensorcore._ops.exchange.exporting import to_scalar
 from tensorcore._ops.exchange.importing import as_array, operand
 from tensorcore._ops.quantize.importance import column_weights
 from tensorcore._ops.quantize.layout import (
@@ -82,7 +83,8 @@ def quantize(
         )
     if not isinstance(overflow, str) or overflow not in ("raise", "saturate"):
         raise ValueError(f'overflow is "raise" or "saturate" when quantizing, not {overflow!r}')
-    rounding = _checked_rounding(rounding, rng, importance)
+    if rounding != "nearest_even" or rng is not None:
+        rounding = _checked_rounding(rounding, rng, importance)
     source = split_lanes(x if isinstance(x, Array) else _plain_operand(x))
     if is_complex(source.dtype):
         raise TypeError(f"quantize takes real values, not {source.dtype}")
@@ -115,11 +117,23 @@ def quantize(
         axis=axis,
         tensor_scale=tensor_scale if scheme.tensor_scale is True else None,
     )
+    if rounding == "stochastic" and source.size and (scheme.zero_point or scheme.offset):
+        q = _with_room(q, source)
+        if scheme.tensor_scale is True:
+            tensor_scale = to_scalar(q._planes["tensor_scale"])
     if rounding != "nearest_even" and source.size:
         from tensorcore._ops.quantize.rounding import round_codes
 
         round_codes(q, source, tensor_scale, rounding, rng)
     return q
+
+
+def _with_room(q: QuantizedTensor, source: Array) -> QuantizedTensor:
+    """The same codes, under scales and zero points or offsets at which no value clips."""
+    from tensorcore._ops.quantize.covering import widened_extremes
+
+    planes = quantize(*widened_extremes(q, source), q.axis, overflow="saturate").planes()
+    return q._with_planes(q.planes() | planes | {"codes": q.codes})
 
 
 def _checked_rounding(rounding: object, rng: object, importance: object) -> str:

@@ -50,11 +50,14 @@ def round_codes(
     is_lenient = rounding == "stochastic" and not is_shifted
     compute = encoding_type(scheme, source.dtype, tensor_scale) if is_lenient else FLOAT64
     rounder = _Rounder(scheme, source, compute, tensor_scale)
-    for blocks in _chunks(by_row(without_tiles(with_float_scales(q))), source):
-        rounder.fill(blocks, rounding, rng)
+    for blocks in block_views(by_row(without_tiles(with_float_scales(q))), source):
+        for key in _keys(blocks.values.shape):
+            planes = (None if plane is None else subview(plane, key[:-1]) for plane in blocks[2:])
+            rounder.fill(_Blocks(blocks.values[key], blocks.codes[key], *planes), rounding, rng)
 
 
-def _chunks(q: Any, source: Array) -> Iterator[_Blocks]:
+def block_views(q: Any, source: Array) -> Iterator[_Blocks]:
+    """The whole blocks of all rows, and then the short ones. `q` has one float scale for each."""
     order = [*(axis for axis in range(q.ndim) if axis != q.axis), q.axis]
     arrays = {"values": source} | {
         role: plane for role, plane in q.planes().items() if role in _Blocks._fields
@@ -73,11 +76,7 @@ def _chunks(q: Any, source: Array) -> Iterator[_Blocks]:
             else:
                 plane = subview(permuted(array, order), (..., slice(first, first + count), None))
                 views[role] = broadcast_view(plane, (*shape[:-1], 1))
-        for key in _keys(shape):
-            own = {"values": key, "codes": key}
-            yield _Blocks(
-                **{role: subview(view, own.get(role, key[:-1])) for role, view in views.items()}
-            )
+        yield _Blocks(**views)
 
 
 def _keys(shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:

@@ -9,10 +9,9 @@ import tensorcore as tc
 from tensorcore._ops.quantize import rounding as chunking
 
 NAMES = ("mxfp4", "nvfp4", "int4:row", "q4_0", "q6_k", "iq4_xs", "nf4", "sign", "e2m1:tensor")
-CENTRED = {name: name for name in NAMES} | {"tiles": tc.Scheme("int3", block=(4, 16))}
-SHIFTED = {name: name for name in ("q4_1", "q2_k", "uint4:32:zero_point", "e2m1:16:zero_point")}
-SHIFTED |= {name: UNNAMED[name] for name in ("tiles with zero points", "permuted")}
-SCHEMES = CENTRED | SHIFTED
+NAMES += ("int3:4x16", "q4_1", "q2_k", "uint2:row:zero_point", "e2m1:16:zero_point")
+SCHEMES = {name: name for name in NAMES}
+SCHEMES |= {name: UNNAMED[name] for name in ("tiles with zero points", "permuted")}
 
 
 def normal(*shape):
@@ -68,11 +67,17 @@ def test_stochastic_rounding_is_unbiased(scheme, emulated):
     below, above = (values[0, 0] for values in neighbours(q[:1], x[:1]))
     values, x = plane_values(q, "float64").reshape(-1, 70), x[0, 0]
     assert ((values == below) | (values == above)).all()
-    clipped = np.clip(x, below, above)
     deviation = (above - below) / 2 / np.sqrt(repeats)
-    assert (abs(values.mean(0) - clipped) <= 5 * deviation + 1e-6).all()
-    if scheme in CENTRED.values():
-        np.testing.assert_allclose(clipped, x, rtol=1e-6)
+    assert (abs(values.mean(0) - x) <= 5 * deviation + 1e-6).all()
+
+
+@pytest.mark.parametrize("scheme", SCHEMES.values(), ids=SCHEMES)
+def test_stochastic_rounding_clips_nothing(scheme):
+    rng = np.random.default_rng(1)
+    x = (normal(300, 12) + np.linspace(-6, 6, 12)) * rng.lognormal(size=12)
+    x = x.astype(np.float32)
+    below, above = neighbours(stochastic(x, scheme, axis=0), x)
+    np.testing.assert_allclose(np.clip(x, below, above), x, rtol=1e-6)
 
 
 def test_the_bits_follow_the_generator_alone(monkeypatch, emulated):
@@ -94,7 +99,9 @@ def test_with_no_generator_the_stream_gives_new_bits_each_time():
     assert len({tc.quantize(x, "mxfp4", rounding="stochastic").codes.tobytes() for _ in "ab"}) == 2
 
 
-@pytest.mark.parametrize("scheme", ["mxfp4", "mxfp8_e4m3", "q4_0", "nf4", "q4_k"])
+@pytest.mark.parametrize(
+    "scheme", ["mxfp4", "mxfp8_e4m3", "q4_0", "nf4", "q4_k", "q4_1", "uint4:32:zero_point"]
+)
 @pytest.mark.parametrize("mode", ["stochastic", "up"])
 def test_zeros_and_blocks_that_are_not_finite(scheme, mode):
     x = np.zeros((3, 256), np.float32)
@@ -106,7 +113,9 @@ def test_zeros_and_blocks_that_are_not_finite(scheme, mode):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-@pytest.mark.parametrize("scheme", ["mxfp4", "int4:32", "uint4:32:zero_point", "nf4"])
+@pytest.mark.parametrize(
+    "scheme", ["mxfp4", "int4:32", "uint4:32:zero_point", "nf4", "uint4:32:offset"]
+)
 def test_finite_values_stay_finite(dtype, scheme):
     x = np.resize(np.array([1, -1, 0.97, -0.97], dtype) * np.finfo(dtype).max, 256)
     for mode in ("stochastic", "up", "down"):
