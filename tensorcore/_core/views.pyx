@@ -33,8 +33,12 @@ cpdef tuple normalise_axes(object axes, int ndim):
     if not isinstance(axes, (tuple, list, range)):
         return (normalise_axis(axes, ndim),)
     cdef tuple found = tuple([normalise_axis(axis, ndim) for axis in axes])
-    if len(set(found)) < len(found):
-        raise ValueError(f"the axes {tuple(axes)} repeat one")
+    cdef unsigned long long seen = 0, bit
+    for number in found:
+        bit = 1ULL << (<int>number & 63)
+        if seen & bit and len(set(found)) < len(found):
+            raise ValueError(f"the axes {tuple(axes)} repeat one")
+        seen |= bit
     return found
 
 

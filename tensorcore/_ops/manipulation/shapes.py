@@ -47,7 +47,7 @@ def reshape(x: object, /, shape: int | Sequence[int], *, copy: bool | None = Non
 def permute_dims(x: object, /, axes: Sequence[int]) -> Tensor:
     """A view with the axes in this order."""
     x = operand(x)
-    return permuted(x, integers(axes))
+    return permuted(x, axes if type(axes) is tuple else integers(axes))
 
 
 def matrix_transpose(x: object, /) -> Tensor:

@@ -12,7 +12,7 @@ from tensorcore._core.array cimport (
 )
 from tensorcore._core.device cimport Device
 from tensorcore._core.policy.layer cimport ALLOW_TF32, PRECISION, ROUNDING
-from tensorcore._core.policy.resolve cimport setting
+from tensorcore._core.policy.resolve cimport argument_or_setting, setting
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.float_mode cimport is_float32_value
 from tensorcore._dtypes.format cimport (
@@ -43,7 +43,7 @@ cdef MatmulOperand new_operand(object source, Device device):
     """What is not a tensor goes to `device`, or else to the policy's."""
     cdef MatmulOperand made = MatmulOperand.__new__(MatmulOperand)
     if not isinstance(source, Array) and isinstance(source, Encoded):
-        made.source, made.view = source, block_view(source)
+        made.source, made.view = source, source._block_view or block_view(source)
         made.codes = made.view.codes
     else:
         made.source = made.codes = operand(source, device)
@@ -158,6 +158,14 @@ cdef inline bint is_float32(MatmulOperand x) noexcept:
 
 cdef inline bint may_round(Device device) except -1:
     return setting(device, PRECISION) is not None or setting(device, ALLOW_TF32)
+
+
+cdef inline object scheme_for(Device device, object precision, object allow_tf32):
+    """`precision_scheme`, without its Python call in the usual case."""
+    if allow_tf32 is not None:
+        return precision_scheme(device, precision, allow_tf32)
+    value = argument_or_setting(precision, device, PRECISION)
+    return None if type(value) is int else value
 
 
 cdef bint demands_precision(Device device, object precision, object allow_tf32) except -1:
@@ -355,13 +363,11 @@ cdef Array run_matmul(
     cdef Device device = a.codes.storage.device
     cdef DType format = result_format(a, b, dtype)
     cdef str mode = "float32"
-    cdef object scheme = None
-    if precision is not None or allow_tf32 is not None or may_round(device):
-        scheme = precision_scheme(device, precision, allow_tf32)
-        if scheme is None:
-            mode = product_precision(device, precision, allow_tf32)
-        elif max(kind_of(a), kind_of(b)) <= kInteger:
-            scheme = None
+    cdef object scheme = scheme_for(device, precision, allow_tf32)
+    if scheme is None and (precision is not None or allow_tf32 is not None or may_round(device)):
+        mode = product_precision(device, precision, allow_tf32)
+    if max(kind_of(a), kind_of(b)) <= kInteger:
+        scheme = None
     check_same_device(a.codes, b.codes)
     find_shape(&dims, a, b, batch_axes)
     if out is not None:

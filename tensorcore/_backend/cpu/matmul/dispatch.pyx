@@ -19,8 +19,6 @@ from tensorcore._core.policy.resolve cimport setting
 from tensorcore._core.views cimport split_lanes
 from tensorcore._dtypes.format cimport Format, kFloat
 
-from functools import lru_cache
-
 from tensorcore._core.deferred import Deferred
 
 cdef object row_schemes = Deferred("tensorcore._backend.cpu.matmul.quantized.row_schemes")
@@ -111,24 +109,36 @@ def matmul(MatmulPlan plan not None):
 
 cdef class _Quantizer:
     cdef RowQuantizer fields
+    cdef bint is_usable
+    cdef object scheme  # keeps its id from being used again
 
 
-@lru_cache(256)
-def _quantizer_for(scheme, source):
-    cdef _Quantizer made = _Quantizer.__new__(_Quantizer)
+# By the scheme's id and the rows' format. Hashing a scheme takes a third of a small product's time.
+cdef dict quantizers = {}
+
+
+cdef _Quantizer quantizer_for(object scheme, object source):
+    key = id(scheme), source
+    cdef _Quantizer found = quantizers.get(key)
+    if found is not None:
+        return found
+    found = _Quantizer.__new__(_Quantizer)
     fields = row_schemes.row_parameters(scheme, source)
-    if fields is None:
-        return None
-    made.fields = fields
-    return made
+    found.scheme, found.is_usable = scheme, fields is not None
+    if found.is_usable:
+        found.fields = fields
+    if len(quantizers) >= 256:
+        quantizers.clear()
+    quantizers[key] = found
+    return found
 
 
 def quantizing_matmul(MatmulPlan plan not None, scheme):
     cdef Problem problem
     cdef Store store
     cdef MatmulOperand plain = plan.lhs if plan.lhs.view is None else plan.rhs
-    cdef _Quantizer quantizer = _quantizer_for(scheme, plain.codes.dtype)
-    if quantizer is None:
+    cdef _Quantizer quantizer = quantizer_for(scheme, plain.codes.dtype)
+    if not quantizer.is_usable:
         return False
     _codebooks = start_problem(&problem, plan)
     return sum_as_integers(&problem, &store, plan, &quantizer.fields)

@@ -62,20 +62,24 @@ cdef bytes set_scales(
     Operand* operand, object view, double tensor_scale, const int* axes, int batch_axes
 ):
     """Adds the planes of a `BlockView`, in stored order. The result must outlive the operand."""
-    cdef int axis, blocked = view.axis
-    cdef Array zeros = view.zero_points, offsets = view.offsets, supers = view.super_scales
-    cdef tuple entries = view.codebook
-    operand.integral, operand.tensor_scale, operand.block = False, tensor_scale, view.block
+    cdef int axis, step, blocked
+    cdef Array scales, zeros, supers, offsets, super_offsets
+    cdef tuple entries
+    # Reading each field by its name would take a tenth of a small product's time.
+    (
+        _, scales, zeros, _, _, blocked, operand.block, supers, offsets, super_offsets, _, entries,
+        operand.super_block, operand.block_rows,
+    ) = <tuple>view
+    operand.integral, operand.tensor_scale = False, tensor_scale
     operand.scaling = kOffsets if offsets is not None else kScaled if zeros is None else kZeroPoints
     operand.is_affine = entries is not None or offsets is not None or supers is not None
-    start_plane(&operand.scales, view.scales, axes, batch_axes)
+    start_plane(&operand.scales, scales, axes, batch_axes)
     start_plane(&operand.zeros, zeros if offsets is None else offsets, axes, batch_axes)
     if supers is not None:
-        operand.super_block = view.super_block
         start_plane(&operand.super_scales, supers, axes, batch_axes)
-        start_plane(&operand.super_offsets, view.super_offsets, axes, batch_axes)
-    operand.block_rows = view.block_rows
-    for axis in (*range(batch_axes), MN_AXIS, K_AXIS):
+        start_plane(&operand.super_offsets, super_offsets, axes, batch_axes)
+    for step in range(batch_axes + 2):
+        axis = step if step < batch_axes else MN_AXIS + step - batch_axes
         if axes[axis] == blocked:
             operand.blocked_axis = axis
         elif operand.block_rows > 1 and axes[axis] == view.row_axis:

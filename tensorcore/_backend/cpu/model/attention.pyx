@@ -69,7 +69,7 @@ cdef const AttentionKernels* kernels = attention_kernels(ISA)
 cdef enum:
     ENOUGH_TASKS = 32  # with fewer, the keys are split. It is fixed, so threads change no result
     SHORTEST_SPLIT = 1024  # keys
-    THREADED_WORK = 1 << 17  # multiply-adds
+    THREADED_WORK = 1 << 14  # multiply-adds
     DOT_KEY_BLOCK = 64  # so that converted keys stay in the first-level cache
 
 

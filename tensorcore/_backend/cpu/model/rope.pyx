@@ -9,13 +9,18 @@ from tensorcore._backend.cpu.iterator.loaders cimport (
     Loader, Storer, load, open_input, open_output, store,
 )
 from tensorcore._backend.cpu.iterator.strided cimport finish_streaming
-from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, run_chunks, usable_threads
+from tensorcore._backend.cpu.runtime cimport (
+    ISA, Isa, kBlock, run_briefly, run_chunks, usable_threads,
+)
 from tensorcore._core.array cimport Array, Shape, count
 from tensorcore._core.policy.layer cimport THREADS
 from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport kNative
 from tensorcore._dtypes.registry cimport FLOAT64
+
+from functools import lru_cache
+from struct import pack
 
 
 cdef extern from "kernels/model/rope/table.h" namespace "tc" nogil:
@@ -46,7 +51,7 @@ cdef struct Job:
     int64_t length, run, runs  # of positions: in all, in a task, and the number of such runs
     int64_t heads, task_heads  # rows that share each position: in all, and in a task
     bint interleaved, aligned
-    double* frequencies  # in turns
+    const double* frequencies  # in turns
     double* scratch
     int64_t tile_size  # each worker has three tiles
 
@@ -75,6 +80,11 @@ cdef void rotate(void* context, int64_t task, int worker) noexcept nogil:
         finish_streaming()
 
 
+@lru_cache(16)
+def _frequencies(double base, int64_t half):
+    return pack(f"{half}d", *[pow(base, -<double>i / half) / (2 * M_PI) for i in range(half)])
+
+
 def rope(Array out, Array x, Array positions, double base, bint interleaved, DType compute):
     cdef Job job
     cdef Shape dims
@@ -97,10 +107,12 @@ def rope(Array out, Array x, Array positions, double base, bint interleaved, DTy
     cdef int threads = 1
     if count(&x.dims) > TASK_VALUES:
         threads = min(usable_threads(setting(out.storage.device, THREADS)), tasks)
-    dims.ndim, dims.sizes[0] = 1, 3 * threads * job.tile_size + job.half
+    dims.ndim, dims.sizes[0] = 1, 3 * threads * job.tile_size
     cdef Array scratch = backend_of(x.storage.device).allocate(type(x), FLOAT64, &dims, False)
     job.scratch = <double*>scratch.storage.data
-    job.frequencies = job.scratch + 3 * threads * job.tile_size
-    for pair in range(job.half):
-        job.frequencies[pair] = pow(base, -<double>pair / job.half) / (2 * M_PI)
-    run_chunks(rotate, &job, tasks, threads)
+    cdef bytes frequencies = _frequencies(base, job.half)
+    job.frequencies = <const double*><const char*>frequencies
+    if tasks == 1 and count(&x.dims) <= RUN_VALUES:
+        run_briefly(rotate, &job)
+    else:
+        run_chunks(rotate, &job, tasks, threads)
