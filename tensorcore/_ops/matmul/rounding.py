@@ -35,4 +35,5 @@ def matmul_keeping(a: Any, b: Any, keeps: tuple[bool, bool], **options: Any) -> 
         a = quantized(a, scheme, a.ndim - 1)
     if is_plain[1] and not keeps[1]:
         b = quantized(b, scheme, b.ndim - 2)
-    return matmul(a, b, **options | {"precision": "float32"})
+    options["precision"] = "float32"
+    return matmul(a, b, **options)

@@ -117,23 +117,26 @@ def quantize(
         axis=axis,
         tensor_scale=tensor_scale if scheme.tensor_scale is True else None,
     )
-    if rounding == "stochastic" and source.size and (scheme.zero_point or scheme.offset):
-        q = _with_room(q, source)
-        if scheme.tensor_scale is True:
-            tensor_scale = to_scalar(q._planes["tensor_scale"])
-    if rounding != "nearest_even" and source.size:
-        from tensorcore._ops.quantize.rounding import round_codes
+    if rounding == "nearest_even" or source.size == 0:
+        return q
+    return _rounded_again(q, source, tensor_scale, rounding, rng)
 
+
+def _rounded_again(
+    q: QuantizedTensor, source: Array, tensor_scale: float, rounding: str, rng: Counters | None
+) -> QuantizedTensor:
+    from tensorcore._ops.quantize.covering import widened_extremes
+    from tensorcore._ops.quantize.rounding import round_codes
+
+    # Under a stochastic policy, the steps between would take random bits from the stream.
+    with policy(rounding="nearest_even", overflow="native"):
+        if rounding == "stochastic" and (q.scheme.zero_point or q.scheme.offset):
+            planes = quantize(*widened_extremes(q, source), q.axis, overflow="saturate").planes()
+            q = q._with_planes(q.planes() | planes | {"codes": q.codes})
+            if q.scheme.tensor_scale is True:
+                tensor_scale = to_scalar(planes["tensor_scale"])
         round_codes(q, source, tensor_scale, rounding, rng)
     return q
-
-
-def _with_room(q: QuantizedTensor, source: Array) -> QuantizedTensor:
-    """The same codes, under scales and zero points or offsets at which no value clips."""
-    from tensorcore._ops.quantize.covering import widened_extremes
-
-    planes = quantize(*widened_extremes(q, source), q.axis, overflow="saturate").planes()
-    return q._with_planes(q.planes() | planes | {"codes": q.codes})
 
 
 def _checked_rounding(rounding: object, rng: object, importance: object) -> str:
