@@ -59,7 +59,8 @@ x.mean(0); x.var(0); x.std(0); x.min(0); x.max(0); x.argmin(0); x.argmax(0); x.a
 tc.fuse(tc.add)(x, y, out=o); tc.rms_norm(x, v); tc.layer_norm(x); tc.log_softmax(x)
 tc.logsumexp(x)
 x @ s; tc.matmul(x, s, out=o); tc.vecdot(x, y); tc.tensordot(x, s, axes=1, out=o); x @ v
-tc.matmul(x, q.T, precision="int8:32"); tc.quantize(x, SCHEME, rounding="stochastic")
+tc.matmul(x, q.T, precision="int8:32")
+tc.quantize(x, SCHEME, rounding="stochastic", rng=tc.random.default_rng(0))
 tc.pairwise_distance(x); tc.pairwise_distance(x, y); tc.knn(x, s, 2, mask=n); tc.knn(v, s, 1)
 tc.FlatIndex(s).search([[1, 2, 3]], 2); index.search(x, 2, n); grown(index, y).search(x, 1)
 pickle.loads(pickle.dumps(index)).search([[1, 2, 3]], 1)[1].tolist()
