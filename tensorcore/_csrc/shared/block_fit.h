@@ -6,6 +6,7 @@
 // 2. The super-scale is the one whose multiples lie nearest to those scales, likewise the offset's.
 // 3. Each block measures its error under the storable scales and offsets around its own.
 // 4. The super-scale and super-offset are solved for again, given all the codes.
+// 5. The scales that the extremes alone give are kept instead, if they have less error.
 //
 // Values are first multiplied by `unit`, a power of two, so that their squares stay in range.
 // Scales and offsets are in those terms, except for those called stored.
@@ -44,13 +45,16 @@ class Fitter {
     const auto overflows = (stored(needed, splat<F>(reach())) > S(params_.scale_limit)) |
                            (whole_.magnitude * S(1 - 0x1p-18) > S(params_.product_ceiling));
     super_scale = super_offset = splat<F>(1);
-    if (params_.has_super_scales) choose_super_scales();
-
-    Normal normal{};
-    for (i64 block = 0; block < blocks_.count; ++block) {
-      params_.search.trials ? try_neighbours(block, normal) : round_plainly(blocks_.fit(block));
+    const bool searches = params_.search.trials;
+    F error{};
+    if (searches) {
+      if (params_.has_super_scales) choose_super_scales(true);
+      Normal normal{};
+      for (i64 block = 0; block < blocks_.count; ++block) error += try_neighbours(block, normal);
+      if (params_.has_super_scales) error -= refit_super_scales(normal);
     }
-    if (params_.has_super_scales && params_.search.trials) refit_super_scales(normal);
+    // A lone scale has had the plain ones among its neighbours.
+    if (!searches || params_.offset || params_.has_super_scales) round_plainly(searches, error);
     mark_not_finite();
     const I flags = flag(overflows, kScaleOverflow) | flag(loses_sign(), kNegative);
     return is_finite() ? flags : splat<I>(kNotFinite);
@@ -183,6 +187,11 @@ class Fitter {
     return {F{}, offset == wanted ? scale : from_zero, offset, F{}, F{}};
   }
 
+  TC_INLINE Trial from_extremes(const BlockRange<F>& range) const {
+    if (params_.offset) return spanning(range, 0, 0);
+    return {F{}, covering(range.least, range.greatest), F{}, F{}, F{}};
+  }
+
   // Rounds the block under this scale and offset, and solves for the best ones given its codes.
   TC_INLINE Trial refitted(i64 block, F weight, F scale, F offset) const {
     scale = invertible(scale);
@@ -214,17 +223,12 @@ class Fitter {
   TC_INLINE F fit_block(i64 block) {
     Fit& fit = blocks_.fit(block);
     const BlockRange<F>& range = fit.range;
-    Trial plain{};
+    Trial plain = from_extremes(range);
     F other_sign{};
-    if (params_.offset) {
-      plain = spanning(range, 0, 0);
-    } else {
-      plain.scale = covering(range.least, range.greatest);
-      if (params_.signed_scales) {
-        const F positive = plain.scale, negative = -covering(-range.greatest, -range.least);
-        plain.scale = -negative < positive ? negative : positive;
-        other_sign = -negative < positive ? positive : negative;
-      }
+    if (params_.signed_scales) {
+      const F positive = plain.scale, negative = -covering(-range.greatest, -range.least);
+      plain.scale = -negative < positive ? negative : positive;
+      other_sign = -negative < positive ? positive : negative;
     }
 
     Trial best = plain;
@@ -262,7 +266,7 @@ class Fitter {
 
   // The stored factor whose multiples best match `wanted(fit)`, each weighted by `cost(fit)`.
   template <class Wanted, class Cost>
-  TC_INLINE F common_factor(Wanted wanted, Cost cost) const {
+  TC_INLINE F common_factor(bool searches, Wanted wanted, Cost cost) const {
     const Grid& grid = params_.scale;
     F extreme{};
     for (i64 block = 0; block < blocks_.count; ++block) {
@@ -270,12 +274,11 @@ class Fitter {
       extreme = fabs(own) > fabs(extreme) ? own : extreme;
     }
     // Signed integers reach further below zero, which a negative factor can make use of.
-    const bool is_signed =
-        params_.super_scale.lowest < 0 && (params_.search.trials || grid.lowest >= 0);
+    const bool is_signed = params_.super_scale.lowest < 0 && (searches || grid.lowest >= 0);
     const S end = is_signed && -grid.lowest > grid.highest ? S(grid.lowest) : S(grid.highest);
     const F exact = stored(is_signed ? extreme : fabs(extreme), splat<F>(end));
     F best = away_from_zero(exact, params_.super_scale), least = BlockRange<F>::empty().least;
-    for (int trial = 0; trial < params_.search.super_trials; ++trial) {
+    for (int trial = 0; searches && trial < params_.search.super_trials; ++trial) {
       const F factor = away_from_zero(exact * (1 + S(params_.search.super_step) * S(trial - 1)),
                                       params_.super_scale);
       const F step = invertible(working(factor)), inverse = 1 / step;
@@ -291,12 +294,14 @@ class Fitter {
   }
 
   // Step 2.
-  TC_INLINE void choose_super_scales() {
-    super_scale = common_factor([](const Fit& fit) TC_LAMBDA { return fit.scale; },
-                                [](const Fit& fit) TC_LAMBDA { return fit.curvature; });
+  TC_INLINE void choose_super_scales(bool searches) {
+    super_scale = common_factor(
+        searches, [](const Fit& fit) TC_LAMBDA { return fit.scale; },
+        [](const Fit& fit) TC_LAMBDA { return fit.curvature; });
     if (!params_.offset) return;
-    super_offset = common_factor([](const Fit& fit) TC_LAMBDA { return fit.offset; },
-                                 [](const Fit& fit) TC_LAMBDA { return fit.range.weight; });
+    super_offset = common_factor(
+        searches, [](const Fit& fit) TC_LAMBDA { return fit.offset; },
+        [](const Fit& fit) TC_LAMBDA { return fit.range.weight; });
   }
 
   // Steps a stored scale and offset toward zero until none of their codes passes the ceiling.
@@ -319,17 +324,8 @@ class Fitter {
     scale = limited(scale, max(limit, F{}), super_scale);
   }
 
-  TC_INLINE void round_plainly(Fit& fit) const {
-    const Grid& grid = params_.scale;
-    const F exact = stored(fit.scale, super_scale);
-    fit.stored_scale = fabs(exact) < S(params_.round_up_below) ? away_from_zero(exact, grid)
-                                                               : nearest(exact, grid);
-    fit.stored_offset = params_.offset ? nearest(stored(fit.offset, super_offset), grid) : F{};
-    stay_finite(fit.stored_scale, fit.stored_offset);
-  }
-
-  // Step 3.
-  TC_INLINE void try_neighbours(i64 block, Normal& normal) {
+  // Step 3. Returns the block's error.
+  TC_INLINE F try_neighbours(i64 block, Normal& normal) {
     const Grid& grid = params_.scale;
     Fit& fit = blocks_.fit(block);
     const F exact = stored(fit.scale, super_scale);
@@ -370,12 +366,13 @@ class Fitter {
     const F s = invertible(working(super_scale * fit.stored_scale));
     const F o = working(super_offset * fit.stored_offset);
     normal.ss += s * s * best.qq, normal.s += s * s * best.rq;
-    if (!params_.offset) return;
+    if (!params_.offset) return least;
     normal.so += s * o * best.q, normal.oo += o * o * fit.range.weight, normal.o += s * o * best.r;
+    return least;
   }
 
-  // Step 4.
-  TC_INLINE void refit_super_scales(const Normal& n) {
+  // Step 4. Returns how much less the error is.
+  TC_INLINE F refit_super_scales(const Normal& n) {
     const F coupling = ratio(n.so, n.oo);
     const auto changed = [&](F factor, F& change) TC_LAMBDA {
       const F next =
@@ -390,6 +387,40 @@ class Fitter {
     const F gain = s * (2 * n.s - s * n.ss) + o * (2 * (n.o - s * n.so) - o * n.oo);
     const auto wins = (is_near_ceiling() ? F{} : gain) > 0;
     super_scale = wins ? scale : super_scale, super_offset = wins ? offset : super_offset;
+    return wins ? gain : F{};
+  }
+
+  // Step 5, and all that there is without a search. It reuses each block's `scale` and `offset`.
+  TC_INLINE void round_plainly(bool searches, F searched_error) {
+    const F searched_scale = super_scale, searched_offset = super_offset;
+    for (i64 block = 0; searches && block < blocks_.count; ++block) {
+      Fit& fit = blocks_.fit(block);
+      const Trial plain = from_extremes(fit.range);
+      fit.scale = plain.scale, fit.offset = plain.offset;
+    }
+    if (params_.has_super_scales) choose_super_scales(false);
+    const Grid& grid = params_.scale;
+    F error{};
+    for (i64 block = 0; block < blocks_.count; ++block) {
+      Fit& fit = blocks_.fit(block);
+      const F exact = stored(fit.scale, super_scale);
+      F scale = fabs(exact) < S(params_.round_up_below) ? away_from_zero(exact, grid)
+                                                        : nearest(exact, grid);
+      F offset = params_.offset ? nearest(stored(fit.offset, super_offset), grid) : F{};
+      stay_finite(scale, offset);
+      fit.scale = scale, fit.offset = offset;
+      if (!searches) continue;
+      const F step = invertible(working(super_scale * scale));
+      error += blocks_.moments(block, 1 / step, working(super_offset * offset)).rr * step * step;
+    }
+    const auto wins = (searches ? searched_error - error : splat<F>(1)) > 0;
+    super_scale = wins ? super_scale : searched_scale;
+    super_offset = wins ? super_offset : searched_offset;
+    for (i64 block = 0; any(wins) && block < blocks_.count; ++block) {
+      Fit& fit = blocks_.fit(block);
+      fit.stored_scale = wins ? fit.scale : fit.stored_scale;
+      fit.stored_offset = wins ? fit.offset : fit.stored_offset;
+    }
   }
 
   TC_INLINE void mark_not_finite() {

@@ -108,7 +108,7 @@ def quantize(
             raise _error(errors, source, scheme)
     parts: dict[str, Any] = {role: restored(plane, order) for role, plane in planes.items()}
     if scheme.permuted:
-        parts["permutation"] = numpy.arange(values.shape[-1], dtype=numpy.int32)
+        parts["permutation"] = numpy.arange(source.shape[axis], dtype=numpy.int32)
     q = QuantizedTensor(
         **parts,
         scheme=scheme,

@@ -84,6 +84,20 @@ def test_a_search_beats_the_extremes(scheme):
     assert found < plain
 
 
+@pytest.mark.parametrize("offset", [False, True])
+@pytest.mark.parametrize("scales", [None, "uint1", "int2"])
+@pytest.mark.parametrize("element", ["int4", "int8", "float8_e5m2"])
+def test_a_search_is_nowhere_worse_than_the_extremes(element, scales, offset):
+    x = heavy((60, 64))
+    scale = tc.Scheme(scales, block=4, scale="float16") if scales else "float16"
+    scheme = tc.Scheme(element, block=16, scale=scale, offset=offset)
+    plain, found = (
+        ((restored(x, scheme.replace(scale_rule=rule)) - x) ** 2).sum(1)
+        for rule in ("floor", "search")
+    )
+    assert (found <= 1.001 * plain).all()
+
+
 def test_sign_keeps_the_mean_magnitude():
     x = normal((5, 128))
     expected = np.sign(x) * round_to(np.abs(x).mean(1, keepdims=True, dtype="f8"), "float16")
@@ -127,6 +141,7 @@ def test_a_permuted_scheme_starts_in_order():
     q = tc.quantize(x, "q4_k:permuted")
     assert q.permutation.tolist() == list(range(256))
     assert_same_planes(tc.quantize(x, "q4_k"), q)
+    assert tc.quantize(x, "int4:tensor:permuted", 0).permutation.tolist() == [0, 1, 2]
 
 
 @each_scheme
