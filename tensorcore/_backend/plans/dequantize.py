@@ -38,8 +38,22 @@ class Bounds(NamedTuple):
 
 def bounds_of(format: DType) -> Bounds:
     grid = grid_of(format)
-    digits = format.bits if is_integer(format) else finfo(format).mantissa_bits + 1
+    if is_integer(format):
+        digits = max(format.bits - (grid.lowest < 0), 1)
+    else:
+        digits = finfo(format).mantissa_bits + 1
     return Bounds(digits, grid.finest, max(grid.highest, -grid.lowest))
+
+
+@lru_cache(256)
+def is_exact_in_float32(scheme: Scheme) -> bool:
+    """Whether float32 holds each product of a code and its scales, whatever their values."""
+    if scheme.zero_point or scheme.tensor_scale or scheme.flat_scales:
+        return False
+    product = bounds_of(scheme.element).times(bounds_of(scheme.scale_format))
+    if isinstance(scheme.scale, Scheme):
+        product = product.times(bounds_of(scheme.scale.scale_format))
+    return product.fit_float32()
 
 
 def _step_bounds(scheme: Scheme, points: DType | None) -> Bounds:

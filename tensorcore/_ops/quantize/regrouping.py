@@ -7,6 +7,7 @@ from functools import lru_cache
 from math import prod
 from typing import Any, TypeVar
 
+from tensorcore._backend.plans.dequantize import is_exact_in_float32
 from tensorcore._core.array import Array
 from tensorcore._core.encoded import Encoded
 from tensorcore._core.views import broadcast_view, permuted, subview
@@ -14,6 +15,7 @@ from tensorcore._dtypes.limits import holds
 from tensorcore._ops.cast.convert import converted, reshape
 from tensorcore._ops.delegate import delegate
 from tensorcore._ops.elementwise.functions import multiply
+from tensorcore._ops.exchange.importing import as_array
 from tensorcore._ops.indexing.advanced import positions
 from tensorcore._ops.indexing.gather_scatter import gather
 from tensorcore._ops.quantize.layout import restored, working_order
@@ -42,13 +44,22 @@ def with_float_scales(q: Q) -> Q:
     for role in ("scales", "offsets")[: 1 + q.scheme.offset]:
         parts = {"codes": planes[role], "scales": planes.pop(f"super_{role}")}
         planes[role] = q._with_planes(parts, inner).dequantize()
-    return q._with_planes(planes, varied(q.scheme, scale=FLOAT32))
+    return _with_float_planes(q, planes)
 
 
 def with_scales(q: Q, codes: Array, scales: Array) -> Q:
     """Codes of a tensor with flat scales, and their scales in float32."""
+    return _with_float_planes(q, {"codes": codes, "scales": scales})
+
+
+def _with_float_planes(q: Q, planes: dict[str, Any]) -> Q:
     scheme = varied(q.scheme, scale=FLOAT32, flat_scales=False)
-    return q._with_planes({"codes": codes, "scales": scales}, scheme)
+    if not (scheme.is_affine or is_exact_in_float32(q.scheme)):
+        # Offsets keep each value rounded to float32, and adding -0 changes none.
+        scales, scheme = planes["scales"], varied(scheme, offset=True)
+        zero = as_array(type(scales), -0.0, FLOAT32, scales.device)
+        planes["offsets"] = broadcast_view(zero, scales.shape)
+    return q._with_planes(planes, scheme)
 
 
 def flat_scales(q: Encoded, codes: Array, supers: Array, block: object) -> Array:

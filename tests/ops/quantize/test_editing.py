@@ -46,6 +46,25 @@ def test_take(scheme, blocked):
     check(q, values)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float16"])
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        tc.Scheme("int16", scale=tc.Scheme("int3", block=4, scale="float16")),
+        tc.Scheme("int8", scale=tc.Scheme("uint4", block=4), flat_scales=True),
+        tc.scheme("q6_k"),
+    ],
+    ids=["nested", "flat", "q6_k"],
+)
+def test_cutting_a_super_block_keeps_each_value_rounded_to_float32(scheme, dtype):
+    q = random_tensor(scheme, (5, 320))
+    values = plane_values(q, dtype)
+    assert_same(q[1:, 32:].dequantize(dtype), values[1:, 32:])
+    assert_same(q.take([3, 200], 1).dequantize(dtype), values[:, [3, 200]])
+    assert_same(concat([q[:, :32], q], 1).dequantize(dtype), np.hstack([values[:, :32], values]))
+    assert q[:, 32:].scheme.offset == (scheme != "q6_k")
+
+
 @every_scheme
 def test_a_copy_shares_nothing(scheme):
     q = random_tensor(scheme, (70, 9), 0)
