@@ -3,16 +3,19 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from decimal import Decimal
-from math import frexp, hypot, inf, isfinite, sqrt
-from typing import Any, Self
+from functools import cached_property
+from math import frexp, hypot, inf, isfinite, isnan, sqrt
+from typing import Any, NamedTuple, Self
 
 import numpy
 from numpy.typing import NDArray
 
 import tensorcore as tc
+from tensorcore._models.chunks import exact_format
+from tensorcore._models.differences import differences
 from tensorcore._ops.quantize import encode
 
-Floats = NDArray[numpy.float64]
+Floats = NDArray[numpy.floating]
 
 
 @dataclass
@@ -61,63 +64,94 @@ def mean_relative_error(accuracies: Iterable[Accuracy]) -> float:
 
 
 class Reference:
-    """A chunk of original values in float64, with zeros in place of NaN and infinity."""
+    """A chunk of original values, with zeros in place of NaN and infinity."""
 
     def __init__(self, chunk: tc.Tensor) -> None:
-        self.values = widened(chunk)
+        self._values = widened(chunk, exact_format(chunk))
         self.nans = self.infinities = 0
         self.excluded: NDArray[numpy.bool] | None = None
-        self.lowest, self.highest = _extremes(self.values)
-        if not (isfinite(self.lowest) and isfinite(self.highest)):
-            self.excluded = ~numpy.isfinite(self.values)
-            self._specials = self.values[self.excluded]
+        self._own = own = _Differences.of(self._values)
+        if not own.is_finite:
+            self.excluded = ~numpy.isfinite(self._values)
+            self._specials = self._values[self.excluded]
             self.nans = _count(numpy.isnan(self._specials))
             self.infinities = self._specials.size - self.nans
-            self.values[self.excluded] = 0
-            self.lowest, self.highest = _extremes(self.values)
-        largest = max(self.highest, -self.lowest)
-        self._is_nonzero = self.values != 0
+            self._values = numpy.where(self.excluded, 0, self._values)
+            self._own = own = _Differences.of(self._values)
         self.exact = Accuracy(
-            values=self.values.size - self.nans - self.infinities,
-            nonzero=_count(self._is_nonzero),
+            values=self._values.size - self.nans - self.infinities,
+            nonzero=own.zeroed,
             not_finite=self.nans + self.infinities,
-            data_squares=_sum_of_squares(self.values, largest),
-            largest_value=largest,
+            data_squares=own.squares,
+            largest_value=own.largest,
         )
+
+    @cached_property
+    def _wide_values(self) -> Floats:
+        return self._values.astype(numpy.float64, copy=False)
 
     def accuracy_of(
         self, result: tc.Tensor | tc.QuantizedTensor, fitting: tuple[float, float]
     ) -> Accuracy:
         """`fitting` is the closed range of originals that do not overflow the result's format."""
-        errors, found = widened(result), replace(self.exact)
+        originals, found = self._values, replace(self.exact)
+        if exact_format(result) is tc.float64:
+            originals = self._wide_values
+        results = widened(result, tc.dtype(originals.dtype))
         if self.excluded is not None:
-            before, after = self._specials, errors[self.excluded]
+            before, after = self._specials, results[self.excluded]
             is_same = (before == after) | (numpy.isnan(before) & numpy.isnan(after))
             found.specials_changed = _count(~is_same)
-            errors[self.excluded] = 0
-        found.zeroed = _count((errors == 0) & self._is_nonzero)
-        errors -= self.values
-        lowest, highest = _extremes(errors)
+            results = numpy.where(self.excluded, 0, results)
+        errors = _Differences.of(originals, results)
+        found.zeroed = errors.zeroed
         lost: Any = False
-        if isfinite(lowest) and isfinite(highest):
-            found.largest_error = max(abs(highest), abs(lowest))
-            found.error_squares = _sum_of_squares(errors, found.largest_error)
+        if errors.is_finite:
+            found.largest_error, found.error_squares = errors.largest, errors.squares
         else:
-            lost = ~numpy.isfinite(errors)
+            lost = ~numpy.isfinite(results)
             found.lost, found.largest_error = _count(lost), inf
-        if found.lost or self.lowest < fitting[0] or self.highest > fitting[1]:
-            found.overflowed = _count(
-                (self.values < fitting[0]) | (self.values > fitting[1]) | lost
-            )
+        if found.lost or self._own.lowest < fitting[0] or self._own.highest > fitting[1]:
+            low, high = numpy.array(fitting, numpy.float64)
+            found.overflowed = _count((originals < low) | (originals > high) | lost)
         return found
 
 
-def widened(values: tc.Tensor | tc.QuantizedTensor) -> Floats:
-    """A flat copy."""
-    wide = (
-        values.astype("float64") if isinstance(values, tc.Tensor) else values.dequantize("float64")
-    )
-    return wide.reshape(-1).numpy()
+class _Differences(NamedTuple):
+    """Of original - result. The range includes zero, and NaN counts as infinite."""
+
+    lowest: float
+    highest: float
+    squares: Decimal
+    zeroed: int
+
+    @classmethod
+    def of(cls, originals: Floats, results: Floats | None = None) -> Self:
+        """With no results, the figures are those of the originals, and `zeroed` counts nonzeros."""
+        lowest, highest, squares, zeroed = differences(originals, results)
+        if isnan(squares):
+            return cls(-inf, inf, Decimal(0), zeroed)
+        exponent = frexp(max(highest, -lowest))[1]
+        if abs(exponent) < 400:
+            return cls(lowest, highest, Decimal(squares), zeroed)
+        scaled = numpy.ldexp(originals if results is None else originals - results, -exponent)
+        squares = differences(scaled, None)[2]
+        return cls(lowest, highest, Decimal(squares) * Decimal(4) ** exponent, zeroed)
+
+    @property
+    def largest(self) -> float:
+        return max(self.highest, -self.lowest)
+
+    @property
+    def is_finite(self) -> bool:
+        return isfinite(self.largest)
+
+
+def widened(values: tc.Tensor | tc.QuantizedTensor, format: tc.DType = tc.float64) -> Floats:
+    """Flat and contiguous, and perhaps a view."""
+    if isinstance(values, tc.QuantizedTensor):
+        values = values.dequantize(format)
+    return numpy.ascontiguousarray(values.astype(format, copy=False).reshape(-1).numpy())
 
 
 def largest_finite(values: tc.Tensor) -> float:
@@ -127,16 +161,3 @@ def largest_finite(values: tc.Tensor) -> float:
 
 def _count(flags: NDArray[numpy.bool]) -> int:
     return int(numpy.count_nonzero(flags))
-
-
-def _extremes(values: Floats) -> tuple[float, float]:
-    return float(values.min()), float(values.max())
-
-
-def _sum_of_squares(values: Floats, largest: float) -> Decimal:
-    exponent = frexp(largest)[1]
-    # einsum, since a BLAS dot would start threads of its own beside ours.
-    if abs(exponent) < 400:
-        return Decimal(float(numpy.einsum("i,i", values, values)))
-    scaled = numpy.ldexp(values, -exponent)
-    return Decimal(float(numpy.einsum("i,i", scaled, scaled))) * Decimal(4) ** exponent

@@ -6,10 +6,12 @@ from math import prod
 from typing import Any
 
 import tensorcore as tc
+from tensorcore._backend.plans.dequantize import is_exact_in_float32
+from tensorcore._dtypes.limits import holds
 from tensorcore._io.protocols import StoredTensor
 from tensorcore._quant.planes import row_axis
 
-# Enough for every thread to get a share of a cast, and few enough that float64 copies stay cached.
+# Enough for every thread to get a share of a cast, and few enough that float copies stay cached.
 CHUNK_VALUES = 1 << 18
 _CHUNKS_PER_RELEASE = 32
 
@@ -24,6 +26,15 @@ def read_values(stored: StoredTensor, shape: tuple[int, ...] | None = None) -> A
     if shape in (None, stored.shape):
         return values
     return (tc.asarray(values) if isinstance(values, tc.QuantizedTensor) else values).reshape(shape)
+
+
+def exact_format(values: tc.Tensor | tc.QuantizedTensor) -> tc.DType:
+    """float32 if that holds every value that the format or scheme has, and else float64."""
+    if isinstance(values, tc.Tensor):
+        is_held = holds(tc.float32, values.dtype)
+    else:
+        is_held = values.scheme.is_affine or is_exact_in_float32(values.scheme)
+    return tc.float32 if is_held else tc.float64
 
 
 def chunk_keys(shape: tuple[int, ...], axis: int = -1, rows: int = 1) -> Iterator[Key]:
@@ -55,8 +66,9 @@ def read_chunks(
     """Chunks of the tensor's `values`. The file's pages are unmapped along the way."""
     for number, key in enumerate(chunk_keys(values.shape, axis, rows), 1):
         chunk = values[key]
-        is_quantized = isinstance(chunk, tc.QuantizedTensor)
-        yield key, chunk.dequantize("float64") if is_quantized else tc.asarray(chunk)
+        if isinstance(chunk, tc.QuantizedTensor):
+            chunk = chunk.dequantize(exact_format(values))
+        yield key, tc.asarray(chunk)
         if number % _CHUNKS_PER_RELEASE == 0:
             stored.release()
     stored.release()
@@ -66,7 +78,7 @@ def splits_blocks(shape: tuple[int, ...], axis: int, scheme: tc.Scheme) -> bool:
     """Whether some block of a scheme, or anything else that blocks share, spans chunks."""
     if prod(shape) <= CHUNK_VALUES:
         return False
-    if scheme.block == "tensor" or scheme.permuted or scheme.flat_scales:
+    if scheme.block == "tensor" or scheme.flat_scales:
         return True
     block = scheme.super_block or scheme.block_columns
     return shape[axis] > CHUNK_VALUES and (isinstance(block, str) or CHUNK_VALUES % block != 0)
