@@ -115,7 +115,7 @@ def _plans(targets: dict[Target, bool], planners: list[Planner]) -> dict[Target,
     plans = {}
     for target, is_named in targets.items():
         if able := [planner for planner in planners if planner.refusal(target) is None]:
-            plans[target] = able[0]
+            plans[able[0].meant(target)] = able[0]
         elif is_named:
             planners[0].check(target)
     return plans
@@ -191,6 +191,7 @@ def plan_conversion(
     is_other_layout = is_gguf(model) or any(each.layout for each in model.components)
     if target is not None:
         source.planner.check(target)
+        target = source.planner.meant(target)
     elif layout == "tensorcore" and not (choices.layout or choices.overrides or is_other_layout):
         raise ValueError("--to is required, unless only the layout is to change")
     destination = Destination(model, out, overwrite, is_gguf=layout == "gguf")

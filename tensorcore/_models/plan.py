@@ -87,10 +87,14 @@ class Planner:
                 raise ValueError(f"--set {pattern!r} matches no float tensor")
             # A glob for a whole layer is meant for its weights, and not for its norms and masks.
             chosen = [tensor for tensor in floats if tensor.role in self._roles] or floats
-            self._named |= {tensor.name: target for tensor in chosen}
+            self._named |= {tensor.name: self.meant(target) for tensor in chosen}
 
     def matching(self, patterns: Sequence[str]) -> set[str]:
         return {self._names[name] for name in matching(list(self._names), patterns)}
+
+    def meant(self, target: Target) -> Target:
+        """What a format's name stands for in this layout."""
+        return target
 
     def refusal(self, target: Target) -> str | None:
         """Why the layout cannot hold this format, if it cannot."""

@@ -15,6 +15,7 @@ from tensorcore._models.plan import MATRICES, Planner, Step
 from tensorcore._models.recoding import fits_exactly
 from tensorcore._models.roles import ModelTensor, Role
 from tensorcore._models.targets import Blocks, Cast, Target, parse_target
+from tensorcore._ops.quantize.regrouping import varied
 
 # The formats that llama.cpp multiplies in, each with its general.file_type.
 FILE_TYPES = {
@@ -75,6 +76,15 @@ def type_for(target: Target) -> TensorType | None:
 @dataclass(frozen=True)
 class GgufStep(Step):
     @property
+    def changes_values(self) -> bool:
+        """A file does not record by which rule its scales were chosen."""
+        stored, target = self.tensor.stored.layout, self.target
+        if isinstance(stored, QuantizedLayout) and isinstance(target, Blocks):
+            scheme = varied(target.scheme, scale_rule=stored.scheme.scale_rule)
+            return Step(self.tensor, Blocks(scheme, target.name)).changes_values
+        return super().changes_values
+
+    @property
     def entry(self) -> AnyLayout | Verbatim:
         """What the writer is told. A GGUF tensor that stays as it is need not be decoded."""
         stored = self.tensor.stored
@@ -109,6 +119,12 @@ class GgufPlanner(Planner):
     ) -> None:
         self._architecture = architecture
         super().__init__(tensors, keep, overrides, aliases=aliases)
+
+    def meant(self, target: Target) -> Target:
+        """Only with a search do these two have less error than ggml's quantizer gives them."""
+        if isinstance(target, Blocks) and target.name in ("mxfp4", "nvfp4"):
+            return Blocks(target.scheme.replace(scale_rule="search"), target.name)
+        return target
 
     def refusal(self, target: Target) -> str | None:
         if type_for(target):
