@@ -9,7 +9,7 @@ from tensorcore._cli.terminal import note, say, table
 from tensorcore._dtypes import spellings
 from tensorcore._dtypes.limits import is_bool, is_complex, is_float, is_integer
 from tensorcore._models.targets import Blocks, parse_target
-from tensorcore._quant.schemes import NAME_PREFIXES, NAMED
+from tensorcore._quant.schemes import NAMED, means_scheme
 
 
 def run(options: Namespace) -> None:
@@ -17,7 +17,7 @@ def run(options: Namespace) -> None:
         _list_all()
         return
     name = spellings.normalise(options.name)
-    is_scheme = ":" in name or name in NAMED or name.startswith(NAME_PREFIXES)
+    is_scheme = ":" in name or means_scheme(name)
     target = parse_target(name) if is_scheme else None
     facts = _scheme_facts(target) if isinstance(target, Blocks) else _facts(tc.dtype(options.name))
     table(("", ""), [(label, str(fact)) for label, fact in facts.items()], left=(0, 1))

@@ -19,7 +19,8 @@ from tensorcore._io.weights.configs import CONFIG_FILES
 
 # `Path` makes one slash of the two.
 _PREFIX = "hf:/"
-_ADDRESS = re.compile(r"hf://?([\w.-]+/[\w.-]+)(?:@([^/:]+))?(?::([\w.-]+)|/(.*))?")
+_ADDRESS = re.compile(r"(?i:hf)://?([\w.-]+/[\w.-]+)(?:@([^/:]+))?(?::([\w.-]+)|/(.*))?")
+_PAGE = re.compile(r"(?:https?://?)?(?:www\.)?(?:huggingface|hf)\.co/([\w.-]+/[\w.-]+)")
 _CONFIGS = ("config.json", *CONFIG_FILES)
 
 # From every file of a folder, those that are needed besides its own weights and configs.
@@ -27,14 +28,17 @@ Extras = Callable[[list[Path]], Iterable[Path]]
 
 
 def is_address(path: str | os.PathLike[str]) -> bool:
-    return os.fsdecode(path).startswith(_PREFIX)
+    return os.fsdecode(path).lower().startswith(_PREFIX)
 
 
 def local_path(path: str | os.PathLike[str], extras: Extras = lambda files: ()) -> Path:
     """The path itself, or the local copy of `hf://org/name[@revision][/path or :tag]`."""
+    address = os.fsdecode(path)
+    if (page := _PAGE.match(address)) and not os.path.exists(address):
+        cause = f"Web addresses are not fetched; say hf://{page[1]}, and then any /FILE"
+        raise FileNotFoundError(errno.ENOENT, cause, address)
     if not is_address(path):
         return checked_path(path)
-    address = os.fsdecode(path)
     if not (match := _ADDRESS.fullmatch(address)):
         raise ValueError(f"{quoted(address)} is not of the form hf://org/name[@revision][/file]")
     repository, revision, tag, inner = match.groups()

@@ -1,8 +1,6 @@
 """The formats and schemes that data can be converted to, from the names that people type."""
 
-import re
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from functools import cached_property
 from math import frexp, inf, ldexp, nextafter
 from typing import Any
@@ -11,7 +9,7 @@ import tensorcore as tc
 from tensorcore._dtypes import spellings
 from tensorcore._dtypes.limits import is_float, is_integer
 from tensorcore._io.layouts import Layout, QuantizedLayout, quantized_layout
-from tensorcore._quant.schemes import NAME_PREFIXES, NAMED
+from tensorcore._quant.schemes import means_scheme
 
 
 @dataclass(frozen=True)
@@ -119,7 +117,7 @@ def parse_target(format: Format, rounding: str | None = None, overflow: str = "n
         return Blocks(format, str(format))
     spelling = format if isinstance(format, str) else tc.dtype(format).name
     base, *options = map(spellings.normalise, spelling.split(":"))
-    if base not in NAMED or not isinstance(format, str):
+    if not (isinstance(format, str) and means_scheme(base)):
         element = _real_format(base)
         if not options:
             return Cast(element, rounding or "nearest_even", overflow)
@@ -129,14 +127,6 @@ def parse_target(format: Format, rounding: str | None = None, overflow: str = "n
 
 
 def _real_format(name: str) -> tc.DType:
-    if mix := re.fullmatch(r"(q[2-6]_k)_(s|m|l|xl)", name):
-        raise ValueError(
-            f"{name} is llama.cpp's name for a mix of formats; say {mix[1]}, and give some "
-            "tensors more bits with --set, as in --set '*.ffn_down.*=q6_k'"
-        )
-    if name.startswith(NAME_PREFIXES) or re.match(r"[it]?q\d_", name):
-        nearest = [known for known in NAMED if name in known] or get_close_matches(name, NAMED)
-        raise ValueError(f"unknown scheme {name[:80]!r}; say {' or '.join(nearest or NAMED)}")
     format = tc.dtype(name)
     if format.lanes != 1:
         raise ValueError(f"lanes change neither size nor error: say {format.scalar}, not {format}")

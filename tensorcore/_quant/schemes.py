@@ -372,7 +372,11 @@ NAMED = {
     "sign": _ggml("uint1", 128, codebook=codebooks.SIGN),
 }
 _NAMES.update({known._key: name for name, known in NAMED.items()})
-NAME_PREFIXES = ("mx", "nv")
+_ALIASES = {"q1_0": "sign"}
+# How the names of MX, NVIDIA and llama.cpp types begin, so that a near miss gets advice.
+_LIKE_A_NAME = re.compile(r"mx|nv|(ud_)?[it]?q\d")
+_MIX = re.compile(r"(?:ud_)?(q[2-6]_k|mxfp4)_(?:s|m|l|xl|moe)")
+_READ_ONLY = re.compile(r"(ud_)?(iq[123]_(xxs|xs|s|m)|tq[12]_0|q2_0)")
 
 
 def scheme(spec: str | Scheme, /) -> Scheme:
@@ -390,17 +394,40 @@ def scheme(spec: str | Scheme, /) -> Scheme:
 
 def _spelled(spelling: str) -> Scheme:
     base, *options = map(normalise, spelling.split(":"))
-    if base not in NAMED and (not options or base.startswith(NAME_PREFIXES)):
-        raise ValueError(
-            f"{spelling[:80]!r} names no scheme; the names are {', '.join(NAMED)}. Describe any "
-            "other as in 'int4:32:f16', or with tc.Scheme(element=..., block=..., scale=...)"
-        )
+    if base in _ALIASES and not _is_format(base):
+        base = _ALIASES[base]
+    if base not in NAMED and (not options or means_scheme(base)):
+        raise ValueError(f"{spelling[:80]!r} names no scheme; {_advice(base)}")
     changes = dict(map(_option, options))
     if len(changes) < len(options):
         raise ValueError(f"{spelling[:80]!r} sets one field of its scheme twice")
     # A program may have registered a float under a name such as "nf4", and then means that.
     is_named = base in NAMED and not (options and _is_format(base))
     return NAMED[base].replace(**changes) if is_named else Scheme(base, **changes)
+
+
+def means_scheme(name: str) -> bool:
+    """Whether a normalised name is a scheme's, or is no format's and looks like a scheme's."""
+    return name in NAMED or bool(_LIKE_A_NAME.match(name) and not _is_format(name))
+
+
+def _advice(name: str) -> str:
+    from difflib import get_close_matches
+
+    if mix := _MIX.fullmatch(name):
+        return (
+            f"it is llama.cpp's name for a mix of formats. Say {mix[1]}; in convert, "
+            "--set '*.ffn_down.*=q6_k' and the like give some tensors more bits"
+        )
+    if _READ_ONLY.fullmatch(name):
+        return "tensorcore reads such GGUF files, but only llama-quantize makes them"
+    nearest = [known for known in NAMED if name in known] or get_close_matches(name, NAMED)
+    if nearest and means_scheme(name):
+        return f"say {' or '.join(nearest)}"
+    return (
+        f"the names are {', '.join(NAMED)}. Describe any other as in 'int4:32:f16', "
+        "or with tc.Scheme(element=..., block=..., scale=...)"
+    )
 
 
 def _is_format(name: str) -> bool:

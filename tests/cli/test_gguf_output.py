@@ -144,7 +144,11 @@ def test_by_default_a_gguf_file_is_compared_in_its_own_types(cli):
     ("options", "cause"),
     [
         ("--to nf4", "llama.cpp runs no nf4"),
-        ("--to q4_k_m", "mix of formats"),
+        ("--to Q4_K_M", "mix of formats. Say q4_k;"),
+        ("--to UD-Q5_K_XL", "mix of formats. Say q5_k;"),
+        ("--to MXFP4_MOE", "mix of formats. Say mxfp4;"),
+        ("--to IQ2_XXS", "only llama-quantize makes them"),
+        ("--to Q4K", "say q4_k"),
         ("--to q8_0 --all", "drop --all"),
         ("--to q8_0 --set *norm*=f16", "cannot run 'blk.0.attn_norm.weight'"),
         ("--layout compressed-tensors --to int8:row", "for a transformers model"),
@@ -282,3 +286,19 @@ def test_a_tied_head_is_left_out_only_if_it_is_the_embedding(cli, factor):
     save_file(weights, "model/model.safetensors")
     report = json.loads(cli.output("convert", "model", OUT, "--json"))
     assert ("output.weight" in [row["name"] for row in report["tensors"]]) == (factor == 2)
+
+
+@pytest.mark.parametrize("option", [("--to", "{}"), ("--set", "*attn_q*={}")])
+@pytest.mark.parametrize("name", ["mxfp4", "nvfp4"])
+def test_fp4_scales_are_searched_and_then_kept(cli, name, option):
+    weight, key = normal(8, 256), "blk.0.attn_q.weight"
+    tc.save(IN, {key: weight}, {"general.architecture": "llama"})
+    option = [word.format(name.upper()) for word in option]
+    assert f"1 tensor converted to {name}:" in cli.output("convert", IN, OUT, *option)
+    searched = tc.quantize(weight, f"{name}:search")
+    assert tc.all(tc.load(OUT)[key] == searched)
+    error = np.linalg.norm(searched - weight) / np.linalg.norm(weight)
+    scored = cli.compare(IN, "--formats", name)["formats"][name]
+    assert scored["relative_error"] == pytest.approx(error, rel=1e-5)
+    assert f"already {name}" in cli.output("convert", OUT, "again.gguf", *option)
+    assert Path("again.gguf").read_bytes() == Path(OUT).read_bytes()

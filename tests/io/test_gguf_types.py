@@ -96,7 +96,7 @@ def test_a_view_saves_only_its_own_blocks(path, type):
 @pytest.mark.parametrize("type", [name for name in WRITABLE if name not in ("q2_0", "tq2_0")])
 def test_the_schemes_have_ggmls_names(path, type):
     scheme = loaded(path, random_tensor(type, (256,)), floats("w.scale", 1))["w"].scheme
-    assert scheme.name == type.replace("q1_0", "sign")
+    assert scheme.name == type.replace("q1_0", "sign") and scheme == type.upper()
 
 
 @pytest.mark.parametrize("type", WRITABLE)

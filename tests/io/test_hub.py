@@ -97,7 +97,9 @@ def test_with_no_connection_the_cache_is_used(hub):
 
 def test_mistakes_are_named(hub, monkeypatch):
     with pytest.raises(ValueError, match="not of the form"):
-        tc.compare("hf://name")
+        tc.compare("HF://name")
+    with pytest.raises(FileNotFoundError, match="say hf://org/name,"):
+        tc.load("https://huggingface.co/org/name/blob/main/model.gguf")
     with pytest.raises(FileNotFoundError, match="no such file"):
         tc.compare("hf://org/name/absent")
     with pytest.raises(ValueError, match="cannot write to hf://"):
