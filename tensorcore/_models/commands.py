@@ -152,7 +152,7 @@ def _plans(targets: dict[Target, bool], planners: list[Planner]) -> dict[Target,
     plans = {}
     for target, is_named in targets.items():
         if able := [planner for planner in planners if planner.refusal(target) is None]:
-            plans[target] = able[0]
+            plans[able[0].meant(target)] = able[0]
         elif is_named:
             planners[0].check(target)
     return plans
@@ -231,6 +231,7 @@ def plan_conversion(
     has_formats = bool(choices.overrides) or budget.bits is not None
     if target is not None:
         source.planner.check(target)
+        target = source.planner.meant(target)
     elif layout == "tensorcore" and not (choices.layout or has_formats or is_other_layout):
         raise ValueError("--to is required, or else --bits, unless only the layout is to change")
     destination = Destination(model, out, overwrite, is_gguf=layout == "gguf")

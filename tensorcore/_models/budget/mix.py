@@ -25,7 +25,7 @@ _INTEGERS = " ".join(
 )
 CANDIDATES = {
     "tensorcore": f"{_GGML} int3:64:f16:search int5:64:f16:search int6:64:f16:search float16",
-    "gguf": f"{_GGML} mxfp4:search float16",
+    "gguf": f"{_GGML} mxfp4 float16",
     "compressed-tensors": f"{_INTEGERS} bfloat16",
 }
 # Stands for any narrow format, to learn what the plan does with an embedding beside one.
@@ -105,7 +105,7 @@ def _item(planner: Planner, tensor: ModelTensor, bits: float) -> _Item | None:
     usual = planner.step(tensor, parse_target(_NARROW))
     if usual.is_named or planner.is_kept(tensor):
         return None
-    targets = map(parse_target, CANDIDATES[planner.layout].split())
+    targets = [planner.meant(parse_target(name)) for name in CANDIDATES[planner.layout].split()]
     forced = [planner.step(tensor, target, is_forced=True) for target in targets]
     steps = [step for step in forced if step.target and not step.wanted]
     if not any(isinstance(step.target, Blocks) for step in steps):
