@@ -53,9 +53,11 @@ nav:
       - cuda.md
       - distributed.md
       - exchange.md
+      - torch.md
       - files.md
       - gguf.md
       - checkpoints.md
+      - choosing-formats.md
       - command-line.md
       - environment.md
       - instruction-sets.md
@@ -68,3 +70,4 @@ nav:
       - reference/linalg.md
       - reference/random.md
       - reference/distributed.md
+      - reference/torch.md

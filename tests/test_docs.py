@@ -29,6 +29,8 @@ def test_the_cuda_examples_run(gpu):
     "page", [page for page in PAGES if examples(page) and page != CUDA_PAGE], ids=lambda p: p.name
 )
 def test_examples_run(page, tmp_path):
+    if page.name == "torch.md":
+        pytest.importorskip("torch")
     script = tmp_path / "page.py"
     script.write_text("\n".join(examples(page)), "utf-8")
     environment = os.environ | {"PYTHONPATH": str(Path(tc.__file__).parents[1])}

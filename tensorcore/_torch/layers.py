@@ -40,7 +40,8 @@ class Linear(torch.nn.Module):
         if not x.is_floating_point() or x.element_size() < 2:
             raise TypeError(f"Linear takes floats of 16 bits or more, not {x.dtype}")
         weight, bias = self.weight, self.bias
-        result: torch.Tensor = operators.matmul(x, weight.packed, weight.description, True)
+        matmul = operators.matmul if x.requires_grad else operators.plain_matmul
+        result: torch.Tensor = matmul(x, weight.packed, weight.description, True)
         return result if bias is None else result + bias.to(result.dtype)
 
     def extra_repr(self) -> str:

@@ -3,9 +3,13 @@
 from typing import Any
 
 import torch
+from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 import tensorcore as tc
 from tensorcore._torch.packing import packing_of, unpack
+
+
+_CPU = tc.device("cpu")
 
 
 def format_name(dtype: torch.dtype) -> str:
@@ -13,19 +17,20 @@ def format_name(dtype: torch.dtype) -> str:
 
 
 def shared(x: torch.Tensor) -> tc.Tensor:
-    return tc.from_dlpack(x.detach().resolve_neg())
+    """On the CPU there is no stream to agree on, and a bare capsule is much quicker."""
+    x = x.resolve_neg()
+    return tc.from_dlpack(to_dlpack(x) if x.is_cpu else x.detach())
 
 
 def exported(result: tc.Tensor) -> torch.Tensor:
     """Contiguous, as a compiled graph expects of these operators."""
-    return torch.from_dlpack(result).contiguous()  # type: ignore[attr-defined]
+    return from_dlpack(result.__dlpack__() if result.device is _CPU else result).contiguous()
 
 
 def _matmul(
     x: torch.Tensor, packed: torch.Tensor, description: str, is_transposed: bool
 ) -> torch.Tensor:
-    weight = unpack(packed, description)
-    return exported(tc.matmul(shared(x), weight.T if is_transposed else weight))
+    return exported(tc.matmul(shared(x), unpack(packed, description, is_transposed)))
 
 
 def _matmul_result(
@@ -81,6 +86,8 @@ def define(name: str, function: Any, result: Any) -> Any:
 
 
 matmul = define("matmul", _matmul, _matmul_result)
+# Autograd's wrapper takes longer than a small product, even where no gradient is wanted.
+plain_matmul = define("plain_matmul", _matmul, _matmul_result)
 take = define("take", _take, _take_result)
 dequantize = define("dequantize", _dequantize, _dequantize_result)
 torch.library.register_autograd(matmul, _matmul_gradient, setup_context=_save_weight)

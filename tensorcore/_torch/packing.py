@@ -30,7 +30,7 @@ _ALIGNMENT = 64
 _DIGEST_BYTES = 16
 
 # Wrapping the planes takes longer than a small product does.
-_views: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_views: Any = WeakIdKeyDictionary()
 
 
 class Packing(NamedTuple):
@@ -87,14 +87,16 @@ def is_packed_as(packed: torch.Tensor, description: str) -> bool:
     return bytes(packed[-_DIGEST_BYTES:].tolist()) == packing.digest
 
 
-def unpack(packed: torch.Tensor, description: str) -> tc.QuantizedTensor:
+def unpack(
+    packed: torch.Tensor, description: str, is_transposed: bool = False
+) -> tc.QuantizedTensor:
     """A view, with no copy."""
     key, known = (packed.data_ptr(), description), _views.get(packed)
     if known is None or known[0] != key:
         packing = packing_of(description)
         view = tc.QuantizedTensor(**_planes(packed, packing), scheme=packing.scheme, axis=1)
-        _views[packed] = known = key, view
-    return known[1]  # type: ignore[no-any-return]
+        _views[packed] = known = key, view, view.T
+    return known[1 + is_transposed]  # type: ignore[no-any-return]
 
 
 def _planes(packed: torch.Tensor, packing: Packing) -> dict[str, Any]:

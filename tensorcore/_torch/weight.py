@@ -130,7 +130,7 @@ def store_as_bytes(module: torch.nn.Module) -> None:
 
 
 def _weights(module: torch.nn.Module, prefix: str) -> list[tuple[str, QuantizedWeight]]:
-    own = module._parameters.items()
+    own: Any = module._parameters.items()
     return [(prefix + name, each) for name, each in own if isinstance(each, QuantizedWeight)]
 
 

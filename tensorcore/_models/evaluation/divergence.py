@@ -30,7 +30,7 @@ class TextTest:
     ) -> None:
         self._runner = runner = Runner(source.model)
         self._origins, self._saturates = origins_of(source, runner), saturates
-        self._sequences = runner.read_tokens(text, limit).split(1)
+        self._sequences = torch.split(runner.read_tokens(text, limit), 1)
         self._length = self._sequences[0].shape[1] - 1
         if not self._length:
             raise ValueError("a prediction needs at least 2 tokens")

@@ -25,7 +25,7 @@ class Probe:
         self, runner: Runner, tensors: Sequence[ModelTensor], text: str | os.PathLike[str]
     ) -> None:
         self._runner, self._tensors = runner, {tensor.name: tensor for tensor in tensors}
-        self._sequences = runner.read_tokens(text, DEFAULT_TOKENS).split(1)
+        self._sequences = torch.split(runner.read_tokens(text, DEFAULT_TOKENS), 1)
         self._names = {module: name for name, module in runner.network.named_modules()}
         self._found: dict[str, Sensitivity] = {}
         self._generator = torch.Generator().manual_seed(0)
@@ -35,7 +35,7 @@ class Probe:
     def measure(self, advance: Callable[[int], None]) -> dict[str, Sensitivity]:
         """By the name of each tensor that the model uses. Advances by `stages` in all."""
         runner = self._runner
-        with TemporaryDirectory() as folder, torch.inference_mode(False), torch.enable_grad():  # type: ignore[no-untyped-call]
+        with TemporaryDirectory() as folder, torch.inference_mode(False), torch.enable_grad():
             files = [Path(folder, f"{number}.npy") for number in range(len(runner.blocks))]
             states = torch.stack([runner.embed(tokens) for tokens in self._sequences])
             for number, block in enumerate(runner.blocks):
@@ -80,7 +80,7 @@ class Probe:
             for hidden, gradient in zip(torch.from_numpy(inputs), gradients, strict=True):
                 given = hidden.detach().requires_grad_()
                 self._runner.run_block(number, given).backward(gradient)  # type: ignore[no-untyped-call]
-                gradient[...] = given.grad  # type: ignore[assignment]
+                gradient[...] = given.grad
                 self._collect(weights)
 
     def _through_embeddings(self, gradients: torch.Tensor) -> None:
@@ -92,7 +92,7 @@ class Probe:
             for tokens, gradient in zip(self._sequences, gradients, strict=True):
                 if (hidden := runner.embed(tokens)).requires_grad:
                     hidden.backward(gradient)  # type: ignore[no-untyped-call]
-                    self._collect(weights, {table: tokens.unique().numpy()})  # type: ignore[no-untyped-call]
+                    self._collect(weights, {table: tokens.unique().numpy()})
 
     def _tracked(self, module: torch.nn.Module) -> dict[str, torch.Tensor]:
         """The weights to measure, by their stored names. From now on they get gradients."""
