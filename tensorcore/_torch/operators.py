@@ -3,11 +3,10 @@
 from typing import Any
 
 import torch
-from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
+from torch.utils import dlpack
 
 import tensorcore as tc
 from tensorcore._torch.packing import packing_of, unpack
-
 
 _CPU = tc.device("cpu")
 
@@ -19,12 +18,13 @@ def format_name(dtype: torch.dtype) -> str:
 def shared(x: torch.Tensor) -> tc.Tensor:
     """On the CPU there is no stream to agree on, and a bare capsule is much quicker."""
     x = x.resolve_neg()
-    return tc.from_dlpack(to_dlpack(x) if x.is_cpu else x.detach())
+    return tc.from_dlpack(dlpack.to_dlpack(x) if x.is_cpu else x.detach())  # type: ignore[attr-defined]
 
 
 def exported(result: tc.Tensor) -> torch.Tensor:
     """Contiguous, as a compiled graph expects of these operators."""
-    return from_dlpack(result.__dlpack__() if result.device is _CPU else result).contiguous()
+    source = result.__dlpack__() if result.device is _CPU else result
+    return dlpack.from_dlpack(source).contiguous()
 
 
 def _matmul(
