@@ -90,8 +90,12 @@ def libraries(x: NDArray[Any], w: NDArray[Any]) -> dict[str, Call]:
             peers.to_jax(x),
             peers.to_jax(w),
         )
-    if name == "float32" or (name in ("bfloat16", "float16") and len(x) == 1):
+    # Without oneDNN's kernels, torch takes seconds over many rows of a narrow format.
+    has_kernel = len(x) == 1 or tc.instruction_set().startswith("avx512")
+    if name == "float32" or (name == "bfloat16" and has_kernel) or (name, len(x)) == ("float16", 1):
         calls["torch"] = partial(torch.nn.functional.linear, peers.to_torch(x), peers.to_torch(w))
+    if name == "int8" and has_kernel:
+        calls["torch"] = partial(torch._int_mm, peers.to_torch(x), peers.to_torch(w).T)
     return calls
 
 
@@ -119,7 +123,7 @@ def contest(name: str, shape: Shape, transposed: bool = True, all_peers: bool = 
         tolerance = 1e-2 if "16" in name else 1e-5
         assert numpy.linalg.norm(error) < tolerance * numpy.linalg.norm(expected), label
     work = 2 * rows * k * columns
-    limits = peaks.limits(work, weights.nbytes)
+    limits = peaks.limits(work, weights.nbytes, in_bytes=all_peers and name == "int8")
     return Contest(ours, calls, work, idle_seconds=IDLE_SECONDS, limits=limits)
 
 

@@ -10,7 +10,7 @@ import scipy.special
 import torch
 
 import tensorcore as tc
-from bench import peers
+from bench import peaks, peers
 from bench.harness import Contest, Row
 
 FP8 = "float8_e4m3fn"
@@ -45,7 +45,9 @@ def whole_sum(name: str, size: int) -> Contest:
     assert abs(float(ours()) - expected) <= abs(expected) * tc.finfo(wide).eps + size * 1e-9
     for peer, call in calls.items():
         assert abs(float(call()) - expected) < 0.02 * size**0.5, peer
-    return Contest(ours, calls, size)
+    # Smaller arrays stay in the caches.
+    limits = peaks.limits(size, values.nbytes) if values.nbytes >= 1 << 26 else {}
+    return Contest(ours, calls, size, limits=limits)
 
 
 def along_axis(function: str, shape: tuple[int, ...], axis: int) -> Contest:

@@ -94,3 +94,16 @@ def test_a_search_allows_for_what_byte_queries_lose():
     with tc.policy(threads=1):  # more would share out the queries, and a few are int16
         _, indices = tc.FlatIndex(rows, "inner_product").search(queries, 3)
     assert indices.tolist() == [[2997, 2998, 2999]] * 20
+
+
+@pytest.mark.parametrize("weights", ["int8", "uint8"])
+@pytest.mark.parametrize("rows", [1, 2, 3, 103])
+def test_bytes_at_the_edges_of_vectors_and_panels(rows, weights):
+    """103 rows are several blocks of the lhs, which share the column sums of one rhs."""
+    rng = np.random.default_rng(rows)
+    for k in (40, 64, 65, 127, 200, 2100):
+        for columns in (7, 9, 25, 65, 80, 81, 600):
+            x = rng.integers(-128, 128, (rows, k)).astype("int8")
+            w = rng.integers(0, 256, (columns, k)).astype(weights)
+            expected = x.astype("float64") @ w.T.astype("float64")
+            assert np.array_equal((tc.asarray(x) @ tc.asarray(w).T).numpy(), expected), (k, columns)

@@ -1,7 +1,7 @@
 # kernels: matmul/gemm
 """One tile of a GEMM: both operands are decoded as they are packed into cache-sized blocks."""
 
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from tensorcore._backend.cpu.matmul.operands cimport (
     K_AXIS, MN_AXIS, NO_READER, ComputeType, Matrix, Operand, Region, Rows, Runs, divide_up,
@@ -14,12 +14,16 @@ from tensorcore._dtypes.format cimport Format, kFloat
 
 
 cdef extern from "kernels/matmul/gemm/table.h" namespace "tc" nogil:
+    enum:
+        kBlockColumns
+
     struct GemmBlock:
         const uint8_t* lhs
         int64_t lhs_stride, rows, columns, k_groups, stride, upcoming_bytes
         const uint8_t* rhs
         uint8_t* sums
-        bint accumulate
+        int32_t* excess
+        bint accumulate, rhs_is_new
         int offset, safe_steps
         Runs upcoming
 
@@ -222,13 +226,14 @@ cdef void gemm_tile(
     cdef int64_t height = kernel.mc if width >= columns and not small_m else rows
 
     cdef GemmBlock block
+    cdef int32_t excess[<int>kBlockColumns]
     cdef Region lhs, rhs
     cdef Rows packed = Rows(NULL, 0)
     cdef int64_t row, column, start = 0
     cdef bint may_pair = tries_bfloat16(problem), lhs_is_paired = False, rhs_is_paired
     cdef uint8_t* lhs_pairs = scratch.lhs + rows * packed_stride(problem.compute)
     cdef uint8_t* rhs_pairs = scratch.rhs + kernel.rhs_bytes
-    block.rhs, block.stride = scratch.rhs, sums.stride
+    block.rhs, block.stride, block.excess = scratch.rhs, sums.stride, excess
     block.offset, block.safe_steps = problem.operands[0].integers.offset, problem.safe_steps
     while start < whole:
         column = 0
@@ -250,7 +255,7 @@ cdef void gemm_tile(
                     )
                 block.lhs, block.lhs_stride, block.rows = packed.data, packed.stride, lhs.mn_size
                 block.sums = rows_at(sums, row, column * size).data
-                block.accumulate = accumulate or start > 0
+                block.accumulate, block.rhs_is_new = accumulate or start > 0, row == 0
                 row += height
                 block.upcoming.count = 0
                 if row < rows:

@@ -6,34 +6,33 @@
 namespace tc::TC_ISA {
 namespace {
 
-constexpr int kBlockColumns = 1024;
 constexpr int kNearRows = 96;  // this many lhs rows stay in L2
 
-template <class Arithmetic, int kRows, class V = typename Arithmetic::Vector>
+template <class Arithmetic, int kRows, int kVectors, class V = typename Arithmetic::Vector>
 TC_INLINE void add_steps(const u8* lhs, i64 lhs_stride, const u8* rhs, i64 steps,
-                         V (&sums)[kRows][kPanelVectors]) {
+                         V (&sums)[kRows][kVectors]) {
 #pragma GCC unroll 4
   for (i64 step = 0; step < steps; ++step, lhs += sizeof(Scalar<V>), rhs += kPanelBytes) {
-    V columns[kPanelVectors];
+    V columns[kVectors];
     TC_UNROLL
-    for (int j = 0; j < kPanelVectors; ++j) columns[j] = pinned(load<V>(rhs + j * kVectorBytes));
+    for (int j = 0; j < kVectors; ++j) columns[j] = pinned(load<V>(rhs + j * kVectorBytes));
     TC_UNROLL
     for (int i = 0; i < kRows; ++i) {
       const V value = splat<V>(load<Scalar<V>>(lhs + i * lhs_stride));
       TC_UNROLL
-      for (int j = 0; j < kPanelVectors; ++j) {
+      for (int j = 0; j < kVectors; ++j) {
         sums[i][j] = Arithmetic::multiply_add(value, columns[j], sums[i][j]);
       }
     }
   }
 }
 
-template <int kRows, class V>
-TC_INLINE void write_sums(const V (&sums)[kRows][kPanelVectors], u8* to, i64 stride, bool add) {
+template <int kRows, int kVectors, class V>
+TC_INLINE void write_sums(const V (&sums)[kRows][kVectors], u8* to, i64 stride, bool add) {
   TC_UNROLL
   for (int i = 0; i < kRows; ++i, to += stride) {
     TC_UNROLL
-    for (int j = 0; j < kPanelVectors; ++j) {
+    for (int j = 0; j < kVectors; ++j) {
       u8* at = to + j * kVectorBytes;
       store(at, add ? sums[i][j] + load<V>(at) : sums[i][j]);
     }
@@ -49,28 +48,29 @@ TC_INLINE void prefetch_sums(const u8* to, i64 stride) {
   for (int i = 0; i < kRows; ++i) __builtin_prefetch(to + i * stride + kPanelBytes - 1, 1);
 }
 
-template <class Arithmetic, int kRows>
+// Multiplies by the first kVectors of a panel.
+template <class Arithmetic, int kRows, int kVectors = kPanelVectors>
 struct Panel {
   static void multiply(const GemmBlock& block, const u8* lhs, const u8* rhs, const i32*, u8* to,
                        i64 stride, bool add) {
     using V = typename Arithmetic::Vector;
     prefetch_sums<kRows>(to, stride);
-    V sums[kRows][kPanelVectors] = {};
+    V sums[kRows][kVectors] = {};
     add_steps<Arithmetic>(lhs, block.lhs_stride, rhs, block.k_groups, sums);
     write_sums(sums, to, stride, add);
   }
 };
 
-template <int kRows>
-struct Panel<Int8x4Arithmetic, kRows> {
+template <int kRows, int kVectors>
+struct Panel<Int8x4Arithmetic, kRows, kVectors> {
   static void multiply(const GemmBlock& block, const u8* lhs, const u8* rhs, const i32* excess,
                        u8* to, i64 stride, bool add) {
     prefetch_sums<kRows>(to, stride);
-    i32v totals[kRows][kPanelVectors];
+    i32v totals[kRows][kVectors];
     TC_UNROLL
     for (auto& row : totals) {
       TC_UNROLL
-      for (int j = 0; j < kPanelVectors; ++j) row[j] = -load<i32v>(excess + j * kLanes);
+      for (int j = 0; j < kVectors; ++j) row[j] = -load<i32v>(excess + j * kLanes);
     }
     if constexpr (kHasByteDot) {
       add_steps<Int8x4Arithmetic>(lhs, block.lhs_stride, rhs, block.k_groups, totals);
@@ -79,14 +79,13 @@ struct Panel<Int8x4Arithmetic, kRows> {
     for (i64 done = 0; done < block.k_groups; done += block.safe_steps) {
       // The totals wait in memory, since the 16-bit sums need every register.
       asm("" : : "r"(totals) : "memory");
-      i32v sums[kRows][kPanelVectors] = {};
+      i32v sums[kRows][kVectors] = {};
       add_steps<Int8x4Arithmetic>(lhs + 4 * done, block.lhs_stride, rhs + done * kPanelBytes,
                                   min<i64>(block.safe_steps, block.k_groups - done), sums);
       TC_UNROLL
       for (int i = 0; i < kRows; ++i) {
         TC_UNROLL
-        for (int j = 0; j < kPanelVectors; ++j)
-          totals[i][j] += Int8x4Arithmetic::widened(sums[i][j]);
+        for (int j = 0; j < kVectors; ++j) totals[i][j] += Int8x4Arithmetic::widened(sums[i][j]);
       }
     }
     write_sums(totals, to, stride, add);
@@ -94,7 +93,8 @@ struct Panel<Int8x4Arithmetic, kRows> {
 };
 
 // excess[n] = offset * sum over k of rhs[k, n]: what the lhs's offset adds to column n's sums.
-void find_excess(const GemmBlock& block, i32* excess) {
+void find_excess(const GemmBlock& block) {
+  i32* excess = block.excess;
   if (block.offset == 0) {
     __builtin_memset(excess, 0, kBlockColumns * sizeof(i32));
     return;
@@ -126,8 +126,8 @@ void multiply(const GemmBlock* given) {
       Panel<Arithmetic, 3>::multiply, Panel<Arithmetic, 4>::multiply,
       Panel<Arithmetic, 5>::multiply, Panel<Arithmetic, 6>::multiply};
   const GemmBlock block = *given;
-  i32 excess[kBlockColumns];
-  if (kHasOffset) find_excess(block, excess);
+  const i32* excess = block.excess;
+  if (kHasOffset && block.rhs_is_new) find_excess(block);
   Runs upcoming = block.upcoming;
   const i64 panels = ((block.rows - 1) / kPanelRows + 1) * ((block.columns - 1) / kColumns + 1);
   const i64 runs_per_panel = (upcoming.count + panels - 1) / panels;
@@ -152,7 +152,9 @@ void multiply(const GemmBlock* given) {
         kernel(block, lhs, rhs, excess + column, to, block.stride, block.accumulate);
       } else {
         T edge[kPanelRows][kColumns];
-        kernel(block, lhs, rhs, excess + column, reinterpret_cast<u8*>(edge), kPanelBytes, false);
+        const bool is_narrow = rows == kPanelRows && columns <= kColumns / kPanelVectors;
+        (is_narrow ? Panel<Arithmetic, kPanelRows, 1>::multiply : kernel)(
+            block, lhs, rhs, excess + column, reinterpret_cast<u8*>(edge), kPanelBytes, false);
         for (int i = 0; i < rows; ++i, to += block.stride) {
           T* sums = reinterpret_cast<T*>(to);
           for (int j = 0; j < columns; ++j) sums[j] = edge[i][j] + (block.accumulate ? sums[j] : 0);
@@ -182,20 +184,25 @@ void fill_panels(const u8* from, i64 stride, i64 first, i64 rows, i64 bytes, u8*
   }
 }
 
+// VNNI multiplies so fast that packing the lhs again for each narrow tile shows. So tiles are twice
+// as wide with AVX-512, whose processors have a larger L2.
+constexpr int kByteWidening = kHasByteDot && kVectorBytes == 64 ? 2 : 1;
+
 // clang-format off
-template <class Arithmetic, bool kHasOffset = false>
+template <class Arithmetic, bool kHasOffset = false, int kWidening = 1>
 constexpr GemmKernel kRow = {
     .multiply = multiply<Arithmetic, kHasOffset>,
     .mr = kPanelRows, .nr = kPanelVectors * kLanesOf<typename Arithmetic::Vector>,
-    .mc = 48, .nc = kBlockColumns, .kc = 512, .rhs_bytes = 256 << 10,  // half of a small L2
-    .small_m = 96, .small_m_kc = 128, .task_m = 1152, .task_n = 768, .narrow_task_n = 256};
+    .mc = 48, .nc = kBlockColumns, .kc = 512, .rhs_bytes = kWidening * 256 << 10,  // half of a small L2
+    .small_m = 96, .small_m_kc = 128, .task_m = 1152, .task_n = 768,
+    .narrow_task_n = kWidening * 256};
 // clang-format on
 
 }  // namespace
 
 constexpr GemmKernels gemm_kernels = {
     .by_type = {kRow<F32Arithmetic>, kRow<F64Arithmetic>, kRow<I32Arithmetic>, kRow<I64Arithmetic>,
-                kRow<Int16x2Arithmetic>, kRow<Int8x4Arithmetic, true>},
+                kRow<Int16x2Arithmetic>, kRow<Int8x4Arithmetic, true, kByteWidening>},
     .panel_bytes = kPanelBytes,
     .has_byte_dot = kHasByteDot,
     .least_lhs_byte = kLeastLhsByte,

@@ -5,6 +5,8 @@
 
 namespace tc {
 
+constexpr int kBlockColumns = 1024;  // the most in a block
+
 struct GemmBlock {
   const u8* lhs;
   i64 lhs_stride;  // bytes
@@ -20,6 +22,10 @@ struct GemmBlock {
   // accumulator can take.
   int offset;
   int safe_steps;
+  // Also for int8x4: what the offset adds to each column's sums. It has room for kBlockColumns, and
+  // is worked out only when the rhs is new.
+  i32* excess;
+  bool rhs_is_new;
 
   // The codes that will be packed next, to be prefetched meanwhile.
   Runs upcoming;
