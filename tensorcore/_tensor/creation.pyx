@@ -9,7 +9,7 @@ from tensorcore._core.policy.layer cimport FLOAT_DTYPE, ROUNDING
 from tensorcore._core.policy.resolve cimport chosen_device, setting
 from tensorcore._core.views cimport subview
 from tensorcore._dtypes.descriptor cimport DType
-from tensorcore._dtypes.format cimport kStochastic
+from tensorcore._dtypes.format cimport kComplex, kStochastic
 from tensorcore._dtypes.registry cimport dtype as as_dtype
 from tensorcore._ops.cast.convert cimport reshape
 from tensorcore._ops.devices cimport allocate, allocate_shaped
@@ -21,6 +21,7 @@ from tensorcore._core.buffers import packed_bytes
 from tensorcore._core.deferred import Deferred
 from tensorcore._core.options import merge_options
 from tensorcore._dtypes.registry import stored_dtype
+from tensorcore._ops.exchange.importing import fill
 from tensorcore._tensor.tensor import Tensor as tensor_class
 
 cdef type Tensor = tensor_class
@@ -64,6 +65,8 @@ cdef Array filled(shape, value, DType dtype, Device device):
         dtype = as_array(Tensor, value, None, device).dtype
     # One cast serves every element, unless each is to be rounded at random.
     if isinstance(value, (int, float)) and <int>setting(device, ROUNDING) != kStochastic:
+        if dtype.format.kind != kComplex:
+            return fill(allocate_shaped(Tensor, dtype, shape, device), value)
         value = as_array(Tensor, value, dtype.scalar, device)
     return assign(allocate_shaped(Tensor, dtype, shape, device), value)
 

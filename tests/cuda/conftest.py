@@ -1,4 +1,4 @@
-"""A fixture for tests that read the CuPy double's record."""
+"""Fixtures that forget recorded launches, and that read the CuPy double's record."""
 
 import gc
 
@@ -6,6 +6,19 @@ import cupy_double
 import pytest
 
 from tensorcore._backend.cuda.runtime import driver
+
+
+def forget_recordings():
+    for place in driver.started_gpus().values():
+        place.recordings.clear()
+
+
+@pytest.fixture(autouse=True)
+def fresh_recordings():
+    """Tests watch which kernels are planned, and replace kernels and planners' constants."""
+    forget_recordings()
+    yield
+    forget_recordings()
 
 
 class Record:

@@ -8,7 +8,7 @@ import pytest
 
 import tensorcore as tc
 from tensorcore._backend.cuda.elementwise.functors import functor_for
-from tensorcore._backend.cuda.runtime import compiler, launch
+from tensorcore._backend.cuda.runtime import compiler, driver, launch
 from tensorcore._backend.cuda.runtime.records import Kernel, expression
 
 pytest.importorskip("cuda.bindings.nvrtc")
@@ -20,6 +20,7 @@ ARCHITECTURES = ["sm_80", "sm_90"]
 def kernels_of(sample, device, monkeypatch):
     """What a sample's calls launch."""
     kernels, function_of = {}, launch._function
+    driver.gpu(device).recordings.clear()
     with monkeypatch.context() as patch:
         patch.setattr(
             launch, "_function", lambda k, gpu: function_of(kernels.setdefault(k, k), gpu)

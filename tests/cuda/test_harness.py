@@ -8,7 +8,7 @@ import pytest
 from host_kernels import KernelFault
 
 import tensorcore as tc
-from tensorcore._backend.cuda.runtime import compiler, launch
+from tensorcore._backend.cuda.runtime import compiler, driver, launch
 from tensorcore._backend.cuda.runtime.records import Kernel
 
 
@@ -31,6 +31,7 @@ def plant(gpu, request, tmp_path, monkeypatch):
 
 
 def forget_kernels():
+    driver.gpu(tc.device("cuda")).recordings.clear()
     launch._function.cache_clear()
     launch.signature_of.cache_clear()
 

@@ -11,7 +11,7 @@ import pytest
 from cupy_double import Violation, model
 
 import tensorcore as tc
-from tensorcore._backend.cuda.runtime import driver, streams
+from tensorcore._backend.cuda.runtime import driver
 from tensorcore._backend.cuda.runtime.memory import address_of, block_of
 
 LEGACY = 1
@@ -96,18 +96,17 @@ def test_memory_of_one_stream_is_freed_at_once(gpu, record):
 
 def test_the_double_catches_a_missing_wait(gpu, record, monkeypatch):
     x = tc.zeros(8, device=gpu)
-    monkeypatch.setattr(streams.Queue, "wait", lambda queue, fence: None)
+    monkeypatch.setattr(cupy_double.runtime.Stream, "wait_event", lambda stream, event: None)
     with tc.Stream(gpu), pytest.raises(Violation, match=r"a read on .* may overtake a write"):
         x.tolist()
 
 
-def test_the_double_catches_an_early_free(gpu, record, monkeypatch):
+def test_the_double_catches_an_early_free(gpu, record):
     x = tc.zeros(8, device=gpu)
     with tc.Stream(gpu):
         x.copy()
-    with monkeypatch.context() as patch:
-        patch.setattr(streams.Block, "__del__", lambda block: None)
-        del x
+    block_of(x).uses.clear()
+    del x
     with pytest.raises(Violation, match=r"freed while .* may use them"):
         tc.zeros(8, device=gpu)
 

@@ -4,19 +4,26 @@ from libc.stdint cimport int64_t, uint64_t
 
 from tensorcore._backend.base cimport Backend
 from tensorcore._backend.cast_mode cimport CastMode
+from tensorcore._backend.cuda.runtime.context cimport Context
+from tensorcore._backend.cuda.runtime.replay cimport can_replay, replay
+from tensorcore._backend.cuda.runtime.streams cimport Block
 from tensorcore._backend.plans.matmul cimport MatmulPlan
 from tensorcore._backend.plans.random cimport IntegerRange, RealRange, SamplePlan
-from tensorcore._core.array cimport Array, Shape, shape_tuple
+from tensorcore._core.array cimport (
+    Array, Shape, borrow_storage, checked_bits, shape_tuple, wrap_storage,
+)
 from tensorcore._core.device cimport Device
 from tensorcore._dtypes.descriptor cimport DType
 
 from tensorcore._core.deferred import Deferred
+from tensorcore._core.policy.resolve import allocates_directly
 
 cdef object attention_kernels = Deferred("tensorcore._backend.cuda.model.attention")
 cdef object block_decoder = Deferred("tensorcore._backend.cuda.quantize.decode")
 cdef object block_encoder = Deferred("tensorcore._backend.cuda.quantize.encode")
 cdef object block_fitter = Deferred("tensorcore._backend.cuda.quantize.fit")
 cdef object cupy_calls = Deferred("tensorcore._backend.cuda.delegate.arrays")
+cdef object driver = Deferred("tensorcore._backend.cuda.runtime.driver")
 cdef object exchange = Deferred("tensorcore._backend.cuda.runtime.exchange")
 cdef object fused = Deferred("tensorcore._backend.cuda.fuse.launches")
 cdef object functors = Deferred("tensorcore._backend.cuda.elementwise.functors")
@@ -26,6 +33,7 @@ cdef object indexing = Deferred("tensorcore._backend.cuda.indexing.gather_scatte
 cdef object key_kernels = Deferred("tensorcore._backend.cuda.sort.keys")
 cdef object knn_distances = Deferred("tensorcore._backend.cuda.knn.distances")
 cdef object knn_search = Deferred("tensorcore._backend.cuda.knn.search")
+cdef object launching = Deferred("tensorcore._backend.cuda.runtime.launch")
 cdef object library = Deferred("tensorcore._backend.cuda.runtime.library")
 cdef object maps = Deferred("tensorcore._backend.cuda.elementwise.maps")
 cdef object matmuls = Deferred("tensorcore._backend.cuda.matmul.dispatch")
@@ -43,6 +51,14 @@ cdef object cast_mode_record(const CastMode* mode):
     return records.CastMode(records.Rounding(mode.rounding), records.Overflow(mode.overflow), bits)
 
 
+cdef object run(Device device, planner, tuple settings, list arrays, const CastMode* mode):
+    """Launches what `planner` would, from its recording if it can."""
+    if not can_replay(arrays, device, mode):
+        return planner(launching.AT_ONCE, cast_mode_record(mode), *settings, *arrays)
+    replay(<Context?>driver.gpu(device), planner, settings, arrays, mode)
+    return None
+
+
 cdef class CudaBackend(Backend):
     """`Backend` says what each method does."""
 
@@ -56,7 +72,18 @@ cdef class CudaBackend(Backend):
         return 0
 
     cdef Array allocate(self, type cls, DType dtype, const Shape* dims, bint zeroed):
-        return memory.new_array(cls, dtype, shape_tuple(dims), self.device, zeroed)
+        if self.device.type != "cuda":
+            return memory.new_array(cls, dtype, shape_tuple(dims), self.device, zeroed)
+        cdef int64_t bits = checked_bits(dims, dtype), nbytes = (bits + 7) // 8
+        cdef Context place = driver.gpu(self.device)
+        cdef Block block
+        try:
+            block = place.allocate(nbytes, allocates_directly(self.device))
+        except MemoryError:
+            raise memory.shortage(nbytes, self.device, shape_tuple(dims), dtype) from None
+        place.clear(block, 0 if zeroed else bits // 8)
+        storage = borrow_storage(<void*><uint64_t>block.address, nbytes, self.device, False, block)
+        return wrap_storage(cls, storage, dtype, dims)
 
     def copy_bytes(self, out, source):
         memory.copy_bytes(out, source)
@@ -94,11 +121,12 @@ cdef class CudaBackend(Backend):
     # Casts and elementwise operations
 
     cdef object cast(self, Array out, Array source, const CastMode* mode):
-        inputs = [(source, source.dtype)]
-        return maps.run_map(out, source.dtype, inputs, maps.PASS_THROUGH, cast_mode_record(mode))
+        return run(self.device, maps.run_cast, (), [out, source], mode)
 
     cdef object map(self, tuple steps, Array out, list inputs, const CastMode* mode):
-        return functors.run_steps(steps, out, inputs, cast_mode_record(mode))
+        (step,) = steps
+        settings = step.operation, step.dtype, step.compute_type
+        return run(self.device, functors.run_operation, settings, [out, *inputs], mode)
 
     cpdef int map_chunk_multiple(self) noexcept:
         return 8  # so that a chunk's kernels take longer than their launches
@@ -134,9 +162,8 @@ cdef class CudaBackend(Backend):
         self, plan, Array source, Array out, uint64_t reduced, int64_t count,
         const double* divisors, const CastMode* cast_mode,
     ):
-        return reductions.run_reduction(
-            plan, source, out, reduced, (divisors[0], divisors[1]), cast_mode_record(cast_mode)
-        )
+        settings = plan, reduced, (divisors[0], divisors[1])
+        return run(self.device, reductions.run_reduction, settings, [out, source], cast_mode)
 
     # Gather and scatter
 

@@ -2,6 +2,7 @@
 
 from cpython.buffer cimport PyObject_CheckBuffer
 
+from tensorcore._backend.base cimport backend_of
 from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._core.array cimport (
     MAX_DIMS, Array, Shape, check_ndim, check_writable, checked_bits, count,
@@ -11,7 +12,7 @@ from tensorcore._core.device cimport CPU, Device
 from tensorcore._core.policy.resolve cimport chosen_device
 from tensorcore._core.views cimport join_lanes, split_lanes, subview
 from tensorcore._dtypes.descriptor cimport DType
-from tensorcore._dtypes.format cimport kFloat, kNative, kNearestEven
+from tensorcore._dtypes.format cimport kFloat, kInteger, kNative, kNearestEven
 from tensorcore._dtypes.promotion cimport promote
 from tensorcore._dtypes.registry cimport FLOAT64
 from tensorcore._ops.cast.convert cimport PLAIN, cast_into, convert_into, copied, resolve_cast_mode
@@ -26,6 +27,7 @@ import numpy
 
 from tensorcore._core.deferred import Deferred
 from tensorcore._core.encoded import Encoded
+from tensorcore._core.policy.resolve import cast_modes
 from tensorcore._ops.cast.transfers import moved
 
 cdef object foreign_arrays = Deferred("tensorcore._ops.exchange.foreign_arrays")
@@ -201,6 +203,22 @@ cpdef Array assign(Array out, object source):
         return cast_into(out, values)
     check_writable(out)
     convert_into(out, values, &PLAIN)
+    return out
+
+
+def fill(Array out not None, number):
+    """`out[...] = number`, for a real format and any rounding but stochastic.
+
+    The host casts it, by the policy of `out`'s device, so that nothing has to be copied there.
+    """
+    cdef Device device = out.storage.device
+    cdef DType dtype = out.dtype.scalar
+    cdef Array value = gather_values(type(out), number, dtype, device)[0]
+    if value.dtype is not dtype:
+        rounding, overflow = cast_modes(device)
+        rounding = "toward_zero" if dtype.format.kind == kInteger else rounding
+        value = cast_into(allocate(type(out), dtype, &value.dims, CPU), value, rounding, overflow)
+    backend_of(device).cast(split_lanes(out), value, &PLAIN)
     return out
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from tensorcore._backend.cuda.elementwise.maps import PLAIN, Functor, run_map
-from tensorcore._backend.cuda.runtime.launch import RUN, THREADS, blocks_for, launch
+from tensorcore._backend.cuda.runtime.launch import RUN, THREADS, Launcher, blocks_for
 from tensorcore._backend.cuda.runtime.layouts import view_of
 from tensorcore._backend.cuda.runtime.records import CastMode, Kernel, c_type, functor_name
 from tensorcore._backend.overflow import Overflowed
-from tensorcore._backend.plans.elementwise import Step
+from tensorcore._backend.plans.elementwise import Operation
 from tensorcore._core.array import Array
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype as as_dtype
@@ -26,20 +26,26 @@ _FUNCTORS = {
 }
 
 
-def run_steps(
-    steps: tuple[Step, ...], out: Array, inputs: Sequence[Array], mode: CastMode
+def run_operation(
+    launcher: Launcher,
+    mode: CastMode,
+    operation: Operation,
+    format: DType,
+    compute: DType,
+    out: Array,
+    *inputs: Array,
 ) -> Overflowed | None:
-    (step,) = steps
-    name, compute = step.operation.name, step.compute_type
+    """`operation`, `format` and `compute` are the fields of a `Step`."""
+    name = operation.name
     if name == "where":
         seen = list(zip(inputs, (_BOOL, compute, compute), strict=True))
-        return run_map(out, compute, seen, Functor("Where"))
-    if mode == PLAIN and _run_in_halves(name, out, inputs):
+        return run_map(out, compute, seen, Functor("Where"), PLAIN, launcher)
+    if mode == PLAIN and _run_in_halves(launcher, name, out, inputs):
         return None
     compute = compute if compute.bits >= 32 else _INT32  # a GPU has no narrower registers
-    result = _BOOL if step.operation.is_predicate else compute
-    functor = functor_for(name, compute, step.dtype)
-    return run_map(out, result, [(array, compute) for array in inputs], functor, mode)
+    result = _BOOL if operation.is_predicate else compute
+    functor = functor_for(name, compute, format)
+    return run_map(out, result, [(array, compute) for array in inputs], functor, mode, launcher)
 
 
 def functor_for(name: str, compute: DType, format: DType) -> Functor:
@@ -53,7 +59,7 @@ def operation_arguments(name: str, compute: DType) -> str:
     return f"ops::{_FUNCTORS.get(name) or functor_name(name)}, {c_type(compute)}"
 
 
-def _run_in_halves(name: str, out: Array, inputs: Sequence[Array]) -> bool:
+def _run_in_halves(launcher: Launcher, name: str, out: Array, inputs: Sequence[Array]) -> bool:
     """For float16 or bfloat16 throughout, to nearest even. False if there is no such kernel."""
     if name not in HalfOperation.__members__ or out.dtype not in _HALVES:
         return False
@@ -63,5 +69,6 @@ def _run_in_halves(name: str, out: Array, inputs: Sequence[Array]) -> bool:
         return False
     constants = {"OPERATION": HalfOperation[name], "BFLOAT": out.dtype.name == "bfloat16"}
     blocks = blocks_for(out.size, THREADS * RUN)
-    launch(Kernel("halves", {}, constants), out.device, blocks, THREADS, out, *inputs, out.size)
+    kernel = Kernel("halves", {}, constants)
+    launcher.launch(kernel, out.device, blocks, THREADS, out, *inputs, out.size)
     return True

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorcore._backend.cuda.runtime import memory
-from tensorcore._backend.cuda.runtime.launch import RUN, THREADS, blocks_for, launch
+from tensorcore._backend.cuda.runtime.launch import AT_ONCE, RUN, THREADS, Launcher, blocks_for
 from tensorcore._backend.cuda.runtime.layouts import View, by_value, view_of
 from tensorcore._backend.cuda.runtime.records import CastMode, Codec, Kernel, Overflow, Rounding
 from tensorcore._backend.overflow import Overflowed
@@ -38,12 +38,17 @@ PASS_THROUGH = Functor("PassThrough")
 PLAIN = CastMode()
 
 
+def run_cast(launcher: Launcher, mode: CastMode, out: Array, source: Array) -> Overflowed | None:
+    return run_map(out, source.dtype, [(source, source.dtype)], PASS_THROUGH, mode, launcher)
+
+
 def run_map(
     out: Array,
     result: DType,
     inputs: Sequence[tuple[Array, DType]],
     functor: Functor = PASS_THROUGH,
     cast_mode: CastMode = PLAIN,
+    launcher: Launcher = AT_ONCE,
 ) -> Overflowed | None:
     """Casts the functor's values, of the format `result`, into `out`; or gives the first overflow.
 
@@ -80,7 +85,7 @@ def run_map(
         own = {"RESULT": result, "TARGET": target, "CONTIGUOUS": contiguous}
         blocks = blocks_for(out.size, THREADS * RUN)
         kernel = Kernel("map", static, {**constants, **own})
-        launch(kernel, out.device, blocks, THREADS, *arguments, report, wanted)
+        launcher.launch(kernel, out.device, blocks, THREADS, *arguments, report, wanted)
 
     is_unchecked = overflow == Overflow.RAISE and not checks
     return unless_overflow(run, Overflow.NATIVE if is_unchecked else overflow, out)
@@ -113,7 +118,7 @@ def input_view(array: Array, out: Array) -> View:
     if array.device is out.device:
         return view_of(array, out.shape)
     assert array.size == 1
-    constant = by_value(int.from_bytes(_bytes_of(array), "little"))
+    constant = by_value(int.from_bytes(_bytes_of(array), "little"), array)
     return constant.with_axes(out.shape or (1,), (0,) * (out.ndim or 1))
 
 

@@ -17,8 +17,8 @@ from tensorcore._backend.cuda.reduce.thread_groups import (
     plan_groups,
     split_off_line,
 )
-from tensorcore._backend.cuda.runtime import memory, records
-from tensorcore._backend.cuda.runtime.launch import blocks_for, launch
+from tensorcore._backend.cuda.runtime import records
+from tensorcore._backend.cuda.runtime.launch import Launcher, blocks_for
 from tensorcore._backend.cuda.runtime.layouts import View, view_of
 from tensorcore._backend.cuda.runtime.records import CastMode, Codec, Kernel, Overflow, Rounding
 from tensorcore._backend.overflow import Overflowed
@@ -76,12 +76,13 @@ class _Launches(NamedTuple):
 
 
 def run_reduction(
+    launcher: Launcher,
+    cast_mode: CastMode,
     reduction: ReductionPlan,
-    source: Array,
-    out: Array,
     reduced: int,
     divisors: tuple[float, float],
-    cast_mode: CastMode,
+    out: Array,
+    source: Array,
 ) -> Overflowed | None:
     """`Backend.reduce`."""
     values, places, device = view_of(source), view_of(out), out.device
@@ -105,15 +106,15 @@ def run_reduction(
 
     *earlier, (last, grid) = plan.steps
     for step, (kernel, parts) in enumerate(earlier):
-        states = memory.new_array(type(out), _FLOAT64, plan.states, device)
+        states = launcher.new_array(type(out), _FLOAT64, plan.states, device)
         rest = (*found, states, records.RandomBits(), None, -1)
-        launch(kernel, device, parts, THREADS, *arguments, *rest)
+        launcher.launch(kernel, device, parts, THREADS, *arguments, *rest)
         found[step] = states
 
     def run(overflow: Overflow, report: Array | None, wanted: int) -> None:
         kernel = plan.finding_overflows if overflow == Overflow.RAISE else last
         rest = (*found, None, cast_mode.random_bits, report, wanted)
-        launch(kernel, device, grid, THREADS, *arguments, *rest)
+        launcher.launch(kernel, device, grid, THREADS, *arguments, *rest)
 
     return unless_overflow(run, cast_mode.overflow, out)
 

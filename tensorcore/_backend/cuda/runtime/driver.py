@@ -6,16 +6,11 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary, finalize
 
 from tensorcore._backend.cuda.runtime import compiler, library
+from tensorcore._backend.cuda.runtime.context import Context
 from tensorcore._backend.cuda.runtime.current_device import CurrentDevice
-from tensorcore._backend.cuda.runtime.streams import (
-    LEGACY,
-    Block as Block,
-    MemoryUsage,
-    Queue,
-    lock,
-)
+from tensorcore._backend.cuda.runtime.streams import LEGACY, Block as Block, Queue, lock
 from tensorcore._core.device import Device
-from tensorcore._core.policy.resolve import Stream, entered_stream
+from tensorcore._core.policy.resolve import Stream
 
 _gpus: dict[Device, "Gpu"] = {}
 
@@ -30,51 +25,22 @@ class Handle:
         return 0, self.number
 
 
-class Using:
-    """Makes a GPU and a queue current, and orders the work inside by the blocks that it touches."""
-
-    __slots__ = ("place", "previous", "queue", "reads", "writes")
-
-    def __init__(
-        self, place: "Gpu", queue: Queue, reads: Sequence[Block], writes: Sequence[Block]
-    ) -> None:
-        self.place, self.queue, self.reads, self.writes = place, queue, reads, writes
-
-    def __enter__(self) -> Any:
-        self.queue.wait_for_blocks(self.reads, self.writes)
-        self.place.current.__enter__()
-        # Leaving a stream's own `with` block would forget one that the caller chose by `use()`.
-        self.previous = self.place.cupy.cuda.get_current_stream()
-        return self.queue.native.use()
-
-    def __exit__(self, *error: object) -> None:
-        self.previous.use()
-        self.place.current.__exit__(*error)
-        self.queue.note_blocks(self.reads, self.writes)
-
-
-class Gpu:
+class Gpu(Context):
     def __init__(self, cupy: Any, device: Device) -> None:
-        self.cupy, self.device = cupy, device
-        self.current = CurrentDevice(cupy, device.index)
+        current = CurrentDevice(cupy, device.index)
         self.native = cupy.cuda.Device(device.index)
-        with self.current:  # CuPy makes the GPU current to ask this, and then goes back
+        with current:  # CuPy makes the GPU current to ask this, and then goes back
             capability = self.native.compute_capability
         compiler.check_gpu(capability)
         self.architecture: str = f"sm_{capability}"
         self.multiprocessors: int = self.native.attributes["MultiProcessorCount"]
-        self.usage = MemoryUsage()
         # By its own handle, since CuPy may be set to read the null stream as the per-thread one.
         legacy = cupy.cuda.Stream.from_external(Handle(LEGACY))
-        self.default_queue = Queue(cupy, self.current, legacy, alone=True)
+        super().__init__(cupy, device, current, Queue(cupy, current, legacy, alone=True))
         self.queues: WeakKeyDictionary[Stream, Queue] = WeakKeyDictionary()
         self.by_handle: WeakValueDictionary[int, Queue] = WeakValueDictionary()
         self.by_handle[LEGACY] = self.default_queue
         self._dropped: list[Queue] = []
-
-    def current_queue(self) -> Queue:
-        stream = entered_stream(self.device)
-        return self.default_queue if stream is None else self.queue_of(stream)
 
     def queue_of(self, stream: Stream) -> Queue:
         """Every thread's default stream is CUDA's legacy one, as in torch and CuPy."""
@@ -111,10 +77,6 @@ class Gpu:
             return queue
         return Queue(self.cupy, self.current, self.cupy.cuda.Stream.from_external(Handle(handle)))
 
-    def using(self, reads: Sequence[Block] = (), writes: Sequence[Block] = ()) -> Using:
-        """For library calls. Entering gives the current stream as CuPy's."""
-        return Using(self, self.current_queue(), reads, writes)
-
     def load(self, cubin: str | PathLike[str], name: str) -> Any:
         with self.current:
             return self.cupy.RawModule(path=fspath(cubin)).get_function(name)
@@ -132,27 +94,6 @@ class Gpu:
         if all(blocks):  # CuPy would launch one block in place of none
             with self.using(reads, writes):
                 function(blocks, (threads,), arguments)
-
-    def allocate(self, nbytes: int, direct: bool) -> Block:
-        self.free_deferred()
-        try:
-            return self._allocate(nbytes, direct)
-        except MemoryError:
-            self.empty_cache()
-        return self._allocate(nbytes, direct)
-
-    def _allocate(self, nbytes: int, direct: bool) -> Block:
-        queue = self.current_queue()
-        # The queue may still be working on this memory for its last owner, so it counts as written.
-        written: list[Block] = []
-        with Using(self, queue, (), written):
-            pointer = self.allocator(direct)(nbytes)
-            block = Block(self.usage, pointer, pointer.ptr, nbytes, queue)
-            written.append(block)
-        return block
-
-    def allocator(self, direct: bool) -> Any:
-        return self._allocate_directly if direct else self.cupy.get_default_memory_pool().malloc
 
     def _allocate_directly(self, nbytes: int) -> Any:
         cuda = self.cupy.cuda

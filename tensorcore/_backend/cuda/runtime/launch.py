@@ -7,15 +7,19 @@ from functools import cache
 from itertools import accumulate
 from numbers import Real
 from operator import index
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy
 
-from tensorcore._backend.cuda.runtime import compiler, driver
+from tensorcore._backend.cuda.runtime import compiler, driver, memory
 from tensorcore._backend.cuda.runtime.layouts import View, view_of
 from tensorcore._backend.cuda.runtime.records import Kernel, kernel_file
 from tensorcore._core.array import Array, placement
 from tensorcore._core.device import Device
+from tensorcore._dtypes.descriptor import DType
+
+_A = TypeVar("_A", bound=Array)
+Blocks = int | Sequence[int]
 
 WARP = 32
 THREADS = 256  # in a block, unless a kernel has a reason for another number
@@ -140,10 +144,18 @@ def _function(kernel: Kernel, gpu: "driver.Gpu") -> Any:
     return gpu.load(compiler.cubin_path(kernel, gpu.architecture), kernel.name)
 
 
-def launch(
-    kernel: Kernel, device: Device, blocks: int | Sequence[int], threads: int, *arguments: object
-) -> None:
-    """Queues a kernel on the device's current stream. With no blocks it does nothing."""
+class Prepared(NamedTuple):
+    function: Any
+    grid: tuple[int, ...]
+    arguments: tuple[Any, ...]
+    reads: list[Any]
+    writes: list[Any]
+
+
+def prepare(
+    kernel: Kernel, device: Device, blocks: Blocks, threads: int, arguments: Sequence[object]
+) -> Prepared | None:
+    """A launch, checked and packed for CuPy. None if it has no blocks."""
     max_threads, parameters = signature_of(kernel.name)
     grid = (blocks,) if isinstance(blocks, int) else tuple(blocks)
     if len(arguments) != len(parameters):
@@ -153,7 +165,7 @@ def launch(
     if any(count > limit for count, limit in zip(grid, _MAX_BLOCKS, strict=False)):
         raise ValueError(f"{grid} blocks are too many for one launch of {kernel.name}")
     if 0 in grid:
-        return
+        return None
     packed: list[object] = []
     reads: list[Any] = []
     writes: list[Any] = []
@@ -170,8 +182,31 @@ def launch(
         packed.append(argument)
         if block is not None:
             (writes if parameter.is_written else reads).append(block)
-    gpu = driver.gpu(device)
-    gpu.launch(_function(kernel, gpu), grid, threads, tuple(packed), reads, writes)
+    return Prepared(_function(kernel, driver.gpu(device)), grid, tuple(packed), reads, writes)
+
+
+def launch(
+    kernel: Kernel, device: Device, blocks: Blocks, threads: int, *arguments: object
+) -> None:
+    """Queues a kernel on the device's current stream. With no blocks it does nothing."""
+    if call := prepare(kernel, device, blocks, threads, arguments):
+        function, grid, packed, reads, writes = call
+        driver.gpu(device).launch(function, grid, threads, packed, reads, writes)
+
+
+class Launcher:
+    """Launches and allocates at once. A `Recorder` takes its place to plan for later calls."""
+
+    def launch(
+        self, kernel: Kernel, device: Device, blocks: Blocks, threads: int, *arguments: object
+    ) -> None:
+        launch(kernel, device, blocks, threads, *arguments)
+
+    def new_array(self, cls: type[_A], dtype: DType, size: int, device: Device) -> _A:
+        return memory.new_array(cls, dtype, size, device)
+
+
+AT_ONCE = Launcher()
 
 
 def blocks_for(items: int, per_block: int) -> int:

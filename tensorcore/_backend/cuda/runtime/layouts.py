@@ -14,6 +14,7 @@ class View(NamedTuple):
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
     block: Any  # None if there is no memory behind it
+    source: Array | None = None  # the one value on the host that it carries
 
     def merged(self) -> "View":
         """The same elements in the same row-major order, on as few axes as can be."""
@@ -31,7 +32,7 @@ class View(NamedTuple):
         return self.with_axes(sizes or [1], strides or [0])
 
     def with_axes(self, sizes: Sequence[int], strides: Sequence[int]) -> "View":
-        return View(self.address, self.offset, tuple(sizes), tuple(strides), self.block)
+        return View(self.address, self.offset, tuple(sizes), tuple(strides), *self[4:])
 
     def permuted(self, order: Sequence[int]) -> "View":
         return self.with_axes([self.sizes[i] for i in order], [self.strides[i] for i in order])
@@ -51,6 +52,6 @@ def view_of(array: Array, shape: Sequence[int] | None = None) -> View:
     return View(address, offset, sizes or (1,), strides or (0,), block)
 
 
-def by_value(code: int) -> View:
+def by_value(code: int, source: Array | None = None) -> View:
     """A view of one code, which travels in the launch itself."""
-    return View(0, code - (code >> 63 << 64), (1,), (0,), None)
+    return View(0, code - (code >> 63 << 64), (1,), (0,), None, source)

@@ -59,20 +59,19 @@ def new_array(
     try:
         block = allocate(device, nbytes, unset)
     except MemoryError:
-        raise MemoryError(
-            f"cannot allocate {nbytes} bytes on {device} for {shape} values of {dtype}"
-        ) from None
+        raise shortage(nbytes, device, shape, dtype) from None
     return view_of_address(cls, block.address, dtype, shape, None, device, block)
+
+
+def shortage(nbytes: int, device: Device, shape: int | Sequence[int], dtype: DType) -> MemoryError:
+    return MemoryError(f"cannot allocate {nbytes} bytes on {device} for {shape} values of {dtype}")
 
 
 def _allocate_on_gpu(device: Device, nbytes: int, unset: int) -> Block:
     """The bytes after the first `unset` are zero."""
     place = gpu(device)
     block = place.allocate(nbytes, allocates_directly(device))
-    if unset < nbytes:
-        with place.using((), (block,)) as stream:
-            runtime = place.cupy.cuda.runtime
-            runtime.memsetAsync(block.address + unset, 0, nbytes - unset, stream.ptr)
+    place.clear(block, unset)
     return block
 
 

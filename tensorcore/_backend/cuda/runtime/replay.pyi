@@ -1,0 +1,1 @@
+# Only other Cython modules use this one; see replay.pxd.

@@ -1,0 +1,216 @@
+"""Repeats a call's launches with no Python: they are planned once for each layout.
+
+A planner sees its settings, the cast mode's two rules, and stand-ins that have only the arrays'
+formats, shapes, strides and alignment. All of those are in the key, so no recording goes stale.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
+
+from tensorcore._backend.cast_mode cimport CastMode
+from tensorcore._backend.cuda.runtime.context cimport Context, Using
+from tensorcore._backend.cuda.runtime.streams cimport Block
+from tensorcore._core.array cimport MAX_AXES, Array, alias, borrow_storage, count
+from tensorcore._dtypes.format cimport kRaise
+
+from tensorcore._core.deferred import Deferred
+from tensorcore._core.policy.resolve import allocates_directly
+
+cdef object memory = Deferred("tensorcore._backend.cuda.runtime.memory")
+cdef object recording = Deferred("tensorcore._backend.cuda.runtime.recording")
+
+cdef enum:
+    MOST_ARRAYS = 4
+    MOST_SLOTS = 8  # arrays and buffers
+    MOST_BLANKS = 16  # in one launch
+    MOST_RECORDINGS = 1024  # on one GPU
+    ALIGNMENT = 16  # bytes: the most that any plan asks of an address
+
+# `Blank` in recording.py.
+cdef enum:
+    ADDRESS
+    VALUE
+    RANDOM_BITS
+
+cdef uint64_t ZERO = 0  # the value of each stand-in on the host
+
+
+cdef struct Blank:
+    int argument, kind, slot
+    uint64_t recorded  # the argument's first word
+
+
+@cython.final
+cdef class Arguments:
+    """A launch's own copy of its arguments, and where each blank lies in them."""
+
+    cdef tuple values
+    cdef uint64_t* words[MOST_BLANKS]
+
+
+cdef uint64_t* words_of(object record) except NULL:
+    """Valid as long as the NumPy array lives."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(record, &view, PyBUF_WRITABLE)
+    cdef uint64_t* words = <uint64_t*>view.buf
+    PyBuffer_Release(&view)
+    return words
+
+
+@cython.final
+cdef class Launch:
+    cdef object function
+    cdef tuple grid, block, arguments
+    cdef Blank blanks[MOST_BLANKS]
+    cdef int blank_count
+    # CuPy reads the arguments without the GIL, so threads that launch at once each take a copy.
+    cdef list spare
+
+    def __init__(self, function, tuple grid, threads, tuple arguments, list blanks):
+        if len(blanks) > MOST_BLANKS:
+            raise ValueError(f"a recorded launch has at most {<int>MOST_BLANKS} blanks")
+        self.function, self.grid, self.block, self.arguments = function, grid, (threads,), arguments
+        self.blank_count, self.spare = len(blanks), []
+        for i, (argument, kind, slot) in enumerate(blanks):
+            recorded = int.from_bytes(arguments[argument].tobytes()[:8], "little")
+            self.blanks[i] = Blank(argument, kind, slot, recorded)
+
+    cdef Arguments take_arguments(self):
+        try:
+            return self.spare.pop()
+        except IndexError:
+            pass
+        cdef Arguments own = Arguments()
+        cdef list values = list(self.arguments)
+        for i in range(self.blank_count):
+            values[self.blanks[i].argument] = record = values[self.blanks[i].argument].copy()
+            own.words[i] = words_of(record)
+        own.values = tuple(values)
+        return own
+
+    cdef int run(self, const uint64_t* slots, const CastMode* mode) except -1:
+        cdef Arguments own = self.take_arguments()
+        cdef const Blank* blank
+        cdef uint64_t* words
+        for i in range(self.blank_count):
+            blank, words = &self.blanks[i], own.words[i]
+            if blank.kind == ADDRESS:
+                words[0] = blank.recorded + slots[blank.slot]
+            elif blank.kind == VALUE:
+                words[1] = slots[blank.slot]  # a View's offset
+            else:
+                words[0], words[1] = mode.random_bits.key, mode.random_bits.first
+                words[2] = mode.random_bits.domain
+        self.function(self.grid, self.block, own.values)
+        self.spare.append(own)
+        return 0
+
+
+@cython.final
+cdef class Recording:
+    cdef list launches, buffers, reads, writes
+    cdef list stand_ins  # they keep alive the dtypes whose addresses are in the key
+
+
+cdef inline uint64_t first_byte(Array array) noexcept:
+    return <uint64_t>array.storage.data + (array.offset >> 3)
+
+
+cdef bint can_replay(list arrays, object device, const CastMode* mode) except -1:
+    """Not where the host waits for an answer, nor for an empty array, which has no address."""
+    cdef Array array
+    if mode.overflow == kRaise or len(arrays) > MOST_ARRAYS:
+        return False
+    for array in arrays:
+        if count(&array.dims) == 0:
+            return False
+        if array.storage.device is not device and (count(&array.dims) > 1 or array.offset & 7):
+            return False
+    return True
+
+
+cdef bytes layouts_of(list arrays, object device, const CastMode* mode):
+    cdef int64_t words[2 + MOST_ARRAYS * (3 + 2 * MAX_AXES)]
+    cdef int axis, length = 2
+    cdef Array array
+    words[0], words[1] = mode.rounding, mode.overflow
+    for array in arrays:
+        words[length], words[length + 1] = <int64_t><void*>array.dtype, array.dims.ndim
+        words[length + 2] = -1
+        if array.storage.device is device:
+            words[length + 2] = 8 * (first_byte(array) % ALIGNMENT) + (array.offset & 7)
+        length += 3
+        for axis in range(array.dims.ndim):
+            words[length], words[length + 1] = array.dims.sizes[axis], array.strides[axis]
+            length += 2
+    return PyBytes_FromStringAndSize(<char*>words, length * sizeof(int64_t))
+
+
+cdef Array stand_in(Array array, int slot, object device):
+    cdef Array twin = alias(array)
+    cdef void* data = <void*>(first_byte(array) % ALIGNMENT)
+    if array.storage.device is not device:
+        data = &ZERO
+    twin.storage = borrow_storage(data, sizeof(ZERO), array.storage.device, True, slot)
+    twin.offset = array.offset & 7
+    return twin
+
+
+cdef Recording record(device, planner, tuple settings, list arrays, const CastMode* mode):
+    cdef Recording made = Recording()
+    made.stand_ins = [stand_in(array, slot, device) for slot, array in enumerate(arrays)]
+    recorder = recording.Recorder(len(arrays), <int>mode.rounding, <int>mode.overflow)
+    planner(recorder, recorder.cast_mode, *settings, *made.stand_ins)
+    if len(arrays) + len(recorder.buffers) > MOST_SLOTS:
+        raise ValueError(f"a recording has at most {<int>MOST_SLOTS} arrays and buffers")
+    made.launches = [Launch(*launch) for launch in recorder.launches]
+    made.buffers = [(buffer.nbytes, buffer.shape, buffer.dtype) for buffer in recorder.buffers]
+    made.reads, made.writes = sorted(recorder.reads - recorder.writes), sorted(recorder.writes)
+    return made
+
+
+cdef int replay(
+    Context place, object planner, tuple settings, list arrays, const CastMode* mode
+) except -1:
+    """Does as `planner(launcher, cast_mode, *settings, *arrays)` would, if `can_replay`."""
+    device = place.device
+    key = planner, settings, layouts_of(arrays, device, mode)
+    cdef Recording found = place.recordings.get(key)
+    if found is None:
+        found = record(device, planner, settings, arrays, mode)
+        if len(place.recordings) >= MOST_RECORDINGS:
+            place.recordings.clear()
+        place.recordings[key] = found
+
+    cdef uint64_t slots[MOST_SLOTS]
+    cdef list blocks = []
+    cdef Array array
+    cdef Block block
+    cdef Launch launch
+    for array in arrays:
+        slots[len(blocks)] = 0
+        if array.storage.device is device:
+            slots[len(blocks)] = first_byte(array) - first_byte(array) % ALIGNMENT
+        else:
+            memcpy(&slots[len(blocks)], <uint8_t*>first_byte(array), (array.dtype.bits + 7) // 8)
+        blocks.append(array.storage.owner)
+    for nbytes, shape, dtype in found.buffers:
+        try:
+            block = place.allocate(nbytes, allocates_directly(device))
+        except MemoryError:
+            raise memory.shortage(nbytes, device, shape, dtype) from None
+        slots[len(blocks)] = block.address
+        blocks.append(block)
+    cdef Using using = place.using(
+        [blocks[slot] for slot in found.reads], [blocks[slot] for slot in found.writes]
+    )
+    using.enter()
+    try:
+        for launch in found.launches:
+            launch.run(slots, mode)
+    finally:
+        using.leave()
+    return 0
