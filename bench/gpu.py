@@ -1,25 +1,18 @@
-"""Times the GPU beside torch and prints each target, then runs the device tests: in ten minutes."""
+"""Times the GPU beside torch, and prints each row against its target."""
 
 import argparse
-import os
-import signal
-import subprocess
 import sys
 import time
 from fnmatch import fnmatch
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import tensorcore as tc
 from bench import gpu_rows
 from bench.gpu_rows import Call, Row, Sizes
 
-LIMIT_SECONDS = 570
 ROUNDS = 3
 TURN_SECONDS = 0.05
-# Most of the tests' time goes to compiling kernels, and each worker has a CUDA context.
-MOST_WORKERS = 16
 HEADER = "| Work | Ours | torch | Against | Ratio | Target |\n" + "|---" * 6 + "|"
 
 
@@ -87,41 +80,22 @@ def print_table(pattern: str, sizes: Sizes, torch: Any, turn_seconds: float = TU
     return all_ran
 
 
-def run_tests(seconds: float) -> bool:
-    workers = min(os.cpu_count() or 1, MOST_WORKERS)
-    options = ["--device=cuda", "-q", "--tb=short", f"-n{workers}", "--dist=worksteal"]
-    command = [sys.executable, "-m", "pytest", *options, "tests/cuda", "tests/ops"]
-    with subprocess.Popen(command, cwd=Path(__file__).parents[1]) as tests:
-        try:
-            return tests.wait(seconds) == 0
-        except subprocess.TimeoutExpired:
-            tests.send_signal(signal.SIGINT)  # pytest then stops its workers, and reports
-    print("The tests ran out of time. Their kernels are cached, so another run gets further.")
-    return False
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
     parser.add_argument("--rows", default="", metavar="GLOB", help="only rows whose names hold it")
-    parser.add_argument("--only", choices=("table", "tests"))
-    arguments, deadline = parser.parse_args(), time.monotonic() + LIMIT_SECONDS
+    arguments = parser.parse_args()
     try:
         tc.zeros(1, device="cuda")
     except RuntimeError as error:
         print(f"Nothing was measured: {error}", file=sys.stderr)
         return 2
-    passed = True
-    if arguments.only != "tests":
-        torch = import_module("torch")
-        if not torch.cuda.is_available():
-            print(f"Nothing was measured: torch {torch.__version__} has no CUDA", file=sys.stderr)
-            return 2
-        print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}.")
-        with tc.policy(device="cuda"):
-            passed = print_table(arguments.rows, gpu_rows.FULL, torch)
-    if arguments.only != "table":
-        print(flush=True)
-        passed = run_tests(deadline - time.monotonic()) and passed
+    torch = import_module("torch")
+    if not torch.cuda.is_available():
+        print(f"Nothing was measured: torch {torch.__version__} has no CUDA", file=sys.stderr)
+        return 2
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}.")
+    with tc.policy(device="cuda"):
+        passed = print_table(arguments.rows, gpu_rows.FULL, torch)
     return 0 if passed else 1
 
 

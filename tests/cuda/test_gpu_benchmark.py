@@ -53,3 +53,44 @@ def test_with_no_gpu_it_says_so_in_one_line():
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith("Nothing was measured: cannot use cuda")
     assert done.stderr.count("\n") == 1
+
+
+SAMPLE_TESTS = """
+import os, signal, time, pytest
+
+def pytest_addoption(parser):
+    parser.addoption("--device")
+
+@pytest.mark.parametrize("case", range(2))
+def test_passes(case):
+    pass
+
+def test_fails():
+    assert 6 * 7 == 43
+
+def test_is_cut_off():
+    if not os.path.exists(__file__ + ".pid"):
+        with open(__file__ + ".pid", "w") as file:
+            file.write(str(os.getpid()))
+        os.kill(os.getppid(), signal.SIGTERM)
+        time.sleep(600)
+"""
+
+
+def test_a_report_that_is_cut_off_keeps_its_results_and_resumes(tmp_path):
+    for name in ("conftest.py", "test_sample.py"):
+        (tmp_path / name).write_text(SAMPLE_TESTS)
+    command = [sys.executable, "-m", "bench.gpu_report", tmp_path, "--out", tmp_path]
+    command += ["--skip=build", "--skip=benchmark", "--workers=0"]
+
+    def report(*options):
+        assert subprocess.run([*command, *options], cwd=ROOT, timeout=300).returncode
+        return (tmp_path / "report.md").read_text()
+
+    first = report()
+    assert "## Tests: cut off" in first
+    assert "1 failed, 1 passed, 1 unfinished" in first
+    assert "assert (6 * 7) == 43" in first
+    assert "1 failed, 3 passed\n" in report("--resume")
+    assert (tmp_path / "tests.jsonl").read_text().count("test_passes[0]") == 2  # start and end
+    assert not Path("/proc", (tmp_path / "test_sample.py.pid").read_text(), "cwd").exists()
