@@ -169,7 +169,7 @@ constexpr GemvKernels listed() {
   list<Float16Reader>(table, kFloat16Reader);
   list<Float8Reader, 4, 4>(table, kFloat8Reader);
   list<ByteReader, kAnyM, 4, 4>(table, kByteReader);
-  list<NibbleReader, 12, 12, 4, 12>(table, kNibbleReader);
+  list<NibbleReader, 12, kVectorBytes == 64 ? 20 : 12, 4, 12>(table, kNibbleReader);
   list<ByteToInt16x2>(table, kByteToInt16x2);
   list<NibbleToInt16x2>(table, kNibbleToInt16x2);
   list<ShortReader>(table, kShortReader);
