@@ -17,6 +17,7 @@ TITLES = {
     "sampling": "Sampling",
     "quantizing": "Quantizing",
     "matmul": "Matmul",
+    "block_scaled": "Quantized\nmatmul",
     "neighbours": "Search",
     "calls": "Call\ncost",
     "cliffs": "Odd layouts,\nover NumPy",
