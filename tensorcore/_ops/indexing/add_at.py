@@ -1,11 +1,13 @@
 """Adds values at indices that may repeat."""
 
 from contextlib import nullcontext
+from typing import Any
 
 import numpy
 
 from tensorcore._backend.base import backend_of
 from tensorcore._core.array import Array
+from tensorcore._core.buffers import is_byte_contiguous
 from tensorcore._core.interrupts import LONG_WORK, interrupt_deferred
 from tensorcore._core.views import (
     broadcast_view,
@@ -23,11 +25,13 @@ from tensorcore._ops.devices import check_same_device
 from tensorcore._ops.exchange.importing import wide_values
 from tensorcore._ops.indexing.advanced import integer_array, written_tensor
 from tensorcore._ops.indexing.gather_scatter import checked_positions, gather, scatter, unshared
+from tensorcore._ops.reduce import functions as reductions
 from tensorcore._ops.sort.sets import unique_inverse
 
 _WIDEST = [*map(dtype, ("bool", "int64", "float64", "complex128"))]
 _NUMPY_KINDS = {"i": 1, "u": 1, "f": 2, "c": 3}
-_UINT64 = dtype("uint64")
+_INT64, _UINT64 = dtype("int64"), dtype("uint64")
+_MANY_INDICES = 1 << 16
 
 
 def _kind(format: DType) -> int:
@@ -51,6 +55,20 @@ def _addends(target: Array, values: object) -> Array:
     return array
 
 
+def _positions(indices: Any, target: Array, axis: int) -> Array:
+    """Checked, contiguous and counted from the start. Many that are so already are not copied."""
+    length = target.shape[axis]
+    may_serve = indices.dtype is _INT64 and is_byte_contiguous(indices)
+    # A negative index is huge as an unsigned one.
+    if (
+        may_serve
+        and indices.size >= _MANY_INDICES
+        and int(reductions.max(indices.view(_UINT64))) < length
+    ):
+        return unshared(indices, target)
+    return checked_positions(indices, length, axis)
+
+
 def add_at(target: object, indices: object, values: object, /, *, axis: int = 0) -> None:
     """Adds `values` in place to the slices of `target` at `indices` along an axis.
 
@@ -62,7 +80,7 @@ def add_at(target: object, indices: object, values: object, /, *, axis: int = 0)
     at = integer_array(array, indices, "indices")
     addends = unshared(_addends(array, values), array)
     addends = broadcast_view(addends, (*array.shape[:axis], *at.shape, *array.shape[axis + 1 :]))
-    positions = reshape(checked_positions(at, array.shape[axis], axis), -1)
+    positions = reshape(_positions(at, array, axis), -1)
     if addends.size == 0:
         return
     if axis:

@@ -65,6 +65,21 @@ def test_lanes_and_values_that_overlap_the_target():
     assert x.tolist() == [3] * 4
 
 
+@pytest.mark.large
+def test_many_indices_may_be_a_view_negative_outside_or_the_target():
+    indices = np.arange(70_003) % 7
+    for chosen in (np.s_[3:], np.s_[::-1]):
+        for shift in (0, 2):
+            totals = tc.zeros(7)
+            tc.add_at(totals, tc.asarray(indices - shift)[chosen], 1)
+            assert totals.tolist() == np.bincount((indices[chosen] - shift) % 7).tolist()
+    with pytest.raises(IndexError, match="index 6 is outside"):
+        tc.add_at(tc.zeros(6), indices, 1)
+    x = tc.asarray(indices.copy())
+    tc.add_at(x, x, 1)
+    assert_array_equal(x, indices + np.bincount(indices, minlength=indices.size))
+
+
 def test_a_refused_call_changes_nothing():
     x, halves = tc.zeros(3, "int32"), tc.zeros(2, "float16")
     for call, error, message in [

@@ -178,7 +178,8 @@ def add_at(Array target, Array positions, Array values):
     open_output(&job.out, target, wide, kNative)
     job.out.streaming = False
     cdef int64_t length = target.dims.sizes[0]
-    job.positions, job.size = <const int64_t*>positions.storage.data, count(&positions.dims)
+    job.positions = <const int64_t*>(positions.storage.data + (positions.offset >> 3))
+    job.size = count(&positions.dims)
     job.width = count(&target.dims) // length
     job.task_size = TASK_VALUES // min(job.width + kBlock, <int64_t>TILE)
     if job.width <= SHORT_ROW and length * job.width <= min(32 * job.size, <int64_t>MOST_SUMS):
