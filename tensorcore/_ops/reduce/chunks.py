@@ -61,8 +61,12 @@ class Chunks:
     def __init__(self, source: Any, axes: tuple[int, ...], axis: object, result: DType) -> None:
         self.axes, self.result = axes, result
         self.count = math.prod(source.shape[axis] for axis in axes)
+        self.format = source.dtype if isinstance(source, Array) else FLOAT32
         self.is_complex = isinstance(source, Array)
         self._source, self._axis, self._keys = source, axis, list(_chunk_keys(source, axes))
+
+    def __len__(self) -> int:
+        return len(self._keys)
 
     def __iter__(self) -> Iterator[Array]:
         return (operand(self._source[key]) for key in self._keys)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import partial, reduce
 from math import inf, nan
+from operator import sub
 from typing import TYPE_CHECKING, Any
 
 from tensorcore._core.encoded import Encoded
@@ -13,16 +14,19 @@ from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_complex, is_float
 from tensorcore._dtypes.promotion import promote
 from tensorcore._ops.cast.convert import converted, reshape
+from tensorcore._ops.delegate import with_lanes
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.elementwise.apply import where
-from tensorcore._ops.elementwise.functions import isnan, sqrt
+from tensorcore._ops.elementwise.functions import isfinite, isnan, sqrt
 from tensorcore._ops.exchange.exporting import native_dtype
 from tensorcore._ops.exchange.importing import get_tensor_class, operand
 from tensorcore._ops.manipulation.assembly import stack
 from tensorcore._ops.reduce import functions, plans
 from tensorcore._ops.reduce.chunks import Chunks, reduce_by_chunks
 from tensorcore._ops.reduce.functions import Axes
+from tensorcore._ops.reduce.long_products import product_of_parts
 from tensorcore._ops.reduce.plans import FLOAT32, FLOAT64
+from tensorcore._ops.reduce.scaling import needs_scaling, scale_for
 
 if TYPE_CHECKING:
     from tensorcore import Tensor
@@ -64,22 +68,54 @@ def _count(chunks: Chunks) -> Any:
     return chunks.count - _over(functions.sum, chunks, map(isnan, chunks))
 
 
-def _total(function: Callable[..., Any], identity: int, chunks: Chunks) -> Any:
+def _sum(chunks: Chunks, divisor: Any = None) -> Any:
     wide = promote(chunks.result, FLOAT64)
-    return _over(function, chunks, _each_filled(chunks, identity), dtype=wide)
+
+    def quotient(parts: Iterable[Any]) -> Any:
+        total = _over(functions.sum, chunks, parts, dtype=wide)
+        return total if divisor is None else total / divisor
+
+    result = quotient(_each_filled(chunks, 0))
+    if not needs_scaling(chunks.format) or split_lanes(isfinite(result)).all():
+        return result
+    # The result may fit where the total, or a chunk's, does not.
+    small = quotient(part * 2.0**-64 for part in _each_filled(chunks, 0))
+    return where(isfinite(result) | ~isfinite(small), result, small * 2.0**64)
+
+
+def _product(chunks: Chunks) -> Any:
+    wide, parts = promote(chunks.result, FLOAT64), _each_filled(chunks, 1)
+    if len(chunks) == 1:
+        return _over(functions.prod, chunks, parts, dtype=wide)
+    product = product_of_parts(parts, chunks.axes, wide.scalar)
+    return with_lanes(product, wide.lanes)
 
 
 def _mean(chunks: Chunks) -> Any:
-    return _total(functions.sum, 0, chunks) / _count(chunks)
+    return _sum(chunks, _count(chunks))
 
 
-def _variance(correction: float, chunks: Chunks) -> Any:
-    count = _count(chunks)
-    mean = _total(functions.sum, 0, chunks) / count
-    deviations = (where(isnan(chunk), 0, chunk - mean) for chunk in chunks)
-    squares = _over(functions.sum, chunks, (each * each for each in deviations))
+def _variance(correction: float, root: bool, chunks: Chunks) -> Any:
+    count, is_wide = _count(chunks), needs_scaling(chunks.format)
+    centres, scale = [], 1.0
+    if is_wide:
+        largest = _over(functions.max, chunks, map(abs, _each_filled(chunks, 0)))
+        scale = scale_for(largest)
+
+    def deviations(chunk: Any) -> Any:
+        values = chunk * scale if is_wide else chunk
+        return where(isnan(chunk), 0, reduce(sub, centres, values))
+
+    def total(parts: Iterable[Any]) -> Any:
+        return _over(functions.sum, chunks, parts, dtype=FLOAT64)
+
+    centres.append(_mean(chunks) * scale)
+    if is_wide:  # the rounding error of the mean
+        centres.append(total(map(deviations, chunks)) / count)
+    squares = total(each * each for each in map(deviations, chunks))
     freedom = converted(count, squares.dtype) - correction
-    return where(freedom > 0, squares / freedom, nan)
+    variance: Any = where(freedom > 0, squares / freedom, nan)
+    return (sqrt(variance) if root else variance / scale) / scale
 
 
 def _extreme(greatest: bool, chunks: Chunks) -> Any:
@@ -126,16 +162,14 @@ def nansum(
     x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool = False
 ) -> Tensor:
     """`sum`, with 0 for NaN."""
-    join = partial(_total, functions.sum, 0)
-    return _reduced(functions.sum, join, x, axis, keepdims, dtype=dtype)
+    return _reduced(functions.sum, _sum, x, axis, keepdims, dtype=dtype)
 
 
 def nanprod(
     x: object, /, *, axis: Axes = None, dtype: object = None, keepdims: bool = False
 ) -> Tensor:
     """`prod`, with 1 for NaN."""
-    join = partial(_total, functions.prod, 1)
-    return _reduced(functions.prod, join, x, axis, keepdims, dtype=dtype)
+    return _reduced(functions.prod, _product, x, axis, keepdims, dtype=dtype)
 
 
 def nanmean(
@@ -155,7 +189,7 @@ def nanvar(
     keepdims: bool = False,
 ) -> Tensor:
     """`var` of the values that are not NaN; NaN if there are `correction` or fewer."""
-    join = partial(_variance, correction)
+    join = partial(_variance, correction, False)
     return _reduced(functions.var, join, x, axis, keepdims, correction=correction, dtype=dtype)
 
 
@@ -169,10 +203,7 @@ def nanstd(
     keepdims: bool = False,
 ) -> Tensor:
     """The square root of `nanvar`, taken before any rounding to the result's format."""
-
-    def join(chunks: Chunks) -> Tensor:
-        return sqrt(_variance(correction, chunks))
-
+    join = partial(_variance, correction, True)
     return _reduced(functions.std, join, x, axis, keepdims, correction=correction, dtype=dtype)
 
 

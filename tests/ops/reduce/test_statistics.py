@@ -59,6 +59,25 @@ def test_nan_reductions(dtype, chunk, monkeypatch):
                 assert_rounded(result, getattr(np, name)(values, axis=axis), result.dtype)
 
 
+@pytest.mark.parametrize("chunk", [1, 100])
+def test_nan_reductions_keep_to_the_range_of_float64(chunk, monkeypatch):
+    monkeypatch.setattr(chunks, "_chunk_size", lambda source: chunk)
+    for function, values, expected in [
+        (tc.nanstd, [1e300, -1e300], 1e300),
+        (tc.nanstd, [3e-300, 1e-300], 1e-300),
+        (tc.nanvar, [2.0**53, 2.0**53 + 2], 1),
+        (tc.nanvar, [0.1] * 3, 0),
+        (tc.nanmean, [1.5e308] * 2, 1.5e308),
+        (tc.nansum, [1e308, 1e308, -1e308], 1e308),
+        (tc.nansum, [np.inf, 1], np.inf),
+        (tc.nanprod, [1e300, 1e300, 1e-300], 1e300),
+    ]:
+        assert_allclose(function(tc.asarray([np.nan, *values], "float64")).item(), expected, 1e-15)
+    laned = tc.asarray([[1, np.nan], [3, 2]], "bfloat16x2")
+    assert tc.nanprod(laned).tolist() == [3, 2] and tc.nanvar(laned).tolist() == [1, 0]
+    assert tc.nanprod(tc.asarray([1j, np.nan, 3])).item() == 3j
+
+
 def test_nan_reductions_at_the_edges():
     x = tc.asarray([[np.nan, np.inf], [np.nan, np.nan]], "float16")
     assert tc.nanargmin(x[0]) == 1
