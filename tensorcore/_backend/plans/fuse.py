@@ -41,6 +41,7 @@ class Method(IntEnum):
     # or underflow there, and the sum of equal values is exact.
     QUICK_SUM = 10
     QUICK_SQUARES = 11
+    SIGNIFICAND = 12  # of the product of float64 values: 1 to 2 in magnitude, or else 0, inf or NaN
 
 
 class Step(NamedTuple):

@@ -6,16 +6,21 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from tensorcore._backend.plans.fuse import Method
-from tensorcore._ops.elementwise.functions import rsqrt
+from tensorcore._core.symbolic import Symbolic
+from tensorcore._ops.elementwise.functions import maximum, rsqrt
 from tensorcore._ops.exchange.importing import device_among
 from tensorcore._ops.fuse.calls import Fused
 from tensorcore._ops.fuse.operands import format_of, real_operand
+from tensorcore._ops.fuse.reductions import deviations, scaled_rows
+from tensorcore._ops.model.lanes import lane_by_lane
 from tensorcore._ops.reduce import plans
-from tensorcore._ops.reduce.functions import mean, var, vector_norm
-from tensorcore._ops.reduce.plans import FLOAT64
+from tensorcore._ops.reduce.plans import FLOAT32, FLOAT64
 
 if TYPE_CHECKING:
     from tensorcore import Tensor
+
+# From here `rsqrt(eps)` fits float32, and squares that underflow float64 are lost in `eps`.
+_USUAL_EPS = 2.0**-200
 
 
 def rms_norm(x: object, /, weight: object = None, *, eps: float = 1e-5) -> Tensor:
@@ -50,16 +55,11 @@ def _norm(name: str, x: Any, weight: Any, bias: Any, eps: float) -> Tensor:
         raise ValueError(f"eps is a number of 0 or more, not {eps!r}")
     weight = _parameter(name, "weight", weight, x)
     bias = _parameter(name, "bias", bias, x)
-    if format.lanes == 1:
-        result = _fused_rows(x, weight, bias, float(eps), centred)
-        return result
-    # A fused function does not reduce lanes.
-    options: dict[str, Any] = {"axis": -1, "keepdims": True, "dtype": FLOAT64}
-    if centred:
-        centre, spread = mean(x, **options), var(x, **options)
+    operands = (x, weight, bias, float(eps), centred)
+    if format.lanes == 1 or any(isinstance(each, Symbolic) for each in operands):
+        result = _fused_rows(*operands)
     else:
-        centre, spread = None, vector_norm(x, **options) ** 2 / shape[-1]
-    result = _fused_normalise(x, weight, bias, float(eps), centre, spread)
+        result = lane_by_lane(_fused_rows, x.ndim, *operands)
     return result
 
 
@@ -78,26 +78,34 @@ def _parameter(name: str, role: str, value: object, x: Any) -> Any:
     return array
 
 
-def _normalise(x: Any, weight: Any, bias: Any, eps: float, centre: Any, spread: Any) -> Any:
-    """`centre` and `spread` are float64 statistics of the rows."""
+def _in_float32(x: Any, eps: float, centred: bool) -> Any:
+    values, count = x._converted(FLOAT32), x.shape[-1]
+    centre = values._reduce_rows(Method.QUICK_SUM, FLOAT32, True) / count if centred else None
+    squares = values._reduce_rows(Method.QUICK_SQUARES, FLOAT32, True, centre)
+    if centre is not None:  # the difference of halves cannot overflow
+        values = values * 0.5 - (centre * 0.5)._converted(FLOAT32)
+        count, eps = count * 4, eps / 4
+    factor: Any = rsqrt(squares / count + eps)
+    return values * factor._converted(FLOAT32)
+
+
+def _in_float64(x: Any, eps: float, centred: bool) -> Any:
+    values, scale = scaled_rows(x, True, enlarges=eps < _USUAL_EPS)
+    values = deviations(values) if centred else values
+    spread = values._reduce_rows(Method.SQUARES, FLOAT64, True) / x.shape[-1]
+    # A scaled `eps` that underflowed would turn a constant row into NaN.
+    return values * rsqrt(maximum(spread + eps * scale * scale, min(eps, 2.0**-1022)))
+
+
+def _normalise(x: Any, weight: Any, bias: Any, eps: float, centred: bool) -> Any:
     plan = plans.softmax(x.dtype, None)
-    values = x._converted(plan.compute)
-    if centre is not None:
-        values = values - centre._converted(plan.compute)
-    factor: Any = rsqrt(spread + eps)
-    values = values * factor._converted(plan.compute)
+    compute = plan.compute if eps >= _USUAL_EPS else FLOAT64
+    values = (_in_float32 if compute is FLOAT32 else _in_float64)(x, eps, centred)
     if weight is not None:
-        values = values * weight._converted(plan.compute)
+        values = values * weight._converted(compute)
     if bias is not None:
-        values = values + bias._converted(plan.compute)
+        values = values + bias._converted(compute)
     return values._labelled(plan.dtype)
 
 
-def _normalise_rows(x: Any, weight: Any, bias: Any, eps: float, centred: bool) -> Any:
-    compute, count = plans.softmax(x.dtype, None).compute, x.shape[-1]
-    centre = x._reduce_rows(Method.QUICK_SUM, compute, True) / count if centred else None
-    spread = x._reduce_rows(Method.QUICK_SQUARES, compute, True, centre) / count
-    return _normalise(x, weight, bias, eps, centre, spread)
-
-
-_fused_normalise, _fused_rows = Fused(_normalise), Fused(_normalise_rows, is_pure=True)
+_fused_rows = Fused(_normalise, is_pure=True)

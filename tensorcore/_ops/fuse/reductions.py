@@ -5,18 +5,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tensorcore._backend.plans.fuse import Method
+from tensorcore._backend.plans.fuse import LONGEST_ROW, Method
 from tensorcore._core.views import normalise_axes
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_complex, is_float
 from tensorcore._dtypes.registry import dtype as as_dtype
 from tensorcore._ops.elementwise import functions
+from tensorcore._ops.elementwise.apply import where
 from tensorcore._ops.reduce import plans
 from tensorcore._ops.reduce.plans import BOOL, FLOAT32, FLOAT64, INT64, UINT64
+from tensorcore._ops.reduce.scaling import needs_scaling, scale_for
 
 # Given stand-ins, these return stand-ins.
-_exp: Any = functions.exp
-_sqrt: Any = functions.sqrt
+_each: Any = functions
 
 # The methods of `Tensor` that come here.
 METHODS = {"sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all"}
@@ -27,8 +28,10 @@ def record(name: str, x: Any, options: dict[str, Any]) -> Any:
     if recorder is None:
         raise TypeError(f"{name} cannot be fused; return the values, and apply it to the result")
     axis, ndim = options.pop("axis", None), x.ndim
-    if not ndim or (axis != -1 and normalise_axes(axis, ndim) != (ndim - 1,)):
+    if not ndim or normalise_axes(axis, ndim) != (ndim - 1,):
         raise wrong_axis(name, axis, x)
+    if "ddof" in options:  # as the methods of `Tensor` take it
+        options["correction"] = options.pop("ddof")
     if options and options.get("dtype") is not None:
         options["dtype"] = as_dtype(options["dtype"])
     return recorder(x, **options)
@@ -41,15 +44,59 @@ def wrong_axis(name: str, axis: object, x: Any) -> TypeError:
     )
 
 
+def scaled_rows(x: Any, keepdims: bool, enlarges: bool = True) -> tuple[Any, Any]:
+    """The values in float64, each row times its `scale_for`; and those scales."""
+    values = x._converted(FLOAT64)
+    if not needs_scaling(x.dtype):
+        return values, 1.0
+    largest = abs(values)._reduce_rows(Method.MAX, FLOAT64, keepdims)
+    scale = scale_for(largest, enlarges)
+    return values * _along_rows(scale, keepdims), scale
+
+
+def deviations(values: Any) -> Any:
+    """Of float64 values, from their mean. A second step takes out that mean's rounding error."""
+    for _ in range(2):
+        values = values - values._reduce_rows(Method.SUM, FLOAT64, True) / values.shape[-1]
+    return values
+
+
+def _along_rows(result: Any, keepdims: bool) -> Any:
+    return result if keepdims else result[..., None]
+
+
+def _sum(x: Any, compute: DType, keepdims: bool, divisor: int = 1) -> Any:
+    total = x._reduce_rows(Method.SUM, compute, keepdims)
+    total = total if divisor == 1 else total / divisor
+    if not needs_scaling(x.dtype) or (divisor == 1 and x.shape[-1] <= LONGEST_ROW):
+        return total
+    # The result may fit where the total, or a segment's, does not.
+    small = (x._converted(FLOAT64) * 2.0**-64)._reduce_rows(Method.SUM, FLOAT64, keepdims)
+    return where(_each.isfinite(total), total, small / divisor * 2.0**64)
+
+
+def _product(x: Any, compute: DType, keepdims: bool) -> Any:
+    if x.shape[-1] <= LONGEST_ROW:
+        return x._reduce_rows(Method.PRODUCT, compute, keepdims)
+    # A segment's product could leave the range, so the exponent comes from the logarithms.
+    values = x._converted(FLOAT64)
+    significand = values._reduce_rows(Method.SIGNIFICAND, FLOAT64, keepdims)
+    logarithm = _each.log2(abs(values))._reduce_rows(Method.SUM, FLOAT64, keepdims)
+    exponent = _each.round(logarithm - _each.log2(abs(significand)))
+    half = _each.floor(exponent / 2)
+    product = significand * 2.0**half * 2.0 ** (exponent - half)
+    return where(_each.isfinite(exponent), product, significand)
+
+
 def _total(name: str, x: Any, dtype: DType | None = None, keepdims: bool = False) -> Any:
     plan = plans.total(name, x.dtype, dtype)
     if plan.result is FLOAT64:
-        method, compute = Method.SUM if name == "sum" else Method.PRODUCT, plan.compute
+        total = (_sum if name == "sum" else _product)(x, plan.compute, keepdims)
     else:
-        method, compute = Method.INTEGER_SUM if name == "sum" else Method.INTEGER_PRODUCT, INT64
         if plan.cast is not None:
             x = x.astype(plan.cast.with_lanes(x.dtype.lanes), overflow="native")
-    total = x._reduce_rows(method, compute, keepdims)
+        method = Method.INTEGER_SUM if name == "sum" else Method.INTEGER_PRODUCT
+        total = x._reduce_rows(method, INT64, keepdims)
     if dtype is not None and is_complex(dtype):
         return total.astype(dtype)
     return total._labelled(plan.dtype)
@@ -57,17 +104,22 @@ def _total(name: str, x: Any, dtype: DType | None = None, keepdims: bool = False
 
 def _mean(x: Any, dtype: DType | None = None, keepdims: bool = False) -> Any:
     plan = plans.mean(x.dtype, dtype)
-    return (x._reduce_rows(Method.SUM, plan.compute, keepdims) / x.shape[-1])._labelled(plan.dtype)
+    return _sum(x, plan.compute, keepdims, x.shape[-1])._labelled(plan.dtype)
 
 
 def _variance(
     name: str, x: Any, correction: float = 0, dtype: DType | None = None, keepdims: bool = False
 ) -> Any:
     plan, count = plans.variance(name, x.dtype, dtype), x.shape[-1]
-    centre = x._reduce_rows(Method.WIDE_SUM, plan.compute, True) / count
-    squares = x._reduce_rows(Method.SQUARES, plan.compute, keepdims, centre)
-    variance = squares / (float(count - correction) if count > correction else math.nan)
-    return (variance if name == "var" else _sqrt(variance))._labelled(plan.dtype)
+    freedom = float(count - correction) if count > correction else math.nan
+    if plan.compute is FLOAT32:
+        centre = x._reduce_rows(Method.WIDE_SUM, FLOAT32, True) / count
+        variance = x._reduce_rows(Method.SQUARES, FLOAT32, keepdims, centre) / freedom
+        return (variance if name == "var" else _each.sqrt(variance))._labelled(plan.dtype)
+    values, scale = scaled_rows(x, keepdims)
+    variance = deviations(values)._reduce_rows(Method.SQUARES, FLOAT64, keepdims) / freedom
+    scaled = variance / scale if name == "var" else _each.sqrt(variance)
+    return (scaled / scale)._labelled(plan.dtype)
 
 
 def _extreme(name: str, x: Any, keepdims: bool = False) -> Any:
@@ -94,25 +146,32 @@ def _norm(x: Any, keepdims: bool, ord: float, dtype: DType | None) -> Any:
     plan = plans.norm(x.dtype, float(ord), dtype)
     if ord == 0:
         return _nonzeros(x, keepdims)._labelled(plan.dtype)
+    if ord == 2 and plan.compute is FLOAT32:
+        return _each.sqrt(x._reduce_rows(Method.SQUARES, FLOAT32, keepdims))._labelled(plan.dtype)
     if ord == 2:
-        return _sqrt(x._reduce_rows(Method.SQUARES, plan.compute, keepdims))._labelled(plan.dtype)
+        values, scale = scaled_rows(x, keepdims)
+        norm = _each.sqrt(values._reduce_rows(Method.SQUARES, FLOAT64, keepdims))
+        return (norm / scale)._labelled(plan.dtype)
     magnitudes = abs(x._converted(plan.compute))
+    if ord == 1:
+        return magnitudes._reduce_rows(Method.SUM, plan.compute, keepdims)._labelled(plan.dtype)
+    if x.shape[-1] == 0 and ord > 0:
+        return _nonzeros(x, keepdims)._labelled(plan.dtype)
+    method = Method.MAX if ord > 0 else Method.MIN
+    dominant = magnitudes._reduce_rows(method, plan.compute, keepdims)
     if math.isinf(ord):
-        norm = magnitudes._reduce_rows(
-            Method.MAX if ord > 0 else Method.MIN, plan.compute, keepdims
-        )
-        norm = norm if x.shape[-1] or ord < 0 else _nonzeros(x, keepdims)
-    elif ord == 1:
-        norm = magnitudes._reduce_rows(Method.SUM, plan.compute, keepdims)
-    else:
-        norm = (magnitudes**ord)._reduce_rows(Method.SUM, FLOAT64, keepdims) ** (1 / ord)
-    return norm._labelled(plan.dtype)
+        return dominant._labelled(plan.dtype)
+    # No term is above 1, so none overflows.
+    terms = (magnitudes / _along_rows(dominant, keepdims)) ** ord
+    norm = terms._reduce_rows(Method.SUM, FLOAT64, keepdims) ** (1 / ord) * dominant
+    ordinary: Any = where((dominant != 0) & _each.isfinite(dominant), norm, dominant)
+    return ordinary._labelled(plan.dtype)
 
 
 def _softmax(x: Any, dtype: DType | None) -> Any:
     plan = plans.softmax(x.dtype, dtype)
     values = x._converted(plan.compute)
-    terms = _exp(
+    terms = _each.exp(
         values - values._reduce_rows(Method.MAX, plan.compute, True)._converted(plan.compute)
     )
     factor = 1 / terms._reduce_rows(Method.SUM, plan.compute, True)

@@ -14,4 +14,6 @@ def calls(device):
     adam(x, x, x, x)
     tc.layer_norm(x.T, row[:4], 0.5)
     tc.fuse(lambda x, row: tc.where(row // 3 > 1, tc.silu(x), 0).astype("e2m1fn"))(x, row)
-    tc.fuse(lambda x: x.sum(axis=-1))(tc.empty(1 << 16, "float64", device=device))
+    tc.fuse(lambda x: (x.sum(axis=-1), x.prod(axis=-1)))(
+        tc.empty(1 << 16, "float64", device=device)
+    )

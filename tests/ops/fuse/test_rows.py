@@ -1,5 +1,7 @@
 """Reductions inside a fused function, and the norms and log-sums that are built on them."""
 
+from decimal import Decimal
+
 import numpy as np
 import oracle
 import pytest
@@ -123,6 +125,72 @@ def test_norms_of_huge_tiny_and_constant_rows():
             np.testing.assert_allclose(tc.rms_norm(x, eps=0).tolist(), signs, 1e-6)
         assert not tc.any(tc.layer_norm(tc.full((2, length), 1000.1)))
     assert tc.layer_norm(tc.zeros((2, 0))).shape == tc.rms_norm(tc.zeros((2, 0))).shape == (2, 0)
+
+
+def in_decimals(values):
+    """Decimal exponents have room for any power of a float64."""
+    return np.array([Decimal(value) for value in values])
+
+
+def centred(row):
+    shifted = row - row[0]
+    return shifted - shifted.sum() / len(row)
+
+
+def power_norm(order):
+    return lambda row: (abs(row) ** order).sum() ** (1 / Decimal(order))
+
+
+ENDS = {
+    "float64": [[1.7e308, 1.7e308, -1.7e308], [1e200, 3e200, 2.5e200], [1e-200, 3e-200, -7e-200]],
+    "float32": [[3e38, 3e38, -3e38], [1e30, 3e30, 2.5e30], [1e-30, 3e-30, -7e-30]],
+}
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("keepdims", [False, True])
+@pytest.mark.parametrize("format", ENDS)
+def test_no_step_of_a_reduction_leaves_the_range(format, keepdims):
+    @tc.fuse
+    def function(x):
+        options = {"axis": -1, "keepdims": keepdims}
+        norms = [tc.linalg.vector_norm(x, ord=order, **options) for order in (2, 20, -3)]
+        return x.mean(**options), x.var(**options), x.std(**options), *norms
+
+    formulas = [lambda row: row.mean(), lambda row: (centred(row) ** 2).mean()]
+    formulas += [lambda row: (centred(row) ** 2).mean().sqrt(), *map(power_norm, (2, 20, -3))]
+    top, step = tc.finfo(format).max, tc.finfo(format).eps
+    x = tc.asarray([*ENDS[format], [top] * 3, [0.1] * 3, [1, 1, 1 + step]], format)
+    for result, formula in zip(function(x), formulas, strict=True):
+        expected = [float(formula(in_decimals(row))) for row in x.tolist()]
+        expected = tc.asarray(expected, "float64").astype(format).tolist()
+        np.testing.assert_allclose(result.reshape(-1).tolist(), expected, 4 * step)
+
+
+@pytest.mark.large
+def test_no_segment_of_a_long_row_leaves_the_range():
+    x = np.repeat([[4.0, 0.25], [2.0**1020, -(2.0**1020)], [0.5, 0.5], [0, 4]], 33_000, axis=1)
+    x[0, 0], x[1, 0] = -12, 2.0**1021
+    function = tc.fuse(lambda x: (x.prod(-1), x.sum(-1), x.std(-1)))
+    products, sums, deviations = (each.tolist() for each in function(tc.asarray(x)))
+    assert products == [-3, np.inf, 0, 0] and sums[1] == 2.0**1020
+    assert deviations[1] == pytest.approx(np.std(x[1] / 2.0**1020) * 2.0**1020, 1e-12)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("eps", [1e-5, 0])
+@pytest.mark.parametrize("format", ENDS)
+def test_norms_at_the_ends_of_the_range(format, eps):
+    least = tc.finfo(format).smallest_subnormal
+    rows = [*ENDS[format], *([[least, 4 * least, -least]] if eps == 0 else [])]
+    x = tc.asarray(np.tile(rows, 7), format)
+    for function, shift in (tc.rms_norm, np.positive), (tc.layer_norm, centred):
+        for actual, row in zip(function(x, eps=eps).tolist(), x.tolist(), strict=True):
+            row = shift(in_decimals(row))
+            expected = row / ((row**2).mean() + Decimal(eps)).sqrt()
+            np.testing.assert_allclose(actual, expected.astype(float), 8 * tc.finfo(format).eps)
+    for value in (0.1, tc.finfo(format).max):
+        assert not tc.any(tc.layer_norm(tc.full(21, value, format)))
 
 
 @pytest.mark.large

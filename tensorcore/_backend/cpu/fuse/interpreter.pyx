@@ -35,13 +35,14 @@ from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format, Overflow, Rounding, kFloat
 
-from tensorcore._backend.cpu.fuse.schedule import schedule
+from tensorcore._backend.cpu.fuse.schedule import CHAINS, schedule
 from tensorcore._backend.plans.fuse import SEGMENT as _SEGMENT
 
 
 cdef extern from "kernels/fuse/table.h" namespace "tc" nogil:
-    ctypedef void (*PairKernel)(
-        const void* const* inputs, int moving, void* result, int64_t n, bint streams
+    ctypedef void (*ChainKernel)(
+        const void* const* inputs, int moving, void* result, int64_t n, bint streams,
+        const uint8_t* ahead,
     ) noexcept nogil
     ctypedef void (*RowKernel)(
         const void* values, int64_t rows, int64_t columns, const double* centres, void* results
@@ -51,8 +52,8 @@ cdef extern from "kernels/fuse/table.h" namespace "tc" nogil:
     ) noexcept nogil
 
     struct FuseKernels:
-        PairKernel pairs[5][8]
-        RowKernel reduce[12][2]
+        ChainKernel chains[39]
+        RowKernel reduce[13][2]
         Repeat repeat[4]
 
     const FuseKernels* fuse_kernels(Isa isa)
@@ -66,6 +67,8 @@ cdef const FuseKernels* kernels = fuse_kernels(ISA)
 cdef int64_t SEGMENT = _SEGMENT
 
 cdef enum:
+    MOST_INPUTS = 6  # of a chain
+    PREFETCH_FROM_BYTES = 2 << 20  # that a job moves, which then outgrows a core's own caches
     WORKSPACE_BYTES = 32 << 20  # for all threads together
     # Values in a tile. From memory, half as many are faster if an element moves over FEW_BYTES.
     FLAT_TILE = 512
@@ -89,22 +92,22 @@ cdef enum Kind:
     REDUCE
     REPEAT
     STORE
-    PAIR
+    CHAIN
 
 
 cdef struct Instruction:
     Kind kind
     bint per_row, invariant, splat, only_stored  # as in schedule.py, with the next line
-    int buffer, last_use, store
-    int inputs[3]
+    int buffer, last_use, store, prefetches
+    int inputs[MOST_INPUTS]
     int arity
     int operand
     int binding  # where a call keeps its operand, among those of its kind
     int width, input_width  # bytes
-    int moving[2]  # for a pair: the inputs that advance, if row values are spread out or splat
+    int moving[2]  # for a chain: the inputs that advance, if row values are spread out or splat
     const Format* format
     TileKernel kernel
-    PairKernel pair
+    ChainKernel chain
     RowKernel reduce
     Repeat repeat
     Conversion conversion
@@ -117,8 +120,7 @@ cdef struct Access:
     bint overlaps  # for an output: whether it is also an input
     bint direct  # for an output: whether its last step may write it
     bint streaming
-    bint streamed_by_pair  # which then overlaps its arithmetic with the stores
-    bint prefetched
+    bint streamed_by_chain  # which then overlaps its arithmetic with the stores
 
 
 cdef union Constant:
@@ -138,7 +140,7 @@ cdef struct Job:
     int64_t segments  # in a row
     int64_t tile_size, tile_rows, tiles, chunk_tiles
     bint splats_rows
-    int prefetch_step  # the first that may store, if the job outgrows the caches; else -1
+    int64_t traffic  # bytes that it loads and stores in contiguous runs
     uint8_t* workspace
     int64_t buffer_bytes, worker_bytes
     int buffers
@@ -231,73 +233,69 @@ cdef void convert_in_parts(
         done += part
 
 
-cdef inline void pair_from(
+cdef inline void chain_from(
     const Instruction* step, const void** inputs, int moving, int64_t first, void* to, int64_t n,
-    bint streams,
+    bint streams, const uint8_t* ahead,
 ) noexcept nogil:
-    cdef const void* moved[3]
+    cdef const void* moved[MOST_INPUTS]
     cdef int k
-    for k in range(3):
+    for k in range(step.arity):
         moved[k] = <const float*>inputs[k] + first * (moving >> k & 1)
-    step.pair(moved, moving, to, n, streams)
+    step.chain(moved, moving, to, n, streams, ahead)
 
 
-cdef inline void pair_exactly(
-    const Instruction* step, const void** inputs, int moving, float* to, int64_t n, bint streams
+cdef inline void chain_exactly(
+    const Instruction* step, const void** inputs, int moving, float* to, int64_t n, bint streams,
+    const uint8_t* ahead,
 ) noexcept nogil:
     """Writes n >= kBlock values and no more. Its ends come first, since `to` may be an input."""
     cdef float ends[2][kBlock]
     cdef int64_t head = (-<uintptr_t>to & 63) // 4 if streams else 0, tail = (n - head) % kBlock
+    if streams and <uintptr_t>(to + 2 * n) & 63:
+        # A line that two calls share goes through the cache, and a miss would hold up all stores.
+        __builtin_prefetch(to + 2 * n, 1, 3)
     if head:
-        pair_from(step, inputs, moving, 0, ends[0], kBlock, False)
+        chain_from(step, inputs, moving, 0, ends[0], kBlock, False, ahead)
         memcpy(to, ends[0], 4 * head)
     if tail:
-        pair_from(step, inputs, moving, n - kBlock, ends[1], kBlock, False)
-    pair_from(step, inputs, moving, head, to + head, n - head - tail, streams)
+        chain_from(
+            step, inputs, moving, n - kBlock, ends[1], kBlock, False,
+            ahead + 4 * (n - kBlock) if ahead else ahead,
+        )
+    chain_from(
+        step, inputs, moving, head, to + head, n - head - tail, streams,
+        ahead + 4 * head if ahead else ahead,
+    )
     if tail and streams:
         stream(to + n - tail, &ends[1][kBlock - tail], 4 * tail)
     elif tail:
         memcpy(to + n - kBlock, ends[1], 4 * kBlock)
 
 
-cdef inline void run_pair(
+cdef inline void run_chain(
     const Job* job, const Instruction* step, const Tile* tile, const void** inputs, float* to,
     int64_t n, bint streams,
 ) noexcept nogil:
     cdef int k, moving = step.moving[job.splats_rows]
     cdef int64_t row
+    cdef const uint8_t* ahead = NULL
+    if step.prefetches >= 0 and job.traffic >= PREFETCH_FROM_BYTES:
+        ahead = job.accesses[job.code[step.prefetches].binding].run
+        if ahead:
+            ahead += 4 * (tile.start + tile.n)
     if moving == step.moving[0] or tile.rows == 1:
         if streams:
-            pair_exactly(step, inputs, moving, to, n, True)
+            chain_exactly(step, inputs, moving, to, n, True, ahead)
         else:
-            step.pair(inputs, moving, to, n, False)
+            step.chain(inputs, moving, to, n, False, ahead)
         return
     for row in range(tile.rows):
-        pair_exactly(step, inputs, moving, to + row * tile.columns, tile.columns, streams)
+        chain_exactly(step, inputs, moving, to + row * tile.columns, tile.columns, streams, ahead)
+        if ahead:
+            ahead += 4 * tile.columns
         for k in range(step.arity):
             if step.moving[0] >> k & 1:
                 inputs[k] = <const float*>inputs[k] + (tile.columns if moving >> k & 1 else kBlock)
-
-
-cdef inline void prefetch_next(const Job* job, const Tile* tile) noexcept nogil:
-    """Comes before a tile's non-temporal stores, which would hold up the next tile's loads."""
-    cdef const Access* access
-    cdef const uint8_t* ahead
-    cdef int64_t line
-    cdef int array
-    for array in range(job.arrays):
-        access = &job.accesses[array]
-        if access.prefetched:
-            ahead = access.run + (tile.start + tile.n) * access.width
-            for line in range(0, tile.n * access.width, 64):
-                __builtin_prefetch(ahead + line, 0, 3)
-        elif access.streaming:
-            # A cache line that two writes share goes through the cache.
-            ahead = access.run + (tile.start + 2 * tile.n) * access.width
-            for _ in range(tile.rows if access.streamed_by_pair and job.splats_rows else 1):
-                if <uintptr_t>ahead & 63:
-                    __builtin_prefetch(ahead, 1, 3)
-                ahead -= tile.columns * access.width
 
 
 cdef inline void run_tile(
@@ -305,10 +303,10 @@ cdef inline void run_tile(
 ) noexcept nogil:
     cdef const Instruction* step
     cdef const Access* out
-    cdef const void* inputs[3]
+    cdef const void* inputs[MOST_INPUTS]
     cdef uint8_t* to
     cdef int64_t start, n
-    cdef int index
+    cdef int index, k
     cdef bint streams
     for index in range(job.length):
         step = &job.code[index]
@@ -320,8 +318,6 @@ cdef inline void run_tile(
         if step.kind == LOAD:
             values[index] = load(job, step, start, n, to)
             continue
-        if index == job.prefetch_step:
-            prefetch_next(job, tile)
         if step.kind == STORE:
             if n:
                 store(job, step, start, n, values[step.inputs[0]])
@@ -329,16 +325,16 @@ cdef inline void run_tile(
         streams = False
         if step.store >= 0:
             out = &job.accesses[job.code[step.store].binding]
-            streams = out.streamed_by_pair and n >= kBlock
+            streams = out.streamed_by_chain and n >= kBlock
             if streams or out.direct and (
                 n % kBlock == 0 or (not out.overlaps and start + whole_blocks(n) <= tile.stop)
             ):
                 to = out.run + start * step.width
-        inputs[0], inputs[1] = values[step.inputs[0]], values[step.inputs[1]]
-        inputs[2] = values[step.inputs[2]]
+        for k in range(step.arity):
+            inputs[k] = values[step.inputs[k]]
         values[index] = to
-        if step.kind == PAIR:
-            run_pair(job, step, tile, inputs, <float*>to, n, streams)
+        if step.kind == CHAIN:
+            run_chain(job, step, tile, inputs, <float*>to, n, streams)
         elif step.kind == MAP:
             step.kernel(inputs, to, n, 0, step.format)
         elif step.kind == NUMBER:
@@ -456,7 +452,7 @@ cdef class Interpreter:
         step.kind, step.operand = <Kind><int>plan.kind, plan.operand
         step.per_row, step.invariant, step.splat = plan.per_row, plan.invariant, item.splat
         step.buffer, step.last_use, step.store = item.buffer, item.last_use, item.store
-        step.only_stored = item.only_stored
+        step.only_stored, step.prefetches = item.only_stored, item.prefetches
         step.arity, step.format = len(item.inputs), &(<DType>(plan.format or dtype)).format
         for k in range(step.arity):
             step.inputs[k] = item.inputs[k]
@@ -468,8 +464,8 @@ cdef class Interpreter:
                 step.moving[0] |= 1 << k
         step.width, step.input_width = container_bytes(dtype.bits), container_bytes(source.bits)
         step.repeat = kernels.repeat[(step.width > 1) + (step.width > 2) + (step.width > 4)]
-        if item.pair is not None:
-            step.kind, step.pair = PAIR, kernels.pairs[<int>item.pair[0]][<int>item.pair[1]]
+        if item.chain:
+            step.kind, step.chain = CHAIN, kernels.chains[<int>CHAINS.index(item.chain)]
         elif step.kind == MAP:
             step.kernel = kernel_of(plan.operation, source, &cost)
         elif step.kind == REDUCE:
@@ -520,7 +516,7 @@ cdef class Interpreter:
 
     cdef int execute(self, Job* job, list operands, int threads) except -1:
         self.choose_accesses(job, operands)
-        if job.prefetch_step >= 0 and self.moved > FEW_BYTES and not self.by_rows:
+        if job.traffic >= STREAM_FROM_BYTES and self.moved > FEW_BYTES and not self.by_rows:
             job.tile_size, job.chunk_tiles = job.tile_size // 2, job.chunk_tiles * 2
             recounted(job)
         if job.tiles <= job.chunk_tiles and job.size * self.cost < 8 * THREADS_FROM:
@@ -624,23 +620,23 @@ cdef class Interpreter:
         return 0
 
     cdef int choose_accesses(self, Job* job, list operands) except -1:
-        """Decides which arrays are used in place, written past the caches, and prefetched."""
+        """Decides which arrays are used in place, and which are written past the caches."""
         cdef const Instruction* step
         cdef const Instruction* other
         cdef StridedIterator* it
         cdef Access* access
         cdef int index, earlier
-        cdef int64_t traffic = 0
+        job.traffic = 0
         for index in range(self.length):
             step = &self.code[index]
             if step.kind != LOAD and step.kind != STORE:
                 continue
             it, access = &job.iterators[step.binding], &job.accesses[step.binding]
             merge_axes(it)
-            access[0] = Access(NULL, step.width, False, False, False, False, False)
+            access[0] = Access(NULL, step.width, False, False, False, False)
             if is_one_run(it) and it.bits & 7 == 0:
                 access.run = <uint8_t*>address(it, 0)
-                traffic += 0 if step.per_row else job.size * step.width
+                job.traffic += 0 if step.per_row else job.size * step.width
             if step.kind == LOAD or job.size < kBlock:
                 continue
             access.direct = access.run != NULL
@@ -651,21 +647,14 @@ cdef class Interpreter:
                 ):
                     access.overlaps = job.accesses[other.binding].overlaps = True
                     access.direct &= other.last_use <= step.inputs[0]
-        job.prefetch_step = -1
-        if traffic < STREAM_FROM_BYTES:
+        if job.traffic < STREAM_FROM_BYTES:
             return 0
-        job.prefetch_step = self.length - self.outputs
-        for index in range(self.length):
+        for index in range(self.length - self.outputs, self.length):
             step = &self.code[index]
-            if (step.kind != LOAD and step.kind != STORE) or step.per_row:
-                continue
-            access = &job.accesses[step.binding]
-            if step.kind == LOAD:
-                access.prefetched = access.run != NULL and not step.invariant
-            elif access.run != NULL and not access.overlaps:
+            access, other = &job.accesses[step.binding], &self.code[step.inputs[0]]
+            if access.run != NULL and not access.overlaps and not step.per_row:
                 access.streaming, access.direct = True, False
-                other = &self.code[step.inputs[0]]
-                if other.only_stored and other.kind == PAIR and <uintptr_t>access.run % 4 == 0:
-                    access.streamed_by_pair = True
-                    job.prefetch_step = min(job.prefetch_step, step.inputs[0])
+                access.streamed_by_chain = (
+                    other.only_stored and other.kind == CHAIN and <uintptr_t>access.run % 4 == 0
+                )
         return 0

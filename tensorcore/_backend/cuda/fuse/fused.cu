@@ -5,7 +5,7 @@
 // thread takes one run.
 #include "elementwise/operations.h"
 #include "reduce/thread_groups.h"
-#include "shared/deviations.h"
+#include "shared/fused_reducers.h"
 
 namespace tc::cuda {
 

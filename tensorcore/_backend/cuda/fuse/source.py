@@ -21,6 +21,7 @@ _REDUCERS = {
     Method.QUICK_SUM: "CompensatedSum",
     Method.QUICK_SQUARES: "SquaredDeviations",
     Method.PRODUCT: "Product",
+    Method.SIGNIFICAND: "ProductSignificand",
     Method.MIN: "Least",
     Method.MAX: "Least, u64(1) << 63",
     Method.INTEGER_SUM: "IntegerSum",

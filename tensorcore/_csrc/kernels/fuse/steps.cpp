@@ -1,7 +1,7 @@
 #include "kernels/fuse/table.h"
 #include "kernels/reduce/lines.h"
 // After the vector layer, whose functions the templates call.
-#include "shared/deviations.h"
+#include "shared/fused_reducers.h"
 
 namespace tc::TC_ISA {
 namespace {
@@ -17,34 +17,45 @@ TC_INLINE f32v combine(f32v x, f32v y) {
   if constexpr (kOperation == kDivideInto) return y / x;
 }
 
-template <Arithmetic kFirst, Arithmetic kSecond>
-void pair(const void* const* inputs, int moving, void* result, i64 n, bool streams) {
-  constexpr int kTurn = 4 * kLanes;
-  const float *x = static_cast<const float*>(inputs[0]), *y = static_cast<const float*>(inputs[1]);
-  const float* z = static_cast<const float*>(inputs[kSecond == kNothing ? 0 : 2]);
-  const i64 x_step = (moving & 1) * kTurn, y_step = (moving >> 1 & 1) * kTurn;
-  const i64 z_step = (moving >> 2 & 1) * kTurn;
+template <Arithmetic... kOperations>
+void chain(const void* const* inputs, int moving, void* result, i64 n, bool streams,
+           const u8* ahead) {
+  constexpr int kTurn = 4 * kLanes, kInputs = 1 + sizeof...(kOperations);
+  const float* from[kInputs];
+  i64 steps[kInputs];
+#pragma GCC unroll 8
+  for (int k = 0; k < kInputs; ++k) {
+    from[k] = static_cast<const float*>(inputs[k]);
+    steps[k] = (moving >> k & 1) * kTurn;
+  }
   float* to = static_cast<float*>(result);
-  for (i64 done = 0; done < n; done += kTurn, x += x_step, y += y_step, z += z_step) {
+  for (i64 done = 0; done < n; done += kTurn) {
+    if (ahead) {
+#pragma GCC unroll 4
+      for (int line = 0; line < 4 * kTurn; line += 64) {
+        __builtin_prefetch(ahead + 4 * done + line, 0, 2);
+      }
+    }
     f32v values[4];
 #pragma GCC unroll 4
     for (int v = 0; v < 4; ++v) {
-      values[v] = combine<kFirst>(load<f32v>(x + v * kLanes), load<f32v>(y + v * kLanes));
-      if constexpr (kSecond != kNothing) {
-        values[v] = combine<kSecond>(values[v], load<f32v>(z + v * kLanes));
-      }
+      int k = 0;
+      values[v] = load<f32v>(from[0] + v * kLanes);
+      ((values[v] = combine<kOperations>(values[v], load<f32v>(from[++k] + v * kLanes))), ...);
     }
 #pragma GCC unroll 4
     for (int v = 0; v < 4; ++v) {
       float* at = to + done + v * kLanes;
       streams ? store_streaming(at, u8v(values[v])) : store(at, values[v]);
     }
+#pragma GCC unroll 8
+    for (int k = 0; k < kInputs; ++k) from[k] += steps[k];
   }
 }
 
-#define TC_PAIRS(first)                                                                           \
-  {pair<first, kAdd>, pair<first, kSubtract>,     pair<first, kMultiply>,   pair<first, kDivide>, \
-   nullptr,           pair<first, kSubtractFrom>, pair<first, kDivideInto>, pair<first, kNothing>}
+#define TC_SHORT_CHAINS(first)                                                        \
+  chain<first>, chain<first, kAdd>, chain<first, kSubtract>, chain<first, kMultiply>, \
+      chain<first, kDivide>, chain<first, kSubtractFrom>, chain<first, kDivideInto>
 
 template <class T>
 TC_INLINE f64v load_wide(const T* from) {
@@ -185,7 +196,17 @@ void repeat(const void* codes, i64 rows, i64 copies, void* result) {
 }  // namespace
 
 constexpr FuseKernels fuse_kernels = {
-    {TC_PAIRS(kAdd), TC_PAIRS(kSubtract), TC_PAIRS(kMultiply), TC_PAIRS(kDivide), TC_PAIRS(kRoot)},
+    {
+        TC_SHORT_CHAINS(kAdd),
+        TC_SHORT_CHAINS(kSubtract),
+        TC_SHORT_CHAINS(kMultiply),
+        TC_SHORT_CHAINS(kDivide),
+        TC_SHORT_CHAINS(kRoot),
+        chain<kDivide, kMultiply, kAdd>,
+        chain<kMultiply, kSubtract, kMultiply>,
+        chain<kMultiply, kSubtract, kMultiply, kMultiply>,
+        chain<kMultiply, kSubtract, kMultiply, kMultiply, kAdd>,
+    },
     {
         {sum_rows, reduce_rows<CompensatedSum, double>},
         {reduce_rows<Sum, float>, reduce_rows<CompensatedSum, double>},
@@ -199,6 +220,7 @@ constexpr FuseKernels fuse_kernels = {
         {nullptr, reduce_rows<IntegerLeast, double, ~u64(0)>},
         {quick_rows<false>, reduce_rows<CompensatedSum, double>},
         {quick_rows<true>, reduce_rows<SquaredDeviations, double>},
+        {nullptr, reduce_rows<ProductSignificand, double>},
     },
     {repeat<u8v>, repeat<u16v>, repeat<u32v>, repeat<u64v>}};
 

@@ -5,8 +5,8 @@
 
 namespace tc {
 
-// kRoot is the square root of the left operand. The last three are only for the second operation of
-// a pair, which may take the first one's result on its right, or be absent.
+// An operation of a chain. Its left operand is the result so far, but for kSubtractFrom and
+// kDivideInto its right one. kRoot ignores its other operand.
 enum Arithmetic {
   kAdd,
   kSubtract,
@@ -15,14 +15,14 @@ enum Arithmetic {
   kRoot,
   kSubtractFrom,
   kDivideInto,
-  kNothing
 };
 
-// `(x first y) second z` in float32, rounded after each. Input k advances only if bit k of `moving`
-// is set, and is otherwise a block of copies of one value. A result that `streams` past the caches
-// starts on a cache line.
-using PairKernel = void (*)(const void* const* inputs, int moving, void* result, i64 n,
-                            bool streams);
+// `((input 0 . input 1) . input 2) ...` in float32, rounded after each operation. Input k advances
+// only if bit k of `moving` is set, and is otherwise a block of copies of one value. A result that
+// `streams` past the caches starts on a cache line. Meanwhile n floats are prefetched from `ahead`,
+// unless that is null.
+using ChainKernel = void (*)(const void* const* inputs, int moving, void* result, i64 n,
+                             bool streams, const u8* ahead);
 
 // Reduces each of `rows` adjacent rows to 64 bits. Only the squares read `centres`.
 using RowKernel = void (*)(const void* values, i64 rows, i64 columns, const double* centres,
@@ -45,11 +45,12 @@ enum RowMethod {
   kRowIntegerMax,
   kRowQuickSum,
   kRowQuickSquares,
+  kRowSignificand,
   kRowMethodCount,
 };
 
 struct FuseKernels {
-  PairKernel pairs[kSubtractFrom][kNothing + 1];
+  ChainKernel chains[39];                // in the order of CHAINS in _backend/cpu/fuse/schedule.py
   RowKernel reduce[kRowMethodCount][2];  // for values of 32 and of 64 bits
   Repeat repeat[4];                      // by log2 of a code's bytes
 };
