@@ -20,7 +20,7 @@ _STANDARD_NAMES = {
 _NUMPYS_OWN_KEYWORDS = {"initial", "mean", "out", "where"}
 
 
-def _ours(ufunc: numpy.ufunc) -> Any:
+def counterpart(ufunc: numpy.ufunc) -> Any:
     name = ufunc.__name__
     if ufunc is numpy.matmul or ufunc is numpy.vecdot:
         from tensorcore._ops.matmul import functions as products
@@ -36,7 +36,7 @@ def _ours(ufunc: numpy.ufunc) -> Any:
 def apply(ufunc: numpy.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """Our function of the same meaning, giving a tensor; or else NumPy's, on the exact values."""
     outputs = options.get("out", ())
-    ours = _ours(ufunc) if method == "__call__" and options.keys() <= {"out"} else None
+    ours = counterpart(ufunc) if method == "__call__" and options.keys() <= {"out"} else None
     if ours is not None and all(isinstance(out, Array) for out in outputs):
         return ours(*inputs, out=outputs[0] if outputs else None)
     if method == "at":

@@ -244,7 +244,11 @@ cdef list separate_outputs(list targets):
     return copies
 
 
-cdef tuple outputs_for(object out, Py_ssize_t results):
+cdef tuple outputs_for(object out, object returned, Py_ssize_t results):
+    if isinstance(out, dict) and isinstance(returned, dict):
+        if not out.keys() <= returned.keys():
+            raise ValueError(f"the function gives {list(returned)}, but out has {list(out)}")
+        return tuple(map(out.get, returned))
     cdef tuple outs = tuple(out) if isinstance(out, (tuple, list)) else (out,)
     if len(outs) != results:
         raise ValueError(f"the function gives {results} results, but out has {len(outs)}")
@@ -270,9 +274,10 @@ cdef object written(object returned, object out):
     if out is None:
         return returned
     cdef list results = unpacked(returned)
-    cdef tuple outs = outputs_for(out, len(results))
+    cdef tuple outs = outputs_for(out, returned, len(results))
     cdef Array value
-    results = [each.copy() if len(outs) > 1 else each for each in results]
+    if len(outs) > 1:  # a result may be an input that an earlier output overwrites
+        results = [each.copy() if isinstance(each, (Array, Traced)) else each for each in results]
     for index, target in enumerate(outs):
         if target is None:
             continue
@@ -366,7 +371,7 @@ cdef class Fused:
         except Unfusable:
             pass
         finally:
-            trace.slots = None
+            trace.slots = trace.copies = None
         return written(self.function(*arguments, **options), out)
 
     cdef inline object record(self, Trace trace, tuple arguments, dict options):
@@ -374,16 +379,20 @@ cdef class Fused:
         if options or not 0 < n < 3:
             given = [trace.argument(value, arguments) for value in arguments]
             if options:
-                return self.function(*given, **trace.argument(options, arguments))
-            return self.function(*given)
-        first = trace.argument(arguments[0], arguments)
-        if n == 1:
-            return self.function(first)
-        return self.function(first, trace.argument(arguments[1], arguments))
+                options = {key: trace.argument(value, arguments) for key, value in options.items()}
+            returned = self.function(*given, **options) if options else self.function(*given)
+        elif n == 1:
+            returned = self.function(trace.argument(arguments[0], arguments))
+        else:
+            first = trace.argument(arguments[0], arguments)
+            returned = self.function(first, trace.argument(arguments[1], arguments))
+        if trace.copies is not None:
+            trace.check_copies()
+        return returned
 
     cdef object finish(self, Trace trace, object returned, object out):
         cdef list results = unpacked(returned), targets = [], copies = None
-        cdef tuple outs = None if out is None else outputs_for(out, len(results))
+        cdef tuple outs = None if out is None else outputs_for(out, returned, len(results))
         cdef Py_ssize_t index
         for index in range(len(results)):
             value, given = results[index], None if outs is None else outs[index]

@@ -34,6 +34,7 @@ cdef class Trace:
     cdef int64_t used, capacity
     cdef int nodes
     cdef list slots  # None once the call has returned
+    cdef list copies  # of the arguments' lists and dicts, each with its first keys and values
     cdef Device device
     cdef type cls
     cdef bint reads_policy
@@ -44,6 +45,8 @@ cdef class Trace:
     cdef Traced latest(self, const Shape* dims, DType held, DType format)
     cdef Traced input(self, object source)
     cdef object argument(self, object value, object others)
+    cdef object container(self, object value, object others)
+    cdef int check_copies(self) except -1
     cdef object term(self, object value)
     cdef Traced cast(self, Traced x, DType format, const CastMode* mode, int role=*)
     cdef object as_bools(self, object term)
@@ -66,8 +69,10 @@ cdef class Traced(Symbolic):
     cdef Rounding rounding  # the policy's where it was computed, in case it is a result
     cdef Overflow overflow
     cdef bint is_input
+    cdef list views  # made by `x[..., None]`, which change with it
     cdef Shape dims
 
+    cdef int point_to(self, Traced base) except -1
     cpdef Traced _labelled(self, DType format)
     cpdef Traced _reduce_rows(self, int method, DType compute, bint keepdims, Traced centre=*)
 

@@ -37,9 +37,13 @@ from tensorcore._ops.elementwise.outputs cimport make_output
 from tensorcore._ops.elementwise.resolve cimport TypeRules, common_dtype, in_range, resolve
 from tensorcore._ops.exchange.importing cimport as_array, device_among, operand
 
+from copy import copy as shallow_copy
+from operator import is_
+
 from tensorcore._backend.plans.fuse import Method
 from tensorcore._core.encoded import Encoded, planes_of
 from tensorcore._ops.elementwise import functions
+from tensorcore._ops.exchange.ufuncs import counterpart
 from tensorcore._ops.fuse import reductions
 from tensorcore._ops.fuse.nodes import Node, Number, Role
 
@@ -154,15 +158,40 @@ cdef class Trace:
             return value
         if isinstance(value, Encoded):
             return self.input(value)
-        if kind is dict:
-            return {key: self.argument(item, others) for key, item in value.items()}
-        if kind is list or kind is tuple:
-            return kind([self.argument(item, others) for item in value])
+        if isinstance(value, (dict, list)):
+            return self.container(value, others)
+        if kind is tuple:
+            return tuple([self.argument(item, others) for item in value])
         if isinstance(value, tuple) and hasattr(kind, "_make"):
             return kind._make([self.argument(item, others) for item in value])
         if hasattr(kind, "__dlpack__"):
             return self.input(operand(value, self.device or device_among(others)))
         return value
+
+    cdef object container(self, object value, object others):
+        """A list or a dict; or if it holds tensors, a copy with stand-ins."""
+        keys, items = contents(value)
+        cdef list given = [self.argument(item, others) for item in items]
+        if all(map(is_, given, items)):
+            return value
+        value = shallow_copy(value)
+        for key, item in zip(keys, given):
+            value[key] = item
+        if self.copies is None:
+            self.copies = []
+        self.copies.append((value, keys, given))
+        return value
+
+    cdef int check_copies(self) except -1:
+        """The caller would never see a change to one."""
+        for value, first_keys, first_items in self.copies:
+            keys, items = contents(value)
+            if keys != first_keys or not all(map(is_, items, first_items)):
+                raise TypeError(
+                    f"a fused function cannot change a {type(value).__name__} of tensors that it "
+                    "is given; return the new values, or write them with out="
+                )
+        return 0
 
     cdef object term(self, object value):
         """An operand of an operation, as a stand-in or a Python number."""
@@ -316,6 +345,13 @@ cdef class Trace:
         return allocate(self.cls, x.dtype, &x.dims, self.device)
 
 
+cdef tuple contents(object container):
+    """The keys and the values of a list or a dict."""
+    if isinstance(container, dict):
+        return list(container), list(container.values())
+    return range(len(container)), list(container)
+
+
 cdef int raise_escaped() except -1:
     raise RuntimeError(
         "a value from inside a fused function was used outside that call, and has no values there; "
@@ -379,8 +415,6 @@ cdef inline object operate(object rules, object x, object y, Traced self):
 cdef class Traced(Symbolic):
     """What a fused function sees in place of a tensor: a shape and a format, but no values."""
 
-    __array_ufunc__ = None
-
     def __init__(self):
         raise TypeError("only tc.fuse makes these")
 
@@ -413,7 +447,10 @@ cdef class Traced(Symbolic):
         return self.trace.device
 
     def astype(self, dtype, *, rounding=None, overflow=None, rng=None, copy=True, out=None):
-        return self._cast(dtype, rounding, overflow, rng, out)
+        cdef Traced result = self._cast(dtype, rounding, overflow, rng, out)
+        if not copy and out is None and result.dtype is self.dtype:
+            result.is_input = self.is_input  # the plain cast gives the tensor itself
+        return result
 
     def _cast(self, dtype, rounding, overflow, rng, out):
         cdef DType target = as_dtype(dtype)
@@ -498,10 +535,20 @@ cdef class Traced(Symbolic):
         check_ndim(dims.ndim + 1)
         dims.sizes[dims.ndim] = 1
         dims.ndim += 1
-        self.trace.add(EXPAND, &dims, self._held, self.dtype).arguments[0] = self.node
-        cdef Traced value = self.trace.latest(&dims, self._held, self.dtype)
-        value.is_input = True  # a view, so writing to it would have to change `self`
-        return value
+        cdef Traced view = self.trace.latest(&dims, self._held, self.dtype)
+        view.is_input = True  # writing to it would have to change `self`
+        view.point_to(self)
+        self.views = [*(self.views or ()), view]
+        return view
+
+    cdef int point_to(self, Traced base) except -1:
+        """Makes this `base[..., None]`, as `base` is now."""
+        self.trace.add(EXPAND, &self.dims, base._held, base.dtype).arguments[0] = base.node
+        self.node, self._held = self.trace.nodes - 1, base._held
+        self.rounding, self.overflow = base.rounding, base.overflow
+        for view in self.views or ():
+            (<Traced>view).point_to(self)
+        return 0
 
     def __setitem__(self, key, value):
         raise needs_values("assigning to an index")
@@ -534,6 +581,12 @@ cdef class Traced(Symbolic):
 
     def __array__(self, dtype=None, copy=None):
         raise needs_values("this function")
+
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        function = counterpart(ufunc) if method == "__call__" and not options else None
+        if function is None:
+            raise needs_values(f"this call of numpy.{ufunc.__name__}")
+        return function(*inputs)
 
     def __matmul__(self, other):
         raise needs_values("a matrix product")
@@ -714,6 +767,8 @@ cdef Traced overwrite(object out, Traced result):
         result = result._labelled(target.dtype)
     target.node, target._held = result.node, result._held
     target.rounding, target.overflow = result.rounding, result.overflow
+    for view in target.views or ():
+        (<Traced>view).point_to(target)
     return target
 
 

@@ -3,7 +3,7 @@
 import pickle
 import subprocess
 import sys
-from collections import namedtuple
+from collections import OrderedDict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -275,6 +275,56 @@ def test_arguments_and_results_may_be_containers_and_calls_may_nest():
     assert scaled_sum(1, 2) == 4
 
 
+def test_a_change_to_a_container_is_kept_or_refused():
+    def count(x, state, log):
+        state["steps"] += 1
+        log.append(x.shape)
+        return x
+
+    state, log = {"steps": 0}, []
+    tc.fuse(count)(tc.ones(2), state, log=log)
+    assert (state, log) == ({"steps": 1}, [(2,)])
+    for change, state in [
+        (lambda state: state.update(m=state["m"] * 2), {"m": tc.ones(2)}),
+        (lambda state: state.update(steps=1), {"m": tc.ones(2), "steps": 0}),
+        (lambda state: state[0].pop(), ([tc.ones(2)],)),
+    ]:
+        with pytest.raises(TypeError, match=r"cannot change a (dict|list) of tensors"):
+            tc.fuse(change)(state)
+
+
+def test_any_dict_is_traced_and_may_be_the_out():
+    function = tc.fuse(lambda state: {"a": (state["a"] + 1) - state["a"], "b": state["a"]})
+    state = OrderedDict(a=tc.asarray([256.0], dtype="bfloat16"))
+    result = function(state, out=state)
+    assert result["a"] is state["a"] and (result["a"].item(), result["b"].item()) == (1, 256)
+    with pytest.raises(ValueError, match=r"gives \['a', 'b'\], but out has \['c'\]"):
+        function(state, out={"c": state["a"]})
+    z = tc.asarray([1j])
+    assert tc.fuse(lambda z: (z * z, 2))(z, out=(z, None))[1] == 2 and z.item() == -1
+
+
+def test_a_view_follows_a_value_that_changes_in_place():
+    def function(x):
+        y = x + 1
+        column = y[..., None]
+        deep, before = column[..., None], column * 1
+        y *= 10
+        return before, column, deep
+
+    results = tc.fuse(function)(tc.ones(1))
+    assert [each.tolist() for each in results] == [[[2]], [[20]], [[[20]]]]
+    with pytest.raises(TypeError, match="cannot write to a tensor"):
+        tc.fuse(lambda x: x.astype(x.dtype, copy=False).__imul__(2))(tc.ones(1))
+
+
+def test_numpy_spellings():
+    function = tc.fuse(lambda x: np.float32([1, 2]) * np.sqrt(x) + x.var(-1, ddof=1))
+    assert function(tc.asarray([1.0, 9])).tolist() == [33, 38]
+    with pytest.raises(TypeError, match=r"numpy\.add cannot be fused"):
+        tc.fuse(np.add.accumulate)(tc.ones(2))
+
+
 @pytest.mark.large
 def test_a_fused_function_is_still_a_function():
     class Layer:
@@ -324,6 +374,12 @@ def test_results_that_outgrow_the_caches(columns):
     shifted = x - x[:, :1]
     assert_same(tc.fuse(lambda x: x - x.min(-1, keepdims=True))(x), shifted)
     assert [each.tobytes() for each in function(x)] == [shifted.tobytes(), (shifted * 2).tobytes()]
+    row = normal(columns)
+    for steps in (
+        lambda x: x / x.max(-1)[:, None] * row + 1,
+        lambda x: (x * 3 - row) * x * row + 1,
+    ):
+        assert_same(tc.fuse(steps)(x), steps(x))
     room = tc.zeros(x.size + 4)
     assert_same(scaled_sum(x, x, out=room[3:-1].reshape(x.shape)), x * 3)
     assert room[:3].tolist() == [0, 0, 0] and room[-1].item() == 0

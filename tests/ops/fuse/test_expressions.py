@@ -232,7 +232,8 @@ def test_any_mix_of_broadcasts_reductions_and_overlaps(side):
                 plain.append(step(plain[i], plain[j], bits))
         returned = rng.integers(len(plain), size=3)
 
-        def function(values, bits, steps=steps, returned=returned):
+        def function(inputs, bits, steps=steps, returned=returned):
+            values = list(inputs)
             for step, i, j in steps:
                 values.append(step(values[i], values[j], bits))
             return [values[index] for index in returned]
