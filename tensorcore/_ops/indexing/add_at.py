@@ -1,7 +1,7 @@
 """Adds values at indices that may repeat."""
 
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, cast
 
 import numpy
 
@@ -55,17 +55,13 @@ def _addends(target: Array, values: object) -> Array:
     return array
 
 
-def _positions(indices: Any, target: Array, axis: int) -> Array:
+def _positions(indices: Array, target: Array, axis: int) -> Array:
     """Checked, contiguous and counted from the start. Many that are so already are not copied."""
     length = target.shape[axis]
-    may_serve = indices.dtype is _INT64 and is_byte_contiguous(indices)
-    # A negative index is huge as an unsigned one.
-    if (
-        may_serve
-        and indices.size >= _MANY_INDICES
-        and int(reductions.max(indices.view(_UINT64))) < length
-    ):
-        return unshared(indices, target)
+    if indices.size >= _MANY_INDICES and indices.dtype is _INT64 and is_byte_contiguous(indices):
+        unsigned = cast(Any, indices).view(_UINT64)  # in which a negative index is huge
+        if int(reductions.max(unsigned)) < length:
+            return unshared(indices, target)
     return checked_positions(indices, length, axis)
 
 

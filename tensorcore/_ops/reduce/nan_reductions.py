@@ -97,10 +97,11 @@ def _mean(chunks: Chunks) -> Any:
 
 def _variance(correction: float, root: bool, chunks: Chunks) -> Any:
     count, is_wide = _count(chunks), needs_scaling(chunks.format)
-    centres, scale = [], 1.0
+    scale = 1.0
     if is_wide:
         largest = _over(functions.max, chunks, map(abs, _each_filled(chunks, 0)))
         scale = scale_for(largest)
+    centres = [_mean(chunks) * scale]
 
     def deviations(chunk: Any) -> Any:
         values = chunk * scale if is_wide else chunk
@@ -109,7 +110,6 @@ def _variance(correction: float, root: bool, chunks: Chunks) -> Any:
     def total(parts: Iterable[Any]) -> Any:
         return _over(functions.sum, chunks, parts, dtype=FLOAT64)
 
-    centres.append(_mean(chunks) * scale)
     if is_wide:  # the rounding error of the mean
         centres.append(total(map(deviations, chunks)) / count)
     squares = total(each * each for each in map(deviations, chunks))
