@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from typing_extensions import disjoint_base
 
+from tensorcore._backend.plans.feedback import FeedbackParams, Panel
 from tensorcore._backend.plans.fit import FitPlan
 from tensorcore._backend.plans.fuse import Program, Runner
 from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours, Segment
@@ -121,6 +122,7 @@ class Backend:
         error_factors: Array | None = None,
     ) -> int: ...
     def fit(self, values: Array, view: BlockView, plan: FitPlan, weights: Array | None) -> int: ...
+    def round_with_feedback(self, panel: Panel, params: FeedbackParams) -> None: ...
     def dequantize(self, values: Array, view: BlockView, scheme: Scheme, skipped: int) -> None: ...
 
     # Distances and nearest neighbours

@@ -250,6 +250,10 @@ cdef class Backend:
         """
         raise NotImplementedError
 
+    def round_with_feedback(self, panel, params):
+        """Rounds the panel's columns in order, and leaves their codes, errors and scales in it."""
+        raise NotImplementedError
+
     def dequantize(self, values, view, scheme, skipped):
         """Fills `values` from a view whose rows start `skipped` values into their first block."""
         raise NotImplementedError

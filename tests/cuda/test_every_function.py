@@ -63,6 +63,7 @@ tc.pairwise_distance(x); tc.pairwise_distance(x, y); tc.knn(x, s, 2, mask=n); tc
 tc.FlatIndex(s).search([[1, 2, 3]], 2); index.search(x, 2, n); grown(index, y).search(x, 1)
 pickle.loads(pickle.dumps(index)).search([[1, 2, 3]], 1)[1].tolist()
 tc.quantize(x, SCHEME); q.to_device(d); tc.add(i, [[1], [2]], out=o[:, :2])
+tc.quantize(x, SCHEME, covariance=[[2, 1, 0], [1, 2, 0], [0, 0, 1]]).dequantize()
 tc.QuantizedTensor(codes, scales, SCHEME); q.dequantize("float16"); q.T; q.mT; q[0]; q[i]; list(q)
 q.codes; q.scales; q.zero_points; q.tensor_scale; q.axis; q.scheme; q.nbytes; saved(q, d)
 q.take(i).dequantize(); q.copy().dequantize(); q.concat([q, q]).dequantize(); q.offsets

@@ -23,6 +23,7 @@ from tensorcore._core.deferred import Deferred
 cdef object attention_kernels = Deferred("tensorcore._backend.cpu.model.attention")
 cdef object block_decoder = Deferred("tensorcore._backend.cpu.quantize.decode")
 cdef object block_encoder = Deferred("tensorcore._backend.cpu.quantize.encode")
+cdef object feedback = Deferred("tensorcore._backend.cpu.quantize.feedback")
 cdef object block_fitter = Deferred("tensorcore._backend.cpu.quantize.fit")
 cdef object fused = Deferred("tensorcore._backend.cpu.fuse.interpreter")
 cdef object indexed_sums = Deferred("tensorcore._backend.cpu.indexing.add_at")
@@ -160,6 +161,9 @@ cdef class CpuBackend(Backend):
 
     def fit(self, values, view, plan, weights):
         return block_fitter.fit(values, view, plan, weights)
+
+    def round_with_feedback(self, panel, params):
+        feedback.round_with_feedback(panel, params)
 
     def dequantize(self, values, view, scheme, skipped):
         block_decoder.dequantize(values, view, scheme, skipped)

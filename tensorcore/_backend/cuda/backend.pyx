@@ -15,6 +15,7 @@ from tensorcore._core.deferred import Deferred
 cdef object attention_kernels = Deferred("tensorcore._backend.cuda.model.attention")
 cdef object block_decoder = Deferred("tensorcore._backend.cuda.quantize.decode")
 cdef object block_encoder = Deferred("tensorcore._backend.cuda.quantize.encode")
+cdef object feedback = Deferred("tensorcore._backend.cuda.quantize.feedback")
 cdef object block_fitter = Deferred("tensorcore._backend.cuda.quantize.fit")
 cdef object cupy_calls = Deferred("tensorcore._backend.cuda.delegate.arrays")
 cdef object exchange = Deferred("tensorcore._backend.cuda.runtime.exchange")
@@ -192,6 +193,9 @@ cdef class CudaBackend(Backend):
 
     def fit(self, values, view, plan, weights):
         return block_fitter.fit(values, view, plan, weights)
+
+    def round_with_feedback(self, panel, params):
+        feedback.round_with_feedback(panel, params)
 
     def dequantize(self, values, view, scheme, skipped):
         block_decoder.dequantize(values, view, scheme, skipped)

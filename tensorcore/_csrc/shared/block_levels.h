@@ -84,8 +84,8 @@ struct CodebookLevels {
   }
 };
 
-template <class S, class Use>
-TC_INLINE auto with_levels(const FitParams& params, const S* table, Use use) {
+template <class Params, class S, class Use>
+TC_INLINE auto with_levels(const Params& params, const S* table, Use use) {
   if (params.levels) return use(CodebookLevels<S>{table, params.levels});
   if (params.element.eps != 0) return use(FloatLevels{params.element});
   return use(IntegerLevels<S>{S(params.element.lowest), S(params.element.highest)});

@@ -1,6 +1,6 @@
 """From any real values to codes and scales."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import Any, Literal, NamedTuple
 
@@ -55,6 +55,8 @@ def quantize(
     rounding: str = "nearest_even",
     overflow: Literal["raise", "saturate"] = "raise",
     importance: object = None,
+    covariance: object = None,
+    samples: int | None = None,
     rng: Counters | None = None,
 ) -> QuantizedTensor:
     """The values in a block-scaled format, with blocks along `axis`. The last may be short.
@@ -73,6 +75,11 @@ def quantize(
     `importance` has a number for each index along `axis`, such as the mean square of the input that
     a column of weights multiplies. Whatever the scheme's rule, scales are then searched for the
     least squared error weighted by it.
+
+    `covariance` is `inputs.T @ inputs`, for the inputs that the weights `x` multiply along `axis`.
+    Each column's error is then passed on to others that can cancel it in the output, so a value may
+    not take its nearest code, nor a zero stay zero. `samples` is the number of those inputs: the
+    fewer they are, the less their covariance is trusted. `x` must be finite.
     """
     scheme = schemes.scheme(scheme)
     if scheme.flat_scales:
@@ -89,6 +96,19 @@ def quantize(
     if source.ndim == 0:
         raise ValueError("blocks run along an axis, and a 0-d tensor has none")
     axis = normalise_axis(axis, source.ndim)
+    if covariance is not None:
+        if importance is not None or rounding != "nearest_even":
+            raise ValueError("covariance takes the place of importance and of rounding; give one")
+        from tensorcore._ops.quantize.covariance import Covariance
+        from tensorcore._ops.quantize.feedback import with_feedback
+
+        if not isinstance(covariance, Covariance):
+            covariance = split_lanes(_plain_operand(covariance))
+        plainly = partial(quantize, source, scheme, axis, overflow=overflow)
+        result: QuantizedTensor = with_feedback(source, scheme, axis, covariance, samples, plainly)
+        return result
+    if samples is not None:
+        raise ValueError("samples counts the inputs of a covariance, and there is none")
     order = working_order(source, scheme, axis)
     values = permuted(source, order)
     tensor_scale = _tensor_scale(source, scheme)

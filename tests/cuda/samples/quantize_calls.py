@@ -15,6 +15,8 @@ def calls(device):
     tc.quantize(zeros((2, 64)), "mxfp4", importance=[1] * 64)
     tc.quantize(zeros((2, 256), "bfloat16"), "q4_k")
     tc.quantize(zeros((2, 1100), "float32"), "iq4_nl:row", importance=[1] * 1100)
+    for name in ("q4_k", "iq4_nl", "nvfp4"):
+        tc.quantize(zeros((2, 32)), name, covariance=zeros((32, 32)), samples=1)
     uneven = tc.Scheme("uint3", block=299, scale="float64", zero_point=True, scale_rule="search")
     tc.quantize(zeros((2, 301), "float64"), uneven).dequantize("float64")
     for name, shape in (("q4_k", (2, 512)), ("iq4_nl", (2, 64)), ("q3_k", (2, 301))):

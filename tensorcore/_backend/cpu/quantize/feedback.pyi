@@ -1,0 +1,3 @@
+from tensorcore._backend.plans.feedback import FeedbackParams, Panel
+
+def round_with_feedback(panel: Panel, params: FeedbackParams) -> None: ...
