@@ -55,6 +55,7 @@ nav:
       - files.md
       - gguf.md
       - command-line.md
+      - calibration.md
       - environment.md
       - instruction-sets.md
       - performance.md

@@ -10,7 +10,8 @@ from tensorcore._cli import planning
 from tensorcore._cli.terminal import note, say, table
 from tensorcore._models import text
 from tensorcore._models.accuracy import mean_relative_error, total
-from tensorcore._models.commands import plan_conversion
+from tensorcore._models.calibration.base import quantizing
+from tensorcore._models.commands import Data, plan_conversion
 from tensorcore._models.conversion import Conversion
 from tensorcore._models.figures import conversion_figures
 from tensorcore._models.plan import Step
@@ -21,8 +22,9 @@ _WORST_SHOWN = 5
 
 def run(options: Namespace) -> None:
     choices = planning.choices_of(options)
+    data = Data(options.imatrix, options.calibrate, options.tokens)
     conversion = plan_conversion(
-        options.input, options.output, options.to, choices, options.overwrite
+        options.input, options.output, options.to, choices, options.overwrite, data
     )
     with _interrupted_once() as ignore_signals:
         conversion.run(shows_progress=True, when_staged=ignore_signals)
@@ -32,6 +34,7 @@ def run(options: Namespace) -> None:
     before, after = conversion.bytes_before, conversion.bytes_after
     say(f"Wrote {conversion.destination.path}", "bold")
     note(f"{text.size(before)} -> {text.size(after)} ({after / before:.1%})")
+    _report_calibration(conversion)
     _report_errors(conversion, options.per_tensor)
     _report_kept(conversion)
     note(conversion.readers())
@@ -63,6 +66,18 @@ def _interrupted_once() -> Iterator[Callable[[], None]]:
     finally:
         for number, old in previous.items():
             signal.signal(number, old)
+
+
+def _report_calibration(conversion: Conversion) -> None:
+    if (calibration := conversion.calibration) is None:
+        return
+    note(
+        f"Calibrated {text.counted(len(calibration.names), 'tensor')} with {calibration.origin}. "
+        "That lowers the model's error by raising the weights', which is the one shown below."
+    )
+    names = [step.tensor.name for step in quantizing(conversion.steps)]
+    if others := [name for name in names if name not in calibration.names]:
+        note(f"Quantized with no data: {text.some_of(others)}")
 
 
 def _report_errors(conversion: Conversion, per_tensor: bool) -> None:

@@ -168,6 +168,18 @@ def _add_convert(command: argparse.ArgumentParser) -> None:
         "without it, only the layout changes",
     )
     _add_plan(command, "--exclude")
+    command.add_argument(
+        "--calibrate",
+        type=_path,
+        metavar="TEXT_FILE",
+        help="run the model on this text, and quantize for the least error in its outputs",
+    )
+    command.add_argument(
+        "--tokens", type=_count, metavar="N", help="for --calibrate: the most to use (32768)"
+    )
+    command.add_argument(
+        "--imatrix", type=_path, metavar="FILE", help="weight errors by llama-imatrix's file"
+    )
     command.add_argument("--overwrite", action="store_true", help="let OUT replace IN")
     _add_rounding(command)
     command.add_argument(

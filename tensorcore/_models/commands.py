@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from operator import index
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from tensorcore._io.hub import is_address
 from tensorcore._io.layouts import Layout
 from tensorcore._io.protocols import stored_tensor
 from tensorcore._models import text
+from tensorcore._models.calibration.base import Calibration, quantizing
+from tensorcore._models.calibration.imatrix import Imatrix
 from tensorcore._models.comparison import Comparison
 from tensorcore._models.compressed_tensors.conversion import CompressedTensorsConversion
 from tensorcore._models.conversion import Conversion
@@ -54,6 +57,14 @@ class Search(NamedTuple):
     knn: int | None = None
     metric: str | None = None
     queries: int | None = None
+
+
+class Data(NamedTuple):
+    """What to calibrate with: an importance matrix, or at most `tokens` tokens of a text."""
+
+    imatrix: str | os.PathLike[str] | None = None
+    calibrate: str | os.PathLike[str] | None = None
+    tokens: int | None = None
 
 
 def run_comparison(
@@ -175,6 +186,7 @@ def plan_conversion(
     to: Format | None,
     choices: Choices,
     overwrite: bool,
+    data: Data,
 ) -> Conversion:
     """Makes every check that needs no encoding. Nothing is written until it is run."""
     out = os.path.expanduser(os.fsdecode(output))
@@ -184,6 +196,7 @@ def plan_conversion(
         raise ValueError(f"convert cannot write to {out}; name a local file or folder")
     target = None if to is None else choices.target(to)
     _check_options_apply(target, choices)
+    _check_data(data, choices)
     names_gguf = Path(out).suffix.lower() == ".gguf" and not Path(out).is_dir()
     layout = choices.layout or ("gguf" if names_gguf else "tensorcore")
     model = fetch_model(path, choices, is_copied=True, output=Path(out))
@@ -194,7 +207,37 @@ def plan_conversion(
     elif layout == "tensorcore" and not (choices.layout or choices.overrides or is_other_layout):
         raise ValueError("--to is required, unless only the layout is to change")
     destination = Destination(model, out, overwrite, is_gguf=layout == "gguf")
-    return _CONVERSIONS[layout](source, target, choices.overflow, destination)
+    conversion = _CONVERSIONS[layout](source, target, choices.overflow, destination)
+    conversion.calibration = _calibration(data, conversion)
+    return conversion
+
+
+def _check_data(data: Data, choices: Choices) -> None:
+    if data.imatrix is not None and data.calibrate is not None:
+        raise ValueError("--calibrate measures all that --imatrix holds; give one or the other")
+    if data.tokens is not None and data.calibrate is None:
+        raise ValueError("--tokens goes with --calibrate TEXT_FILE")
+    if data.tokens is not None and index(data.tokens) < 2:
+        raise ValueError(f"--tokens must be at least 2, not {data.tokens}")
+    for path in (data.imatrix, data.calibrate):
+        if path is not None and choices.axis is not None:
+            raise ValueError("calibrating needs blocks along the inputs; drop --axis")
+        if path is not None:
+            # A mistyped name should not cost a download.
+            os.stat(os.path.expanduser(path))
+
+
+def _calibration(data: Data, conversion: Conversion) -> Calibration | None:
+    if (given := data.imatrix or data.calibrate) is None:
+        return None
+    path, source, steps = Path(given).expanduser(), conversion.source, conversion.steps
+    if not quantizing(steps):
+        raise ValueError("there is nothing to calibrate; give --to a scheme, such as q4_k")
+    if data.imatrix is not None:
+        return Imatrix(path, source, steps)
+    from tensorcore._models.calibration.text import TextCalibration
+
+    return TextCalibration(path, data.tokens, source, steps, conversion.destination.path)
 
 
 def _check_options_apply(target: Target | None, choices: Choices) -> None:

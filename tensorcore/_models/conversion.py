@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,10 +19,11 @@ from tensorcore._io.protocols import Writer
 from tensorcore._io.shards import is_standard_name
 from tensorcore._io.weights import mlx
 from tensorcore._models.accuracy import Accuracy, largest_finite
+from tensorcore._models.calibration.base import Calibration
 from tensorcore._models.chunks import read_chunks, read_values
 from tensorcore._models.config import COMPUTE_DTYPES, with_dtype, without_quantization
 from tensorcore._models.destination import Destination, Output
-from tensorcore._models.encoding import encode
+from tensorcore._models.encoding import accuracy_of, encode
 from tensorcore._models.folders import Component
 from tensorcore._models.gguf.metadata import as_text
 from tensorcore._models.objections import objection
@@ -29,7 +31,7 @@ from tensorcore._models.plan import Step
 from tensorcore._models.progress import progress_bar
 from tensorcore._models.roles import SHAPE_KEY, ModelTensor, Role
 from tensorcore._models.source import Source
-from tensorcore._models.targets import Cast, Target
+from tensorcore._models.targets import Blocks, Cast, Target
 
 WRITER: Writer = partial(safetensors.write, guarded=True)
 
@@ -47,6 +49,7 @@ class Conversion:
         self.source, self.target, self.destination = source, target, destination
         self._overflow = overflow
         self.accuracies: dict[str, Accuracy] = {}
+        self.calibration: Calibration | None = None
         self._steps = self._steps_by_file()
         self.steps = [step for steps in self._steps.values() for step in steps]
         inputs = {file.path for output in destination.files.values() for file in output.inputs}
@@ -61,7 +64,8 @@ class Conversion:
     def run(self, shows_progress: bool, when_staged: Callable[[], None] = lambda: None) -> None:
         """Replaces every file or none. `when_staged` is called before the renames or clean-up."""
         values = sum(step.tensor.size for step in self.steps)
-        with Staging() as staging:
+        data = self.calibration.prepared(shows_progress) if self.calibration else nullcontext()
+        with data, Staging() as staging:
             try:
                 with progress_bar("Converting", values, shows_progress) as advance:
                     self.stage(staging, advance)
@@ -136,7 +140,13 @@ class Conversion:
             stored = tensor.stored.read()
             return stored if isinstance(stored, tc.QuantizedTensor) else tc.asarray(stored)
         with blaming(f"tensor {quoted(tensor.name)}"):
-            result, accuracy = encode(tensor, step.target, self._overflow == "saturate", advance)
+            saturates = self._overflow == "saturate"
+            if self.calibration and tensor.name in self.calibration.names:
+                assert isinstance(step.target, Blocks)
+                result = self.calibration.quantize(step, saturates)
+                accuracy = accuracy_of(tensor, step.target, result, advance)
+            else:
+                result, accuracy = encode(tensor, step.target, saturates, advance)
             if why := objection(step, accuracy, self._overflow):
                 raise ValueError(why)
         self.accuracies[tensor.name] = accuracy

@@ -26,11 +26,7 @@ def encode(
     if isinstance(target, Blocks) and _is_requantized_in_chunks(tensor, target, values, saturates):
         return _requantize(tensor, target, values, advance)
     if isinstance(target, Blocks):
-        whole = tc.asarray(values)
-        if saturates and tc.any(tc.isinf(whole)):
-            largest = largest_finite(whole)
-            whole = tc.nan_to_num(whole, nan=nan, posinf=largest, neginf=-largest)
-        result = target.encode(whole, tensor.axis)
+        result = target.encode(whole_tensor(values, saturates), tensor.axis)
     else:
         result, rng = tc.empty(tensor.blocked_shape, target.dtype), _generator(tensor)
     for key, chunk in read_chunks(tensor.stored, values, tensor.axis, target.tile_rows):
@@ -39,6 +35,26 @@ def encode(
         accuracy += Reference(chunk).accuracy_of(result[key], target.fitting)
         advance(chunk.size)
     return result.reshape(tensor.shape) if isinstance(target, Cast) else result, accuracy
+
+
+def whole_tensor(values: Any, saturates: bool) -> tc.Tensor:
+    """To saturate, infinities become the largest finite magnitude."""
+    whole = tc.asarray(values)
+    if saturates and tc.any(tc.isinf(whole)):
+        largest = largest_finite(whole)
+        whole = tc.nan_to_num(whole, nan=nan, posinf=largest, neginf=-largest)
+    return whole
+
+
+def accuracy_of(
+    tensor: ModelTensor, target: Blocks, result: Any, advance: Callable[[int], None]
+) -> Accuracy:
+    """What it cost, for a tensor that was quantized elsewhere."""
+    values, accuracy = read_values(tensor.stored, tensor.blocked_shape), Accuracy()
+    for key, chunk in read_chunks(tensor.stored, values, tensor.axis, target.tile_rows):
+        accuracy += Reference(chunk).accuracy_of(result[key], target.fitting)
+        advance(chunk.size)
+    return accuracy
 
 
 def _is_requantized_in_chunks(

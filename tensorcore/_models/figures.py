@@ -71,6 +71,7 @@ def conversion_figures(conversion: Conversion) -> dict[str, Any]:
         "bytes_before": conversion.bytes_before,
         "bytes": conversion.bytes_after,
         "converted": len(accuracies),
+        "calibrated": len(conversion.calibration.names) if conversion.calibration else 0,
         **_finite(**errors | {"relative_error": mean_relative_error(accuracies.values())}),
         "readers": conversion.readers(),
         "left_out": list(map(str, conversion.destination.left_out)),

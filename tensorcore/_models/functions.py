@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorcore as tc
 from tensorcore._interop.publishing import publish
-from tensorcore._models.commands import Search, Selection, plan_conversion, run_comparison
+from tensorcore._models.commands import Data, Search, Selection, plan_conversion, run_comparison
 from tensorcore._models.figures import comparison_figures, conversion_figures
 from tensorcore._models.source import Choices, Globs, Overrides
 from tensorcore._models.targets import Format
@@ -59,6 +59,9 @@ def convert(
     rounding: str | None = None,
     overflow: str | None = None,
     raw_dtype: str | None = None,
+    imatrix: str | os.PathLike[str] | None = None,
+    calibrate: str | os.PathLike[str] | None = None,
+    tokens: int | None = None,
     overwrite: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
@@ -67,11 +70,13 @@ def convert(
     An `output` that ends in `.gguf` is for llama.cpp, and `layout="compressed-tensors"` is for
     transformers. With no `to`, only the layout changes, and no value does. Each keyword is the
     option of `tensorcore convert` with the same name, and the result is what its `--json` prints.
+    `calibrate` names a text to fit the weights to, and `imatrix` a file from llama-imatrix.
     After any failure, the output is as it was.
     """
     choices = Choices(set, keep, all, axis, rounding, overflow, raw_dtype, layout)
     with tc.policy(device="cpu"):
-        conversion = plan_conversion(path, output, to, choices, overwrite)
+        data = Data(imatrix, calibrate, tokens)
+        conversion = plan_conversion(path, output, to, choices, overwrite, data)
         conversion.run(progress)
     return conversion_figures(conversion)
 

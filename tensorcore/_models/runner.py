@@ -25,6 +25,8 @@ except ImportError as error:
         f"running a model on text needs {error.name}: pip install 'tensorcore[calibrate]'"
     ) from error
 
+__all__ = ["Runner", "as_torch", "torch", "transformers"]
+
 CONTEXT = 512
 
 # Gives the values that a model runs with in place of a stored tensor's, in the same shape.
@@ -214,10 +216,16 @@ def _stored_parameters(network: Any, tensors: list[StoredTensor]) -> dict[str, S
     by_name = {tensor.name.removeprefix(prefix): tensor for tensor in tensors}
     tied = network.get_expanded_tied_weights_keys(all_submodels=True)
     ties = {**{source: target for target, source in tied.items()}, **tied}
+    known = {name.removeprefix(prefix) for name in network.state_dict()}
+    others = [tensor for name, tensor in by_name.items() if name not in known]
+    head = getattr(network.get_output_embeddings(), "weight", None)
     stored, missing = {}, []
     for name, parameter in network.named_parameters(remove_duplicate=False):
         spellings = [each.removeprefix(prefix) for each in (name, ties.get(name, name))]
         found = [by_name[each] for each in spellings if each in by_name]
+        if not found and parameter is head:
+            # transformers renames some heads as it loads them, such as GPT-NeoX's embed_out.
+            found = [t for t in others if t.shape == parameter.shape][:1]
         if not found:
             missing.append(name)
         elif found[0].shape != parameter.shape:

@@ -11,7 +11,7 @@ from tensorcore._models.compressed_tensors.plan import CompressedTensorsPlanner
 from tensorcore._models.folders import Model, needed_files, open_model
 from tensorcore._models.gguf.metadata import gguf_metadata
 from tensorcore._models.gguf.plan import GgufPlanner, classify_gguf
-from tensorcore._models.gguf.translation import translate
+from tensorcore._models.gguf.translation import Translation, translate
 from tensorcore._models.modes import LAYOUTS, ROUNDINGS, checked_mode
 from tensorcore._models.plan import Planner
 from tensorcore._models.roles import ModelTensor, classify
@@ -57,12 +57,16 @@ class Choices:
 
 
 class Source(NamedTuple):
-    """A model's tensors as the planner's layout names them. `metadata` is GGUF's, if they are."""
+    """A model's tensors as the planner's layout names them. `metadata` is GGUF's, if they are.
+
+    `translation` says where they came from, if the model itself is not GGUF.
+    """
 
     model: Model
     tensors: list[ModelTensor]
     planner: Planner
     metadata: dict[str, Any] | None = None
+    translation: Translation | None = None
 
 
 def fetch_model(
@@ -85,13 +89,13 @@ def plan_for(model: Model, layout: str, choices: Choices) -> Source:
             "along the inputs; drop --all and --axis"
         )
     if layout == "gguf":
-        stored, aliases = main.tensors, dict[str, str]()
+        stored, aliases, translation = main.tensors, dict[str, str](), None
         if metadata is None:
-            stored, metadata, aliases = translate(model)
+            stored, metadata, aliases, _ = translation = translate(model)
         tensors = classify_gguf(stored)
         architecture = metadata.get("general.architecture")
         planner = GgufPlanner(tensors, choices.keep, choices.overrides, aliases, architecture)
-        return Source(model, tensors, planner, metadata)
+        return Source(model, tensors, planner, metadata, translation)
     if layout == "compressed-tensors":
         if metadata is not None or "model_type" not in main.config or main.folder != Path():
             raise ValueError(

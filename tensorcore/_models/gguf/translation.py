@@ -26,13 +26,19 @@ _ADVICE = (
     "that it writes"
 )
 
+Move = Callable[[StoredTensor], StoredTensor]
+
 
 class Translation(NamedTuple):
-    """`sources` has the name that each tensor had before."""
+    """`sources` has the name that each tensor had before.
+
+    `moves` has the function that made it, which also takes that tensor in another format.
+    """
 
     tensors: list[StoredTensor]
     metadata: dict[str, Any]
     sources: dict[str, str]
+    moves: dict[str, Move]
 
 
 def translate(model: Model) -> Translation:
@@ -58,7 +64,7 @@ def _translate(model: Model) -> Translation:
     architecture = ARCHITECTURES[kind]
     with blaming(CONFIG):
         hyperparameters = read_hyperparameters(architecture, main.config)
-    tensors, sources = _tensors(architecture, hyperparameters, main.tensors)
+    tensors, sources, moves = _tensors(architecture, hyperparameters, main.tensors)
     if (divisors := hyperparameters.rope_divisors) is not None:
         layout = Layout(tc.float32, divisors.shape)
         tensors.append(stored_tensor("rope_freqs.weight", layout, partial(tc.asarray, divisors)))
@@ -70,7 +76,18 @@ def _translate(model: Model) -> Translation:
         **hyperparameters.metadata,
         **read_vocabulary(folder, main.config, hyperparameters.sizes["vocabulary"]),
     }
-    return Translation(tensors, metadata, sources)
+    return Translation(tensors, metadata, sources, moves)
+
+
+def gguf_name(config: dict[str, Any], name: str) -> str | None:
+    """llama.cpp's name for a transformers weight. Other architectures often share Llama's."""
+    architecture = ARCHITECTURES.get(str(config.get("model_type")), ARCHITECTURES["llama"])
+    module = name.removeprefix(architecture.prefix).removesuffix(".weight")
+    if found := re.fullmatch(rf"{architecture.blocks}\.(\d+)\.(.+)", module):
+        part = architecture.block.get(found[2])
+        return f"blk.{found[1]}.{part.name}.weight" if part else None
+    part = architecture.parts.get(module)
+    return f"{part.name}.weight" if part else None
 
 
 def _parts(architecture: Architecture, blocks: int) -> Iterator[tuple[str, Part]]:
@@ -83,12 +100,13 @@ def _parts(architecture: Architecture, blocks: int) -> Iterator[tuple[str, Part]
 
 def _tensors(
     architecture: Architecture, hyperparameters: Hyperparameters, stored: list[StoredTensor]
-) -> tuple[list[StoredTensor], dict[str, str]]:
+) -> tuple[list[StoredTensor], dict[str, str], dict[str, Move]]:
     unplaced = {tensor.name.removeprefix(architecture.prefix): tensor for tensor in stored}
     if len(unplaced) < len(stored):
         raise ValueError(f"it has tensors both with and without {architecture.prefix!r} in front")
     embedding = unplaced.get(f"{next(iter(architecture.parts))}.weight")
-    tensors, sources = [], {}
+    tensors, sources, moves = [], {}, dict[str, Move]()
+    head = hyperparameters.sizes["head"]
     for module, part in _parts(architecture, hyperparameters.blocks):
         shape = tuple(hyperparameters.sizes[size] for size in part.shape.split())
         for leaf, is_needed in (("weight", True), ("bias", part.bias)):
@@ -100,13 +118,14 @@ def _tensors(
                 continue
             if source is not None:
                 name, own_shape = f"{part.name}.{leaf}", shape if leaf == "weight" else shape[:1]
-                tensors.append(_moved(source, name, part, own_shape, hyperparameters.sizes["head"]))
+                moves[name] = partial(_moved, name=name, part=part, shape=own_shape, head=head)
+                tensors.append(moves[name](source))
                 sources[name] = source.name
             elif is_needed:
                 raise ValueError(f"it lacks {module}.{leaf}")
     if strays := [tensor.name for name, tensor in unplaced.items() if not _BUFFER.fullmatch(name)]:
         raise ValueError(f"llama.cpp's {architecture.name} has no place for {some_of(strays)}")
-    return tensors, sources
+    return tensors, sources, moves
 
 
 def _are_equal(first: StoredTensor, second: StoredTensor | None) -> bool:

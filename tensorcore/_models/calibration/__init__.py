@@ -1,0 +1,1 @@
+"""Quantizing a model with data about its inputs."""

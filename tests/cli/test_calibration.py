@@ -1,0 +1,210 @@
+"""`convert --imatrix` and `--calibrate`."""
+
+import json
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from oracles import ggml_library
+from safetensors.numpy import save_file
+from tiny_models import VOCABULARY, config_of, write_json, write_model
+
+import tensorcore as tc
+
+pytestmark = pytest.mark.cpu_only
+WORDS = ["the", "river", "ran", "under", "ice", "in", "winter", "and", "then", "rain", "came", "to", "a", "town", "where", "12", "boats", "lay"]
+UP, HF_UP = "blk.1.ffn_up.weight", "model.layers.1.mlp.up_proj.weight"
+IMPORTANCE = np.exp(2 * np.random.default_rng(0).normal(size=(3, 64))).astype(np.float32)
+
+
+def prose(count, seed):
+    return " ".join(np.random.default_rng(seed).choice(WORDS, count))
+
+
+@pytest.fixture
+def weights(cli):
+    Path("text").write_text(prose(450, 0))
+    return write_model("model")
+
+
+@pytest.fixture
+def transformers():
+    pytest.importorskip("accelerate")
+    return pytest.importorskip("transformers")
+
+
+def write_dat(path, entries):
+    data = struct.pack("<i", len(entries))
+    for name, values in entries.items():
+        data += struct.pack(f"<i{len(name)}sii", len(name), name.encode(), 1, values.size)
+        data += values.tobytes()
+    Path(path).write_bytes(data)
+
+
+def values_of(q):
+    return q.dequantize().numpy()
+
+
+@pytest.mark.parametrize(("out", "name"), [("out.gguf", UP), ("out.safetensors", HF_UP)])
+def test_an_imatrix_weights_the_tensors_that_it_names(cli, weights, out, name):
+    write_dat("imatrix", {UP: IMPORTANCE[0]})
+    report = cli.output("convert", "model", out, "--to", "q4_0", "--imatrix", "imatrix")
+    assert "Calibrated 1 tensor with" in report
+    assert "Quantized with no data" in report
+    expected = tc.quantize(weights[HF_UP], "q4_0", importance=IMPORTANCE[0])
+    assert (values_of(tc.load(out)[name]) == values_of(expected)).all()
+
+
+def test_each_expert_has_its_own_importance(cli):
+    name, w = "blk.0.ffn_up_exps.weight", np.random.default_rng(1).normal(size=(3, 8, 64))
+    tc.save("in.gguf", {name: w.astype(np.float32)})
+    tc.save("imatrix.gguf", {f"{name}.in_sum2": IMPORTANCE})
+    tc.convert("in.gguf", "out.gguf", "q4_0", imatrix="imatrix.gguf")
+    for found, own, importance in zip(
+        values_of(tc.load("out.gguf")[name]), w, IMPORTANCE, strict=True
+    ):
+        expected = tc.quantize(own.astype(np.float32), "q4_0", importance=importance)
+        assert (found == values_of(expected)).all()
+
+
+def test_both_of_llama_imatrixs_formats_are_read_with_no_torch(cli, weights):
+    tc.convert("model", "f32.gguf")
+    for kind in ("gguf", "dat"):
+        command = [ggml_library.program("llama-imatrix"), "-m", "f32.gguf", "-f", "text", "-t", "1"]
+        options = ["-c", "64", "--chunks", "2", "--fit", "off", "--output-format", kind]
+        subprocess.run([*command, *options, "-o", f"i.{kind}"], check=True, capture_output=True)
+    script = (
+        "import sys, tensorcore as tc; sys.modules['torch'] = None\n"
+        "for kind in ('gguf', 'dat'):\n"
+        "    print(tc.convert('model', kind + '.gguf', 'q4_0', imatrix='i.' + kind)['calibrated'])\n"
+        "tc.convert('model', 'out.gguf', 'q4_0', calibrate='text')"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["14", "14"]
+    assert "pip install 'tensorcore[calibrate]'" in done.stderr
+    new, old = (values_of(tc.load(f"{kind}.gguf")[UP]) for kind in ("gguf", "dat"))
+    assert (new == old).mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("entries", "options", "message"),
+    [
+        ({UP: IMPORTANCE[0, :32]}, (), "another model: it has 32 inputs"),
+        ({UP: IMPORTANCE[0] * np.nan}, (), f"'{UP}' holds NaN"),
+        ({"other": IMPORTANCE[0]}, (), "names none of the tensors"),
+        ({}, (), "no importance matrix"),
+        ({}, ("--calibrate", "text"), "one or the other"),
+        ({}, ("--tokens", "9"), "goes with --calibrate"),
+        ({}, ("--axis", "0"), "drop --axis"),
+        ({}, ("--keep", "*"), "nothing to calibrate"),
+    ],
+)
+def test_a_wrong_imatrix_is_refused(cli, weights, entries, options, message):
+    write_dat("imatrix", entries)
+    arguments = ("convert", "model", "out", "--to", "q4_0", "--imatrix", "imatrix", *options)
+    assert message in cli.refusal(*arguments)
+    assert not Path("out").exists()
+
+
+def test_a_text_or_a_cut_file_is_no_imatrix(cli, weights):
+    write_dat("cut", {UP: IMPORTANCE[0]})
+    Path("cut").write_bytes(Path("cut").read_bytes()[:-5])
+    for name in ("text", "cut"):
+        refusal = cli.refusal("convert", "model", "out", "--to", "q4_0", "--imatrix", name)
+        assert "no importance matrix" in refusal
+
+
+def write_other_model(transformers, kind):
+    """GPT-2 has Conv1D, Gemma 2 norms what it adds, and GPT-NeoX has parallel branches."""
+    import torch
+
+    sizes = dict(vocab_size=VOCABULARY, hidden_size=64, num_hidden_layers=2, num_attention_heads=4)
+    if kind != "gpt2":
+        sizes |= dict(intermediate_size=128, num_key_value_heads=4, head_dim=16)
+    config = transformers.AutoConfig.for_model(kind, **sizes, initializer_range=0.1)
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained("model")
+
+
+def logit_error(transformers, folder):
+    """On text that calibration has not seen, with transformers' own loop over the blocks."""
+    import torch
+    from tokenizers import Tokenizer
+
+    tokens = torch.tensor([Tokenizer.from_file("model/tokenizer.json").encode(prose(50, 1)).ids])
+    tc.convert(folder, f"{folder}-plain", "float32")
+    load = transformers.AutoModelForCausalLM.from_pretrained
+    with torch.no_grad():
+        original, own = (load(each)(tokens).logits for each in ("model", f"{folder}-plain"))
+    return float((own - original).square().mean())
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "gemma2", "gpt_neox"])
+def test_calibrating_lowers_the_error_of_the_logits(cli, weights, transformers, kind):
+    if kind != "llama":
+        write_other_model(transformers, kind)
+    tc.convert("model", "plain", "q4_0")
+    figures = tc.convert("model", "fitted", "q4_0", calibrate="text")
+    assert figures["calibrated"] == {"llama": 15, "gpt2": 9, "gemma2": 15, "gpt_neox": 9}[kind]
+    assert logit_error(transformers, "fitted") < 0.6 * logit_error(transformers, "plain")
+
+
+def test_layers_make_up_for_the_error_before_them(cli, weights, transformers):
+    """At 8 bits a layer's own error is next to nothing, so any gain is from the correction."""
+    coarse = {"model.layers.0.self_attn.v_proj.*": "int2:32"}
+    tc.convert("model", "alone", set=coarse, calibrate="text")
+    tc.convert("model", "helped", "q8_0", set=coarse, calibrate="text")
+    assert logit_error(transformers, "helped") < 0.8 * logit_error(transformers, "alone")
+
+
+def test_every_layout_gets_the_same_values(cli, weights, transformers):
+    options = {"calibrate": "text", "tokens": 256, "keep": ["lm_head.*", "*embed*"]}
+    tc.convert("model", "own", "q4_0", **options)
+    tc.convert("model", "direct.gguf", "q4_0", **options)
+    tc.convert("model", "compressed", "q4_0", layout="compressed-tensors", **options)
+    tc.convert("own", "later.gguf")
+    assert (
+        values_of(tc.load("own")[HF_UP]) == values_of(tc.load_weights("compressed")[HF_UP])
+    ).all()
+    direct, later = tc.load("direct.gguf"), tc.load("later.gguf")
+    assert all((tc.asarray(direct[name]) == tc.asarray(later[name])).all() for name in later)
+
+
+def test_the_report_counts_the_tokens_and_a_tiny_text_does_no_harm(cli, weights, transformers):
+    report = cli.output(
+        "convert", "model", "out", "--to", "q4_0", "--calibrate", "text", "--tokens", 4
+    )
+    assert "Calibrated 15 tensors with 4 tokens of text" in report
+    tc.convert("model", "plain", "q4_0")
+    assert logit_error(transformers, "out") < 1.2 * logit_error(transformers, "plain")
+
+
+def test_a_repositorys_own_code_is_never_run(cli, weights, transformers):
+    Path("model/custom.py").write_text("open('ran', 'w')")
+    own = {"auto_map": {"AutoConfig": "custom.Config", "AutoModelForCausalLM": "custom.Model"}}
+    arguments = ("convert", "model", "out", "--to", "q4_0", "--calibrate", "text", "--tokens", 8)
+    write_json("model/config.json", config_of("custom", **own))
+    assert "own code is never run" in cli.refusal(*arguments)
+    write_json("model/config.json", config_of("llama", **own))
+    assert json.loads(cli.output(*arguments, "--json"))["calibrated"] == 15
+    assert not Path("ran").exists()
+
+
+def test_what_cannot_be_calibrated_is_refused(cli, weights, transformers):
+    def refusal(text, model="model"):
+        return cli.refusal("convert", model, "out.gguf", "--to", "q4_0", "--calibrate", text)
+
+    Path("empty").touch()
+    Path("binary").write_bytes(b"ab\xff")
+    tc.convert("model", "f32.gguf")
+    assert "No such file" in refusal("missing")
+    assert "too little text" in refusal("empty")
+    assert "not UTF-8" in refusal("binary")
+    assert "start from the transformers model" in refusal("text", "f32.gguf")
+    weights[HF_UP][3, 4] = np.nan
+    save_file(weights, "model/model.safetensors")
+    assert f"'{HF_UP}' holds NaN" in refusal("text")
+    assert not Path("out.gguf").exists()
