@@ -2,14 +2,16 @@
 
 import subprocess
 import sys
+from functools import cache, partial
 
 import numpy as np
 import pytest
 from oracle import from_codes, values_of
 from plane_oracle import UNNAMED, plane_values, random_tensor
-from product_checks import assert_within_bound
+from product_checks import assert_within_bound, at_the_edge
 
 import tensorcore as tc
+from tensorcore._ops.matmul import rounding
 
 pytestmark = pytest.mark.cpu_only
 needs_integer_kernels = pytest.mark.skipif(
@@ -59,22 +61,39 @@ def check(lhs, rhs, note=""):
     assert not wrong.any(), f"{note}: wrong at {np.argwhere(wrong)[:3].tolist()}"
 
 
+@cache
+def few_rows(name, turn):
+    return with_terms(SCHEMES[name], ((1, 3, 9)[turn], 293), seed=1)
+
+
 @pytest.mark.parametrize("name", SCHEMES)
-def test_every_pair_of_schemes(name, others={}):  # noqa: B006
+def test_every_pair_of_schemes(name):
     own = with_terms(SCHEMES[name], (19, 293))
-    for number, (label, scheme) in enumerate(SCHEMES.items()):
-        if label not in others:
-            others[label] = [with_terms(scheme, (rows, 293), seed=1) for rows in (1, 2, 9)]
-        check(others[label][number % 3], own, label)
-        check(own, others[label][(number + 1) % 3], label)
+    for number, other in enumerate(SCHEMES):
+        check(few_rows(other, number % 3), own, other)
+        check(own, few_rows(other, (number + 1) % 3), other)
 
 
 @pytest.mark.parametrize("name", INTEGER_FORMS)
 def test_each_form_at_ragged_edges(name):
     for columns, k in [(8, 32), (53, 77), (101, 1024), (50, 1301), (9, 8192 + 512 + 40)]:
         weights = with_terms(INTEGER_FORMS[name], (columns, k))
-        for rows, scheme in [(1, "int8:32"), (2, "int8:256"), (3, "int8:16"), (6, "int8:row")]:
+        for rows, scheme in [(1, "int8:32"), (2, "int8:256"), (4, "int8:16"), (6, "int8:row")]:
             check(with_terms(scheme, (rows, k), seed=1), weights, f"{rows} x {k} x {columns}")
+
+
+@pytest.mark.parametrize("name", INTEGER_FORMS)
+def test_nothing_outside_a_plane_is_touched(name):
+    for columns, k in [(48, 64), (48, 577), (16, 1024)]:
+        q = random_tensor(INTEGER_FORMS[name], (columns, k))
+        for side in (0, 1):
+            guarded = q.map_planes(partial(at_the_edge, side=side))
+            for rows in (1, 4):
+                x = random_tensor("int8:32", (rows, k))
+                values = at_the_edge(x.dequantize(), side)
+                assert (x @ guarded.T).tobytes() == (x @ q.T).tobytes()
+                assert (guarded[-rows:] @ q.T).tobytes() == (q[-rows:] @ q.T).tobytes()
+                tc.matmul(values, guarded.T, precision="int8:32")
 
 
 def filled(scheme, codes):
@@ -101,7 +120,7 @@ def test_extreme_codes_never_saturate(name):
 
 
 @pytest.mark.parametrize("k", [1 << 17, (1 << 17) + 32])
-@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("rows", [1, 4])
 def test_long_rows_never_wrap(k, rows):
     q = filled("int8:row", np.full((8, k), 128))
     assert (q[:rows] @ q.T).tolist() == [[k * 2.0**14] * 8] * rows
@@ -195,9 +214,52 @@ def test_each_scale_is_decoded_exactly(scale):
     kept = abs(values) < 2.0**120
     scales = from_codes(codes[kept][:, None], format)
     q = tc.QuantizedTensor(tc.ones((len(scales), 32), "int4"), scales, f"int4:32:{scale}")
-    for rows in (1, 3):
+    for rows in (1, 4):
         found = filled("int8:32", np.ones((rows, 32), int)) @ q.T
         np.testing.assert_array_equal(found.numpy(), [32 * values[kept]] * rows)
+
+
+FUSED = ["int8:32", "int8:256", "int8:row", "int8:16:f16:ceil", "mxint8", "int4:64:bf16"]
+
+
+def spread_values(shape, dtype):
+    """With ties, blocks of zeros, and magnitudes that vary widely."""
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal(shape) * np.exp(2 * rng.standard_normal((*shape[:-1], 1)))
+    values[..., :16], values[..., 0] = np.arange(16) - 7.5, 127
+    values[..., 32:64] = 0
+    return tc.asarray(values).astype(dtype, overflow="saturate")
+
+
+@pytest.mark.parametrize("scheme", FUSED)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "int8"])
+def test_rows_are_quantized_inside_the_call_with_the_same_bits(scheme, dtype, monkeypatch):
+    if tc.instruction_set() != "generic":
+        monkeypatch.setattr(rounding, "quantize", None)
+    for name, shape in [("q4_0", (1, 576)), ("q6_k", (2, 1101)), ("q4_k", (2, 35, 333))]:
+        q, x = random_tensor(name, (50, shape[-1])), spread_values(shape, dtype)
+        for rows in (x, x[..., ::-1]):
+            rounded = tc.quantize(rows, scheme)
+            found = tc.matmul(rows, q.T, dtype="float32", precision=scheme)
+            assert found.tobytes() == (rounded @ q.T).tobytes()
+            found = tc.matmul(q, rows.mT, dtype="float32", precision=scheme)
+            assert found.tobytes() == (q @ rounded.mT).tobytes()
+
+
+@pytest.mark.parametrize("scheme", FUSED)
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e30, 1e-30, 1e-42, 65504])
+def test_a_block_at_the_end_of_a_range_is_quantized_as_usual(scheme, value):
+    q = random_tensor("q4_0", (20, 512))
+    x = spread_values((5, 512), "float16" if value == 65504 else "float32")
+    x[3, 256:] = value
+    try:
+        expected = tc.quantize(x, scheme) @ q.T
+    except OverflowError:
+        with pytest.raises(OverflowError, match="too large"):
+            tc.matmul(x, q.T, precision=scheme)
+    else:
+        found = tc.matmul(x, q.T, dtype="float32", precision=scheme)
+        np.testing.assert_array_equal(found.numpy(), expected.numpy())
 
 
 MEASURE_PEAK = """

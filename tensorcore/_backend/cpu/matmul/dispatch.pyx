@@ -19,6 +19,10 @@ from tensorcore._core.policy.resolve cimport setting
 from tensorcore._core.views cimport split_lanes
 from tensorcore._dtypes.format cimport Format, kFloat
 
+from tensorcore._core.deferred import Deferred
+
+cdef object row_schemes = Deferred("tensorcore._backend.cpu.matmul.quantized.row_schemes")
+
 
 cdef bytes describe(Operand* operand, MatmulOperand x, int batch_axes):
     """The result must outlive the operand."""
@@ -101,3 +105,40 @@ def matmul(MatmulPlan plan not None):
         start_store(&store, &problem, plan.out, &plan.cast_mode)
         run_problem(&problem, setting(device, THREADS), allocator_of(device))
     return None if store.overflow_index < 0 else (store.overflow_index, store.overflowed)
+
+
+cdef class _Quantizer:
+    cdef RowQuantizer fields
+    cdef bint is_usable
+    cdef object scheme  # keeps its id from being used again
+
+
+# By the scheme's id and the rows' format. Hashing a scheme takes a third of a small product's time.
+cdef dict quantizers = {}
+
+
+cdef _Quantizer quantizer_for(object scheme, object source):
+    key = id(scheme), source
+    cdef _Quantizer found = quantizers.get(key)
+    if found is not None:
+        return found
+    found = _Quantizer.__new__(_Quantizer)
+    fields = row_schemes.row_parameters(scheme, source)
+    found.scheme, found.is_usable = scheme, fields is not None
+    if found.is_usable:
+        found.fields = fields
+    if len(quantizers) >= 256:
+        quantizers.clear()
+    quantizers[key] = found
+    return found
+
+
+def quantizing_matmul(MatmulPlan plan not None, scheme):
+    cdef Problem problem
+    cdef Store store
+    cdef MatmulOperand plain = plan.lhs if plan.lhs.view is None else plan.rhs
+    cdef _Quantizer quantizer = quantizer_for(scheme, plain.codes.dtype)
+    if not quantizer.is_usable:
+        return False
+    _codebooks = start_problem(&problem, plan)
+    return sum_as_integers(&problem, &store, plan, &quantizer.fields)

@@ -39,7 +39,7 @@ cdef enum:
     LONG_RUN_BYTES = 8192
     NEAR_BYTES = 384
     SCALED_LENGTH = 4096
-    # Of codes that are summed before they are scaled.
+    # The exponent range within which codes may be summed before scaling.
     LEAST_EXPONENT = -24
     LARGEST_EXPONENT = 16
 

@@ -10,7 +10,7 @@ namespace {
 
 // A core reads several streams faster than one, and they share the loads of the rows.
 constexpr int kStreams = 4;
-constexpr int kPrefetchBytes = 1024;
+constexpr int kPrefetchBytes = 1024, kBatchBlocks = 256;
 
 // What a prepared row holds for one step of the weights' reader.
 template <int kVectors>
@@ -25,7 +25,7 @@ struct Step {
 // over each of the weights' blocks.
 struct RowLayout {
   TC_INLINE explicit RowLayout(const QuantizedProduct& product) {
-    const int vectors = vectors_per_step(product.weights);
+    const int vectors = with_step_reader(product.weights, vectors_of);
     block_sums = whole_steps(product.k_size, vectors * kVectorBytes) * (vectors + 3) * kVectorBytes;
     bytes = block_sums + whole_steps(product.k_size, kSplit) * kSplitBlocks * sizeof(float);
   }
@@ -80,25 +80,46 @@ void prepare_steps(const QuantizedProduct& product, const i8* codes, const float
 }
 
 void prepare(const QuantizedProduct* product, i8* codes, float* scales, i64 row, i64, u8* rows) {
-  match_weights(*product, codes, scales);
-  with_reader(product->weights, [&](auto tag) TC_LAMBDA {
+  with_step_reader(product->weights, [&](auto tag) TC_LAMBDA {
+    constexpr int kVectors = decltype(tag)::Type::kVectors;
+    match_weights(*product, kVectors, codes, scales);
     u8* to = rows + row * RowLayout(*product).bytes;
-    prepare_steps<decltype(tag)::Type::kVectors>(*product, codes, scales, to);
+    prepare_steps<kVectors>(*product, codes, scales, to);
   });
 }
 
-// `kIsNarrow` says that a lane's products can be added in 16 bits.
+// `kIsNarrow` says that the products of two vectors, or of the only one, can be added in 16 bits.
 template <bool kIsNarrow, int kVectors>
 TC_INLINE i32v lane_dots(const u8v* weights, const Step<kVectors>& step) {
+  i32v dots = step.start;
   if constexpr (kIsNarrow) {
-    i16v pairs = {};
-    for (int v = 0; v < kVectors; ++v) pairs += multiply_byte_pairs(weights[v], step.codes[v]);
-    return step.start + multiply_pairs(pairs, splat<i16v>(1));
+    for (int v = 0; v < kVectors; v += 2) {
+      i16v pairs = multiply_byte_pairs(weights[v], step.codes[v]);
+      if constexpr (kVectors > 1) pairs += multiply_byte_pairs(weights[v + 1], step.codes[v + 1]);
+      dots += multiply_pairs(pairs, splat<i16v>(1));
+    }
   } else {
-    i32v dots = step.start;
     for (int v = 0; v < kVectors; ++v) dots = dot_int8x4(weights[v], step.codes[v], dots);
-    return dots;
   }
+  return dots;
+}
+
+typedef float Quad __attribute__((vector_size(16)));
+
+TC_INLINE Quad add_lanes_of_four(const f32v* vectors) {
+  const auto add_interleaved = [](auto a, auto b) TC_LAMBDA {
+    interleave(a, b);
+    return f32v(a) + f32v(b);
+  };
+  const f32v first = add_interleaved(u32v(vectors[0]), u32v(vectors[1]));
+  const f32v second = add_interleaved(u32v(vectors[2]), u32v(vectors[3]));
+  const union {
+    f32v whole;
+    Quad segments[kSegments];
+  } parts = {add_interleaved(u64v(first), u64v(second))};
+  Quad total = parts.segments[0];
+  for (int s = 1; s < kSegments; ++s) total += parts.segments[s];
+  return total;
 }
 
 // Adds the sums of one split, for kRows rows.
@@ -108,14 +129,16 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
   // The extra vector keeps the streams' buffers in different sets of the cache.
   constexpr int kStride = kSplitBlocks + kLanes;
   const QuantizedMatrix& weights = product.weights;
-  const Reader reader(weights, false);
+  const Reader reader(weights);
   const RowLayout layout(product);
   const i64 length = min<i64>(kSplit, product.k_size - k), bytes = bytes_read(reader, length);
-  const i64 step_count = whole_steps(length, kStep),
-            step_bytes = kSegments * reader.segment_bytes();
+  const i64 step_count = whole_steps(length, kStep), step_bytes = reader.step_bytes();
   const i64 start = weights.codes.position + k * weights.codes.format->bits;
   const i64 per_stream = whole_steps(tile.columns, kStreams);
-  const i64 rows_ahead = 1 + kPrefetchBytes / bytes;
+  const i64 last = tile.first_column + tile.columns - 1, rows_ahead = 1 + kPrefetchBytes / bytes;
+  // Short rows have their scales decoded a batch at a time, to spread the cost of the call.
+  const i64 row_blocks = whole_steps(blocks_in(length, weights.block_shift), kLanes) * kLanes;
+  const i64 batch = row_blocks <= kBatchBlocks / 4 ? kBatchBlocks / row_blocks : 1;
   const int shift = weights.block_shift - kLaneShift<kVectors>;
   const bool has_zero_points = weights.scaling == kZeroPoints;
   const i64 offset_count = weights.scaling == kOffsets ? blocks_in(length, weights.block_shift) : 0;
@@ -129,29 +152,41 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
   alignas(64) float scales[kStreams][kStride], zeros[kStreams][kStride], supers[kStreams][kStride];
   alignas(64) u8 spare[kStreams][kSplit + 2 * kVectorBytes];
 
-  for (i64 column = 0; column < per_stream; ++column) {
-    const i64 last = tile.first_column + tile.columns - 1;
-    const RowSet columns = {tile.first_column + column, per_stream, last, kStreams};
-    decode_blocks(weights, columns, k, length, rows_ahead, {*scales, *zeros, *supers, kStride});
+  for (i64 column = 0, in_batch = 0; column < per_stream; ++column) {
+    const i64 first = tile.first_column + column;
+    if (batch == 1) {
+      decode_blocks(weights, {first, per_stream, last, kStreams}, k, length, rows_ahead,
+                    {*scales, *zeros, *supers, kStride});
+    } else if (in_batch == 0) {
+      for (int s = 0; s < kStreams; ++s) {
+        const RowSet rows = {first + s * per_stream, 1, last, int(min(batch, per_stream - column))};
+        decode_blocks(weights, rows, k, length, batch, {scales[s], zeros[s], *supers, row_blocks});
+      }
+    }
+    const i64 own = in_batch * row_blocks;
+    if (++in_batch == batch) in_batch = 0;
     const u8* codes[kStreams];
+    TC_UNROLL
     for (int s = 0; s < kStreams; ++s) {
-      codes[s] =
-          readable(weights.codes, start + columns[s] * weights.codes.stride, bytes, spare[s]);
+      const i64 position = start + min(first + s * per_stream, last) * weights.codes.stride;
+      codes[s] = readable(weights.codes, position, bytes, spare[s]);
     }
     f32v sums[kRows][kStreams] = {};
     for (i64 i = 0, at = 0; i < step_count; ++i, at += step_bytes) {
       const Spreader spread(i * kLanes, shift);
       TC_UNROLL
       for (int s = 0; s < kStreams; ++s) {
-        __builtin_prefetch(codes[s] + at + kPrefetchBytes);
+        for (int line = 0; line < Reader::kLoadedBytes; line += 64) {
+          __builtin_prefetch(codes[s] + at + kPrefetchBytes + line);
+        }
         u8v integers[kVectors];
-        reader.expand(reader.words(codes[s] + at), integers);
-        const f32v scale = spread(scales[s]);
+        reader(codes[s] + at, integers);
+        const f32v scale = spread(scales[s] + own);
         TC_UNROLL
         for (int r = 0; r < kRows; ++r) {
           const Step<kVectors>& step = steps[r][i];
           f32v dots = to_float(lane_dots<kIsNarrow>(integers, step));
-          if (has_zero_points) dots = fma(-spread(zeros[s]), step.code_sums, dots);
+          if (has_zero_points) dots = fma(-spread(zeros[s] + own), step.code_sums, dots);
           sums[r][s] = fma(dots, scale * step.scales, sums[r][s]);
         }
       }
@@ -159,15 +194,16 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
     for (i64 i = 0; i < offset_count; i += kLanes) {
       for (int r = 0; r < kRows; ++r) {
         for (int s = 0; s < kStreams; ++s) {
-          sums[r][s] = fma(load<f32v>(zeros[s] + i), load<f32v>(block_sums[r] + i), sums[r][s]);
+          sums[r][s] =
+              fma(load<f32v>(zeros[s] + own + i), load<f32v>(block_sums[r] + i), sums[r][s]);
         }
       }
     }
     TC_UNROLL
     for (int r = 0; r < kRows; ++r) {
       float* to = tile.sums + (first_row + r) * tile.stride + column;
-      TC_UNROLL
-      for (int s = 0; s < kStreams; ++s) to[s * per_stream] += add_lanes<float>(sums[r][s]);
+      const Quad totals = add_lanes_of_four(sums[r]);
+      for (int s = 0; s < kStreams; ++s) to[s * per_stream] += totals[s];
     }
   }
 }
@@ -182,10 +218,10 @@ void add_rows(const QuantizedProduct& product, const ProductTile& tile) {
 }
 
 void multiply(const QuantizedProduct* product, const ProductTile* tile) {
-  with_reader(product->weights, [&](auto tag) TC_LAMBDA {
+  with_step_reader(product->weights, [&](auto tag) TC_LAMBDA {
     using Reader = typename decltype(tag)::Type;
     if constexpr (!kHasByteDot) {
-      if (safe_vectors(product->weights) >= Reader::kVectors) {
+      if (safe_vectors(product->weights) >= min(Reader::kVectors, 2)) {
         return add_rows<Reader, true>(*product, *tile);
       }
     }
