@@ -15,13 +15,13 @@ from tiny_models import VOCABULARY, config_of, write_json, write_model
 import tensorcore as tc
 
 pytestmark = pytest.mark.cpu_only
-WORDS = ["the", "river", "ran", "under", "ice", "in", "winter", "and", "then", "rain", "came", "to", "a", "town", "where", "12", "boats", "lay"]
+SENTENCE = "the river ran under ice in winter and then rain came to a town where 12 boats lay"
 UP, HF_UP = "blk.1.ffn_up.weight", "model.layers.1.mlp.up_proj.weight"
 IMPORTANCE = np.exp(2 * np.random.default_rng(0).normal(size=(3, 64))).astype(np.float32)
 
 
 def prose(count, seed):
-    return " ".join(np.random.default_rng(seed).choice(WORDS, count))
+    return " ".join(np.random.default_rng(seed).choice(SENTENCE.split(), count))
 
 
 @pytest.fixture
@@ -79,7 +79,8 @@ def test_both_of_llama_imatrixs_formats_are_read_with_no_torch(cli, weights):
     script = (
         "import sys, tensorcore as tc; sys.modules['torch'] = None\n"
         "for kind in ('gguf', 'dat'):\n"
-        "    print(tc.convert('model', kind + '.gguf', 'q4_0', imatrix='i.' + kind)['calibrated'])\n"
+        "    figures = tc.convert('model', kind + '.gguf', 'q4_0', imatrix='i.' + kind)\n"
+        "    print(figures['calibrated'])\n"
         "tc.convert('model', 'out.gguf', 'q4_0', calibrate='text')"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -1,5 +1,5 @@
 // Rounds a panel with error feedback, by PARAMS. The arrays are those of `Panel`, with rows last.
-#include "quantize/blocks.h"
+#include "runtime/access.h"
 #include "shared/feedback.h"
 
 namespace tc::cuda {
