@@ -59,6 +59,7 @@ nav:
       - checkpoints.md
       - choosing-formats.md
       - command-line.md
+      - calibration.md
       - environment.md
       - instruction-sets.md
       - performance.md
