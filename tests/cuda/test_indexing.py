@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensorcore as tc
+from tensorcore._backend.cuda.indexing import gather_scatter
 from tensorcore._backend.cuda.sort import selection
 
 CALLS = {
@@ -82,3 +83,14 @@ def test_topk_of_rows_in_parts(gpu):
     values = numpy.random.default_rng(2).integers(-300, 300, (7001, 2)).astype("float16")
     top = tc.topk(tc.asarray(values, device=gpu), 20, axis=0)
     assert_array_equal(top.indices.numpy(), (-values).argsort(0, kind="stable")[:20])
+
+
+def test_reciprocals_divide_exactly_up_to_the_largest_index():
+    """No array that a test can afford has such indices."""
+    sizes = {2**power + step for power in range(63) for step in (-1, 0, 1, 3)} - {0}
+    for size in sizes | {7, 641, 10**9 + 7, 10**18}:
+        _, multiplier, shift = gather_scatter._divisor(size)
+        assert multiplier < 2**64
+        last = (2**63 - 1) // size * size
+        for n in (0, size - 1, size, last - 1, last, 2**63 - 1):
+            assert 2 * n * multiplier >> 64 >> shift == n // size

@@ -4,7 +4,7 @@
 namespace tc::cuda {
 
 TC_KERNEL(256)
-gather(Output dense, Input groups, Input row, const i64* offsets, i64 entries, i64 row_size,
+gather(Output dense, Input groups, Input row, const i64* offsets, Divisor entries, Divisor row_size,
        i64 size) {
   const i64 first = thread_number() * (WHOLE_WORDS ? 1 : kRun);
   if (first >= size) return;
@@ -21,7 +21,13 @@ gather(Output dense, Input groups, Input row, const i64* offsets, i64 entries, i
   for (int j = 0; j < kRun; ++j) {
     if (j < count) run.codes[j] = load_code(groups.data, bit_of(first + j), BITS);
   }
-  store_run(dense, BITS, first, count, run);
+  u8* to = dense.data + (dense.offset >> 3) + first / kRun * BITS;
+  if (count == kRun) return store_packed_run(to, BITS, run);
+#pragma unroll 1
+  for (int j = 0; j < count; ++j) {
+    store_code(to, j * BITS, BITS, run.codes[0]);
+    shift_run(run, 0);
+  }
 }
 
 }  // namespace tc::cuda

@@ -6,17 +6,33 @@
 
 namespace tc::cuda {
 
+// Divides numbers below 2^63 by a multiplication. A GPU divides 64 bits in a long subroutine.
+struct Divisor {
+  u64 size, multiplier, shift;
+
+  TC_INLINE u64 quotient(u64 n) const { return __umul64hi(2 * n, multiplier) >> shift; }
+};
+
+// Which views have one axis, and so need no division.
+struct Flat {
+  bool dense, groups, row;
+};
+
+TC_INLINE i64 locate_item(const View& view, bool is_flat, i64 index) {
+  return is_flat ? view.offset + index * view.strides[0] : locate(view, index);
+}
+
 struct Item {
   i64 entry;
   i64 bit;
 };
 
-TC_INLINE Item item_at(const View& groups, const View& row, const i64* offsets, i64 entries,
-                       i64 row_size, i64 index) {
-  const u64 rows = row_size == 1 ? index : u64(index) / u64(row_size);
-  const u64 group = rows < u64(entries) ? 0 : rows / u64(entries), entry = rows - group * entries;
-  return {i64(entry),
-          locate(groups, group) + offsets[entry] + locate(row, index - rows * row_size)};
+TC_INLINE Item item_at(const View& groups, const View& row, const i64* offsets,
+                       const Divisor& entries, const Divisor& row_size, i64 index) {
+  const u64 rows = row_size.quotient(index), column = index - rows * row_size.size;
+  const u64 group = entries.quotient(rows), entry = rows - group * entries.size;
+  return {i64(entry), locate_item(groups, FLAT.groups, group) + offsets[entry] +
+                          locate_item(row, FLAT.row, column)};
 }
 
 TC_INLINE void copy_word(u8* to, const u8* from, int bits) {

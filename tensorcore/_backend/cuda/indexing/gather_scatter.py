@@ -5,6 +5,7 @@ indexed axes from `first_axis` on, and `dense` holds the indexed values.
 """
 
 import math
+from typing import NamedTuple
 
 from tensorcore._backend.cuda.runtime import memory
 from tensorcore._backend.cuda.runtime.launch import RUN, THREADS, blocks_for, launch
@@ -14,6 +15,18 @@ from tensorcore._core.array import Array
 from tensorcore._dtypes.registry import dtype as as_dtype
 
 WIDEST_WORD = 128
+
+
+class Flat(NamedTuple):
+    dense: bool
+    groups: bool
+    row: bool
+
+
+def _divisor(size: int) -> tuple[int, int, int]:
+    """A `Divisor` of gather_scatter.h: the reciprocal, rounded up to 64 bits, and its shift."""
+    shift = (size - 1).bit_length()
+    return size, blocks_for(1 << 63 + shift, size), shift
 
 
 def _zeros(like: Array, dtype: str, size: int) -> Array:
@@ -41,7 +54,7 @@ def _in_words(view: View, bits: int, word: int) -> View:
 
 def _plan(
     array: Array, first_axis: int, axes: int, offsets: Array, dense: Array
-) -> tuple[dict[str, int], tuple[object, ...], int]:
+) -> tuple[dict[str, object], tuple[object, ...], int]:
     """The constants, the arguments that both kernels take, and the number of items."""
     whole, values, bits = view_of(array), view_of(dense).merged(), array.dtype.bits
     stop = first_axis + axes
@@ -55,9 +68,14 @@ def _plan(
     if in_rows and (word := math.gcd(*starts, row.sizes[0] * bits, WIDEST_WORD)) >= max(bits, 8):
         row, values, bits = _in_words(row, bits, word), _in_words(values, bits, word), word
     alignment = math.gcd(*starts, *row.strides, values.strides[-1], WIDEST_WORD)
-    constants = {"BITS": bits, "WHOLE_WORDS": bits % 8 == 0 and alignment % bits == 0}
+    constants = {
+        "BITS": bits,
+        "WHOLE_WORDS": bits % 8 == 0 and alignment % bits == 0,
+        "FLAT": Flat(*(len(view.sizes) == 1 for view in (values, groups, row))),
+    }
+    divisors = _divisor(offsets.size), _divisor(math.prod(row.sizes))
     size = math.prod(values.sizes)
-    return constants, (values, groups, row, offsets, offsets.size, math.prod(row.sizes), size), size
+    return constants, (values, groups, row, offsets, *divisors, size), size
 
 
 def gather(array: Array, first_axis: int, axes: int, offsets: Array, dense: Array) -> None:

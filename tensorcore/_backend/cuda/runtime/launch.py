@@ -36,7 +36,11 @@ _INTEGERS = {
     "u64": numpy.uint64,
 }
 _FLOATS = {"float": numpy.float32, "double": numpy.float64}
-_RECORDS = {"RandomBits": struct.Struct("3Q"), "Parameters": struct.Struct("8Q")}
+_RECORDS = {
+    "Divisor": struct.Struct("3Q"),
+    "RandomBits": struct.Struct("3Q"),
+    "Parameters": struct.Struct("8Q"),
+}
 _VIEW = struct.Struct(f"Q{2 + 2 * MAX_AXES}q")
 # Pointers to these take only arrays of that width. Any other pointer is to bytes or packed codes.
 _POINTEE_BITS = {"float": 32, "double": 64, "int": 32, "i32": 32, "i64": 64, "u64": 64}
