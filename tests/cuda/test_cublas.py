@@ -147,14 +147,15 @@ def test_a_product_is_ordered_with_other_streams(cublas, gpu):
     assert (result.numpy() == 32).all()
 
 
-def test_only_a_demand_for_tf32_rounds_the_inputs_first(cublas, gpu):
+def test_only_a_permission_for_tf32_leaves_the_rounding_to_cublas(cublas, gpu):
     x, y = operands(gpu)
-    for policy, in_place in [({"allow_tf32": True}, True), ({"precision": "tf32"}, False)]:
+    for policy, calls in [({"allow_tf32": True}, 2), ({"precision": "tf32"}, 0)]:
+        cublas.calls.clear()
         tc.matmul(x, y, **policy)
         with tc.policy(**policy):
             x @ y
-        for call in (cublas.calls.pop(), cublas.calls.pop()):
-            assert (call.computeType, address_of(x) == call.B) == ("32F_FAST_TF32", in_place)
+        seen = [(call.computeType, call.B) for call in cublas.calls]
+        assert seen == [("32F_FAST_TF32", address_of(x))] * calls
 
 
 @pytest.mark.parametrize(

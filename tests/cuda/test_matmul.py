@@ -189,7 +189,7 @@ def test_gemm_in_every_layout(lhs, rhs, gpu):
     ("lhs", "rhs", "precision"),
     [
         ("float32", FP4, None),
-        ("float32", "float32", "tf32x3"),
+        ("float32", "int16", "tf32x3"),
         ("bfloat16", "int4", None),
         ("int4", "uint8", None),
         ("complex64", "complex64", None),
@@ -274,6 +274,53 @@ def test_a_precision_rounds_as_on_the_cpu(precision, rows, rhs, gpu):
     b = tc.asarray(np.diag(sample(rng, 128, rhs))).astype(rhs)
     result = tc.matmul(a, b.to_device(gpu), precision=precision)
     np.testing.assert_array_equal(result.numpy(), tc.matmul(a, b, precision=precision).numpy())
+
+
+@pytest.mark.parametrize("precision", ["tf32", "tf32x3"])
+@pytest.mark.parametrize(
+    ("shape", "left", "right"),
+    [
+        ((130, 20, 136), lambda x: x, lambda x: x),
+        ((21, 38, 40), lambda x: x.mT.copy().mT, lambda x: x.mT.copy().mT),
+        ((20, 40, 36), lambda x: x.mT.copy().mT[1:], lambda x: x.mT.copy().mT[:, :-1]),
+        ((24, 44, 40), lambda x: x[:, :-1], lambda x: x[:-1, :-2]),
+        ((34, 18, 66), lambda x: x[::-2, ::-1], lambda x: x[:, ::2]),
+        ((2, 20, 17, 30), lambda x: x, lambda x: x),
+    ],
+)
+def test_tf32_rounds_as_it_loads(precision, shape, left, right, gpu, launched):
+    """Each term has 12 bits by 2, so all sums are exact, and half of the lhs's values are ties."""
+    (*batch, rows, k, columns), rng = shape, np.random.default_rng(3)
+    a = np.float32(rng.integers(2**11, 2**12, (*batch, rows, k)))
+    b = np.float32(rng.integers(-3, 4, (*batch, k, columns)))
+    rounded = a + a % 2 if precision == "tf32" else a
+    expected = left(rounded) @ right(b)
+    x, y = left(tc.asarray(a, device=gpu)), right(tc.asarray(b, device=gpu))
+    launched.clear()
+    results = tc.matmul(x, y, precision=precision), tc.matmul(y.mT, x.mT, precision=precision)
+    assert launched == ["tf32_gemm"] * 2
+    np.testing.assert_array_equal(results[0].numpy(), expected)
+    np.testing.assert_array_equal(results[1].numpy().mT, expected)
+
+
+def test_tf32_tiles_cover_a_last_band_that_is_short(gpu):
+    a, b = whole((1030, 3)), whole((3, 1155), 1)
+    x, y = (tc.asarray(v, "float32", device=gpu) for v in (a, b))
+    np.testing.assert_array_equal(tc.matmul(x, y, precision="tf32").numpy(), a @ b)
+
+
+def test_tf32x3_has_no_bias_over_a_long_k(gpu, launched):
+    """Truncating each sum of these positive terms would lose about 1e-5."""
+    a, b = np.random.default_rng(4).uniform(1, 2, (2, 9, 1500)).astype(np.float32)
+    result = tc.matmul(tc.asarray(a, device=gpu), tc.asarray(b, device=gpu).T, precision="tf32x3")
+    assert launched == ["tf32_gemm", "finish_sums"]
+    np.testing.assert_allclose(result.numpy(), a.astype(np.float64) @ b.T, rtol=6e-7)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "tf32x3"])
+def test_a_nan_with_only_low_bits_stays_one_in_tf32(precision, gpu):
+    x = tc.asarray(np.full((20, 20), 0x7F800001, np.uint32).view(np.float32), device=gpu)
+    assert np.isnan(tc.matmul(x, tc.ones_like(x), precision=precision).numpy()).all()
 
 
 def test_tf32x3_keeps_specials_and_the_largest_values(gpu):

@@ -70,4 +70,36 @@ TC_COMMON u32 fma_bfloat16x2(u32 a, u32 b, u32 c) {
   return sums;
 }
 
+// Only a template, so that kernels with no use for it do not compile it.
+template <class Float>
+__attribute__((no_sanitize_thread, optimize("O2"))) void multiply_tf32(Float (&sums)[4],
+                                                                       const Float (&a)[4],
+                                                                       const Float (&b)[2]) {
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  const Float* pairs[3] = {a, a + 2, b};
+  Float rows[2][8], columns[2][8];
+  for (int turn = 0; turn < 3; ++turn) {
+    u64 pair;
+    __builtin_memcpy(&pair, pairs[turn], sizeof pair);
+    const u64* lanes = host::exchange(0xffffffff, pair & 0xffffe000ffffe000);
+    for (int n = 0; n < 8; ++n) {
+      const int i = n / 4, k = n % 4;
+      if (turn < 2) {
+        rows[i][4 * turn + k] = __builtin_bit_cast(Float, u32(lanes[4 * g + k] >> 32 * i));
+      } else {
+        columns[i][k] = __builtin_bit_cast(Float, u32(lanes[4 * (2 * t + i) + k]));
+        columns[i][k + 4] = __builtin_bit_cast(Float, u32(lanes[4 * (2 * t + i) + k] >> 32));
+      }
+    }
+  }
+  for (int v = 0; v < 4; ++v) {
+    double sum = sums[v];
+    for (int k = 0; k < 8; ++k) sum += double(rows[v / 2][k]) * columns[v % 2][k];
+    const Float nearest = Float(sum);
+    const bool is_above =
+        __builtin_isfinite(nearest) && __builtin_fabs(nearest) > __builtin_fabs(sum);
+    sums[v] = __builtin_bit_cast(Float, __builtin_bit_cast(u32, nearest) - is_above);
+  }
+}
+
 }  // namespace tc::cuda

@@ -32,7 +32,9 @@ def calls(device):
     zeros((32, 128), "bfloat16") @ mxfp4.T
     zeros((32, 128), "bfloat16") @ nvfp4.T
     zeros((32, 64), "uint8") @ zeros((64, 128), "uint8")
-    tc.matmul(zeros((2, 32, 32)), zeros((32, 32)), precision="tf32x3")
+    tc.matmul(zeros((2, 32, 32)), zeros((32, 33)), precision="tf32x3")
+    tc.matmul(zeros((32, 32)), zeros((32, 32)).T, precision="tf32")
+    tc.matmul(zeros((32, 32)), zeros((32, 32), "int16"), precision="tf32x3")
     with tc.policy(rounding="stochastic", overflow="raise"):
         tc.matmul(zeros((32, 32)), zeros((32, 32)), dtype="float6_e3m2fn")
 

@@ -30,6 +30,7 @@ from tensorcore._backend.cuda.matmul.operands import (
     plane_of,
     row_major,
 )
+from tensorcore._backend.cuda.matmul.tf32 import plan_tf32
 from tensorcore._backend.cuda.quantize.decode import codebook_on
 from tensorcore._backend.cuda.runtime import driver
 from tensorcore._backend.cuda.runtime.memory import download, new_array
@@ -72,7 +73,7 @@ def _choose_steps(problem: Problem) -> None:
         return
     elif is_small or rows <= 2:
         plan_naive(problem)
-    else:
+    elif not plan_tf32(problem):
         plan_gemm(problem, arithmetic)
 
 

@@ -66,4 +66,18 @@ TC_INLINE u32 fma_bfloat16x2(u32 a, u32 b, u32 c) {
   return sum;
 }
 
+// A warp adds a 16 x 8 matrix times an 8 x 8 one to 16 x 8 sums. Lane 4g + t holds
+//   a: [g][t], [g + 8][t], [g][t + 4], [g + 8][t + 4]
+//   b: [t][g], [t + 4][g]
+//   sums: [g][2t], [g][2t + 1], [g + 8][2t], [g + 8][2t + 1]
+// The operands' low 13 bits are ignored, and the sums are truncated.
+TC_INLINE void multiply_tf32(float (&sums)[4], const float (&a)[4], const float (&b)[2]) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(as_uint(a[0])), "r"(as_uint(a[1])), "r"(as_uint(a[2])), "r"(as_uint(a[3])),
+        "r"(as_uint(b[0])), "r"(as_uint(b[1])));
+}
+
 }  // namespace tc::cuda
