@@ -34,7 +34,7 @@ class Result:
 
     def rate(self, seconds: float) -> str:
         if self.work is not None:
-            return f"{self.work / seconds / 1e9:.3g}"
+            return f"{float(f'{self.work / seconds / 1e9:.3g}'):g}"  # with no exponent
         if seconds < 1e-5:
             return f"{seconds * 1e9:.0f} ns"
         return f"{seconds * 1e6:.0f} µs" if seconds < 1e-2 else f"{seconds * 1e3:.1f} ms"

@@ -44,6 +44,7 @@ cdef struct Blank:
 
 
 @cython.final
+@cython.internal
 cdef class Arguments:
     """A launch's own copy of its arguments, and where each blank lies in them."""
 
@@ -61,6 +62,7 @@ cdef uint64_t* words_of(object record) except NULL:
 
 
 @cython.final
+@cython.internal
 cdef class Launch:
     cdef object function
     cdef tuple grid, block, arguments
@@ -110,6 +112,7 @@ cdef class Launch:
 
 
 @cython.final
+@cython.internal
 cdef class Recording:
     cdef list launches, buffers, reads, writes
     cdef list stand_ins  # they keep alive the dtypes whose addresses are in the key
