@@ -50,6 +50,7 @@ nav:
       - matmul.md
       - models.md
       - search.md
+      - flat-index.md
       - cuda.md
       - distributed.md
       - exchange.md

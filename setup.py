@@ -52,7 +52,7 @@ def x86(vector_bytes: int, features: str, flags: str, *rest: Sequence[str]) -> I
 AVX2 = "sse3 ssse3 sse4.1 sse4.2 popcnt xsave avx avx2 fma f16c bmi2"
 AVX512 = f"{AVX2} bmi lzcnt movbe avx512f avx512cd avx512bw avx512dq avx512vl"
 AVX512_TUNING = "-mtune=skylake-avx512 -mprefer-vector-width=512"
-BYTE_DOT_KERNELS = ["gemm/panels.cpp", "gemv/byte_dots.cpp", "quantized/*.cpp"]
+BYTE_DOT_KERNELS = ["gemm/panels.cpp", "gemv/byte_dots.cpp", "quantized/*.cpp", "few_rows/*.cpp"]
 GENERIC = {"generic": InstructionSet(16)}
 X86_SETS = GENERIC | {
     "avx2": x86(32, AVX2, "", "vpermq $0, %ymm0, %ymm0"),

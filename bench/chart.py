@@ -18,6 +18,7 @@ TITLES = {
     "quantizing": "Quantizing",
     "matmul": "Matmul",
     "neighbours": "Search",
+    "service": "Search",
     "calls": "Call\ncost",
     "cliffs": "Odd layouts,\nover NumPy",
 }

@@ -54,7 +54,7 @@ _TOPICS = {
         put_along_axis repeat reshape roll searchsorted sort split squeeze stack take
         take_along_axis tile topk tril triu unique_all unique_counts unique_inverse unique_values
         unstack""",
-    "distances": "FlatIndex Metric knn pairwise_distance",
+    "distances": "FlatIndex Metric knn knn_graph pairwise_distance",
     "fused": "fuse layer_norm log_softmax logsumexp rms_norm",
     "model": "attention rope",
     "products": "einsum matmul tensordot vecdot",

@@ -6,7 +6,7 @@ Dask and the file readers are imported on first use, to keep `import tensorcore`
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, cycle
@@ -18,11 +18,13 @@ import numpy
 from tensorcore._core.array import Array
 from tensorcore._core.device import device
 from tensorcore._core.policy.snapshot import current_policy
-from tensorcore._ops.exchange.exporting import to_native
+from tensorcore._index.ids import checked_ids, distinct
 from tensorcore._ops.exchange.importing import as_array
-from tensorcore._ops.knn.functions import checked_k, checked_mask
+from tensorcore._ops.knn.functions import checked_k, shortage
 from tensorcore._ops.knn.metric import Metric, as_metric
 from tensorcore._ops.knn.operands import FLOAT64, as_batch, check_width
+from tensorcore._ops.knn.radius import check_total, checked_limit, checked_radius
+from tensorcore._ops.knn.selection import checked_mask
 from tensorcore._tensor.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -47,37 +49,45 @@ class _Part(NamedTuple):
 
     future: Any
     outline: Outline
+    first_id: int  # added to the ids that the shard gives
     first_row: int
+    path: Any
 
+    @property
+    def arguments(self) -> tuple[Any, Outline, int]:
+        return self.future, self.outline, self.first_id
 
-class _Search(NamedTuple):
-    part: _Part
-    mask: Any  # a future, or None
-    allowed: int
+    @property
+    def id_range(self) -> tuple[int, int]:
+        return self.outline.id_range or (self.first_row, self.first_row + self.outline.rows - 1)
 
 
 class ShardedIndex:
     """A `FlatIndex` whose rows are in files, each opened and kept by a worker of a Dask cluster.
 
-    Rows are numbered through the files in the order given, and `search` answers exactly as one
-    index of them all would. A file is a .npy or a safetensors file that every worker can read;
-    `tensor` names the rows in safetensors files that hold more. Workers keep a copy of their rows,
-    or with `copy=False` map the files. A file whose rows have changed when it is next read raises
-    ValueError. `close`, or the end of a `with` block, frees the workers' memory.
+    It answers exactly as one index of them all would. Every worker must be able to read each file.
+    One that `FlatIndex.save` wrote brings its ids, which no other file may have, and its metric.
+    The rows of a .npy or a safetensors file are numbered through the files in the order given, and
+    `tensor` names them in files that hold more. Their metric is by default l2.
+
+    Workers keep a copy of their rows, or with `copy=False` map the files. A file whose rows have
+    changed when it is next read raises ValueError. `close`, or the end of a `with` block, frees the
+    workers' memory.
     """
 
     def __init__(
         self,
         dask_client: Client,
         shard_paths: Iterable[str | os.PathLike[str]],
-        metric: Metric | str = "l2",
+        metric: Metric | str | None = None,
         *,
         tensor: str | None = None,
         copy: bool = True,
     ) -> None:
         from pathlib import Path
 
-        self._client, self._metric = _checked_client(dask_client), as_metric(metric)
+        self._client = _checked_client(dask_client)
+        asked = None if metric is None else as_metric(metric)
         if isinstance(shard_paths, str | bytes | os.PathLike | set | frozenset):
             kind = type(shard_paths).__name__
             raise TypeError(f"shard_paths is a list of files in the rows' order, not a {kind}")
@@ -86,12 +96,20 @@ class ShardedIndex:
             raise ValueError("there are no shards: shard_paths is empty")
 
         with _submitting(self._client) as submit:
-            files = [(path, tensor, self._metric, copy) for path in paths]
+            files = [(path, tensor, asked, copy) for path in paths]
             shards, outlines = zip(*_open_shards(self._client, submit, files), strict=True)
             self._width = _common_width(paths, outlines)
-        self._offsets = tuple(accumulate((outline.rows for outline in outlines), initial=0))
-        parts = map(_Part, shards, outlines, self._offsets)
-        self._parts = [part for part in parts if part.outline.rows]
+            self._metric = _common_metric(asked, paths, outlines)
+            self._offsets = tuple(accumulate((outline.rows for outline in outlines), initial=0))
+            parts = [
+                _Part(shard, outline, 0 if outline.id_range else first, first, path)
+                for shard, outline, first, path in zip(
+                    shards, outlines, self._offsets, paths, strict=False
+                )
+                if outline.rows
+            ]
+            _check_distinct_ids(submit, parts)
+        self._parts = parts
 
     @property
     def metric(self) -> Metric:
@@ -115,34 +133,81 @@ class ShardedIndex:
         sizes = f"shards={len(self._offsets) - 1}, rows={len(self)}, width={self._width}"
         return f"ShardedIndex({sizes}, metric={self._metric})"
 
-    def search(self, queries: object, k: int, mask: object = None) -> tuple[Tensor, Tensor]:
-        """The distances and the indices of each query's `k` nearest rows, as `knn` gives them.
+    def search(
+        self,
+        queries: object,
+        k: int,
+        mask: object = None,
+        *,
+        among: object = None,
+        partial: bool = False,
+    ) -> tuple[Tensor, Tensor]:
+        """The distances and the ids of each query's `k` nearest rows, as `FlatIndex` gives them.
 
         The workers search under the policy in force here. `mask` covers the rows of all the files.
         The shards are on the CPU, and so must tensors be.
         """
-        parts = self._parts
-        if not parts:
+        asked, is_vector = self._queries(queries)
+        flags, wanted = self._filters(mask, among)
+        allowed = len(self) if flags is None else int(numpy.count_nonzero(flags))
+        most = checked_k(k, allowed, shortage(mask), partial or among is not None) or 1
+        with _submitting(self._client) as submit:
+            parts = _filtered(submit, self._parts, flags, wanted)
+            answers = _results([_search(submit, parts, b, most) for b in _batches(asked, most)])
+        distances, indices, _ = map(_joined, zip(*answers, strict=True))
+        checked_k(k, indices.shape[1], shortage(mask, among), partial)
+        return (distances[0], indices[0]) if is_vector else (distances, indices)
+
+    def range_search(
+        self,
+        queries: object,
+        radius: float,
+        mask: object = None,
+        *,
+        among: object = None,
+        limit: int | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The offsets, distances and ids of the rows within `radius`, as `FlatIndex` gives them.
+
+        The matches are counted on the workers, and none is fetched if they are over `limit`.
+        """
+        from tensorcore._index.shard_tasks import count_matches, match_shard, merge_matches
+
+        distance, most = checked_radius(radius), checked_limit(limit)
+        asked, filters, total, merged = self._queries(queries)[0], self._filters(mask, among), 0, []
+        with _submitting(self._client) as submit:
+            parts = _filtered(submit, self._parts, *filters)
+            for batch in _batches(asked, 1):
+                sent = submit(_sent, batch)
+                found = [
+                    submit(match_shard, *part.arguments, sent, distance, limit, only)
+                    for part, only in parts
+                ]
+                total += sum(_results([submit(count_matches, each) for each in found]))
+                check_total(total, most)
+                merged.append(submit(merge_matches, *found))
+            answers = _results(merged)
+        counts = numpy.concatenate([[0], *(numpy.diff(answer.offsets) for answer in answers)])
+        return (
+            _joined([counts.cumsum()]),
+            _joined([answer.found.distances for answer in answers]),
+            _joined([answer.found.indices for answer in answers]),
+        )
+
+    def _queries(self, queries: object) -> tuple[Any, bool]:
+        if not self._parts:
             raise ValueError("the index is closed")
         asked, is_vector = as_batch(queries, "queries", _CPU)
         check_width(asked, "queries", self._width, "the shards")
-        flags, allowed = (None, len(self)) if mask is None else checked_mask(mask, len(self), _CPU)
-        k = checked_k(k, allowed, mask is not None)
-        if any(part.outline.dtype is FLOAT64 for part in parts):
+        if any(part.outline.dtype is FLOAT64 for part in self._parts):
             # One float64 shard makes the distances of them all float64.
             is_plain = isinstance(asked, Array)
             asked = as_array(Tensor, asked, FLOAT64) if is_plain else asked.dequantize(FLOAT64)
+        return asked, is_vector
 
-        with _submitting(self._client) as submit:
-            searches = [_Search(part, *_allowed_rows(submit, part, flags)) for part in parts]
-            answers = _results(
-                [_search(submit, searches, batch, k) for batch in _batches(asked, k)]
-            )
-        distances, indices, _ = (
-            as_array(Tensor, numpy.concatenate(field), None, _CPU)
-            for field in zip(*answers, strict=True)
-        )
-        return (distances[0], indices[0]) if is_vector else (distances, indices)
+    def _filters(self, mask: object, among: object) -> tuple[Any, Any]:
+        flags = None if mask is None else checked_mask(mask, len(self), _CPU)
+        return flags, None if among is None else distinct(checked_ids(among, "among"))
 
     def close(self) -> None:
         """Lets the workers drop the shards. The index cannot be searched after this."""
@@ -219,25 +284,35 @@ def _open_shards(client: Any, submit: _Submit, files: list[Any]) -> list[tuple[A
     return [finish(*each) for each in started]
 
 
-def _allowed_rows(submit: _Submit, part: _Part, flags: Array | None) -> tuple[Any, int]:
-    """The shard's share of a mask, on its way to the cluster, and how many rows it allows."""
-    if flags is None:
-        return None, part.outline.rows
-    own = to_native(flags)[part.first_row :][: part.outline.rows]
-    count = int(numpy.count_nonzero(own))
-    return submit(_sent, own) if 0 < count < len(own) else None, count
+def _filtered(submit: _Submit, parts: list[_Part], flags: Any, wanted: Any) -> list[Any]:
+    """The shards that may have a row to offer, each with the future of its filter, or None."""
+    from tensorcore._index.shard_tasks import Filter
+
+    def share(part: _Part) -> Any:
+        mask = None if flags is None else flags[part.first_row :][: part.outline.rows]
+        if wanted is None:
+            return Filter(mask)
+        lowest, highest = part.id_range
+        inside = wanted[wanted.searchsorted(lowest) : wanted.searchsorted(highest, "right")]
+        return Filter(mask, inside - part.first_id)
+
+    def allows_some(only: Any) -> bool:
+        return (only.mask is None or only.mask.any()) and (only.among is None or len(only.among))
+
+    if flags is None and wanted is None:
+        return [(part, None) for part in parts]
+    shares = [(part, share(part)) for part in parts]
+    # If none has, one is still asked, so that the empty results have their formats.
+    useful = [(part, only) for part, only in shares if allows_some(only)] or shares[:1]
+    return [(part, submit(Filter, *only)) for part, only in useful]
 
 
-def _search(submit: _Submit, searches: list[_Search], queries: Any, k: int) -> Any:
+def _search(submit: _Submit, parts: list[Any], queries: Any, k: int) -> Any:
     """The future of the queries' neighbours in all the shards."""
     from tensorcore._index.shard_tasks import merge_neighbours, search_shard
 
     sent = submit(_sent, queries)
-    found = [
-        submit(search_shard, *part, sent, min(k, allowed), mask)
-        for part, mask, allowed in searches
-        if allowed
-    ]
+    found = [submit(search_shard, *part.arguments, sent, k, only) for part, only in parts]
     while len(found) > 1:
         starts = range(0, len(found), _MERGED_AT_ONCE)
         found = [submit(merge_neighbours, k, *found[i : i + _MERGED_AT_ONCE]) for i in starts]
@@ -268,6 +343,41 @@ def _common_width(paths: list[Any], outlines: Iterable[Outline]) -> int:
             f"the widths differ: {width} columns in {path}, and {other_width} in {other}"
         )
     return next(iter(examples))
+
+
+def _common_metric(asked: Metric | None, paths: list[Any], outlines: Iterable[Outline]) -> Metric:
+    """Rows that are not a saved index have been indexed by `asked`, or else by l2."""
+    common, source = asked, "metric="
+    for path, outline in zip(paths, outlines, strict=True):
+        if outline.rows or outline.metric:
+            own = outline.metric or asked or Metric()
+            if common is None:
+                common, source = own, path
+            if own != common:
+                raise ValueError(f"the metrics differ: {own} in {path}, and {common} in {source}")
+    return common or Metric()
+
+
+def _check_distinct_ids(submit: _Submit, parts: list[_Part]) -> None:
+    """A worker compares the ids of each run of shards whose ranges overlap."""
+    from tensorcore._index.shard_tasks import find_shared_id, shard_ids
+
+    runs: list[list[_Part]] = []
+    for part in sorted(parts, key=lambda part: part.id_range):
+        if not runs or part.id_range[0] > max(other.id_range[1] for other in runs[-1]):
+            runs.append([])
+        runs[-1].append(part)
+    for run in (run for run in runs if len(run) > 1):
+        ids = [submit(shard_ids, *part.arguments) for part in run]
+        if shared := submit(find_shared_id, *ids).result():
+            first, second, *_ = (run[number].path for number in shared[1])
+            raise ValueError(
+                f"the id {shared[0]} is in both {first} and {second}; each shard needs its own"
+            )
+
+
+def _joined(arrays: Sequence[Any]) -> Tensor:
+    return as_array(Tensor, numpy.concatenate(arrays), None, _CPU)
 
 
 def _batches(queries: Any, k: int) -> list[Any]:

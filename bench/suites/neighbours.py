@@ -100,12 +100,12 @@ def worst_case(count: int) -> Contest:
     for values in (queries, rows):
         values[:, :2] = numpy.sign(values[:, :2]) * 150
     index, asked = tc.FlatIndex(rows), tc.asarray(queries[:count])
-    segments, _, origin, _ = index._contents.database
+    sources, origin, _ = index._contents.database(None, None, count)
     computer = DistanceComputer(plan_distances(index.metric, [asked]))
 
     def starting_with(copy: str) -> str:
         results = tc.empty((count, K)), tc.empty((count, K), dtype="int64"), None
-        return find_neighbours(computer, origin, Segment(asked), segments, None, *results, copy)
+        return find_neighbours(computer, origin, Segment(asked), sources, *results, copy)
 
     assert starting_with("codes") == starting_with("stored") == "stored"
     calls = {"our float path": partial(starting_with, "stored")}

@@ -6,7 +6,7 @@ from typing_extensions import disjoint_base
 
 from tensorcore._backend.plans.fit import FitPlan
 from tensorcore._backend.plans.fuse import Program, Runner
-from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours, Segment
+from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours, Radius, Segment
 from tensorcore._backend.plans.quantize import QuantizePlan
 from tensorcore._backend.plans.sort import KeyLayout
 from tensorcore._core.array import Array
@@ -134,8 +134,25 @@ class Backend:
     def build_prefilter(
         self, plan: DistancePlan, segments: Sequence[Segment], origin: Any, share: float
     ) -> Any: ...
+    def restore_prefilter(
+        self,
+        plan: DistancePlan,
+        segments: Sequence[Segment],
+        arrays: Sequence[dict[str, Array]],
+        centre: Array,
+        unit: float,
+    ) -> Any: ...
     def knn(
-        self, plan: DistancePlan, queries: Any, database: Database, mask: Any, out: Neighbours
+        self, plan: DistancePlan, queries: Any, database: Database, out: Neighbours
+    ) -> None: ...
+    def range_search(
+        self,
+        plan: DistancePlan,
+        queries: Any,
+        database: Database,
+        radius: Radius,
+        counts: Array,
+        out: Neighbours,
     ) -> None: ...
 
     # Cold functions

@@ -284,8 +284,20 @@ cdef class Backend:
         """Adds at most `share` to new segments' bytes. Returns `origin`, or a new one for None."""
         raise NotImplementedError
 
-    def knn(self, plan, queries, database, mask, out):
-        """Fills `out`, which is not empty. `mask` is None, or a contiguous bool for each row."""
+    def restore_prefilter(self, plan, segments, arrays, centre, unit):
+        """Gives new segments the `prefilter` that each once had. Returns their origin."""
+        raise NotImplementedError
+
+    def knn(self, plan, queries, database, out):
+        """Fills `out`, which is not empty. Each of the database's sources allows some row."""
+        raise NotImplementedError
+
+    def range_search(self, plan, queries, database, radius, counts, out):
+        """Counts each query's matches in `counts`, which starts as int64 zeros.
+
+        If they fit the flat arrays of `out`, they are put at its start, query by query, nearest
+        first. The count may stop once it is over `radius.most_matches`.
+        """
         raise NotImplementedError
 
     # Cold functions

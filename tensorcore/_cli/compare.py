@@ -30,7 +30,7 @@ def run(options: Namespace) -> None:
         from tensorcore._cli import plot
 
         plot.check_path(options.plot)
-    search = Search(options.knn, options.metric, options.queries)
+    search = Search(options.knn, options.metric, options.queries, options.rescore)
     selection = Selection(options.tensor or (), options.exclude or ())
     choices = planning.choices_of(options)
     comparison = run_comparison(options.path, options.formats, choices, selection, search)
@@ -69,9 +69,9 @@ def _row(trial: Trial, unbeaten: bool) -> dict[str, str]:
         "G/s": f"{speed:.{1 if speed >= 1 else 2}f}" if isfinite(speed) else "-",
     }
     if trial.retrieval is not None:
-        del cells["max err"], cells["G/s"]  # to stay within 80 columns
-        recall, rate = trial.retrieval
-        cells["recall"] = _share(recall)
+        del cells["max err"], cells["zeroed"], cells["G/s"]  # to stay within 80 columns
+        recall, rescored, rate = trial.retrieval
+        cells["recall"], cells["rescored"] = _share(recall), _share(rescored)
         cells["queries/s"] = f"{rate:,.0f}" if rate >= 100 else text.figure(rate)
     return cells
 
@@ -172,11 +172,19 @@ def _explain_plan(comparison: Comparison) -> None:
 
 
 def _explain_search(neighbours: NeighbourTest, matrix: ModelTensor, machine: str) -> None:
+    batch = f"searched in one batch ({machine})."
+    if path := neighbours.query_path:
+        queries = f"those in {text.shortened(path.name, 60)}, {batch}"
+    else:
+        queries = (
+            f"{neighbours.queries:,} of the {neighbours.rows:,} rows, left as "
+            f"{matrix.stored.format} and {batch} None counts as its own neighbour."
+        )
     note(
         f"Recall is the share of each query's {text.counted(neighbours.k, 'nearest row')} by "
-        f"{neighbours.metric_name} that an exact search in the format still finds. The queries are "
-        f"{neighbours.queries:,} of the {neighbours.rows:,} rows, left as {matrix.stored.format} "
-        f"and searched in one batch ({machine}). None counts as its own neighbour."
+        f"{neighbours.metric_name} that an exact search in the format still finds. Rescored is the "
+        f"share once its {neighbours.rescore:,} nearest are ranked again from the original rows. "
+        f"The queries are {queries}"
     )
     if left_out := matrix.shape[0] - neighbours.rows:
         note(f"The search leaves out {text.counted(left_out, 'row')} with NaN or infinity.")

@@ -61,6 +61,10 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _count_or_path(text: str) -> int | Path:
+    return _count(text) if text.lstrip("-").replace(".", "").isdecimal() else _path(text)
+
+
 def _add_rounding(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--rounding",
@@ -147,7 +151,13 @@ def _add_compare(command: argparse.ArgumentParser) -> None:
         "--metric", metavar="NAME", help="for --knn: l2 (the default), cosine, inner_product, ..."
     )
     command.add_argument(
-        "--queries", type=_count, metavar="N", help="for --knn: how many rows to ask about (1000)"
+        "--queries",
+        type=_count_or_path,
+        metavar="FILE|N",
+        help="for --knn: a file of queries, or how many of the rows to ask about (1000)",
+    )
+    command.add_argument(
+        "--rescore", type=_count, metavar="N", help="for --knn: the rows rescored (4 times K)"
     )
     command.add_argument(
         "--plot", type=_path, metavar="OUT.png", help="draw error against bits per value"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy
 
@@ -16,17 +16,23 @@ from tensorcore._core.encoded import planes_of
 from tensorcore._core.policy.resolve import policy
 from tensorcore._core.policy.snapshot import Policy, current_policy
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._index import saved
 from tensorcore._index.flat_index import FlatIndex
-from tensorcore._index.segments import owned
+from tensorcore._index.ids import first_repeated
+from tensorcore._index.storage import owned
 from tensorcore._io.containers.numpy_files import read_npy
 from tensorcore._io.file_errors import blaming, quoted
+from tensorcore._io.protocols import TensorFile
 from tensorcore._io.reading import open_file
 from tensorcore._ops.cast.convert import copied
 from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.exchange.exporting import to_bytes, to_native
 from tensorcore._ops.exchange.importing import as_array, get_tensor_class
 from tensorcore._ops.knn.metric import Metric
-from tensorcore._ops.knn.operands import as_matrix, format_of
+from tensorcore._ops.knn.operands import FLOAT64, as_matrix, format_of
+from tensorcore._ops.knn.radius import Matches
+
+_T = TypeVar("_T")
 
 # Such a thread count describes the caller's machine, and says nothing of a worker's.
 _MACHINE_DEFAULTS = ("built in", "TENSORCORE_NUM_THREADS", "OMP_NUM_THREADS")
@@ -40,6 +46,16 @@ class Outline(NamedTuple):
     width: int
     dtype: DType | None  # None for quantized rows
     checksum: int
+    # Only a saved index has these. Other rows are numbered by their place among all the files'.
+    metric: Metric | None = None
+    id_range: tuple[int, int] | None = None
+
+
+class Filter(NamedTuple):
+    """A shard's share of a search's filters."""
+
+    mask: Any = None
+    among: Any = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +75,7 @@ class ShardFile:
 
     path: Path
     tensor: str | None
-    metric: Metric
+    metric: Metric | None  # None is a saved index's own, or l2
     copy: bool
     outline: Outline | None = None  # as it was first found
     nbytes: int = 0
@@ -76,20 +92,36 @@ class ShardFile:
         return not self.copy and _stamp(self.path) != opened.stamp
 
     def _read(self) -> _Opened:
-        stamp = _stamp(self.path)
-        stored, release = _mapped(self.path, self.tensor)
-        self.nbytes = stored.nbytes
-        if stored.shape[:1] == (0,):
-            return _Opened(None, Outline(0, 0, None, 0), stamp)
-        rows = as_matrix(stored, str(self.path))
+        stamp, file = _stamp(self.path), open_file(self.path, [read_npy])
+        is_index = saved.KEY in file.metadata and self.tensor is None
         # What a closed index held goes back to the system, and not to the allocator's cache.
         with policy(allocator="direct"):
-            rows = owned(rows, partial(_unmapped, release)) if self.copy else rows
-            index = FlatIndex(rows, self.metric, copy=False)
-        outline = Outline(rows.shape[0], rows.shape[1], format_of(rows), _checksum(rows))
+            index, outline = self._read_index(file) if is_index else self._read_rows(file)
         if _stamp(self.path) != stamp:
             raise ValueError(f"{self.path} changed while it was being read")
         return _Opened(index, outline, stamp)
+
+    def _read_rows(self, file: TensorFile) -> tuple[FlatIndex | None, Outline]:
+        stored, release = _mapped(file, self.tensor)
+        self.nbytes = stored.nbytes
+        if stored.shape[:1] == (0,):
+            return None, Outline(0, 0, None, 0)
+        rows = as_matrix(stored, str(self.path))
+        rows = owned(rows, partial(_unmapped, release)) if self.copy else rows
+        index = FlatIndex(rows, self.metric or "l2", copy=False)
+        return index, Outline(rows.shape[0], rows.shape[1], format_of(rows), _checksum(rows))
+
+    def _read_index(self, file: TensorFile) -> tuple[FlatIndex | None, Outline]:
+        self.nbytes = sum(tensor.nbytes for tensor in file.tensors)
+        loaded = saved.load(self.path, device("cpu"), copy=_unmapped if self.copy else None)
+        index = FlatIndex._of(loaded)
+        segments = index._contents.segments
+        if not segments:
+            return None, Outline(0, 0, None, 0, index.metric)
+        formats = [format_of(segment.rows) for segment in segments]
+        format = FLOAT64 if FLOAT64 in formats else formats[0]
+        ids = min(s.ids.lowest for s in segments), max(s.ids.highest for s in segments)
+        return index, Outline(len(index), index.width, format, loaded.checksum, index.metric, ids)
 
     def __sizeof__(self) -> int:
         """Dask sends a task to the worker that has the largest of its inputs."""
@@ -140,10 +172,9 @@ def _checksum(rows: Any) -> int:
     return checksum
 
 
-def _mapped(path: Path, tensor: str | None) -> tuple[Any, Callable[[], None]]:
+def _mapped(file: TensorFile, tensor: str | None) -> tuple[Any, Callable[[], None]]:
     """The rows, and a function that unmaps their pages."""
-    file = open_file(path, [read_npy])
-    names = [stored.name for stored in file.tensors]
+    path, names = file.path, [stored.name for stored in file.tensors]
     if tensor is None and len(names) != 1:
         raise ValueError(f"{path} holds the tensors {quoted(names)}; choose one with tensor=")
     if file.container == "npy":
@@ -166,7 +197,7 @@ def run_under(snapshot: Policy, function: Any, *arguments: Any) -> Any:
     return snapshot.run(function, *arguments)
 
 
-def open_shard(path: Path, tensor: str | None, metric: Metric, copy: bool) -> ShardFile:
+def open_shard(path: Path, tensor: str | None, metric: Metric | None, copy: bool) -> ShardFile:
     shard = ShardFile(path, tensor, metric, copy)
     shard.outline = shard.open().outline
     return shard
@@ -176,19 +207,72 @@ def outline_shard(shard: ShardFile) -> Outline | None:
     return shard.outline
 
 
-def search_shard(
-    shard: ShardFile, expected: Outline, first_row: int, queries: Any, k: int, mask: Any
-) -> Neighbours:
+def _on_shard(shard: ShardFile, expected: Outline, call: Callable[[FlatIndex], _T]) -> _T:
     opened = shard.open()
     if opened.index is not None and opened.outline == expected:
-        distances, indices, scores = map(to_native, opened.index._ranked(queries, k, mask))
+        result = call(opened.index)
         if not shard.is_stale(opened):
-            return Neighbours(distances, indices + first_row, scores)
+            return result
     raise ValueError(f"{shard.path} has changed since the index was made; make a new one")
 
 
+def shard_ids(shard: ShardFile, expected: Outline, first_id: int) -> Any:
+    return _on_shard(shard, expected, lambda index: to_native(index.ids) + first_id)
+
+
+def find_shared_id(*ids: Any) -> tuple[int, list[int]] | None:
+    """An id that several of these lists have, and which they are."""
+    repeated = first_repeated(numpy.sort(numpy.concatenate(ids)))
+    if repeated is None:
+        return None
+    return repeated, [number for number, own in enumerate(ids) if repeated in own]
+
+
+def _on_host(found: Neighbours, first_id: int) -> Neighbours:
+    distances, indices, scores = map(to_native, found)
+    return Neighbours(distances, indices + first_id, scores)
+
+
+def search_shard(
+    shard: ShardFile, expected: Outline, first_id: int, queries: Any, k: int, only: Filter | None
+) -> Neighbours:
+    """As many neighbours as qualify, up to `k`."""
+    mask, among = only or Filter()
+    found = _on_shard(shard, expected, lambda index: index._ranked(queries, k, mask, among, True))
+    return _on_host(found, first_id)
+
+
+def match_shard(
+    shard: ShardFile,
+    expected: Outline,
+    first_id: int,
+    queries: Any,
+    radius: float,
+    limit: int,
+    only: Filter | None,
+) -> Matches:
+    arguments = (queries, radius, *(only or Filter()), limit)
+    offsets, found = _on_shard(shard, expected, lambda index: index._matched(*arguments, True))
+    return Matches(to_native(offsets), _on_host(found, first_id))
+
+
+def count_matches(*parts: Matches) -> int:
+    return sum(int(part.offsets[-1]) for part in parts)
+
+
 def merge_neighbours(k: int, *parts: Neighbours) -> Neighbours:
-    """The parts are in the order of their rows, so a stable sort leaves ties by lower index."""
     joined = Neighbours(*(numpy.concatenate(plane, axis=1) for plane in zip(*parts, strict=True)))
-    order = numpy.argsort(joined.scores, axis=1, kind="stable")[:, :k]
+    order = numpy.lexsort((joined.indices, joined.scores), axis=1)[:, :k]
     return Neighbours(*(numpy.take_along_axis(plane, order, axis=1) for plane in joined))
+
+
+def merge_matches(*parts: Matches) -> Matches:
+    """The scores are left out, since the result goes to the caller."""
+    planes = zip(*(part.found for part in parts), strict=True)
+    distances, ids, scores = map(numpy.concatenate, planes)
+    counts = [numpy.diff(part.offsets) for part in parts]
+    queries = numpy.concatenate([numpy.arange(len(own)).repeat(own) for own in counts])
+    order = numpy.lexsort((ids, scores, queries))
+    return Matches(
+        sum(part.offsets for part in parts), Neighbours(distances[order], ids[order], None)
+    )

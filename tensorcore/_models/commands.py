@@ -53,7 +53,8 @@ class Selection(NamedTuple):
 class Search(NamedTuple):
     knn: int | None = None
     metric: str | None = None
-    queries: int | None = None
+    queries: int | str | os.PathLike[str] | None = None
+    rescore: int | None = None
 
 
 def run_comparison(
@@ -67,6 +68,8 @@ def run_comparison(
     if choices.overflow == "raise":
         raise ValueError("compare counts what overflows, so its overflow is native or saturate")
     targets = _targets(formats, choices)
+    if formats is None and search.knn is not None:
+        targets[choices.target("sign")] = False
     is_search, local = search.knn is not None, None
     if choices.layout not in (None, "tensorcore") and (path is None or is_search):
         raise ValueError(f"--layout {choices.layout} is for a model, and not for --knn or a sample")
@@ -146,16 +149,16 @@ def _neighbour_test(
     search: Search, choices: Choices, floats: Sequence[ModelTensor]
 ) -> NeighbourTest | None:
     if search.knn is None:
-        if search.metric is not None or search.queries is not None:
-            raise ValueError("--metric and --queries go with --knn K")
+        if search != Search():
+            raise ValueError("--metric, --queries and --rescore go with --knn K")
         return None
     if choices.overrides or choices.keep or choices.axis is not None:
         raise ValueError("--knn stores whole rows in each format; drop --set, --keep and --axis")
     metric = parse_metric("l2" if search.metric is None else search.metric)
     queries = DEFAULT_QUERIES if search.queries is None else search.queries
-    if min(search.knn, queries) < 1:
+    if search.knn < 1 or (not isinstance(queries, str | os.PathLike) and queries < 1):
         raise ValueError("--knn and --queries must be at least 1")
-    return NeighbourTest(the_matrix(floats), search.knn, metric, queries)
+    return NeighbourTest(the_matrix(floats), search.knn, metric, queries, search.rescore)
 
 
 def skipped_by_kind(tensors: Sequence[ModelTensor]) -> list[str]:

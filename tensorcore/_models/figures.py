@@ -20,7 +20,11 @@ def comparison_figures(
     search = {}
     if test := comparison.neighbours:
         search["knn"] = dict(
-            k=test.k, metric=test.metric_name, queries=test.queries, rows=test.rows
+            k=test.k,
+            metric=test.metric_name,
+            queries=test.queries,
+            rows=test.rows,
+            rescore=test.rescore,
         )
     return {
         "path": path and os.fsdecode(path),

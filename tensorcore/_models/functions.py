@@ -28,7 +28,8 @@ def compare(
     raw_dtype: str | None = None,
     knn: int | None = None,
     metric: str | None = None,
-    queries: int | None = None,
+    queries: int | str | os.PathLike[str] | None = None,
+    rescore: int | None = None,
     per_tensor: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
@@ -40,7 +41,7 @@ def compare(
     """
     choices = Choices(set, keep, all, axis, rounding, overflow, raw_dtype, layout)
     listed = [formats] if isinstance(formats, Format) else formats
-    selection, search = Selection(tensor, exclude), Search(knn, metric, queries)
+    selection, search = Selection(tensor, exclude), Search(knn, metric, queries, rescore)
     with tc.policy(device="cpu"):
         comparison = run_comparison(path, listed, choices, selection, search, progress)
         return comparison_figures(path, comparison, per_tensor)

@@ -36,7 +36,7 @@ def report(cli, rows, *options):
 @pytest.mark.parametrize("metric", ["l2", "cosine", "inner_product", "lp:3"])
 def test_recall_agrees_with_scipy(cli, metric, k):
     found = report(cli, ROWS, "--formats", "f32,fp4,nvfp4", "--knn", k, "--metric", metric)
-    assert found["knn"] == {"k": k, "metric": metric, "queries": 150, "rows": 150}
+    assert found["knn"] == {"k": k, "metric": metric, "queries": 150, "rows": 150, "rescore": 4 * k}
     for name, rounded in [
         ("float32", ROWS),
         ("float4_e2m1fn", ROWS.astype(ml_dtypes.float4_e2m1fn)),
@@ -46,6 +46,32 @@ def test_recall_agrees_with_scipy(cli, metric, k):
         assert row["recall"] == pytest.approx(recall(ROWS, rounded, k, metric))
         assert (row["recall"] == 1) == (name == "float32")
         assert row["queries_per_second"] > 0
+
+
+@pytest.mark.parametrize("rescore", [5, 30, 1000])
+def test_real_queries_and_rescoring(cli, rescore):
+    queries = np.random.default_rng(1).standard_normal((40, 64))
+    np.savez("asked.npz", queries=queries, labels=np.arange(40))
+    options = ("--knn", 5, "--queries", "asked.npz", "--rescore", rescore, "--formats", "sign")
+    found = report(cli, ROWS, *options)
+    assert (found["knn"]["queries"], found["knn"]["rescore"]) == (40, min(rescore, 150))
+    exact = cdist(queries, ROWS)
+    listed = cdist(queries, tc.quantize(ROWS, "sign").dequantize().numpy()).argsort()[:, :rescore]
+    rescored = np.take_along_axis(listed, np.take_along_axis(exact, listed, 1).argsort(), 1)
+    for key, nearest in (("recall", listed), ("rescored_recall", rescored)):
+        hits = nearest[:, :5, None] == exact.argsort()[:, None, :5]
+        assert found["formats"]["sign"][key] == pytest.approx(hits.sum() / 200)
+    assert "those in asked.npz" in " ".join(cli.output("compare", "x.npy", *options).split())
+
+
+@pytest.mark.parametrize(
+    ("queries", "cause"),
+    [(ROWS[:, :5], "with 64 columns"), (ROWS[:0], "(0, 64)"), (ROWS * np.inf, "NaN or infinity")],
+)
+def test_bad_queries(cli, queries, cause):
+    np.save("x.npy", ROWS)
+    np.save("asked.npy", queries)
+    assert cause in cli.refusal("compare", "x.npy", "--knn", 1, "--queries", "asked.npy")
 
 
 def test_queries_are_a_seeded_sample(cli):
@@ -91,9 +117,9 @@ def test_the_table_fits_and_marks_by_recall(cli):
     np.save("x.npy", ROWS)
     lines = cli.output("compare", "x.npy", "--knn", 149).splitlines()
     assert max(map(len, lines)) <= 80
-    assert lines[3].split()[-2:] == ["recall", "queries/s"]
+    assert lines[3].split()[-3:] == ["recall", "rescored", "queries/s"]
     # Every other row is a neighbour, so the smallest format is as good as any.
-    assert {line.split()[1] for line in lines[:-6] if line[:1] == "*"} == {"q2_k"}
+    assert {line.split()[1] for line in lines if line[:1] == "*"} == {"sign", "No"}
     assert "149 nearest rows by l2" in " ".join(lines)
     assert "150 of the 150 rows, left as float32" in " ".join(lines)
 
@@ -122,6 +148,9 @@ def test_without_knn_there_are_no_search_figures(cli):
         (ROWS, "--knn 1 --metric lp", "as in lp:3"),
         (ROWS, "--knn 1 --metric lp:0", "p must be above 0"),
         (ROWS, "--knn 1 --metric l2:3", "l2 cannot use p"),
+        (ROWS, "--knn 1 --queries absent.npy", "absent.npy"),
+        (ROWS, "--knn 3 --rescore 2", "at least --knn 3"),
+        (ROWS, "--rescore 2", "go with --knn"),
         (ROWS, "--metric cosine", "go with --knn"),
     ],
 )

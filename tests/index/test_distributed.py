@@ -161,6 +161,51 @@ def test_a_mask_covers_all_the_files(client, saved):
         index.search(QUERIES, 1003, mask)
 
 
+@pytest.mark.parametrize("copy", [True, False])
+def test_saved_indexes_answer_as_one(client, tmp_path, monkeypatch, copy):
+    monkeypatch.setattr(sharding, "_BATCH_BYTES", 25 * 64 * 4)
+    rows, ids = np.vstack([ROWS[:1500], ROWS[:1500]]), RANDOM.permutation(3000) * 7 - 500
+    paths, cuts = [tmp_path / f"{number}.index" for number in range(4)], [0, 1400, 1403]
+    for path, own, own_ids in zip(paths, np.split(rows, cuts), np.split(ids, cuts), strict=True):
+        tc.FlatIndex(own, "cosine", ids=own_ids, storage="int8:row").save(path)
+    whole = tc.FlatIndex(rows, "cosine", ids=ids, storage="int8:row")
+    index, mask = ShardedIndex(client, paths, copy=copy), np.arange(3000) % 3 > 0
+    assert (index.metric, len(index)) == ("cosine", 3000)
+    for only in ({}, {"among": ids[::40], "mask": mask}, {"among": [1]}, {"mask": mask & False}):
+        for ask in (
+            lambda each, only: each.search(QUERIES, 60, partial=True, **only),
+            lambda each, only: each.range_search(QUERIES, 0.7, **only),
+        ):
+            assert_same(ask(index, only), ask(whole, only))
+    with pytest.raises(ValueError, match="k is 3, but the filter allows only 2 rows"):
+        index.search(QUERIES, 3, among=[*ids[:2], 1])
+    with pytest.raises(MemoryError, match="more than 100,000 pairs"):
+        index.range_search(QUERIES, 2, limit=100_000)
+
+
+def test_saved_indexes_must_agree_and_be_whole(client, saved, tmp_path):
+    (plain,), first, second = saved(ROWS[:10]), tmp_path / "first", tmp_path / "second"
+    tc.FlatIndex(ROWS[10:12], ids=[50, 10]).save(first)
+    index = ShardedIndex(client, [plain, first])
+    assert index.search(ROWS[9:12], 1, among=[9, 10, 50])[1].tolist() == [[9], [50], [10]]
+    with pytest.raises(
+        ValueError, match=r"the id 10 is in both .*0\.npy and .*first|first and .*0\.npy"
+    ):
+        ShardedIndex(client, [first, plain])
+    with pytest.raises(ValueError, match=r"metrics differ: .*'l2'.* in .*first"):
+        ShardedIndex(client, [first], "cosine")
+    tc.FlatIndex(ROWS[:2], "l1").save(second)
+    with pytest.raises(ValueError, match=r"metrics differ: .*second, and .*first"):
+        ShardedIndex(client, [first, second])
+    mapped = ShardedIndex(client, [second], copy=False)
+    tc.FlatIndex(ROWS[1:3], "l1").save(second)
+    with pytest.raises(ValueError, match="second has changed"):
+        mapped.search(QUERIES, 1)
+    second.write_bytes(second.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(ValueError, match="second: the index is damaged"):
+        ShardedIndex(client, [second], copy=False)
+
+
 def test_each_search_runs_under_its_callers_policy(client, saved):
     index = ShardedIndex(client, saved(*np.split(ROWS, 2)))
     exact = tc.knn(QUERIES, ROWS, 20)

@@ -184,8 +184,14 @@ cdef class CpuBackend(Backend):
     def build_prefilter(self, plan, segments, origin, share):
         return knn_dispatch.build_prefilter(plan, segments, origin, share)
 
-    def knn(self, plan, queries, database, mask, out):
-        knn_dispatch.knn(plan, queries, database, mask, out)
+    def restore_prefilter(self, plan, segments, arrays, centre, unit):
+        return knn_dispatch.restore_prefilter(plan, segments, arrays, centre, unit)
+
+    def knn(self, plan, queries, database, out):
+        knn_dispatch.knn(plan, queries, database, out)
+
+    def range_search(self, plan, queries, database, radius, counts, out):
+        knn_dispatch.range_search(plan, queries, database, radius, counts, out)
 
     # Cold functions
 

@@ -210,8 +210,14 @@ cdef class CudaBackend(Backend):
     def build_prefilter(self, plan, segments, origin, share):
         return None  # each search makes its own, a block at a time
 
-    def knn(self, plan, queries, database, mask, out):
-        knn_search.find_neighbours(plan, queries, database, mask, out)
+    def restore_prefilter(self, plan, segments, arrays, centre, unit):
+        return None
+
+    def knn(self, plan, queries, database, out):
+        knn_search.find_neighbours(plan, queries, database, out)
+
+    def range_search(self, plan, queries, database, radius, counts, out):
+        knn_search.find_matches(plan, queries, database, radius, counts, out)
 
     # Cold functions
 

@@ -3,7 +3,7 @@
 A score is the float64 value that ranks a row for a query, least first. A distance follows from it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from tensorcore._core.array import Array
@@ -47,19 +47,49 @@ class Segment(Protocol):
 
     @property
     def rows(self) -> Any: ...
+    @property
+    def prefilter(self) -> Mapping[str, Array]: ...
+
+
+class Source(NamedTuple):
+    """The rows of a segment that a search may return. Its arrays are contiguous, on the device."""
+
+    segment: Segment
+    allowed: int  # how many
+    first_id: int = 0  # the ids count up from this, unless they are listed
+    ids: Array | None = None  # int64, for each of the segment's rows
+    mask: Array | None = None  # bool, for each of them
+    positions: Array | None = None  # int64, ascending, in place of a mask
+
+    @property
+    def scanned(self) -> int:
+        return self.segment.rows.shape[0] if self.positions is None else self.allowed
 
 
 class Database(NamedTuple):
-    """The rows to search, numbered through the segments in order."""
+    """The rows to search. Their ids are distinct, and break ties."""
 
-    segments: tuple[Segment, ...]
-    size: int
+    sources: tuple[Source, ...]
     origin: Any = None  # from `Backend.build_prefilter`
     precision: str | None = None  # that an index built its prefilter under; None if not indexed
 
+    @property
+    def size(self) -> int:
+        return sum(source.allowed for source in self.sources)
+
+
+class Radius(NamedTuple):
+    """A pair matches if its distance, rounded to the result's format, is within `distance`."""
+
+    distance: float
+    is_least: bool  # whether larger is nearer
+    inner: float  # every score up to this matches
+    outer: float  # no score above this does
+    most_matches: int
+
 
 class Neighbours(NamedTuple):
-    """A search's results: contiguous arrays of the shape (queries, k)."""
+    """A search's results: contiguous arrays of the shape (queries, k), or flat for a radius."""
 
     distances: Any
     indices: Any

@@ -71,7 +71,7 @@ struct L2 : Norm {
   static constexpr Geometry kGeometry = kLength;
   template <class F>
   static TC_INLINE void add(F x, F y, F* sums, Settings) {
-    sums[0] = fma(x - y, x - y, sums[0]);
+    sums[0] = wide_fma(x - y, x - y, sums[0]);
   }
   template <class F>
   static TC_INLINE auto is_in_range(F sum, Settings settings) {
@@ -157,7 +157,7 @@ struct Cosine : Defaults {
   static constexpr Geometry kGeometry = kAngle;
   template <class F>
   static TC_INLINE void add(F x, F y, F* sums, Settings) {
-    sums[0] = fma(x, y, sums[0]);
+    sums[0] = wide_fma(x, y, sums[0]);
   }
   // The root of a square is exact, which puts equal rows at 0.
   static TC_INLINE double score(const double* sums, Settings) {
@@ -175,7 +175,7 @@ struct InnerProduct : MayOverflow<Defaults> {
   static constexpr bool kCountsBits = true;
   template <class F>
   static TC_INLINE void add(F x, F y, F* sums, Settings) {
-    sums[0] = fma(x, y, sums[0]);
+    sums[0] = wide_fma(x, y, sums[0]);
   }
   static TC_INLINE double score(const double* sums, Settings) { return 0 - sums[0]; }
   static TC_INLINE double score_of_bits(i64, i64 both, Settings) { return double(-both); }

@@ -7,29 +7,24 @@ import operator
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy
-
 from tensorcore._backend.base import backend_of
-from tensorcore._backend.plans.knn import Database, Neighbours
+from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours, Source
 from tensorcore._core.array import Array
-from tensorcore._core.device import Device
 from tensorcore._core.views import subview
 from tensorcore._dtypes import registry
-from tensorcore._ops.cast.convert import converted
 from tensorcore._ops.devices import allocate_shaped
-from tensorcore._ops.exchange.exporting import to_native, to_scalar
-from tensorcore._ops.exchange.importing import device_among, operand
+from tensorcore._ops.exchange.exporting import to_scalar
+from tensorcore._ops.exchange.importing import device_among
 from tensorcore._ops.knn.metric import Metric, as_metric
 from tensorcore._ops.knn.operands import (
-    BOOL,
     FLOAT64,
-    UINT1,
     as_batch,
     as_matrix,
     check_width,
     plan_distances,
     result_class,
 )
+from tensorcore._ops.knn.selection import checked_mask, restricted
 from tensorcore._ops.matmul.functions import matmul
 from tensorcore._ops.reduce import functions as reductions
 
@@ -86,57 +81,64 @@ def knn(
     Nearest come first (largest, for inner_product), ties by lower index, NaN last. `mask` is true
     for the rows that may be returned. To search the same rows again, `FlatIndex` is faster.
     """
-    matrix = as_matrix(rows, "rows", device_among((rows, queries, mask)))
-    database = Database((backend_of(matrix.device).new_segment(matrix),), matrix.shape[0])
-    return search(as_metric(metric), queries, database, k, mask)[:2]
+    matrix, metric = as_matrix(rows, "rows", device_among((rows, queries, mask))), as_metric(metric)
+    batch, is_vector = as_batch(queries, "queries", matrix.device)
+    check_width(batch, "queries", matrix.shape[1], "rows")
+    if not matrix.shape[0]:
+        raise ValueError("there are no rows to search")
+    source = Source(backend_of(matrix.device).new_segment(matrix), matrix.shape[0])
+    if mask is not None:
+        flags = checked_mask(mask, matrix.shape[0], matrix.device)
+        source = restricted(source, flags, batch.shape[0])
+    k = checked_k(k, source.allowed, shortage(mask))
+    found = search(metric, batch, Database((source,)), k)
+    return (first_of(found) if is_vector else found)[:2]
 
 
-def checked_k(k: Any, available: int, has_mask: bool = False) -> int:
+def shortage(mask: object, among: object = None) -> str:
+    """How to say that too few rows qualify."""
+    if among is not None:
+        return "the filter allows only {} rows; partial=True returns those"
+    return "there are only {} rows" if mask is None else "the mask allows only {} rows"
+
+
+def checked_k(k: Any, available: int, too_few: str, partial: bool = False) -> int:
     if isinstance(k, bool) or not hasattr(k, "__index__"):
         raise TypeError(f"k must be an integer, not {type(k).__name__}")
     count = operator.index(k)
     if count < 1:
         raise ValueError(f"k must be at least 1, not {count}")
-    if count > available:
-        limit = f"the mask allows only {available}" if has_mask else f"there are only {available}"
-        raise ValueError(f"k is {count}, but {limit} rows")
-    return count
+    if count > available and not partial:
+        raise ValueError(f"k is {count}, but {too_few.format(available)}")
+    return min(count, available)
 
 
-def checked_mask(mask: object, rows: int, device: Device) -> tuple[Array, int]:
-    """A byte for each row, and how many are true. A copy, so that the count stays right."""
-    flags = operand(mask, device)
-    if flags.device is not device:
-        raise ValueError(f"the rows are on {device}, and the mask on {flags.device}")
-    if flags.dtype is not BOOL and flags.dtype is not UINT1:
-        raise TypeError(f"mask must be bool, not {flags.dtype}")
-    if flags.shape != (rows,):
-        raise ValueError(f"mask must have the shape ({rows},), one per row, not {flags.shape}")
-    own = converted(flags, BOOL)
-    return own, int(numpy.count_nonzero(to_native(own)))
+def plan_search(metric: Metric, queries: Any, database: Database) -> tuple[DistancePlan, Database]:
+    """Sources that allow no row are dropped, though their formats still choose the result's."""
+    plan = plan_distances(metric, (queries, *(each.segment.rows for each in database.sources)))
+    return plan, database._replace(sources=tuple(each for each in database.sources if each.allowed))
+
+
+def new_neighbours(
+    cls: type[Array], plan: DistancePlan, shape: tuple[int, ...], scores: bool
+) -> Neighbours:
+    return Neighbours(
+        allocate_shaped(cls, plan.result, shape, plan.device),
+        allocate_shaped(cls, INT64, shape, plan.device),
+        allocate_shaped(cls, FLOAT64, shape, plan.device) if scores else None,
+    )
 
 
 def search(
-    metric: Metric, queries: object, database: Database, k: int, mask: object, scores: bool = False
+    metric: Metric, queries: Any, database: Database, k: int, scores: bool = False
 ) -> Neighbours:
-    rows = [segment.rows for segment in database.segments]
-    device, flags, allowed = rows[0].device, None, database.size
-    batch, is_vector = as_batch(queries, "queries", device)
-    check_width(batch, "queries", rows[0].shape[1], "rows")
-    if not database.size:
-        raise ValueError("there are no rows to search: the index is empty")
-    if mask is not None:
-        flags, allowed = checked_mask(mask, database.size, device)
-    k, count = checked_k(k, allowed, mask is not None), batch.shape[0]
-
-    plan, cls = plan_distances(metric, (batch, *rows)), result_class(batch)
-    found = Neighbours(
-        allocate_shaped(cls, plan.result, (count, k), device),
-        allocate_shaped(cls, INT64, (count, k), device),
-        allocate_shaped(cls, FLOAT64, (count, k), device) if scores else None,
-    )
-    if count:
-        backend_of(device).knn(plan, batch, database, flags, found)
-    if is_vector:
-        return Neighbours(*(None if result is None else subview(result, 0) for result in found))
+    """For a matrix of queries, and a `k` that the database can fill."""
+    plan, database = plan_search(metric, queries, database)
+    found = new_neighbours(result_class(queries), plan, (queries.shape[0], k), scores)
+    if queries.shape[0] and k:
+        backend_of(plan.device).knn(plan, queries, database, found)
     return found
+
+
+def first_of(found: Neighbours) -> Neighbours:
+    return Neighbours(*(None if result is None else subview(result, 0) for result in found))

@@ -391,7 +391,7 @@ def test_threads_search_while_another_adds():
     with ThreadPoolExecutor(5) as pool:
         adding = [pool.submit(index.add, rows[:900] + 100) for _ in range(6)]
         assert all(pool.map(lambda _: same(index.search(rows[:20], 5), expected), range(40)))
-    assert all(future.result() is None for future in adding) and len(index) == 9400
+    assert all(len(future.result()) == 900 for future in adding) and len(index) == 9400
 
 
 @pytest.mark.parametrize("shape", [(300, 10**8), (10**6, 2000)])

@@ -9,7 +9,7 @@ from oracle import assert_same, from_codes, values_of
 from plane_oracle import UNEVEN, UNNAMED, plane_values, random_tensor
 
 import tensorcore as tc
-from tensorcore._index import segments
+from tensorcore._index import storage
 from tensorcore._ops.elementwise import chunks
 
 s = np.s_
@@ -271,9 +271,9 @@ def test_a_file_has_the_lowest_version_that_describes_it(scheme, tmp_path):
 @every_kind
 def test_an_index_joins_segments_only_if_they_do_not_grow(scheme):
     first, second = random_tensor(scheme, (60, 256)), random_tensor(scheme, (61, 256))
-    joined = segments.joined(segments.owned(first), second)
+    joined = storage.joined([storage.owned(first), second])
     if scheme.flat_scales or scheme.permuted or scheme.tensor_scale:
         assert joined is None or joined.scheme.scale_format.bits == 64
     else:
         assert_same(joined.dequantize(), np.vstack([plane_values(first), plane_values(second)]))
-    assert scheme.block_rows == 1 or segments.joined(second, first) is None
+    assert scheme.block_rows == 1 or storage.joined([second, first]) is None

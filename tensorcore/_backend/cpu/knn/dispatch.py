@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy
 
+from tensorcore._backend.cpu.knn import few_rows
 from tensorcore._backend.cpu.knn.distances import DistanceComputer, Segment
+from tensorcore._backend.cpu.knn.matches import Matches
 from tensorcore._backend.cpu.knn.pairwise import fill_distances
-from tensorcore._backend.cpu.knn.prefilter import Origin, encode_segment
-from tensorcore._backend.cpu.knn.search import find_neighbours
-from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours
+from tensorcore._backend.cpu.knn.prefilter import Origin, attach_prefilter, encode_segment
+from tensorcore._backend.cpu.knn.search import find_matches, find_neighbours
+from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours, Radius, Source
 from tensorcore._core.array import Array
-from tensorcore._core.buffers import view_of_numpy
+from tensorcore._core.buffers import numpy_view, view_of_numpy
 from tensorcore._dtypes.float_mode import in_default_float_mode
 
 SAMPLE_ROWS = 63
@@ -20,6 +22,9 @@ SAMPLE_VALUES = 1 << 18
 # With fewer queries or multiplications, a matmul does not repay encoding the rows for it.
 MATMUL_QUERIES = 4
 MATMUL_WORK = 1 << 21
+# Few rows are packed as int16, for the L2 cache, and kept as float64.
+FEW_ROWS_VALUES = 1 << 19
+FEW_ROWS_COLUMNS = 1 << 12
 
 
 def pairwise_distances(plan: DistancePlan, x: Any, y: Any, out: Array) -> None:
@@ -36,20 +41,71 @@ def repair_distances(
         fill_distances(DistanceComputer(plan), None, Segment(x), Segment(y), out, repairs=True)
 
 
-def knn(
-    plan: DistancePlan, queries: Any, database: Database, mask: Array | None, out: Neighbours
+def knn(plan: DistancePlan, queries: Any, database: Database, out: Neighbours) -> None:
+    computer, asked, (count, k) = DistanceComputer(plan), Segment(queries), out.indices.shape
+    origin, sources, rows = None, database.sources, database.size
+    if _has_few_rows(plan, count, rows, k):
+        centred = database.origin or _find_origin(plan, computer, _segments(database))
+        if few_rows.find_among_few(computer, centred, asked, database, *out):
+            return
+    if plan.may_prefilter(k, rows):
+        origin, sources = _prefiltered(plan, computer, count, database)
+    find_neighbours(computer, origin, asked, sources, *out)
+
+
+def range_search(
+    plan: DistancePlan,
+    queries: Any,
+    database: Database,
+    radius: Radius,
+    counts: Array,
+    out: Neighbours,
 ) -> None:
-    segments: tuple[Any, ...] = database.segments
-    computer, origin, (count, k) = DistanceComputer(plan), database.origin, out.indices.shape
-    if not plan.may_prefilter(k, database.size):
-        origin = None
-    elif database.precision is None:
-        if _repays_matmul(plan, count, database.size):
-            origin = _find_origin(plan, computer, segments)
-    elif database.precision != plan.precision:
+    computer, origin, sources = DistanceComputer(plan), None, database.sources
+    if plan.may_multiply:
+        origin, sources = _prefiltered(plan, computer, queries.shape[0], database)
+    matches = Matches(computer, radius, counts, out)
+    find_matches(computer, origin, Segment(queries), sources, matches)
+    matches.write()
+
+
+def _segments(database: Database) -> list[Any]:
+    return [source.segment for source in database.sources]
+
+
+def _has_few_rows(plan: DistancePlan, queries: int, rows: int, k: int) -> bool:
+    fits = rows <= few_rows.MOST_ROWS and rows * plan.width <= FEW_ROWS_VALUES
+    prunes = k <= min(few_rows.MOST_K, rows // 2) and plan.width <= FEW_ROWS_COLUMNS
+    return fits and prunes and queries >= max(rows, 64) and _repays_matmul(plan, queries, rows)
+
+
+def _prefiltered(
+    plan: DistancePlan, computer: DistanceComputer, queries: int, database: Database
+) -> tuple[Origin | None, tuple[Source, ...]]:
+    sources = database.sources
+    if database.origin is None:
+        repays = _repays_matmul(plan, queries, database.size)
+        return _find_origin(plan, computer, _segments(database)) if repays else None, sources
+    if database.precision != plan.precision:
         # The stored codes and error bounds describe rows that were rounded another way.
-        segments = tuple(Segment(segment.rows) for segment in segments)
-    find_neighbours(computer, origin, Segment(queries), segments, mask, *out)
+        sources = tuple(each._replace(segment=Segment(each.segment.rows)) for each in sources)
+    return database.origin, sources
+
+
+def restore_prefilter(
+    plan: DistancePlan,
+    segments: Sequence[Segment],
+    arrays: Sequence[dict[str, Array]],
+    centre: Array,
+    unit: float,
+) -> Origin:
+    computer = DistanceComputer(plan)
+    for segment, own in zip(segments, arrays, strict=True):
+        if own:
+            attach_prefilter(segment, own)
+    padded = numpy.zeros(computer.row_length)
+    padded[: plan.width] = numpy_view(centre, padded.dtype)
+    return Origin(computer, view_of_numpy(Array, padded), unit)
 
 
 def build_prefilter(

@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 
 from tensorcore._backend.cpu.cast.conversion cimport Conversion
 from tensorcore._backend.cpu.matmul.operands cimport Operand, Matrix, OperandRounding, Rows
@@ -15,6 +15,7 @@ cdef extern from "kernels/knn/distances/table.h" namespace "tc" nogil:
         bint has_float64
 
     enum Preparation:
+        kUnprepared
         kLessItsMean
 
     enum Geometry:
@@ -29,6 +30,16 @@ cdef extern from "kernels/knn/distances/table.h" namespace "tc" nogil:
         int64_t row_count
         double* scores
 
+    struct ListedPairs:
+        const uint8_t* queries
+        int64_t query_stride
+        int64_t query_count
+        const uint8_t* rows
+        int64_t row_stride
+        const uint16_t* places
+        const int32_t* ends
+        double* scores
+
     ctypedef void (*ScoreKernel)(const Pairs* pairs, const MetricSettings* settings) noexcept nogil
     ctypedef void (*DistanceKernel)(
         const double* scores, int64_t n, const MetricSettings* settings, void* to
@@ -41,6 +52,9 @@ cdef extern from "kernels/knn/distances/table.h" namespace "tc" nogil:
         void (*prepare)(double* row, int64_t width) noexcept nogil
         ScoreKernel scores
         ScoreKernel scores_of_bits
+        void (*scores_of_listed)(
+            const ListedPairs* pairs, const MetricSettings* settings
+        ) noexcept nogil
         DistanceKernel distances[2]
 
 
@@ -62,10 +76,20 @@ cdef struct Part:
 cdef class Segment:
     cdef Part part
     cdef readonly object rows
-    cdef list owned
+    cdef readonly dict prefilter  # the arrays behind the part's terms and codes
     cdef object view
     cdef bytes codebook
     cdef bytearray order  # the part's columns or places
+
+
+# A Source's data, for use without the GIL.
+cdef struct Selection:
+    const Part* part
+    int64_t count  # of the positions, or else of the part's rows
+    const int64_t* positions  # each of these three may be NULL
+    const uint8_t* mask
+    const int64_t* ids
+    int64_t first_id
 
 
 # A DistanceComputer's data, for use without the GIL.
@@ -89,6 +113,7 @@ cdef class DistanceComputer:
     cdef int threads_for(self, int64_t queries, int64_t rows) noexcept
 
 
+cdef Selection selection_of(source)
 cdef Matrix matrix_of(
     const Measure* measure, const Part* part, const Operand* operand
 ) noexcept nogil
@@ -108,6 +133,14 @@ cdef double score_of(
 cdef int64_t next_within(
     const double* scores, int64_t start, int64_t n, double limit
 ) noexcept nogil
+
+
+cdef inline int64_t row_at(const Selection* selection, int64_t place) noexcept nogil:
+    return selection.positions[place] if selection.positions else place
+
+
+cdef inline int64_t id_at(const Selection* selection, int64_t row) noexcept nogil:
+    return selection.ids[row] if selection.ids else selection.first_id + row
 
 
 cdef inline uint8_t* first_byte(Array array) noexcept:

@@ -28,6 +28,10 @@ cdef extern from "kernels/knn/distances/table.h" namespace "tc" nogil:
         int64_t (*next_within)(
             const double* scores, int64_t start, int64_t n, double limit
         ) noexcept nogil
+        void (*widen_rows)(
+            const uint8_t* source, int64_t source_stride, int64_t n, int64_t width, uint8_t* to,
+            int64_t to_stride,
+        ) noexcept nogil
 
     const DistanceKernels* distance_kernels(Isa isa)
 
@@ -99,7 +103,7 @@ cdef class Segment:
         self.part.wide = operand[0]
         set_compute_type(&self.part.narrow, kF32, True)
         set_compute_type(&self.part.wide, kF64, True)
-        self.rows, self.part.count = rows, codes.dims.sizes[0]
+        self.rows, self.prefilter, self.part.count = rows, {}, codes.dims.sizes[0]
         self.part.is_float32 = codes is rows and codes.dtype is FLOAT32
         self.part.narrows_safely = codes is rows or (
             scales_narrow_safely(operand) and not self.part.places
@@ -151,6 +155,18 @@ cdef class DistanceComputer:
         return self.measure.row_bytes // 8
 
 
+cdef const uint8_t* bytes_or_null(Array array) noexcept:
+    return <uint8_t*>NULL if array is None else first_byte(array)
+
+
+cdef Selection selection_of(source):
+    cdef Segment segment = source.segment
+    return Selection(
+        &segment.part, source.scanned, <int64_t*>bytes_or_null(source.positions),
+        bytes_or_null(source.mask), <int64_t*>bytes_or_null(source.ids), source.first_id,
+    )
+
+
 cdef Matrix matrix_of(
     const Measure* measure, const Part* part, const Operand* operand
 ) noexcept nogil:
@@ -193,6 +209,13 @@ cdef void read_wide(
 ) noexcept nogil:
     """The values as float64, with zeros up to a multiple of 16."""
     cdef int64_t i, width = measure.settings.width, padding = round_up(width, 16) - width
+    cdef const Plane* plane = &part.wide.codes
+    if part.is_float32 and measure.rounding == kUnrounded and plane.strides[K_AXIS] == 32:
+        kernels.widen_rows(
+            plane.data + ((plane.offset + row * plane.strides[MN_AXIS]) >> 3),
+            plane.strides[MN_AXIS] >> 3, n, width, to, measure.row_bytes,
+        )
+        return
     cdef Matrix matrix = matrix_of(measure, part, &part.wide)
     if part.columns or part.places:
         for i in range(n):
@@ -254,8 +277,10 @@ cdef Rows load_rows(
         return load_bits(measure, &part.narrow.codes, row, n, scratch)
     read_wide(measure, part, row, n, scratch)
     cdef int64_t i
-    for i in range(n):
-        measure.metric.prepare(<double*>(scratch + i * measure.row_bytes), measure.settings.width)
+    cdef const MetricKernels* metric = measure.metric
+    cdef bint prepares = metric.preparation != kUnprepared or metric.geometry == kAngle
+    for i in range(n if prepares else 0):
+        metric.prepare(<double*>(scratch + i * measure.row_bytes), measure.settings.width)
     return Rows(scratch, measure.row_bytes)
 
 

@@ -98,7 +98,9 @@ cdef void fill_by_matmul(
     cdef const Prefilter* prefilter = &job.prefilter
     cdef const Measure* measure = prefilter.measure
     cdef const Queries* queries = &worker.queries
-    cdef Estimates found = estimate(prefilter, queries, job.rows, row, n, CENTRED, &worker.space)
+    cdef Estimates found = estimate(
+        prefilter, queries, job.rows, row, n, NULL, CENTRED, &worker.space
+    )
     cdef bint take_root = measure.metric.geometry != kAngle and not measure.settings.squared
     cdef int64_t i, j
     cdef float* to

@@ -11,6 +11,7 @@ cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
     enum:
         kSplitColumns
         kMostHits
+        kClasses
 
     struct Frame:
         const double* centre
@@ -61,6 +62,9 @@ cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
             const Estimates* estimates, const QueryTerms* query, double base, double limit,
             int64_t* start, Hit* hits,
         ) noexcept nogil
+        double (*first_limit)(
+            const Estimates* estimates, const QueryTerms* query, double base, int k
+        ) noexcept nogil
         bint (*finish)(
             const Frame* frame, const Estimates* estimates, const QueryTerms* query, bint take_root,
             float* to,
@@ -78,7 +82,7 @@ cdef enum Copy:
 @cython.final
 cdef class Origin:
     cdef Frame frame
-    cdef Array centre
+    cdef readonly Array centre
 
 
 # The matmuls of one call: `group` queries (lhs) by `block` rows (rhs).
@@ -131,7 +135,7 @@ cdef void load_queries(
 ) noexcept nogil
 cdef Estimates estimate(
     const Prefilter* prefilter, const Queries* queries, const Part* part, int64_t row, int64_t n,
-    Copy copy, const Workspace* space,
+    const int64_t* positions, Copy copy, const Workspace* space,
 ) noexcept nogil
 
 

@@ -31,6 +31,10 @@ cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
     const PrefilterKernels* prefilter_kernels(Isa isa)
 
 
+cdef extern from * nogil:
+    void __builtin_prefetch(const void* address)
+
+
 kernels = prefilter_kernels(ISA)
 
 cdef const Format* FLOATS = &FLOAT32.format
@@ -40,6 +44,7 @@ cdef const Format* BYTES = &(<DType>dtype("int8")).format
 cdef enum:
     GEMV_QUERIES = 16
     CHUNK_VALUES = 1 << 17
+    ROWS_AHEAD = 8  # that a gather prefetches
 
 
 @cython.final
@@ -53,6 +58,10 @@ cdef class Origin:
             <double*>first_byte(centre), unit, measure.settings.width, measure.metric.geometry,
             measure.metric.preparation == kLessItsMean,
         )
+
+    @property
+    def unit(self):
+        return self.frame.unit
 
 
 cdef void start_dense(
@@ -185,22 +194,43 @@ cdef struct Encoding:
 
 
 cdef void encode_rows(
-    const Prefilter* prefilter, const Part* part, int64_t row, int64_t n, Encoding to,
-    const Workspace* space
+    const Prefilter* prefilter, const Part* part, int64_t row, int64_t n, const int64_t* positions,
+    Encoding to, const Workspace* space
 ) noexcept nogil:
     cdef const Measure* measure = prefilter.measure
     cdef int64_t i, term, width = prefilter.frame.width
     cdef float terms[kRowTerms]
+    cdef uint8_t* loaded
     for i in range(n):
-        if i % measure.tile_rows == 0:
-            read_wide(measure, part, row + i, min(measure.tile_rows, n - i), space.loaded)
+        loaded = space.loaded + i % measure.tile_rows * measure.row_bytes
+        if positions:
+            read_wide(measure, part, positions[row + i], 1, loaded)
+        elif i % measure.tile_rows == 0:
+            read_wide(measure, part, row + i, min(measure.tile_rows, n - i), loaded)
         kernels.encode_row(
-            prefilter.frame, <double*>(space.loaded + i % measure.tile_rows * measure.row_bytes),
+            prefilter.frame, <double*>loaded,
             <float*>to.copies + i * width if to.copy == CENTRED else space.z,
             <int8_t*>to.copies + i * width if to.copy == CODES else NULL, terms,
         )
         for term in range(to.term_count):
             to.terms[term * to.term_stride + i] = terms[term]
+
+
+cdef void gather_codes(
+    const Part* part, const int64_t* positions, int64_t n, int64_t width, Encoding to
+) noexcept nogil:
+    cdef int64_t i, line, term
+    for i in range(n):
+        if i + ROWS_AHEAD < n:
+            for line in range(divide_up(width, 64)):
+                __builtin_prefetch(part.codes + positions[i + ROWS_AHEAD] * width + 64 * line)
+        memcpy(to.copies + i * width, part.codes + positions[i] * width, width)
+    for term in range(kCentredError):
+        if term == kBias or term >= kCodeGain:
+            for i in range(n):
+                to.terms[term * to.term_stride + i] = (
+                    part.terms[term * part.term_stride + positions[i]]
+                )
 
 
 cdef inline Matrix matrix_at(
@@ -244,21 +274,24 @@ cdef void multiply(
 
 cdef Estimates estimate(
     const Prefilter* prefilter, const Queries* queries, const Part* part, int64_t row, int64_t n,
-    Copy copy, const Workspace* space,
+    const int64_t* positions, Copy copy, const Workspace* space,
 ) noexcept nogil:
     """Runs the matmul. Returns the first query's estimates; the rest are `sums_stride` apart.
 
-    STORED needs the part's terms. Other copies are made here unless the part has them.
+    With `positions`, `row` counts those. STORED takes none, and needs the part's terms. Other
+    copies are made here unless the part has them.
     """
     cdef const Problem* problem = &prefilter.integers if copy == CODES else &prefilter.floats
     cdef Encoding rows = Encoding(
         copy, space.copies, space.terms, prefilter.block + kBlock, kRowTerms
     )
-    if copy == STORED or (copy == CODES and part.codes):
+    if positions and copy == CODES and part.codes:
+        gather_codes(part, positions + row, n, prefilter.frame.width, rows)
+    elif copy == STORED or (copy == CODES and part.codes):
         rows.terms, rows.term_stride = part.terms + row, part.term_stride
         rows.copies = part.codes + row * prefilter.frame.width if copy == CODES else NULL
     else:
-        encode_rows(prefilter, part, row, n, rows, space)
+        encode_rows(prefilter, part, row, n, positions, rows, space)
 
     cdef Operand operands[2]
     cdef Matrix matrices[2]
@@ -306,12 +339,23 @@ cdef void encode_block(void* context, int64_t block, int worker) noexcept nogil:
     cdef Encoding to = Encoding(STORED, space.copies, part.terms + row, part.term_stride, kCodeGain)
     if part.codes:
         to.copy, to.term_count = CODES, kCentredError
-    encode_rows(&job.prefilter, part, row, n, to, &space)
+    encode_rows(&job.prefilter, part, row, n, NULL, to, &space)
     if part.codes:
         memcpy(
             part.codes + row * job.prefilter.frame.width, space.copies, n *
             job.prefilter.frame.width
         )
+
+
+def attach_prefilter(Segment rows not None, dict arrays not None):
+    """Gives a new segment the contiguous "terms", and perhaps "codes", of `encode_segment`."""
+    cdef Part* part = &rows.part
+    if not part.narrows_safely:
+        return
+    rows.prefilter, part.term_stride = arrays, part.count + kBlock
+    part.terms = <float*>first_byte(arrays["terms"])
+    if "codes" in arrays:
+        part.codes = first_byte(arrays["codes"])
 
 
 def encode_segment(
@@ -325,12 +369,16 @@ def encode_segment(
     cdef int term_count = kCentredError if has_codes else kCodeGain
     if 4 * term_count > budget or not part.narrows_safely:
         return
-    part.term_stride = part.count + kBlock
-    rows.owned = [computer.memory(4 * term_count * part.term_stride)]
-    part.terms = <float*>first_byte(rows.owned[0])
+    arrays = {"terms": computer.allocate(FLOAT32, (term_count, part.count + kBlock))}
     if has_codes:
-        rows.owned.append(computer.memory(part.count * width + 2 * kBlock))
-        part.codes = first_byte(rows.owned[1])
+        arrays["codes"] = computer.allocate(dtype("int8"), part.count * width + 2 * kBlock)
+    attach_prefilter(rows, arrays)
+    # Kernels read the padding and ignore it, but it is saved with the rest.
+    cdef int term
+    for term in range(term_count):
+        memset(part.terms + term * part.term_stride + part.count, 0, kBlock * sizeof(float))
+    if has_codes:
+        memset(part.codes + part.count * width, 0, 2 * kBlock)
 
     start_prefilter(
         &job.prefilter, &computer.measure, &origin.frame, 1, divide_up(CHUNK_VALUES, width + 32)

@@ -1,21 +1,26 @@
 """The search: a group of queries by a block of rows at a time, straight into top-k buffers.
 
 With few rows, each thread takes whole groups. With many, the threads share the blocks for one
-group at a time, each with its own buffers, and the buffers are then merged.
+group at a time, each with its own buffers, and the buffers are then merged. A radius search
+scans in the same way, under a fixed limit, and lists its matches in place of filling the buffers.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
+from libc.string cimport memcpy, memset
 
 from tensorcore._backend.cpu.knn.distances cimport (
-    DistanceComputer, Measure, Part, Segment, carve, find_scores, first_byte, load_rows,
-    next_within, score_of,
+    DistanceComputer, Measure, Part, Segment, Selection, carve, find_scores, first_byte, id_at,
+    load_rows, next_within, row_at, score_of, selection_of,
+)
+from tensorcore._backend.cpu.knn.matches cimport (
+    Match, Matches, MatchList, add_match, fetch_add, is_within,
 )
 from tensorcore._backend.cpu.knn.prefilter cimport (
     CENTRED, CODES, NO_COPY, STORED, Copy, Estimates, Hit, Origin, Prefilter, Queries, Workspace,
-    carve_queries, carve_workspace, estimate, frame_of, kernels, kMostHits, load_queries,
-    start_prefilter,
+    carve_queries, carve_workspace, estimate, frame_of, kernels, kClasses, kMostHits,
+    load_queries, start_prefilter,
 )
 from tensorcore._backend.cpu.knn.top_k cimport (
     Candidate, Reranker, TopKBuffer, finalize, offer, rank_of, score_at, start_top_k,
@@ -45,10 +50,10 @@ cdef enum:
 COPIES = ("codes", "stored", "centred", "none")
 
 
-# A segment, and its place in the database.
+# A segment's selected rows, and their place among all that are scanned.
 cdef struct SegmentEntry:
-    const Part* part
-    int64_t row  # the index of its first row
+    Selection rows
+    int64_t row  # the number of its first row
     int64_t block  # and of its first block
 
 
@@ -66,6 +71,7 @@ cdef struct Worker:
     int64_t* limits
     Copy copy  # the one that `reranker.wasted` is counting for
     int64_t pairs  # scanned for this group
+    int64_t matched  # in this block
     bint starts_over
 
 
@@ -76,7 +82,7 @@ cdef struct Search:
     int64_t segment_count
     int64_t rows
     int64_t blocks
-    const uint8_t* mask
+    MatchList* matches  # NULL unless this is a radius search
     int64_t k
     int64_t capacity
     Copy copy  # the fastest that has not proved too loose
@@ -112,9 +118,55 @@ cdef double exact_score(void* context, int64_t row) noexcept nogil:
     cdef const Worker* worker = <Worker*>context
     cdef const SegmentEntry* segment = segment_of(worker.search, row, False)
     return score_of(
-        worker.search.prefilter.measure, worker.query, segment.part, row - segment.row,
-        worker.space.loaded
+        worker.search.prefilter.measure, worker.query, segment.rows.part,
+        row_at(&segment.rows, row - segment.row), worker.space.loaded
     )
+
+
+cdef void match(Worker* worker, int64_t query, Candidate candidate) noexcept nogil:
+    """A buffer holds only a count. Once the list is full, bounds that decide need no score."""
+    cdef MatchList* found = worker.search.matches
+    cdef int64_t rank = candidate.upper
+    if candidate.lower > found.outer:
+        return
+    if candidate.lower < rank and (rank > found.inner or found.taken <= found.room):
+        rank = rank_of(exact_score(worker, candidate.row))
+        worker.reranker.wasted += rank > found.outer
+    if rank <= found.inner or (rank <= found.outer and is_within(found, score_at(rank))):
+        worker.buffers[query].count += 1
+        worker.matched += 1
+        add_match(found, Match(rank, candidate.id, worker.queries.first + query))
+
+
+cdef inline void consider(
+    Worker* worker, int64_t query, const SegmentEntry* segment, int64_t place, int64_t lower,
+    int64_t upper,
+) noexcept nogil:
+    if segment.rows.mask and not segment.rows.mask[place]:
+        return
+    cdef Candidate candidate = Candidate(
+        lower, upper, segment.row + place, id_at(&segment.rows, row_at(&segment.rows, place))
+    )
+    if worker.search.matches:
+        match(worker, query, candidate)
+    else:
+        offer(&worker.buffers[query], &worker.reranker, candidate)
+
+
+cdef Rows load_selected(
+    const Measure* measure, const Selection* selection, int64_t place, int64_t n, uint8_t* scratch
+) noexcept nogil:
+    cdef int64_t i
+    cdef uint8_t* to
+    cdef Rows row
+    if not selection.positions:
+        return load_rows(measure, selection.part, place, n, scratch)
+    for i in range(n):
+        to = scratch + i * measure.row_bytes
+        row = load_rows(measure, selection.part, selection.positions[place + i], 1, to)
+        if row.data != to:
+            memcpy(to, row.data, measure.settings.width // 8)
+    return Rows(scratch, measure.row_bytes)
 
 
 cdef void scan_directly(
@@ -123,31 +175,19 @@ cdef void scan_directly(
     """One tile of rows."""
     cdef const Measure* measure = worker.search.prefilter.measure
     cdef const Queries* queries = worker.queries
-    cdef const uint8_t* mask = worker.search.mask
     cdef double* scores = <double*>worker.space.sums
-    cdef Rows rows = load_rows(measure, segment.part, row, n, worker.space.loaded)
+    cdef Rows rows = load_selected(measure, &segment.rows, row, n, worker.space.loaded)
     find_scores(measure, queries.loaded, queries.count, rows, n, scores)
     cdef int64_t i, j, rank
     cdef TopKBuffer* top_k
-    row += segment.row
     for i in range(queries.count):
         top_k, worker.query = &worker.buffers[i], rows_at(queries.loaded, i, 0)
         j = next_within(scores, 0, n, score_at(top_k.limit[0]))
         while j < n:
-            if not mask or mask[row + j]:
-                rank = rank_of(scores[j])
-                offer(top_k, &worker.reranker, Candidate(rank, rank, row + j))
+            rank = rank_of(scores[j])
+            consider(worker, i, segment, row + j, rank, rank)
             j = next_within(scores, j + 1, n, score_at(top_k.limit[0]))
         scores += n
-
-
-cdef inline Candidate candidate_of(const Hit* hit, int64_t first) noexcept nogil:
-    """A NaN bound, or an infinite upper one, becomes the widest rank, so it prunes nothing."""
-    return Candidate(
-        rank_of(hit.lower) if hit.lower == hit.lower else -INT64_MAX,
-        rank_of(hit.upper) if hit.upper < INFINITY else INT64_MAX,
-        first + hit.place,
-    )
 
 
 cdef bint must_start_over(Worker* worker) noexcept nogil:
@@ -164,7 +204,7 @@ cdef bint must_start_over(Worker* worker) noexcept nogil:
     cdef int64_t early = queries * search.rows // (8 * (1 if search.by_groups else search.threads))
     if worker.reranker.wasted * price > worker.pairs + early and search.copy <= worker.copy:
         search.copy = <Copy>(worker.copy + 1)
-        if worker.pairs <= early:
+        if worker.pairs <= early and not search.matches:
             worker.leader.starts_over = True
     return worker.leader.starts_over
 
@@ -174,21 +214,28 @@ cdef void scan_prefiltered(
 ) noexcept nogil:
     cdef const Search* search = worker.search
     cdef const Queries* queries = worker.queries
-    cdef const uint8_t* mask = search.mask + segment.row + row if search.mask else NULL
+    cdef const uint8_t* mask = segment.rows.mask + row if segment.rows.mask else NULL
     cdef const Prefilter* prefilter = &search.prefilter
-    cdef Estimates found = estimate(prefilter, queries, segment.part, row, n, copy, &worker.space)
-    cdef int64_t i, j, start
+    cdef Estimates found = estimate(
+        prefilter, queries, segment.rows.part, row, n, segment.rows.positions, copy, &worker.space
+    )
+    cdef int64_t i, j, start, lower, upper
     if mask:
         for j in range(n):
             worker.masked_biases[j] = found.biases[j] if mask[j] else INFINITY
         found.biases = worker.masked_biases
     cdef Hit hits[kMostHits]
     cdef TopKBuffer* top_k
-    cdef double base
+    cdef double base, limit
     for i in range(queries.count):
         top_k, worker.query = &worker.buffers[i], rows_at(queries.loaded, i, 0)
         found.products = worker.space.sums + i * prefilter.sums_stride
         base = queries.terms[i].stored_base if copy == STORED else queries.terms[i].base
+        if top_k.limit[0] == INT64_MAX and 2 * search.k <= kClasses:
+            # Without a limit, the first rows would all pass through the buffer.
+            limit = kernels.first_limit(&found, &queries.terms[i], base, search.k)
+            if limit < INFINITY:
+                top_k.limit[0] = rank_of(limit)
         start = 0
         while start < n:
             for j in range(
@@ -196,13 +243,16 @@ cdef void scan_prefiltered(
                     &found, &queries.terms[i], base, score_at(top_k.limit[0]), &start, hits
                 )
             ):
-                if not mask or mask[hits[j].place]:
-                    offer(top_k, &worker.reranker, candidate_of(&hits[j], segment.row + row))
+                # A NaN bound, or an infinite upper one, becomes the widest rank: it prunes nothing.
+                lower = rank_of(hits[j].lower) if hits[j].lower == hits[j].lower else -INT64_MAX
+                upper = rank_of(hits[j].upper) if hits[j].upper < INFINITY else INT64_MAX
+                consider(worker, i, segment, row + hits[j].place, lower, upper)
         if worker.reranker.wasted > 0 and must_start_over(worker):
             return
 
 
-cdef Copy copy_for(const Search* search, const Part* part) noexcept nogil:
+cdef Copy copy_for(const Search* search, const Selection* rows) noexcept nogil:
+    cdef const Part* part = rows.part
     cdef int64_t group = search.prefilter.group
     cdef Copy copy = search.copy
     if copy == CODES and not part.codes and (
@@ -216,24 +266,28 @@ cdef Copy copy_for(const Search* search, const Part* part) noexcept nogil:
         group * search.prefilter.padded_width
         <= search.prefilter.block * search.prefilter.frame.width
     )
-    if copy == STORED and not (part.terms and fits):
+    if copy == STORED and (rows.positions or not (part.terms and fits)):
         copy = CENTRED
     return NO_COPY if copy == CENTRED and group < QUERIES_FOR_CENTRED else copy
 
 
+cdef inline bint has_given_up(const Search* search) noexcept nogil:
+    return search.matches and search.matches.total > search.matches.most
+
+
 cdef void scan_block(Worker* worker, int64_t block) noexcept nogil:
-    if worker.leader.starts_over:
-        return
     cdef const Search* search = worker.search
+    if worker.leader.starts_over or has_given_up(search):
+        return
     cdef const SegmentEntry* segment = segment_of(search, block, True)
     cdef int64_t row = (block - segment.block) * search.prefilter.block
-    cdef int64_t end = min(row + search.prefilter.block, segment.part.count)
-    if search.mask:
-        while row < end and not search.mask[segment.row + row]:
+    cdef int64_t end = min(row + search.prefilter.block, segment.rows.count)
+    if segment.rows.mask:
+        while row < end and not segment.rows.mask[row]:
             row += 1
-        while row < end and not search.mask[segment.row + end - 1]:
+        while row < end and not segment.rows.mask[end - 1]:
             end -= 1
-    cdef Copy copy = copy_for(search, segment.part)
+    cdef Copy copy = copy_for(search, &segment.rows)
     cdef int64_t tile = search.prefilter.measure.tile_rows
     if copy != worker.copy:
         # Candidates that a looser copy left in the buffers must not count against this one.
@@ -246,17 +300,22 @@ cdef void scan_block(Worker* worker, int64_t block) noexcept nogil:
             row += tile
     elif row < end:
         scan_prefiltered(worker, segment, row, end - row, copy)
+    if worker.matched:
+        fetch_add(&search.matches.total, worker.matched)
+        worker.matched = 0
 
 
 cdef void start_buffers(Worker* worker, Worker* leader) noexcept nogil:
     cdef int64_t i
     worker.leader, worker.queries, worker.starts_over = leader, &leader.own, False
-    worker.copy, worker.pairs = NO_COPY, 0
+    worker.copy, worker.pairs, worker.matched = NO_COPY, 0, 0
     for i in range(leader.own.count):
         start_top_k(
             &worker.buffers[i], &worker.reranker, worker.items + i * worker.reranker.capacity,
             &leader.limits[i],
         )
+        if worker.search.matches:
+            leader.limits[i] = worker.search.matches.outer
 
 
 cdef void start_group(Worker* worker, int64_t group) noexcept nogil:
@@ -270,11 +329,14 @@ cdef void start_group(Worker* worker, int64_t group) noexcept nogil:
 cdef void write_answer(Worker* worker, TopKBuffer* top_k, int64_t query) noexcept nogil:
     cdef const Search* search = worker.search
     cdef const Measure* measure = search.prefilter.measure
+    if search.matches:
+        search.matches.counts[worker.queries.first + query] = top_k.count
+        return
     cdef int64_t i, at = (worker.queries.first + query) * search.k
     cdef double* scores = search.scores + at if search.scores else <double*>worker.reranker.uppers
     finalize(top_k, &worker.reranker)
     for i in range(search.k):
-        scores[i], search.indices[at + i] = score_at(top_k.items[i].lower), top_k.items[i].row
+        scores[i], search.indices[at + i] = score_at(top_k.items[i].lower), top_k.items[i].id
     measure.metric.distances[search.size == 8](
         scores, search.k, &measure.settings, search.distances + at * search.size
     )
@@ -284,6 +346,8 @@ cdef void search_group(void* context, int64_t group, int number) noexcept nogil:
     cdef const Search* search = <Search*>context
     cdef Worker* worker = worker_at(search, number)
     cdef int64_t i
+    if has_given_up(search):
+        return
     worker.starts_over = True
     while worker.starts_over:
         start_group(worker, group)
@@ -315,6 +379,9 @@ cdef void merge_buffers(void* context, int64_t query, int number) noexcept nogil
     worker.query = rows_at(worker.queries.loaded, query, 0)
     for number in range(1, search.threads):
         other = &worker_at(search, number).buffers[query]
+        if search.matches:
+            merged.count += other.count
+            continue
         for i in range(other.count):
             offer(merged, &worker.reranker, other.items[i])
     write_answer(worker, merged, query)
@@ -383,43 +450,62 @@ cdef void plan(Search* search, DistanceComputer computer, Origin origin) noexcep
     search.threads, search.by_groups = threads, by_groups
 
 
-def find_neighbours(
-    DistanceComputer computer not None, Origin origin, Segment queries not None,
-    tuple segments not None, Array mask, Array distances not None, Array indices not None,
-    Array scores, str copy="codes",
+cdef str run(
+    Search* search, DistanceComputer computer, Origin origin, Segment queries, tuple sources,
+    str copy,
 ):
-    """Fills the contiguous results, which are not empty. Returns the copy that the search ended on.
-
-    The segments are not empty, and were encoded from this origin. `mask` is contiguous.
-    """
-    cdef Search search
-    search.queries, search.k = &queries.part, indices.dims.sizes[1]
-    search.mask = <uint8_t*>NULL if mask is None else first_byte(mask)
-    search.distances, search.size = first_byte(distances), distances.dtype.bits // 8
-    search.indices = <int64_t*>first_byte(indices)
-    search.scores = <double*>NULL if scores is None else <double*>first_byte(scores)
+    """Returns the copy that the search ended on."""
+    search.queries = &queries.part
     search.copy = NO_COPY if origin is None else <Copy><int>COPIES.index(copy)
-    search.rows, search.segment_count = sum(map(len, segments)), len(segments)
-    plan(&search, computer, origin)
+    search.rows, search.segment_count = sum([each.scanned for each in sources]), len(sources)
+    plan(search, computer, origin)
 
     cdef Worker sizing
-    search.worker_bytes = carve_worker(&sizing, &search, NULL)
-    memory = computer.memory(carve_search(&search, &sizing, NULL))
-    carve_search(&search, <Worker*>first_byte(memory), first_byte(memory))
+    search.worker_bytes = carve_worker(&sizing, search, NULL)
+    memory = computer.memory(carve_search(search, &sizing, NULL))
+    carve_search(search, <Worker*>first_byte(memory), first_byte(memory))
     cdef int64_t i, row = 0, group = search.prefilter.group
-    cdef Segment part
     for i in range(search.threads):
-        carve_worker(worker_at(&search, i), &search, <uint8_t*>worker_at(&search, i))
+        carve_worker(worker_at(search, i), search, <uint8_t*>worker_at(search, i))
     search.blocks = 0
-    for i, part in enumerate(segments):
-        search.segments[i] = SegmentEntry(&part.part, row, search.blocks)
-        row += part.part.count
-        search.blocks += divide_up(part.part.count, search.prefilter.block)
+    for i, source in enumerate(sources):
+        search.segments[i] = SegmentEntry(selection_of(source), row, search.blocks)
+        row += search.segments[i].rows.count
+        search.blocks += divide_up(search.segments[i].rows.count, search.prefilter.block)
 
     cdef int64_t groups = divide_up(queries.part.count, group)
     if search.by_groups:
-        run_chunks(search_group, &search, groups, search.threads)
+        run_chunks(search_group, search, groups, search.threads)
     else:
         for i in range(groups):
-            search_together(&search, i)
-    return COPIES[<int>copy_for(&search, search.segments[0].part)]
+            if not has_given_up(search):
+                search_together(search, i)
+    return COPIES[<int>copy_for(search, &search.segments[0].rows)]
+
+
+def find_neighbours(
+    DistanceComputer computer not None, Origin origin, Segment queries not None,
+    tuple sources not None, Array distances not None, Array indices not None, Array scores,
+    str copy="codes",
+):
+    """Fills the contiguous results, which are not empty. Returns the copy that the search ended on.
+
+    The sources are not empty, and were encoded from this origin.
+    """
+    cdef Search search
+    memset(&search, 0, sizeof(Search))
+    search.k = indices.dims.sizes[1]
+    search.distances, search.size = first_byte(distances), distances.dtype.bits // 8
+    search.indices = <int64_t*>first_byte(indices)
+    search.scores = <double*>NULL if scores is None else <double*>first_byte(scores)
+    return run(&search, computer, origin, queries, sources, copy)
+
+
+def find_matches(
+    DistanceComputer computer not None, Origin origin, Segment queries not None,
+    tuple sources not None, Matches matches not None,
+):
+    cdef Search search
+    memset(&search, 0, sizeof(Search))
+    search.k, search.matches = 1, &matches.found
+    run(&search, computer, origin, queries, sources, "codes")

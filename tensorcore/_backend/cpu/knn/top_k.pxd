@@ -6,9 +6,9 @@ from libc.string cimport memcpy
 cdef extern from *:
     """
     struct Candidate {
-      int64_t lower, upper, row;
+      int64_t lower, upper, row, id;
       bool operator<(const Candidate& other) const {
-        return lower != other.lower ? lower < other.lower : row < other.row;
+        return lower != other.lower ? lower < other.lower : id < other.id;
       }
     };
     """
@@ -16,6 +16,7 @@ cdef extern from *:
         int64_t lower
         int64_t upper
         int64_t row
+        int64_t id  # breaks ties
 
 
 # The rows, of those that one worker has seen, that may be among one query's nearest.

@@ -81,7 +81,7 @@ cdef void rerank(TopKBuffer* top_k, Reranker* reranker) noexcept nogil:
 
 
 cdef inline bint precedes(const Candidate* a, const Candidate* b) noexcept nogil:
-    return a.lower < b.lower or (a.lower == b.lower and a.row < b.row)
+    return a.lower < b.lower or (a.lower == b.lower and a.id < b.id)
 
 
 cdef void compact(TopKBuffer* top_k, Reranker* reranker) noexcept nogil:

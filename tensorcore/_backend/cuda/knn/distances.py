@@ -1,13 +1,13 @@
 """Computes distances directly, in float64, from rows of any format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from tensorcore._backend.cuda.elementwise.maps import parameter_words
+from tensorcore._backend.cuda.elementwise.maps import parameter_words, run_map
 from tensorcore._backend.cuda.runtime.launch import THREADS, blocks_for, launch
 from tensorcore._backend.cuda.runtime.records import Kernel, functor_name
-from tensorcore._backend.plans.knn import DistancePlan
+from tensorcore._backend.plans.knn import DistancePlan, Neighbours, Source
 from tensorcore._core.array import Array
 from tensorcore._core.views import subview
 from tensorcore._dtypes.descriptor import DType
@@ -36,6 +36,10 @@ class RowBlock(NamedTuple):
     stored: Stored
     terms: Array | None
     start: int
+    # For a search: a row's id is `first_id` plus its entry of `ids`, or else plus its position.
+    mask: Array | None = None
+    ids: Array | None = None
+    first_id: int = 0
 
     @property
     def length(self) -> int:
@@ -63,8 +67,8 @@ class DistanceComputer:
     def allocate(self, format: DType, *shape: int) -> Array:
         return self.plan.allocate(format, shape)
 
-    def blocks(self, rows: Any, most: int = MOST_ROWS, first: int = 0) -> Iterator[RowBlock]:
-        """A matrix in even blocks of at most `most` rows. Its first row has the index `first`."""
+    def blocks(self, rows: Any, most: int = MOST_ROWS) -> Iterator[RowBlock]:
+        """A matrix in even blocks of at most `most` rows."""
         limit = MOST_ROWS if isinstance(rows, Array) else BLOCK_VALUES // self.width
         count, most = rows.shape[0], max(min(most, limit), 1)
         size = blocks_for(count, blocks_for(count, most)) if count else 1
@@ -74,7 +78,29 @@ class DistanceComputer:
             else:
                 values = self.allocate(FLOAT64, min(size, count - start), self.width)
                 rows._dequantize_into(values, (start, 0))
-            yield self._described(values, first + start)
+            yield self._described(values, start)
+
+    def selected(self, sources: Sequence[Source], most: int) -> Iterator[RowBlock]:
+        """The rows to scan, in blocks. Those at listed positions are gathered."""
+        for source in sources:
+            if source.positions is None:
+                yield from self._labelled(source.segment.rows, source, most)
+                continue
+            rows, step = source.segment.rows, max(min(most, BLOCK_VALUES // self.width), 1)
+            for start in range(0, source.allowed, step):
+                positions = subview(source.positions, slice(start, start + step))
+                ids = positions if source.ids is None else cast(Any, source.ids)[positions]
+                some = rows[positions] if isinstance(rows, Array) else rows.take(positions)
+                yield from self._labelled(some, source._replace(ids=ids), most)
+
+    def _labelled(self, rows: Any, source: Source, most: int) -> Iterator[RowBlock]:
+        for block in self.blocks(rows, most):
+            mask, ids = (
+                None if array is None else subview(array, block.positions)
+                for array in (source.mask, source.ids)
+            )
+            first_id = source.first_id + (block.start if ids is None else 0)
+            yield block._replace(mask=mask, ids=ids, first_id=first_id)
 
     def _described(self, values: Array, start: int) -> RowBlock:
         precision = self.plan.precision if values.dtype is FLOAT32 else "float32"
@@ -86,9 +112,7 @@ class DistanceComputer:
         launch(kernel, self.device, blocks_for(values.shape[0], 128), 128, terms, values)
         return RowBlock(values, stored, terms, start)
 
-    def pairs(
-        self, out: Array, queries: RowBlock, rows: RowBlock, mask: Array | None = None
-    ) -> None:
+    def pairs(self, out: Array, queries: RowBlock, rows: RowBlock) -> None:
         """Fills a matrix with distances; or, if it is uint64, with ranks."""
         kernel = self.kernel(
             "measure_pairs",
@@ -100,7 +124,13 @@ class DistanceComputer:
         )
         blocks = blocks_for(queries.length, TILE_QUERIES) * blocks_for(rows.length, TILE_ROWS)
         operands = (queries.values, queries.terms, rows.values, rows.terms)
-        launch(kernel, self.device, blocks, THREADS, out, *operands, mask, self.settings)
+        launch(kernel, self.device, blocks, THREADS, out, *operands, rows.mask, self.settings)
+
+    def report(self, ranks: Array, ids: Array, out: Neighbours, where: slice) -> None:
+        distances, indices, scores = (x if x is None else subview(x, where) for x in out)
+        run_map(cast(Array, indices), out.indices.dtype, [(ids, out.indices.dtype)])
+        kernel = self.kernel("report_nearest", DISTANCE_BITS=out.distances.dtype.bits)
+        self.run(kernel, ranks.size, distances, scores, ranks, ranks.size, self.settings)
 
 
 def fill_distances(plan: DistancePlan, queries: Any, rows: Any, out: Array) -> None:

@@ -47,10 +47,15 @@ class Prefilter:
         computer.run(kernel, rows.length * WARP, *arguments)
         return Directions(codes, lengths, offsets)
 
-    def prune(self, rows: RowBlock, mask: Array | None, buffers: TopKBuffers) -> None:
-        computer, queries, theirs = self.computer, self.queries, self._directions(rows, None)
-        products = computer.allocate(FLOAT32, queries.length, _padded(rows.length))
+    def products(self, rows: RowBlock) -> tuple[Array, Array]:
+        """The queries' directions times the rows', in padded rows; and the rows' lengths."""
+        theirs = self._directions(rows, None)
+        products = self.computer.allocate(FLOAT32, self.queries.length, _padded(rows.length))
         multiply(subview(products, (..., slice(rows.length))), self.own.codes, theirs.codes)
+        return products, theirs.lengths
+
+    def prune(self, rows: RowBlock, buffers: TopKBuffers) -> None:
+        computer, queries, (products, lengths) = self.computer, self.queries, self.products(rows)
         launch(
             computer.kernel("prune_and_rerank", QUERIES=queries.stored, ROWS=rows.stored),
             computer.device,
@@ -59,5 +64,6 @@ class Prefilter:
             *(buffers.ranks, buffers.indices, buffers.k, buffers.splits),
             *(products, products.shape[1]),
             *(queries.values, queries.terms, self.own.lengths, self.own.offsets),
-            *(rows.values, rows.terms, theirs.lengths, mask, rows.start, computer.settings),
+            *(rows.values, rows.terms, lengths, rows.mask, rows.ids, rows.first_id),
+            computer.settings,
         )

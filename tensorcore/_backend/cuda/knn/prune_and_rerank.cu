@@ -11,7 +11,7 @@ TC_KERNEL(256, 2)
 prune_and_rerank(u64* ranks, u64* indices, i32 k, i64 splits, const float* products, i64 stride,
                  Input queries, const double* query_terms, const double* query_lengths,
                  const double* offsets, Input rows, const double* row_terms, const double* lengths,
-                 const u8* mask, i64 first_index, Parameters given) {
+                 const u8* mask, const i64* ids, i64 first_id, Parameters given) {
   if (thread_number() / kWarp >= queries.sizes[0] * splits) return;
   const MetricSettings settings = settings_from(given);
   const Share share = share_of(queries.sizes[0], splits, rows.sizes[0]);
@@ -39,7 +39,8 @@ prune_and_rerank(u64* ranks, u64* indices, i32 k, i64 splits, const float* produ
     for (; __ballot_sync(kWholeWarp, survivors != 0) != 0; survivors &= survivors - 1) {
       const i64 row = first + (__ffs(survivors) - 1) * kWarp;
       const bool is_offered = survivors != 0 && (!mask || mask[row]);
-      top_k.offer({is_offered ? rank_directly(row) : 0, u64(first_index + row)}, is_offered);
+      const u64 rank = is_offered ? rank_directly(row) : 0;
+      top_k.offer({rank, u64(first_id + (ids && is_offered ? ids[row] : row))}, is_offered);
     }
   }
 }

@@ -19,10 +19,10 @@ TC_INLINE double score_of(u64 rank) { return as_float(rank & kTopBit ? rank ^ kT
 
 struct Neighbour {
   u64 rank;
-  u64 index;
+  u64 index;  // an id, which is signed
 
   TC_INLINE bool operator<(const Neighbour& other) const {
-    return rank < other.rank || (rank == other.rank && index < other.index);
+    return rank < other.rank || (rank == other.rank && i64(index) < i64(other.index));
   }
 };
 

@@ -11,6 +11,7 @@ from tensorcore._backend.cuda.runtime.records import Kernel
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_buffer
 from tensorcore._core.device import Device
+from tensorcore._core.views import reinterpreted
 from tensorcore._dtypes.registry import dtype
 
 UINT64 = dtype("uint64")
@@ -33,9 +34,11 @@ class TopKBuffers:
         self.indices = _unranked(device, queries, splits * k)
         self.blocks = blocks_for(queries * splits * WARP, THREADS)
 
-    def offer(self, table: Array, first_index: int, given_indices: Array | None = None) -> None:
+    def offer(self, table: Array, first_id: int, ids: Array | None) -> None:
+        """`ids` has an entry for each column, or for each entry of the table."""
         own = (self.ranks, self.indices, self.k, self.queries, self.splits)
-        offered = (table, given_indices, table.shape[1], first_index)
+        id_stride = table.shape[1] if ids is not None and ids.ndim == 2 else 0
+        offered = (table, ids, id_stride, table.shape[1], first_id)
         launch(Kernel("update_top_k"), self.device, self.blocks, THREADS, *own, *offered)
 
     def nearest(self) -> tuple[Array, Array]:
@@ -47,26 +50,27 @@ class TopKBuffers:
 
 
 class SortedTopK:
-    """For any `k`. Tables must come in the order of their rows, as a stable sort breaks ties."""
+    """For any `k`. If tables come in the order of their ids, one stable sort breaks ties."""
 
-    def __init__(self, device: Device, queries: int, k: int) -> None:
-        self.k = k
-        self.ranks, self.indices = _unranked(device, queries, k), _unranked(device, queries, k)
+    def __init__(self, device: Device, queries: int, k: int, ids_ascend: bool) -> None:
+        self.k, self.ids_ascend = k, ids_ascend
+        self.ranks = _unranked(device, queries, k)
+        self.indices = reinterpreted(_unranked(device, queries, k), dtype("int64"))
 
-    def offer(self, table: Array, first_index: int) -> None:
-        def merge(library: ModuleType, ranks: Any, indices: Any, more: Any) -> tuple[Any, Any]:
-            added = library.arange(first_index, first_index + more.shape[1], dtype="uint64")
-            ranks = library.concatenate([ranks, more], axis=1)
-            indices = library.concatenate(
-                [indices, library.broadcast_to(added, more.shape)], axis=1
-            )
-            order = library.argsort(ranks, axis=1, kind="stable")[:, : self.k]
-            return tuple(
-                library.ascontiguousarray(library.take_along_axis(part, order, axis=1))
-                for part in (ranks, indices)
-            )
+    def offer(self, table: Array, first_id: int, ids: Array | None) -> None:
+        def merge(library: ModuleType, ranks: Any, indices: Any, more: Any, *given: Any) -> Any:
+            added = given[0] if given else library.arange(more.shape[1], dtype="int64")
+            added = library.broadcast_to(added + first_id, more.shape)
+            parts = [
+                library.concatenate(pair, axis=1) for pair in ([ranks, more], [indices, added])
+            ]
+            for key, kept in [(1, None), (0, self.k)][self.ids_ascend :]:
+                order = library.argsort(parts[key], axis=1, kind="stable")[:, :kept]
+                parts = [library.take_along_axis(part, order, axis=1) for part in parts]
+            return tuple(map(library.ascontiguousarray, parts))
 
-        self.ranks, self.indices = delegation.call(merge, (self.ranks, self.indices, table), False)
+        arrays = (self.ranks, self.indices, table, *(() if ids is None else (ids,)))
+        self.ranks, self.indices = delegation.call(merge, arrays, False)
 
     def nearest(self) -> tuple[Array, Array]:
         return self.ranks, self.indices

@@ -1,4 +1,7 @@
-// Rows of float64, followed by zeros up to a whole vector.
+// Rows of float64, followed by zeros up to a multiple of 16.
+//
+// Sums run in the same order in every instruction set: a narrower one takes several vectors for the
+// lanes of the widest.
 #pragma once
 
 #include "kernels/matmul/multiply_add.h"
@@ -9,16 +12,25 @@ namespace tc::TC_ISA {
 
 constexpr int kWideLanes = kLanesOf<f64v>;
 
+// Adds the second half of the vectors to the first, and so on, as `add_lanes` does with lanes.
+template <int kCount>
+TC_INLINE f64v add_halves(f64v (&sums)[kCount]) {
+  TC_UNROLL
+  for (int half = kCount / 2; half > 0; half /= 2) {
+    TC_UNROLL
+    for (int i = 0; i < half; ++i) sums[i] += sums[i + half];
+  }
+  return sums[0];
+}
+
 // The sum of `term(i)` over the vectors of a row.
 template <class Term>
 TC_INLINE double sum_over(i64 width, Term term) {
-  f64v sums[4] = {};
-  i64 i = 0;
-  for (; i + 3 * kWideLanes < width; i += 4 * kWideLanes) {
-    for (int j = 0; j < 4; ++j) sums[j] += term(i + j * kWideLanes);
+  f64v sums[16 / kWideLanes] = {};
+  for (i64 i = 0; i < width; i += 16) {
+    for (int j = 0; j < 16 / kWideLanes; ++j) sums[j] += term(i + j * kWideLanes);
   }
-  for (; i < width; i += kWideLanes) sums[0] += term(i);
-  return add_lanes<double>((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  return add_lanes<double>(add_halves(sums));
 }
 
 TC_INLINE double largest_lane(f64v x) {

@@ -7,6 +7,9 @@
 namespace tc::TC_ISA {
 namespace {
 
+// A score has 8 partial sums in every instruction set, in this many vectors.
+constexpr int kPasses = 8 / kWideLanes;
+
 // Where a prepared row keeps its squared length: in the extra cache line after its blocks.
 TC_INLINE i64 square_at(i64 width) { return (width + kBlock - 1) / kBlock * kBlock * 8; }
 
@@ -59,15 +62,38 @@ struct OfValues {
   template <int kDown, int kAcross>
   static TC_INLINE void measure(const Pairs& pairs, const u8* queries, const u8* rows,
                                 double* scores, const MetricSettings& settings) {
-    f64v sums[kDown][kAcross][Metric::kSums] = {};
-    for (i64 at = 0; at < (kOneVector ? 1 : settings.width * 8); at += kVectorBytes) {
-      TC_UNROLL
-      for (int j = 0; j < kAcross; ++j) {
-        const f64v y = pinned(load<f64v>(rows + j * pairs.row_stride + at));
+    constexpr int kOwnPasses = kOneVector ? 1 : kPasses;
+    f64v passes[kDown][kAcross][Metric::kSums][kOwnPasses];
+    for (int pass = 0; pass < kOwnPasses; ++pass) {
+      f64v partial[kDown][kAcross][Metric::kSums] = {};
+      for (i64 at = pass * kVectorBytes; at < (kOneVector ? 1 : settings.width * 8); at += 64) {
         TC_UNROLL
-        for (int i = 0; i < kDown; ++i) {
-          Metric::add(load<f64v>(queries + i * pairs.query_stride + at), y, sums[i][j], settings);
+        for (int j = 0; j < kAcross; ++j) {
+          const f64v y = pinned(load<f64v>(rows + j * pairs.row_stride + at));
+          TC_UNROLL
+          for (int i = 0; i < kDown; ++i) {
+            const f64v x = load<f64v>(queries + i * pairs.query_stride + at);
+            Metric::add(x, y, partial[i][j], settings);
+          }
         }
+      }
+      TC_UNROLL
+      for (int pair = 0; pair < kDown * kAcross; ++pair) {
+        const int i = pair / kAcross, j = pair % kAcross;
+        TC_UNROLL
+        for (int sum = 0; sum < Metric::kSums; ++sum) passes[i][j][sum][pass] = partial[i][j][sum];
+      }
+    }
+    f64v sums[kDown][kAcross][Metric::kSums];
+    TC_UNROLL
+    for (int pair = 0; pair < kDown * kAcross; ++pair) {
+      const int i = pair / kAcross, j = pair % kAcross;
+      TC_UNROLL
+      for (int sum = 0; sum < Metric::kSums; ++sum) {
+        auto& own = passes[i][j][sum];
+        const bool is_max = Metric::kFirstIsMax && !sum;
+        for (int pass = 1; is_max && pass < kOwnPasses; ++pass) own[0] = max(own[pass], own[0]);
+        sums[i][j][sum] = is_max ? own[0] : add_halves(own);
       }
     }
     constexpr bool kAddsTogether = Metric::kSums == 1 && kDown * kAcross % kWideLanes == 0;
@@ -189,6 +215,26 @@ void score_values(const Pairs* pairs, const MetricSettings* settings) {
   find_scores<OfValues<Metric, kSpecialises>>(pairs, settings);
 }
 
+template <class Metric>
+void score_listed(const ListedPairs* given, const MetricSettings* given_settings) {
+  const ListedPairs listed = *given;
+  const MetricSettings settings = *given_settings;
+  for (i64 query = 0, i = 0; query < listed.query_count; ++query) {
+    for (; i < listed.ends[query]; ++i) {
+      const Pairs pair = {listed.queries + query * listed.query_stride,
+                          0,
+                          1,
+                          listed.rows + listed.places[i] * listed.row_stride,
+                          0,
+                          1,
+                          listed.scores + i};
+      OfValues<Metric>::template measure<1, 1>(pair, pair.queries, pair.rows, pair.scores,
+                                               settings);
+      OfValues<Metric>::finish(pair, 0, 1, settings);
+    }
+  }
+}
+
 template <class Metric, class T>
 void distances(const double* scores, i64 n, const MetricSettings* given, void* to) {
   typedef T Results __attribute__((vector_size(sizeof(T) * kWideLanes)));
@@ -205,11 +251,14 @@ void distances(const double* scores, i64 n, const MetricSettings* given, void* t
 
 // Sums in the order of `measure`, so that x.x has the same bits as the squared length of x.
 TC_INLINE double square_of(const double* row, i64 width) {
-  f64v sum = {};
-  for (i64 i = 0; i < width; i += kWideLanes) {
-    sum = fma(load<f64v>(row + i), load<f64v>(row + i), sum);
+  f64v sums[kPasses] = {};
+  for (i64 i = 0; i < width; i += 8) {
+    for (int j = 0; j < kPasses; ++j) {
+      const f64v x = load<f64v>(row + i + j * kWideLanes);
+      sums[j] = wide_fma(x, x, sums[j]);
+    }
   }
-  return add_lanes<double>(sum);
+  return add_lanes<double>(add_halves(sums));
 }
 
 template <class Metric>
@@ -233,12 +282,15 @@ template <class Metric>
 constexpr MetricKernels metric(const char* name) {
   ScoreKernel of_bits = nullptr;
   if constexpr (Metric::kCountsBits) of_bits = find_scores<OfBits<Metric>>;
+  decltype(MetricKernels::scores_of_listed) of_listed = nullptr;
+  if constexpr (Metric::kGeometry != kNoGeometry) of_listed = score_listed<Metric>;
   return {name,
           Metric::kPreparation,
           Metric::kGeometry,
           prepare<Metric>,
           score_values<Metric>,
           of_bits,
+          of_listed,
           {distances<Metric, float>, distances<Metric, double>}};
 }
 
@@ -272,8 +324,22 @@ i64 next_within(const double* scores, i64 start, i64 n, double limit) {
   return start;
 }
 
+void widen_rows(const u8* from, i64 from_stride, i64 n, i64 width, u8* to, i64 to_stride) {
+  constexpr int kRowsAhead = 8;
+  const i64 whole = width / kWideLanes * kWideLanes;
+  for (i64 row = 0; row < n; ++row, from += from_stride, to += to_stride) {
+    for (i64 i = 0; i < whole; i += kWideLanes) {
+      if (n > 1) __builtin_prefetch(from + kRowsAhead * from_stride + 4 * i);
+      store(to + 8 * i, widen(reinterpret_cast<const float*>(from + 4 * i)));
+    }
+    if (width % 16 == 0) continue;
+    for (i64 i = whole; i < (width + 15) / 16 * 16; i += kWideLanes) store(to + 8 * i, f64v{});
+    for (i64 i = whole; i < width; ++i) store(to + 8 * i, double(load<float>(from + 4 * i)));
+  }
+}
+
 }  // namespace
 
-const DistanceKernels distance_kernels = {kMetrics, next_within};
+const DistanceKernels distance_kernels = {kMetrics, next_within, widen_rows};
 
 }  // namespace tc::TC_ISA

@@ -1,5 +1,6 @@
+#include "kernels/knn/centring.h"
+#include "kernels/knn/kth_bound.h"
 #include "kernels/knn/prefilter/table.h"
-#include "kernels/knn/wide_rows.h"
 // These need the SIMD functions, so they come last.
 #include "shared/norm_scores.h"
 #include "shared/wide_math.h"
@@ -11,32 +12,10 @@ namespace {
 constexpr float kRounding = 0x1p-20f;
 // The norm of a query's int16 codes. Their dot product with 2^16 int8 codes fits int32.
 constexpr double kQueryCodeLength = 32000;
-constexpr float kShortest = 0x1p-60f;
-
-TC_INLINE bool within(double x, double limit) { return x >= 1 / limit && x <= limit; }
 
 // The error of a float32 dot product x.y, relative to |x| |y|.
 TC_INLINE double product_error(i64 width) {
   return (min<i64>(width, kSplitColumns) + width / kSplitColumns + 1) * 0x1.01p-24 + kRounding;
-}
-
-// Writes (gain row - centre) unit, up to a whole block. Returns its squared length.
-template <bool kCentres = true>
-TC_INLINE double move(const Frame& frame, const double* row, double gain, double unit, float* to) {
-  f64v sums[2] = {};
-  i64 i = 0;
-  for (; i < frame.width; i += kLanes) {
-    f64v halves[2];
-    for (int j = 0; j < 2; ++j) {
-      const i64 at = i + j * kWideLanes;
-      const f64v centre = kCentres ? load<f64v>(frame.centre + at) : f64v{};
-      halves[j] = (load<f64v>(row + at) * gain - centre) * unit;
-      sums[j] = fma(halves[j], halves[j], sums[j]);
-    }
-    store(to + i, narrow(halves[0], halves[1]));
-  }
-  for (; i % kBlock; i += kLanes) store(to + i, f32v{});
-  return add_lanes<double>(sums[0] + sums[1]);
 }
 
 // Quantizes z to int8. Returns |z - step codes|.
@@ -159,15 +138,12 @@ void measure_codes(const i8* codes, i64 width, i64 n, const float* gains, float*
   }
 }
 
+// Gives the estimates of bias - a.z, and their error bounds, for the vector of rows from i on.
 template <bool kAreIntegers, bool kHasGains, bool kHasLengths = false>
-TC_INLINE int prune_as(const Estimates rows, const QueryTerms& query, double base, double limit,
-                       i64* start, Hit* hits) {
-  if (query.is_length) limit = norm_scores::greatest_sum(limit);
-  const double scaled = (limit + query.margin - base) / query.weight;
-  const float threshold = float(scaled + fabs(scaled) * kRounding);
+TC_INLINE auto bounds_as(const Estimates rows, const QueryTerms& query) {
   const f32v step = splat<f32v>(query.code_step), norm = splat<f32v>(query.norm);
   const f32v loss = splat<f32v>(query.code_loss);
-  const auto bound = [&](i64 i, f32v& estimate, f32v& error_bound) TC_LAMBDA {
+  return [=](i64 i, f32v& estimate, f32v& error_bound) TC_LAMBDA {
     const float* at = static_cast<const float*>(rows.products) + i;
     const f32v product = kAreIntegers ? to_float(load<i32v>(at)) * step : load<f32v>(at);
     const f32v bias = load<f32v>(rows.biases + i);
@@ -177,16 +153,32 @@ TC_INLINE int prune_as(const Estimates rows, const QueryTerms& query, double bas
         fma(norm, load<f32v>(rows.errors + i), min(bias, splat<f32v>(0x1p90f)) * kRounding);
     if (kHasLengths) error_bound = fma(loss, load<f32v>(rows.lengths + i), error_bound);
   };
+}
+
+template <class Use>
+TC_INLINE auto with_bounds(const Estimates& rows, const QueryTerms& query, Use use) {
+  if (rows.lengths) return use(bounds_as<true, true, true>(rows, query));
+  if (rows.are_integers) return use(bounds_as<true, true>(rows, query));
+  if (rows.gains) return use(bounds_as<false, true>(rows, query));
+  return use(bounds_as<false, false>(rows, query));
+}
+
+template <class Bounds>
+TC_INLINE int prune_by(Bounds bound, i64 n, const QueryTerms& query, double base, double limit,
+                       i64* start, Hit* hits) {
+  if (query.is_length) limit = norm_scores::greatest_sum(limit);
+  const double scaled = (limit + query.margin - base) / query.weight;
+  const float threshold = float(scaled + fabs(scaled) * kRounding);
   int count = 0;
   i64 i = *start;
-  for (; i < rows.n && count <= kMostHits - kLanes; i += kLanes) {
+  for (; i < n && count <= kMostHits - kLanes; i += kLanes) {
     f32v estimate, error_bound;
     bound(i, estimate, error_bound);
     const i32v passed = ~(estimate - error_bound > threshold);
     if (__builtin_expect(!any(passed), 1)) continue;
     int lanes[kLanes + 1], found = 0;
     for (int lane = 0; lane < kLanes; ++lane) lanes[found] = lane, found -= passed[lane];
-    for (int j = 0; j < found && i + lanes[j] < rows.n; ++j) {
+    for (int j = 0; j < found && i + lanes[j] < n; ++j) {
       const double middle = base + query.weight * estimate[lanes[j]];
       const double radius = query.weight * error_bound[lanes[j]] + query.margin;
       const double lower = middle - radius, upper = middle + radius;
@@ -201,10 +193,21 @@ TC_INLINE int prune_as(const Estimates rows, const QueryTerms& query, double bas
 
 int prune(const Estimates* rows, const QueryTerms* query, double base, double limit, i64* start,
           Hit* hits) {
-  if (rows->lengths) return prune_as<true, true, true>(*rows, *query, base, limit, start, hits);
-  if (rows->are_integers) return prune_as<true, true>(*rows, *query, base, limit, start, hits);
-  if (rows->gains) return prune_as<false, true>(*rows, *query, base, limit, start, hits);
-  return prune_as<false, false>(*rows, *query, base, limit, start, hits);
+  return with_bounds(*rows, *query, [&](auto bound) TC_LAMBDA {
+    return prune_by(bound, rows->n, *query, base, limit, start, hits);
+  });
+}
+
+double first_limit(const Estimates* rows, const QueryTerms* query, double base, int k) {
+  const double kth = with_bounds(*rows, *query, [&](auto bound) TC_LAMBDA {
+    return kth_bound(rows->n / kClasses * kClasses, k, [&](i64 i) TC_LAMBDA {
+      f32v estimate, error_bound;
+      bound(i, estimate, error_bound);
+      return estimate + error_bound;
+    })[0];
+  });
+  const double upper = base + query->weight * (kth + fabs(kth) * kRounding) + query->margin;
+  return query->is_length ? norm_scores::of_upper_bound(upper) : upper;
 }
 
 bool finish(const Frame* frame, const Estimates* given, const QueryTerms* query, bool take_root,
@@ -236,6 +239,7 @@ bool finish(const Frame* frame, const Estimates* given, const QueryTerms* query,
 
 }  // namespace
 
-const PrefilterKernels prefilter_kernels = {encode_row, encode_query, measure_codes, prune, finish};
+const PrefilterKernels prefilter_kernels = {encode_row, encode_query, measure_codes,
+                                            prune,      first_limit,  finish};
 
 }  // namespace tc::TC_ISA

@@ -12,6 +12,7 @@ namespace tc {
 
 constexpr int kSplitColumns = 512;  // the K-split: columns in one float32 accumulator
 constexpr int kMostHits = 32;       // from one call of `prune`
+constexpr int kClasses = 64;        // of rows, by their number, whose minima bound the k-th score
 
 // How rows are centred and scaled.
 struct Frame {
@@ -65,6 +66,8 @@ struct PrefilterKernels {
   // Finds rows from `*start` on whose score may not be above the limit, and moves `*start` on.
   int (*prune)(const Estimates* estimates, const QueryTerms* query, double base, double limit,
                i64* start, Hit* hits);
+  // An upper bound on the k-th least score of the rows, for a k up to kClasses; perhaps NaN.
+  double (*first_limit)(const Estimates* estimates, const QueryTerms* query, double base, int k);
   // Turns a.z into distances, with -1 where the relative error could be as much as 1e-3.
   // Returns whether it wrote any -1.
   bool (*finish)(const Frame* frame, const Estimates* estimates, const QueryTerms* query,

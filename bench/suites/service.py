@@ -1,0 +1,115 @@
+"""What a retrieval service asks of an index beside a plain search, against FAISS."""
+
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import faiss
+import numpy
+from numpy.typing import NDArray
+
+import tensorcore as tc
+from bench.harness import Contest, Row
+from bench.suites.neighbours import K, gaussian, recall
+
+ROWS, WIDTH = 500_000, 128
+
+
+@lru_cache(maxsize=1)
+def indexes() -> tuple[NDArray[Any], tc.FlatIndex, Any]:
+    rows, peer = gaussian(ROWS, WIDTH), faiss.IndexFlatL2(WIDTH)
+    peer.add(rows)
+    return rows, tc.FlatIndex(rows, copy=False), peer
+
+
+def filtered(count: int, share: float, by_id: bool) -> Contest:
+    (rows, index, _), queries = indexes(), gaussian(count, WIDTH, 1)
+    mask = numpy.random.default_rng(0).random(ROWS) < share
+    allowed = numpy.flatnonzero(mask)
+
+    def gathered() -> NDArray[Any]:
+        ids = allowed if by_id else numpy.flatnonzero(mask)
+        found: NDArray[Any] = ids[faiss.knn(queries, rows.take(ids, axis=0), K)[1]]
+        return found
+
+    ours = partial(
+        index.search, queries, K, None if by_id else mask, among=allowed if by_id else None
+    )
+    assert recall(gathered(), ours()[1].numpy()) > 0.99
+    return Contest(ours, {"FAISS, gathered": gathered})
+
+
+def within(count: int, matches: int) -> Contest:
+    (_, index, peer), queries = indexes(), gaussian(count, WIDTH, 1)
+    radius = float(
+        numpy.sort(index.search(queries, matches)[0].numpy(), None)[count * matches // 2]
+    )
+    ours, call = (
+        partial(index.range_search, queries, radius),
+        partial(peer.range_search, queries, radius**2),
+    )
+    assert abs(len(call()[2]) / len(ours()[2]) - 1) < 0.02
+    return Contest(ours, {"FAISS": call}, 2 * count * ROWS * WIDTH)
+
+
+def centres(width: int, k: int) -> Contest:
+    points, means = gaussian(100_000, width), gaussian(256, width, 1)
+    ours, call = partial(tc.knn, points, means, k), partial(faiss.knn, points, means, k)
+    assert recall(call()[1], ours()[1].numpy()) > 0.999
+    calls = {"FAISS": call, "a bare matmul": partial(numpy.matmul, points, means.T)}
+    return Contest(ours, calls, 2 * len(points) * means.size)
+
+
+def graph() -> Contest:
+    rows = gaussian(10_000, WIDTH)
+    ours, call = partial(tc.knn_graph, rows, K), partial(faiss.knn, rows, rows, K + 1)
+    assert recall(call()[1][:, 1:], ours()[1].numpy()) > 0.999
+    return Contest(ours, {"FAISS": call}, 2 * len(rows) * rows.size)
+
+
+def replacing(count: int) -> Contest:
+    rows, rng = indexes()[0], numpy.random.default_rng(0)
+    ids = rng.permutation(ROWS)
+    index, peer = tc.FlatIndex(rows, ids=ids), faiss.IndexIDMap(faiss.IndexFlatL2(WIDTH))
+    peer.add_with_ids(rows, ids)
+
+    def theirs() -> None:
+        some = rng.choice(ROWS, count, replace=False)
+        peer.remove_ids(some)
+        peer.add_with_ids(rows[:count], some)
+
+    def ours() -> None:
+        index.add(rows[:count], ids=rng.choice(ROWS, count, replace=False))
+
+    return Contest(ours, {"FAISS": theirs})
+
+
+def opening() -> Contest:
+    rows, index, peer = indexes()
+    folder = TemporaryDirectory()
+    index.save(Path(folder.name, "ours"))
+    faiss.write_index(peer, f"{folder.name}/theirs")
+
+    def ours() -> tc.FlatIndex:
+        return tc.FlatIndex.load(Path(folder.name, "ours"))
+
+    assert ours().search(rows[7], 1)[1].tolist() == [7]
+    return Contest(ours, {"FAISS": partial(faiss.read_index, f"{folder.name}/theirs")})
+
+
+def rows() -> Iterator[Row]:
+    yield Row("200 queries, a mask of 1%", 1, partial(filtered, 200, 0.01, False))
+    yield Row("200 queries, among 1%", 1, partial(filtered, 200, 0.01, True))
+    yield Row("200 queries, among 20%", 1, partial(filtered, 200, 0.2, True))
+    yield Row("one query, among 1%", 1, partial(filtered, 1, 0.01, True))
+    yield Row("a radius, 200 queries", 1.5, partial(within, 200, 100))
+    yield Row("a radius, one query", 1.5, partial(within, 1, 1000))
+    for width in (16, 128):
+        yield Row(f"the nearest of 256 centres, {width} columns", 1.5, partial(centres, width, 1))
+    yield Row("the 8 nearest of 256 centres, 128 columns", None, partial(centres, 128, 8))
+    yield Row("a graph of 10,000 rows", None, graph)
+    yield Row("replacing one row", None, partial(replacing, 1))
+    yield Row("replacing 1,000 rows", None, partial(replacing, 1000))
+    yield Row("opening a saved index", None, opening)

@@ -1,0 +1,37 @@
+// Finds the rows that may be a query's nearest, among few enough rows to stay in cache.
+//
+// Rows and queries are centred as in the prefilter, and both are rounded to int16. That bound is
+// tight enough to leave about k candidates, so no top-k buffer is needed.
+#pragma once
+
+#include "kernels/knn/prefilter/table.h"
+
+namespace tc {
+
+constexpr int kPanelRows = kClasses;
+constexpr int kMostPackedRows = 4096;
+constexpr int kQueryBatch = 48;
+
+// Each array is padded to a multiple of kPanelRows rows.
+struct PackedRows {
+  i64 count;
+  i32* codes;  // (width + 1) / 2 pairs of int16 for each row, interleaved across rows
+  float* biases;
+  float* gains;
+  float largest_gain;
+};
+
+// Rows and queries are prepared float64, `stride` bytes apart.
+struct FewRowsKernels {
+  i64 (*scratch_bytes)(i64 width, i64 rows);
+  // Returns false if some row has no error bound.
+  bool (*pack)(const Frame* frame, const u8* rows, i64 stride, PackedRows* to, u8* scratch);
+  // Lists the candidates of up to kQueryBatch queries, one after another, and where each ends.
+  // `k` is at most kPanelRows.
+  void (*find_candidates)(const Frame* frame, const PackedRows* rows, const u8* queries, i64 stride,
+                          int count, int k, u8* scratch, u16* places, i32* ends);
+};
+
+TC_KERNEL_TABLE(FewRowsKernels, few_rows_kernels)
+
+}  // namespace tc

@@ -1,0 +1,52 @@
+// Bounds the k-th least of many values in one pass, by the minima of classes of them.
+#pragma once
+
+#include "kernels/knn/prefilter/table.h"
+#include "kernels/knn/wide_rows.h"
+
+namespace tc::TC_ISA {
+
+constexpr int kClassVectors = kClasses / kLanes;
+
+// Each lane gets the least of all.
+template <int kApart = kLanes / 2, int... kLane>
+TC_INLINE f32v least_lane(f32v x) {
+  if constexpr (kApart == 0) {
+    return x;
+  } else if constexpr (sizeof...(kLane) == kLanes) {
+    return least_lane<kApart / 2>(min(x, shuffle<(kLane ^ kApart)...>(x, x)));
+  } else {
+    return least_lane<kApart, kLane..., int(sizeof...(kLane))>(x);
+  }
+}
+
+// A value, in every lane, that at least k of n values do not exceed; or infinity. `values(i)` is
+// the vector from i on, and NaN is skipped. n is a multiple of kClasses.
+template <class Values>
+TC_INLINE f32v kth_bound(i64 n, int k, Values values) {
+  f32v least = splat<f32v>(kInf), minima[kClassVectors];
+  TC_UNROLL
+  for (int j = 0; j < kClassVectors; ++j) minima[j] = least;
+  for (i64 i = 0; i < n; i += kClasses) {
+    TC_UNROLL
+    for (int j = 0; j < kClassVectors; ++j) minima[j] = min(values(i + j * kLanes), minima[j]);
+  }
+  if (k == 1) {
+    TC_UNROLL
+    for (int j = 0; j < kClassVectors; ++j) least = min(minima[j], least);
+    return least_lane(least);
+  }
+  float others[kClasses];
+  TC_UNROLL
+  for (int j = 0; j < kClassVectors; ++j) store(others + j * kLanes, minima[j]);
+  i32v ranks[kClassVectors] = {};
+  for (const float other : others) {
+    TC_UNROLL
+    for (int j = 0; j < kClassVectors; ++j) ranks[j] = other <= minima[j] ? ranks[j] + 1 : ranks[j];
+  }
+  TC_UNROLL
+  for (int j = 0; j < kClassVectors; ++j) least = ranks[j] >= k ? min(minima[j], least) : least;
+  return least_lane(least);
+}
+
+}  // namespace tc::TC_ISA

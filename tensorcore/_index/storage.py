@@ -1,0 +1,74 @@
+"""The format that an index keeps its rows in, and their copying and joining."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+from tensorcore._core.array import Array
+from tensorcore._dtypes import registry
+from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.limits import is_complex
+from tensorcore._ops.cast.convert import astype, copied
+from tensorcore._ops.knn.operands import format_of
+from tensorcore._ops.manipulation.assembly import concat
+from tensorcore._ops.quantize.encode import quantize
+from tensorcore._ops.quantize.manipulation import can_concat_rows
+from tensorcore._ops.quantize.regrouping import fold_tensor_scale
+from tensorcore._quant.schemes import NAME_PREFIXES, NAMED, Scheme, scheme
+
+Storage = DType | Scheme | None
+# A segment's overhead is about this, so smaller rows gain by joining even with float64 scales.
+FOLDED_BYTES = 1 << 13
+
+
+def as_storage(given: object) -> Storage:
+    if given is None or isinstance(given, Scheme):
+        return given
+    if isinstance(given, str):
+        name = given.lower()
+        if ":" in name or name in NAMED or name.startswith(NAME_PREFIXES):
+            return scheme(given)
+    format = registry.dtype(given)
+    if is_complex(format):
+        raise TypeError(f"storage must be a real format or a scheme, not {format}")
+    return format.scalar
+
+
+def stored(rows: Any, storage: Storage) -> Any:
+    """The rows in that format; themselves, if they are. Values that do not fit raise."""
+    is_plain = isinstance(rows, Array)
+    if storage is None:
+        return rows
+    if isinstance(storage, Scheme):
+        is_ready = not is_plain and (rows.scheme, rows.axis) == (storage, 1)
+        return rows if is_ready else quantize(rows, storage)
+    if is_plain and rows.dtype is storage:
+        return rows
+    values = rows if is_plain else rows.dequantize("float64" if storage.bits > 32 else "float32")
+    return astype(values, storage, "nearest_even", "raise", None, False, None)
+
+
+def owned(rows: Any, copy: Callable[[Any], Array] = copied) -> Any:
+    """Rows that share no memory with these. `copy` is applied to each plane."""
+    return copy(rows) if isinstance(rows, Array) else rows.map_planes(copy)
+
+
+def taken(rows: Any, positions: Any) -> Any:
+    return rows[positions] if isinstance(rows, Array) else rows.take(positions)
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """One matrix of the same values, in about their own size; or None, if there is none."""
+    if any(isinstance(part, Array) for part in parts):
+        return concat(parts) if len(set(map(format_of, parts))) == 1 else None
+    if any(part.axis == 0 for part in parts):
+        return None
+    for each in (parts, map(_folded, parts)):
+        ready = list(each)
+        if all(can_concat_rows(*pair) for pair in pairwise(ready)):
+            return ready[0].concat(ready)
+    return None
+
+
+def _folded(q: Any) -> Any:
+    return fold_tensor_scale(q) if q.nbytes <= FOLDED_BYTES else q

@@ -1,0 +1,51 @@
+"""Which rows a search may return."""
+
+from typing import Any
+
+import numpy
+from numpy.typing import NDArray
+
+from tensorcore._backend.plans.knn import Source
+from tensorcore._core.buffers import view_of_numpy
+from tensorcore._core.device import Device
+from tensorcore._ops.cast.convert import converted
+from tensorcore._ops.cast.transfers import moved, on_host
+from tensorcore._ops.exchange.exporting import to_native
+from tensorcore._ops.exchange.importing import get_tensor_class, operand
+from tensorcore._ops.knn.operands import BOOL, UINT1
+
+# Picking out a row costs about as much as scanning this many, for few queries and for many.
+GATHER_PRICES = 8, 2
+MANY_QUERIES = 32
+
+
+def on_device(values: NDArray[Any], device: Device) -> Any:
+    return moved(view_of_numpy(get_tensor_class(), values), device)
+
+
+def checked_mask(mask: object, rows: int, device: Device) -> NDArray[numpy.bool]:
+    """A copy on the host, so that a count of it stays right."""
+    flags = operand(mask, device)
+    if flags.device is not device:
+        raise ValueError(f"the rows are on {device}, and the mask on {flags.device}")
+    if flags.dtype is not BOOL and flags.dtype is not UINT1:
+        raise TypeError(f"mask must be bool, not {flags.dtype}")
+    if flags.shape != (rows,):
+        raise ValueError(f"mask must have the shape ({rows},), one per row, not {flags.shape}")
+    return to_native(converted(on_host(flags), BOOL))
+
+
+def restricted(source: Source, allowed: NDArray[Any], queries: int) -> Source:
+    """Only the rows of a mask, or of ascending positions. Few are gathered, and many are masked."""
+    rows, is_mask = source.segment.rows, allowed.dtype == bool
+    count, total = int(numpy.count_nonzero(allowed)) if is_mask else len(allowed), rows.shape[0]
+    source = source._replace(allowed=count, mask=None, positions=None)
+    if count in (0, total):
+        return source
+    if count * GATHER_PRICES[queries >= MANY_QUERIES] <= total:
+        positions = numpy.flatnonzero(allowed) if is_mask else allowed
+        return source._replace(positions=on_device(positions, rows.device))
+    if not is_mask:
+        positions, allowed = allowed, numpy.zeros(total, bool)
+        allowed[positions] = True
+    return source._replace(mask=on_device(allowed, rows.device))
