@@ -27,6 +27,7 @@ from tensorcore._dtypes.limits import is_complex
 from tensorcore._dtypes.spellings import normalise
 from tensorcore._ops.cast.convert import cast_into, copied
 from tensorcore._ops.devices import allocate_shaped
+from tensorcore._ops.exchange.exporting import to_scalar
 from tensorcore._ops.exchange.importing import as_array, operand
 from tensorcore._ops.quantize.importance import column_weights
 from tensorcore._ops.quantize.layout import (
@@ -82,7 +83,8 @@ def quantize(
         )
     if not isinstance(overflow, str) or overflow not in ("raise", "saturate"):
         raise ValueError(f'overflow is "raise" or "saturate" when quantizing, not {overflow!r}')
-    rounding = _checked_rounding(rounding, rng, importance)
+    if rounding != "nearest_even" or rng is not None:
+        rounding = _checked_rounding(rounding, rng, importance)
     source = split_lanes(x if isinstance(x, Array) else _plain_operand(x))
     if is_complex(source.dtype):
         raise TypeError(f"quantize takes real values, not {source.dtype}")
@@ -108,16 +110,31 @@ def quantize(
             raise _error(errors, source, scheme)
     parts: dict[str, Any] = {role: restored(plane, order) for role, plane in planes.items()}
     if scheme.permuted:
-        parts["permutation"] = numpy.arange(values.shape[-1], dtype=numpy.int32)
+        parts["permutation"] = numpy.arange(source.shape[axis], dtype=numpy.int32)
     q = QuantizedTensor(
         **parts,
         scheme=scheme,
         axis=axis,
         tensor_scale=tensor_scale if scheme.tensor_scale is True else None,
     )
-    if rounding != "nearest_even" and source.size:
-        from tensorcore._ops.quantize.rounding import round_codes
+    if rounding == "nearest_even" or source.size == 0:
+        return q
+    return _rounded_again(q, source, tensor_scale, rounding, rng)
 
+
+def _rounded_again(
+    q: QuantizedTensor, source: Array, tensor_scale: float, rounding: str, rng: Counters | None
+) -> QuantizedTensor:
+    from tensorcore._ops.quantize.covering import widened_extremes
+    from tensorcore._ops.quantize.rounding import round_codes
+
+    # Under a stochastic policy, the steps between would take random bits from the stream.
+    with policy(rounding="nearest_even", overflow="native"):
+        if rounding == "stochastic" and (q.scheme.zero_point or q.scheme.offset):
+            planes = quantize(*widened_extremes(q, source), q.axis, overflow="saturate").planes()
+            q = q._with_planes(q.planes() | planes | {"codes": q.codes})
+            if q.scheme.tensor_scale is True:
+                tensor_scale = to_scalar(planes["tensor_scale"])
         round_codes(q, source, tensor_scale, rounding, rng)
     return q
 
