@@ -8,13 +8,14 @@ from tensorcore._core.array import Array
 from tensorcore._dtypes import registry
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_complex
+from tensorcore._dtypes.spellings import normalise
 from tensorcore._ops.cast.convert import astype, copied
 from tensorcore._ops.knn.operands import format_of
 from tensorcore._ops.manipulation.assembly import concat
 from tensorcore._ops.quantize.encode import quantize
 from tensorcore._ops.quantize.manipulation import can_concat_rows
 from tensorcore._ops.quantize.regrouping import fold_tensor_scale
-from tensorcore._quant.schemes import NAME_PREFIXES, NAMED, Scheme, scheme
+from tensorcore._quant.schemes import Scheme, means_scheme, scheme
 
 Storage = DType | Scheme | None
 # A segment's overhead is about this, so smaller rows gain by joining even with float64 scales.
@@ -24,10 +25,8 @@ FOLDED_BYTES = 1 << 13
 def as_storage(given: object) -> Storage:
     if given is None or isinstance(given, Scheme):
         return given
-    if isinstance(given, str):
-        name = given.lower()
-        if ":" in name or name in NAMED or name.startswith(NAME_PREFIXES):
-            return scheme(given)
+    if isinstance(given, str) and (":" in given or means_scheme(normalise(given))):
+        return scheme(given)
     format = registry.dtype(given)
     if is_complex(format):
         raise TypeError(f"storage must be a real format or a scheme, not {format}")

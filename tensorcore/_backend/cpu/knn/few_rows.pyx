@@ -127,13 +127,13 @@ cdef void search_batch(
     cdef int32_t ends[kQueryBatch]
     kernels.find_candidates(
         job.frame, &job.packed, queries.data, queries.stride, count, job.k, worker.scratch,
-        worker.places, ends,
+        worker.places, &ends[0],
     )
     cdef int64_t i, j, n, place, rank, start = 0, k = job.k
     cdef double* scores = job.scores + first * k if job.scores else worker.scores
     cdef int64_t* indices = job.indices + first * k
     cdef ListedPairs pairs = ListedPairs(
-        queries.data, queries.stride, count, job.rows, measure.row_bytes, worker.places, ends,
+        queries.data, queries.stride, count, job.rows, measure.row_bytes, worker.places, &ends[0],
         worker.listed_scores,
     )
     measure.metric.scores_of_listed(&pairs, &measure.settings)
