@@ -297,7 +297,8 @@ def _filtered(submit: _Submit, parts: list[_Part], flags: Any, wanted: Any) -> l
         return Filter(mask, inside - part.first_id)
 
     def allows_some(only: Any) -> bool:
-        return (only.mask is None or only.mask.any()) and (only.among is None or len(only.among))
+        has_ids = only.among is None or len(only.among) > 0
+        return has_ids and (only.mask is None or bool(only.mask.any()))
 
     if flags is None and wanted is None:
         return [(part, None) for part in parts]

@@ -24,6 +24,12 @@ def indexes() -> tuple[NDArray[Any], tc.FlatIndex, Any]:
     return rows, tc.FlatIndex(rows, copy=False), peer
 
 
+def multiply_in_blocks(queries: NDArray[Any], rows: NDArray[Any]) -> None:
+    step = (1 << 21) // len(queries)
+    for start in range(0, len(rows), step):
+        numpy.matmul(queries, rows[start : start + step].T)
+
+
 def filtered(count: int, share: float, by_id: bool) -> Contest:
     (rows, index, _), queries = indexes(), gaussian(count, WIDTH, 1)
     mask = numpy.random.default_rng(0).random(ROWS) < share
@@ -38,11 +44,12 @@ def filtered(count: int, share: float, by_id: bool) -> Contest:
         index.search, queries, K, None if by_id else mask, among=allowed if by_id else None
     )
     assert recall(gathered(), ours()[1].numpy()) > 0.99
-    return Contest(ours, {"FAISS, gathered": gathered})
+    calls = {"FAISS": gathered, "a bare matmul": lambda: queries @ rows.take(allowed, axis=0).T}
+    return Contest(ours, calls)
 
 
 def within(count: int, matches: int) -> Contest:
-    (_, index, peer), queries = indexes(), gaussian(count, WIDTH, 1)
+    (rows, index, peer), queries = indexes(), gaussian(count, WIDTH, 1)
     radius = float(
         numpy.sort(index.search(queries, matches)[0].numpy(), None)[count * matches // 2]
     )
@@ -51,7 +58,8 @@ def within(count: int, matches: int) -> Contest:
         partial(peer.range_search, queries, radius**2),
     )
     assert abs(len(call()[2]) / len(ours()[2]) - 1) < 0.02
-    return Contest(ours, {"FAISS": call}, 2 * count * ROWS * WIDTH)
+    calls = {"FAISS": call, "a bare matmul": partial(multiply_in_blocks, queries, rows)}
+    return Contest(ours, calls, 2 * count * ROWS * WIDTH)
 
 
 def centres(width: int, k: int) -> Contest:
@@ -66,7 +74,8 @@ def graph() -> Contest:
     rows = gaussian(10_000, WIDTH)
     ours, call = partial(tc.knn_graph, rows, K), partial(faiss.knn, rows, rows, K + 1)
     assert recall(call()[1][:, 1:], ours()[1].numpy()) > 0.999
-    return Contest(ours, {"FAISS": call}, 2 * len(rows) * rows.size)
+    calls = {"FAISS": call, "a bare matmul": partial(multiply_in_blocks, rows, rows)}
+    return Contest(ours, calls, 2 * len(rows) * rows.size)
 
 
 def replacing(count: int) -> Contest:
@@ -104,7 +113,7 @@ def rows() -> Iterator[Row]:
     yield Row("200 queries, among 1%", 1, partial(filtered, 200, 0.01, True))
     yield Row("200 queries, among 20%", 1, partial(filtered, 200, 0.2, True))
     yield Row("one query, among 1%", 1, partial(filtered, 1, 0.01, True))
-    yield Row("a radius, 200 queries", 1.5, partial(within, 200, 100))
+    yield Row("a radius, 1,000 queries", 1.5, partial(within, 1000, 100))
     yield Row("a radius, one query", 1.5, partial(within, 1, 1000))
     for width in (16, 128):
         yield Row(f"the nearest of 256 centres, {width} columns", 1.5, partial(centres, width, 1))

@@ -114,7 +114,9 @@ class FlatIndex:
         return self._state.size
 
     def __contains__(self, id: object) -> bool:
-        value = id.tolist() if isinstance(id, Array | numpy.ndarray) and not id.ndim else id  # type: ignore[attr-defined]
+        value: Any = id
+        if getattr(value, "shape", None) == ():
+            value = value.tolist()
         if not isinstance(value, Integral) or not -MOST_ID - 1 <= int(value) <= MOST_ID:
             return False
         wanted = numpy.array([value], numpy.int64)

@@ -53,7 +53,7 @@ def owned(rows: Any, copy: Callable[[Any], Array] = copied) -> Any:
 
 
 def taken(rows: Any, positions: Any) -> Any:
-    return rows[positions] if isinstance(rows, Array) else rows.take(positions)
+    return rows[positions] if format_of(rows) is not None else rows.take(positions)
 
 
 def joined(parts: Sequence[Any]) -> Any:

@@ -63,8 +63,8 @@ tc.matmul(x, q.T, precision="int8:32")
 tc.quantize(x, SCHEME, rounding="stochastic", rng=tc.random.default_rng(0))
 tc.pairwise_distance(x); tc.pairwise_distance(x, y); tc.knn(x, s, 2, mask=n); tc.knn(v, s, 1)
 tc.FlatIndex(s).search([[1, 2, 3]], 2); index.search(x, 2, n); grown(index, y).search(x, 1)
-tc.knn_graph(s, 1); index.range_search(x, 3.5, n); index.ids; index.get(i); index.remove(i)
-index.add(y, ids=i); index.search(x, 3, among=i, partial=True); index.storage
+tc.knn_graph(s, 1); index.range_search(x, 3.5, n); index.ids; index.get([1, 0]); index.remove(1)
+index.add(y, ids=[1, 7]); index.search(x, 3, among=[0], partial=True); index.storage
 pickle.loads(pickle.dumps(index)).search([[1, 2, 3]], 1)[1].tolist()
 tc.quantize(x, SCHEME); q.to_device(d); tc.add(i, [[1], [2]], out=o[:, :2])
 tc.QuantizedTensor(codes, scales, SCHEME); q.dequantize("float16"); q.T; q.mT; q[0]; q[i]; list(q)

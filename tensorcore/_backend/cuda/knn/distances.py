@@ -87,10 +87,11 @@ class DistanceComputer:
                 yield from self._labelled(source.segment.rows, source, most)
                 continue
             rows, step = source.segment.rows, max(min(most, BLOCK_VALUES // self.width), 1)
+            is_plain = isinstance(rows, Array)
             for start in range(0, source.allowed, step):
                 positions = subview(source.positions, slice(start, start + step))
                 ids = positions if source.ids is None else cast(Any, source.ids)[positions]
-                some = rows[positions] if isinstance(rows, Array) else rows.take(positions)
+                some = rows[positions] if is_plain else rows.take(positions)
                 yield from self._labelled(some, source._replace(ids=ids), most)
 
     def _labelled(self, rows: Any, source: Source, most: int) -> Iterator[RowBlock]:
