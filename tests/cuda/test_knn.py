@@ -144,6 +144,27 @@ def test_an_index_of_segments_in_several_formats_and_many_groups(name, gpu):
     numpy.testing.assert_allclose(found.scores.numpy(), expected.scores.numpy(), rtol=1e-13)
 
 
+@pytest.mark.parametrize("name", ["l2", "inner_product"])
+def test_ids_filters_and_radii_with_the_prefilter_and_with_sorting(name, gpu, monkeypatch):
+    for constant in ("PREFILTERED_QUERIES", "PREFILTERED_ROWS"):
+        monkeypatch.setattr(neighbours, constant, 2)
+    monkeypatch.setattr(neighbours, "MOST_INSERTED_K", 5)
+    rows, ids = normal(400, 6).round(), numpy.random.default_rng(0).permutation(400) - 200
+    queries = rows[:9]
+    indexes = [tc.FlatIndex(tc.asarray(rows, device=at), name, ids=ids) for at in (gpu, "cpu")]
+    for index in indexes:
+        index.remove(ids[::7])
+        index.add(rows[:50])
+    for only in ({}, {"among": ids[::10]}):
+        for ask in (
+            lambda index, only: index.search(queries, 1, **only),
+            lambda index, only: index.search(queries, 9, **only),
+            lambda index, only: index.range_search(queries, 2, **only),
+        ):
+            found, expected = (ask(index, only) for index in indexes)
+            assert same(found, expected) and found[-1].size
+
+
 @pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
 def test_a_precision_rounds_the_rows_as_on_the_cpu(precision, gpu):
     rows, metric = normal(500, 8) + 300, tc.Metric(precision=precision)

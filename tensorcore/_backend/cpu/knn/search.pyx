@@ -23,11 +23,18 @@ from tensorcore._backend.cpu.knn.prefilter cimport (
     load_queries, start_prefilter,
 )
 from tensorcore._backend.cpu.knn.top_k cimport (
-    Candidate, Reranker, TopKBuffer, finalize, offer, rank_of, score_at, start_top_k,
+    Candidate, Reranker, TopKBuffer, compact, finalize, offer, rank_of, score_at, start_top_k,
 )
-from tensorcore._backend.cpu.matmul.operands cimport Rows, divide_up, round_up, rows_at
+from tensorcore._backend.cpu.matmul.operands cimport (
+    MN_AXIS, Plane, Rows, divide_up, round_up, rows_at,
+)
 from tensorcore._backend.cpu.runtime cimport kBlock, run_chunks
 from tensorcore._core.array cimport Array
+
+
+cdef extern from * nogil:
+    void __builtin_prefetch(const void* address)
+
 
 cdef enum:
     GROUP_BYTES = 28 << 20  # for all threads
@@ -46,6 +53,8 @@ cdef enum:
     ROWS_FOR_CODES = 4096
     COLUMNS_FOR_CODES = 64
     QUERIES_FOR_CENTRED = 4
+    MOST_PREFETCHED = 128  # candidates
+    PREFETCHED_BYTES = 512  # of a row, after which the processor follows by itself
 
 COPIES = ("codes", "stored", "centred", "none")
 
@@ -121,6 +130,18 @@ cdef double exact_score(void* context, int64_t row) noexcept nogil:
         worker.search.prefilter.measure, worker.query, segment.rows.part,
         row_at(&segment.rows, row - segment.row), worker.space.loaded
     )
+
+
+cdef void prefetch(const Search* search, const Candidate* candidate) noexcept nogil:
+    """The matmul read a copy, so the rows that are to be scored are seldom in cache."""
+    cdef const SegmentEntry* segment = segment_of(search, candidate.row, False)
+    cdef const Plane* plane = &segment.rows.part.wide.codes
+    cdef int64_t line, row = row_at(&segment.rows, candidate.row - segment.row)
+    cdef int64_t nbytes = search.prefilter.measure.settings.width * plane.format.bits // 8
+    cdef const uint8_t* start = plane.data + ((plane.offset + row * plane.strides[MN_AXIS]) >> 3)
+    if candidate.lower < candidate.upper:
+        for line in range(divide_up(min(nbytes, <int64_t>PREFETCHED_BYTES), 64)):
+            __builtin_prefetch(start + 64 * line)
 
 
 cdef void match(Worker* worker, int64_t query, Candidate candidate) noexcept nogil:
@@ -334,6 +355,10 @@ cdef void write_answer(Worker* worker, TopKBuffer* top_k, int64_t query) noexcep
         return
     cdef int64_t i, at = (worker.queries.first + query) * search.k
     cdef double* scores = search.scores + at if search.scores else <double*>worker.reranker.uppers
+    if top_k.count <= MOST_PREFETCHED:
+        compact(top_k, &worker.reranker)
+        for i in range(top_k.count):
+            prefetch(search, &top_k.items[i])
     finalize(top_k, &worker.reranker)
     for i in range(search.k):
         scores[i], search.indices[at + i] = score_at(top_k.items[i].lower), top_k.items[i].id
