@@ -54,9 +54,11 @@ nav:
       - cuda.md
       - distributed.md
       - exchange.md
+      - torch.md
       - files.md
       - gguf.md
       - checkpoints.md
+      - choosing-formats.md
       - command-line.md
       - environment.md
       - instruction-sets.md
@@ -69,3 +71,4 @@ nav:
       - reference/linalg.md
       - reference/random.md
       - reference/distributed.md
+      - reference/torch.md
