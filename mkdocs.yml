@@ -50,12 +50,15 @@ nav:
       - matmul.md
       - models.md
       - search.md
+      - flat-index.md
       - cuda.md
       - distributed.md
       - exchange.md
+      - torch.md
       - files.md
       - gguf.md
       - checkpoints.md
+      - choosing-formats.md
       - command-line.md
       - environment.md
       - instruction-sets.md
@@ -68,3 +71,4 @@ nav:
       - reference/linalg.md
       - reference/random.md
       - reference/distributed.md
+      - reference/torch.md
