@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tensorcore as tc
+from tensorcore._backend.cuda.runtime import driver
 from tensorcore._backend.cuda.runtime.memory import address_of
 from tensorcore._core.policy import environment
 
@@ -196,5 +197,5 @@ def test_the_double_refuses_what_the_manual_does(changes, rule, cublas, gpu):
     arguments = vars(cublas.calls[0]) | {"alpha": one.ctypes.data, "beta": one.ctypes.data}
     arguments |= {"Atype": 3, "Btype": 3, "Ctype": 10, "computeType": 72, "C": address_of(result)}
     arguments |= changes
-    with pytest.raises(cublas.Violation, match=rule):
+    with driver.gpu(gpu).current, pytest.raises(cublas.Violation, match=rule):
         cublas.gemmEx(*(arguments[name] for _, name in cublas._parameters("gemmEx")))
