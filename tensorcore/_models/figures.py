@@ -21,7 +21,11 @@ def comparison_figures(
     search: dict[str, Any] = {}
     if test := comparison.neighbours:
         search["knn"] = dict(
-            k=test.k, metric=test.metric_name, queries=test.queries, rows=test.rows
+            k=test.k,
+            metric=test.metric_name,
+            queries=test.queries,
+            rows=test.rows,
+            rescore=test.rescore,
         )
     if baseline := comparison.baseline:
         search["text"] = {"tokens": baseline.tokens, **_finite(perplexity=baseline.perplexity)}

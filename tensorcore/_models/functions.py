@@ -36,7 +36,8 @@ def compare(
     raw_dtype: str | None = None,
     knn: int | None = None,
     metric: str | None = None,
-    queries: int | None = None,
+    queries: int | str | os.PathLike[str] | None = None,
+    rescore: int | None = None,
     text: str | os.PathLike[str] | None = None,
     tokens: int | None = None,
     per_tensor: bool = False,
@@ -52,7 +53,7 @@ def compare(
     """
     choices = Choices(set, keep, all, axis, rounding, overflow, raw_dtype, layout)
     listed = [formats] if isinstance(formats, Format) else formats
-    selection, search = Selection(tensor, exclude), Search(knn, metric, queries)
+    selection, search = Selection(tensor, exclude), Search(knn, metric, queries, rescore)
     with tc.policy(device="cpu"):
         reading = Reading(text, tokens)
         comparison = run_comparison(path, listed, choices, selection, search, reading, progress)
