@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import re
 import shlex
 from pathlib import Path
@@ -28,7 +29,10 @@ def transformers():
     pytest.importorskip("accelerate")
     module = pytest.importorskip("transformers")
     module.utils.logging.disable_progress_bar()
-    return module
+    # It and the packages that it imports log warnings to stderr, which the tests expect empty.
+    logging.disable(logging.WARNING)
+    yield module
+    logging.disable(logging.NOTSET)
 
 
 @pytest.fixture

@@ -92,7 +92,7 @@ class Probe:
             for tokens, gradient in zip(self._sequences, gradients, strict=True):
                 if (hidden := runner.embed(tokens)).requires_grad:
                     hidden.backward(gradient)  # type: ignore[no-untyped-call]
-                    self._collect(weights, {table: tokens.unique().numpy()})
+                    self._collect(weights, {table: numpy.unique(tokens.numpy())})
 
     def _tracked(self, module: torch.nn.Module) -> dict[str, torch.Tensor]:
         """The weights to measure, by their stored names. From now on they get gradients."""
