@@ -214,9 +214,10 @@ def _empty_network(config: dict[str, Any]) -> Any:
         for key, value in without_quantization(config).items()
         if key != "auto_map" and "implementation" not in key
     }
+    builder: Any = transformers.AutoModelForCausalLM
     try:
         with accelerate.init_empty_weights(include_buffers=False):
-            network = transformers.AutoModelForCausalLM.from_config(
+            network = builder.from_config(
                 known[kind].from_dict(fields), dtype=torch.float32, trust_remote_code=False
             )
     except Exception as error:  # transformers has no one class for a config that it cannot use
@@ -238,7 +239,7 @@ def _stored_parameters(network: Any, tensors: list[StoredTensor]) -> dict[str, S
     for name, parameter in network.named_parameters(remove_duplicate=False):
         spellings = [each.removeprefix(prefix) for each in (name, ties.get(name, name))]
         found = [by_name[each] for each in spellings if each in by_name]
-        if not found and parameter is head:
+        if not found and head is not None and parameter is head:
             # transformers renames some heads as it loads them, such as GPT-NeoX's embed_out.
             found = [t for t in others if t.shape == parameter.shape][:1]
         if not found:
