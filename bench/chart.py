@@ -19,6 +19,7 @@ TITLES = {
     "matmul": "Matmul",
     "block_scaled": "Quantized\nmatmul",
     "neighbours": "Search",
+    "service": "Search",
     "calls": "Call\ncost",
     "cliffs": "Odd layouts,\nover NumPy",
 }

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tensorcore as tc
+from tensorcore._backend.cuda.runtime import driver
 from tensorcore._backend.cuda.runtime.memory import address_of
 from tensorcore._core.policy import environment
 
@@ -147,14 +148,15 @@ def test_a_product_is_ordered_with_other_streams(cublas, gpu):
     assert (result.numpy() == 32).all()
 
 
-def test_only_a_demand_for_tf32_rounds_the_inputs_first(cublas, gpu):
+def test_only_a_permission_for_tf32_leaves_the_rounding_to_cublas(cublas, gpu):
     x, y = operands(gpu)
-    for policy, in_place in [({"allow_tf32": True}, True), ({"precision": "tf32"}, False)]:
+    for policy, calls in [({"allow_tf32": True}, 2), ({"precision": "tf32"}, 0)]:
+        cublas.calls.clear()
         tc.matmul(x, y, **policy)
         with tc.policy(**policy):
             x @ y
-        for call in (cublas.calls.pop(), cublas.calls.pop()):
-            assert (call.computeType, address_of(x) == call.B) == ("32F_FAST_TF32", in_place)
+        seen = [(call.computeType, call.B) for call in cublas.calls]
+        assert seen == [("32F_FAST_TF32", address_of(x))] * calls
 
 
 @pytest.mark.parametrize(
@@ -195,5 +197,5 @@ def test_the_double_refuses_what_the_manual_does(changes, rule, cublas, gpu):
     arguments = vars(cublas.calls[0]) | {"alpha": one.ctypes.data, "beta": one.ctypes.data}
     arguments |= {"Atype": 3, "Btype": 3, "Ctype": 10, "computeType": 72, "C": address_of(result)}
     arguments |= changes
-    with pytest.raises(cublas.Violation, match=rule):
+    with driver.gpu(gpu).current, pytest.raises(cublas.Violation, match=rule):
         cublas.gemmEx(*(arguments[name] for _, name in cublas._parameters("gemmEx")))
