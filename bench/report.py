@@ -1,4 +1,4 @@
-"""Draws the README's chart, and refills the tables of docs/performance.md, from saved results."""
+"""Draws the chart and refills the tables of docs/performance.md, from saved results."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Saved results become the manual's tables and the README's chart."""
+"""Saved results become the manual's tables and chart."""
 
 import importlib
 from pathlib import Path

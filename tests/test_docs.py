@@ -80,3 +80,10 @@ def test_one_table_has_every_environment_variable():
     listed = set(re.findall(r"^\| `(\w+)` \|", table, re.MULTILINE))
     assert read <= listed
     assert {name for name in listed if name.startswith("TENSORCORE_")} <= read
+
+
+def test_nothing_says_to_install_the_strangers_package_of_our_name():
+    sources = [path for suffix in ("py", "pyx") for path in ROOT.glob(f"tensorcore/**/*.{suffix}")]
+    by_name = re.compile(r"""pip install[^&`\n]* ["']?tensorcore\b""")
+    assert by_name.search("pip install tokenizers 'tensorcore[hub]'")
+    assert not [path for path in PAGES + sources if by_name.search(path.read_text("utf-8"))]

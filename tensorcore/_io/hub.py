@@ -96,7 +96,7 @@ class _Snapshot:
         try:
             import huggingface_hub as hub
         except ImportError:
-            message = f"{address} needs huggingface_hub: pip install 'tensorcore[hub]'"
+            message = f"{address} needs huggingface_hub: pip install huggingface_hub"
             raise ImportError(message, name="huggingface_hub") from None
         self._address, self._repository, self._revision = address, repository, revision
         self._cached: Path | None = None

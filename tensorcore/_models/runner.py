@@ -22,7 +22,7 @@ try:
     import transformers
 except ImportError as error:
     raise ImportError(
-        f"running a model on text needs {error.name}: pip install 'tensorcore[calibrate]'"
+        f"running a model on text needs {error.name}: pip install accelerate torch transformers"
     ) from error
 
 __all__ = ["Runner", "as_torch", "torch", "transformers"]

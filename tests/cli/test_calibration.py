@@ -85,7 +85,7 @@ def test_both_of_llama_imatrixs_formats_are_read_with_no_torch(cli, weights):
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.split() == ["14", "14"]
-    assert "pip install 'tensorcore[calibrate]'" in done.stderr
+    assert "pip install accelerate torch transformers" in done.stderr
     new, old = (values_of(tc.load(f"{kind}.gguf")[UP]) for kind in ("gguf", "dat"))
     assert (new == old).mean() > 0.99
 

@@ -71,7 +71,7 @@ def _grid(name: str) -> bytes:
         quants = import_module("gguf.quants")
     except ImportError:
         raise ImportError(
-            f"reading {name} needs the gguf package: pip install 'tensorcore[gguf]'", name="gguf"
+            f"reading {name} needs the gguf package: pip install 'gguf>=0.19'", name="gguf"
         ) from None
     source = getattr(quants, name.upper())
     source.init_grid()
