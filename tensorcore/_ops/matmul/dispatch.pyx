@@ -16,7 +16,7 @@ from tensorcore._core.policy.resolve cimport argument_or_setting, setting
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.float_mode cimport is_float32_value
 from tensorcore._dtypes.format cimport (
-    Format, kBool, kComplex, kFloat, kInteger, kNearestEven, kRaise,
+    Format, kBool, kComplex, kFloat, kInteger, kNearestEven, kRaise, kStochastic,
 )
 from tensorcore._dtypes.promotion cimport promote
 from tensorcore._dtypes.registry cimport BOOL, FLOAT32, FLOAT64, INT32, INT64, dtype as as_dtype
@@ -37,6 +37,9 @@ from tensorcore._ops.exchange.exporting import to_scalar
 
 cdef object permutations = Deferred("tensorcore._ops.matmul.permutations")
 cdef object rounding = Deferred("tensorcore._ops.matmul.rounding")
+
+cdef enum:
+    QUANTIZED_AT_ONCE = 1 << 23  # values of each operand, where a scheme is the precision
 
 
 cdef MatmulOperand new_operand(object source, Device device):
@@ -288,6 +291,14 @@ cdef MatmulOperand quantized(MatmulOperand x, object scheme):
     return with_source(x, rounding.quantized(x.codes, scheme, x.axes[<int>K_AXIS]))
 
 
+cdef bint repeats_in_batch(MatmulOperand x, int batch_axes) except -1:
+    cdef int axis
+    for axis in range(batch_axes):
+        if length_of(x, axis) > 1 and x.codes.strides[x.axes[axis]] == 0:
+            return True
+    return False
+
+
 cdef Array quantizing_product(
     Backend backend, MatmulOperand a, MatmulOperand b, int batch_axes, object scheme, DType format,
     const Shape* dims,
@@ -295,6 +306,9 @@ cdef Array quantizing_product(
     """The result, if the back end quantizes the one plain operand as it reads it. Else None."""
     cdef Device device = a.codes.storage.device
     if (a.view is None) == (b.view is None) or is_permuted(a) or is_permuted(b):
+        return None
+    # A broadcast rhs would count as shared, and so be summed in another order than its copy.
+    if b.view is None and repeats_in_batch(b, batch_axes):
         return None
     if format.format.kind != kFloat or <int>setting(device, ROUNDING) != kNearestEven:
         return None
@@ -334,6 +348,19 @@ def _multiply_parts(
     run_matmul(a, b, batch_axes, out.dtype, precision, allow_tf32, out)
 
 
+cdef tuple by_result_axes(MatmulOperand a, MatmulOperand b, int batch_axes):
+    lhs = [a.axes[axis] for axis in range(batch_axes)]
+    rhs = [b.axes[axis] for axis in range(batch_axes)]
+    for m, n in (a.axes[<int>MN_AXIS], NO_AXIS), (NO_AXIS, b.axes[<int>MN_AXIS]):
+        if m != NO_AXIS or n != NO_AXIS:
+            lhs.append(m)
+            rhs.append(n)
+    return (
+        permutations.Operand(a.source, lhs, a.axes[<int>K_AXIS]),
+        permutations.Operand(b.source, rhs, b.axes[<int>K_AXIS]),
+    )
+
+
 cdef int fill_permuted(MatmulPlan plan, int batch_axes, object multiply, Array result) except -1:
     cdef MatmulOperand a = plan.lhs, b = plan.rhs
     cdef Array sums = result
@@ -341,17 +368,33 @@ cdef int fill_permuted(MatmulPlan plan, int batch_axes, object multiply, Array r
     if plan.cast_mode.overflow == kRaise and result.dtype.format.kind == kFloat:
         format = plan.accumulator.with_lanes(result.dtype.lanes)
         sums = allocate(type(result), format, &result.dims, result.storage.device)
-    lhs = [a.axes[axis] for axis in range(batch_axes)]
-    rhs = [b.axes[axis] for axis in range(batch_axes)]
-    for m, n in (a.axes[<int>MN_AXIS], NO_AXIS), (NO_AXIS, b.axes[<int>MN_AXIS]):
-        if m != NO_AXIS or n != NO_AXIS:
-            lhs.append(m)
-            rhs.append(n)
-    permutations.fill(
-        sums, permutations.Operand(a.source, lhs, a.axes[<int>K_AXIS]),
-        permutations.Operand(b.source, rhs, b.axes[<int>K_AXIS]), multiply,
-    )
+    permutations.fill(sums, *by_result_axes(a, b, batch_axes), multiply)
     return 0 if sums is result else convert_into(result, sums, &plan.cast_mode)
+
+
+cdef inline bint is_large_and_plain(MatmulOperand x) noexcept:
+    return x.view is None and count(&x.codes.dims) > QUANTIZED_AT_ONCE
+
+
+cdef Array product_in_parts(
+    MatmulOperand a, MatmulOperand b, int batch_axes, object scheme, DType format,
+    const Shape* dims,
+):
+    """The result, if a large operand can be quantized a part at a time. Else None."""
+    cdef Device device = a.codes.storage.device
+    if not (is_large_and_plain(a) or is_large_and_plain(b)):
+        return None
+    # Parts would have scales of their own, or draw other random bits than the whole.
+    if scheme.block == "tensor" or <int>setting(device, ROUNDING) == kStochastic:
+        return None
+    cdef Array result = allocate(type(a.codes), format, dims, device)
+    multiply = partial(_multiply_parts, a, b, batch_axes, "float32", None)
+    lhs, rhs = by_result_axes(a, b, batch_axes)
+    try:
+        rounding.fill_in_parts(result, lhs, rhs, scheme, QUANTIZED_AT_ONCE, multiply)
+    except (OverflowError, ValueError):
+        return None  # the whole operands raise it again, with an index that the caller knows
+    return result
 
 
 cdef Array run_matmul(
@@ -385,6 +428,8 @@ cdef Array run_matmul(
             fill_lanes(a, b, batch_axes, scheme, out)
             return out
         result = quantizing_product(backend, a, b, batch_axes, scheme, format, &dims)
+        if result is None:
+            result = product_in_parts(a, b, batch_axes, scheme, format, &dims)
         if result is not None:
             return deliver(result, out)
         a, b = quantized(a, scheme), quantized(b, scheme)

@@ -93,7 +93,7 @@ def quantize(
     axis = normalise_axis(axis, source.ndim)
     order = working_order(source, scheme, axis)
     values = permuted(source, order)
-    tensor_scale = _tensor_scale(source, scheme)
+    tensor_scale = tensor_scale_for(source, scheme)
     planes = {p.role: _allocate(values, p) for p in scheme.planes if p.follows_axes}
     encoder, weights = _Encoder(scheme, tensor_scale, overflow == "saturate"), None
     if rounding == "stochastic":
@@ -176,7 +176,7 @@ def _weights(importance: object, source: Array, axis: int, scheme: Scheme) -> Ar
     return broadcast_view(as_array(type(source), along_axis, FLOAT32, source.device), source.shape)
 
 
-def _tensor_scale(source: Array, scheme: Scheme) -> float:
+def tensor_scale_for(source: Array, scheme: Scheme) -> float:
     if scheme.tensor_scale is not True or source.size == 0:
         return float(scheme.tensor_scale or 1)
     return derived_tensor_scale(scheme, largest_finite(source))

@@ -1,12 +1,16 @@
 """A scheme as `precision`: the bits of quantizing the operands first."""
 
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from plane_oracle import UNNAMED
 
 import tensorcore as tc
+from tensorcore._ops.matmul.permutations import Operand
+from tensorcore._ops.matmul.rounding import fill_in_parts
 
 SCHEMES = {name: name for name in ("int8:32", "int8:256", "mxfp8_e4m3", "nvfp4", "q4_k", "nf4")}
 SCHEMES |= {name: UNNAMED[name] for name in ("tiles with zero points", "permuted", "float offset")}
@@ -31,6 +35,13 @@ def test_each_plain_operand_is_quantized_along_the_summed_axis(scheme, rows):
     assert_same(tc.matmul(given.T, x.T, precision=scheme), given.T @ tc.quantize(x.T, scheme, 0))
     assert_same(tc.matmul(qx, given, precision="mxfp4"), qx @ given)
     assert (x @ w).tobytes() != (qx @ qw).tobytes()
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(49, 66), (20, 30), (9, 2)])
+def test_a_broadcast_operand_gives_the_bits_of_its_copy(rows, columns):
+    q = tc.quantize(normal(2, rows, 96), "int2:32")
+    x = tc.broadcast_to(normal(96, columns), (2, 96, columns))
+    assert_same(tc.matmul(q, x, precision="int8:32"), q @ tc.quantize(x, "int8:32", 1))
 
 
 def test_every_product_takes_it():
@@ -195,3 +206,54 @@ def test_complex_operands_are_refused(columns):
     x, w = tc.ones((1, 8), dtype="complex64"), tc.ones((8, columns), dtype="complex64")
     with pytest.raises(TypeError, match="for real operands"):
         tc.matmul(x, w, precision="mxfp4")
+
+
+def in_parts(a, b, scheme, most):
+    """What a product does with large operands, here with at most `most` values to a part."""
+    out, sizes = tc.empty((*a.shape[:-1], b.shape[-1])), []
+
+    def multiply(part, lhs, rhs):
+        sizes.extend([lhs.size, rhs.size])
+        tc.matmul(lhs, rhs, out=part)
+
+    lhs, rhs = Operand(a, [0, 1, -1], 2), Operand(b, [0, -1, 2], 1)
+    fill_in_parts(out, lhs, rhs, tc.scheme(scheme), most, multiply)
+    assert max(sizes) <= most
+    return out
+
+
+@pytest.mark.parametrize("scheme", ["int8:32", "nvfp4", "q4_k", "int4:3x32", "int4:32:permuted"])
+def test_parts_are_quantized_as_the_whole_would_be(scheme):
+    x, w = normal(2, 141, 40), normal(2, 40, 75)
+    x[1, 140, 0] = 100
+    values = [tc.quantize(x, scheme).dequantize(), tc.quantize(w, scheme, 1).dequantize()]
+    expected = np.matmul(*(np.array(part.tolist()) for part in values))
+    np.testing.assert_allclose(in_parts(x, w, scheme, 5600).tolist(), expected, atol=1e-3)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("scheme", ["int8:32", "nvfp4", "int8:tensor"])
+def test_a_large_operand_gives_the_bits_and_errors_of_the_whole(scheme):
+    x, w = tc.random.default_rng(0).normal(size=(8201, 1024)), normal(1024, 9)
+    qx, qw = tc.quantize(x, scheme), tc.quantize(w, scheme, 0)
+    assert_same(tc.matmul(x, w, precision=scheme), qx @ qw)
+    assert_same(tc.matmul(w.T, x.T, precision=scheme), qw.T @ qx.T)
+    x[8200] = 1e6
+    with tc.policy(overflow="raise"), pytest.raises(OverflowError, match=r"index \(8200, "):
+        tc.matmul(x, w, precision=scheme, dtype="float16")
+
+
+MEASURE_PEAK = """
+import tensorcore as tc
+x, w = tc.broadcast_to(tc.ones(4096), (20_000, 4096)), tc.ones((4096, 2))
+before = tc.memory_stats()["allocated_bytes"]
+tc.matmul(x, w, precision="mxfp8_e4m3"), tc.matmul(w.T, x.T, precision="int8:32")
+print(tc.memory_stats()["peak_bytes"] - before)
+"""
+
+
+@pytest.mark.cpu_only
+@pytest.mark.large
+def test_a_large_operand_is_not_quantized_whole():
+    """Its codes would take 78 MiB."""
+    assert int(subprocess.check_output([sys.executable, "-c", MEASURE_PEAK])) < 32 << 20
