@@ -117,6 +117,9 @@ def contest(scheme: str, shape: Shape, exact: bool = False) -> Contest:
     for label, call in {"ours": ours, **calls}.items():
         error = numpy.linalg.norm(numpy.asarray(call()) - expected) / numpy.linalg.norm(expected)
         assert error < (1e-5 if exact else 1e-2), label
+    if not calls:
+        nearest = distinct_rows("q4_0", k)[0]
+        calls["ONNX Runtime q4_0"] = onnx_runtime(x.numpy(), nearest, columns, 1)
     work = 2 * count * k * columns
     limits = peaks.limits(work, weights.nbytes, in_bytes=not exact)
     return Contest(ours, calls, work, idle_seconds=IDLE_SECONDS, limits=limits)
@@ -134,6 +137,10 @@ def rows() -> Iterator[Row]:
         for scheme in ONNX_SCHEMES:
             setup = partial(contest, scheme, shape, exact=True)
             yield Row(f"exact: {scheme}, {sizes(shape)}", EXACT_TARGET, setup)
+    for shape in [(1, 4096, 4096), (16, 4096, 4096)]:
+        for scheme in [scheme for scheme in PRECISIONS if scheme not in ONNX_SCHEMES]:
+            setup = partial(contest, scheme, shape, exact=True)
+            yield Row(f"exact: {scheme}, {sizes(shape)}", None, setup)
     for scheme in SWEEP_SCHEMES:
         for shape in SWEEP_SHAPES:
             yield Row(f"sweep: {scheme}, {sizes(shape)}", None, partial(contest, scheme, shape))

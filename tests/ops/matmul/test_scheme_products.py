@@ -58,6 +58,14 @@ def test_weights_either_way_round(scheme, axis):
             assert_within_bound(tc.stack([on_right, on_left]), np.stack([x.numpy()] * 2), values)
 
 
+@pytest.mark.parametrize("name", ["q4_0", "q4_k", "nf4", "int4:row"])
+def test_each_count_of_rows_meets_four_bit_weights(name):
+    q, values = with_values(name, (27, 1101), 1)
+    for rows in range(1, 26):
+        x = normal(rows, 1101)
+        assert_within_bound(tc.asarray(x) @ q.T, x, values.T, f"{rows} rows")
+
+
 @cases([name for name, scheme in SCHEMES.items() if not scheme.tensor_scale], "q4_k", "nf4")
 def test_each_weight_is_its_dequantized_value(scheme):
     """Each sum has one term, so an offset that was summed apart from its code would show."""

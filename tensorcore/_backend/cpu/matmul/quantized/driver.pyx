@@ -140,7 +140,9 @@ cdef void cut_tiles(Job* job) noexcept nogil:
     cdef int64_t blocks = divide_up(job.row_count, min(most, <int64_t>BLOCK_ROWS))
     cdef int64_t tiles, panels = divide_up(job.columns, width)
     if job.form == kernels.gemv:
-        most = min(<int64_t>TILE_COLUMNS, TILE_WEIGHTS // job.product.k_size)
+        # A tile starts with nothing prefetched, so large weights get larger tiles.
+        most = max(TILE_WEIGHTS // job.product.k_size, job.columns // (32 * job.threads))
+        most = min(<int64_t>TILE_COLUMNS, most)
         tiles = divide_up(job.columns, most)
         if job.threads > job.items:
             tiles = round_up(tiles, 2 * job.threads)

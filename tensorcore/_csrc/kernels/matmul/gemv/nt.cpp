@@ -11,9 +11,13 @@ struct Accumulators {
   using A = typename R::Arithmetic;
   using V = typename R::Vector;
   using Step = typename Weights<R, kScaling>::Step;
-  static constexpr int kRuns = R::kVectors > 2 ? 1 : kRows == 1 ? 4 : R::kVectors == 1 ? 3 : 2;
+  static constexpr int kRuns = kRows == 8         ? 2
+                               : R::kVectors > 2  ? 1
+                               : kRows == 1       ? 4
+                               : R::kVectors == 1 ? 3
+                                                  : 2;
   static constexpr int kChains = kScaling == kOffsets && kRows == 1 ? 4
-                                 : R::kVectors <= 2                 ? 1
+                                 : R::kVectors <= 2 || kRows == 8   ? 1
                                  : kRows == 4                       ? 2
                                                                     : R::kVectors / 2;
 
@@ -117,11 +121,18 @@ TC_INLINE void dot_group(const GemvCall& call, const Weights<R, kScaling>& weigh
   }
 }
 
+// The most rows of one pass. 4-bit codes take nearly as long to decode as 4 rows take to multiply,
+// so they serve 8 where the registers allow.
+template <class R, Scaling kScaling>
+constexpr int kPassRows =
+    kVectorBytes == 64 && __is_same(R, NibbleReader) && kScaling != kZeroPoints ? 8 : 4;
+
 template <class R, Scaling kScaling, int kRows>
 __attribute__((noinline)) void dot_rows(const GemvCall* given, i64 row) {
   const GemvCall call = *given;
   const Weights<R, kScaling> weights(call);
-  const Lookahead prefetch(call, R::kStep, row / 4, (call.row_count + 3) / 4);
+  constexpr int kPass = kPassRows<R, kScaling>;
+  const Lookahead prefetch(call, R::kStep, row / kPass, (call.row_count + kPass - 1) / kPass);
   constexpr int kRuns = Accumulators<R, kScaling, kRows>::kRuns;
   const i64 groups = (call.runs + kRuns - 1) / kRuns;
   const i64 gap = call.far_apart ? groups : 1, advance = call.far_apart ? 1 : kRuns;
@@ -132,7 +143,11 @@ __attribute__((noinline)) void dot_rows(const GemvCall* given, i64 row) {
 
 template <class R, Scaling kScaling = kUnscaled>
 void gemv_nt(const GemvCall* call) {
-  for (i64 row = 0; row < call->row_count; row += 4) {
+  i64 row = 0;
+  if constexpr (kPassRows<R, kScaling> == 8) {
+    for (; call->row_count - row > 5; row += 8) dot_rows<R, kScaling, 8>(call, row);
+  }
+  for (; row < call->row_count; row += 4) {
     const i64 rest = call->row_count - row;
     if (rest == 1) return dot_rows<R, kScaling, 1>(call, row);
     if (rest == 2) return dot_rows<R, kScaling, 2>(call, row);
@@ -169,7 +184,8 @@ constexpr GemvKernels listed() {
   list<Float16Reader>(table, kFloat16Reader);
   list<Float8Reader, 4, 4>(table, kFloat8Reader);
   list<ByteReader, kAnyM, 4, 4>(table, kByteReader);
-  list<NibbleReader, 12, kVectorBytes == 64 ? 20 : 12, 4, 12>(table, kNibbleReader);
+  constexpr int kNibbleM = kVectorBytes == 64 ? 20 : 12;
+  list<NibbleReader, 12, kNibbleM, 4, kNibbleM>(table, kNibbleReader);
   list<ByteToInt16x2>(table, kByteToInt16x2);
   list<NibbleToInt16x2>(table, kNibbleToInt16x2);
   list<ShortReader>(table, kShortReader);

@@ -8,9 +8,7 @@
 namespace tc::TC_ISA {
 namespace {
 
-// A core reads several streams faster than one, and they share the loads of the rows.
-constexpr int kStreams = 4;
-constexpr int kPrefetchBytes = 1024, kBatchBlocks = 256;
+constexpr int kBatchBlocks = 256;
 
 // What a prepared row holds for one step of the weights' reader.
 template <int kVectors>
@@ -90,8 +88,7 @@ void prepare(const QuantizedProduct* product, i8* codes, float* scales, i64 row,
 
 // `kIsNarrow` says that the products of two vectors, or of the only one, can be added in 16 bits.
 template <bool kIsNarrow, int kVectors>
-TC_INLINE i32v lane_dots(const u8v* weights, const Step<kVectors>& step) {
-  i32v dots = step.start;
+TC_INLINE i32v lane_dots(const u8v* weights, const Step<kVectors>& step, i32v dots) {
   if constexpr (kIsNarrow) {
     for (int v = 0; v < kVectors; v += 2) {
       i16v pairs = multiply_byte_pairs(weights[v], step.codes[v]);
@@ -123,9 +120,10 @@ TC_INLINE Quad add_lanes_of_four(const f32v* vectors) {
 }
 
 // Adds the sums of one split, for kRows rows.
-template <class Reader, bool kIsNarrow, int kRows>
+template <class Reader, bool kIsNarrow, int kRows, bool kMayHaveZeroPoints>
 void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 first_row, i64 k) {
   constexpr int kVectors = Reader::kVectors, kStep = kVectors * kVectorBytes;
+  constexpr bool kStarts = !__is_same(Reader, StepReader<UnsignedNibbles>);
   // The extra vector keeps the streams' buffers in different sets of the cache.
   constexpr int kStride = kSplitBlocks + kLanes;
   const QuantizedMatrix& weights = product.weights;
@@ -140,7 +138,7 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
   const i64 row_blocks = whole_steps(blocks_in(length, weights.block_shift), kLanes) * kLanes;
   const i64 batch = row_blocks <= kBatchBlocks / 4 ? kBatchBlocks / row_blocks : 1;
   const int shift = weights.block_shift - kLaneShift<kVectors>;
-  const bool has_zero_points = weights.scaling == kZeroPoints;
+  const bool has_zero_points = kMayHaveZeroPoints && weights.scaling == kZeroPoints;
   const i64 offset_count = weights.scaling == kOffsets ? blocks_in(length, weights.block_shift) : 0;
   const Step<kVectors>* steps[kRows];
   const float* block_sums[kRows];
@@ -172,8 +170,9 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
       codes[s] = readable(weights.codes, position, bytes, spare[s]);
     }
     f32v sums[kRows][kStreams] = {};
-    for (i64 i = 0, at = 0; i < step_count; ++i, at += step_bytes) {
-      const Spreader spread(i * kLanes, shift);
+    i32v lanes = lane_numbers<i32v>();
+    for (i64 i = 0, at = 0; i < step_count; ++i, at += step_bytes, lanes += kLanes) {
+      const Spreader spread(i * kLanes, lanes, shift);
       TC_UNROLL
       for (int s = 0; s < kStreams; ++s) {
         for (int line = 0; line < Reader::kLoadedBytes; line += 64) {
@@ -185,7 +184,7 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
         TC_UNROLL
         for (int r = 0; r < kRows; ++r) {
           const Step<kVectors>& step = steps[r][i];
-          f32v dots = to_float(lane_dots<kIsNarrow>(integers, step));
+          f32v dots = to_float(lane_dots<kIsNarrow>(integers, step, kStarts ? step.start : i32v{}));
           if (has_zero_points) dots = fma(-spread(zeros[s] + own), step.code_sums, dots);
           sums[r][s] = fma(dots, scale * step.scales, sums[r][s]);
         }
@@ -210,9 +209,12 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
 
 template <class Reader, bool kIsNarrow>
 void add_rows(const QuantizedProduct& product, const ProductTile& tile) {
+  // One row has so little work to a step that the test for zero points would show.
+  const auto add_one = product.weights.scaling == kZeroPoints
+                           ? add_split<Reader, kIsNarrow, 1, true>
+                           : add_split<Reader, kIsNarrow, 1, false>;
   for (i64 row = 0; row < tile.row_count; row += 2) {
-    const auto add = row + 1 < tile.row_count ? add_split<Reader, kIsNarrow, 2>
-                                              : add_split<Reader, kIsNarrow, 1>;
+    const auto add = row + 1 < tile.row_count ? add_split<Reader, kIsNarrow, 2, true> : add_one;
     for (i64 k = 0; k < product.k_size; k += kSplit) add(product, tile, row, k);
   }
 }

@@ -34,14 +34,33 @@ struct Entries {
   const float* supers;  // to multiply by, or null
   int super_shift;
   float* to;
-  i64 stride;  // of `to` and `supers`
+  i64 stride;       // of `to` and `supers`
+  const u8* codes;  // to prefetch, a cache line for each vector of entries
+  i64 codes_stride;
 };
 
 // `decode(from, first_bit)` gives a vector of entries.
 template <class Decode>
 TC_INLINE void decode_rows(const Entries& given, int bits, Decode decode) {
   const Entries entries = given;
-  for (i64 i = 0; i < entries.count; i += kLanes) {
+  i64 i = 0;
+  // A GEMV spends up to a third of its time here. So this loop has no branch or mask, and keeps
+  // memory busy with the codes that come next.
+  if (kLanes % 8 == 0 && entries.supers && entries.rows == kStreams) {
+    for (const u8* from = entries.from; i + kLanes <= entries.count; i += kLanes) {
+      const Spreader spread(i, entries.super_shift);
+      TC_UNROLL
+      for (int row = 0; row < kStreams; ++row) {
+        const u8* own = from + row * entries.from_stride;
+        const i64 at = row * entries.stride;
+        __builtin_prefetch(own + entries.ahead);
+        __builtin_prefetch(entries.codes + row * entries.codes_stride + i * (64 / kLanes));
+        store(entries.to + at + i, decode(own, entries.first_bit) * spread(entries.supers + at));
+      }
+      from += kLanes / 8 * bits;
+    }
+  }
+  for (; i < entries.count; i += kLanes) {
     const i32 left = i32(entries.count - i);
     const Spreader spread(i, entries.super_shift);
     const i64 bit = entries.first_bit + i * bits;
@@ -160,6 +179,9 @@ __attribute__((noinline)) void decode_each_row(const StoredPlane& plane, const R
 void decode_blocks(const QuantizedMatrix& matrix, const RowSet& rows, i64 k, i64 length,
                    i64 rows_ahead, const BlockRows& to) {
   const bool are_even = matrix.block_rows == 1 && rows.are_even();
+  const StoredPlane& codes = matrix.codes;
+  const i64 first_code = codes.position + rows.first * codes.stride + k * codes.format->bits;
+  const u8* upcoming = codes.data + (first_code >> 3) + kPrefetchBytes;
   const auto decode = [&](const StoredPlane& plane, int shift, const float* supers,
                           float* target) TC_LAMBDA {
     const int bits = plane.format->bits;
@@ -175,7 +197,10 @@ void decode_blocks(const QuantizedMatrix& matrix, const RowSet& rows, i64 k, i64
                              supers,
                              matrix.super_shift - shift,
                              target,
-                             to.stride};
+                             to.stride,
+                             upcoming,
+                             rows.step * codes.stride >> 3};
+    if (supers) upcoming += count * (64 / kLanes);
     if (are_even && lie_in_place(plane, first, stride, rows.count, bytes)) {
       decode_entries(plane, entries);
     } else {

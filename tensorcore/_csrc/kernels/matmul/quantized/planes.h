@@ -9,6 +9,9 @@ namespace tc::TC_ISA {
 
 // K is taken in splits of at most this length, so that buffers fit on the stack.
 constexpr int kSplit = 8192, kSplitBlocks = kSplit >> kShortestBlock;
+// The rows of weights that a GEMV reads at once. A core reads several streams faster than one, and
+// they share the loads of the other operand.
+constexpr int kStreams = 4, kPrefetchBytes = 1024;
 
 TC_INLINE i64 whole_steps(i64 n, i64 step) { return (n + step - 1) / step; }
 TC_INLINE i64 blocks_in(i64 length, int shift) { return ((length - 1) >> shift) + 1; }
@@ -61,8 +64,11 @@ void decode_blocks(const QuantizedMatrix& matrix, const RowSet& rows, i64 k, i64
 class Spreader {
  public:
   TC_INLINE Spreader(i64 first, int shift)
-      : index_((lane_numbers<i32v>() + i32(first)) >> pinned(splat<i32v>(shift))),
-        start_(first >> shift & -kLanes) {}
+      : Spreader(first, lane_numbers<i32v>() + i32(first), shift) {}
+
+  // For a loop that counts `first + i` in a vector, which saves a broadcast.
+  TC_INLINE Spreader(i64 first, i32v lanes, int shift)
+      : index_(lanes >> pinned(splat<i32v>(shift))), start_(first >> shift & -kLanes) {}
 
   TC_INLINE f32v operator()(const float* entries) const {
     return permute(load<f32v>(entries + start_), index_);

@@ -53,6 +53,14 @@ class IntegerNibbles : public AlignedCodes {
   u8v flip_;
 };
 
+// For AVX2, where these need neither a table nor a start for their dot products.
+struct UnsignedNibbles : AlignedCodes {
+  static constexpr int kVectors = 2;
+
+  TC_INLINE UnsignedNibbles(const QuantizedMatrix&, bool) {}
+  TC_INLINE void expand(u8v words, u8v* to) const { to[0] = words & 15, to[1] = words >> 4; }
+};
+
 // Codes of 2 or 4 bits. A nibble indexes a table for each of its codes.
 template <int kBits>
 class NibbleTables : public AlignedCodes {
@@ -201,6 +209,9 @@ TC_INLINE auto with_reader(const QuantizedMatrix& matrix, Run run) {
   if (bits == 8) return run(ReaderTag<ByteCodes>());
   if constexpr (kSegments == 4) {
     if (bits == 4 && !matrix.has_table) return run(ReaderTag<IntegerNibbles>());
+  }
+  if constexpr (kSegments == 2) {
+    if (bits == 4 && !matrix.has_table && !matrix.lowest) return run(ReaderTag<UnsignedNibbles>());
   }
   if (bits == 4) return run(ReaderTag<NibbleTables<4>>());
   if (bits == 2) return run(ReaderTag<NibbleTables<2>>());
