@@ -11,7 +11,14 @@ import tensorcore as tc
 from tensorcore._cli import planning
 from tensorcore._cli.terminal import note, say, table
 from tensorcore._models import text
-from tensorcore._models.commands import SAMPLE, Search, Selection, run_comparison, skipped_by_kind
+from tensorcore._models.commands import (
+    SAMPLE,
+    Reading,
+    Search,
+    Selection,
+    run_comparison,
+    skipped_by_kind,
+)
 from tensorcore._models.comparison import Comparison, Trial
 from tensorcore._models.figures import comparison_figures
 from tensorcore._models.folders import model_name
@@ -30,10 +37,11 @@ def run(options: Namespace) -> None:
         from tensorcore._cli import plot
 
         plot.check_path(options.plot)
-    search = Search(options.knn, options.metric, options.queries)
+    search = Search(options.knn, options.metric, options.queries, options.rescore)
     selection = Selection(options.tensor or (), options.exclude or ())
     choices = planning.choices_of(options)
-    comparison = run_comparison(options.path, options.formats, choices, selection, search)
+    reading = Reading(options.text, options.tokens)
+    comparison = run_comparison(options.path, options.formats, choices, selection, search, reading)
     if options.plot is not None:
         plot.draw(comparison, _title(comparison.path, comparison.floats), options.plot)
     if options.json:
@@ -69,11 +77,23 @@ def _row(trial: Trial, unbeaten: bool) -> dict[str, str]:
         "G/s": f"{speed:.{1 if speed >= 1 else 2}f}" if isfinite(speed) else "-",
     }
     if trial.retrieval is not None:
-        del cells["max err"], cells["G/s"]  # to stay within 80 columns
-        recall, rate = trial.retrieval
-        cells["recall"] = _share(recall)
+        del cells["max err"], cells["zeroed"], cells["G/s"]  # to stay within 80 columns
+        recall, rescored, rate = trial.retrieval
+        cells["recall"], cells["rescored"] = _share(recall), _share(rescored)
         cells["queries/s"] = f"{rate:,.0f}" if rate >= 100 else text.figure(rate)
+    if trial.quality is not None:
+        del cells["max err"], cells["overflow"], cells["zeroed"], cells["G/s"]
+        kl, perplexity, top1 = trial.quality
+        cells |= {
+            "KL": text.figure(kl),
+            "perplexity": _perplexity(perplexity),
+            "top-1": _share(top1),
+        }
     return cells
+
+
+def _perplexity(value: float) -> str:
+    return f"{value:,.2f}" if value < 1e5 else text.figure(value)
 
 
 def _share(share: float) -> str:
@@ -93,7 +113,7 @@ def _report(options: Namespace, comparison: Comparison) -> None:
         f"{text.size(comparison.nbytes)} as {formats}"
     )
     say()
-    trials = comparison.largest_first()
+    trials = comparison.ranked()
     unbeaten = [comparison.is_unbeaten(trial, by_recall=True) for trial in trials]
     rows = list(map(_row, trials, unbeaten))
     table(
@@ -105,7 +125,8 @@ def _report(options: Namespace, comparison: Comparison) -> None:
     if options.per_tensor:
         _per_tensor(trials)
     neighbours = comparison.neighbours
-    better = "does better" if neighbours is None else "has better recall"
+    baseline = comparison.baseline
+    better = "has better recall" if neighbours else "has a lower KL" if baseline else "does better"
     note(f"* No format of this size or smaller {better}.")
     if neighbours is None and any(trial.refusal for trial in trials):
         note("! convert refuses this format unasked: it would zero, clip or overflow a tensor.")
@@ -113,8 +134,16 @@ def _report(options: Namespace, comparison: Comparison) -> None:
         note("int4:32:f16 is int4 with a float16 scale for every 32 values.")
     threads = text.counted(tc.current_policy().threads, "thread")
     machine = f"{tc.instruction_set()}, {threads}"
-    if neighbours is None:
+    if baseline is not None:
+        note(
+            "KL is the mean divergence from the original model's prediction, in nats, and top-1 is "
+            "how often both put the same token first. Both are over "
+            f"{text.counted(baseline.tokens, 'token')} of {options.text.name}, where the "
+            f"original's perplexity is {_perplexity(baseline.perplexity)}."
+        )
+    elif neighbours is None:
         note(f"G/s is billions of values converted a second ({machine}).")
+        note("This measures weights alone. --text FILE measures a language model's predictions.")
     else:
         _explain_search(neighbours, floats[0], machine)
     if options.overflow != "saturate" and any(trial.accuracy.lost for trial in comparison.trials):
@@ -172,11 +201,19 @@ def _explain_plan(comparison: Comparison) -> None:
 
 
 def _explain_search(neighbours: NeighbourTest, matrix: ModelTensor, machine: str) -> None:
+    batch = f"searched in one batch ({machine})."
+    if path := neighbours.query_path:
+        queries = f"those in {text.shortened(path.name, 60)}, {batch}"
+    else:
+        queries = (
+            f"{neighbours.queries:,} of the {neighbours.rows:,} rows, left as "
+            f"{matrix.stored.format} and {batch} None counts as its own neighbour."
+        )
     note(
         f"Recall is the share of each query's {text.counted(neighbours.k, 'nearest row')} by "
-        f"{neighbours.metric_name} that an exact search in the format still finds. The queries are "
-        f"{neighbours.queries:,} of the {neighbours.rows:,} rows, left as {matrix.stored.format} "
-        f"and searched in one batch ({machine}). None counts as its own neighbour."
+        f"{neighbours.metric_name} that an exact search in the format still finds. Rescored is the "
+        f"share once its {neighbours.rescore:,} nearest are ranked again from the original rows. "
+        f"The queries are {queries}"
     )
     if left_out := matrix.shape[0] - neighbours.rows:
         note(f"The search leaves out {text.counted(left_out, 'row')} with NaN or infinity.")
