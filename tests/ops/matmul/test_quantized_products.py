@@ -122,6 +122,15 @@ def test_operands_at_either_end_of_float32_meet_scaled_weights(name, size, sprea
             assert_within_bound(result, oracle.values_of(x), values, f"{rows} rows by {weights}")
 
 
+@pytest.mark.parametrize("element", ["e2m3fn", "e4m3fn", "e2m1fn"])
+@pytest.mark.parametrize("block", ["row", 32])
+def test_a_huge_scale_meets_small_rows(element, block):
+    q = tc.quantize(tc.full((64, 64), 2.0**125), f"{element}:{block}:e8m0fnu")
+    for weights in q.T, q, in_rows(q).T, in_rows(tc.quantize(q.dequantize(), q.scheme, 0)):
+        for rows in (1, 3):
+            assert (tc.full((rows, 64), 2.0**-10) @ weights).tolist() == [[2.0**121] * 64] * rows
+
+
 @pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e3m4", "float6_e2m3fn"])
 @pytest.mark.parametrize("position", [0, 150, 260])
 def test_one_tiny_value_keeps_its_digits_against_narrow_floats(dtype, position):

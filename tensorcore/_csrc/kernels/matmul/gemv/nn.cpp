@@ -42,12 +42,13 @@ TC_INLINE void add_steps(const GemvCall& call, i64 row, i64 first_run, i64 runs,
   TC_UNROLL
   for (int v = 0; v < kWidth; ++v) {
     const i64 at = step * R::kVectors + v;
-    V scale = splat<V>(weights.unit());
+    // The unit is applied first, since its product with a large scale would overflow.
+    V scale = splat<V>(1);
     if (R::kVectors > 1 && call.column_scales) scale *= load<V>(call.column_scales + at * kLanes);
     TC_UNROLL
     for (int i = 0; i < kRows; ++i) {
       u8* to = call.sums + (row + i) * call.sums_stride + at * kVectorBytes;
-      store(to, load<V>(to) + sums[i][v] * scale);
+      store(to, load<V>(to) + sums[i][v] * weights.unit() * scale);
     }
   }
 }

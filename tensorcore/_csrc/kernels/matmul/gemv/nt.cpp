@@ -101,9 +101,10 @@ TC_INLINE void dot_group(const GemvCall& call, const Weights<R, kScaling>& weigh
     });
   }
 
+  // The unit is applied first, since its product with a large scale would overflow.
   Scalar<V> scales[kRuns];
   for (int j = 0; j < kRuns; ++j) {
-    scales[j] = weights.unit();
+    scales[j] = 1;
     if constexpr (R::kVectors > 1 && kScaling == kUnscaled) {
       if (call.column_scales)
         scales[j] *= call.column_scales[min(first_run + j * gap, call.runs - 1)];
@@ -115,7 +116,7 @@ TC_INLINE void dot_group(const GemvCall& call, const Weights<R, kScaling>& weigh
     TC_UNROLL
     for (int j = 0; j < kRuns; ++j) {
       if (row + i < call.row_count && first_run + j * gap < call.runs) {
-        to[first_run + j * gap] += sums.total(i, j) * scales[j];
+        to[first_run + j * gap] += sums.total(i, j) * weights.unit() * scales[j];
       }
     }
   }
