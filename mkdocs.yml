@@ -60,6 +60,7 @@ nav:
       - checkpoints.md
       - choosing-formats.md
       - command-line.md
+      - calibration.md
       - environment.md
       - instruction-sets.md
       - performance.md

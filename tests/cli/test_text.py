@@ -203,6 +203,12 @@ def test_bits_go_where_they_matter(cli, transformers, texts):
     assert quality_of(transformers, "mixed", "b.txt")["kl"] < 0.5 * min(r["kl"] for r in rows)
 
 
+def test_bits_goes_with_calibration(cli, transformers, texts):
+    write_model("model")
+    report = tc.convert("model", "out.gguf", bits=5, calibrate="a.txt")
+    assert report["mix"]["text"] == "a.txt" and report["calibrated"] >= 14
+
+
 def test_bits_without_a_model_goes_by_the_weights(cli):
     rng = np.random.default_rng(0)
     names = ("token_embd.weight", "blk.0.ffn_up.weight", "blk.1.ffn_up.weight")
