@@ -22,7 +22,7 @@ from tensorcore._index.ids import checked_ids, distinct
 from tensorcore._ops.exchange.importing import as_array
 from tensorcore._ops.knn.functions import checked_k, shortage
 from tensorcore._ops.knn.metric import Metric, as_metric
-from tensorcore._ops.knn.operands import FLOAT64, as_batch, check_width
+from tensorcore._ops.knn.operands import FLOAT64, as_batch, check_width, row_slice
 from tensorcore._ops.knn.radius import check_total, checked_limit, checked_radius
 from tensorcore._ops.knn.selection import checked_mask
 from tensorcore._tensor.tensor import Tensor
@@ -385,7 +385,7 @@ def _batches(queries: Any, k: int) -> list[Any]:
     """At least one, so that no queries give results of the right format."""
     count = queries.shape[0]
     step = max(1, _BATCH_BYTES // max(queries.nbytes // max(count, 1), k * _NEIGHBOUR_BYTES))
-    return [queries[start : start + step] for start in range(0, max(count, 1), step)]
+    return [row_slice(queries, start, start + step) for start in range(0, max(count, 1), step)]
 
 
 def _sent(value: Any) -> Any:

@@ -93,7 +93,7 @@ class ShardFile:
 
     def _read(self) -> _Opened:
         stamp, file = _stamp(self.path), open_file(self.path, [read_npy])
-        is_index = saved.KEY in file.metadata and self.tensor is None
+        is_index = saved.KEY in file.metadata
         # What a closed index held goes back to the system, and not to the allocator's cache.
         with policy(allocator="direct"):
             index, outline = self._read_index(file) if is_index else self._read_rows(file)

@@ -206,6 +206,25 @@ def test_saved_indexes_must_agree_and_be_whole(client, saved, tmp_path):
         ShardedIndex(client, [second], copy=False)
 
 
+def test_a_tensors_name_does_not_apply_to_a_saved_index(client, tmp_path):
+    tc.save(tmp_path / "plain.safetensors", {"rows": ROWS[:2], "other": ROWS[5:7]})
+    tc.FlatIndex(ROWS[2:3], ids=70).save(tmp_path / "index")
+    paths = [tmp_path / "plain.safetensors", tmp_path / "index"]
+    index = ShardedIndex(client, paths, tensor="rows")
+    assert index.search(ROWS[:3], 1)[1].tolist() == [[0], [1], [70]]
+
+
+def test_batches_that_cut_the_queries_blocks_keep_their_values(client, saved, monkeypatch):
+    monkeypatch.setattr(sharding, "_BATCH_BYTES", 3 * 96)
+    queries = tc.quantize(ROWS[:8], "int8:8", axis=0)
+    rows = queries.dequantize("float32").numpy()
+    expected = np.float32(cdist(queries.dequantize("float64").numpy(), rows).diagonal())
+    index = ShardedIndex(client, saved(rows))
+    assert expected.all()
+    np.testing.assert_allclose(index.search(queries, 1)[0].numpy()[:, 0], expected, rtol=1e-6)
+    assert index.search(queries[:0], 1)[0].shape == (0, 1)
+
+
 def test_each_search_runs_under_its_callers_policy(client, saved):
     index = ShardedIndex(client, saved(*np.split(ROWS, 2)))
     exact = tc.knn(QUERIES, ROWS, 20)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy
-
 from tensorcore._backend.base import backend_of
 from tensorcore._backend.plans.knn import Database, Source
 from tensorcore._core.array import Array
@@ -16,7 +14,7 @@ from tensorcore._ops.delegate import delegate
 from tensorcore._ops.exchange.importing import assign
 from tensorcore._ops.knn.functions import checked_k, new_neighbours, search
 from tensorcore._ops.knn.metric import Metric, as_metric
-from tensorcore._ops.knn.operands import as_matrix, plan_distances, result_class
+from tensorcore._ops.knn.operands import as_matrix, plan_distances, result_class, row_slice
 
 if TYPE_CHECKING:
     from tensorcore import Tensor
@@ -48,8 +46,7 @@ def knn_graph(rows: object, k: int, metric: Metric | str = "l2") -> tuple[Tensor
     step = step if is_plain else max(min(step, BATCH_BYTES * count // matrix.nbytes), 1)
     for start in range(0, count, step):
         own = slice(start, min(start + step, count))
-        batch = matrix[own] if is_plain else matrix.take(numpy.arange(start, own.stop))
-        found = search(metric, batch, database, k + 1)
+        found = search(metric, row_slice(matrix, start, own.stop), database, k + 1)
         drop = partial(_without_own, start)
         kept = delegate(drop, reinterpreted(found.distances, bits), found.indices)
         for result, part in zip((reinterpreted(distances, bits), indices), kept, strict=True):

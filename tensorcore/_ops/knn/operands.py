@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy
+
 from tensorcore._backend.plans.knn import (
     BIT_METRICS,
     MATMUL_METRICS,
@@ -15,7 +17,7 @@ from tensorcore._core.array import Array
 from tensorcore._core.device import Device
 from tensorcore._core.encoded import Encoded, planes_of
 from tensorcore._core.policy.resolve import product_precision
-from tensorcore._core.views import reinterpreted
+from tensorcore._core.views import reinterpreted, subview
 from tensorcore._dtypes import registry
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._ops.cast.convert import copied
@@ -73,6 +75,13 @@ def check_width(rows: Any, role: str, width: int, others: str) -> None:
 
 def format_of(rows: Any) -> DType | None:
     return rows.dtype if isinstance(rows, Array) else None
+
+
+def row_slice(rows: Any, start: int, stop: int) -> Any:
+    """With their exact values. Indexing would round a slice through blocks to float32."""
+    if isinstance(rows, Array):
+        return subview(rows, slice(start, stop))
+    return rows.take(numpy.arange(start, min(stop, rows.shape[0])))
 
 
 def result_class(rows: Any) -> type[Any]:

@@ -21,7 +21,7 @@ from tensorcore._ops.exchange.exporting import to_native, to_scalar
 from tensorcore._ops.exchange.importing import assign
 from tensorcore._ops.knn.functions import INT64, new_neighbours, plan_search
 from tensorcore._ops.knn.metric import Metric
-from tensorcore._ops.knn.operands import result_class
+from tensorcore._ops.knn.operands import result_class, row_slice
 from tensorcore._ops.knn.selection import on_device
 
 # The matches that one pass keeps. If there are more, it only counts them, and others follow.
@@ -101,7 +101,7 @@ def range_search(
         del found
         for first, last in _passes(offsets):
             start, stop = offsets[[first, last]].tolist()
-            keep(run(_some_of(queries, first, last), stop - start)[1], start, stop)
+            keep(run(row_slice(queries, first, last), stop - start)[1], start, stop)
     return Matches(on_device(offsets, plan.device), results)
 
 
@@ -111,13 +111,6 @@ def _passes(offsets: NDArray[Any]) -> Iterator[tuple[int, int]]:
     while first < len(offsets) - 1:
         last = int(offsets.searchsorted(offsets[first] + PASS_MATCHES, "right")) - 1
         yield first, (first := max(last, first + 1))
-
-
-def _some_of(queries: Any, first: int, last: int) -> Any:
-    """A slice through blocks would be rounded to float32, and could match other rows."""
-    if isinstance(queries, Array):
-        return subview(queries, slice(first, last))
-    return queries.take(numpy.arange(first, last))
 
 
 @in_default_float_mode
