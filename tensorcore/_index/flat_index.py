@@ -14,6 +14,7 @@ from tensorcore._backend.plans.knn import Database, Neighbours
 from tensorcore._core.array import Array
 from tensorcore._core.device import Device, device as as_device
 from tensorcore._dtypes.descriptor import DType
+from tensorcore._dtypes.limits import holds
 from tensorcore._index.contents import Contents
 from tensorcore._index.ids import MOST_ID, Ids, Integers, checked_ids, distinct
 from tensorcore._index.segments import IndexSegment
@@ -175,7 +176,7 @@ class FlatIndex:
         """The stored rows of these ids, or a vector for one id. A missing id raises KeyError.
 
         They have the index's format if it has just one, and is not quantized. Otherwise they are
-        float32, or float64 if some format has more than 32 bits.
+        float32, or float64 if float32 cannot hold every value of some format.
         """
         contents, given = self._contents, checked_ids(ids, "ids")
         wanted = distinct(given)
@@ -320,4 +321,4 @@ def _common_format(matrices: list[Any], storage: Storage) -> DType:
     formats = set(map(format_of, matrices)) or {storage if isinstance(storage, DType) else None}
     if len(formats) == 1 and (only := next(iter(formats))):
         return only
-    return FLOAT64 if any(format and format.bits > 32 for format in formats) else FLOAT32
+    return FLOAT32 if all(holds(FLOAT32, format) for format in formats if format) else FLOAT64

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tensorcore._core.array import Array
 from tensorcore._ops.exchange.exporting import to_native
 from tensorcore._ops.exchange.importing import operand
+from tensorcore._ops.knn.operands import UINT1
 
 Integers = NDArray[numpy.int64]
 MOST_ID = (1 << 63) - 1
@@ -18,8 +19,12 @@ MOST_ID = (1 << 63) - 1
 def checked_ids(given: object, role: str) -> Integers:
     """An int64 copy of one id, or of a vector of them."""
     if isinstance(given, Array) or hasattr(given, "__cuda_array_interface__"):
-        values = to_native(operand(given))
-    elif isinstance(given, range) and abs(given.start) + abs(given.stop) < MOST_ID:
+        tensor = operand(given)
+        if tensor.dtype is UINT1:
+            raise TypeError(f"{role} must be integers, not flags of uint1")
+        values = to_native(tensor)
+    elif isinstance(given, range) and abs(given.start) + abs(given.stop) < 1 << 53:
+        # NumPy finds the length in float64.
         values = numpy.arange(given.start, given.stop, given.step)
     else:
         given = list(given) if isinstance(given, Set) else given

@@ -1,5 +1,6 @@
 """The format that an index keeps its rows in, and their copying and joining."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -9,12 +10,14 @@ from tensorcore._dtypes import registry
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import is_complex
 from tensorcore._dtypes.spellings import normalise
-from tensorcore._ops.cast.convert import astype, copied
-from tensorcore._ops.knn.operands import format_of
+from tensorcore._ops.cast.convert import astype, converted, copied
+from tensorcore._ops.exchange.exporting import to_scalar
+from tensorcore._ops.knn.operands import FLOAT64, format_of
 from tensorcore._ops.manipulation.assembly import concat
 from tensorcore._ops.quantize.encode import quantize
 from tensorcore._ops.quantize.manipulation import can_concat_rows
-from tensorcore._ops.quantize.regrouping import fold_tensor_scale
+from tensorcore._ops.quantize.regrouping import fold_tensor_scale, without_tiles
+from tensorcore._ops.reduce import functions as reductions
 from tensorcore._quant.schemes import Scheme, means_scheme, scheme
 
 Storage = DType | Scheme | None
@@ -40,11 +43,24 @@ def stored(rows: Any, storage: Storage) -> Any:
         return rows
     if isinstance(storage, Scheme):
         is_ready = not is_plain and (rows.scheme, rows.axis) == (storage, 1)
-        return rows if is_ready else quantize(rows, storage)
+        return rows if is_ready else _quantized(rows, storage)
     if is_plain and rows.dtype is storage:
         return rows
     values = rows if is_plain else rows.dequantize("float64" if storage.bits > 32 else "float32")
     return astype(values, storage, "nearest_even", "raise", None, False, None)
+
+
+def _quantized(rows: Any, storage: Scheme) -> Any:
+    """NaN or infinity makes its whole block NaN, which must not cost other rows their values."""
+    result = quantize(rows, storage)
+    if rows.shape[0] > 1 and (storage.block == "tensor" or storage.block_rows > 1):
+        for role, plane in result.planes().items():
+            if role != "codes" and math.isnan(to_scalar(reductions.sum(converted(plane, FLOAT64)))):
+                raise ValueError(
+                    f"the rows hold NaN or infinity, which {storage} would spread to the rows "
+                    "that share their scale; leave those out, or use a scheme with blocks in a row"
+                )
+    return result
 
 
 def owned(rows: Any, copy: Callable[[Any], Array] = copied) -> Any:
@@ -62,12 +78,14 @@ def joined(parts: Sequence[Any]) -> Any:
         return concat(parts) if len(set(map(format_of, parts))) == 1 else None
     if any(part.axis == 0 for part in parts):
         return None
-    for each in (parts, map(_folded, parts)):
+    for each in (parts, map(_loosened, parts)):
         ready = list(each)
         if all(can_concat_rows(*pair) for pair in pairwise(ready)):
             return ready[0].concat(ready)
     return None
 
 
-def _folded(q: Any) -> Any:
+def _loosened(q: Any) -> Any:
+    """The same values, with no scale that rows share, where that costs little."""
+    q = without_tiles(q)
     return fold_tensor_scale(q) if q.nbytes <= FOLDED_BYTES else q

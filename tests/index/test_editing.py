@@ -135,6 +135,7 @@ def test_ids_span_int64_and_come_in_any_container():
     assert index.search([1, 1], 3)[1].tolist() == [LEAST, 0, MOST]
     for ids in (0, np.uint8(0), {0}, (0, 0), range(1), tc.asarray([0], "int4")):
         assert index.search([1, 1], 3, among=ids, partial=True)[1].tolist() == [0]
+    assert tc.FlatIndex(tc.ones((2, 2)), ids=range(0, 2**60 + 1, 2**60)).ids.tolist() == [0, 2**60]
     assert MOST in index and index.ids[1] in index
     assert not any(other in index for other in (1, 2**63, "0", None, 0.5))
     assert index.get(LEAST).shape == (2,) and index.get([]).shape == (0, 2)
@@ -161,6 +162,7 @@ def test_default_ids_are_never_used_twice_and_the_caller_cannot_change_ids():
         ([[1], [2]], [[0, 1]], ValueError, "must be a vector"),
         ([[1], [2]], [0, 1.5], TypeError, "must be integers"),
         ([[1], [2]], [True, False], TypeError, "must be integers"),
+        ([[1], [2]], tc.asarray([0, 1], "uint1"), TypeError, "not flags"),
         ([[1], [2]], ["a", None], TypeError, "must be integers"),
         ([[1], [2]], [-1, 2**63], OverflowError, "must fit int64"),
         ([[1], [2]], np.uint64([0, 2**63]), OverflowError, "must fit int64"),
@@ -209,6 +211,37 @@ def test_storage(storage, tmp_path):
     assert same([index.get(index.ids)], [values[1::2]])
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("storage", ["int8:tensor", "e4m3fn:4x4", "int8:row", "nvfp4"])
+def test_a_row_that_is_not_finite_spoils_no_other(storage, bad):
+    rows = normal(3, 16)
+    index = tc.FlatIndex(rows[:0], storage=storage)
+    rows[0, 0] = bad
+    if storage in ("int8:tensor", "e4m3fn:4x4"):
+        with pytest.raises(ValueError, match="NaN or infinity"):
+            index.add(rows)
+        index.add(rows[:1])
+        rows = rows[1:]
+    index.add(rows)
+    assert index.search(rows[-2:], 3)[1].tolist() == [[1, 2, 0], [2, 1, 0]]
+
+
+def test_single_rows_in_tiles_are_joined_and_keep_their_values():
+    rows = normal(32, 16)
+    index = tc.FlatIndex(rows[:0], storage="e4m3fn:8x8")
+    for row in rows:
+        index.add(row)
+    assert len(index._contents.segments) <= 5
+    expected = [tc.quantize(row[None], "e4m3fn:8x8").dequantize().tolist()[0] for row in rows]
+    assert index.get(index.ids).tolist() == expected
+
+
+def test_mixed_formats_are_returned_exactly():
+    index = tc.FlatIndex(np.int32([[2**24 + 1]]))
+    index.add(np.float32([0.5]))
+    assert index.get([0, 1]).tolist() == [[2**24 + 1], [0.5]]
+
+
 def test_too_few_rows():
     index = tc.FlatIndex(normal(5, 2))
     with pytest.raises(ValueError, match="k is 3, but the filter allows only 2 rows"):
@@ -216,6 +249,7 @@ def test_too_few_rows():
     assert index.search(normal(4, 2), 3, among=[], partial=True)[1].shape == (4, 0)
     index.remove(index.ids)
     assert index.search([0, 0], 3, partial=True)[0].shape == (0,)
+    assert index.search([0, 0], 3, mask=[], partial=True)[0].shape == (0,)
     assert [part.tolist() for part in index.range_search([0, 0], 9)] == [[0, 0], [], []]
 
 

@@ -28,7 +28,8 @@ def checked_mask(mask: object, rows: int, device: Device) -> NDArray[numpy.bool]
     flags = operand(mask, device)
     if flags.device is not device:
         raise ValueError(f"the rows are on {device}, and the mask on {flags.device}")
-    if flags.dtype is not BOOL and flags.dtype is not UINT1:
+    # An empty list has no format of its own.
+    if flags.size and flags.dtype is not BOOL and flags.dtype is not UINT1:
         raise TypeError(f"mask must be bool, not {flags.dtype}")
     if flags.shape != (rows,):
         raise ValueError(f"mask must have the shape ({rows},), one per row, not {flags.shape}")
