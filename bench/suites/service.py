@@ -35,16 +35,19 @@ def filtered(count: int, share: float, by_id: bool) -> Contest:
     mask = numpy.random.default_rng(0).random(ROWS) < share
     allowed = numpy.flatnonzero(mask)
 
+    def ids() -> NDArray[Any]:
+        return allowed if by_id else numpy.flatnonzero(mask)
+
     def gathered() -> NDArray[Any]:
-        ids = allowed if by_id else numpy.flatnonzero(mask)
-        found: NDArray[Any] = ids[faiss.knn(queries, rows.take(ids, axis=0), K)[1]]
+        chosen = ids()
+        found: NDArray[Any] = chosen[faiss.knn(queries, rows.take(chosen, axis=0), K)[1]]
         return found
 
     ours = partial(
         index.search, queries, K, None if by_id else mask, among=allowed if by_id else None
     )
     assert recall(gathered(), ours()[1].numpy()) > 0.99
-    calls = {"FAISS": gathered, "a bare matmul": lambda: queries @ rows.take(allowed, axis=0).T}
+    calls = {"FAISS": gathered, "a bare matmul": lambda: queries @ rows.take(ids(), axis=0).T}
     return Contest(ours, calls)
 
 
