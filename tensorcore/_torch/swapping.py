@@ -125,6 +125,8 @@ def _quantized(weight: torch.Tensor, scheme: tc.Scheme) -> Any:
 def _swap(use: _Use, weight: QuantizedWeight) -> None:
     """The module changes its class, so its hooks and every reference to it stay good."""
     module: Any = use.module
+    if use.is_conv1d:
+        module._floats_are_transposed = True
     if replacement := use.replacement:
         module.__class__ = replacement
         if replacement is Linear:

@@ -141,12 +141,29 @@ def _save(module: torch.nn.Module, state: dict[str, Any], prefix: str, *_: objec
             state[key] = weight.packed.detach()
 
 
-def _load(module: torch.nn.Module, state: dict[str, Any], prefix: str, *_: object) -> None:
+def _load(
+    module: torch.nn.Module,
+    state: dict[str, Any],
+    prefix: str,
+    metadata: dict[str, Any],
+    *_: object,
+) -> None:
     for key, weight in _weights(module, prefix):
-        if key in state and state[key].dtype is torch.uint8:
-            if not is_packed_as(state[key], weight.description):
+        given = state.get(key)
+        if not isinstance(given, torch.Tensor) or isinstance(given, QuantizedWeight):
+            continue
+        if given.dtype is torch.uint8:
+            if not is_packed_as(given, weight.description):
                 raise ValueError(
                     f"{key} was not saved from a {weight.scheme} weight of shape "
                     f"{tuple(weight.shape)}; quantize this model as the saved one was"
                 )
-            state[key] = weight._with(state[key])
+            state[key] = weight._with(given)
+            continue
+        if getattr(module, "_floats_are_transposed", False):
+            given = given.t()
+        # With `assign`, torch would put the floats themselves in the layer.
+        if metadata.get("assign_to_params_buffers") and given.shape == weight.shape:
+            q = tc.quantize(operators.shared(given), weight.scheme)
+            given = QuantizedWeight(*pack(q), q.shape, given.dtype)
+        state[key] = given

@@ -114,10 +114,20 @@ def test_state_dict(scheme):
         assert not torch.equal(other(TOKENS), model(TOKENS))
         other.load_state_dict(source)
         assert torch.equal(other(TOKENS), model(TOKENS))
-    with torch.device("meta"):
-        empty = tct.quantize_(Tied(), scheme)
-    empty.load_state_dict(state, assign=True)
-    assert torch.equal(empty(TOKENS), model(TOKENS))
+        with torch.device("meta"):
+            empty = tct.quantize_(Tied(), scheme)
+        empty.load_state_dict(source, assign=True)
+        assert torch.equal(empty(TOKENS), model(TOKENS))
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize("outputs", [64, 96])
+def test_a_float_state_dict_of_conv1d_is_transposed(outputs, assign):
+    conv1d = pytest.importorskip("transformers").Conv1D
+    plain, x = conv1d(outputs, 64), torch.randn(3, 64)
+    layer = tct.quantize_(conv1d(outputs, 64), "q4_0")
+    layer.load_state_dict(plain.state_dict(), assign=assign)
+    assert_close(layer(x), x @ rounded(plain.weight.T, "q4_0").T)
 
 
 def test_another_scheme_of_the_same_size_does_not_load():
