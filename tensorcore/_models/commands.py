@@ -139,9 +139,13 @@ def _check_reading(reading: Reading, is_model: bool) -> None:
         return
     if not is_model:
         raise ValueError("--text is for a language model, and not for --knn or a sample")
-    if reading.tokens is not None and index(reading.tokens) < 2:
-        raise ValueError(f"--tokens must be at least 2, not {reading.tokens}")
+    _check_tokens(reading.tokens)
     os.stat(os.path.expanduser(reading.text))
+
+
+def _check_tokens(tokens: int | None) -> None:
+    if tokens is not None and index(tokens) < 2:
+        raise ValueError(f"--tokens must be at least 2, not {tokens}")
 
 
 def _targets(formats: Sequence[Format] | None, choices: Choices) -> dict[Target, bool]:
@@ -266,8 +270,7 @@ def _check_data(data: Data, choices: Choices) -> None:
         raise ValueError("--calibrate measures all that --imatrix holds; give one or the other")
     if data.tokens is not None and data.calibrate is None:
         raise ValueError("--tokens goes with --calibrate TEXT_FILE")
-    if data.tokens is not None and index(data.tokens) < 2:
-        raise ValueError(f"--tokens must be at least 2, not {data.tokens}")
+    _check_tokens(data.tokens)
     for path in (data.imatrix, data.calibrate):
         if path is not None and choices.axis is not None:
             raise ValueError("calibrating needs blocks along the inputs; drop --axis")

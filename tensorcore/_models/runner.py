@@ -3,10 +3,8 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from functools import partial
 from typing import Any
-
-import numpy
 
 import tensorcore as tc
 from tensorcore._io.file_errors import blaming, quoted
@@ -15,6 +13,7 @@ from tensorcore._models.chunks import read_values
 from tensorcore._models.config import CONFIG, without_quantization
 from tensorcore._models.folders import Model
 from tensorcore._models.text import some_of
+from tensorcore._models.tokenizing import read_sequences
 
 try:
     import accelerate
@@ -28,6 +27,7 @@ except ImportError as error:
 __all__ = ["Runner", "as_torch", "torch", "transformers"]
 
 CONTEXT = 512
+_TRIAL_TOKENS = ((9, 4, 12, 6), (5, 14, 14, 8))
 
 # Gives the values that a model runs with in place of a stored tensor's, in the same shape.
 Reader = Callable[[StoredTensor], Any]
@@ -44,7 +44,8 @@ class Runner:
     """Hidden states are float32, of shape (sequences, tokens, width).
 
     Only transformers' own classes are built, so no code in the model's folder is ever run.
-    `stored` has the tensor for each of the network's parameters, tied ones included.
+    `stored` has the tensor for each of the network's parameters, tied ones included, and `names`
+    has each module's name.
     """
 
     def __init__(self, model: Model) -> None:
@@ -58,39 +59,23 @@ class Runner:
             self.network = _empty_network(main.config)
             self.stored = _stored_parameters(self.network, main.tensors)
             self._list_name, self.blocks = _blocks_of(self.network)
-        self._names = {module: name for name, module in self.network.named_modules()}
-        self._arguments: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
+            self.names = {module: name for name, module in self.network.named_modules()}
+            self._arguments: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
+            # For each block that gives a tuple, what stands in for all but its hidden states.
+            self._extras: dict[torch.nn.Module, tuple[None, ...]] = {}
+            self._check_blocks()
 
     def read_tokens(self, path: str | os.PathLike[str], limit: int) -> torch.Tensor:
         """At most `limit` tokens of a text, as sequences of one length from all through it."""
-        try:
-            text = Path(path).read_text("utf-8")
-        except UnicodeDecodeError as error:
-            raise ValueError(f"{path} is not UTF-8 text: see byte {error.start}") from None
-        if not (file := self._folder / "tokenizer.json").is_file():
-            raise ValueError(f"{self._folder} has no {file.name}, which reading a text needs")
-        tokenizer = _tokenizer(file)
-        ids = tokenizer.encode(text, add_special_tokens=False).ids
-        if len(ids) < 2:
-            raise ValueError(f"{path} has too little text to run a model on")
-        empty = tokenizer.encode("a")
-        start = (
-            empty.ids[: empty.special_tokens_mask.index(0)]
-            if 0 in empty.special_tokens_mask
-            else []
-        )
+        file = self._folder / "tokenizer.json"
         longest = getattr(self.network.config, "max_position_embeddings", None) or CONTEXT
-        length = max(min(CONTEXT, longest, limit, len(start) + len(ids)) - len(start), 1)
-        available = len(ids) // length
-        count = min(available, max(limit // (len(start) + length), 1))
-        firsts = numpy.arange(count) * available // count * length
-        tokens = torch.tensor([start + ids[first : first + length] for first in firsts])
+        tokens = torch.tensor(read_sequences(path, file, limit, min(CONTEXT, longest)))
         if tokens.max() >= self.network.get_input_embeddings().num_embeddings:
             raise ValueError(f"{file} gives tokens that the model has no embedding for")
         return tokens
 
     def weight_of(self, module: torch.nn.Module) -> StoredTensor:
-        return self.stored[f"{self._names[module]}.weight"]
+        return self.stored[f"{self.names[module]}.weight"]
 
     @contextmanager
     def loaded(self, module: torch.nn.Module, read: Reader = read_values) -> Iterator[None]:
@@ -100,7 +85,7 @@ class Runner:
 
     def embed(self, tokens: torch.Tensor, read: Reader = read_values) -> torch.Tensor:
         """The first block's input. Blocks then take hidden states of this shape."""
-        stand_ins = [_StandIn(block) for block in self.blocks]
+        stand_ins = self._skipping()
         self._run_around_blocks(tokens, stand_ins, read)
         self._arguments = [each.arguments for each in stand_ins]
         return stand_ins[0].hidden
@@ -109,13 +94,13 @@ class Runner:
         """The block must be `loaded`."""
         others, options = self._arguments[number]
         output = self.blocks[number](hidden, *others, **options)
-        return output[0] if isinstance(output, tuple) else output  # type: ignore[no-any-return]
+        return output[0] if self.blocks[number] in self._extras else output  # type: ignore[no-any-return]
 
     def head_input(
         self, tokens: torch.Tensor, hidden: torch.Tensor, read: Reader = read_values
     ) -> torch.Tensor:
         """From the last block's output, what the output head multiplies."""
-        return self._run_around_blocks(tokens, [_StandIn(b, hidden) for b in self.blocks], read)
+        return self._run_around_blocks(tokens, self._skipping(hidden), read)
 
     def logits(
         self,
@@ -126,19 +111,62 @@ class Runner:
     ) -> torch.Tensor:
         """From the last block's output, with `head` in the output head's place."""
         own = self.network.get_output_embeddings()
-        self.network.set_submodule(self._names[own], head)
+        self.network.set_submodule(self.names[own], head)
         try:
-            stand_ins = [_StandIn(block, hidden) for block in self.blocks]
-            return self._run_around_blocks(tokens, stand_ins, read, self.network)
+            return self._run_around_blocks(tokens, self._skipping(hidden), read, self.network)
         finally:
-            self.network.set_submodule(self._names[own], own)
+            self.network.set_submodule(self.names[own], own)
+
+    def _check_blocks(self) -> None:
+        """Some models pass more than hidden states between blocks, and would be run wrongly."""
+        tokens = torch.tensor(_TRIAL_TOKENS) % self.network.get_input_embeddings().num_embeddings
+        stand_ins = [_StandIn(block, partial(self._call, block)) for block in self.blocks]
+        try:
+            expected = self._run_around_blocks(tokens, stand_ins, read_values, renumbers=False)
+            sequences = torch.split(tokens, 1)
+            states = [self.embed(each) for each in sequences]
+            for number, block in enumerate(self.blocks):
+                with self.loaded(block):
+                    states = [self.run_block(number, hidden) for hidden in states]
+            found = torch.cat(list(map(self.head_input, sequences, states)))
+            differs = (found - expected).norm() > 1e-2 * expected.norm()
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:  # each model's code fails in a way of its own
+            reason = " ".join(str(error).split())
+            raise ValueError(f"it does not run one block at a time: {reason}") from error
+        if differs:
+            raise ValueError("it gives other results when it runs one block at a time")
+
+    def _call(self, block: torch.nn.Module, *arguments: Any, **options: Any) -> Any:
+        with self.loaded(block):
+            output = block(*arguments, **options)
+        if isinstance(output, tuple | list):
+            self._extras[block] = (None,) * (len(output) - 1)
+        return output
+
+    def _skipping(self, result: torch.Tensor | None = None) -> list["_StandIn"]:
+        """Stand-ins that give `result`, or else their input."""
+
+        def skip(block: torch.nn.Module, hidden: torch.Tensor, /, *_: Any, **__: Any) -> Any:
+            output = hidden if result is None else result
+            return (output, *self._extras[block]) if block in self._extras else output
+
+        return [_StandIn(block, partial(skip, block)) for block in self.blocks]
 
     def _run_around_blocks(
-        self, tokens: torch.Tensor, stand_ins: list["_StandIn"], read: Reader, top: Any = None
+        self,
+        tokens: torch.Tensor,
+        stand_ins: list["_StandIn"],
+        read: Reader,
+        top: Any = None,
+        renumbers: bool = True,
     ) -> torch.Tensor:
         base, embedding = top or self.network.base_model, self.network.get_input_embeddings()
         # Only the rows that the tokens name are widened to float32.
         rows, places = torch.unique(tokens, return_inverse=True)
+        if not renumbers:
+            rows, places = torch.arange(int(tokens.max()) + 1), tokens
         table = self.weight_of(embedding)
 
         def read_rows(stored: StoredTensor) -> Any:
@@ -163,7 +191,7 @@ class Runner:
         empty = [(m, leaf, p) for m in modules for leaf, p in m.named_parameters(recurse=False)]
         try:
             for module, leaf, _ in empty:
-                stored = self.stored[f"{self._names[module]}.{leaf}"]
+                stored = self.stored[f"{self.names[module]}.{leaf}"]
                 setattr(module, leaf, torch.nn.Parameter(as_torch(read(stored)), False))
                 stored.release()
             yield
@@ -173,29 +201,26 @@ class Runner:
 
 
 class _StandIn(torch.nn.Module):
-    """Takes a block's place, and notes its arguments. It gives `result`, or else its input."""
+    """Takes a block's place, notes its arguments, and passes them to `answer`."""
 
-    def __init__(self, block: torch.nn.Module, result: torch.Tensor | None = None) -> None:
+    def __init__(self, block: torch.nn.Module, answer: Callable[..., Any]) -> None:
         super().__init__()
         # Some models read a block's settings, such as its kind of attention.
         vars(self).update({k: v for k, v in vars(block).items() if not k.startswith("_")})
-        self._result = result
+        self._answer = answer
 
-    def forward(self, hidden: torch.Tensor, *others: Any, **options: Any) -> torch.Tensor:
-        self.hidden, self.arguments = hidden, (others, options)
-        return hidden if self._result is None else self._result
+    def forward(self, hidden_states: torch.Tensor, *others: Any, **options: Any) -> Any:
+        self.hidden, self.arguments = hidden_states, (others, options)
+        return self._answer(hidden_states, *others, **options)
 
 
-def _tokenizer(file: Path) -> Any:
-    from tokenizers import Tokenizer
-
-    try:
-        tokenizer = Tokenizer.from_file(str(file))
-    except Exception as error:  # the only class that it raises
-        raise ValueError(f"{file}: {error}") from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
+def _without_code(config: dict[str, Any]) -> dict[str, Any]:
+    """A config, or one inside it, can also name a kernel on the Hub for transformers to fetch."""
+    return {
+        key: _without_code(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if key != "auto_map" and "implementation" not in key
+    }
 
 
 def _empty_network(config: dict[str, Any]) -> Any:
@@ -208,12 +233,7 @@ def _empty_network(config: dict[str, Any]) -> Any:
             f"transformers has no causal language model of type {quoted(kind)}, and a "
             "repository's own code is never run"
         )
-    # A config can also name an attention kernel on the Hub, which transformers would fetch.
-    fields = {
-        key: value
-        for key, value in without_quantization(config).items()
-        if key != "auto_map" and "implementation" not in key
-    }
+    fields = _without_code(without_quantization(config))
     builder: Any = transformers.AutoModelForCausalLM
     try:
         with accelerate.init_empty_weights(include_buffers=False):

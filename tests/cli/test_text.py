@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import shlex
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +91,59 @@ def test_the_figures_are_those_of_the_converted_model(cli, transformers, texts, 
     tc.convert("model", "small", "iq4_nl")
     expected = quality_of(transformers, "small", "a.txt")
     assert {key: row[key] for key in expected} == pytest.approx(expected, rel=1e-3)
+
+
+def test_blocks_that_give_tuples_run_on_every_sequence(cli, transformers):
+    import torch
+
+    from tensorcore._models.folders import open_model
+    from tensorcore._models.runner import Runner
+
+    write_other(transformers, "bloom")
+    runner, tokens = Runner(open_model(Path("model"))), torch.arange(20, 35).reshape(3, 5)
+    hidden = runner.embed(tokens)
+    for number, block in enumerate(runner.blocks):
+        with runner.loaded(block):
+            hidden = runner.run_block(number, hidden)
+    expected = transformers.AutoModel.from_pretrained("model")(tokens)[0]
+    torch.testing.assert_close(runner.head_input(tokens, hidden), expected)
+
+
+def test_a_model_that_would_be_run_wrongly_is_refused(cli, transformers, texts):
+    """Each block of Gemma 4 also takes an embedding of its own."""
+    if "gemma4_text" not in transformers.CONFIG_MAPPING:
+        pytest.skip("this transformers has no Gemma 4")
+    own = dict(vocab_size_per_layer_input=288, hidden_size_per_layer_input=32, global_head_dim=32)
+    write_other(
+        transformers, "gemma4_text", num_key_value_heads=2, intermediate_size=96, head_dim=32, **own
+    )
+    assert "one block at a time" in cli.refusal("compare", "model", "--text", "a.txt")
+
+
+def test_a_config_that_fails_only_when_run_is_refused(cli, transformers, texts):
+    write_model("model", num_key_value_heads=3)
+    assert "does not run" in cli.refusal("compare", "model", "--text", "a.txt")
+
+
+def test_no_config_within_a_config_names_code(transformers):
+    from tensorcore._models.runner import _without_code
+
+    inner = {"attn_implementation": "some/kernel", "auto_map": {}, "hidden_size": 8}
+    assert _without_code({"text_config": inner}) == {"text_config": {"hidden_size": 8}}
+
+
+def test_measuring_sensitivity_names_no_temporary_file(cli, transformers, texts, monkeypatch):
+    """So none is left if the process is killed."""
+    from tensorcore._models.evaluation.sensitivity import Probe
+    from tensorcore._models.folders import open_model
+    from tensorcore._models.runner import Runner
+
+    write_model("model")
+    probe, listings = Probe(Runner(open_model(Path("model"))), [], "a.txt"), []
+    (folder := Path("temporary").absolute()).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    probe.measure(lambda _: listings.append(list(folder.iterdir())))
+    assert listings == [[]] * 4
 
 
 def test_gguf_is_scored_with_its_fallbacks(cli, transformers, texts):

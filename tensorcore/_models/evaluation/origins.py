@@ -12,7 +12,7 @@ def origins_of(source: Source, runner: Runner) -> dict[str, ModelTensor]:
     old_names, head = source.translation.sources, runner.network.get_output_embeddings()
     if runner.weight_of(head).name not in old_names.values():
         # GGUF leaves out a head that repeats the embedding, so the two share a format.
-        own = next(name for name, each in runner.network.named_modules() if each is head)
+        own = runner.names[head]
         runner.stored[f"{own}.weight"] = runner.weight_of(runner.network.get_input_embeddings())
     by_name = {tensor.name: tensor for tensor in classify(source.model)}
     return {name: by_name[old] for name, old in old_names.items()}

@@ -7,8 +7,7 @@ logits is noise with the covariance diag(p) - p p^T.
 
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
 
 import numpy
 
@@ -19,14 +18,13 @@ from tensorcore._models.runner import Runner, torch
 
 
 class Probe:
-    """Holds one block's weights and their gradients. The blocks' inputs wait in temporary files."""
+    """Holds one block's weights and their gradients. The blocks' inputs wait in a nameless file."""
 
     def __init__(
         self, runner: Runner, tensors: Sequence[ModelTensor], text: str | os.PathLike[str]
     ) -> None:
         self._runner, self._tensors = runner, {tensor.name: tensor for tensor in tensors}
         self._sequences = torch.split(runner.read_tokens(text, DEFAULT_TOKENS), 1)
-        self._names = {module: name for name, module in runner.network.named_modules()}
         self._found: dict[str, Sensitivity] = {}
         self._generator = torch.Generator().manual_seed(0)
         self.tokens = sum(tokens.numel() for tokens in self._sequences)
@@ -35,17 +33,19 @@ class Probe:
     def measure(self, advance: Callable[[int], None]) -> dict[str, Sensitivity]:
         """By the name of each tensor that the model uses. Advances by `stages` in all."""
         runner = self._runner
-        with TemporaryDirectory() as folder, torch.inference_mode(False), torch.enable_grad():
-            files = [Path(folder, f"{number}.npy") for number in range(len(runner.blocks))]
+        with TemporaryFile() as file, torch.inference_mode(False), torch.enable_grad():
+            places = []
             states = torch.stack([runner.embed(tokens) for tokens in self._sequences])
             for number, block in enumerate(runner.blocks):
-                numpy.save(files[number], states.numpy())
+                places.append(file.tell())
+                numpy.save(file, states.numpy())
                 with runner.loaded(block):
                     states = torch.stack([runner.run_block(number, each) for each in states])
                 advance(1)
             gradients = self._through_head(states)
             for number in reversed(range(len(runner.blocks))):
-                self._through_block(number, numpy.load(files[number]), gradients)
+                file.seek(places[number])
+                self._through_block(number, numpy.load(file), gradients)
                 advance(3)
             self._through_embeddings(gradients)
         if not all(numpy.isfinite(each.rows).all() for each in self._found.values()):
@@ -96,7 +96,7 @@ class Probe:
 
     def _tracked(self, module: torch.nn.Module) -> dict[str, torch.Tensor]:
         """The weights to measure, by their stored names. From now on they get gradients."""
-        own = module.named_parameters(self._names[module])
+        own = module.named_parameters(self._runner.names[module])
         named = {self._runner.stored[name].name: parameter for name, parameter in own}
         return {
             name: each.requires_grad_() for name, each in named.items() if name in self._tensors
