@@ -242,6 +242,10 @@ def plan_conversion(
     target = None if to is None else choices.target(to)
     _check_options_apply(target, choices)
     _check_data(data, choices)
+    if budget.bits is not None and budget.text is None and data.calibrate is not None:
+        if Path(data.calibrate).expanduser().is_fifo():
+            raise ValueError(f"{data.calibrate} is a pipe, and --bits would read it twice; save it")
+        budget = budget._replace(text=data.calibrate)
     names_gguf = Path(out).suffix.lower() == ".gguf" and not Path(out).is_dir()
     layout = choices.layout or ("gguf" if names_gguf else "tensorcore")
     model = fetch_model(path, choices, is_copied=True, output=Path(out))
@@ -254,7 +258,6 @@ def plan_conversion(
     elif layout == "tensorcore" and not (choices.layout or has_formats or is_other_layout):
         raise ValueError("--to is required, or else --bits, unless only the layout is to change")
     destination = Destination(model, out, overwrite, is_gguf=layout == "gguf")
-    budget = budget._replace(text=budget.text or data.calibrate)
     mix = None if budget.bits is None else choose_mix(source, budget)
     if mix is not None:
         choices.overrides[:0] = [(glob, choices.target(format)) for glob, format in mix.overrides]

@@ -9,7 +9,7 @@ from typing import Any
 import tensorcore as tc
 from tensorcore._io.file_errors import blaming, quoted
 from tensorcore._io.protocols import StoredTensor
-from tensorcore._models.chunks import read_values
+from tensorcore._models.chunks import read_chunks, read_values
 from tensorcore._models.config import CONFIG, without_quantization
 from tensorcore._models.folders import Model
 from tensorcore._models.text import some_of
@@ -24,7 +24,7 @@ except ImportError as error:
         f"running a model on text needs {error.name}: pip install accelerate torch transformers"
     ) from error
 
-__all__ = ["Runner", "as_torch", "torch", "transformers"]
+__all__ = ["Runner", "as_torch", "read_finite", "torch", "transformers"]
 
 CONTEXT = 512
 _TRIAL_TOKENS = ((9, 4, 12, 6), (5, 14, 14, 8))
@@ -38,6 +38,14 @@ def as_torch(values: Any) -> torch.Tensor:
     if isinstance(values, tc.QuantizedTensor):
         return torch.from_numpy(values.dequantize("float32").numpy())
     return torch.from_numpy(tc.asarray(values).astype(tc.float32, copy=True).numpy())
+
+
+def read_finite(stored: StoredTensor) -> Any:
+    """NaN would spread through the model, and be noticed in some other tensor."""
+    values = read_values(stored)
+    if not all(tc.all(tc.isfinite(chunk)) for _, chunk in read_chunks(stored, values)):
+        raise ValueError(f"{quoted(stored.name)} holds NaN or infinity, so the model cannot run")
+    return values
 
 
 class Runner:

@@ -183,6 +183,18 @@ def test_the_report_counts_the_tokens_and_a_tiny_text_does_no_harm(cli, weights,
     assert logit_error(transformers, "out") < 1.2 * logit_error(transformers, "plain")
 
 
+def test_torchs_default_dtype_changes_nothing(cli, weights, transformers):
+    import torch
+
+    tc.convert("model", "usual", "q4_0", calibrate="text", tokens=64)
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        tc.convert("model", "other", "q4_0", calibrate="text", tokens=64)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert (values_of(tc.load("usual")[HF_UP]) == values_of(tc.load("other")[HF_UP])).all()
+
+
 def test_a_repositorys_own_code_is_never_run(cli, weights, transformers):
     Path("model/custom.py").write_text("open('ran', 'w')")
     own = {"auto_map": {"AutoConfig": "custom.Config", "AutoModelForCausalLM": "custom.Model"}}

@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import os
 import re
 import shlex
 import tempfile
@@ -144,6 +145,20 @@ def test_measuring_sensitivity_names_no_temporary_file(cli, transformers, texts,
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     probe.measure(lambda _: listings.append(list(folder.iterdir())))
     assert listings == [[]] * 4
+
+
+@pytest.mark.parametrize("command", ["compare model --text a.txt", "convert model out --bits 5"])
+def test_a_nan_is_refused_by_name(cli, transformers, texts, command):
+    weights, name = write_model("model"), "model.layers.1.mlp.up_proj.weight"
+    weights[name][0, 0] = np.nan
+    save_file(weights, "model/model.safetensors")
+    assert f"'{name}' holds NaN" in cli.refusal(*command.split())
+
+
+def test_a_pipe_is_not_read_twice(cli):
+    write_model("model")
+    os.mkfifo("pipe")
+    assert "is a pipe" in cli.refusal("convert", "model", "out", "--bits", 5, "--calibrate", "pipe")
 
 
 def test_gguf_is_scored_with_its_fallbacks(cli, transformers, texts):

@@ -32,7 +32,7 @@ def input_axis(module: torch.nn.Module) -> int | None:
 def covariance_of(inputs: torch.Tensor) -> tuple[torch.Tensor, Covariance]:
     """Of (tokens, columns). Strips of one triangle take half the work of the whole product."""
     tokens, columns = inputs.shape
-    sums = torch.empty(columns, columns)
+    sums = inputs.new_empty(columns, columns)
     for start in range(0, columns, _STRIP):
         strip = inputs[:, start : start + _STRIP].T @ inputs[:, start:]
         sums[start : start + _STRIP, start:], sums[start:, start : start + _STRIP] = strip, strip.T

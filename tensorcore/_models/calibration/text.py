@@ -11,7 +11,7 @@ from typing import Any
 import tensorcore as tc
 from tensorcore._io.file_errors import blaming, quoted
 from tensorcore._io.layouts import quantized_layout
-from tensorcore._io.protocols import StoredTensor, stored_tensor
+from tensorcore._io.protocols import stored_tensor
 from tensorcore._models.calibration.base import Calibration, quantizing, scheme_of
 from tensorcore._models.calibration.layers import (
     BlockCalibration,
@@ -19,10 +19,10 @@ from tensorcore._models.calibration.layers import (
     covariance_of,
     input_axis,
 )
-from tensorcore._models.chunks import read_chunks, read_values
+from tensorcore._models.chunks import read_values
 from tensorcore._models.plan import Step
 from tensorcore._models.progress import progress_bar
-from tensorcore._models.runner import Runner, as_torch, torch
+from tensorcore._models.runner import Runner, as_torch, read_finite, torch
 from tensorcore._models.source import Source
 from tensorcore._ops.quantize.covariance import Covariance
 
@@ -76,12 +76,12 @@ class TextCalibration(Calibration):
 
     def _calibrate(self) -> None:
         runner = self._runner
-        original = hidden = runner.embed(self._tokens, _read_finite)
+        original = hidden = runner.embed(self._tokens, read_finite)
         for number, block in enumerate(runner.blocks):
             layers = [layer for layer in block.modules() if layer in self._steps]
             quantizers = {layer: partial(self._requantized, layer) for layer in layers}
             run: Callable[[torch.Tensor], torch.Tensor] = partial(runner.run_block, number)
-            with runner.loaded(block, _read_finite):
+            with runner.loaded(block, read_finite):
                 calibration = BlockCalibration(block, run, quantizers, self._blaming)
                 original, hidden = calibration.advance(original, hidden)
             del calibration
@@ -111,11 +111,3 @@ class TextCalibration(Calibration):
 
     def _blaming(self, layer: Layer) -> Any:
         return blaming(f"tensor {quoted(self._runner.weight_of(layer).name)}")
-
-
-def _read_finite(stored: StoredTensor) -> Any:
-    """NaN would spread through the model, and be noticed in some other tensor."""
-    values = read_values(stored)
-    if not all(tc.all(tc.isfinite(chunk)) for _, chunk in read_chunks(stored, values)):
-        raise ValueError(f"{quoted(stored.name)} holds NaN or infinity, so the model cannot run")
-    return values

@@ -14,7 +14,7 @@ from tensorcore._models.evaluation.origins import origins_of
 from tensorcore._models.evaluation.results import Baseline, Quality
 from tensorcore._models.plan import Step
 from tensorcore._models.roles import ModelTensor
-from tensorcore._models.runner import Reader, Runner, torch
+from tensorcore._models.runner import Reader, Runner, read_finite, torch
 from tensorcore._models.source import Source
 from tensorcore._models.targets import Target
 
@@ -41,7 +41,7 @@ class TextTest:
         self, plans: Sequence[Sequence[Step]], advance: Advance
     ) -> tuple[Baseline, list[Quality]]:
         """Advances by `stages` for the original model, and for each plan."""
-        original = self._last_hidden(read_values, advance)
+        original = self._last_hidden(read_finite, advance)
         unchanged = self._score(original, original, read_values)
         if not isfinite(unchanged.kl):
             raise ValueError("the model's own logits hold NaN or infinity on this text")

@@ -14,7 +14,7 @@ import numpy
 from tensorcore._models.evaluation.logits import Head, product
 from tensorcore._models.evaluation.results import DEFAULT_TOKENS, Sensitivity
 from tensorcore._models.roles import ModelTensor
-from tensorcore._models.runner import Runner, torch
+from tensorcore._models.runner import Runner, read_finite, torch
 
 
 class Probe:
@@ -35,11 +35,11 @@ class Probe:
         runner = self._runner
         with TemporaryFile() as file, torch.inference_mode(False), torch.enable_grad():
             places = []
-            states = torch.stack([runner.embed(tokens) for tokens in self._sequences])
+            states = torch.stack([runner.embed(each, read_finite) for each in self._sequences])
             for number, block in enumerate(runner.blocks):
                 places.append(file.tell())
                 numpy.save(file, states.numpy())
-                with runner.loaded(block):
+                with runner.loaded(block, read_finite):
                     states = torch.stack([runner.run_block(number, each) for each in states])
                 advance(1)
             gradients = self._through_head(states)
