@@ -139,9 +139,13 @@ def _check_reading(reading: Reading, is_model: bool) -> None:
         return
     if not is_model:
         raise ValueError("--text is for a language model, and not for --knn or a sample")
-    if reading.tokens is not None and index(reading.tokens) < 2:
-        raise ValueError(f"--tokens must be at least 2, not {reading.tokens}")
+    _check_tokens(reading.tokens)
     os.stat(os.path.expanduser(reading.text))
+
+
+def _check_tokens(tokens: int | None) -> None:
+    if tokens is not None and index(tokens) < 2:
+        raise ValueError(f"--tokens must be at least 2, not {tokens}")
 
 
 def _targets(formats: Sequence[Format] | None, choices: Choices) -> dict[Target, bool]:
@@ -238,6 +242,10 @@ def plan_conversion(
     target = None if to is None else choices.target(to)
     _check_options_apply(target, choices)
     _check_data(data, choices)
+    if budget.bits is not None and budget.text is None and data.calibrate is not None:
+        if Path(data.calibrate).expanduser().is_fifo():
+            raise ValueError(f"{data.calibrate} is a pipe, and --bits would read it twice; save it")
+        budget = budget._replace(text=data.calibrate)
     names_gguf = Path(out).suffix.lower() == ".gguf" and not Path(out).is_dir()
     layout = choices.layout or ("gguf" if names_gguf else "tensorcore")
     model = fetch_model(path, choices, is_copied=True, output=Path(out))
@@ -250,7 +258,6 @@ def plan_conversion(
     elif layout == "tensorcore" and not (choices.layout or has_formats or is_other_layout):
         raise ValueError("--to is required, or else --bits, unless only the layout is to change")
     destination = Destination(model, out, overwrite, is_gguf=layout == "gguf")
-    budget = budget._replace(text=budget.text or data.calibrate)
     mix = None if budget.bits is None else choose_mix(source, budget)
     if mix is not None:
         choices.overrides[:0] = [(glob, choices.target(format)) for glob, format in mix.overrides]
@@ -266,8 +273,7 @@ def _check_data(data: Data, choices: Choices) -> None:
         raise ValueError("--calibrate measures all that --imatrix holds; give one or the other")
     if data.tokens is not None and data.calibrate is None:
         raise ValueError("--tokens goes with --calibrate TEXT_FILE")
-    if data.tokens is not None and index(data.tokens) < 2:
-        raise ValueError(f"--tokens must be at least 2, not {data.tokens}")
+    _check_tokens(data.tokens)
     for path in (data.imatrix, data.calibrate):
         if path is not None and choices.axis is not None:
             raise ValueError("calibrating needs blocks along the inputs; drop --axis")
