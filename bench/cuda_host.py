@@ -14,7 +14,7 @@ import tensorcore as tc
 from bench.harness import Call, best_turn
 from tensorcore._backend.cuda.runtime import compiler, library
 
-TARGET_SECONDS = 8e-6
+TARGET_SECONDS, SEARCH_TARGET_SECONDS = 8e-6, 100e-6
 ROUNDS = 10
 
 
@@ -44,7 +44,7 @@ def install_idle_cupy() -> None:
     stream, event = Stream(), SimpleNamespace(done=True)
     staging = ctypes.create_string_buffer(1 << 20)
     pinned = SimpleNamespace(ptr=ctypes.addressof(staging))
-    addresses = itertools.count(1 << 40, 1 << 24)  # arrays that overlapped would be copied
+    addresses = itertools.count(1 << 40, 1 << 30)  # arrays that overlapped would be copied
     pool = SimpleNamespace(malloc=lambda size: SimpleNamespace(ptr=next(addresses)))
     pinned_pool = SimpleNamespace(malloc=lambda size: pinned)
     device = SimpleNamespace(compute_capability="90", attributes={"MultiProcessorCount": 132})
@@ -95,6 +95,16 @@ def calls() -> Iterator[tuple[str, Call, float | None]]:
     for name, call in targeted.items():
         yield name, call, TARGET_SECONDS
     yield "`x @ y`", lambda: x @ y, None
+    few, rows = x[:8], tc.empty((100_000, 1024), "bfloat16", device="cuda")
+    searches: dict[str, Call] = {
+        "`knn(x[:8], y, 10)`": partial(tc.knn, few, y, 10),
+        "`knn(x, y, 10)`, prefiltered": partial(tc.knn, x, y, 10),
+        "`knn(x, y, 10)`, prefiltered, cosine": partial(tc.knn, x, y, 10, "cosine"),
+        "`knn(x[:8], rows, 10)`, 100,000 rows": partial(tc.knn, few, rows, 10),
+        "`knn(x, rows, 10)`, prefiltered, 100,000 rows": partial(tc.knn, x, rows, 10),
+    }
+    for name, call in searches.items():
+        yield name, call, SEARCH_TARGET_SECONDS
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from tensorcore._backend.cuda.knn import (
     prefilter as prefiltering,
     search as neighbours,
 )
+from tensorcore._backend.cuda.runtime import driver, recording
 
 
 @pytest.fixture(autouse=True)
@@ -74,6 +75,7 @@ def test_rows_that_float16_cannot_tell_apart(name, gpu, monkeypatch):
 
     The rows lie close together, and the centre is put far from them.
     """
+    monkeypatch.setattr(neighbours, "RECORDED_WORK", 0)
     monkeypatch.setattr(neighbours, "find_centre", lambda *_: tc.zeros(2, "float64", device=gpu))
     rng = numpy.random.default_rng(3)
     angles = rng.uniform(0.53, 0.55, 1500)
@@ -91,12 +93,12 @@ def test_the_bound_prunes_most_rows(name, gpu, monkeypatch):
     rows, prune = tc.asarray(normal(3000, 16) + 100, device=gpu), prefiltering.Prefilter.prune
     query = rows[:1] + tc.asarray(normal(1, 16, 1), device=gpu)
     decoy = query * (1000 if name == "inner_product" else 1)
-    launch, last = prefiltering.launch, []
+    launch, last = measuring.DistanceComputer.run, []
 
-    def swapping(kernel, *arguments):
+    def swapping(computer, kernel, *arguments):
         if kernel.name == "prune_and_rerank" and last:
             last.pop().values[...] = decoy
-        launch(kernel, *arguments)
+        launch(computer, kernel, *arguments)
 
     def marking(self, block, *others):
         last[:] = [block] * (block.start == 2000)
@@ -105,7 +107,8 @@ def test_the_bound_prunes_most_rows(name, gpu, monkeypatch):
     best = float(tc.knn(query, rows[:2000], 1, name)[0][0, 0])
     rest = tc.pairwise_distance(query, rows[2000:], tc.Metric(name, fast=False)).numpy()[0]
     monkeypatch.setattr(neighbours, "ENOUGH_WARPS", 2)
-    monkeypatch.setattr(prefiltering, "launch", swapping)
+    monkeypatch.setattr(measuring.DistanceComputer, "run", swapping)
+    monkeypatch.setattr(neighbours, "RECORDED_WORK", 0)
     monkeypatch.setattr(prefiltering.Prefilter, "prune", marking)
     order = numpy.argsort(rest if name == "inner_product" else -rest)
     rows[2000:] = rows.numpy()[2000:][order]
@@ -171,6 +174,74 @@ def test_a_precision_rounds_the_rows_as_on_the_cpu(precision, gpu):
     found = tc.knn(rows[:3], tc.asarray(rows, device=gpu), 5, metric)
     assert same(found, tc.knn(rows[:3], rows, 5, metric))
     assert not same(found, tc.knn(rows[:3], rows, 5))
+
+
+def test_a_repeated_search_is_replayed_and_never_as_another(gpu):
+    """Each case differs from the first in one thing. The second lap has new values in new memory."""
+
+    def indexed(queries, rows, ids):
+        return tc.FlatIndex(rows, ids=ids).search(queries, 3)
+
+    def rounded(queries, rows):
+        with tc.policy(precision="bfloat16"):
+            return tc.knn(queries, rows, 3)
+
+    def on_a_stream(queries, rows):
+        with tc.Stream(rows.device):
+            return tc.knn(queries, rows, 3)
+
+    cases = [
+        lambda x, y, lap: tc.knn(x, y, 3),
+        lambda x, y, lap: tc.knn(x, y, 4),
+        lambda x, y, lap: tc.knn(x[:1], y, 3),
+        lambda x, y, lap: tc.knn(y[1:9], y, 3),
+        lambda x, y, lap: tc.knn(x, y, 3, "sqeuclidean"),
+        lambda x, y, lap: tc.knn(x, y, 3, "cosine"),
+        lambda x, y, lap: tc.knn(x[:1], y, 3, tc.Metric("lp", p=3)),
+        lambda x, y, lap: tc.knn(x[:1], y, 3, tc.Metric("lp", p=4)),
+        lambda x, y, lap: tc.knn(x, y[::-1], 3),
+        lambda x, y, lap: tc.knn(x, y.reshape(6, -1).T, 3),
+        lambda x, y, lap: tc.knn(x, y.astype("bfloat16"), 3),
+        lambda x, y, lap: tc.knn(x, y, 3, mask=numpy.arange(260) % 4 != lap),
+        lambda x, y, lap: indexed(x, y, numpy.arange(260)[::-1] * (lap + 2)),
+        lambda x, y, lap: rounded(x, y),
+        lambda x, y, lap: on_a_stream(x, y),
+    ]
+    kept, recorded = [], []
+    for lap in range(2):
+        here = [tc.asarray(normal(count, 6, seed=count + lap)) for count in (8, 260)]
+        kept.append([matrix.to_device(gpu) for matrix in here])
+        for case in cases:
+            found, expected = case(*kept[-1], lap), case(*here, lap)
+            assert found[1].tolist() == expected[1].tolist()
+            numpy.testing.assert_allclose(found[0].numpy(), expected[0].numpy(), 1e-6, 1e-12)
+        recorded.append(
+            [key[0] for key in driver.gpu(gpu).recordings].count(neighbours._plan_search)
+        )
+    assert recorded == [len(cases) - 1] * 2  # a stream is no part of a recording
+
+
+def test_a_recorded_search_of_several_groups(gpu, pruned, monkeypatch):
+    monkeypatch.setattr(neighbours, "PREFILTERED_VALUES", 24)
+    for seed in range(2):
+        queries, rows = normal(7, 6, seed), normal(41, 6, seed + 2)
+        found = tc.knn(queries, tc.asarray(rows, device=gpu), 2, "cosine")
+        oracle.assert_nearest(found, queries, rows, "cosine")
+        assert sum(pruned) == 2 * 41
+
+
+def test_the_blocks_of_a_recorded_search_share_their_buffers(gpu, pruned, monkeypatch):
+    rows = tc.asarray(normal(2000, 4), device=gpu)
+    sizes, run = [], recording.Recorder.new_array
+
+    def noting(recorder, *given):
+        array = run(recorder, *given)
+        sizes[:] = [nbytes for nbytes, _, _ in recorder.buffers]
+        return array
+
+    monkeypatch.setattr(recording.Recorder, "new_array", noting)
+    assert tc.knn(rows[:8], rows, 1)[1].tolist() == [[i] for i in range(8)]
+    assert len(pruned) == 8 and neighbours.TABLE_BYTES < sum(sizes) < 3 * neighbours.TABLE_BYTES
 
 
 def test_operands_on_two_devices(gpu):

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple, cast
 
 from tensorcore._backend.cuda.elementwise.maps import parameter_words, run_map
-from tensorcore._backend.cuda.runtime.launch import THREADS, blocks_for, launch
+from tensorcore._backend.cuda.runtime.launch import AT_ONCE, THREADS, Launcher, blocks_for
 from tensorcore._backend.cuda.runtime.records import Kernel, functor_name
 from tensorcore._backend.plans.knn import DistancePlan, Neighbours, Source
 from tensorcore._core.array import Array
@@ -53,8 +53,9 @@ class RowBlock(NamedTuple):
 class DistanceComputer:
     """Launches the kernels of one plan."""
 
-    def __init__(self, plan: DistancePlan) -> None:
+    def __init__(self, plan: DistancePlan, launcher: Launcher = AT_ONCE) -> None:
         self.plan, self.width, self.device = plan, plan.width, plan.device
+        self.launcher = launcher
         flags = (plan.squared, plan.has_float64)
         self.settings = parameter_words([plan.width, float(plan.p), plan.whole_p, *flags])
 
@@ -62,10 +63,13 @@ class DistanceComputer:
         return Kernel(name, {"METRIC": functor_name(self.plan.name)}, constants)
 
     def run(self, kernel: Kernel, threads: int, *arguments: Any) -> None:
-        launch(kernel, self.device, blocks_for(threads, THREADS), THREADS, *arguments)
+        self.launcher.launch(kernel, self.device, blocks_for(threads, THREADS), THREADS, *arguments)
+
+    def copy(self, out: Array, source: Array, format: DType) -> None:
+        run_map(out, format, [(source, format)], launcher=self.launcher)
 
     def allocate(self, format: DType, *shape: int) -> Array:
-        return self.plan.allocate(format, shape)
+        return self.launcher.new_array(Array, format, shape, self.device)
 
     def blocks(self, rows: Any, most: int = MOST_ROWS) -> Iterator[RowBlock]:
         """A matrix in even blocks of at most `most` rows."""
@@ -110,7 +114,7 @@ class DistanceComputer:
             return RowBlock(values, stored, None, start)
         terms = self.allocate(FLOAT64, values.shape[0], 3)
         kernel = self.kernel("row_terms", ROWS=stored)
-        launch(kernel, self.device, blocks_for(values.shape[0], 128), 128, terms, values)
+        self.run(kernel, values.shape[0], terms, values)
         return RowBlock(values, stored, terms, start)
 
     def pairs(self, out: Array, queries: RowBlock, rows: RowBlock) -> None:
@@ -125,11 +129,11 @@ class DistanceComputer:
         )
         blocks = blocks_for(queries.length, TILE_QUERIES) * blocks_for(rows.length, TILE_ROWS)
         operands = (queries.values, queries.terms, rows.values, rows.terms)
-        launch(kernel, self.device, blocks, THREADS, out, *operands, rows.mask, self.settings)
+        self.run(kernel, blocks * THREADS, out, *operands, rows.mask, self.settings)
 
     def report(self, ranks: Array, ids: Array, out: Neighbours, where: slice) -> None:
         distances, indices, scores = (x if x is None else subview(x, where) for x in out)
-        run_map(cast(Array, indices), out.indices.dtype, [(ids, out.indices.dtype)])
+        self.copy(cast(Array, indices), ids, out.indices.dtype)
         kernel = self.kernel("report_nearest", DISTANCE_BITS=out.distances.dtype.bits)
         self.run(kernel, ranks.size, distances, scores, ranks, ranks.size, self.settings)
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from tensorcore._backend.cuda.knn.distances import FLOAT32, FLOAT64, DistanceComputer, RowBlock
 from tensorcore._backend.cuda.knn.top_k import TopKBuffers
-from tensorcore._backend.cuda.matmul.dispatch import multiply
-from tensorcore._backend.cuda.runtime.launch import THREADS, WARP, launch, round_up
+from tensorcore._backend.cuda.matmul.dispatch import plan_product
+from tensorcore._backend.cuda.runtime.launch import WARP, round_up
 from tensorcore._core.array import Array
 from tensorcore._core.views import subview
 from tensorcore._dtypes.registry import dtype
@@ -31,6 +31,11 @@ def find_centre(computer: DistanceComputer, rows: RowBlock) -> Array:
     return centre
 
 
+def multiply(computer: DistanceComputer, padded: Array, queries: Array, rows: Array) -> None:
+    arrays = subview(padded, (..., slice(rows.shape[0]))), queries, rows
+    computer.launcher.call(plan_product(*arrays), *arrays)
+
+
 class Prefilter:
     """The prefilter for one group of queries. prefilter.h has its error bound."""
 
@@ -51,16 +56,14 @@ class Prefilter:
         """The queries' directions times the rows', in padded rows; and the rows' lengths."""
         theirs = self._directions(rows, None)
         products = self.computer.allocate(FLOAT32, self.queries.length, _padded(rows.length))
-        multiply(subview(products, (..., slice(rows.length))), self.own.codes, theirs.codes)
+        multiply(self.computer, products, self.own.codes, theirs.codes)
         return products, theirs.lengths
 
     def prune(self, rows: RowBlock, buffers: TopKBuffers) -> None:
         computer, queries, (products, lengths) = self.computer, self.queries, self.products(rows)
-        launch(
+        computer.run(
             computer.kernel("prune_and_rerank", QUERIES=queries.stored, ROWS=rows.stored),
-            computer.device,
-            buffers.blocks,
-            THREADS,
+            buffers.threads,
             *(buffers.ranks, buffers.indices, buffers.k, buffers.splits),
             *(products, products.shape[1]),
             *(queries.values, queries.terms, self.own.lengths, self.own.offsets),

@@ -4,7 +4,7 @@
 
 namespace tc::cuda {
 
-TC_KERNEL(128) row_terms(double* terms, Input rows) {
+TC_KERNEL(256) row_terms(double* terms, Input rows) {
   const i64 row = thread_number(), width = rows.sizes[1];
   if (row >= rows.sizes[0]) return;
   double peak = 0;

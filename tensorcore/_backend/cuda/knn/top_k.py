@@ -4,13 +4,11 @@ from types import ModuleType
 from typing import Any
 
 from tensorcore._backend.cuda.delegate import arrays as delegation
-from tensorcore._backend.cuda.elementwise.maps import run_map
-from tensorcore._backend.cuda.runtime.launch import THREADS, WARP, blocks_for, launch
-from tensorcore._backend.cuda.runtime.memory import new_array
+from tensorcore._backend.cuda.knn.distances import DistanceComputer
+from tensorcore._backend.cuda.runtime.launch import WARP
 from tensorcore._backend.cuda.runtime.records import Kernel
 from tensorcore._core.array import Array
 from tensorcore._core.buffers import view_of_buffer
-from tensorcore._core.device import Device
 from tensorcore._core.views import reinterpreted
 from tensorcore._dtypes.registry import dtype
 
@@ -19,32 +17,32 @@ MOST_INSERTED_K = 256  # an insertion moves half a buffer, so a larger k is sort
 _ALL_ONES = view_of_buffer(Array, b"\xff" * 8, UINT64, (), 0)
 
 
-def _unranked(device: Device, *shape: int) -> Array:
-    array = new_array(Array, UINT64, shape, device)
-    run_map(array, UINT64, [(_ALL_ONES, UINT64)])
+def _unranked(computer: DistanceComputer, *shape: int) -> Array:
+    array = computer.allocate(UINT64, *shape)
+    computer.copy(array, _ALL_ONES, UINT64)
     return array
 
 
 class TopKBuffers:
     """Each query has `splits` buffers, so that few queries can still keep many warps busy."""
 
-    def __init__(self, device: Device, queries: int, splits: int, k: int) -> None:
-        self.device, self.queries, self.splits, self.k = device, queries, splits, k
-        self.ranks = _unranked(device, queries, splits * k)
-        self.indices = _unranked(device, queries, splits * k)
-        self.blocks = blocks_for(queries * splits * WARP, THREADS)
+    def __init__(self, computer: DistanceComputer, queries: int, splits: int, k: int) -> None:
+        self.computer, self.queries, self.splits, self.k = computer, queries, splits, k
+        self.ranks = _unranked(computer, queries, splits * k)
+        self.indices = _unranked(computer, queries, splits * k)
+        self.threads = queries * splits * WARP
 
     def offer(self, table: Array, first_id: int, ids: Array | None) -> None:
         """`ids` has an entry for each column, or for each entry of the table."""
         own = (self.ranks, self.indices, self.k, self.queries, self.splits)
         id_stride = table.shape[1] if ids is not None and ids.ndim == 2 else 0
         offered = (table, ids, id_stride, table.shape[1], first_id)
-        launch(Kernel("update_top_k"), self.device, self.blocks, THREADS, *own, *offered)
+        self.computer.run(Kernel("update_top_k"), self.threads, *own, *offered)
 
     def nearest(self) -> tuple[Array, Array]:
         if self.splits == 1:
             return self.ranks, self.indices
-        merged = TopKBuffers(self.device, self.queries, 1, self.k)
+        merged = TopKBuffers(self.computer, self.queries, 1, self.k)
         merged.offer(self.ranks, 0, self.indices)
         return merged.nearest()
 
@@ -52,10 +50,10 @@ class TopKBuffers:
 class SortedTopK:
     """For any `k`. If tables come in the order of their ids, one stable sort breaks ties."""
 
-    def __init__(self, device: Device, queries: int, k: int, ids_ascend: bool) -> None:
+    def __init__(self, computer: DistanceComputer, queries: int, k: int, ids_ascend: bool) -> None:
         self.k, self.ids_ascend = k, ids_ascend
-        self.ranks = _unranked(device, queries, k)
-        self.indices = reinterpreted(_unranked(device, queries, k), dtype("int64"))
+        self.ranks = _unranked(computer, queries, k)
+        self.indices = reinterpreted(_unranked(computer, queries, k), dtype("int64"))
 
     def offer(self, table: Array, first_id: int, ids: Array | None) -> None:
         def merge(library: ModuleType, ranks: Any, indices: Any, more: Any, *given: Any) -> Any:

@@ -11,6 +11,7 @@ from tensorcore._backend.cuda.matmul.dtypes import FLOAT32, INT8, INT32, INT64
 from tensorcore._backend.cuda.matmul.gemm import operand_in_place, plan_gemm
 from tensorcore._backend.cuda.matmul.gemv import plan_gemv
 from tensorcore._backend.cuda.matmul.launches import (
+    FIRST_BUFFER,
     LHS,
     NO_MEMORY,
     OUT,
@@ -33,6 +34,7 @@ from tensorcore._backend.cuda.matmul.operands import (
 from tensorcore._backend.cuda.matmul.tf32 import plan_tf32
 from tensorcore._backend.cuda.quantize.decode import codebook_on
 from tensorcore._backend.cuda.runtime import driver
+from tensorcore._backend.cuda.runtime.launch import Step
 from tensorcore._backend.cuda.runtime.memory import download, new_array
 from tensorcore._backend.cuda.runtime.records import CastMode, Codec, Overflow, Rounding
 from tensorcore._backend.plans.matmul import MatmulOperand, MatmulPlan
@@ -195,6 +197,27 @@ def _run(
 def matmul(plan: MatmulPlan, cast_mode: CastMode) -> tuple[int, float] | None:
     operands = _real_view(plan.lhs), _real_view(plan.rhs), plan.axis_maps()
     return _run(plan.out, *operands, plan.real_terms(), plan.accumulator, plan.precision, cast_mode)
+
+
+def plan_product(out: Array, a: Array, b: Array) -> Step:
+    """`multiply` for any three arrays that have these layouts and alignments. None is empty."""
+
+    def by_slot(items: list[Any], blank: Any) -> list[Any]:
+        planes = [blank] * len(_NO_PLANES)
+        return [blank, items[0], items[1], *planes, items[2], *planes, blank]
+
+    def layout_of(array: Array) -> tuple[Any, ...]:
+        address, offset, strides, _ = placement(array)
+        return array.dtype, array.shape, strides, (8 * address + offset) % 128
+
+    def step(addresses: list[int], blocks: list[Any]) -> None:
+        arrays = [None] * FIRST_BUFFER
+        plan(Run(gpu, arrays, by_slot(addresses, 0), by_slot(blocks, None), (_NO_INDEX, 0, 0, 0)))
+
+    gpu, layouts = driver.gpu(out.device), by_slot([*map(layout_of, (out, a, b))], None)
+    product = ((0, 1),) * 3, (None, None), ((0, 0, False),), out.dtype, "float32", Codec(out.dtype)
+    plan = plan_for(gpu.multiprocessors, tuple(layouts), *product)
+    return step
 
 
 def multiply(

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import accumulate
 from numbers import Real
@@ -20,6 +20,8 @@ from tensorcore._dtypes.descriptor import DType
 
 _A = TypeVar("_A", bound=Array)
 Blocks = int | Sequence[int]
+# Work that is planned already, and takes the address and the block of each of its arrays.
+Step = Callable[[list[int], list[Any]], None]
 
 WARP = 32
 THREADS = 256  # in a block, unless a kernel has a reason for another number
@@ -206,8 +208,14 @@ class Launcher:
     ) -> None:
         launch(kernel, device, blocks, threads, *arguments)
 
-    def new_array(self, cls: type[_A], dtype: DType, size: int, device: Device) -> _A:
-        return memory.new_array(cls, dtype, size, device)
+    def call(self, step: Step, *arrays: Array) -> None:
+        """The step orders its own work among the streams."""
+        step([*map(memory.address_of, arrays)], [*map(memory.block_of, arrays)])
+
+    def new_array(
+        self, cls: type[_A], dtype: DType, shape: int | Sequence[int], device: Device
+    ) -> _A:
+        return memory.new_array(cls, dtype, shape, device)
 
 
 AT_ONCE = Launcher()

@@ -4,13 +4,15 @@ The call runs on stand-ins for its arrays. Each has a slot number in place of a 
 and only the last four bits of an address.
 """
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar
 
 import numpy
 
-from tensorcore._backend.cuda.runtime.launch import Blocks, Launcher, prepare
+from tensorcore._backend.cuda.runtime.launch import Blocks, Launcher, Record, Step, prepare
 from tensorcore._backend.cuda.runtime.layouts import View
+from tensorcore._backend.cuda.runtime.memory import address_of
 from tensorcore._backend.cuda.runtime.records import (
     CastMode,
     Kernel,
@@ -19,7 +21,7 @@ from tensorcore._backend.cuda.runtime.records import (
     Rounding,
 )
 from tensorcore._core.array import Array, placement
-from tensorcore._core.buffers import view_of_address
+from tensorcore._core.buffers import packed_bits, view_of_address
 from tensorcore._core.device import Device
 from tensorcore._dtypes.descriptor import DType
 
@@ -37,20 +39,56 @@ class RecordedLaunch(NamedTuple):
     blanks: list[tuple[int, Blank, int]]  # an argument's number, what it lacks, and from which slot
 
 
+class RecordedCall(NamedTuple):
+    step: Step
+    places: list[tuple[int, int]]  # each array's slot, and its address from the slot's
+
+
+class _Lease:
+    """A buffer's slot, which is idle again once the planner has dropped each view of the buffer."""
+
+    def __init__(self, slot: int, idle: set[int]) -> None:
+        self.slot, self.idle = slot, idle
+
+    def __index__(self) -> int:
+        return self.slot
+
+    def __del__(self) -> None:
+        self.idle.add(self.slot)
+
+
+def _slot_of(array: Array) -> int:
+    return int(placement(array)[3])
+
+
 class Recorder(Launcher):
     def __init__(self, slots: int, rounding: int, overflow: int) -> None:
         self.slots = slots
         # Its random bits are a new object, so that they can be told from any others.
         self.cast_mode = CastMode(Rounding(rounding), Overflow(overflow), RandomBits())
-        self.launches: list[RecordedLaunch] = []
-        self.buffers: list[Array] = []  # their slots follow those of the call's arrays
+        self.launches: list[RecordedLaunch | RecordedCall] = []
+        # The bytes, shape and format of each. Their slots follow those of the call's arrays.
+        self.buffers: list[tuple[int, int | Sequence[int], DType]] = []
+        self.idle: set[int] = set()
         self.reads: set[int] = set()
         self.writes: set[int] = set()
 
-    def new_array(self, cls: type[_A], dtype: DType, size: int, device: Device) -> _A:
-        buffer = view_of_address(cls, 0, dtype, size, None, device, self.slots + len(self.buffers))
-        self.buffers.append(buffer)
-        return buffer
+    def new_array(
+        self, cls: type[_A], dtype: DType, shape: int | Sequence[int], device: Device
+    ) -> _A:
+        """A run holds all its buffers at once, so an idle one of about this size is used again."""
+        nbytes = (packed_bits(dtype, shape) + 7) // 8
+        for slot in sorted(self.idle):
+            if nbytes <= self.buffers[slot - self.slots][0] <= 2 * nbytes:
+                self.idle.remove(slot)
+                break
+        else:
+            slot = self.slots + len(self.buffers)
+            self.buffers.append((nbytes, shape, dtype))
+        return view_of_address(cls, 0, dtype, shape, None, device, _Lease(slot, self.idle))
+
+    def call(self, step: Step, *arrays: Array) -> None:
+        self.launches.append(RecordedCall(step, [(_slot_of(x), address_of(x)) for x in arrays]))
 
     def launch(
         self, kernel: Kernel, device: Device, blocks: Blocks, threads: int, *arguments: object
@@ -62,13 +100,18 @@ class Recorder(Launcher):
         for number, value in enumerate(arguments):
             if value is self.cast_mode.random_bits:
                 blanks.append((number, Blank.RANDOM_BITS, 0))
+            elif isinstance(value, Record):
+                raise TypeError(f"the addresses in a record of {kernel.name} cannot be replayed")
             elif isinstance(value, Array):
-                blanks.append((number, Blank.ADDRESS, placement(value)[3]))
-                packed[number] = numpy.frombuffer(packed[number].tobytes(), "V8")
+                blanks.append((number, Blank.ADDRESS, _slot_of(value)))
+                data = packed[number].tobytes()  # a pointer, or a View that starts with one
+                packed[number] = numpy.frombuffer(data, f"V{len(data)}")
             elif isinstance(value, View) and value.block is not None:
-                blanks.append((number, Blank.ADDRESS, value.block))
+                blanks.append((number, Blank.ADDRESS, int(value.block)))
             elif isinstance(value, View) and value.source is not None:
-                blanks.append((number, Blank.VALUE, placement(value.source)[3]))
+                # A planner's own constant is no stand-in, and stays as it was recorded.
+                if isinstance(owner := placement(value.source)[3], int):
+                    blanks.append((number, Blank.VALUE, owner))
         self.launches.append(RecordedLaunch(call.function, call.grid, threads, (*packed,), blanks))
-        self.reads.update(call.reads)
-        self.writes.update(call.writes)
+        self.reads.update(map(int, call.reads))
+        self.writes.update(map(int, call.writes))

@@ -8,7 +8,7 @@ cimport cython
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cuda.runtime.context cimport Context, Using
@@ -23,8 +23,8 @@ cdef object memory = Deferred("tensorcore._backend.cuda.runtime.memory")
 cdef object recording = Deferred("tensorcore._backend.cuda.runtime.recording")
 
 cdef enum:
-    MOST_ARRAYS = 4
-    MOST_SLOTS = 8  # arrays and buffers
+    MOST_ARRAYS = 8
+    MOST_SLOTS = 64  # arrays and buffers
     MOST_BLANKS = 16  # in one launch
     MOST_RECORDINGS = 1024  # on one GPU
     ALIGNMENT = 16  # bytes: the most that any plan asks of an address
@@ -111,6 +111,18 @@ cdef class Launch:
         return 0
 
 
+cdef int call_step(object call, const uint64_t* slots, list blocks) except -1:
+    step, places = call
+    cdef list addresses = [], used = []
+    cdef uint64_t offset
+    cdef int slot
+    for slot, offset in places:
+        addresses.append(slots[slot] + offset)
+        used.append(blocks[slot])
+    step(addresses, used)
+    return 0
+
+
 @cython.final
 @cython.internal
 cdef class Recording:
@@ -169,8 +181,11 @@ cdef Recording record(device, planner, tuple settings, list arrays, const CastMo
     planner(recorder, recorder.cast_mode, *settings, *made.stand_ins)
     if len(arrays) + len(recorder.buffers) > MOST_SLOTS:
         raise ValueError(f"a recording has at most {<int>MOST_SLOTS} arrays and buffers")
-    made.launches = [Launch(*launch) for launch in recorder.launches]
-    made.buffers = [(buffer.nbytes, buffer.shape, buffer.dtype) for buffer in recorder.buffers]
+    made.launches = [
+        Launch(*each) if isinstance(each, recording.RecordedLaunch) else each
+        for each in recorder.launches
+    ]
+    made.buffers = recorder.buffers
     made.reads, made.writes = sorted(recorder.reads - recorder.writes), sorted(recorder.writes)
     return made
 
@@ -192,7 +207,6 @@ cdef int replay(
     cdef list blocks = []
     cdef Array array
     cdef Block block
-    cdef Launch launch
     for array in arrays:
         slots[len(blocks)] = 0
         if array.storage.device is device:
@@ -213,7 +227,19 @@ cdef int replay(
     using.enter()
     try:
         for launch in found.launches:
-            launch.run(slots, mode)
+            if type(launch) is Launch:
+                (<Launch>launch).run(slots, mode)
+            else:
+                call_step(launch, slots, blocks)
     finally:
         using.leave()
     return 0
+
+
+def run_recorded(Context place not None, planner, tuple settings, list arrays not None):
+    """`replay` with the default cast mode, for arrays that are on this GPU and not empty."""
+    cdef CastMode mode
+    memset(&mode, 0, sizeof(mode))
+    if not can_replay(arrays, place.device, &mode):
+        raise ValueError("a call on these arrays cannot be recorded")
+    replay(place, planner, settings, arrays, &mode)
