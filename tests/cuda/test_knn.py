@@ -8,6 +8,7 @@ from distance_samples import HARD, normal, same
 import tensorcore as tc
 from tensorcore._backend.cuda.knn import (
     distances as measuring,
+    pairwise,
     prefilter as prefiltering,
     search as neighbours,
 )
@@ -177,7 +178,7 @@ def test_a_precision_rounds_the_rows_as_on_the_cpu(precision, gpu):
 
 
 def test_a_repeated_search_is_replayed_and_never_as_another(gpu):
-    """Each case differs from the first in one thing. The second lap has new values in new memory."""
+    """Each case differs from the first in one thing. The second lap has new values and memory."""
 
     def indexed(queries, rows, ids):
         return tc.FlatIndex(rows, ids=ids).search(queries, 3)
@@ -242,6 +243,65 @@ def test_the_blocks_of_a_recorded_search_share_their_buffers(gpu, pruned, monkey
     monkeypatch.setattr(recording.Recorder, "new_array", noting)
     assert tc.knn(rows[:8], rows, 1)[1].tolist() == [[i] for i in range(8)]
     assert len(pruned) == 8 and neighbours.TABLE_BYTES < sum(sizes) < 3 * neighbours.TABLE_BYTES
+
+
+@pytest.mark.parametrize("name", ["l2", "correlation", "inner_product"])
+def test_column_major_rows_give_the_same_bits(name, gpu, pruned):
+    rows = tc.asarray(normal(301, 37), device=gpu)
+    by_column = rows.T.copy().T
+    for count in (1, 5):
+        found = tc.knn(by_column[:count], by_column, 3, name)
+        assert same(found, tc.knn(rows[:count], rows, 3, name))
+        oracle.assert_nearest(found, rows[:count].numpy(), rows.numpy(), name)
+    assert pruned
+
+
+@pytest.fixture
+def multiplied(monkeypatch):
+    """The shape of each block of distances that matmuls filled. They take small ones too."""
+    shapes, fill = [], pairwise._fill_block
+    sizes = {"FEWEST_ROWS": 1, "FEWEST_PAIRS": 1, "MOST_QUERIES": 6, "PRODUCT_BYTES": 1000}
+    for name, size in sizes.items():
+        monkeypatch.setattr(pairwise, name, size)
+    monkeypatch.setattr(
+        pairwise, "_fill_block", lambda *given: shapes.append(given[2].shape) or fill(*given)
+    )
+    return shapes
+
+
+@pytest.mark.parametrize("name", ["l2", "sqeuclidean", "cosine", "correlation"])
+@pytest.mark.parametrize("kind", HARD)
+def test_distances_on_the_tensor_cores_keep_their_bound(kind, name, gpu, multiplied):
+    rng = numpy.random.default_rng(1)
+    rows = HARD[kind](rng.standard_normal((61, 11)), rng).astype(numpy.float32)
+    rows = (rows.view(numpy.uint32) & 0xFFFFE000).view(numpy.float32)  # TF32 holds these
+    there = tc.asarray(rows, device=gpu)
+    expected = tc.pairwise_distance(rows[:9], rows, tc.Metric(name, fast=False)).numpy()
+    tc.pairwise_distance(there[:9], there, name)
+    assert not multiplied
+    with tc.policy(allow_tf32=True):
+        found = tc.pairwise_distance(there[:9], there, name).numpy()
+    assert len(multiplied) > 2
+    numpy.testing.assert_allclose(found, expected, 1e-3, 0 if name[0] != "c" else 1e-14)
+
+
+@pytest.mark.parametrize("by_column", [False, True])
+def test_far_rows_are_measured_by_the_matmuls_alone(by_column, gpu, multiplied, monkeypatch):
+    """The rows are spoiled once their directions are known, so a direct sum would show."""
+    x, y = (tc.asarray(normal(n, 1100, n) + 5).astype("float16") for n in (3, 9))
+    gaps = x.numpy().astype(float)[:, None] - y.numpy().astype(float)
+    queries, run = x.to_device(gpu), measuring.DistanceComputer.run
+    rows = y.T.copy().to_device(gpu).T if by_column else y.to_device(gpu)
+
+    def spoiling(computer, kernel, *arguments):
+        if kernel.name == "finish_distances":
+            queries[...] = 0
+        run(computer, kernel, *arguments)
+
+    monkeypatch.setattr(measuring.DistanceComputer, "run", spoiling)
+    found = tc.pairwise_distance(queries, rows, tc.Metric(allow_tf32=True))
+    # Without the cross terms, the error is above this.
+    numpy.testing.assert_allclose(found.numpy(), numpy.linalg.norm(gaps, axis=2), 2e-6)
 
 
 def test_operands_on_two_devices(gpu):

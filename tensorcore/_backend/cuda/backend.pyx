@@ -33,6 +33,7 @@ cdef object indexed_sums = Deferred("tensorcore._backend.cuda.indexing.add_at")
 cdef object indexing = Deferred("tensorcore._backend.cuda.indexing.gather_scatter")
 cdef object key_kernels = Deferred("tensorcore._backend.cuda.sort.keys")
 cdef object knn_distances = Deferred("tensorcore._backend.cuda.knn.distances")
+cdef object knn_pairwise = Deferred("tensorcore._backend.cuda.knn.pairwise")
 cdef object knn_search = Deferred("tensorcore._backend.cuda.knn.search")
 cdef object launching = Deferred("tensorcore._backend.cuda.runtime.launch")
 cdef object library = Deferred("tensorcore._backend.cuda.runtime.library")
@@ -230,7 +231,7 @@ cdef class CudaBackend(Backend):
     # Distances and nearest neighbours
 
     def pairwise_distances(self, plan, x, y, out):
-        knn_distances.fill_distances(plan, x, y, out)
+        knn_pairwise.fill_distances(plan, x, y, out)
 
     def repair_distances(self, plan, x, y, out, may_be_needed):
         knn_distances.repair_distances(plan, x, y, out)

@@ -9,6 +9,9 @@ def calls(device):
 
     tc.knn(rows(33), rows(1024, "float6_e3m2fn"), 1, "correlation")
     tc.knn(rows(33), rows(1024), 1, tc.Metric("inner_product", precision="tf32"))
+    by_column = tc.ones((4, 1024), device=device).T
+    tc.pairwise_distance(rows(33), by_column, tc.Metric("cosine", allow_tf32=True))
+    tc.knn(by_column[:2], by_column, 1, "hellinger")
     tc.FlatIndex(rows(1024), "cosine").range_search(rows(33), -1)
     tc.FlatIndex(rows(9, "int4"), "l1").range_search(rows(1), 1)
     tc.knn(rows(1), rows(9, "bfloat16"), 1)

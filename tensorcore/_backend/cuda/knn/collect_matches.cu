@@ -13,7 +13,8 @@ collect_matches(u64* match_ranks, i64* match_ids, i64* match_queries, i64 room, 
                 i64 first_query, Input rows, const double* row_terms, const double* lengths,
                 const u8* mask, const i64* ids, i64 first_id, double radius, double outer,
                 Parameters given) {
-  const i64 query = thread_number() / rows.sizes[0], row = thread_number() % rows.sizes[0];
+  const PairIndex own = pair_of_thread(rows);
+  const i64 query = own.query, row = own.row;
   if (query >= queries.sizes[0] || (mask && !mask[row])) return;
   const MetricSettings settings = settings_from(given);
   double score;

@@ -17,6 +17,7 @@ enum OperandRounding { kAsStored, kToTf32, kToBfloat16 };
 struct Stored {
   Format format;
   OperandRounding rounding;
+  bool is_column_major;  // whether neighbouring threads should take neighbouring rows
 };
 
 // What row_terms.cu finds, for the metrics that prepare a row or need its length.
@@ -73,6 +74,16 @@ template <class M = Metric>
 TC_INLINE bool is_in_range(double raw, const MetricSettings& settings) {
   if constexpr (M::kRescales) return M::is_in_range(raw, settings);
   return true;
+}
+
+// A thread's pair, in a launch of fewer than 2^32 threads. Dividing 64 bits takes a subroutine.
+struct PairIndex {
+  i64 query, row;
+};
+
+TC_INLINE PairIndex pair_of_thread(const View& rows) {
+  const u32 number = u32(thread_number()), count = u32(rows.sizes[0]);
+  return {number / count, number % count};
 }
 
 // A row, prepared as it is read.

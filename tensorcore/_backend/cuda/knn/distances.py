@@ -8,7 +8,7 @@ from tensorcore._backend.cuda.elementwise.maps import parameter_words, run_map
 from tensorcore._backend.cuda.runtime.launch import AT_ONCE, THREADS, Launcher, blocks_for
 from tensorcore._backend.cuda.runtime.records import Kernel, functor_name
 from tensorcore._backend.plans.knn import DistancePlan, Neighbours, Source
-from tensorcore._core.array import Array
+from tensorcore._core.array import Array, placement
 from tensorcore._core.views import subview
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype
@@ -18,6 +18,7 @@ TILE_QUERIES, TILE_ROWS = 32, 128  # of a block of measure_pairs.cu
 # The limits on a block of rows or a group of queries. Only quantized ones are copied, to float64.
 BLOCK_VALUES = 1 << 23
 MOST_ROWS = 1 << 20
+MOST_PAIRS = 1 << 31  # in a launch with a thread for each: see pair_of_thread in distances.h
 ROW_TERM_METRICS = ("cosine", "correlation", "hellinger", "jensen_shannon")  # see row_terms.cu
 
 OperandRounding = IntEnum("OperandRounding", "float32 tf32 bfloat16", start=0)
@@ -27,6 +28,7 @@ AS_STORED = OperandRounding.float32
 class Stored(NamedTuple):
     format: DType
     rounding: OperandRounding
+    is_column_major: bool
 
 
 class RowBlock(NamedTuple):
@@ -109,7 +111,9 @@ class DistanceComputer:
 
     def _described(self, values: Array, start: int) -> RowBlock:
         precision = self.plan.precision if values.dtype is FLOAT32 else "float32"
-        stored = Stored(values.dtype, OperandRounding.__members__.get(precision, AS_STORED))
+        rounding = OperandRounding.__members__.get(precision, AS_STORED)
+        down, across = map(abs, placement(values)[2])
+        stored = Stored(values.dtype, rounding, min(values.shape) > 1 and 0 < down < across)
         if self.plan.name not in ROW_TERM_METRICS:
             return RowBlock(values, stored, None, start)
         terms = self.allocate(FLOAT64, values.shape[0], 3)
@@ -138,18 +142,11 @@ class DistanceComputer:
         self.run(kernel, ranks.size, distances, scores, ranks, ranks.size, self.settings)
 
 
-def fill_distances(plan: DistancePlan, queries: Any, rows: Any, out: Array) -> None:
-    computer = DistanceComputer(plan)
-    for group in computer.blocks(queries):
-        for block in computer.blocks(rows):
-            computer.pairs(subview(out, (group.positions, block.positions)), group, block)
-
-
 def repair_distances(plan: DistancePlan, queries: Any, rows: Any, out: Array) -> None:
     """Always launched, since finding out whether any entry overflowed would wait for the GPU."""
     computer = DistanceComputer(plan)
     for group in computer.blocks(queries):
-        for block in computer.blocks(rows):
+        for block in computer.blocks(rows, MOST_PAIRS // group.length):
             formats = {"QUERIES": group.stored, "ROWS": block.stored}
             kernel = computer.kernel("repair_distances", **formats, DISTANCE_BITS=out.dtype.bits)
             part = subview(out, (group.positions, block.positions))

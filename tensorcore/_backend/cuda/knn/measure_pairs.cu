@@ -3,12 +3,12 @@
 //
 // If RANKS, `out` gets ranks, and those of rows outside the mask are all ones. Otherwise it gets
 // distances of DISTANCE_BITS. If COUNTS_BITS, 64 columns are loaded as one u64.
-#include "knn/distances.h"
+#include "knn/tiles.h"
 #include "knn/top_k.h"
 
 namespace tc::cuda {
 
-constexpr int kThreads = 256, kEach = 4, kColumns = 16;
+constexpr int kEach = 4;
 constexpr int kQueries = kThreads / kWarp * kEach, kRows = kWarp * kEach;
 
 TC_INLINE u64 word_of_bits(const View& rows, int bits, i64 row, i64 first) {
@@ -24,24 +24,13 @@ TC_INLINE u64 word_of_bits(const View& rows, int bits, i64 row, i64 first) {
   return word;
 }
 
-// The odd column keeps the tile's rows in different banks.
-template <int kTileRows>
-using Tile = u64[kTileRows][kColumns + 1];
-
 template <int kTileRows>
 TC_INLINE void load_tile(Tile<kTileRows>& tile, const View& rows, const Stored& stored,
                          const double* terms, i64 first_row, i64 first, int columns) {
-  const int at = threadIdx.x % kColumns;
-#pragma unroll
-  for (int turn = 0; turn < kTileRows * kColumns / kThreads; ++turn) {
-    const int tile_row = (turn * kThreads + threadIdx.x) / kColumns;
-    const i64 row = first_row + tile_row;
-    if (at >= columns || row >= rows.sizes[0]) continue;
-    tile[tile_row][at] =
-        COUNTS_BITS
-            ? word_of_bits(rows, stored.format.bits, row, 64 * (first + at))
-            : as_uint(prepared(stored_value(rows, stored, row, first + at), terms_of(terms, row)));
-  }
+  fill_tile<kTileRows>(tile, rows, stored, first_row, columns, [&](i64 row, int at) -> u64 {
+    if (COUNTS_BITS) return word_of_bits(rows, stored.format.bits, row, 64 * (first + at));
+    return as_uint(prepared(stored_value(rows, stored, row, first + at), terms_of(terms, row)));
+  });
 }
 
 struct Tally {
@@ -70,7 +59,7 @@ measure_pairs(Output out, Input queries, const double* query_terms, Input rows,
   __shared__ Tile<kQueries> xs;
   __shared__ Tile<kRows> ys;
   const MetricSettings settings = settings_from(given);
-  const i64 across = (rows.sizes[0] + kRows - 1) / kRows;
+  const u32 across = (u32(rows.sizes[0]) + kRows - 1) / kRows;
   const i64 first_query = blockIdx.x / across * kQueries, first_row = blockIdx.x % across * kRows;
   const int top = threadIdx.x / kWarp * kEach, lane = threadIdx.x % kWarp;
   // What lies past these counts is not loaded, and not measured.

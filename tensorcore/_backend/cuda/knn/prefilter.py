@@ -11,6 +11,7 @@ from tensorcore._core.views import subview
 from tensorcore._dtypes.registry import dtype
 
 FLOAT16 = dtype("float16")
+COLUMN_LANES = 4  # for each row of a column-major matrix, so that a warp reads eight neighbours
 
 
 class Directions(NamedTuple):
@@ -19,7 +20,7 @@ class Directions(NamedTuple):
     offsets: Array | None
 
 
-def _padded(count: int) -> int:
+def padded(count: int) -> int:
     """Tensor cores want each row to start at a multiple of 16 bytes."""
     return round_up(count, 8)
 
@@ -31,8 +32,26 @@ def find_centre(computer: DistanceComputer, rows: RowBlock) -> Array:
     return centre
 
 
-def multiply(computer: DistanceComputer, padded: Array, queries: Array, rows: Array) -> None:
-    arrays = subview(padded, (..., slice(rows.shape[0]))), queries, rows
+def find_directions(
+    computer: DistanceComputer,
+    centre: Array,
+    rows: RowBlock,
+    are_queries: bool = False,
+    split: bool = False,
+) -> Directions:
+    width, lanes = padded(computer.width), COLUMN_LANES if rows.stored.is_column_major else WARP
+    codes = computer.allocate(FLOAT16, rows.length, width * (1 + split))
+    lengths = computer.allocate(FLOAT64, rows.length)
+    offsets = computer.allocate(FLOAT64, rows.length) if are_queries else None
+    kernel = computer.kernel("find_directions", ROWS=rows.stored, LANES=lanes, SPLIT=split)
+    arguments = (codes, width, lengths, offsets, rows.values, rows.terms, centre)
+    computer.run(kernel, rows.length * lanes, *arguments)
+    return Directions(codes, lengths, offsets)
+
+
+def multiply(computer: DistanceComputer, out: Array, queries: Array, rows: Array) -> None:
+    """`out = queries @ rows.T`, but for the padding of its rows."""
+    arrays = subview(out, (..., slice(rows.shape[0]))), queries, rows
     computer.launcher.call(plan_product(*arrays), *arrays)
 
 
@@ -41,21 +60,12 @@ class Prefilter:
 
     def __init__(self, computer: DistanceComputer, centre: Array, queries: RowBlock) -> None:
         self.computer, self.centre, self.queries = computer, centre, queries
-        self.own = self._directions(queries, computer.allocate(FLOAT64, queries.length))
-
-    def _directions(self, rows: RowBlock, offsets: Array | None) -> Directions:
-        computer, width = self.computer, _padded(self.computer.width)
-        codes = computer.allocate(FLOAT16, rows.length, width)
-        lengths = computer.allocate(FLOAT64, rows.length)
-        kernel = computer.kernel("find_directions", ROWS=rows.stored)
-        arguments = (codes, width, lengths, offsets, rows.values, rows.terms, self.centre)
-        computer.run(kernel, rows.length * WARP, *arguments)
-        return Directions(codes, lengths, offsets)
+        self.own = find_directions(computer, centre, queries, are_queries=True)
 
     def products(self, rows: RowBlock) -> tuple[Array, Array]:
         """The queries' directions times the rows', in padded rows; and the rows' lengths."""
-        theirs = self._directions(rows, None)
-        products = self.computer.allocate(FLOAT32, self.queries.length, _padded(rows.length))
+        theirs = find_directions(self.computer, self.centre, rows)
+        products = self.computer.allocate(FLOAT32, self.queries.length, padded(rows.length))
         multiply(self.computer, products, self.own.codes, theirs.codes)
         return products, theirs.lengths
 

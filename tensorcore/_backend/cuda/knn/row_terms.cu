@@ -1,27 +1,43 @@
 // Each row's RowTerms. A thread sums a row in the order of a pair's sum, so that x.x has the
 // same bits as the squared length of x.
-#include "knn/distances.h"
+#include "knn/tiles.h"
 
 namespace tc::cuda {
 
-TC_KERNEL(256) row_terms(double* terms, Input rows) {
-  const i64 row = thread_number(), width = rows.sizes[1];
-  if (row >= rows.sizes[0]) return;
-  double peak = 0;
-  for (i64 column = 0; ROWS.format.bits == 64 && column < width; ++column) {
-    peak = max(fabs(stored_value(rows, ROWS, row, column)), peak);
+// Gives each value of a thread's own row to `take`, in order. The whole block calls this.
+template <class Take>
+TC_INLINE void read_row(Tile<kThreads>& tile, const View& rows, Take take) {
+  const i64 first_row = i64(blockIdx.x) * kThreads, width = rows.sizes[1];
+  for (i64 first = 0; first < width; first += kColumns) {
+    const int columns = int(min(width - first, i64(kColumns)));
+    fill_tile<kThreads>(tile, rows, ROWS, first_row, columns, [&](i64 row, int at) {
+      return as_uint(stored_value(rows, ROWS, row, first + at));
+    });
+    __syncthreads();
+    for (int at = 0; thread_number() < rows.sizes[0] && at < columns; ++at) {
+      take(as_float(tile[threadIdx.x][at]));
+    }
+    __syncthreads();
   }
+}
+
+TC_KERNEL(256) row_terms(double* terms, Input rows) {
+  __shared__ Tile<kThreads> tile;
+  double peak = 0;
+  if (ROWS.format.bits == 64) read_row(tile, rows, [&](double x) { peak = max(fabs(x), peak); });
   RowTerms own = {moderating_scale(peak), 0, 0};
   if (Metric::kPreparation == kLessItsMean || Metric::kPreparation == kOverItsSum) {
-    for (i64 column = 0; column < width; ++column) {
-      own.total += stored_value(rows, ROWS, row, column) * own.scale;
-    }
-    if (Metric::kPreparation == kLessItsMean) own.total /= width;
+    read_row(tile, rows, [&](double x) { own.total += x * own.scale; });
+    if (Metric::kPreparation == kLessItsMean) own.total /= rows.sizes[1];
   }
-  for (i64 column = 0; Metric::kNeedsSquares && column < width; ++column) {
-    const double x = prepared(stored_value(rows, ROWS, row, column), own);
-    own.square = fma(x, x, own.square);
+  if (Metric::kNeedsSquares) {
+    read_row(tile, rows, [&](double stored) {
+      const double x = prepared(stored, own);
+      own.square = fma(x, x, own.square);
+    });
   }
+  const i64 row = thread_number();
+  if (row >= rows.sizes[0]) return;
   terms[3 * row] = own.scale, terms[3 * row + 1] = own.total, terms[3 * row + 2] = own.square;
 }
 

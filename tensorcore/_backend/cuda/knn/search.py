@@ -45,7 +45,7 @@ def find_neighbours(plan: DistancePlan, queries: Any, database: Database, out: N
     if others or not are_plain or not is_small or k > MOST_INSERTED_K:
         _find_neighbours(DistanceComputer(plan), queries, database, out)
         return
-    optional = (out.scores, source.ids, source.mask)
+    optional: tuple[Any, ...] = (out.scores, source.ids, source.mask)
     given = tuple([array is not None for array in optional])
     arrays = [queries, rows, out.distances, out.indices, *compress(optional, given)]
     settings = plan._replace(allocate=_no_allocator), source.allowed, source.first_id, given
@@ -53,7 +53,7 @@ def find_neighbours(plan: DistancePlan, queries: Any, database: Database, out: N
 
 
 def _no_allocator(*_: object) -> NoReturn:
-    """Takes the place of a plan's allocator, which is new at each call and so cannot be in a key."""
+    """Replaces a plan's allocator, which is new at each call and so cannot be in a key."""
     raise TypeError("a recorded search allocates through its launcher")
 
 

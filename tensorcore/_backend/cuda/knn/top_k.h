@@ -32,8 +32,10 @@ struct Share {
 };
 
 TC_INLINE Share share_of(i64 queries, i64 splits, i64 columns) {
-  const i64 warp = thread_number() / kWarp, query = warp % queries, split = warp / queries;
-  const i64 length = (columns + splits * kWarp - 1) / (splits * kWarp) * kWarp;
+  // A block of rows is short enough for 32 bits, whose division needs no subroutine.
+  const u32 warp = u32(thread_number() / kWarp), step = u32(splits) * kWarp;
+  const i64 query = warp % u32(queries), split = warp / u32(queries);
+  const i64 length = (u32(columns) + step - 1) / step * kWarp;
   return {query, query * splits + split, split * length, min((split + 1) * length, columns)};
 }
 

@@ -7,7 +7,7 @@ namespace tc::cuda {
 
 constexpr int kAhead = 4;
 
-TC_KERNEL(256)
+TC_KERNEL(256, 2)
 update_top_k(u64* ranks, u64* indices, i32 k, i64 queries, i64 splits, const u64* table,
              const u64* ids, i64 id_stride, i64 columns, i64 first_id) {
   if (thread_number() / kWarp >= queries * splits) return;

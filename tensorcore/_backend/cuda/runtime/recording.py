@@ -6,7 +6,7 @@ and only the last four bits of an address.
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy
 
@@ -61,6 +61,11 @@ def _slot_of(array: Array) -> int:
     return int(placement(array)[3])
 
 
+def _is_stand_in(value: Array | None) -> bool:
+    """Any other value on the host is a planner's own constant, and stays as it was recorded."""
+    return value is not None and isinstance(placement(value)[3], int)
+
+
 class Recorder(Launcher):
     def __init__(self, slots: int, rounding: int, overflow: int) -> None:
         self.slots = slots
@@ -108,10 +113,8 @@ class Recorder(Launcher):
                 packed[number] = numpy.frombuffer(data, f"V{len(data)}")
             elif isinstance(value, View) and value.block is not None:
                 blanks.append((number, Blank.ADDRESS, int(value.block)))
-            elif isinstance(value, View) and value.source is not None:
-                # A planner's own constant is no stand-in, and stays as it was recorded.
-                if isinstance(owner := placement(value.source)[3], int):
-                    blanks.append((number, Blank.VALUE, owner))
+            elif isinstance(value, View) and _is_stand_in(value.source):
+                blanks.append((number, Blank.VALUE, _slot_of(cast(Array, value.source))))
         self.launches.append(RecordedLaunch(call.function, call.grid, threads, (*packed,), blanks))
         self.reads.update(map(int, call.reads))
         self.writes.update(map(int, call.writes))
