@@ -5,10 +5,10 @@ from enum import IntEnum
 from typing import Any, NamedTuple, cast
 
 from tensorcore._backend.cuda.elementwise.maps import parameter_words, run_map
-from tensorcore._backend.cuda.runtime.launch import THREADS, blocks_for, launch
+from tensorcore._backend.cuda.runtime.launch import AT_ONCE, THREADS, Launcher, blocks_for
 from tensorcore._backend.cuda.runtime.records import Kernel, functor_name
 from tensorcore._backend.plans.knn import DistancePlan, Neighbours, Source
-from tensorcore._core.array import Array
+from tensorcore._core.array import Array, placement
 from tensorcore._core.views import subview
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.registry import dtype
@@ -18,6 +18,7 @@ TILE_QUERIES, TILE_ROWS = 32, 128  # of a block of measure_pairs.cu
 # The limits on a block of rows or a group of queries. Only quantized ones are copied, to float64.
 BLOCK_VALUES = 1 << 23
 MOST_ROWS = 1 << 20
+MOST_PAIRS = 1 << 31  # in a launch with a thread for each: see pair_of_thread in distances.h
 ROW_TERM_METRICS = ("cosine", "correlation", "hellinger", "jensen_shannon")  # see row_terms.cu
 
 OperandRounding = IntEnum("OperandRounding", "float32 tf32 bfloat16", start=0)
@@ -27,6 +28,7 @@ AS_STORED = OperandRounding.float32
 class Stored(NamedTuple):
     format: DType
     rounding: OperandRounding
+    is_column_major: bool
 
 
 class RowBlock(NamedTuple):
@@ -53,8 +55,9 @@ class RowBlock(NamedTuple):
 class DistanceComputer:
     """Launches the kernels of one plan."""
 
-    def __init__(self, plan: DistancePlan) -> None:
+    def __init__(self, plan: DistancePlan, launcher: Launcher = AT_ONCE) -> None:
         self.plan, self.width, self.device = plan, plan.width, plan.device
+        self.launcher = launcher
         flags = (plan.squared, plan.has_float64)
         self.settings = parameter_words([plan.width, float(plan.p), plan.whole_p, *flags])
 
@@ -62,10 +65,13 @@ class DistanceComputer:
         return Kernel(name, {"METRIC": functor_name(self.plan.name)}, constants)
 
     def run(self, kernel: Kernel, threads: int, *arguments: Any) -> None:
-        launch(kernel, self.device, blocks_for(threads, THREADS), THREADS, *arguments)
+        self.launcher.launch(kernel, self.device, blocks_for(threads, THREADS), THREADS, *arguments)
+
+    def copy(self, out: Array, source: Array, format: DType) -> None:
+        run_map(out, format, [(source, format)], launcher=self.launcher)
 
     def allocate(self, format: DType, *shape: int) -> Array:
-        return self.plan.allocate(format, shape)
+        return self.launcher.new_array(Array, format, shape, self.device)
 
     def blocks(self, rows: Any, most: int = MOST_ROWS) -> Iterator[RowBlock]:
         """A matrix in even blocks of at most `most` rows."""
@@ -105,12 +111,14 @@ class DistanceComputer:
 
     def _described(self, values: Array, start: int) -> RowBlock:
         precision = self.plan.precision if values.dtype is FLOAT32 else "float32"
-        stored = Stored(values.dtype, OperandRounding.__members__.get(precision, AS_STORED))
+        rounding = OperandRounding.__members__.get(precision, AS_STORED)
+        down, across = map(abs, placement(values)[2])
+        stored = Stored(values.dtype, rounding, min(values.shape) > 1 and 0 < down < across)
         if self.plan.name not in ROW_TERM_METRICS:
             return RowBlock(values, stored, None, start)
         terms = self.allocate(FLOAT64, values.shape[0], 3)
         kernel = self.kernel("row_terms", ROWS=stored)
-        launch(kernel, self.device, blocks_for(values.shape[0], 128), 128, terms, values)
+        self.run(kernel, values.shape[0], terms, values)
         return RowBlock(values, stored, terms, start)
 
     def pairs(self, out: Array, queries: RowBlock, rows: RowBlock) -> None:
@@ -125,27 +133,20 @@ class DistanceComputer:
         )
         blocks = blocks_for(queries.length, TILE_QUERIES) * blocks_for(rows.length, TILE_ROWS)
         operands = (queries.values, queries.terms, rows.values, rows.terms)
-        launch(kernel, self.device, blocks, THREADS, out, *operands, rows.mask, self.settings)
+        self.run(kernel, blocks * THREADS, out, *operands, rows.mask, self.settings)
 
     def report(self, ranks: Array, ids: Array, out: Neighbours, where: slice) -> None:
         distances, indices, scores = (x if x is None else subview(x, where) for x in out)
-        run_map(cast(Array, indices), out.indices.dtype, [(ids, out.indices.dtype)])
+        self.copy(cast(Array, indices), ids, out.indices.dtype)
         kernel = self.kernel("report_nearest", DISTANCE_BITS=out.distances.dtype.bits)
         self.run(kernel, ranks.size, distances, scores, ranks, ranks.size, self.settings)
-
-
-def fill_distances(plan: DistancePlan, queries: Any, rows: Any, out: Array) -> None:
-    computer = DistanceComputer(plan)
-    for group in computer.blocks(queries):
-        for block in computer.blocks(rows):
-            computer.pairs(subview(out, (group.positions, block.positions)), group, block)
 
 
 def repair_distances(plan: DistancePlan, queries: Any, rows: Any, out: Array) -> None:
     """Always launched, since finding out whether any entry overflowed would wait for the GPU."""
     computer = DistanceComputer(plan)
     for group in computer.blocks(queries):
-        for block in computer.blocks(rows):
+        for block in computer.blocks(rows, MOST_PAIRS // group.length):
             formats = {"QUERIES": group.stored, "ROWS": block.stored}
             kernel = computer.kernel("repair_distances", **formats, DISTANCE_BITS=out.dtype.bits)
             part = subview(out, (group.positions, block.positions))
