@@ -254,12 +254,14 @@ void multiply_panel(const PanelProduct& given) {
         i32v dots[kRows][kWidth];
         for_each_vector([&](int r, int v)
                             TC_LAMBDA { dots[r][v] = splat<i32v>(rows[r].starts[g]); });
-        do {
-          // Unrolled, the two parts would share their loads of the rows, and spill them.
-#pragma GCC unroll 1
-          for (int high = 0; high <= kSplitsCodes; ++high) {
-            add_run<kRun>(codes + high * kDepth / 4, rows, k, high ? 16 : 1, dots);
+        // In one loop, the two nibbles would share their loads of the rows, and spill them.
+        if constexpr (kSplitsCodes) {
+          for (i64 at = k; at < end; at += 4 * kRun) {
+            add_run<kRun>(codes + (kDepth + at - k) / 4, rows, at, 16, dots);
           }
+        }
+        do {
+          add_run<kRun>(codes, rows, k, 1, dots);
           codes += kRun, k += 4 * kRun;
         } while (k < end);
         for_each_vector([&](int r, int v) TC_LAMBDA {
