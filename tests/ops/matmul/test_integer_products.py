@@ -76,7 +76,8 @@ def test_every_pair_of_schemes(name):
 
 @pytest.mark.parametrize("name", INTEGER_FORMS)
 def test_each_form_at_ragged_edges(name):
-    for columns, k in [(8, 32), (53, 77), (101, 1024), (50, 1301), (9, 8192 + 512 + 40)]:
+    shapes = [(8, 32), (53, 77), (101, 1024), (50, 1301), (12, 2816), (9, 8192 + 512 + 40)]
+    for columns, k in shapes:
         weights = with_terms(INTEGER_FORMS[name], (columns, k))
         for rows, scheme in [(1, "int8:32"), (2, "int8:256"), (4, "int8:16"), (6, "int8:row")]:
             check(with_terms(scheme, (rows, k), seed=1), weights, f"{rows} x {k} x {columns}")

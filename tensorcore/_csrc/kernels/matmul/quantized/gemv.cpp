@@ -40,7 +40,9 @@ i64 prepared_bytes(const QuantizedProduct* product, i64 row_count) {
 }
 
 template <int kVectors>
-void prepare_steps(const QuantizedProduct& product, const i8* codes, const float* scales, u8* to) {
+void prepare_steps(const QuantizedProduct& product, const i8* codes, const float* scales,
+                   i32v lane_order, u8* to) {
+  const auto ordered = [&](auto x) TC_LAMBDA { return decltype(x)(permute(f32v(x), lane_order)); };
   constexpr int kStep = kVectors * kVectorBytes, kShift = kLaneShift<kVectors>;
   const QuantizedMatrix& weights = product.weights;
   auto* step = reinterpret_cast<Step<kVectors>*>(to);
@@ -62,11 +64,15 @@ void prepare_steps(const QuantizedProduct& product, const i8* codes, const float
         }
       }
       i32v sums = {};
-      for (int v = 0; v < kVectors; ++v) sums += add_codes(step->codes[v] = i8v(words[v]));
-      step->start = dot_start(weights, sums);
-      step->scales = Spreader(k >> kShift, product.row_block_shift - kShift)(scales);
-      if (weights.scaling == kZeroPoints) step->code_sums = to_float(sums);
-      store(lane_sums + lanes, to_float(sums) * step->scales);
+      for (int v = 0; v < kVectors; ++v) {
+        sums += add_codes(i8v(words[v]));
+        step->codes[v] = ordered(i8v(words[v]));
+      }
+      const f32v scale = Spreader(k >> kShift, product.row_block_shift - kShift)(scales);
+      step->start = ordered(dot_start(weights, sums));
+      step->scales = ordered(scale);
+      if (weights.scaling == kZeroPoints) step->code_sums = ordered(to_float(sums));
+      store(lane_sums + lanes, to_float(sums) * scale);
     }
     if (weights.scaling == kOffsets) {
       add_neighbours<f32v>(lane_sums, lanes, weights.block_shift - kShift);
@@ -79,20 +85,22 @@ void prepare_steps(const QuantizedProduct& product, const i8* codes, const float
 
 void prepare(const QuantizedProduct* product, i8* codes, float* scales, i64 row, i64, u8* rows) {
   with_step_reader(product->weights, [&](auto tag) TC_LAMBDA {
-    constexpr int kVectors = decltype(tag)::Type::kVectors;
-    match_weights(*product, kVectors, codes, scales);
+    using Reader = typename decltype(tag)::Type;
+    match_weights(*product, Reader::kInterleaved, codes, scales);
     u8* to = rows + row * RowLayout(*product).bytes;
-    prepare_steps<kVectors>(*product, codes, scales, to);
+    prepare_steps<Reader::kVectors>(*product, codes, scales, Reader::lane_order(), to);
   });
 }
 
-// `kIsNarrow` says that the products of two vectors, or of the only one, can be added in 16 bits.
-template <bool kIsNarrow, int kVectors>
+// `kIsNarrow` says that the products of kRun vectors can be added in 16 bits.
+template <bool kIsNarrow, int kRun, int kVectors>
 TC_INLINE i32v lane_dots(const u8v* weights, const Step<kVectors>& step, i32v dots) {
   if constexpr (kIsNarrow) {
-    for (int v = 0; v < kVectors; v += 2) {
+    for (int v = 0; v < kVectors; v += kRun) {
       i16v pairs = multiply_byte_pairs(weights[v], step.codes[v]);
-      if constexpr (kVectors > 1) pairs += multiply_byte_pairs(weights[v + 1], step.codes[v + 1]);
+      for (int i = v + 1; i < v + kRun; ++i) {
+        pairs += multiply_byte_pairs(weights[i], step.codes[i]);
+      }
       dots += multiply_pairs(pairs, splat<i16v>(1));
     }
   } else {
@@ -100,6 +108,13 @@ TC_INLINE i32v lane_dots(const u8v* weights, const Step<kVectors>& step, i32v do
   }
   return dots;
 }
+
+template <class Reader>
+constexpr bool kHasUnsignedNibbles = __is_same(Reader, StepReader<UnsignedNibbles>);
+
+// The vectors whose products are added before they are widened, if the codes allow it.
+template <class Reader>
+constexpr int kRunOf = kHasUnsignedNibbles<Reader> || Reader::kVectors == 1 ? Reader::kVectors : 2;
 
 typedef float Quad __attribute__((vector_size(16)));
 
@@ -123,7 +138,6 @@ TC_INLINE Quad add_lanes_of_four(const f32v* vectors) {
 template <class Reader, bool kIsNarrow, int kRows, bool kMayHaveZeroPoints>
 void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 first_row, i64 k) {
   constexpr int kVectors = Reader::kVectors, kStep = kVectors * kVectorBytes;
-  constexpr bool kStarts = !__is_same(Reader, StepReader<UnsignedNibbles>);
   // The extra vector keeps the streams' buffers in different sets of the cache.
   constexpr int kStride = kSplitBlocks + kLanes;
   const QuantizedMatrix& weights = product.weights;
@@ -170,7 +184,7 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
       codes[s] = readable(weights.codes, position, bytes, spare[s]);
     }
     f32v sums[kRows][kStreams] = {};
-    i32v lanes = lane_numbers<i32v>();
+    i32v lanes = Reader::lane_order();
     for (i64 i = 0, at = 0; i < step_count; ++i, at += step_bytes, lanes += kLanes) {
       const Spreader spread(i * kLanes, lanes, shift);
       TC_UNROLL
@@ -184,7 +198,8 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 fir
         TC_UNROLL
         for (int r = 0; r < kRows; ++r) {
           const Step<kVectors>& step = steps[r][i];
-          f32v dots = to_float(lane_dots<kIsNarrow>(integers, step, kStarts ? step.start : i32v{}));
+          const i32v first_dots = kHasUnsignedNibbles<Reader> ? i32v{} : step.start;
+          f32v dots = to_float(lane_dots<kIsNarrow, kRunOf<Reader>>(integers, step, first_dots));
           if (has_zero_points) dots = fma(-spread(zeros[s] + own), step.code_sums, dots);
           sums[r][s] = fma(dots, scale * step.scales, sums[r][s]);
         }
@@ -223,7 +238,7 @@ void multiply(const QuantizedProduct* product, const ProductTile* tile) {
   with_step_reader(product->weights, [&](auto tag) TC_LAMBDA {
     using Reader = typename decltype(tag)::Type;
     if constexpr (!kHasByteDot) {
-      if (safe_vectors(product->weights) >= min(Reader::kVectors, 2)) {
+      if (safe_vectors(product->weights) >= kRunOf<Reader>) {
         return add_rows<Reader, true>(*product, *tile);
       }
     }
