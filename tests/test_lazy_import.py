@@ -27,7 +27,8 @@ def test_arithmetic_loads_no_reductions_sorting_or_search():
 
 
 def test_dir_and_import_star_show_every_name():
-    names = {name for name in dir(tc) if name[0] != "_"}
+    # `tensorcore.torch` is an attribute only once a program has imported it.
+    names = {name for name in dir(tc) if name[0] != "_"} - {"torch"}
     assert {"sum", "knn", "quantize", "matmul", "sort", "pi", "linalg"} <= names
     assert names <= set(fresh("print(*dir(tc))").decode().split())
     starred = fresh("from tensorcore import *\nprint(*globals())").decode().split()

@@ -37,8 +37,8 @@ assert_type(tc.linalg.svd(x).U, tc.Tensor)
 """
 MISTAKES = ["tc.matmull", "tc.float17", "tc.linalg.svdd", "tc.random.normall", "x.summ"]
 
-# As in NumPy, the type of these depends on the tensor's format or shape.
-DYNAMIC = {"tc.Tensor.item", "tc.Tensor.tolist"}
+# The type of these depends on the tensor's format or shape, as in NumPy, or on a key of the result.
+DYNAMIC = {"tc.Tensor.item", "tc.Tensor.tolist", "tc.compare", "tc.convert", "tc.load_metadata"}
 
 
 def public_functions():

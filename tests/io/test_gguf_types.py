@@ -145,7 +145,7 @@ def test_the_grids_need_the_gguf_package(path, monkeypatch):
     gguf_blocks._grid.cache_clear()
     path.write_bytes(build([random_tensor("iq3_s", (256,))]))
     tensors = tc.load(path)
-    with pytest.raises(ImportError, match=r"iq3_s needs .* 'tensorcore\[gguf\]'"):
+    with pytest.raises(ImportError, match=r"iq3_s needs .* pip install 'gguf"):
         tensors["w"]
 
 

@@ -113,5 +113,5 @@ def test_mistakes_are_named(hub, monkeypatch):
     with pytest.raises(FileNotFoundError, match="hf auth login"):
         tc.compare("hf://org/name")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(ImportError, match=r"tensorcore\[hub\]"):
+    with pytest.raises(ImportError, match="pip install huggingface_hub"):
         tc.compare("hf://org/name")

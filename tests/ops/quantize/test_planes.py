@@ -276,4 +276,8 @@ def test_an_index_joins_segments_only_if_they_do_not_grow(scheme):
         assert joined is None or joined.scheme.scale_format.bits == 64
     else:
         assert_same(joined.dequantize(), np.vstack([plane_values(first), plane_values(second)]))
-    assert scheme.block_rows == 1 or storage.joined([second, first]) is None
+    if scheme.block_rows > 1 and not scheme.tensor_scale:
+        # The first part ends inside a tile, so each row gets scales of its own.
+        joined = storage.joined([second, first])
+        assert joined.scheme.block_rows == 1
+        assert_same(joined.dequantize(), np.vstack([plane_values(second), plane_values(first)]))

@@ -50,7 +50,12 @@ def test_bad_schemes(change, error, message):
         INT4.replace(**change)
 
 
-@pytest.mark.parametrize("name", ["mxfp8", "int4", tc.int4])
+def test_an_ambiguous_name_lists_its_meanings():
+    with pytest.raises(ValueError, match="say mxfp8_e4m3 or mxfp8_e5m2"):
+        tc.quantize([1.0], "mxfp8")
+
+
+@pytest.mark.parametrize("name", ["int4", tc.int4])
 def test_an_unknown_name_lists_the_known_ones(name):
     with pytest.raises(ValueError, match=r"mxfp8_e4m3.*tc\.Scheme"):
         tc.quantize([1.0], name)
