@@ -63,7 +63,10 @@ def messages(tmp_path_factory):
     program = tmp_path_factory.mktemp("types") / "program.py"
     program.write_text("\n".join(lines))
     cache = f"--cache-dir={program.parent}"
-    options = ["--config-file=", "--strict", "--follow-imports=silent", cache]
+    # Reading these packages would take most of the time, and no line above uses them.
+    config = program.with_name("mypy.ini")
+    config.write_text("[mypy]\n[mypy-torch.*,transformers.*,accelerate.*]\nfollow_imports = skip")
+    options = [f"--config-file={config}", "--strict", "--follow-imports=silent", cache]
     done = subprocess.run(
         [sys.executable, "-m", "mypy", *options, program],
         cwd=Path(tc.__file__).parents[1],
