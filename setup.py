@@ -223,7 +223,7 @@ class BuildWithKernels(build_ext):
             }
         for module in self.extensions:
             module.extra_objects = [job.result() for job in objects[module.name]]
-            module.extra_compile_args = [*MODULE_FLAGS, "-MMD"]
+            module.extra_compile_args = [*MODULE_FLAGS, *(CLANG_FLAGS if clang else []), "-MMD"]
             if module.name == "tensorcore._backend.cpu.runtime":
                 module.extra_compile_args.append(built_sets_macro(sets))
             command = [*compiler, *module.extra_compile_args, *module.extra_objects]
