@@ -30,6 +30,8 @@ void check_panels(const char* what, ComputeType compute, int limit) {
   product.rhs = bytes_of(rhs), product.sums = bytes_of(sums), product.accumulate = true;
   product.rows = kRows, product.columns = kColumns, product.k_groups = kGroups;
   product.stride = kColumns * sizeof(Sum);
+  std::vector<i32> excess = zeros<i32>(kBlockColumns);
+  product.excess = excess.data(), product.rhs_is_new = true;
   gemm.fill_panels(bytes_of(across), product.stride, 0, kGroups, product.stride, bytes_of(rhs),
                    kGroups);
   gemm.by_type[compute].multiply(&product);

@@ -34,7 +34,6 @@ class MemoryUsage:
     allocated: int
     peak: int
     deferred_frees: deque[tuple[Any, list[Fence], set[int]]]
-    def __init__(self) -> None: ...
 
 @disjoint_base
 class Block:

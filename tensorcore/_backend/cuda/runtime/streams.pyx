@@ -122,7 +122,7 @@ cdef class Queue:
 cdef class MemoryUsage:
     """The bytes allocated on one GPU, and the freed memory that a stream may still be using."""
 
-    def __init__(self):
+    def __cinit__(self):
         # Each is memory, the fences that it waits for, and the streams that it was lent to.
         self.deferred_frees = deque()
 
