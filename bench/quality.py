@@ -2,15 +2,14 @@
 
     python -m bench.quality CALIBRATION.txt HELD_OUT.txt FOLDER --plot docs/kl.png
 
-llama.cpp's programs must be on PATH. FOLDER keeps every file and figure, and a step whose figures
-are there is not run again.
+llama.cpp's programs are taken from PATH, and should be built for this processor with a BLAS. FOLDER
+keeps every file and figure, and a step whose figures are there is not run again.
 """
 
 import argparse
 import json
 import os
 import re
-import resource
 import subprocess
 import sys
 import time
@@ -30,16 +29,16 @@ TENSORCORE = (sys.executable, "-m", "tensorcore")
 
 
 def step(record, *command):
-    """The output and the times of a command, which are kept in the file `record`."""
+    """The output, times and peak memory of a command, which are kept in the file `record`."""
     if not record.exists():
-        start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
-        done = subprocess.run(list(map(str, command)), capture_output=True, errors="replace")
-        seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
-        if done.returncode:
-            sys.exit(f"{command[0]} failed:\n{done.stderr[-2000:]}")
-        cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-        figures = {"seconds": seconds, "cpu": cpu, "output": done.stdout + done.stderr}
-        record.write_text(json.dumps(figures))
+        start, piped = time.perf_counter(), {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(list(map(str, command)), errors="replace", **piped) as child:
+            output = child.stdout.read()
+            _, status, used = os.wait4(child.pid, 0)
+        if status:
+            sys.exit(f"{command[0]} failed:\n{output[-2000:]}")
+        times = {"seconds": time.perf_counter() - start, "cpu": used.ru_utime + used.ru_stime}
+        record.write_text(json.dumps({**times, "peak": used.ru_maxrss << 10, "output": output}))
     return json.loads(record.read_text())
 
 
@@ -60,7 +59,8 @@ def measure(name, formats, options):
         judged = step(path.with_suffix(".kl.json"), *judging, "--kl-divergence", "-m", path)
         kl, error = re.search(r"Mean\s+KLD:\s+(\S+) ±\s+(\S+)", judged["output"]).groups()
         times = {clock: sum(each[clock] for each in steps) for clock in ("seconds", "cpu")}
-        return {"bytes": path.stat().st_size, "kl": float(kl), "error": float(error), **times}
+        sizes = {"bytes": path.stat().st_size, "peak": max(each["peak"] for each in steps)}
+        return {"kl": float(kl), "error": float(error), **sizes, **times}
 
     for format in formats:
         row = {"model": folder.name, "format": format}
@@ -80,8 +80,9 @@ def measure(name, formats, options):
 
 
 def print_table(rows, methods):
-    print("| Model | Format | Made by | MB | KL | KL ratio | Seconds | CPU seconds | CPU ratio |")
-    print("|---" * 9 + "|")
+    heads = "Model, Format, Made by, MB, KL, KL ratio, Seconds, CPU seconds, CPU ratio, Peak MB"
+    print("|", heads.replace(",", " |"), "|")
+    print("|---" * 10 + "|")
     for row in rows:
         peer = row["llama.cpp"]
         for method in ("llama.cpp", *methods):
@@ -89,7 +90,8 @@ def print_table(rows, methods):
             print(
                 f"| {row['model']} | {row['format']} | {label} | {own['bytes'] / 1e6:.1f} "
                 f"| {own['kl']:.4f} ± {own['error']:.4f} | {own['kl'] / peer['kl']:.2f} "
-                f"| {own['seconds']:.0f} | {own['cpu']:.0f} | {own['cpu'] / peer['cpu']:.2f} |"
+                f"| {own['seconds']:.0f} | {own['cpu']:.0f} | {own['cpu'] / peer['cpu']:.2f} "
+                f"| {own['peak'] / 1e6:.0f} |"
             )
 
 

@@ -19,12 +19,14 @@ try:
     import accelerate
     import torch
     import transformers
+
+    from tensorcore._models.experts import ExpertLinear, name_in_network, split_experts
 except ImportError as error:
     raise ImportError(
         f"running a model on text needs {error.name}: pip install accelerate torch transformers"
     ) from error
 
-__all__ = ["Runner", "as_torch", "read_finite", "torch", "transformers"]
+__all__ = ["ExpertLinear", "Runner", "as_torch", "read_finite", "torch", "transformers"]
 
 CONTEXT = 512
 _TRIAL_TOKENS = ((9, 4, 12, 6), (5, 14, 14, 8))
@@ -65,6 +67,7 @@ class Runner:
             if any(file.container == "gguf" for file in main.files):
                 raise ValueError("it is GGUF; start from the transformers model")
             self.network = _empty_network(main.config)
+            split_experts(self.network, (tensor.name for tensor in main.tensors))
             self.stored = _stored_parameters(self.network, main.tensors)
             self._list_name, self.blocks = _blocks_of(self.network)
             self.names = {module: name for name, module in self.network.named_modules()}
@@ -257,7 +260,7 @@ def _empty_network(config: dict[str, Any]) -> Any:
 
 def _stored_parameters(network: Any, tensors: list[StoredTensor]) -> dict[str, StoredTensor]:
     prefix = f"{network.base_model_prefix}."
-    by_name = {tensor.name.removeprefix(prefix): tensor for tensor in tensors}
+    by_name = {name_in_network(tensor.name).removeprefix(prefix): tensor for tensor in tensors}
     tied = network.get_expanded_tied_weights_keys(all_submodels=True)
     ties = {**{source: target for target, source in tied.items()}, **tied}
     known = {name.removeprefix(prefix) for name in network.state_dict()}
@@ -280,7 +283,11 @@ def _stored_parameters(network: Any, tensors: list[StoredTensor]) -> dict[str, S
         else:
             stored[name] = found[0]
     if missing:
-        raise ValueError(f"it has no tensor under transformers' name {some_of(missing)}")
+        is_mixture = any("expert" in name for name in missing)
+        why = "; of the mixtures of experts that transformers fuses, only some can be run"
+        raise ValueError(
+            f"it has no tensor under transformers' name {some_of(missing)}{why * is_mixture}"
+        )
     buffers = network.state_dict().keys() - stored.keys()
     for name in buffers:
         if (tensor := by_name.get(name.removeprefix(prefix))) is not None:

@@ -86,10 +86,10 @@ def _trials(scheme: Scheme, is_signed: bool) -> tuple[Trials, Trials]:
     reach = min(0.7 / sqrt(levels), 0.25)
     if scheme.offset:
         return [(1, 0), *_spread(31, reach * 0.7, 0.6)], _spread(16, reach / 5, 0.2)
-    wide = [(1.0, 0.0), *_spread(23, reach, 0)]
+    wide = [(1.0, 0.0), *_spread(11, reach * 0.75, 0)]
     if is_signed:
-        wide += [(-factor, 0) for factor, _ in _spread(12, reach * 0.75, 0)]
-    return wide, _spread(4, reach / 20, 0)
+        wide += [(-factor, 0) for factor, _ in _spread(8, reach * 0.6, 0)]
+    return wide, _spread(4, reach / 15, 0)
 
 
 def _spread(count: int, reach: float, shift: float) -> Trials:

@@ -1,12 +1,16 @@
 """What a conversion asks of any source of data about a model's inputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import tensorcore as tc
+from tensorcore._io.protocols import StoredTensor
 from tensorcore._models.plan import Step
 from tensorcore._models.targets import Blocks
+
+_SLAB_VALUES, _SLAB_ROWS = 1 << 21, 256
 
 
 class Calibration(ABC):
@@ -28,6 +32,35 @@ class Calibration(ABC):
 def scheme_of(step: Step) -> tc.Scheme:
     assert isinstance(step.target, Blocks)
     return step.target.scheme
+
+
+def is_divisible(scheme: tc.Scheme) -> bool:
+    """Whether parts of a tensor can be quantized apart."""
+    return scheme.tensor_scale is not True and scheme.block != "tensor"
+
+
+def in_slabs(
+    stored: StoredTensor,
+    values: Any,
+    scheme: tc.Scheme,
+    axis: int,
+    quantize: Callable[[Any, int], tc.QuantizedTensor],
+) -> tc.QuantizedTensor:
+    """Bounds the copies that quantizing makes. A slab is some rows, or one matrix of a stack.
+
+    `quantize` takes a slab of `values`, and the index at which it starts.
+    """
+    if values.ndim < 2 or not is_divisible(scheme):
+        return quantize(values, 0)
+    across, step = int(axis == 0), 1
+    if values.ndim == 2:
+        step = max(_SLAB_VALUES // values.shape[axis], _SLAB_ROWS)
+        step += -step % scheme.block_rows
+    slabs = []
+    for start in range(0, values.shape[across], step):
+        slabs.append(quantize(values[(*[slice(None)] * across, slice(start, start + step))], start))
+        stored.release()
+    return slabs[0] if len(slabs) == 1 else tc.QuantizedTensor.concat(slabs, across)
 
 
 def quantizing(steps: Sequence[Step]) -> list[Step]:

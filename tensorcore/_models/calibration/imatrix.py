@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 import tensorcore as tc
 from tensorcore._io.file_errors import blaming, quoted
 from tensorcore._io.reading import open_inputs
-from tensorcore._models.calibration.base import Calibration, quantizing, scheme_of
+from tensorcore._models.calibration.base import (
+    Calibration,
+    in_slabs,
+    is_divisible,
+    quantizing,
+    scheme_of,
+)
 from tensorcore._models.chunks import read_values
 from tensorcore._models.encoding import whole_tensor
 from tensorcore._models.gguf.translation import gguf_name
@@ -44,18 +50,18 @@ class Imatrix(Calibration):
 
     def quantize(self, step: Step, saturates: bool) -> tc.QuantizedTensor:
         tensor, scheme, sums = step.tensor, scheme_of(step), self._sums[step.tensor.name]
-        values = whole_tensor(read_values(tensor.stored, tensor.blocked_shape), saturates)
+        # Each expert has inputs of its own.
+        is_by_expert = len(sums) > 1 and tensor.axis > 0 and is_divisible(scheme)
 
-        def weighted(part: tc.Tensor, importance: object) -> tc.QuantizedTensor:
+        def weighted(slab: object, start: int) -> tc.QuantizedTensor:
+            importance = sums[start] if is_by_expert else sums.sum(0, numpy.float64)
+            values = whole_tensor(slab, saturates)
             return tc.quantize(
-                part, scheme, tensor.axis, overflow="saturate", importance=importance
+                values, scheme, tensor.axis, overflow="saturate", importance=importance
             )
 
-        if len(sums) == 1 or scheme.tensor_scale is True or scheme.block == "tensor":
-            return weighted(values, sums.sum(0, numpy.float64))
-        # Each expert has inputs of its own.
-        experts = [weighted(values[at : at + 1], own) for at, own in enumerate(sums)]
-        return tc.QuantizedTensor.concat(experts, 0)
+        values = read_values(tensor.stored, tensor.blocked_shape)
+        return in_slabs(tensor.stored, values, scheme, tensor.axis, weighted)
 
 
 def read_imatrix(path: Path) -> Sums:

@@ -10,28 +10,34 @@ from numpy.typing import NDArray
 from tensorcore._backend.plans.feedback import LONGEST_PANEL
 from tensorcore._core.array import Array
 from tensorcore._dtypes.limits import finfo, is_complex, is_float
-from tensorcore._ops.cast.convert import converted, copied, reshape
+from tensorcore._ops.cast.convert import cast_into, converted, copied, reshape
 from tensorcore._ops.cast.transfers import moved, on_host
 from tensorcore._ops.delegate import delegate
+from tensorcore._ops.devices import allocate_shaped
 from tensorcore._ops.elementwise.functions import isfinite
 from tensorcore._ops.exchange.importing import as_array
 from tensorcore._ops.indexing.gather_scatter import gather
+from tensorcore._ops.matmul.functions import matmul
 from tensorcore._ops.reduce import functions as reductions
 from tensorcore._quant.ranges import FLOAT32, FLOAT64, compute_type
 
 # As shares of the diagonal: for any sample, and more for one with as many rows as columns.
 LEAST_DAMPING, NOISE_DAMPING = 0.01, 3.0
+# As a share of the diagonal that was not sampled, this outweighs float32's rounding.
+ROUNDING_DAMPING = 0.001
 # Under a largest second moment of 1, this keeps the weighted squares within float32.
 LEAST_MOMENT = 2.0**-40
 # A few columns may depend on the others in a sample of any size, as after a layer norm.
 FULL_RANK = 0.9
+# Whole matrices are worked on this many rows at a time, so that they are not copied.
+STRIP = 128
 
 
 class Factor(NamedTuple):
     """The damped covariance as L.T @ diag(costs) @ L, with its columns in `order`.
 
-    L is unit lower triangular. `shares` is L with the costs on its diagonal, `panels` has its
-    diagonal blocks, and `importance` has the costs in the columns' own order.
+    L is unit lower triangular. `shares` has L below its diagonal, and the costs on it. `panels` has
+    its diagonal blocks, and `importance` has the costs in the columns' own order.
     """
 
     order: NDArray[numpy.intp]
@@ -43,10 +49,13 @@ class Factor(NamedTuple):
 class Covariance:
     """A checked covariance, on the device of `like`. Layers with one input can share it.
 
-    `matrix` is float32, symmetric, and scaled so that its largest entry is at most 1.
+    `matrix` is float32, symmetric, and scaled so that its largest entry is at most 1. If terms were
+    added to the sample's own moments, `sampled` is the diagonal without them. They are no noise.
     """
 
-    def __init__(self, given: Array, length: int, samples: object, like: Array) -> None:
+    def __init__(
+        self, given: Array, length: int, samples: object, like: Array, sampled: Any = None
+    ) -> None:
         _check(given, length, samples)
         self._eps = max(finfo(given.dtype).eps if is_float(given.dtype) else 0, finfo(FLOAT32).eps)
         wide: Any = converted(moved(given, like.device), compute_type(given.dtype))
@@ -54,8 +63,11 @@ class Covariance:
         _check_values(wide, diagonal)
         largest = float(diagonal.max(initial=0)) or 1.0
         self._diagonal = diagonal / largest
-        half: Any = converted(wide / largest, FLOAT32) * 0.5
-        self.matrix = half + half.T
+        self._sampled = self._diagonal if sampled is None else sampled / numpy.float64(largest)
+        self.matrix: Any = allocate_shaped(type(wide), FLOAT32, wide.shape, wide.device)
+        for rows in _spans(length, STRIP):
+            cast_into(self.matrix[rows], wide[:, rows].T / largest)
+            self.matrix[rows] = (self.matrix[rows] + converted(wide[rows] / largest, FLOAT32)) * 0.5
         self._samples = int(samples) if isinstance(samples, Integral) else self._implied_samples()
         self._factors: dict[int, Factor] = {}
 
@@ -78,32 +90,37 @@ class Covariance:
 
         Each column is damped by its own moment and by the median, which no outlier can raise.
         """
-        live = self._diagonal[self._diagonal > 0]
+        live = self._sampled[self._sampled > 0]
         typical = float(numpy.median(live)) if live.size else 1.0
         own = LEAST_DAMPING + NOISE_DAMPING * len(self._diagonal) / self._samples
         common = LEAST_DAMPING + own / 10 + 16 / self._samples * (1 + own)
-        return numpy.maximum(self._diagonal * (1 + own) + typical * common, LEAST_MOMENT)
+        damping = own * self._sampled + ROUNDING_DAMPING * (self._diagonal - self._sampled)
+        return numpy.maximum(self._diagonal + damping + typical * common, LEAST_MOMENT)
 
     def _factorize(self, order: NDArray[numpy.intp], width: int) -> Factor:
+        shares = self._chosen(order, self.damped_diagonal())
         try:
-            root = self._cholesky(order[::-1], self.damped_diagonal())
+            _to_root(shares)
         except numpy.linalg.LinAlgError:
             raise ValueError("covariance must be positive semi-definite, as x.T @ x is") from None
-        pivots = copied(_diagonal(root))
-        shares = copied((root / pivots).T[::-1, ::-1])
-        _diagonal(shares)[...] = (pivots * pivots)[::-1]
+        pivots = copied(_diagonal(shares))
+        shares /= pivots[:, None]
+        _diagonal(shares)[...] = pivots * pivots
         importance = numpy.empty(len(order))
         importance[order] = _to_numpy(_diagonal(shares))
-        spans = [slice(start, start + width) for start in range(0, len(order), width)]
-        return Factor(order, shares, [copied(shares[span, span]) for span in spans], importance)
+        panels = [copied(shares[span, span]) for span in _spans(len(order), width)]
+        return Factor(order, shares, panels, importance)
 
-    def _cholesky(self, columns: NDArray[numpy.intp], diagonal: NDArray[numpy.float64]) -> Any:
-        """The lower factor of these rows and columns, with another diagonal."""
-        kind, device = type(self.matrix), self.matrix.device
-        indices = as_array(kind, numpy.ascontiguousarray(columns), None, device)
-        chosen = gather(gather(self.matrix, 0, (indices,), (None,)), 1, (indices,), (None,))
+    def _chosen(self, columns: NDArray[numpy.intp], diagonal: NDArray[numpy.float64]) -> Any:
+        """A copy of these rows and columns, with another diagonal."""
+        kind, device, length = type(self.matrix), self.matrix.device, len(columns)
+        indices: Any = as_array(kind, columns, None, device)
+        chosen: Any = allocate_shaped(kind, FLOAT32, (length, length), device)
+        for rows in _spans(length, STRIP):
+            strip = gather(self.matrix, 0, (indices[rows],), (None,))
+            chosen[rows] = gather(strip, 1, (indices,), (None,))
         _diagonal(chosen)[...] = as_array(kind, diagonal[columns], FLOAT32, device)
-        return delegate(lambda library, a: library.linalg.cholesky(a), chosen, uses_blas=True)
+        return chosen
 
     def _implied_samples(self) -> float:
         """A singular covariance comes from as many samples as its rank. Others count as exact."""
@@ -111,13 +128,38 @@ class Covariance:
         if not live.size:
             return inf
         noise = 4 * self._eps * sqrt(live.size)
+        chosen = self._chosen(live, self._diagonal * (1 + noise))
         try:
-            root = self._cholesky(live, self._diagonal * (1 + noise))
+            root = delegate(lambda library, a: library.linalg.cholesky(a), chosen, uses_blas=True)
         except numpy.linalg.LinAlgError:
             return live.size
         unexplained = _to_numpy(_diagonal(root)) ** 2 / self._diagonal[live]
         rank = int(numpy.count_nonzero(unexplained > min(8 * noise, 0.5)))
         return rank if rank < FULL_RANK * live.size else inf
+
+
+def _to_root(matrix: Any) -> None:
+    """Overwrites the lower triangle with R, such that R.T @ R is the matrix.
+
+    The library factors the diagonal blocks. Given the whole, NumPy would make float64 copies.
+    """
+    for span in reversed(_spans(matrix.shape[0], STRIP)):
+        rows, below = matrix[span, : span.stop], matrix[span.stop :]
+        if below.size:
+            rows -= matmul(below[:, span].T, below[:, : span.stop])
+        root, inverse = delegate(_root_and_inverse, copied(rows[:, span]), uses_blas=True)
+        rows[:, span] = root
+        rows[:, : span.start] = matmul(inverse, rows[:, : span.start])
+
+
+def _root_and_inverse(library: Any, block: Any) -> tuple[Any, Any]:
+    upper = library.linalg.cholesky(block[::-1, ::-1].astype("float64"))[::-1, ::-1]
+    inverse = library.linalg.inv(upper)
+    return upper.T.astype("float32", order="C"), inverse.astype("float32", order="C")
+
+
+def _spans(length: int, width: int) -> list[slice]:
+    return [slice(start, min(start + width, length)) for start in range(0, length, width)]
 
 
 def _diagonal(matrix: Any) -> Any:
