@@ -26,7 +26,7 @@ except ImportError as error:
         f"running a model on text needs {error.name}: pip install accelerate torch transformers"
     ) from error
 
-__all__ = ["ExpertLinear", "Runner", "as_torch", "read_finite", "torch", "transformers"]
+__all__ = ["ExpertLinear", "Runner", "as_torch", "read_finite", "rows_of", "torch", "transformers"]
 
 CONTEXT = 512
 _TRIAL_TOKENS = ((9, 4, 12, 6), (5, 14, 14, 8))
@@ -40,6 +40,11 @@ def as_torch(values: Any) -> torch.Tensor:
     if isinstance(values, tc.QuantizedTensor):
         return torch.from_numpy(values.dequantize("float32").numpy())
     return torch.from_numpy(tc.asarray(values).astype(tc.float32, copy=True).numpy())
+
+
+def rows_of(values: Any, rows: torch.Tensor) -> Any:
+    is_quantized = isinstance(values, tc.QuantizedTensor)
+    return values.take(rows.numpy(), 0) if is_quantized else values[rows.numpy()]
 
 
 def read_finite(stored: StoredTensor) -> Any:
@@ -181,11 +186,7 @@ class Runner:
         table = self.weight_of(embedding)
 
         def read_rows(stored: StoredTensor) -> Any:
-            values = read(stored)
-            if stored is not table:
-                return values
-            is_quantized = isinstance(values, tc.QuantizedTensor)
-            return values.take(rows.numpy(), 0) if is_quantized else values[rows.numpy()]
+            return rows_of(read(stored), rows) if stored is table else read(stored)
 
         padding, embedding.padding_idx = embedding.padding_idx, None
         self.network.set_submodule(self._list_name, torch.nn.ModuleList(stand_ins))

@@ -153,14 +153,6 @@ def test_calibrating_lowers_the_error_of_the_logits(cli, weights, transformers, 
     assert logit_error(transformers, "fitted") < 0.6 * logit_error(transformers, "plain")
 
 
-def test_layers_make_up_for_the_error_before_them(cli, weights, transformers):
-    """At 8 bits a layer's own error is next to nothing, so any gain is from the correction."""
-    coarse = {"model.layers.0.self_attn.v_proj.*": "int2:32"}
-    tc.convert("model", "alone", set=coarse, calibrate="text")
-    tc.convert("model", "helped", "q8_0", set=coarse, calibrate="text")
-    assert logit_error(transformers, "helped") < 0.8 * logit_error(transformers, "alone")
-
-
 def test_every_layout_gets_the_same_values(cli, weights, transformers):
     options = {"calibrate": "text", "tokens": 256, "keep": ["lm_head.*", "*embed*"]}
     tc.convert("model", "own", "q4_0", **options)

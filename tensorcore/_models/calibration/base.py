@@ -10,7 +10,7 @@ from tensorcore._io.protocols import StoredTensor
 from tensorcore._models.plan import Step
 from tensorcore._models.targets import Blocks
 
-_SLAB_VALUES, _SLAB_ROWS = 1 << 21, 256
+_SLAB_VALUES, _SLAB_ROWS = 1 << 19, 384
 
 
 class Calibration(ABC):
@@ -60,7 +60,11 @@ def in_slabs(
     for start in range(0, values.shape[across], step):
         slabs.append(quantize(values[(*[slice(None)] * across, slice(start, start + step))], start))
         stored.release()
-    return slabs[0] if len(slabs) == 1 else tc.QuantizedTensor.concat(slabs, across)
+    if len(slabs) == 1:
+        return slabs[0]
+    # The blocks that the allocator kept from the slabs' work would add to the peak.
+    tc.empty_cache()
+    return tc.QuantizedTensor.concat(slabs, across)
 
 
 def quantizing(steps: Sequence[Step]) -> list[Step]:

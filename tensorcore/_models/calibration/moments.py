@@ -4,11 +4,12 @@ Errors that vary from token to token average out in attention. Two kinds do not,
 more: the error in the mean input, and that of an attention sink, which every later token reads.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
 import tensorcore as tc
+from tensorcore._models.calibration.rows import GradientMoments
 from tensorcore._models.runner import ExpertLinear, torch
 from tensorcore._ops.quantize.covariance import Covariance
 
@@ -22,6 +23,7 @@ _SINK_SIZE = 10.0
 _STRIP = 128
 
 Layer = Any
+Function = Callable[[torch.Tensor], torch.Tensor]
 
 
 class Moments:
@@ -71,26 +73,29 @@ class Moments:
 class BlockMoments:
     """Watches some of a block's linear layers. The text may never reach one, such as an expert."""
 
-    def __init__(self, layers: Iterable[Layer]) -> None:
-        self._layers = list(layers)
+    def __init__(self, layers: Iterable[Layer], gradients: Mapping[Layer, GradientMoments]) -> None:
+        self._layers, self.gradients = list(layers), gradients
         self._moments: dict[Layer, Moments] = {}
 
-    def run(
-        self, block: Callable[[torch.Tensor], torch.Tensor], hidden: torch.Tensor
-    ) -> torch.Tensor:
-        """The block's output for one sequence."""
+    def run(self, block: Function, hidden: torch.Tensor, loss: Function | None) -> torch.Tensor:
+        """The block's output for one sequence. The gradients are those of `loss` of it, if any."""
         calls: list[tuple[Layer, torch.Tensor]] = []
 
-        def note(layer: Layer, arguments: tuple[torch.Tensor]) -> None:
+        def note(layer: Layer, arguments: tuple[torch.Tensor], output: torch.Tensor) -> None:
             calls.append((layer, arguments[0]))
+            if layer in self.gradients and output.requires_grad:
+                output.register_hook(self.gradients[layer].add)  # type: ignore[no-untyped-call]
 
-        with ExitStack() as hooks:
+        with ExitStack() as hooks, torch.set_grad_enabled(loss is not None):
             for layer in self._layers:
-                hooks.enter_context(layer.register_forward_pre_hook(note))
-            output = block(hidden)
+                hooks.enter_context(layer.register_forward_hook(note))
+            output = block(hidden if loss is None else hidden.requires_grad_().clone())
+            if loss is not None:
+                loss(output).backward()  # type: ignore[no-untyped-call]
+        output = output.detach()
         sizes = output.norm(dim=-1).flatten()
         for moments, inputs in self._distinct(calls):
-            rows = inputs.flatten(0, -2)
+            rows = inputs.detach().flatten(0, -2)
             if len(rows) == len(sizes) > 1 and not isinstance(moments.layers[0], ExpertLinear):
                 moments.add_sequence(rows, sizes)
             else:

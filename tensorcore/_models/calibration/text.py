@@ -1,7 +1,7 @@
 """Calibrating on a text: the model runs one block at a time, and is quantized as it goes."""
 
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,16 +12,33 @@ import tensorcore as tc
 from tensorcore._io.file_errors import blaming, quoted
 from tensorcore._io.layouts import quantized_layout
 from tensorcore._io.protocols import stored_tensor
-from tensorcore._models.calibration.base import Calibration, in_slabs, quantizing, scheme_of
-from tensorcore._models.calibration.moments import BlockMoments, Layer, Moments
+from tensorcore._models.calibration.base import (
+    Calibration,
+    in_slabs,
+    is_divisible,
+    quantizing,
+    scheme_of,
+)
+from tensorcore._models.calibration.moments import BlockMoments, Function, Layer, Moments
+from tensorcore._models.calibration.rows import GradientMoments
 from tensorcore._models.chunks import read_values
 from tensorcore._models.plan import Step
 from tensorcore._models.progress import progress_bar
-from tensorcore._models.runner import Runner, read_finite, torch, transformers
+from tensorcore._models.runner import (
+    ExpertLinear,
+    Runner,
+    as_torch,
+    read_finite,
+    rows_of,
+    torch,
+    transformers,
+)
 from tensorcore._models.source import Source
 from tensorcore._ops.quantize.covariance import Covariance
 
 DEFAULT_TOKENS = 32768
+# An attention head has few rows, so the gradients of this many sequences describe it.
+_GRADIENT_SEQUENCES = 2
 
 
 class TextCalibration(Calibration):
@@ -52,6 +69,7 @@ class TextCalibration(Calibration):
         self.names = frozenset(step.tensor.name for step in self._steps.values())
         self.origin = f"{self._tokens.numel():,} tokens of {path}"
         self._places: dict[str, int] = {}
+        self._generator = torch.Generator().manual_seed(0)
 
     @contextmanager
     def prepared(self, shows_progress: bool) -> Iterator[None]:
@@ -60,6 +78,7 @@ class TextCalibration(Calibration):
         total = sum(step.tensor.size * (1 if layer is self._head else 3) for layer, step in steps)
         with TemporaryFile(dir=self._folder) as self._file:
             with (
+                torch.inference_mode(False),
                 TemporaryFile(dir=self._folder) as file,
                 progress_bar("Calibrating", total, shows_progress) as self._advance,
             ):
@@ -81,44 +100,90 @@ class TextCalibration(Calibration):
         runner, sequences = self._runner, torch.split(self._tokens, 1)
         for index, tokens in enumerate(sequences):
             states[index] = runner.embed(tokens, read_values if index else read_finite)
-        for number, block in enumerate(runner.blocks):
-            layers = [layer for layer in block.modules() if layer in self._steps]
-            watched = BlockMoments(layers)
-            size = sum(self._steps[layer].tensor.size for layer in layers)
-            with runner.loaded(block, read_finite):
-                for index in range(len(sequences)):
-                    states[index] = watched.run(partial(runner.run_block, number), states[index])
-                    self._advance(2 * size // len(sequences))
+        for number in range(len(runner.blocks)):
+            watched = self._run_block(number, states)
             for moments in watched.found():
-                self._quantize_all(moments)
+                self._quantize_all(moments, watched.gradients)
         if self._head in self._steps:
             moments = Moments(runner.weight_of(self._head).shape[1])
             moments.layers.append(self._head)
             for index, tokens in enumerate(sequences):
                 moments.add(runner.head_input(tokens, states[index])[0])
-            self._quantize_all(moments)
+            self._quantize_all(moments, {})
 
-    def _quantize_all(self, moments: Moments) -> None:
+    def _run_block(self, number: int, states: "_States") -> BlockMoments:
+        """Replaces the block's inputs by its outputs."""
+        runner, block = self._runner, self._runner.blocks[number]
+        layers = [layer for layer in block.modules() if layer in self._steps]
+        size = sum(self._steps[layer].tensor.size for layer in layers)
+        is_last = block is runner.blocks[-1] and _input_axis(self._head) == 1
+        watched = BlockMoments(layers, self._gradient_moments(layers, is_last))
+        with runner.loaded(block, read_finite):
+            for index, tokens in enumerate(torch.split(self._tokens, 1)):
+                loss: Function | None = None
+                if watched.gradients and (is_last or index < _GRADIENT_SEQUENCES):
+                    loss = partial(self._random_logits, tokens) if is_last else self._random_sum
+                states[index] = watched.run(partial(runner.run_block, number), states[index], loss)
+                self._advance(2 * size // len(self._tokens))
+        return watched
+
+    def _gradient_moments(self, layers: list[Layer], is_last: bool) -> dict[Layer, GradientMoments]:
+        """In groups of an attention head. In the last block, a narrow layer is one group."""
+        config, found = self._runner.network.config, {}
+        width = self._runner.network.get_input_embeddings().embedding_dim
+        heads = getattr(config, "num_attention_heads", None) or 1
+        for layer in layers:
+            rows, scheme = (
+                layer.weight.shape[_input_axis(layer) == 0],
+                scheme_of(self._steps[layer]),
+            )
+            size = getattr(config, "head_dim", None) or width // heads
+            size = rows if is_last and rows <= width else size
+            has_own_scales = is_divisible(scheme) and scheme.block_rows == 1
+            if has_own_scales and rows % size == 0 and not isinstance(layer, ExpertLinear):
+                found[layer] = GradientMoments(rows, size)
+        return found
+
+    def _random_sum(self, hidden: torch.Tensor) -> torch.Tensor:
+        """Every direction of a block's output counts alike, relative to each token's size."""
+        noise = torch.randn(hidden.shape, generator=self._generator, dtype=hidden.dtype)
+        return (hidden * noise / hidden.detach().norm(dim=-1, keepdim=True).clamp(min=1e-30)).sum()
+
+    def _random_logits(self, tokens: torch.Tensor, hidden: torch.Tensor) -> torch.Tensor:
+        """At each place, the logit of a random token of the text, less the mean of such logits."""
+        stored = self._runner.weight_of(self._head)
+        drawn = tokens[0, torch.randperm(tokens.shape[1], generator=self._generator)]
+        rows = as_torch(rows_of(read_values(stored), drawn))
+        stored.release()
+        return (self._runner.head_input(tokens, hidden) * (rows - rows.mean(0))).sum()
+
+    def _quantize_all(self, moments: Moments, gradients: Mapping[Layer, GradientMoments]) -> None:
         with self._blaming(moments.layers[0]):
             covariance = moments.finish()
         for layer in moments.layers:
+            step = self._steps[layer]
             with self._blaming(layer):
-                self._keep(layer, covariance)
+                q = self._quantized(layer, covariance, gradients.get(layer))
+            self._places[step.tensor.name] = self._file.tell()
+            pickle.dump(q, self._file, pickle.HIGHEST_PROTOCOL)
+            self._advance(step.tensor.size)
         # torch cannot use the blocks that our allocator keeps.
-        del covariance
+        del covariance, q
         tc.empty_cache()
 
-    def _keep(self, layer: Layer, covariance: Covariance) -> None:
-        step, stored = self._steps[layer], self._runner.weight_of(layer)
-        scheme, axis = scheme_of(step), _input_axis(layer) or 0
-
-        def quantize(slab: object, _: int) -> tc.QuantizedTensor:
-            return tc.quantize(slab, scheme, axis, overflow="saturate", covariance=covariance)
-
-        q = in_slabs(stored, read_values(stored), scheme, axis, quantize)
-        self._places[step.tensor.name] = self._file.tell()
-        pickle.dump(q, self._file, pickle.HIGHEST_PROTOCOL)
-        self._advance(step.tensor.size)
+    def _quantized(
+        self, layer: Layer, covariance: Covariance, gradients: GradientMoments | None
+    ) -> tc.QuantizedTensor:
+        stored, scheme = self._runner.weight_of(layer), scheme_of(self._steps[layer])
+        values, axis = read_values(stored), _input_axis(layer) or 0
+        quantize = partial(tc.quantize, scheme=scheme, overflow="saturate", covariance=covariance)
+        if gradients is not None:
+            weight = as_torch(values)
+            stored.release()
+            if (q := gradients.quantize(weight if axis else weight.T, quantize)) is not None:
+                return q if axis else q.T
+            del weight
+        return in_slabs(stored, values, scheme, axis, lambda slab, _: quantize(slab, axis=axis))
 
     def _blaming(self, layer: Layer) -> Any:
         return blaming(f"tensor {quoted(self._runner.weight_of(layer).name)}")
