@@ -1,5 +1,6 @@
 """Running a causal language model through transformers, with one block's weights in memory."""
 
+import ctypes
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,7 +27,16 @@ except ImportError as error:
         f"running a model on text needs {error.name}: pip install accelerate torch transformers"
     ) from error
 
-__all__ = ["ExpertLinear", "Runner", "as_torch", "read_finite", "rows_of", "torch", "transformers"]
+__all__ = [
+    "ExpertLinear",
+    "Runner",
+    "as_torch",
+    "read_finite",
+    "return_free_memory",
+    "rows_of",
+    "torch",
+    "transformers",
+]
 
 CONTEXT = 512
 _TRIAL_TOKENS = ((9, 4, 12, 6), (5, 14, 14, 8))
@@ -40,6 +50,14 @@ def as_torch(values: Any) -> torch.Tensor:
     if isinstance(values, tc.QuantizedTensor):
         return torch.from_numpy(values.dequantize("float32").numpy())
     return torch.from_numpy(tc.asarray(values).astype(tc.float32, copy=True).numpy())
+
+
+def return_free_memory() -> None:
+    """To the system. torch allocates with malloc and we do not, so neither reuses the other's."""
+    tc.empty_cache()
+    # Only glibc has this function.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def rows_of(values: Any, rows: torch.Tensor) -> Any:

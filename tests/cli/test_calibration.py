@@ -1,6 +1,8 @@
 """`convert --imatrix` and `--calibrate`."""
 
 import json
+import os
+import re
 import struct
 import subprocess
 import sys
@@ -13,10 +15,12 @@ from safetensors.numpy import save_file
 from tiny_models import VOCABULARY, config_of, write_json, write_model
 
 import tensorcore as tc
+from tensorcore._models.calibration import base
 
 pytestmark = pytest.mark.cpu_only
 SENTENCE = "the river ran under ice in winter and then rain came to a town where 12 boats lay"
 UP, HF_UP = "blk.1.ffn_up.weight", "model.layers.1.mlp.up_proj.weight"
+LINEAR_LAYERS = {"llama": 15, "gpt2": 9, "gemma2": 15, "gpt_neox": 9, "mixtral": 27}
 IMPORTANCE = np.exp(2 * np.random.default_rng(0).normal(size=(3, 64))).astype(np.float32)
 
 
@@ -68,6 +72,35 @@ def test_each_expert_has_its_own_importance(cli):
     ):
         expected = tc.quantize(own.astype(np.float32), "q4_0", importance=importance)
         assert (found == values_of(expected)).all()
+
+
+@pytest.mark.parametrize("scheme", ["q4_0", "e4m3fn:3x16", "int4:32:permuted", "nvfp4"])
+def test_slabs_give_what_the_whole_tensor_would(cli, weights, scheme, monkeypatch):
+    monkeypatch.setattr(base, "_SLAB_VALUES", 1)
+    monkeypatch.setattr(base, "_SLAB_ROWS", 100)
+    write_dat("imatrix", {UP: IMPORTANCE[0]})
+    tc.convert("model", "eight", "q8_0")
+    tc.convert("eight", "out", scheme, imatrix="imatrix")
+    expected = tc.quantize(values_of(tc.load("eight")[HF_UP]), scheme, importance=IMPORTANCE[0])
+    assert (values_of(tc.load("out")[HF_UP]) == values_of(expected)).all()
+
+
+def peak_in(status):
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_an_imatrix_takes_twice_the_largest_tensor_and_128_mib(cli):
+    rows = tc.quantize(np.random.default_rng(0).standard_normal((64, 4096), np.float32), "q5_0")
+    tc.save("in.gguf", {UP: (weight := rows.take(np.arange(14336) % 64))})
+    write_dat("imatrix", {UP: np.tile(IMPORTANCE[0], 64)})
+    script = (
+        "import tensorcore as tc; tc.convert('in.gguf', 'out.gguf', 'q4_0', imatrix='imatrix')\n"
+        "print(open('/proc/self/status').read())"
+    )
+    environment = os.environ | {"PYTHONPATH": str(Path(tc.__file__).parents[1])}
+    status = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert peak_in(status) < 2 * weight.nbytes + (128 << 20) < 4 * weight.size
 
 
 def test_both_of_llama_imatrixs_formats_are_read_with_no_torch(cli, weights):
@@ -125,6 +158,8 @@ def write_other_model(transformers, kind):
     sizes = dict(vocab_size=VOCABULARY, hidden_size=64, num_hidden_layers=2, num_attention_heads=4)
     if kind != "gpt2":
         sizes |= dict(intermediate_size=128, num_key_value_heads=4, head_dim=16)
+    if kind == "mixtral":
+        sizes |= dict(num_local_experts=3)
     config = transformers.AutoConfig.for_model(kind, **sizes, initializer_range=0.1)
     torch.manual_seed(0)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained("model")
@@ -143,14 +178,82 @@ def logit_error(transformers, folder):
     return float((own - original).square().mean())
 
 
-@pytest.mark.parametrize("kind", ["llama", "gpt2", "gemma2", "gpt_neox"])
+@pytest.mark.parametrize("kind", LINEAR_LAYERS)
 def test_calibrating_lowers_the_error_of_the_logits(cli, weights, transformers, kind):
     if kind != "llama":
         write_other_model(transformers, kind)
     tc.convert("model", "plain", "q4_0")
     figures = tc.convert("model", "fitted", "q4_0", calibrate="text")
-    assert figures["calibrated"] == {"llama": 15, "gpt2": 9, "gemma2": 15, "gpt_neox": 9}[kind]
+    assert figures["calibrated"] == LINEAR_LAYERS[kind]
     assert logit_error(transformers, "fitted") < 0.6 * logit_error(transformers, "plain")
+
+
+@pytest.mark.parametrize("place", [0, 7])
+def test_attention_sinks_and_the_mean_input_get_little_error(transformers, place):
+    """The first token is a sink, and so is one whose hidden state is huge."""
+    import torch
+
+    from tensorcore._models.calibration.moments import Moments
+
+    rng, moments = np.random.default_rng(0), Moments(160)
+    w, (mean, sink) = rng.normal(size=(64, 160)), rng.normal(size=(2, 160))
+    sizes = torch.ones(200).index_fill(0, torch.tensor(place), 1000 if place else 1)
+    inputs = rng.normal(size=(20, 200, 160)) + 0.1 * mean
+    inputs[:, [0, place]] = sink * [[place == 0], [1]]
+    for rows in torch.from_numpy(inputs).float():
+        moments.add_sequence(rows, sizes)
+    flat = inputs.reshape(-1, 160)
+    ours = tc.quantize(w, "q4_0", covariance=moments.finish())
+    plain = tc.quantize(w, "q4_0", covariance=flat.T @ flat, samples=len(flat))
+    for x in (sink, flat.mean(0)):
+        own, other = (np.square((values_of(q) - w) @ x).sum() for q in (ours, plain))
+        assert own < 0.4 * other
+
+
+@pytest.mark.parametrize("scheme", ["q4_k", "uint4:32:zero_point", "int4:32:permuted"])
+def test_rows_cancel_each_others_errors_where_gradients_are_correlated(transformers, scheme):
+    import torch
+
+    from tensorcore._models.calibration.rows import GradientMoments
+
+    rng = np.random.default_rng(0)
+    w, mixing = rng.normal(size=(60, 256)).astype(np.float32), rng.normal(size=(3, 2, 20))
+
+    def quantized(gradients):
+        moments = GradientMoments(60, 20)
+        moments.add(torch.from_numpy(gradients.reshape(-1, 60)).float())
+        return moments.quantize(torch.from_numpy(w), lambda rows: tc.quantize(rows, scheme))
+
+    def loss(q):
+        return np.square(mixing @ (values_of(q) - w).reshape(3, 20, -1)).sum()
+
+    q = quantized(np.einsum("thi,hij->thj", rng.normal(size=(500, 3, 2)), mixing))
+    assert q.scheme == scheme and loss(q) < 0.4 * loss(tc.quantize(w, scheme))
+    for useless in (rng.normal(size=(500, 60)), np.zeros((9, 60)), np.full((9, 60), np.nan)):
+        assert quantized(useless) is None
+
+
+def test_feedback_between_rows_takes_transposed_weights(cli, weights, transformers, monkeypatch):
+    monkeypatch.setattr("tensorcore._models.calibration.rows._WORTHWHILE", 2)
+    write_other_model(transformers, "gpt2")
+    tc.convert("model", "plain", "q4_0")
+    tc.convert("model", "fitted", "q4_0", calibrate="text")
+    assert logit_error(transformers, "fitted") < 0.6 * logit_error(transformers, "plain")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_does_not_grow_with_the_text(cli, transformers):
+    """The longer text alone has 48 MiB, and the MLP's activations on its tokens have 96."""
+    write_model("model", num_hidden_layers=1, intermediate_size=1024)
+    Path("text").write_text(prose(450, 0))
+    with Path("long").open("w") as file:
+        file.writelines([prose(2000, 0)[:4096]] * 12288)
+    peaks = []
+    for text in ("text", "long"):
+        Path("/proc/self/clear_refs").write_text("5")
+        tc.convert("model", f"{text}.gguf", "q4_0", calibrate=text, tokens=8192)
+        peaks.append(peak_in(Path("/proc/self/status").read_text()))
+    assert peaks[1] < peaks[0] + (32 << 20)
 
 
 def test_every_layout_gets_the_same_values(cli, weights, transformers):
@@ -175,13 +278,14 @@ def test_the_report_counts_the_tokens_and_a_tiny_text_does_no_harm(cli, weights,
     assert logit_error(transformers, "out") < 1.2 * logit_error(transformers, "plain")
 
 
-def test_torchs_default_dtype_changes_nothing(cli, weights, transformers):
+def test_torchs_modes_change_nothing(cli, weights, transformers):
     import torch
 
     tc.convert("model", "usual", "q4_0", calibrate="text", tokens=64)
     torch.set_default_dtype(torch.bfloat16)
     try:
-        tc.convert("model", "other", "q4_0", calibrate="text", tokens=64)
+        with torch.inference_mode():
+            tc.convert("model", "other", "q4_0", calibrate="text", tokens=64)
     finally:
         torch.set_default_dtype(torch.float32)
     assert (values_of(tc.load("usual")[HF_UP]) == values_of(tc.load("other")[HF_UP])).all()

@@ -94,6 +94,41 @@ def test_the_figures_are_those_of_the_converted_model(cli, transformers, texts, 
     assert {key: row[key] for key in expected} == pytest.approx(expected, rel=1e-3)
 
 
+MIXTURES = {
+    "mixtral": dict(num_local_experts=3),
+    "olmoe": dict(num_experts=3),
+    "qwen2_moe": dict(num_experts=3, moe_intermediate_size=32, shared_expert_intermediate_size=32),
+    "qwen3_moe": dict(num_experts=3, moe_intermediate_size=32),
+    "glm4_moe": dict(n_routed_experts=4, moe_intermediate_size=32),
+    "deepseek_v3": dict(
+        n_routed_experts=4,
+        moe_intermediate_size=32,
+        first_k_dense_replace=1,
+        n_group=1,
+        topk_group=1,
+        q_lora_rank=32,
+        kv_lora_rank=32,
+    ),
+}
+SMALL = dict(intermediate_size=64, num_key_value_heads=2, num_experts_per_tok=2)
+
+
+@pytest.mark.parametrize("kind", MIXTURES)
+def test_experts_compute_as_in_transformers(cli, transformers, texts, kind):
+    write_other(transformers, kind, **SMALL, **MIXTURES[kind])
+    (row,) = tc.compare("model", "q4_0", text="a.txt")["formats"]
+    tc.convert("model", "small", "q4_0")
+    expected = quality_of(transformers, "small", "a.txt")
+    assert {key: row[key] for key in expected} == pytest.approx(expected, rel=1e-3)
+
+
+def test_bits_takes_a_mixture_and_an_unknown_one_is_refused(cli, transformers, texts):
+    write_other(transformers, "mixtral", **SMALL, **MIXTURES["mixtral"])
+    assert tc.convert("model", "out", bits=5, text="a.txt")["mix"]["tokens"] > 100
+    write_other(transformers, "phimoe", **SMALL, num_local_experts=3)
+    assert "mixtures of experts" in cli.refusal("compare", "model", "--text", "a.txt")
+
+
 def test_blocks_that_give_tuples_run_on_every_sequence(cli, transformers):
     import torch
 

@@ -30,9 +30,17 @@ def test_byte_order_marks_and_line_endings_are_no_tokens(file, encoding, ending)
     assert sequences_of(data, file) == [tokenizers.Tokenizer.from_file(str(file)).encode(TEXT).ids]
 
 
+def test_line_endings_and_characters_may_span_two_reads(file):
+    text = "ab\r\nï" * 30000
+    (ids,) = sequences_of(text.encode("utf-16"), file, 1 << 20, 1 << 20)
+    found = tokenizers.Tokenizer.from_file(str(file)).decode(ids)
+    assert found.count("ab\n") == found.count("\n") == 30000 and "\r" not in found
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
+        pytest.param(b"a" + "ï".encode() * 40000 + b"\xff", "see byte 80001", id="late"),
         ("the river".encode("utf-16-le"), "zero bytes"),
         (TEXT.encode("utf-16")[:-1], "not UTF-16"),
         (TEXT.encode("cp1252"), "not UTF-8 text: see byte 27"),

@@ -29,6 +29,7 @@ from tensorcore._models.runner import (
     Runner,
     as_torch,
     read_finite,
+    return_free_memory,
     rows_of,
     torch,
     transformers,
@@ -125,6 +126,7 @@ class TextCalibration(Calibration):
                     loss = partial(self._random_logits, tokens) if is_last else self._random_sum
                 states[index] = watched.run(partial(runner.run_block, number), states[index], loss)
                 self._advance(2 * size // len(self._tokens))
+        return_free_memory()
         return watched
 
     def _gradient_moments(self, layers: list[Layer], is_last: bool) -> dict[Layer, GradientMoments]:
@@ -167,9 +169,8 @@ class TextCalibration(Calibration):
             self._places[step.tensor.name] = self._file.tell()
             pickle.dump(q, self._file, pickle.HIGHEST_PROTOCOL)
             self._advance(step.tensor.size)
-        # torch cannot use the blocks that our allocator keeps.
         del covariance, q
-        tc.empty_cache()
+        return_free_memory()
 
     def _quantized(
         self, layer: Layer, covariance: Covariance, gradients: GradientMoments | None

@@ -14,7 +14,7 @@ import numpy
 from tensorcore._models.evaluation.logits import Head, product
 from tensorcore._models.evaluation.results import DEFAULT_TOKENS, Sensitivity
 from tensorcore._models.roles import ModelTensor
-from tensorcore._models.runner import Runner, read_finite, torch
+from tensorcore._models.runner import Runner, read_finite, return_free_memory, torch
 
 
 class Probe:
@@ -42,8 +42,10 @@ class Probe:
                 with runner.loaded(block, read_finite):
                     states = torch.stack([runner.run_block(number, each) for each in states])
                 advance(1)
+            return_free_memory()
             gradients = self._through_head(states)
             for number in reversed(range(len(runner.blocks))):
+                return_free_memory()
                 file.seek(places[number])
                 self._through_block(number, numpy.load(file), gradients)
                 advance(3)
@@ -64,6 +66,7 @@ class Probe:
                 # The head's own gradient is never formed, since it is as large as the head.
                 outputs, inputs = outer[0].square_(), head.input.detach()[0].square()
                 self._add(head.stored.name, inputs.sum(1) @ outputs, outputs.sum(1) @ inputs)
+        head.stored.release()
         return gradients
 
     def _noise(self, logits: torch.Tensor) -> torch.Tensor:
