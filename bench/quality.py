@@ -112,13 +112,14 @@ def draw(rows, methods, path):
             points = [(row[method]["bytes"] / 1e6, row[method]["kl"]) for row in own]
             axes.scatter(*zip(*points, strict=True), color=colour, marker=marker, label=label)
             for row, point in zip(own, points, strict=True):
-                place = {"xytext": (6, -3), "textcoords": "offset points"}
+                side, align = (-6, "right") if method == "llama.cpp" else (6, "left")
+                place = {"xytext": (side, -3), "textcoords": "offset points", "ha": align}
                 axes.annotate(row["format"].upper(), point, color=colour, fontsize=8, **place)
         sizes = [row["llama.cpp"]["bytes"] / 1e6 for row in own]
         axes.set(title=model, xlabel="file size (MB)", xlim=(0.9 * min(sizes), 1.1 * max(sizes)))
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].set_ylabel("KL from the original (lower is better)")
+    figure.axes[0].set_ylabel("KL divergence (lower is better)")
     legend = figure.axes[0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(path, dpi=110)

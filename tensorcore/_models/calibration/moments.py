@@ -20,7 +20,7 @@ _SINKS_SHARE, _SINK_MEAN_SHARE = 0.05, 1.0
 # A sequence's first token is a sink, and so is any with a hidden state this many times the median.
 _SINK_SIZE = 10.0
 # Strips of one triangle take about half the work of the whole product.
-_STRIP = 128
+_STRIP = 192
 
 Layer = Any
 Function = Callable[[torch.Tensor], torch.Tensor]
@@ -67,7 +67,10 @@ class Moments:
             sums.addr_(sink, sink, alpha=_SINK_MEAN_SHARE * float(sampled.sum()))
             sums.addr_(self._sum, self._sum, alpha=_MEAN_WEIGHT / self._tokens)
         matrix = tc.asarray(sums.numpy())
-        return Covariance(matrix, len(sums), self._tokens, matrix, sampled.numpy())
+        covariance = Covariance(matrix, len(sums), self._tokens, matrix, sampled.numpy())
+        # With more tokens than columns, feedback gains too much for the check to be worth its time.
+        covariance.is_guarded = self._tokens <= len(sums)
+        return covariance
 
 
 class BlockMoments:

@@ -38,8 +38,8 @@ from tensorcore._models.source import Source
 from tensorcore._ops.quantize.covariance import Covariance
 
 DEFAULT_TOKENS = 32768
-# An attention head has few rows, so the gradients of this many sequences describe it.
-_GRADIENT_SEQUENCES = 2
+# The sequences whose gradients are taken: few for attention heads, and more for whole layers.
+_HEAD_SEQUENCES, _LAYER_SEQUENCES = 2, 16
 
 
 class TextCalibration(Calibration):
@@ -122,7 +122,7 @@ class TextCalibration(Calibration):
         with runner.loaded(block, read_finite):
             for index, tokens in enumerate(torch.split(self._tokens, 1)):
                 loss: Function | None = None
-                if watched.gradients and (is_last or index < _GRADIENT_SEQUENCES):
+                if watched.gradients and index < (_LAYER_SEQUENCES if is_last else _HEAD_SEQUENCES):
                     loss = partial(self._random_logits, tokens) if is_last else self._random_sum
                 states[index] = watched.run(partial(runner.run_block, number), states[index], loss)
                 self._advance(2 * size // len(self._tokens))

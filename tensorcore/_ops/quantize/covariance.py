@@ -51,7 +51,10 @@ class Covariance:
 
     `matrix` is float32, symmetric, and scaled so that its largest entry is at most 1. If terms were
     added to the sample's own moments, `sampled` is the diagonal without them. They are no noise.
+    If it `is_guarded`, feedback's result is kept only where it beats that of having no data.
     """
+
+    is_guarded = True
 
     def __init__(
         self, given: Array, length: int, samples: object, like: Array, sampled: Any = None

@@ -39,18 +39,21 @@ def with_feedback(
             covariance = Covariance(covariance, source.shape[axis], samples, source)
         if fault := first_not_finite(source, "x"):
             raise ValueError(f"error feedback would spread NaN and infinity along a row: {fault}")
-        plain = quantize()
         if not source.size:
-            return plain
+            return quantize()
+        plain = quantize() if covariance.is_guarded else None
         rounder = _Rounder(scheme, covariance)
         fitted = quantize(importance=rounder.factor.importance)
         order = [*(other for other in range(source.ndim) if other != axis), axis]
-        values, new, old = _rows(source, order), _matrix(fitted, order), _matrix(plain, order)
+        values, new = _rows(source, order), _matrix(fitted, order)
+        old = None if plain is None else _matrix(plain, order)
         step = max(CHUNK_VALUES // values.shape[1], CHUNK_ROWS)
         total = 0.0
         for rows in (slice(start, start + step) for start in range(0, values.shape[0], step)):
             own = converted(values[rows], FLOAT32)
             rounder.round(own, new[rows])
+            if old is None:
+                continue
             excess, unit = _excess(own, new[rows], old[rows], covariance, ceiling_of(source.dtype))
             if shares_scales(scheme):
                 total += float(reductions.sum(excess.astype("float64") * unit * unit))
@@ -59,7 +62,7 @@ def with_feedback(
         if scheme.block == "tensor":
             codes = permuted(fitted.codes, order)
             cast_into(codes, reshape(new.codes, codes.shape))
-        return fitted if total < 0 or not shares_scales(scheme) else plain
+        return fitted if plain is None or total < 0 or not shares_scales(scheme) else plain
 
 
 def _rows(array: Array, order: list[int]) -> Any:
