@@ -26,7 +26,7 @@ class GradientMoments:
 
     def add(self, gradient: torch.Tensor) -> None:
         """Of one sequence. The first token is left out, as an attention sink."""
-        groups = gradient.flatten(0, -2)[1:].unflatten(1, self._sums.shape[:2]).transpose(0, 1)
+        groups = gradient.reshape(-1, *self._sums.shape[:2])[1:].transpose(0, 1)
         self._sums.baddbmm_(groups.mT, groups)
         self._tokens += groups.shape[1]
 

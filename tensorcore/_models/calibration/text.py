@@ -149,7 +149,8 @@ class TextCalibration(Calibration):
     def _random_sum(self, hidden: torch.Tensor) -> torch.Tensor:
         """Every direction of a block's output counts alike, relative to each token's size."""
         noise = torch.randn(hidden.shape, generator=self._generator, dtype=hidden.dtype)
-        return (hidden * noise / hidden.detach().norm(dim=-1, keepdim=True).clamp(min=1e-30)).sum()
+        sizes: torch.Tensor = hidden.detach().norm(dim=-1, keepdim=True)
+        return (hidden * noise / sizes.clamp(min=1e-30)).sum()
 
     def _random_logits(self, tokens: torch.Tensor, hidden: torch.Tensor) -> torch.Tensor:
         """At each place, the logit of a random token of the text, less the mean of such logits."""
