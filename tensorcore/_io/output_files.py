@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -74,18 +74,21 @@ class Staging:
             os.fsync(file.fileno())
 
     def commit(self) -> None:
+        """Returns once the new names are on the disk."""
         is_group = len(self._staged) > 1
         # Every old file goes first, so that not even a power cut leaves old and new shards mixed.
         for path in self._staged:
             if is_group and os.path.lexists(path):
                 self._backups[path] = _hidden_twin(path, "old")
                 os.rename(path, self._backups[path])
+        _sync_folders_of(self._backups)
         for path, temporary in self._staged.items():
             if is_group:
                 self._placed.append(path)
             with _naming(path, temporary):
                 os.replace(temporary, path)
         self._is_committed = True
+        _sync_folders_of([*self._staged, *self._folders])
 
     def _clean_up(self) -> None:
         """May be interrupted and run again."""
@@ -104,6 +107,22 @@ class Staging:
         for folder in reversed(self._folders):
             with suppress(OSError):
                 folder.rmdir()
+
+
+def _sync_folders_of(paths: Iterable[Path]) -> None:
+    """A rename survives a power cut only once its folder is synced."""
+    for folder in dict.fromkeys(path.parent for path in paths):
+        try:
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            # A folder may be writable but not readable, and some file systems sync none.
+            if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+                error.filename = str(folder)
+                raise
 
 
 def _hidden_twin(path: Path, suffix: str) -> Path:

@@ -1,10 +1,12 @@
 """`tc.save` and `tc.load`: what goes in comes out, here and in the safetensors package."""
 
+import errno
 import gc
 import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -274,6 +276,25 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     tc.save("~/w.safetensors", {"w": [1]}, {"note": "text"})
     assert tc.load(Path("~/w.safetensors"))["w"].tolist() == [1]
     assert tc.load_metadata("~") == {"note": "text"}
+
+
+def test_a_save_syncs_its_file_and_then_the_folder_that_names_it(path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))
+    tc.save(path, {"w": WEIGHTS})
+    assert synced == [(path.stat().st_ino, False), (path.parent.stat().st_ino, True)]
+
+
+@pytest.mark.parametrize("code", [errno.EINVAL, errno.EIO])
+def test_a_folder_that_fails_to_sync_keeps_the_file(path, monkeypatch, code):
+    def sync(descriptor):
+        if os.path.isdir(descriptor):
+            raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "fsync", sync)
+    with pytest.raises(OSError, match=path.parent.name) if code == errno.EIO else nullcontext():
+        tc.save(path, {"w": [1]})
+    assert tc.load(path)["w"].tolist() == [1]
 
 
 def test_a_second_interrupt_leaves_no_partial_file(path, monkeypatch):
