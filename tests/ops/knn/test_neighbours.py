@@ -203,6 +203,25 @@ def test_mask(name, share):
         index.search(queries, int(mask.sum()) + 1, mask)
 
 
+@pytest.mark.parametrize("k", [1, 10, 11, 32, 33])
+@pytest.mark.parametrize("name", ["l2", "inner_product"])
+@pytest.mark.cpu_only
+def test_groups_of_queries_share_the_codes_of_the_allowed_rows(name, k):
+    """Rows of small integers tie often, and the segments end inside a block."""
+    rng = numpy.random.default_rng(k)
+    rows, ids = normal(9001, 101).round(), rng.permutation(9001)
+    rows[1::7] = rows[:-1:7]
+    queries, mask = rows[:133] + normal(133, 101, 1).round(), rng.random(9001) < 0.35
+    index = tc.FlatIndex(rows[:8000], name, ids=ids[:8000])
+    index.add(rows[8000:].astype(numpy.int8), ids=ids[8000:])
+    by_id, direct = ids.argsort(), tc.Metric(name, fast=False)
+    expected = tc.knn(queries, rows[by_id], k, direct, mask=mask[by_id])
+    with tc.policy(threads=3):
+        assert same(index.search(queries, k, mask), expected)
+        assert same(index.search(queries, k, among=ids[mask]), expected)
+        assert same(tc.knn(queries, rows[by_id], k, name, mask=mask[by_id]), expected)
+
+
 def test_case_26_at_any_batch_size():
     rows, query = numpy.zeros((3, 128), numpy.float32), numpy.zeros((1, 128), numpy.float32)
     rows[:, 0], query[0, 0] = [8195, 8193, 8192], 8192

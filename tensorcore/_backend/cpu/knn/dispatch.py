@@ -74,9 +74,11 @@ def _segments(database: Database) -> list[Any]:
 
 
 def _has_few_rows(plan: DistancePlan, queries: int, rows: int, k: int) -> bool:
+    if queries < max(rows, 64):
+        return False
     fits = rows <= few_rows.MOST_ROWS and rows * plan.width <= FEW_ROWS_VALUES
     prunes = k <= min(few_rows.MOST_K, rows // 2) and plan.width <= FEW_ROWS_COLUMNS
-    return fits and prunes and queries >= max(rows, 64) and _repays_matmul(plan, queries, rows)
+    return fits and prunes and _repays_matmul(plan, queries, rows)
 
 
 def _prefiltered(

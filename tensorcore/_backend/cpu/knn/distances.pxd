@@ -70,6 +70,7 @@ cdef struct Part:
     uint8_t* codes  # a row of int8 for each row, or NULL
     float* terms  # an array for each RowTerm but the last, or NULL
     int64_t term_stride
+    float* lengths  # of the codes times their gains, or NULL
 
 
 @cython.final

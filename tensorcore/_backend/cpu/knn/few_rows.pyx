@@ -2,14 +2,13 @@
 """Many queries against few rows, as in k-means. The rows are loaded and packed once."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
-from libcpp.algorithm cimport sort
 
 from tensorcore._backend.cpu.knn.distances cimport (
     DistanceComputer, ListedPairs, Measure, Part, Segment, Selection, carve, first_byte, id_at,
     load_rows, row_at, selection_of,
 )
 from tensorcore._backend.cpu.knn.prefilter cimport Frame, Origin
-from tensorcore._backend.cpu.knn.top_k cimport Candidate, rank_of, score_at
+from tensorcore._backend.cpu.knn.top_k cimport Candidate, rank_of, score_at, sort_candidates
 from tensorcore._backend.cpu.matmul.operands cimport Rows, divide_up, round_up
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, run_chunks
 from tensorcore._core.array cimport Array
@@ -145,7 +144,7 @@ cdef void search_batch(
             for j in range(n):
                 place, rank = worker.places[start + j], rank_of(pairs.scores[start + j])
                 worker.candidates[j] = Candidate(rank, rank, place, job.ids[place])
-            sort(worker.candidates, worker.candidates + n)
+            sort_candidates(worker.candidates, n)
             for j in range(k):
                 scores[i * k + j] = score_at(worker.candidates[j].lower)
                 indices[i * k + j] = worker.candidates[j].id

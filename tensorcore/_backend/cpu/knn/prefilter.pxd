@@ -133,6 +133,11 @@ cdef void carve_workspace(
 cdef void load_queries(
     const Prefilter* prefilter, Queries* queries, const Part* part, int64_t first, int64_t count
 ) noexcept nogil
+cdef void carve_codes(Part* to, int64_t rows, int64_t width, uint8_t** memory) noexcept nogil
+cdef void copy_codes(
+    const Prefilter* prefilter, const Part* part, int64_t row, int64_t n, const int64_t* positions,
+    const Part* to, const Workspace* space,
+) noexcept nogil
 cdef Estimates estimate(
     const Prefilter* prefilter, const Queries* queries, const Part* part, int64_t row, int64_t n,
     const int64_t* positions, Copy copy, const Workspace* space,

@@ -32,7 +32,7 @@ cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
 
 
 cdef extern from * nogil:
-    void __builtin_prefetch(const void* address)
+    void __builtin_prefetch(const void* address, int is_write, int locality)
 
 
 kernels = prefilter_kernels(ISA)
@@ -44,7 +44,7 @@ cdef const Format* BYTES = &(<DType>dtype("int8")).format
 cdef enum:
     GEMV_QUERIES = 16
     CHUNK_VALUES = 1 << 17
-    ROWS_AHEAD = 8  # that a gather prefetches
+    ROWS_AHEAD = 16  # that a gather prefetches
 
 
 @cython.final
@@ -219,11 +219,16 @@ cdef void encode_rows(
 cdef void gather_codes(
     const Part* part, const int64_t* positions, int64_t n, int64_t width, Encoding to
 ) noexcept nogil:
-    cdef int64_t i, line, term
+    cdef int64_t i, term
+    cdef const uint8_t* ahead
+    cdef const uint8_t* end
     for i in range(n):
         if i + ROWS_AHEAD < n:
-            for line in range(divide_up(width, 64)):
-                __builtin_prefetch(part.codes + positions[i + ROWS_AHEAD] * width + 64 * line)
+            ahead = part.codes + positions[i + ROWS_AHEAD] * width
+            end = ahead + width
+            while ahead < end:
+                __builtin_prefetch(ahead, 0, 2)
+                ahead += 64
         memcpy(to.copies + i * width, part.codes + positions[i] * width, width)
     for term in range(kCentredError):
         if term == kBias or term >= kCodeGain:
@@ -231,6 +236,33 @@ cdef void gather_codes(
                 to.terms[term * to.term_stride + i] = (
                     part.terms[term * part.term_stride + positions[i]]
                 )
+
+
+cdef void carve_codes(Part* to, int64_t rows, int64_t width, uint8_t** memory) noexcept nogil:
+    to.count, to.term_stride = rows, rows + kBlock
+    to.codes = carve(memory, rows * width + 2 * kBlock)
+    to.terms = <float*>carve(memory, kCentredError * to.term_stride * 4)
+    to.lengths = <float*>carve(memory, to.term_stride * 4)
+
+
+cdef void copy_codes(
+    const Prefilter* prefilter, const Part* part, int64_t row, int64_t n, const int64_t* positions,
+    const Part* to, const Workspace* space,
+) noexcept nogil:
+    """Gathers or makes the codes of up to a block of rows, in a part that `carve_codes` made."""
+    cdef int64_t width = prefilter.frame.width
+    cdef uint8_t* codes = to.codes + row * width
+    cdef Encoding rows = Encoding(CODES, codes, to.terms + row, to.term_stride, kCentredError)
+    if part.codes:
+        gather_codes(part, positions + row, n, width, rows)
+    else:
+        rows.copies = space.copies
+        encode_rows(prefilter, part, row, n, positions, rows, space)
+        memcpy(codes, rows.copies, n * width)
+    if prefilter.integers.compute == kInt8x4:
+        kernels.measure_codes(
+            <int8_t*>codes, width, n, rows.terms + kCodeGain * to.term_stride, to.lengths + row
+        )
 
 
 cdef inline Matrix matrix_at(
@@ -314,7 +346,9 @@ cdef Estimates estimate(
     else:
         found.gains = rows.terms + gain * rows.term_stride
         found.errors = found.gains + rows.term_stride
-    if problem.compute == kInt8x4:
+    if problem.compute == kInt8x4 and part.lengths:
+        found.lengths = part.lengths + row
+    elif problem.compute == kInt8x4:
         kernels.measure_codes(
             <int8_t*>rows.copies, prefilter.frame.width, n, found.gains, space.lengths
         )

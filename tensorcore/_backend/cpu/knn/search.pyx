@@ -1,13 +1,14 @@
 """The search: a group of queries by a block of rows at a time, straight into top-k buffers.
 
-With few rows, each thread takes whole groups. With many, the threads share the blocks for one
-group at a time, each with its own buffers, and the buffers are then merged. A radius search
-scans in the same way, under a fixed limit, and lists its matches in place of filling the buffers.
+With few rows, each thread takes whole groups, and codes that must be gathered or made are copied
+once for them all. With many, the threads share the blocks for one group at a time, each with its
+own buffers, and the buffers are then merged. A radius search scans in the same way, under a fixed
+limit, and lists its matches in place of filling the buffers.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
-from libc.stdint cimport INT64_MAX, int64_t, uint8_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from tensorcore._backend.cpu.knn.distances cimport (
@@ -19,8 +20,8 @@ from tensorcore._backend.cpu.knn.matches cimport (
 )
 from tensorcore._backend.cpu.knn.prefilter cimport (
     CENTRED, CODES, NO_COPY, STORED, Copy, Estimates, Hit, Origin, Prefilter, Queries, Workspace,
-    carve_queries, carve_workspace, estimate, frame_of, kernels, kClasses, kMostHits,
-    load_queries, start_prefilter,
+    carve_codes, carve_queries, carve_workspace, copy_codes, estimate, frame_of, kernels, kClasses,
+    kMostHits, load_queries, start_prefilter,
 )
 from tensorcore._backend.cpu.knn.top_k cimport (
     Candidate, Reranker, TopKBuffer, compact, finalize, offer, rank_of, score_at, start_top_k,
@@ -33,7 +34,7 @@ from tensorcore._core.array cimport Array
 
 
 cdef extern from * nogil:
-    void __builtin_prefetch(const void* address)
+    void __builtin_prefetch(const void* address, int is_write, int locality)
 
 
 cdef enum:
@@ -50,9 +51,10 @@ cdef enum:
     PACKED_BYTES = 3 << 10  # that the matmul's packed panels and output take for each query
     # The fewest queries, rows and columns that repay making a copy during the search.
     QUERIES_FOR_CODES = 128
-    ROWS_FOR_CODES = 4096
+    ROWS_FOR_CODES = 1024
     COLUMNS_FOR_CODES = 64
     QUERIES_FOR_CENTRED = 4
+    PIECES = 8  # of a block, as the threads copy its codes
     MOST_PREFETCHED = 128  # candidates
     PREFETCHED_BYTES = 512  # of a row, after which the processor follows by itself
 
@@ -64,6 +66,7 @@ cdef struct SegmentEntry:
     Selection rows
     int64_t row  # the number of its first row
     int64_t block  # and of its first block
+    Part* copied  # the codes of those rows, if the search has copied them; else NULL
 
 
 cdef struct Worker:
@@ -98,6 +101,7 @@ cdef struct Search:
     int threads
     bint by_groups  # whether each thread takes whole groups
     int64_t shared_group  # if not
+    bint copies_codes  # once, for all the groups
     uint8_t* workers
     int64_t worker_bytes
     uint8_t* distances
@@ -123,13 +127,15 @@ cdef const SegmentEntry* segment_of(
     return &search.segments[low]
 
 
-cdef double exact_score(void* context, int64_t row) noexcept nogil:
+cdef void resolve(void* context, Candidate* candidate) noexcept nogil:
+    """Gives a candidate its exact score, and its id."""
     cdef const Worker* worker = <Worker*>context
-    cdef const SegmentEntry* segment = segment_of(worker.search, row, False)
-    return score_of(
-        worker.search.prefilter.measure, worker.query, segment.rows.part,
-        row_at(&segment.rows, row - segment.row), worker.space.loaded
-    )
+    cdef const SegmentEntry* segment = segment_of(worker.search, candidate.row, False)
+    cdef int64_t row = row_at(&segment.rows, candidate.row - segment.row)
+    candidate.id = id_at(&segment.rows, row)
+    candidate.lower = candidate.upper = rank_of(score_of(
+        worker.search.prefilter.measure, worker.query, segment.rows.part, row, worker.space.loaded
+    ))
 
 
 cdef void prefetch(const Search* search, const Candidate* candidate) noexcept nogil:
@@ -140,8 +146,10 @@ cdef void prefetch(const Search* search, const Candidate* candidate) noexcept no
     cdef int64_t nbytes = search.prefilter.measure.settings.width * plane.format.bits // 8
     cdef const uint8_t* start = plane.data + ((plane.offset + row * plane.strides[MN_AXIS]) >> 3)
     if candidate.lower < candidate.upper:
+        if segment.rows.ids:
+            __builtin_prefetch(segment.rows.ids + row, 0, 2)
         for line in range(divide_up(min(nbytes, <int64_t>PREFETCHED_BYTES), 64)):
-            __builtin_prefetch(start + 64 * line)
+            __builtin_prefetch(start + 64 * line, 0, 2)
 
 
 cdef void match(Worker* worker, int64_t query, Candidate candidate) noexcept nogil:
@@ -151,7 +159,8 @@ cdef void match(Worker* worker, int64_t query, Candidate candidate) noexcept nog
     if candidate.lower > found.outer:
         return
     if candidate.lower < rank and (rank > found.inner or found.taken <= found.room):
-        rank = rank_of(exact_score(worker, candidate.row))
+        resolve(worker, &candidate)
+        rank = candidate.upper
         worker.reranker.wasted += rank > found.outer
     if rank <= found.inner or (rank <= found.outer and is_within(found, score_at(rank))):
         worker.buffers[query].count += 1
@@ -165,9 +174,9 @@ cdef inline void consider(
 ) noexcept nogil:
     if segment.rows.mask and not segment.rows.mask[place]:
         return
-    cdef Candidate candidate = Candidate(
-        lower, upper, segment.row + place, id_at(&segment.rows, row_at(&segment.rows, place))
-    )
+    cdef Candidate candidate = Candidate(lower, upper, segment.row + place, INT64_MIN)
+    if lower == upper or worker.search.matches:
+        candidate.id = id_at(&segment.rows, row_at(&segment.rows, place))
     if worker.search.matches:
         match(worker, query, candidate)
     else:
@@ -237,8 +246,13 @@ cdef void scan_prefiltered(
     cdef const Queries* queries = worker.queries
     cdef const uint8_t* mask = segment.rows.mask + row if segment.rows.mask else NULL
     cdef const Prefilter* prefilter = &search.prefilter
+    cdef const Part* part = segment.rows.part
+    cdef const int64_t* positions = segment.rows.positions
+    if copy == CODES and segment.copied:
+        part = segment.copied
+        positions = NULL
     cdef Estimates found = estimate(
-        prefilter, queries, segment.rows.part, row, n, segment.rows.positions, copy, &worker.space
+        prefilter, queries, part, row, n, positions, copy, &worker.space
     )
     cdef int64_t i, j, start, lower, upper
     if mask:
@@ -277,7 +291,7 @@ cdef Copy copy_for(const Search* search, const Selection* rows) noexcept nogil:
     cdef int64_t group = search.prefilter.group
     cdef Copy copy = search.copy
     if copy == CODES and not part.codes and (
-        group < QUERIES_FOR_CODES
+        (search.queries.count if search.copies_codes else group) < QUERIES_FOR_CODES
         or search.rows < ROWS_FOR_CODES
         or search.prefilter.frame.width < COLUMNS_FOR_CODES
     ):
@@ -324,6 +338,19 @@ cdef void scan_block(Worker* worker, int64_t block) noexcept nogil:
     if worker.matched:
         fetch_add(&search.matches.total, worker.matched)
         worker.matched = 0
+
+
+cdef void copy_piece(void* context, int64_t piece, int number) noexcept nogil:
+    cdef const Search* search = <Search*>context
+    cdef const SegmentEntry* segment = segment_of(search, piece // PIECES, True)
+    cdef int64_t block = search.prefilter.block, first = piece - segment.block * PIECES
+    cdef int64_t row = first * block // PIECES
+    cdef int64_t end = min((first + 1) * block // PIECES, segment.rows.count)
+    if segment.copied and row < end:
+        copy_codes(
+            &search.prefilter, segment.rows.part, row, end - row, segment.rows.positions,
+            segment.copied, &worker_at(search, number).space,
+        )
 
 
 cdef void start_buffers(Worker* worker, Worker* leader) noexcept nogil:
@@ -434,7 +461,7 @@ cdef int64_t carve_worker(Worker* worker, Search* search, uint8_t* start) noexce
     worker.limits = <int64_t*>carve(&memory, prefilter.group * sizeof(int64_t))
     worker.items = <Candidate*>carve(&memory, prefilter.group * search.capacity * sizeof(Candidate))
     cdef int64_t* uppers = <int64_t*>carve(&memory, search.capacity * sizeof(int64_t))
-    worker.reranker = Reranker(search.k, search.capacity, uppers, exact_score, worker, 0)
+    worker.reranker = Reranker(search.k, search.capacity, uppers, resolve, worker, 0)
     worker.search = search
     return <size_t>memory - <size_t>start
 
@@ -445,6 +472,23 @@ cdef int64_t carve_search(Search* search, Worker* leader, uint8_t* start) noexce
     search.segments = <SegmentEntry*>carve(&memory, search.segment_count * sizeof(SegmentEntry))
     if not search.by_groups:
         carve_queries(&leader.own, &search.prefilter, &memory)
+    return <size_t>memory - <size_t>start
+
+
+cdef int64_t carve_copies(Search* search, uint8_t* start) noexcept:
+    """Makes room for the codes that each group would otherwise gather or make for itself."""
+    cdef uint8_t* memory = start
+    cdef const Selection* rows
+    cdef Part part
+    cdef int64_t i
+    memset(&part, 0, sizeof(Part))
+    for i in range(search.segment_count if search.copies_codes else 0):
+        rows = &search.segments[i].rows
+        if copy_for(search, rows) == CODES and (rows.positions or not rows.part.codes):
+            search.segments[i].copied = <Part*>carve(&memory, sizeof(Part))
+            carve_codes(&part, rows.count, search.prefilter.frame.width, &memory)
+            if start:
+                search.segments[i].copied[0] = part
     return <size_t>memory - <size_t>start
 
 
@@ -473,6 +517,7 @@ cdef void plan(Search* search, DistanceComputer computer, Origin origin) noexcep
     block -= block % 96 if block > 96 and block < n else 0
     start_prefilter(&search.prefilter, measure, frame_of(origin), group, block)
     search.threads, search.by_groups = threads, by_groups
+    search.copies_codes = by_groups and groups > 1
 
 
 cdef str run(
@@ -494,9 +539,15 @@ cdef str run(
         carve_worker(worker_at(search, i), search, <uint8_t*>worker_at(search, i))
     search.blocks = 0
     for i, source in enumerate(sources):
-        search.segments[i] = SegmentEntry(selection_of(source), row, search.blocks)
+        search.segments[i] = SegmentEntry(selection_of(source), row, search.blocks, NULL)
         row += search.segments[i].rows.count
         search.blocks += divide_up(search.segments[i].rows.count, search.prefilter.block)
+
+    cdef int64_t copied_bytes = carve_copies(search, NULL)
+    if copied_bytes:
+        copies = computer.memory(copied_bytes)
+        carve_copies(search, first_byte(copies))
+        run_chunks(copy_piece, search, search.blocks * PIECES, search.threads)
 
     cdef int64_t groups = divide_up(queries.part.count, group)
     if search.by_groups:

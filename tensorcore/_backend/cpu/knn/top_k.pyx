@@ -1,3 +1,4 @@
+# kernels: knn/top_k
 """Keeps the k nearest of a stream of rows whose scores are known only within bounds.
 
 Rows are dropped by their bounds for as long as that works, so few scores are ever computed. A
@@ -7,9 +8,37 @@ buffer is compacted when it has doubled, which makes the cost per row constant f
 from libc.stdint cimport INT64_MAX, int64_t
 from libcpp.algorithm cimport make_heap, nth_element, pop_heap, push_heap, sort
 
+from tensorcore._backend.cpu.runtime cimport ISA, Isa
+
+
+cdef extern from "kernels/knn/top_k/table.h" namespace "tc" nogil:
+    enum:
+        kFewCandidates
+
+    struct TopKKernels:
+        void (*sort_few)(Candidate* items, int n) noexcept nogil
+
+    const TopKKernels* top_k_kernels(Isa isa)
+
+
+cdef const TopKKernels* kernels = top_k_kernels(ISA)
+
 cdef enum:
     LEAST_GROWTH = 12
     ROWS_PER_SCORE = 6  # keeping this many through one compaction costs as much as an exact score
+
+
+cdef void sort_candidates(Candidate* items, int64_t n) noexcept nogil:
+    if n <= kFewCandidates:
+        kernels.sort_few(items, n)
+    else:
+        sort(items, items + n)
+
+
+cdef inline void forget_uppers(TopKBuffer* top_k) noexcept nogil:
+    cdef int i
+    for i in range(SMALL_K):
+        top_k.least[i] = INT64_MAX
 
 
 cdef void start_top_k(
@@ -18,6 +47,7 @@ cdef void start_top_k(
     top_k.items, top_k.count, top_k.limit = items, 0, limit
     top_k.full = min(2 * reranker.k + LEAST_GROWTH, reranker.capacity)
     limit[0] = INT64_MAX
+    forget_uppers(top_k)
 
 
 cdef inline void lower_limit(TopKBuffer* top_k, int64_t rank) noexcept nogil:
@@ -28,20 +58,24 @@ cdef inline void lower_limit(TopKBuffer* top_k, int64_t rank) noexcept nogil:
 cdef void drop_beyond_limit(TopKBuffer* top_k, int64_t start) noexcept nogil:
     cdef int64_t i, kept = start, limit = top_k.limit[0]
     cdef Candidate* items = top_k.items
+    cdef Candidate item
     for i in range(start, top_k.count):
-        items[kept] = items[i]
-        kept += items[kept].lower <= limit
+        item = items[i]
+        items[kept] = item
+        kept += item.lower <= limit
     top_k.count = kept
 
 
 cdef void drop_by_bounds(TopKBuffer* top_k, Reranker* reranker) noexcept nogil:
     cdef int64_t i
+    cdef int64_t* uppers = reranker.uppers
     if top_k.count <= reranker.k:
         return
-    for i in range(top_k.count):
-        reranker.uppers[i] = top_k.items[i].upper
-    nth_element(reranker.uppers, reranker.uppers + reranker.k - 1, reranker.uppers + top_k.count)
-    lower_limit(top_k, reranker.uppers[reranker.k - 1])
+    if reranker.k > SMALL_K:
+        for i in range(top_k.count):
+            uppers[i] = top_k.items[i].upper
+        nth_element(uppers, uppers + reranker.k - 1, uppers + top_k.count)
+        lower_limit(top_k, uppers[reranker.k - 1])
     drop_beyond_limit(top_k, 0)
 
 
@@ -49,12 +83,33 @@ cdef inline bint rescore(Candidate* candidate, const Reranker* reranker) noexcep
     """Whether the score had to be computed."""
     if candidate.lower == candidate.upper:
         return False
-    candidate.lower = candidate.upper = rank_of(reranker.score(reranker.context, candidate.row))
+    reranker.resolve(reranker.context, candidate)
     return True
 
 
 cdef void rerank(TopKBuffer* top_k, Reranker* reranker) noexcept nogil:
-    """Leaves at most k rows, with their scores. Scoring the lowest bounds first prunes the rest."""
+    """Leaves at most k rows, scored and in order. Scoring the lowest bounds prunes the rest."""
+    if reranker.k <= SMALL_K and top_k.count <= kFewCandidates:
+        rerank_few(top_k, reranker)
+    else:
+        rerank_many(top_k, reranker)
+    sort_candidates(top_k.items, top_k.count)
+    top_k.count = min(top_k.count, reranker.k)
+
+
+cdef void rerank_few(TopKBuffer* top_k, Reranker* reranker) noexcept nogil:
+    cdef Candidate* items = top_k.items
+    cdef int64_t i = 0
+    kernels.sort_few(items, top_k.count)
+    forget_uppers(top_k)
+    while i < top_k.count and items[i].lower <= top_k.limit[0]:
+        reranker.wasted += rescore(&items[i], reranker) and i >= reranker.k
+        note_upper(top_k, reranker.k, items[i].upper)
+        i += 1
+    top_k.count = i
+
+
+cdef void rerank_many(TopKBuffer* top_k, Reranker* reranker) noexcept nogil:
     cdef Candidate* items = top_k.items
     cdef int64_t i, k = min(reranker.k, top_k.count), farthest = -INT64_MAX
     nth_element(items, items + k, items + top_k.count)
@@ -96,4 +151,3 @@ cdef void finalize(TopKBuffer* top_k, Reranker* reranker) noexcept nogil:
     """Leaves the nearest in order, with their scores."""
     drop_by_bounds(top_k, reranker)
     rerank(top_k, reranker)
-    sort(top_k.items, top_k.items + top_k.count)

@@ -20,6 +20,25 @@ TC_INLINE f32v least_lane(f32v x) {
   }
 }
 
+// The k-th least of the minima, once they are merged down to `kKept` vectors.
+template <int kKept>
+TC_INLINE f32v kth_minimum(f32v (&minima)[kClassVectors], int k) {
+  TC_UNROLL
+  for (int j = kKept; j < kClassVectors; ++j) minima[j % kKept] = min(minima[j], minima[j % kKept]);
+  float others[kKept * kLanes];
+  TC_UNROLL
+  for (int j = 0; j < kKept; ++j) store(others + j * kLanes, minima[j]);
+  i32v ranks[kKept] = {};
+  for (const float other : others) {
+    TC_UNROLL
+    for (int j = 0; j < kKept; ++j) ranks[j] = other <= minima[j] ? ranks[j] + 1 : ranks[j];
+  }
+  f32v least = splat<f32v>(kInf);
+  TC_UNROLL
+  for (int j = 0; j < kKept; ++j) least = ranks[j] >= k ? min(minima[j], least) : least;
+  return least_lane(least);
+}
+
 // A value, in every lane, that at least k of n values do not exceed; or infinity. `values(i)` is
 // the vector from i on, and NaN is skipped. n is a multiple of kClasses.
 template <class Values>
@@ -36,17 +55,9 @@ TC_INLINE f32v kth_bound(i64 n, int k, Values values) {
     for (int j = 0; j < kClassVectors; ++j) least = min(minima[j], least);
     return least_lane(least);
   }
-  float others[kClasses];
-  TC_UNROLL
-  for (int j = 0; j < kClassVectors; ++j) store(others + j * kLanes, minima[j]);
-  i32v ranks[kClassVectors] = {};
-  for (const float other : others) {
-    TC_UNROLL
-    for (int j = 0; j < kClassVectors; ++j) ranks[j] = other <= minima[j] ? ranks[j] + 1 : ranks[j];
-  }
-  TC_UNROLL
-  for (int j = 0; j < kClassVectors; ++j) least = ranks[j] >= k ? min(minima[j], least) : least;
-  return least_lane(least);
+  // Ranking takes the square of the classes, and about k^2 / (2 classes) more values pass.
+  return 6 * k <= kClasses ? kth_minimum<kClassVectors / 2>(minima, k)
+                           : kth_minimum<kClassVectors>(minima, k);
 }
 
 }  // namespace tc::TC_ISA

@@ -219,18 +219,20 @@ template <class Metric>
 void score_listed(const ListedPairs* given, const MetricSettings* given_settings) {
   const ListedPairs listed = *given;
   const MetricSettings settings = *given_settings;
+  using Scorer = OfValues<Metric>;
   for (i64 query = 0, i = 0; query < listed.query_count; ++query) {
-    for (; i < listed.ends[query]; ++i) {
-      const Pairs pair = {listed.queries + query * listed.query_stride,
-                          0,
-                          1,
-                          listed.rows + listed.places[i] * listed.row_stride,
-                          0,
-                          1,
-                          listed.scores + i};
-      OfValues<Metric>::template measure<1, 1>(pair, pair.queries, pair.rows, pair.scores,
-                                               settings);
-      OfValues<Metric>::finish(pair, 0, 1, settings);
+    Pairs pairs = {listed.queries + query * listed.query_stride, 0, 1, nullptr, 0, 0, nullptr};
+    // Any two rows lie some stride apart, and their sums hide each other's latency.
+    for (; i < listed.ends[query]; i += pairs.row_count) {
+      pairs.rows = listed.rows + listed.places[i] * listed.row_stride;
+      pairs.row_count = min<i64>(listed.ends[query] - i, 2), pairs.scores = listed.scores + i;
+      if (pairs.row_count == 2) {
+        pairs.row_stride = (listed.places[i + 1] - listed.places[i]) * listed.row_stride;
+        Scorer::template measure<1, 2>(pairs, pairs.queries, pairs.rows, pairs.scores, settings);
+      } else {
+        Scorer::template measure<1, 1>(pairs, pairs.queries, pairs.rows, pairs.scores, settings);
+      }
+      Scorer::finish(pairs, 0, pairs.row_count, settings);
     }
   }
 }

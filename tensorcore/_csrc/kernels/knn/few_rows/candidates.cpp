@@ -1,6 +1,7 @@
 #include "kernels/knn/centring.h"
 #include "kernels/knn/few_rows/table.h"
 #include "kernels/knn/kth_bound.h"
+#include "kernels/knn/list_within.h"
 
 namespace tc::TC_ISA {
 namespace {
@@ -154,25 +155,15 @@ TC_INLINE int only_within(const float* uppers, i64 n, f32v limit) {
   return total < 2 * kOne ? total - kOne : -1;
 }
 
-// Lists the rows whose lower bounds are within the limit, in any order. Returns how many there are.
-TC_INLINE int list_within(const PackedRows& rows, const float* uppers, float spread, f32v limit,
-                          u16* places) {
+// Lists the rows whose lower bounds are within the limit. Returns how many there are.
+TC_INLINE int list_rows(const PackedRows& rows, const float* uppers, float spread, f32v limit,
+                        u16* places) {
+  const auto lower_bounds = [&](i64 i) TC_LAMBDA {
+    return fma(load<f32v>(rows.gains + i), splat<f32v>(-spread), load<f32v>(uppers + i));
+  };
   int count = 0;
-  for (i64 first = 0; first < rows.count; first += 32 * kLanes) {
-    // Bit j of a lane is for that lane of vector j.
-    u32v passed = {}, bit = splat<u32v>(1);
-    for (i64 i = first; i < min(first + 32 * kLanes, rows.count); i += kLanes, bit += bit) {
-      const f32v lower =
-          fma(load<f32v>(rows.gains + i), splat<f32v>(-spread), load<f32v>(uppers + i));
-      passed = lower <= limit ? passed | bit : passed;
-    }
-    for (int word = 0; word < kLanes / 2; ++word) {
-      for (u64 bits = u64v(passed)[word]; bits; bits &= bits - 1) {
-        const int at = __builtin_ctzll(bits);
-        const i64 row = first + at % 32 * kLanes + 2 * word + at / 32;
-        places[count] = u16(row), count += row < rows.count;
-      }
-    }
+  for (i64 start = 0; start < rows.count;) {
+    count += list_within<kMostPackedRows>(start, rows.count, limit, lower_bounds, places + count);
   }
   return count;
 }
@@ -219,7 +210,7 @@ void find_candidates(const Frame* given, const PackedRows* packed, const u8* que
       places[listed] = u16(only[i]);
       listed += only[i] >= 0
                     ? 1
-                    : list_within(rows, uppers + i * apart, spread, limits[i], places + listed);
+                    : list_rows(rows, uppers + i * apart, spread, limits[i], places + listed);
       ends[top + i] = listed;
     }
   }

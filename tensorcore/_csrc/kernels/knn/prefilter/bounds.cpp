@@ -1,5 +1,6 @@
 #include "kernels/knn/centring.h"
 #include "kernels/knn/kth_bound.h"
+#include "kernels/knn/list_within.h"
 #include "kernels/knn/prefilter/table.h"
 // These need the SIMD functions, so they come last.
 #include "shared/norm_scores.h"
@@ -138,63 +139,64 @@ void measure_codes(const i8* codes, i64 width, i64 n, const float* gains, float*
   }
 }
 
-// Gives the estimates of bias - a.z, and their error bounds, for the vector of rows from i on.
+// A scalar `fma` is a library call in a set that lacks the instruction.
+TC_INLINE float multiply_add(float a, float b, float c) { return a * b + c; }
+TC_INLINE f32v multiply_add(f32v a, f32v b, f32v c) { return fma(a, b, c); }
+
+// The estimates of bias - a.z, and their error bounds, for row i or the vector of rows from i on.
 template <bool kAreIntegers, bool kHasGains, bool kHasLengths = false>
-TC_INLINE auto bounds_as(const Estimates rows, const QueryTerms& query) {
-  const f32v step = splat<f32v>(query.code_step), norm = splat<f32v>(query.norm);
-  const f32v loss = splat<f32v>(query.code_loss);
-  return [=](i64 i, f32v& estimate, f32v& error_bound) TC_LAMBDA {
+struct Bounds {
+  Estimates rows;
+  QueryTerms query;
+
+  template <class F>
+  TC_INLINE void operator()(i64 i, F& estimate, F& error_bound) const {
     const float* at = static_cast<const float*>(rows.products) + i;
-    const f32v product = kAreIntegers ? to_float(load<i32v>(at)) * step : load<f32v>(at);
-    const f32v bias = load<f32v>(rows.biases + i);
-    estimate = kHasGains ? fma(-product, load<f32v>(rows.gains + i), bias) : bias - product;
+    const F product = kAreIntegers ? to_float(load<Int<F>>(at)) * query.code_step : load<F>(at);
+    const F bias = load<F>(rows.biases + i);
+    estimate = kHasGains ? multiply_add(-product, load<F>(rows.gains + i), bias) : bias - product;
     // An infinite bias, which marks a row to skip, must stay infinite.
-    error_bound =
-        fma(norm, load<f32v>(rows.errors + i), min(bias, splat<f32v>(0x1p90f)) * kRounding);
-    if (kHasLengths) error_bound = fma(loss, load<f32v>(rows.lengths + i), error_bound);
-  };
-}
+    error_bound = multiply_add(splat<F>(query.norm), load<F>(rows.errors + i),
+                               min(bias, splat<F>(0x1p90f)) * kRounding);
+    if (kHasLengths) {
+      error_bound = multiply_add(splat<F>(query.code_loss), load<F>(rows.lengths + i), error_bound);
+    }
+  }
+};
 
 template <class Use>
 TC_INLINE auto with_bounds(const Estimates& rows, const QueryTerms& query, Use use) {
-  if (rows.lengths) return use(bounds_as<true, true, true>(rows, query));
-  if (rows.are_integers) return use(bounds_as<true, true>(rows, query));
-  if (rows.gains) return use(bounds_as<false, true>(rows, query));
-  return use(bounds_as<false, false>(rows, query));
+  if (rows.lengths) return use(Bounds<true, true, true>{rows, query});
+  if (rows.are_integers) return use(Bounds<true, true>{rows, query});
+  if (rows.gains) return use(Bounds<false, true>{rows, query});
+  return use(Bounds<false, false>{rows, query});
 }
 
-template <class Bounds>
-TC_INLINE int prune_by(Bounds bound, i64 n, const QueryTerms& query, double base, double limit,
-                       i64* start, Hit* hits) {
+int prune(const Estimates* rows, const QueryTerms* given, double base, double limit, i64* start,
+          Hit* hits) {
+  const QueryTerms query = *given;
   if (query.is_length) limit = norm_scores::greatest_sum(limit);
   const double scaled = (limit + query.margin - base) / query.weight;
-  const float threshold = float(scaled + fabs(scaled) * kRounding);
-  int count = 0;
-  i64 i = *start;
-  for (; i < n && count <= kMostHits - kLanes; i += kLanes) {
-    f32v estimate, error_bound;
-    bound(i, estimate, error_bound);
-    const i32v passed = ~(estimate - error_bound > threshold);
-    if (__builtin_expect(!any(passed), 1)) continue;
-    int lanes[kLanes + 1], found = 0;
-    for (int lane = 0; lane < kLanes; ++lane) lanes[found] = lane, found -= passed[lane];
-    for (int j = 0; j < found && i + lanes[j] < n; ++j) {
-      const double middle = base + query.weight * estimate[lanes[j]];
-      const double radius = query.weight * error_bound[lanes[j]] + query.margin;
+  const f32v threshold = splat<f32v>(float(scaled + fabs(scaled) * kRounding));
+  return with_bounds(*rows, query, [&](auto bound) TC_LAMBDA {
+    const auto lower_bounds = [&](i64 i) TC_LAMBDA {
+      f32v estimate, error_bound;
+      bound(i, estimate, error_bound);
+      return estimate - error_bound;
+    };
+    i64 places[kMostHits];
+    const int count = list_within<kMostHits>(*start, rows->n, threshold, lower_bounds, places);
+    for (int j = 0; j < count; ++j) {
+      float estimate, error_bound;
+      bound(places[j], estimate, error_bound);
+      const double middle = base + query.weight * estimate;
+      const double radius = query.weight * error_bound + query.margin;
       const double lower = middle - radius, upper = middle + radius;
-      hits[count++] = query.is_length ? Hit{i + lanes[j], norm_scores::of_lower_bound(lower),
-                                            norm_scores::of_upper_bound(upper)}
-                                      : Hit{i + lanes[j], lower, upper};
+      hits[j] = query.is_length ? Hit{places[j], norm_scores::of_lower_bound(lower),
+                                      norm_scores::of_upper_bound(upper)}
+                                : Hit{places[j], lower, upper};
     }
-  }
-  *start = i;
-  return count;
-}
-
-int prune(const Estimates* rows, const QueryTerms* query, double base, double limit, i64* start,
-          Hit* hits) {
-  return with_bounds(*rows, *query, [&](auto bound) TC_LAMBDA {
-    return prune_by(bound, rows->n, *query, base, limit, start, hits);
+    return count;
   });
 }
 

@@ -11,7 +11,7 @@
 namespace tc {
 
 constexpr int kSplitColumns = 512;  // the K-split: columns in one float32 accumulator
-constexpr int kMostHits = 32;       // from one call of `prune`
+constexpr int kMostHits = 128;      // from one call of `prune`
 constexpr int kClasses = 64;        // of rows, by their number, whose minima bound the k-th score
 
 // How rows are centred and scaled.
@@ -37,7 +37,7 @@ struct QueryTerms {
   float code_loss;  // |a - int8 codes|; 0 for int16 codes, which the rows' errors cover
 };
 
-// One query's dot products with n rows. Kernels may read one vector past each array.
+// One query's dot products with n rows. Kernels may read up to a block past each array.
 struct Estimates {
   const void* products;
   const float* biases;
