@@ -26,6 +26,14 @@ def test_arithmetic_loads_no_reductions_sorting_or_search():
     ]
 
 
+def test_opening_and_searching_an_index_load_no_other_operations(tmp_path):
+    tc.FlatIndex(tc.ones((400, 128))).save(tmp_path / "index")
+    script = f"tc.FlatIndex.load({str(tmp_path / 'index')!r}).search([1.0] * 128, 1)"
+    loaded = fresh(f"{script}; print(*sys.modules)").decode()
+    parts = ("_ops.reduce", "_ops.matmul", "quantize.encode", "manipulation.assembly")
+    assert "_index.saved" in loaded and not [part for part in parts if part in loaded]
+
+
 def test_dir_and_import_star_show_every_name():
     # `tensorcore.torch` is an attribute only once a program has imported it.
     names = {name for name in dir(tc) if name[0] != "_"} - {"torch"}

@@ -56,7 +56,11 @@ class Contents(NamedTuple):
 
     @property
     def segments(self) -> list[IndexSegment]:
-        return list(_last_first(self.chain))[::-1]
+        segments, chain = [], self.chain
+        while chain:
+            segment, chain = chain
+            segments.append(segment)
+        return segments[::-1]
 
     def find(self, wanted: Integers) -> Iterator[tuple[IndexSegment, Integers, Integers]]:
         """For each segment, which of some ascending ids it has, as `Ids.find` gives them."""

@@ -173,12 +173,12 @@ class FlatIndex:
         return before.size - after.size
 
     def get(self, ids: object) -> Tensor:
-        """The stored rows of these ids, or a vector for one id. A missing id raises KeyError.
+        """The stored row in place of each id, as a last axis. A missing id raises KeyError.
 
         They have the index's format if it has just one, and is not quantized. Otherwise they are
         float32, or float64 if float32 cannot hold every value of some format.
         """
-        contents, given = self._contents, checked_ids(ids, "ids")
+        contents, given = self._contents, checked_ids(ids, "ids", any_shape=True)
         wanted = distinct(given)
         found = list(contents.find(wanted))
         _check_found(wanted, [places for _, places, _ in found])

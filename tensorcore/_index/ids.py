@@ -1,6 +1,6 @@
 """The ids of a segment's rows, and which of those rows have been removed. All are on the host."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -11,12 +11,13 @@ from tensorcore._core.array import Array
 from tensorcore._ops.exchange.exporting import to_native
 from tensorcore._ops.exchange.importing import operand
 from tensorcore._ops.knn.operands import UINT1
+from tensorcore._ops.knn.positions import positions_of
 
 Integers = NDArray[numpy.int64]
 MOST_ID = (1 << 63) - 1
 
 
-def checked_ids(given: object, role: str) -> Integers:
+def checked_ids(given: object, role: str, any_shape: bool = False) -> Integers:
     """An int64 copy of one id, or of a vector of them."""
     if isinstance(given, Array) or hasattr(given, "__cuda_array_interface__"):
         tensor = operand(given)
@@ -27,7 +28,7 @@ def checked_ids(given: object, role: str) -> Integers:
         # NumPy finds the length in float64.
         values = numpy.arange(given.start, given.stop, given.step)
     else:
-        given = list(given) if isinstance(given, Set) else given
+        given = list(given) if isinstance(given, Set | Iterator) else given
         values = numpy.asarray(given)
         # NumPy gives an empty list, or one with integers beyond int64, a type that is not integral.
         if values.dtype.kind in "fO" and isinstance(given, int | Sequence):
@@ -37,7 +38,7 @@ def checked_ids(given: object, role: str) -> Integers:
     is_python = values.dtype == object and all(isinstance(v, Integral) for v in values.flat)
     if values.dtype.kind not in "iu" and not is_python:
         raise TypeError(f"{role} must be integers, not {values.dtype}")
-    if values.ndim > 1:
+    if values.ndim > 1 and not any_shape:
         raise ValueError(f"{role} must be a vector, not of the shape {values.shape}")
     if values.dtype.kind != "i" and values.size:
         for value in (int(values.min()), int(values.max())):
@@ -48,7 +49,10 @@ def checked_ids(given: object, role: str) -> Integers:
 
 def distinct(ids: Integers) -> Integers:
     """In ascending order. `numpy.unique` hashes, which is several times slower."""
-    ordered = numpy.sort(ids, axis=None)
+    flat = ids.reshape(-1)
+    if len(flat) < 2 or (flat[1:] > flat[:-1]).all():
+        return flat
+    ordered = numpy.sort(flat)
     is_first = numpy.ones(len(ordered), bool)
     is_first[1:] = ordered[1:] != ordered[:-1]
     return ordered[is_first]
@@ -100,9 +104,8 @@ class Ids(NamedTuple):
         places, inside = numpy.arange(start, stop), wanted[start:stop]
         if self.listed is None or start == stop:
             return places, inside - self.lowest
-        positions = self.listed.searchsorted(inside, sorter=self.order)
-        positions = positions if self.order is None else self.order[positions]
-        is_here = self.listed[positions] == inside
+        positions = positions_of(inside, self.listed, self.order)
+        is_here = positions >= 0
         return places[is_here], positions[is_here]
 
 

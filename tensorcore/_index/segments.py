@@ -71,7 +71,8 @@ class IndexSegment(NamedTuple):
             given, mask = mask, removals.live()
             mask[mask] = given
         if among is not None:
-            positions = numpy.sort(self.find(among)[1])
+            positions = self.find(among)[1]
+            positions = positions if self.ids.order is None else numpy.sort(positions)
             allowed = positions if mask is None else positions[mask[positions]]
             return restricted(source, allowed, queries)
         if mask is not None:

@@ -1,4 +1,7 @@
-"""The format that an index keeps its rows in, and their copying and joining."""
+"""The format that an index keeps its rows in, and their copying and joining.
+
+Opening and searching an index need neither the quantizer nor `concat`, so those load on first use.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,11 +16,6 @@ from tensorcore._dtypes.spellings import normalise
 from tensorcore._ops.cast.convert import astype, converted, copied
 from tensorcore._ops.exchange.exporting import to_scalar
 from tensorcore._ops.knn.operands import FLOAT64, format_of
-from tensorcore._ops.manipulation.assembly import concat
-from tensorcore._ops.quantize.encode import quantize
-from tensorcore._ops.quantize.manipulation import can_concat_rows
-from tensorcore._ops.quantize.regrouping import fold_tensor_scale, without_tiles
-from tensorcore._ops.reduce import functions as reductions
 from tensorcore._quant.schemes import Scheme, means_scheme, scheme
 
 Storage = DType | Scheme | None
@@ -26,6 +24,11 @@ FOLDED_BYTES = 1 << 13
 
 
 def as_storage(given: object) -> Storage:
+    if isinstance(given, Scheme) and given.flat_scales:
+        raise ValueError(
+            "nothing is quantized to a scheme with flat_scales, so it cannot be the storage; "
+            "leave out storage= to keep such rows as they are, or name one without, such as nf4"
+        )
     if given is None or isinstance(given, Scheme):
         return given
     if isinstance(given, str) and (":" in given or means_scheme(normalise(given))):
@@ -52,6 +55,9 @@ def stored(rows: Any, storage: Storage) -> Any:
 
 def _quantized(rows: Any, storage: Scheme) -> Any:
     """NaN or infinity makes its whole block NaN, which must not cost other rows their values."""
+    from tensorcore._ops.quantize.encode import quantize
+    from tensorcore._ops.reduce import functions as reductions
+
     result = quantize(rows, storage)
     if rows.shape[0] > 1 and (storage.block == "tensor" or storage.block_rows > 1):
         for role, plane in result.planes().items():
@@ -74,6 +80,9 @@ def taken(rows: Any, positions: Any) -> Any:
 
 def joined(parts: Sequence[Any]) -> Any:
     """One matrix of the same values, in about their own size; or None, if there is none."""
+    from tensorcore._ops.manipulation.assembly import concat
+    from tensorcore._ops.quantize.manipulation import can_concat_rows
+
     if any(isinstance(part, Array) for part in parts):
         return concat(parts) if len(set(map(format_of, parts))) == 1 else None
     if any(part.axis == 0 for part in parts):
@@ -87,5 +96,7 @@ def joined(parts: Sequence[Any]) -> Any:
 
 def _loosened(q: Any) -> Any:
     """The same values, with no scale that rows share, where that costs little."""
+    from tensorcore._ops.quantize.regrouping import fold_tensor_scale, without_tiles
+
     q = without_tiles(q)
     return fold_tensor_scale(q) if q.nbytes <= FOLDED_BYTES else q

@@ -144,6 +144,15 @@ def test_ids_span_int64_and_come_in_any_container():
     assert pickle.loads(pickle.dumps(tc.FlatIndex([[1]], ids=MOST))).ids.tolist() == [MOST]
 
 
+def test_the_ids_of_a_search_give_their_rows_and_an_iterator_is_a_filter():
+    rows = normal(30, 4)
+    index = tc.FlatIndex(rows)
+    _, ids = index.search(rows[:5], 3, among=(id for id in range(30) if id % 2))
+    assert (np.array(ids.tolist()) % 2).all()
+    assert index.get(ids).tolist() == rows[np.array(ids.tolist())].tolist()
+    assert index.get(ids[:, :0]).shape == (5, 0, 4)
+
+
 def test_default_ids_are_never_used_twice_and_the_caller_cannot_change_ids():
     given = np.array([5, 2])
     index = tc.FlatIndex(tc.zeros((0, 1)))
@@ -209,6 +218,30 @@ def test_storage(storage, tmp_path):
     assert same(index.search(rows[:3], 5), tc.knn(rows[:3], expected, 5))
     index.remove(range(0, 40, 2))
     assert same([index.get(index.ids)], [values[1::2]])
+
+
+def test_rows_with_flat_scales_are_kept_and_saved_but_are_no_storage(tmp_path):
+    inner = tc.Scheme("uint8", block=4, codebook=np.linspace(0, 1, 256).tolist())
+    scheme, rng = tc.scheme("nf4").replace(scale=inner, flat_scales=True), np.random.default_rng(0)
+    rows = tc.QuantizedTensor(
+        tc.asarray(rng.integers(0, 16, (10, 192))).astype("uint4"),
+        rng.integers(0, 256, (10, 3), np.uint8),
+        scheme,
+        super_scales=rng.random(8, np.float32),
+        scale_offset=tc.asarray(0.25, dtype="float32"),
+    )
+    with pytest.raises(ValueError, match="flat_scales, so it cannot be the storage"):
+        tc.FlatIndex(rows, storage=scheme)
+    index, values = tc.FlatIndex(rows), rows.dequantize()
+    for removed in ([], [3]):
+        index.remove(removed)
+        index.save(tmp_path / "index")
+        opened = tc.FlatIndex.load(tmp_path / "index", device=values.device)
+        assert same([opened.get(index.ids)], [values[index.ids]])
+        assert same(
+            opened.search(values, 2),
+            tc.knn(values, values, 2, mask=np.isin(range(10), index.ids.tolist())),
+        )
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

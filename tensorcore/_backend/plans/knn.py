@@ -4,6 +4,7 @@ A score is the float64 value that ranks a row for a query, least first. A distan
 """
 
 from collections.abc import Callable, Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from tensorcore._core.array import Array
@@ -66,6 +67,9 @@ class Source(NamedTuple):
         return self.segment.rows.shape[0] if self.positions is None else self.allowed
 
 
+_allowed = attrgetter("allowed")
+
+
 class Database(NamedTuple):
     """The rows to search. Their ids are distinct, and break ties."""
 
@@ -75,7 +79,7 @@ class Database(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(source.allowed for source in self.sources)
+        return sum(map(_allowed, self.sources))
 
 
 class Radius(NamedTuple):

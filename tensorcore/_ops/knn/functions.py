@@ -25,8 +25,6 @@ from tensorcore._ops.knn.operands import (
     result_class,
 )
 from tensorcore._ops.knn.selection import checked_mask, restricted
-from tensorcore._ops.matmul.functions import matmul
-from tensorcore._ops.reduce import functions as reductions
 
 if TYPE_CHECKING:
     from tensorcore import Tensor
@@ -50,6 +48,8 @@ def pairwise_distance(x: object, y: object = None, metric: Metric | str = "l2") 
     plan, backend = plan_distances(metric, (left, right)), backend_of(left.device)
     m, n = left.shape[0], right.shape[0]
     if plan.name == "inner_product" and plan.may_multiply:
+        from tensorcore._ops.matmul.functions import matmul
+
         out: Any = matmul(left, right.T, dtype=plan.result, precision=plan.precision)
         if m and n:  # a matmul's partial sums can overflow though its result is in range
             may_be_needed = partial(_may_have_overflowed, left, right, out)
@@ -63,6 +63,8 @@ def pairwise_distance(x: object, y: object = None, metric: Metric | str = "l2") 
 
 def _may_have_overflowed(lhs: Any, rhs: Any, out: Any) -> bool:
     """Reads the operands or the result, whichever has fewer bytes."""
+    from tensorcore._ops.reduce import functions as reductions
+
     are_plain = isinstance(lhs, Array) and isinstance(rhs, Array)
     if are_plain and 2 * (lhs.nbytes + rhs.nbytes) < out.nbytes:
         return not _peak(lhs) * _peak(rhs) * lhs.shape[1] < SAFE_SUM
@@ -70,6 +72,8 @@ def _may_have_overflowed(lhs: Any, rhs: Any, out: Any) -> bool:
 
 
 def _peak(rows: Array) -> float:
+    from tensorcore._ops.reduce import functions as reductions
+
     return abs(float(to_scalar(reductions.max(rows)))) + abs(float(to_scalar(reductions.min(rows))))
 
 
@@ -115,8 +119,13 @@ def checked_k(k: Any, available: int, too_few: str, partial: bool = False) -> in
 
 def plan_search(metric: Metric, queries: Any, database: Database) -> tuple[DistancePlan, Database]:
     """Sources that allow no row are dropped, though their formats still choose the result's."""
-    plan = plan_distances(metric, (queries, *(each.segment.rows for each in database.sources)))
-    return plan, database._replace(sources=tuple(each for each in database.sources if each.allowed))
+    operands, is_useful = [queries], True
+    for source in database.sources:
+        operands.append(source.segment.rows)
+        is_useful &= source.allowed > 0
+    if not is_useful:
+        database = database._replace(sources=tuple(s for s in database.sources if s.allowed))
+    return plan_distances(metric, operands), database
 
 
 def new_neighbours(
@@ -134,11 +143,14 @@ def search(
 ) -> Neighbours:
     """For a matrix of queries, and a `k` that the database can fill."""
     plan, database = plan_search(metric, queries, database)
-    found = new_neighbours(result_class(queries), plan, (queries.shape[0], k), scores)
-    if queries.shape[0] and k:
+    shape = (queries.shape[0], k)
+    found = new_neighbours(result_class(queries), plan, shape, scores)
+    if all(shape):
         backend_of(plan.device).knn(plan, queries, database, found)
     return found
 
 
 def first_of(found: Neighbours) -> Neighbours:
-    return Neighbours(*(None if result is None else subview(result, 0) for result in found))
+    distances, indices, scores = found
+    first_scores = None if scores is None else subview(scores, 0)
+    return Neighbours(subview(distances, 0), subview(indices, 0), first_scores)

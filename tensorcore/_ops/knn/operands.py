@@ -52,7 +52,10 @@ def as_rows(source: object, role: str, device: Device | None = None) -> Any:
 
 
 def as_matrix(source: object, role: str, device: Device | None = None) -> Any:
-    rows = as_rows(source, role, device)
+    return _checked_matrix(as_rows(source, role, device), role)
+
+
+def _checked_matrix(rows: Any, role: str) -> Any:
     if rows.ndim != 2:
         raise ValueError(f"{role} must be a matrix of rows, not of the shape {rows.shape}")
     if rows.shape[1] == 0:
@@ -63,7 +66,8 @@ def as_matrix(source: object, role: str, device: Device | None = None) -> Any:
 def as_batch(source: object, role: str, device: Device) -> tuple[Any, bool]:
     """A matrix, and whether it was given as one vector."""
     given = as_rows(source, role, device)
-    return as_matrix(given[None] if given.ndim == 1 else given, role), given.ndim == 1
+    is_vector = given.ndim == 1
+    return _checked_matrix(given[None] if is_vector else given, role), is_vector
 
 
 def check_width(rows: Any, role: str, width: int, others: str) -> None:
@@ -86,7 +90,7 @@ def row_slice(rows: Any, start: int, stop: int) -> Any:
 
 def result_class(rows: Any) -> type[Any]:
     """The class of the tensors that hold these rows."""
-    return type(planes_of(rows)[0])
+    return type(rows if isinstance(rows, Array) else planes_of(rows)[0])
 
 
 def plan_distances(metric: Metric, operands: Sequence[Any]) -> DistancePlan:

@@ -13,6 +13,7 @@ from tensorcore._ops.cast.transfers import moved, on_host
 from tensorcore._ops.exchange.exporting import to_native
 from tensorcore._ops.exchange.importing import get_tensor_class, operand
 from tensorcore._ops.knn.operands import BOOL, UINT1
+from tensorcore._ops.knn.positions import true_positions
 
 # Picking out a row costs about as much as scanning this many, for few queries and for many.
 GATHER_PRICES = 8, 2
@@ -40,13 +41,13 @@ def restricted(source: Source, allowed: NDArray[Any], queries: int) -> Source:
     """Only the rows of a mask, or of ascending positions. Few are gathered, and many are masked."""
     rows, is_mask = source.segment.rows, allowed.dtype == bool
     count, total = int(numpy.count_nonzero(allowed)) if is_mask else len(allowed), rows.shape[0]
-    source = source._replace(allowed=count, mask=None, positions=None)
+    whole = source.segment, count, source.first_id, source.ids
     if count in (0, total):
-        return source
+        return Source(*whole)
     if count * GATHER_PRICES[queries >= MANY_QUERIES] <= total:
-        positions = numpy.flatnonzero(allowed) if is_mask else allowed
-        return source._replace(positions=on_device(positions, rows.device))
+        positions = true_positions(allowed, count) if is_mask else allowed
+        return Source(*whole, positions=on_device(positions, rows.device))
     if not is_mask:
         positions, allowed = allowed, numpy.zeros(total, bool)
         allowed[positions] = True
-    return source._replace(mask=on_device(allowed, rows.device))
+    return Source(*whole, mask=on_device(allowed, rows.device))
