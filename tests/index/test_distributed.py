@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from contextlib import contextmanager, suppress
+from operator import methodcaller
 from pathlib import Path
 
 import ml_dtypes
@@ -181,6 +182,48 @@ def test_saved_indexes_answer_as_one(client, tmp_path, monkeypatch, copy):
         index.search(QUERIES, 3, among=[*ids[:2], 1])
     with pytest.raises(MemoryError, match="more than 100,000 pairs"):
         index.range_search(QUERIES, 2, limit=100_000)
+
+
+@pytest.mark.skipif(len(tc.instruction_sets()) < 2, reason="the build has one instruction set")
+def test_workers_with_different_instruction_sets_give_one_machines_answer(tmp_path):
+    sets = [tc.instruction_sets()[0], tc.instruction_sets()[-1]]
+    workers = {
+        name: {
+            "cls": distributed.Nanny,
+            "options": {"env": {"TENSORCORE_ISA": name}, "nthreads": 1, "host": "127.0.0.1"},
+        }
+        for name in sets
+    }
+    listening = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    scheduler = {"cls": distributed.Scheduler, "options": listening}
+
+    # The second shard repeats rows of the first, which ties them. It has the others reversed, so
+    # that for a symmetric query only the order of a sum tells them apart.
+    rng = np.random.default_rng(1)
+    first, queries = np.split(rng.standard_normal((1540, 131), np.float32), [1500])
+    queries[::2] += queries[::2, ::-1]
+    shards, ids = [first, np.vstack([first[:700], first[700:, ::-1]])], rng.permutation(3000) * 3
+    filters = [{}, {"among": ids[::5]}, {"mask": np.arange(3000) % 3 > 0}]
+    with (
+        distributed.SpecCluster(workers, scheduler, silence_logs=100) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        client.wait_for_workers(2)
+        assert sorted(client.run(tc.instruction_set).values()) == sorted(sets)
+        for metric in ("l2", "cosine", "inner_product", "canberra"):
+            paths = [tmp_path / f"{number}.{metric}" for number in range(2)]
+            for path, rows, own in zip(paths, shards, np.split(ids, 2), strict=True):
+                tc.FlatIndex(rows, metric, ids=own).save(path)
+            whole = tc.FlatIndex(np.vstack(shards), metric, ids=ids)
+            radius = whole.search(queries[0], 50)[0].tolist()[-1]
+            with ShardedIndex(client, paths) as index:
+                for only in filters:
+                    for ask in (
+                        methodcaller("search", queries, 21, **only),
+                        methodcaller("range_search", queries, radius, **only),
+                    ):
+                        assert_same(ask(index), ask(whole))
+                assert all(names & {path.name for path in paths} for names in held(client).values())
 
 
 def test_saved_indexes_must_agree_and_be_whole(client, saved, tmp_path):
