@@ -12,27 +12,22 @@ from numpy.typing import NDArray
 
 import tensorcore as tc
 from bench.harness import Contest, Row
-from bench.suites.neighbours import K, gaussian, recall
+from bench.suites.neighbours import K, against_blas, gaussian, multiply_in_blocks, recall
 
 ROWS, WIDTH = 500_000, 128
 
 
 @lru_cache(maxsize=1)
-def indexes() -> tuple[NDArray[Any], tc.FlatIndex, Any]:
-    rows, peer = gaussian(ROWS, WIDTH), faiss.IndexFlatL2(WIDTH)
+def indexes(count: int = ROWS, width: int = WIDTH) -> tuple[NDArray[Any], tc.FlatIndex, Any]:
+    rows, peer = gaussian(count, width), faiss.IndexFlatL2(width)
     peer.add(rows)
     return rows, tc.FlatIndex(rows, copy=False), peer
 
 
-def multiply_in_blocks(queries: NDArray[Any], rows: NDArray[Any]) -> None:
-    step = (1 << 21) // len(queries)
-    for start in range(0, len(rows), step):
-        numpy.matmul(queries, rows[start : start + step].T)
-
-
-def filtered(count: int, share: float, by_id: bool) -> Contest:
-    (rows, index, _), queries = indexes(), gaussian(count, WIDTH, 1)
-    mask = numpy.random.default_rng(0).random(ROWS) < share
+def filtered(count: int, share: float, by_id: bool, *shape: int) -> Contest:
+    rows, index, _ = indexes(*shape)
+    queries = gaussian(count, index.width, 1)
+    mask = numpy.random.default_rng(0).random(len(rows)) < share
     allowed = numpy.flatnonzero(mask)
 
     def ids() -> NDArray[Any]:
@@ -48,7 +43,39 @@ def filtered(count: int, share: float, by_id: bool) -> Contest:
     )
     assert recall(gathered(), ours()[1].numpy()) > 0.99
     calls = {"FAISS": gathered, "a bare matmul": lambda: queries @ rows.take(ids(), axis=0).T}
-    return Contest(ours, calls)
+    return against_blas(ours, calls)
+
+
+def among_hashes() -> Contest:
+    """The ids are in no order, so the peers too look them up, in a sorted copy."""
+    rows, queries, rng = indexes()[0], gaussian(200, WIDTH, 1), numpy.random.default_rng(0)
+    ids = rng.integers(0, 1 << 62, ROWS)
+    allowed, order = ids[rng.random(ROWS) < 0.01], ids.argsort()
+    ordered, index = ids[order], tc.FlatIndex(rows, ids=ids, copy=False)
+
+    def positions() -> NDArray[Any]:
+        found: NDArray[Any] = order[ordered.searchsorted(numpy.sort(allowed))]
+        return found
+
+    def gathered() -> NDArray[Any]:
+        chosen = positions()
+        found: NDArray[Any] = ids[chosen[faiss.knn(queries, rows.take(chosen, axis=0), K)[1]]]
+        return found
+
+    ours = partial(index.search, queries, K, among=allowed)
+    assert recall(gathered(), ours()[1].numpy()) > 0.99
+    calls = {"FAISS": gathered, "a bare matmul": lambda: queries @ rows.take(positions(), axis=0).T}
+    return against_blas(ours, calls)
+
+
+def small() -> Contest:
+    rows, query, peer = gaussian(4000, WIDTH), gaussian(1, WIDTH, 1), faiss.IndexFlatL2(WIDTH)
+    peer.add(rows)
+    ours, call = partial(tc.FlatIndex(rows).search, query, K), partial(peer.search, query, K)
+    assert recall(call()[1], ours()[1].numpy()) == 1
+    return against_blas(
+        ours, {"FAISS": call, "a bare matmul": partial(numpy.matmul, query, rows.T)}
+    )
 
 
 def within(count: int, matches: int) -> Contest:
@@ -62,7 +89,7 @@ def within(count: int, matches: int) -> Contest:
     )
     assert abs(len(call()[2]) / len(ours()[2]) - 1) < 0.02
     calls = {"FAISS": call, "a bare matmul": partial(multiply_in_blocks, queries, rows)}
-    return Contest(ours, calls, 2 * count * ROWS * WIDTH)
+    return against_blas(ours, calls, 2 * count * ROWS * WIDTH)
 
 
 def centres(width: int, k: int) -> Contest:
@@ -70,7 +97,7 @@ def centres(width: int, k: int) -> Contest:
     ours, call = partial(tc.knn, points, means, k), partial(faiss.knn, points, means, k)
     assert recall(call()[1], ours()[1].numpy()) > 0.999
     calls = {"FAISS": call, "a bare matmul": partial(numpy.matmul, points, means.T)}
-    return Contest(ours, calls, 2 * len(points) * means.size)
+    return against_blas(ours, calls, 2 * len(points) * means.size)
 
 
 def graph() -> Contest:
@@ -78,7 +105,7 @@ def graph() -> Contest:
     ours, call = partial(tc.knn_graph, rows, K), partial(faiss.knn, rows, rows, K + 1)
     assert recall(call()[1][:, 1:], ours()[1].numpy()) > 0.999
     calls = {"FAISS": call, "a bare matmul": partial(multiply_in_blocks, rows, rows)}
-    return Contest(ours, calls, 2 * len(rows) * rows.size)
+    return against_blas(ours, calls, 2 * len(rows) * rows.size)
 
 
 def replacing(count: int) -> Contest:
@@ -99,7 +126,7 @@ def replacing(count: int) -> Contest:
 
 
 def opening() -> Contest:
-    rows, index, peer = indexes()
+    rows, index, peer = indexes(1_000_000)
     folder = TemporaryDirectory()
     index.save(Path(folder.name, "ours"))
     faiss.write_index(peer, f"{folder.name}/theirs")
@@ -114,8 +141,10 @@ def opening() -> Contest:
 def rows() -> Iterator[Row]:
     yield Row("200 queries, a mask of 1%", 1, partial(filtered, 200, 0.01, False))
     yield Row("200 queries, among 1%", 1, partial(filtered, 200, 0.01, True))
+    yield Row("200 queries, among 1% of hashed ids", 1, among_hashes)
     yield Row("200 queries, among 20%", 1, partial(filtered, 200, 0.2, True))
     yield Row("one query, among 1%", 1, partial(filtered, 1, 0.01, True))
+    yield Row("one query of 4,000 rows", None, small)
     yield Row("a radius, 1,000 queries", 1.5, partial(within, 1000, 100))
     yield Row("a radius, one query", 1.5, partial(within, 1, 1000))
     for width in (16, 128):
@@ -124,4 +153,7 @@ def rows() -> Iterator[Row]:
     yield Row("a graph of 10,000 rows", None, graph)
     yield Row("replacing one row", None, partial(replacing, 1))
     yield Row("replacing 1,000 rows", None, partial(replacing, 1000))
-    yield Row("opening a saved index", None, opening)
+    yield Row("opening a saved index of 1,000,000 rows", None, opening)
+    for name, by_id in (("a mask of", False), ("among", True)):
+        odd = partial(filtered, 173, 0.01, by_id, 411_111, 101)
+        yield Row(f"173 queries, {name} 1% of 411,111 x 101", 1, odd)
