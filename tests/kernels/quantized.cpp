@@ -35,16 +35,17 @@ struct Operand {
   PackedPlane codes, scales, supers, zeros;
   QuantizedMatrix matrix = {};
 
-  Operand(int bits, bool has_table, Scaling scaling, int shift, i64 rows, i64 k_size)
+  Operand(int bits, bool has_table, Scaling scaling, int shift, int super_shift, i64 rows,
+          i64 k_size)
       : codes(bits, rows, k_size),
         scales(6, rows, ((k_size - 1) >> shift) + 1),
-        supers(3, rows, ((k_size - 1) >> (shift + 2)) + 1),
+        supers(3, rows, ((k_size - 1) >> super_shift) + 1),
         zeros(5, rows, scales.length) {
     matrix.codes = codes.stored(), matrix.scales = scales.stored();
     matrix.super_scales = supers.stored();
     if (scaling != kScaled) matrix.zeros = zeros.stored();
     matrix.scaling = scaling, matrix.block_rows = 1, matrix.has_table = has_table;
-    matrix.block_shift = shift, matrix.super_shift = shift + 2;
+    matrix.block_shift = shift, matrix.super_shift = super_shift;
     matrix.lowest = has_table ? -128 : int(codes.format.lowest);
     matrix.spread = has_table ? 255 : (1 << bits) - 1;
     for (int code = 0; code < 1 << bits && bits < 8; ++code) {
@@ -54,7 +55,7 @@ struct Operand {
 
   double value(i64 row, i64 k) const {
     const i64 block = k >> matrix.block_shift;
-    const double scale = scales.value(row, block) * supers.value(row, block / 4);
+    const double scale = scales.value(row, block) * supers.value(row, k >> matrix.super_shift);
     const double integer =
         matrix.has_table ? matrix.table[codes.code(row, k)] + matrix.lowest : codes.value(row, k);
     if (matrix.scaling == kZeroPoints) return (integer - zeros.value(row, block)) * scale;
@@ -114,10 +115,14 @@ void check_quantized() {
     for (int has_table = 0; has_table <= (bits < 8); ++has_table) {
       for (const int k_size : {293, 576}) {
         ++turn;
-        const Operand rows(bits, has_table, kScaled, 4 + turn % 5, 3, k_size);
-        const Operand weights(bits, has_table, Scaling(kScaled + turn % 3), 4 + turn / 3 % 3, 50,
+        const int row_shift = 4 + turn % 5, shift = 4 + turn / 3 % 3;
+        const Operand rows(bits, has_table, kScaled, row_shift, row_shift + 2, 3, k_size);
+        const Operand weights(bits, has_table, Scaling(kScaled + turn % 3), shift, shift + 2, 50,
                               k_size);
-        check_form(*kernels.gemv, rows, weights), check_form(*kernels.gemm, rows, weights);
+        const Operand super_blocks(bits, has_table, kScaled, 4 + turn % 2, 8, 50, k_size);
+        check_form(*kernels.form_for(&weights.matrix, 1), rows, weights);
+        check_form(*kernels.form_for(&weights.matrix, 64), rows, weights);
+        check_form(*kernels.form_for(&super_blocks.matrix, 1), rows, super_blocks);
       }
     }
   }

@@ -6,16 +6,31 @@
 namespace tc::TC_ISA {
 
 // `permute` gives the lanes of x at `index`, modulo the number of lanes. `multiply_high` gives the
-// top 16 bits of each product.
+// top 16 bits of each product. Within each segment, `deinterleave` gives `a` the even lanes of both
+// vectors, and `b` the odd ones.
 #if TC_VECTOR_BYTES == 64
 TC_INLINE f32v permute(f32v x, i32v index) { return _mm512_permutexvar_ps(__m512i(index), x); }
 TC_INLINE u16v multiply_high(u16v a, u16v b) {
   return u16v(_mm512_mulhi_epu16(__m512i(a), __m512i(b)));
 }
+TC_INLINE i16v multiply_high(i16v a, i16v b) {
+  return i16v(_mm512_mulhi_epi16(__m512i(a), __m512i(b)));
+}
+TC_INLINE void deinterleave(u32v& a, u32v& b) {
+  const __m512 x = __m512(a), y = __m512(b);
+  a = u32v(_mm512_shuffle_ps(x, y, 0x88)), b = u32v(_mm512_shuffle_ps(x, y, 0xdd));
+}
 #elif TC_VECTOR_BYTES == 32
 TC_INLINE f32v permute(f32v x, i32v index) { return _mm256_permutevar8x32_ps(x, __m256i(index)); }
 TC_INLINE u16v multiply_high(u16v a, u16v b) {
   return u16v(_mm256_mulhi_epu16(__m256i(a), __m256i(b)));
+}
+TC_INLINE i16v multiply_high(i16v a, i16v b) {
+  return i16v(_mm256_mulhi_epi16(__m256i(a), __m256i(b)));
+}
+TC_INLINE void deinterleave(u32v& a, u32v& b) {
+  const __m256 x = __m256(a), y = __m256(b);
+  a = u32v(_mm256_shuffle_ps(x, y, 0x88)), b = u32v(_mm256_shuffle_ps(x, y, 0xdd));
 }
 #elif TC_NEON
 TC_INLINE f32v permute(f32v x, i32v index) {
@@ -24,6 +39,14 @@ TC_INLINE f32v permute(f32v x, i32v index) {
 TC_INLINE u16v multiply_high(u16v a, u16v b) {
   const uint32x4_t low = vmull_u16(vget_low_u16(a), vget_low_u16(b));
   return vuzp2q_u16(uint16x8_t(low), uint16x8_t(vmull_high_u16(a, b)));
+}
+TC_INLINE i16v multiply_high(i16v a, i16v b) {
+  const int32x4_t low = vmull_s16(vget_low_s16(a), vget_low_s16(b));
+  return vuzp2q_s16(int16x8_t(low), int16x8_t(vmull_high_s16(a, b)));
+}
+TC_INLINE void deinterleave(u32v& a, u32v& b) {
+  const u32v x = a, y = b;
+  a = vuzp1q_u32(x, y), b = vuzp2q_u32(x, y);
 }
 #endif
 

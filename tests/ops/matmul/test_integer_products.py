@@ -33,6 +33,10 @@ INTEGER_FORMS = {
     "uneven 2 bits": tc.Scheme("uint2", block=16, codebook=[-5, -0.25, 1, 7.5]),
     "uneven 5 bits": tc.Scheme("uint5", codebook=np.arange(32) ** 2 // 4 - 99, offset=True),
     "fp6 sub-scales": tc.Scheme("int4", scale=tc.Scheme("float6_e2m3fn", block=4)),
+    "signed 5 bits, 7-bit sub-scales": tc.Scheme("int5", scale=tc.Scheme("int7", block=8)),
+    "6 bits, 3-bit sub-scales": tc.Scheme("int6", block=16, scale=tc.Scheme("int3", block=32)),
+    "4 bits, long super-blocks": tc.Scheme("int4", block=16, scale=tc.Scheme("int8", block=128)),
+    "6 bits with sub-offsets": tc.Scheme("uint6", offset=True, scale=tc.Scheme("uint8", block=8)),
 }
 SCHEMES = {
     **{scheme.name: scheme for scheme in tc.schemes()},
@@ -118,6 +122,19 @@ def test_extreme_codes_never_saturate(name):
             rows = filled(scheme, np.repeat([[128], [127]] * (count // 2), 256, 1))
             expected = plane_values(rows) @ plane_values(weights).T
             np.testing.assert_array_equal((rows @ weights.T).numpy(), expected)
+
+
+@pytest.mark.parametrize("name", ["q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs"])
+def test_extreme_codes_meet_every_sub_scale(name):
+    scheme = tc.scheme(name)
+    sub_scale = scheme.scale.element
+    pairs = np.indices((1 << scheme.element.bits, 1 << sub_scale.bits)).reshape(2, -1, 1)
+    planes = filled(scheme, np.repeat(pairs[0], 256, 1)).planes()
+    planes["scales"] = from_codes(np.repeat(pairs[1], 256 // scheme.block, 1), sub_scale)
+    weights = tc.QuantizedTensor(**planes, scheme=scheme)
+    rows = filled("int8:256", np.repeat([[128], [127]], 256, 1))
+    expected = plane_values(rows, "float64") @ plane_values(weights, "float64").T
+    np.testing.assert_allclose((rows @ weights.T).numpy(), expected, rtol=2.0**-22)
 
 
 @pytest.mark.parametrize("k", [1 << 17, (1 << 17) + 32])

@@ -139,7 +139,7 @@ cdef void cut_tiles(Job* job) noexcept nogil:
     cdef int64_t most = PREPARED_BYTES // job.form.prepared_bytes(&job.product, multiple) * multiple
     cdef int64_t blocks = divide_up(job.row_count, min(most, <int64_t>BLOCK_ROWS))
     cdef int64_t tiles, panels = divide_up(job.columns, width)
-    if job.form == kernels.gemv:
+    if multiple == 1:  # a GEMV
         # A tile starts with nothing prefetched, so large weights get larger tiles.
         most = max(TILE_WEIGHTS // job.product.k_size, job.columns // (32 * job.threads))
         most = min(<int64_t>TILE_COLUMNS, most)
@@ -292,11 +292,11 @@ cdef bint run_quantized(
     """
     cdef Job job
     job.problem, job.quantizer, job.failed = problem, quantizer, False
-    if kernels.gemv == NULL or not MIN_K <= problem.k_size <= MAX_K or not choose_rows(&job):
+    if not kernels.form_for or not MIN_K <= problem.k_size <= MAX_K or not choose_rows(&job):
         return False
     if quantizer:
         set_compute_type(&problem.operands[job.side], kF32, False)
-    job.form = kernels.gemv if job.row_count <= kernels.gemv_rows else kernels.gemm
+    job.form = kernels.form_for(&job.product.weights, job.row_count)
     cdef double weights = <double>job.columns * problem.k_size
     cdef double work = job.items * weights * (job.row_count + WORK_PER_WEIGHT)
     job.threads = max(1, <int>min(<double>usable_threads(threads), work / WORK_PER_THREAD))

@@ -61,8 +61,8 @@ cdef extern from "kernels/matmul/quantized/table.h" namespace "tc" nogil:
             int block_shift, int8_t* codes, float* scales,
         ) noexcept nogil
         Bool (*are_finite)(const float* values, int64_t n) noexcept nogil
-        const ProductForm* gemv
-        const ProductForm* gemm
-        int gemv_rows
+        const ProductForm* (*form_for)(
+            const QuantizedMatrix* weights, int64_t row_count
+        ) noexcept nogil
 
     const QuantizedKernels* quantized_kernels(Isa isa)

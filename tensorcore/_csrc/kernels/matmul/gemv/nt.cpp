@@ -122,11 +122,19 @@ TC_INLINE void dot_group(const GemvCall& call, const Weights<R, kScaling>& weigh
   }
 }
 
-// The most rows of one pass. 4-bit codes take nearly as long to decode as 4 rows take to multiply,
-// so they serve 8 where the registers allow.
+// The most rows of one pass. 4-bit and block-scaled codes take nearly as long to decode as 4 rows
+// take to multiply, so they serve 8 where the registers allow.
 template <class R, Scaling kScaling>
-constexpr int kPassRows =
-    kVectorBytes == 64 && __is_same(R, NibbleReader) && kScaling != kZeroPoints ? 8 : 4;
+constexpr bool kServesEight = __is_same(R, NibbleReader) && kScaling != kZeroPoints;
+#if TC_HAS_HALF
+template <Scaling kScaling>
+constexpr bool kServesEight<IntegerQuads, kScaling> = true;
+template <>
+constexpr bool kServesEight<ByteReader, kScaled> = true;
+#endif
+
+template <class R, Scaling kScaling>
+constexpr int kPassRows = kVectorBytes == 64 && kServesEight<R, kScaling> ? 8 : 4;
 
 template <class R, Scaling kScaling, int kRows>
 __attribute__((noinline)) void dot_rows(const GemvCall* given, i64 row) {
@@ -184,9 +192,9 @@ constexpr GemvKernels listed() {
 #if TC_HAS_HALF
   list<Float16Reader>(table, kFloat16Reader);
   list<Float8Reader, 4, 4>(table, kFloat8Reader);
-  list<ByteReader, kAnyM, 4, 4>(table, kByteReader);
-  constexpr int kNibbleM = kVectorBytes == 64 ? 20 : 12;
-  list<NibbleReader, 12, kNibbleM, 4, kNibbleM>(table, kNibbleReader);
+  constexpr int kBlockM = kVectorBytes == 64 ? kAnyM : 12;
+  list<ByteReader, kAnyM, kVectorBytes == 64 ? kAnyM : 4, 4>(table, kByteReader);
+  list<NibbleReader, 12, kBlockM, 4, kBlockM>(table, kNibbleReader);
   list<ByteToInt16x2>(table, kByteToInt16x2);
   list<NibbleToInt16x2>(table, kNibbleToInt16x2);
   list<ShortReader>(table, kShortReader);
@@ -196,9 +204,9 @@ constexpr GemvKernels listed() {
   list<SpecialCodes, 4, 4>(table, kSpecialCodes);
   list<HalvedCodes, 4, 4>(table, kHalvedCodes);
   list<WideCodes, 4>(table, kWideCodes);
-  list<CodebookReader, 0, 12>(table, kCodebookReader);
+  list<CodebookReader, 0, kBlockM>(table, kCodebookReader);
   list<CodebookQuads, 0, 12>(table, kCodebookQuads);
-  list<IntegerQuads, 0, 12, 0, 12>(table, kIntegerQuads);
+  list<IntegerQuads, 0, kBlockM, 0, kBlockM>(table, kIntegerQuads);
 #endif
   return table;
 }

@@ -11,7 +11,7 @@ namespace {
 
 // The kernel's tile has an int32 and a float32 accumulator for each of kRows x kWidth vectors.
 constexpr int kRows = 4, kWidth = kRegisters == 32 ? 3 : 2, kColumns = kWidth * kLanes;
-constexpr int kSpanShift = 8, kSpanGroups = kSpan >> kShortestBlock;
+constexpr int kSpanGroups = kSpan >> kShortestBlock;
 // A panel's length along K, at which it stays in the first-level cache.
 constexpr int kDepth = 2 * kSpan, kPanelBlocks = kDepth >> kShortestBlock;
 
@@ -51,7 +51,7 @@ i64 prepared_bytes(const QuantizedProduct* product, i64 row_count) {
 void prepare(const QuantizedProduct* product, i8* codes, float* scales, i64 row, i64 row_count,
              u8* rows) {
   const QuantizedMatrix& weights = product->weights;
-  match_weights(*product, with_reader(weights, vectors_of), codes, scales);
+  match_weights(*product, alternating_order(with_reader(weights, vectors_of)), codes, scales);
   const int group_shift = group_shift_of(*product), groups = kSpan >> group_shift;
   const bool scales_sums = weights.scaling == kOffsets && !scales_spans(*product);
   RowSpan* span = reinterpret_cast<RowSpan*>(rows) + row;
@@ -121,7 +121,7 @@ void pack_codes(const QuantizedMatrix& weights, const RowSet& columns, i64 k, i6
   constexpr int kSpareStride = kDepth + kVectorBytes;
   const Reader reader(weights, true);
   const StoredPlane& plane = weights.codes;
-  const i64 bytes = bytes_read(StepReader<Reader>(weights), length);
+  const i64 bytes = bytes_read(reader, length);
   const i64 start = plane.position + k * plane.format->bits;
   alignas(64) u8 spare[kLanes][kSpareStride];
   for (int v = 0; v < kWidth; ++v) {

@@ -25,10 +25,6 @@ void copy_bits(const StoredPlane& plane, i64 position, i64 bytes, u8* to) {
 
 namespace {
 
-// The bytes of codes to prefetch for each entry that is decoded. Any more come faster than the
-// cache delivers them, and stall the decoding.
-constexpr int kPrefetchPerEntry = kLanes == 16 ? 4 : 3;
-
 // The same entries of evenly spaced rows, which all start at the same bit of a byte.
 struct Entries {
   const u8* from;
@@ -38,52 +34,14 @@ struct Entries {
   const float* supers;  // to multiply by, or null
   int super_shift;
   float* to;
-  i64 stride;       // of `to` and `supers`
-  const u8* codes;  // to prefetch
-  i64 codes_stride;
+  i64 stride;  // of `to` and `supers`
 };
 
 // `decode(from, first_bit)` gives a vector of entries.
 template <class Decode>
 TC_INLINE void decode_rows(const Entries& given, int bits, Decode decode) {
   const Entries entries = given;
-  i64 i = 0;
-  // A GEMV spends up to a third of its time here. So these loops have no branch or mask, and keep
-  // memory busy with the codes that come next.
-  if (kLanes == 8 && entries.supers && entries.rows == kStreams && entries.super_shift >= 3) {
-    // A vector has one super-scale, and four vectors share the prefetches and the addressing.
-    for (; i + 4 * kLanes <= entries.count; i += 4 * kLanes) {
-      const u8 *from = entries.from + i / 8 * bits, *codes = entries.codes + i * kPrefetchPerEntry;
-      const float* supers = entries.supers + (i >> entries.super_shift);
-      float* to = entries.to + i;
-#pragma GCC unroll 1  // unrolled, the addresses spill
-      for (int row = 0; row < kStreams; ++row) {
-        __builtin_prefetch(from + entries.ahead);
-        __builtin_prefetch(codes), __builtin_prefetch(codes + 2 * kLanes * kPrefetchPerEntry);
-        TC_UNROLL
-        for (i64 v = 0; v < 4; ++v) {
-          const float super = supers[v * kLanes >> entries.super_shift];
-          store(to + v * kLanes, decode(from + v * bits, entries.first_bit) * super);
-        }
-        from += entries.from_stride, codes += entries.codes_stride;
-        supers += entries.stride, to += entries.stride;
-      }
-    }
-  } else if (kLanes == 16 && entries.supers && entries.rows == kStreams) {
-    for (const u8* from = entries.from; i + kLanes <= entries.count; i += kLanes) {
-      const Spreader spread(i, entries.super_shift);
-      TC_UNROLL
-      for (int row = 0; row < kStreams; ++row) {
-        const u8* own = from + row * entries.from_stride;
-        const i64 at = row * entries.stride;
-        __builtin_prefetch(own + entries.ahead);
-        __builtin_prefetch(entries.codes + row * entries.codes_stride + i * kPrefetchPerEntry);
-        store(entries.to + at + i, decode(own, entries.first_bit) * spread(entries.supers + at));
-      }
-      from += kLanes / 8 * bits;
-    }
-  }
-  for (; i < entries.count; i += kLanes) {
+  for (i64 i = 0; i < entries.count; i += kLanes) {
     const i32 left = i32(entries.count - i);
     const Spreader spread(i, entries.super_shift);
     const i64 bit = entries.first_bit + i * bits;
@@ -202,9 +160,6 @@ __attribute__((noinline)) void decode_each_row(const StoredPlane& plane, const R
 void decode_blocks(const QuantizedMatrix& matrix, const RowSet& rows, i64 k, i64 length,
                    i64 rows_ahead, const BlockRows& to) {
   const bool are_even = matrix.block_rows == 1 && rows.are_even();
-  const StoredPlane& codes = matrix.codes;
-  const i64 first_code = codes.position + rows.first * codes.stride + k * codes.format->bits;
-  const u8* upcoming = codes.data + (first_code >> 3) + kPrefetchBytes;
   const auto decode = [&](const StoredPlane& plane, int shift, const float* supers,
                           float* target) TC_LAMBDA {
     const int bits = plane.format->bits;
@@ -220,10 +175,7 @@ void decode_blocks(const QuantizedMatrix& matrix, const RowSet& rows, i64 k, i64
                              supers,
                              matrix.super_shift - shift,
                              target,
-                             to.stride,
-                             upcoming,
-                             rows.step * codes.stride >> 3};
-    if (supers) upcoming += count * kPrefetchPerEntry;
+                             to.stride};
     if (are_even && lie_in_place(plane, first, stride, rows.count, bytes)) {
       decode_entries(plane, entries);
     } else {

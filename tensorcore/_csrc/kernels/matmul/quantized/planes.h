@@ -9,9 +9,6 @@ namespace tc::TC_ISA {
 
 // K is taken in splits of at most this length, so that buffers fit on the stack.
 constexpr int kSplit = 8192, kSplitBlocks = kSplit >> kShortestBlock;
-// The rows of weights that a GEMV reads at once. A core reads several streams faster than one, and
-// they share the loads of the other operand.
-constexpr int kStreams = 4, kPrefetchBytes = 1024;
 
 TC_INLINE i64 whole_steps(i64 n, i64 step) { return (n + step - 1) / step; }
 TC_INLINE i64 blocks_in(i64 length, int shift) { return ((length - 1) >> shift) + 1; }
@@ -37,13 +34,16 @@ TC_INLINE bool lie_in_place(const StoredPlane& plane, i64 position, i64 stride, 
 // whole vectors.
 void copy_bits(const StoredPlane& plane, i64 position, i64 bytes, u8* to);
 
-// The address of `bytes` bytes from this bit: in place if that is possible, and else in `spare`.
-TC_INLINE const u8* readable(const StoredPlane& plane, i64 position, i64 bytes, u8* spare) {
-  if (position % 8 == 0 && (position >> 3) + bytes <= plane.bytes) {
-    return plane.data + (position >> 3);
+// The address of this bit's byte, with `bytes` bytes that may be read from `early` bytes before
+// it: in place if that is possible, and else in `spare`.
+TC_INLINE const u8* readable(const StoredPlane& plane, i64 position, i64 bytes, u8* spare,
+                             int early = 0) {
+  const i64 first = (position >> 3) - early;
+  if (position % 8 == 0 && first >= 0 && first + bytes <= plane.bytes) {
+    return plane.data + first + early;
   }
-  copy_bits(plane, position, bytes, spare);
-  return spare;
+  copy_bits(plane, position, bytes - early, spare + early);
+  return spare + early;
 }
 
 // Where to put the decoded blocks of each row. Rows end with zeros, up to a whole vector.

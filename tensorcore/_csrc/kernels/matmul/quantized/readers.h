@@ -150,117 +150,6 @@ class PackedCodes {
   int bits_;
 };
 
-// Any of the readers above, for whole steps along one row.
-//
-// A step reader may leave its values in another order, which the rows then take too: consecutive
-// values alternate among kInterleaved vectors, and lane i has those of lane `lane_order()[i]`.
-template <class Reader>
-class StepReader {
- public:
-  static constexpr int kVectors = Reader::kVectors, kInterleaved = kVectors;
-  static constexpr int kLoadedBytes = kVectorBytes;
-
-  static TC_INLINE i32v lane_order() { return lane_numbers<i32v>(); }
-  TC_INLINE explicit StepReader(const QuantizedMatrix& matrix) : reader_(matrix, false) {}
-  TC_INLINE int step_bytes() const { return kSegments * reader_.segment_bytes(); }
-  TC_INLINE void operator()(const u8* from, u8v* to) const {
-    reader_.expand(reader_.words(from), to);
-  }
-
- private:
-  Reader reader_;
-};
-
-#if TC_VECTOR_BYTES == 32
-// Takes two vectors at once, so that a lane has 16 values and there are half as many to scale.
-template <>
-class StepReader<UnsignedNibbles> {
- public:
-  static constexpr int kVectors = 4, kInterleaved = 2, kLoadedBytes = 2 * kVectorBytes;
-
-  static TC_INLINE i32v lane_order() { return i32v{0, 1, 4, 5, 2, 3, 6, 7}; }
-  TC_INLINE explicit StepReader(const QuantizedMatrix& matrix) : reader_(matrix, false) {}
-  TC_INLINE int step_bytes() const { return kLoadedBytes; }
-
-  TC_INLINE void operator()(const u8* from, u8v* to) const {
-    const f32v a = pinned(load<f32v>(from)), b = load<f32v>(from + kVectorBytes);
-    reader_.expand(u8v(shuffle<0, 2, 8, 10, 4, 6, 12, 14>(a, b)), to);
-    reader_.expand(u8v(shuffle<1, 3, 9, 11, 5, 7, 13, 15>(a, b)), to + 2);
-  }
-
- private:
-  UnsignedNibbles reader_;
-};
-#endif
-
-// A step reader of 6-bit integers, four of which fill three bytes. It gathers the first, second and
-// third bytes into a vector each, so that one shift serves all, and a lane has 16 values.
-#if TC_VECTOR_BYTES == 32
-// AVX2 blends bytes slowly, so this sorts each lane's 12 bytes into three words and moves those.
-class SixBitSteps {
- public:
-  static constexpr int kVectors = 4, kInterleaved = 4, kLoadedBytes = 3 * kVectorBytes + 4;
-
-  static TC_INLINE i32v lane_order() { return i32v{0, 2, 4, 6, 1, 3, 5, 7}; }
-  TC_INLINE explicit SixBitSteps(const QuantizedMatrix& matrix)
-      : flip_(flip_of(*matrix.codes.format)),
-        tops_{(lane_numbers<u8v>() << 2 & 60) ^ flip_, (lane_numbers<u8v>() << 4 & 48) ^ flip_} {}
-  TC_INLINE int step_bytes() const { return 3 * kVectorBytes; }
-
-  TC_INLINE void operator()(const u8* from, u8v* to) const {
-    const u8v order = {4, 7, 10, 13, 5, 8, 11, 14, 6, 9, 12, 15, 0, 0, 0, 0,
-                       0, 3, 6,  9,  1, 4, 7,  10, 2, 5, 8,  11, 0, 0, 0, 0};
-    u32v words[4];
-    TC_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      // A load from 4 bytes early has 12 bytes in each segment. The first may not start early.
-      const u8v bytes = i ? load<u8v>(from + 24 * i - 4)
-                          : u8v(permute(load<f32v>(from), i32v{0, 0, 1, 2, 3, 4, 5, 6}));
-      words[i] = u32v(lookup(bytes, order));
-    }
-    transpose_segments(words);
-    to[0] = (u8v(words[0]) & 63) ^ flip_;
-    to[1] = (u8v(words[0] >> 6) & 3) | lookup(tops_[0], u8v(words[1]) & 15);
-    to[2] = (u8v(words[1] >> 4) & 15) | lookup(tops_[1], u8v(words[2]) & 15);
-    to[3] = (u8v(words[2] >> 2) & 63) ^ flip_;
-  }
-
- private:
-  u8v flip_;
-  u8v tops_[2];  // shift and flip the top bits of the two codes that cross a byte
-};
-#else
-class SixBitSteps {
- public:
-  static constexpr int kVectors = 4, kInterleaved = 4, kLoadedBytes = 3 * kVectorBytes;
-
-  static TC_INLINE i32v lane_order() { return lane_numbers<i32v>(); }
-  TC_INLINE explicit SixBitSteps(const QuantizedMatrix& matrix)
-      : flip_(flip_of(*matrix.codes.format)) {}
-  TC_INLINE int step_bytes() const { return kLoadedBytes; }
-
-  TC_INLINE void operator()(const u8* from, u8v* to) const {
-    const u8v x[3] = {every_third_segment(from), every_third_segment(from + 16),
-                      every_third_segment(from + 32)};
-    const u8v place = lane_numbers<u8v>() & 15;
-    u16v bytes[3];
-    TC_UNROLL
-    for (u8 i = 0; i < 3; ++i) {
-      // As 16 = 1 mod 3, exactly one of the three segments has an i-th byte at each place.
-      const u8v picked = place % 3 == i ? x[0] : (place + 1) % 3 == i ? x[1] : x[2];
-      bytes[i] = u16v(lookup(picked, (place * 3 + i) & 15));
-    }
-    to[0] = (u8v(bytes[0]) & 63) ^ flip_;
-    to[1] = ((u8v(bytes[0] >> 6) & 3) ^ flip_) ^ (u8v(bytes[1] << 2) & 60);
-    to[2] = ((u8v(bytes[1] >> 4) & 15) ^ flip_) ^ (u8v(bytes[2] << 4) & 48);
-    to[3] = (u8v(bytes[2] >> 2) & 63) ^ flip_;
-  }
-
- private:
-  u8v flip_;
-};
-#endif
-
 template <class Reader>
 struct ReaderTag {
   using Type = Reader;
@@ -283,21 +172,21 @@ TC_INLINE auto with_reader(const QuantizedMatrix& matrix, Run run) {
   return run(ReaderTag<PackedCodes<false>>());
 }
 
-template <class Run>
-TC_INLINE auto with_step_reader(const QuantizedMatrix& matrix, Run run) {
-  if (matrix.codes.format->bits == 6 && !matrix.has_table) return run(ReaderTag<SixBitSteps>());
-  return with_reader(matrix, [&](auto tag) TC_LAMBDA {
-    return run(ReaderTag<StepReader<typename decltype(tag)::Type>>());
-  });
-}
-
 constexpr auto vectors_of = [](auto tag) TC_LAMBDA { return decltype(tag)::Type::kVectors; };
 
-// The bytes that a step reader may touch as it reads `length` values.
-template <class Steps>
-TC_INLINE i64 bytes_read(const Steps& reader, i64 length) {
-  const i64 steps = whole_steps(length, Steps::kVectors * kVectorBytes);
-  return (steps - 1) * reader.step_bytes() + Steps::kLoadedBytes;
+// The values of a reader's vectors, one vector after another, as `match_weights` takes them.
+TC_INLINE u8v alternating_order(int vectors) {
+  constexpr u8 kOrders[3][16] = {{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15},
+                                 {0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15},
+                                 {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}};
+  return load_table(kOrders[vectors / 2]);
+}
+
+// The bytes that `words` may touch as it reads `length` values.
+template <class Reader>
+TC_INLINE i64 bytes_read(const Reader& reader, i64 length) {
+  const i64 steps = whole_steps(length, Reader::kVectors * kVectorBytes);
+  return (steps - 1) * kSegments * reader.segment_bytes() + kVectorBytes;
 }
 
 // How many vectors' `multiply_byte_pairs` can be added in 16 bits, whatever the rows' codes are.

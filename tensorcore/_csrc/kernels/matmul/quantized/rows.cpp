@@ -10,13 +10,13 @@ namespace {
 
 template <class Reader>
 void decode_codes(const QuantizedMatrix& matrix, i64 position, i64 length, i8* to) {
-  const StepReader<Reader> reader(matrix);
+  const Reader reader(matrix, false);
   const u8v lowest = splat<u8v>(u8(matrix.lowest - kLeastLhsByte));
   u8 spare[kSplit + 2 * kVectorBytes];
   const u8* from = readable(matrix.codes, position, bytes_read(reader, length), spare);
-  for (i64 i = 0; i < length; i += kVectorBytes, from += reader.step_bytes()) {
+  for (i64 i = 0; i < length; i += kVectorBytes, from += kSegments * reader.segment_bytes()) {
     u8v bytes;
-    reader(from, &bytes);
+    reader.expand(reader.words(from), &bytes);
     store(to + i, bytes + lowest);
   }
 }
@@ -142,23 +142,23 @@ bool are_finite(const float* values, i64 n) {
   return !any(peak >= Ieee<float>::kInfinity);
 }
 
+const ProductForm* form_for(const QuantizedMatrix* weights, i64 row_count) {
+  if (row_count <= 6 && suits_super_block_form(*weights)) return &super_block_form;
+  return row_count <= 3 ? &gemv_form : &gemm_form;
+}
+
 }  // namespace
 
-void match_weights(const QuantizedProduct& product, int vectors, i8* codes, float* scales) {
-  constexpr u8 kPairs[16] = {0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
-  constexpr u8 kQuads[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+void match_weights(const QuantizedProduct& product, u8v order, i8* codes, float* scales) {
   const i64 k_size = product.k_size;
   __builtin_memset(codes + k_size, 0, -k_size & (kSpan - 1));
   apply_factor(product, codes, scales);
-  if (vectors == 1) return;
-  const u8v order = load_table(vectors == 2 ? kPairs : kQuads);
   for (i64 i = 0; i < k_size; i += kVectorBytes) {
     store(codes + i, lookup(load<u8v>(codes + i), order));
   }
 }
 
-const QuantizedKernels quantized_kernels = {decode_row, quantize_row, are_finite,
-                                            &gemv_form, &gemm_form,   3};
+const QuantizedKernels quantized_kernels = {decode_row, quantize_row, are_finite, form_for};
 
 }  // namespace tc::TC_ISA
 #else

@@ -1,4 +1,4 @@
-// Brings the rows operand to int8 codes and float32 scales, and the steps that both forms take
+// Brings the rows operand to int8 codes and float32 scales, and the steps that all forms take
 // next.
 #pragma once
 
@@ -6,12 +6,12 @@
 
 namespace tc::TC_ISA {
 
-extern const ProductForm gemv_form, gemm_form;
+extern const ProductForm gemv_form, super_block_form, gemm_form;
+bool suits_super_block_form(const QuantizedMatrix& weights);
 
-// Pads the codes with zeros, and puts each lane's in the order that the weights' reader gives:
-// 32-bit word v of 4 * `vectors` values holds those of vector v. Gives the scales the product's
-// factor, and pads them with zeros.
-void match_weights(const QuantizedProduct& product, int vectors, i8* codes, float* scales);
+// Pads the codes with zeros, and shuffles each 16 by `order`, as the weights' reader does. Gives
+// the scales the product's factor, and pads them with zeros.
+void match_weights(const QuantizedProduct& product, u8v order, i8* codes, float* scales);
 
 // The sum of each lane's four codes.
 TC_INLINE i32v add_codes(i8v codes) {

@@ -13,7 +13,7 @@ namespace tc {
 // Block lengths are powers of two, given by their logarithms. kWholeRow stands for all of K.
 constexpr int kShortestBlock = 4, kWholeRow = 20;
 // Buffers that hold a row have a multiple of this many values.
-constexpr int kSpan = 256;
+constexpr int kSpanShift = 8, kSpan = 1 << kSpanShift;
 
 // The formats of scales, offsets and zero points that the kernels decode.
 enum EntryKind {
@@ -83,9 +83,8 @@ struct QuantizedKernels {
                        i64 k_size, int block_shift, i8* codes, float* scales);
   // n is rounded up to whole vectors.
   bool (*are_finite)(const float* values, i64 n);
-  const ProductForm* gemv;
-  const ProductForm* gemm;
-  int gemv_rows;  // the most for which the GEMV is faster
+  // The fastest for this many rows. A GEMV's `row_multiple` is 1.
+  const ProductForm* (*form_for)(const QuantizedMatrix* weights, i64 row_count);
 };
 
 TC_KERNEL_TABLE(QuantizedKernels, quantized_kernels)
