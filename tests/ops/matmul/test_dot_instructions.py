@@ -46,8 +46,8 @@ def test_narrow_floats_give_the_bits_of_float32_operands(dtype, shape, layout):
     """Blocks choose their instructions by their values, and threads choose the blocks."""
     rng, (rows, k, columns) = np.random.default_rng(0), shape
     a, b = sample(rng, (rows, k), "bfloat16"), sample(rng, (k, columns), dtype)
-    for planted in (1, 2.0**-130, np.inf):
-        a[-1, -1] = b[0, -1] = planted
+    for in_a, in_b in [(1, 1), (2.0**-130, 1), (1, 2.0**-130), (np.inf, np.inf)]:
+        a[-1, -1], b[0, -1] = in_a, in_b
         x, y = laid_out(a, "bfloat16", "rows"), laid_out(b, dtype, layout)
         wide = x.astype("float32") @ laid_out(np.asarray(y.astype("float64")), "float32", layout)
         for threads in (1, 3):

@@ -5,8 +5,8 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from tensorcore._backend.cpu.matmul.operands cimport (
     K_AXIS, MN_AXIS, NO_READER, ComputeType, Matrix, Operand, Region, Rows, Runs, divide_up,
-    group_bytes, group_size, kBfloat16, kF32, padded_stride, read_k_groups, round_up, rows_at,
-    runs_of, transpose,
+    group_bytes, group_size, kBfloat16, kBfloat16Reader, kF32, kUnrounded, padded_stride,
+    read_k_groups, round_up, rows_at, runs_of, transpose,
 )
 from tensorcore._backend.cpu.matmul.problem cimport Problem, Scratch, TaskSize
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock
@@ -14,6 +14,8 @@ from tensorcore._dtypes.format cimport Format, kFloat
 
 
 cdef extern from "kernels/matmul/gemm/table.h" namespace "tc" nogil:
+    ctypedef bint Bool "bool"
+
     enum:
         kBlockColumns
 
@@ -42,13 +44,15 @@ cdef extern from "kernels/matmul/gemm/table.h" namespace "tc" nogil:
             const uint8_t* source, int64_t stride, int64_t first, int64_t rows, int64_t nbytes,
             uint8_t* panels, int64_t k_groups,
         ) noexcept nogil
-        bint (*pair_rows)(
+        Bool (*pair_rows)(
             const uint8_t* source, int64_t stride, int64_t rows, int64_t k_groups, uint8_t* to,
             int64_t to_stride,
         ) noexcept nogil
-        bint (*pair_panels)(
+        Bool (*pair_panels)(
             const uint8_t* source, int64_t columns, int64_t k_groups, uint8_t* to
         ) noexcept nogil
+        Bool (*pair_stored_rows)(const Runs* along_k, uint8_t* to, int64_t to_stride) noexcept nogil
+        Bool (*pair_stored_panels)(const Runs* along_n, uint8_t* to) noexcept nogil
         GemmFunction multiply_bfloat16
 
     const GemmKernels* gemm_kernels(Isa isa)
@@ -200,6 +204,37 @@ cdef inline Region block_of(
     )
 
 
+cdef bint is_stored_as_bfloat16(const Matrix* matrix) noexcept nogil:
+    """Whether its pairs can be packed straight from its storage, with no float32 block."""
+    cdef const Operand* operand = matrix.operand
+    return (
+        operand.reader == kBfloat16Reader
+        and operand.codes.strides[operand.run_axis] == 16
+        and not operand.scales.data
+        and (matrix.rounding == kUnrounded or matrix.rounding == kBfloat16)
+        and not matrix.negated
+    )
+
+
+cdef bint pair_stored_rhs(
+    const Matrix* matrix, Region region, uint8_t* pairs, uint8_t* staging
+) noexcept nogil:
+    cdef Runs runs = runs_of(matrix, matrix.operand.run_axis, region)
+    if matrix.operand.run_axis == MN_AXIS:
+        return kernels.pair_stored_panels(&runs, pairs)
+    cdef Rows room = Rows(staging, bfloat16_stride())
+    cdef int64_t done = 0, width = kernels.panel_bytes // 4, k_groups = divide_up(region.k_size, 2)
+    while done < region.mn_size:
+        runs.count = min(width, region.mn_size - done)
+        if not kernels.pair_stored_rows(&runs, room.data, room.stride):
+            return False
+        transpose(
+            room, runs.count, k_groups, 4, Rows(pairs + done * k_groups * 4, kernels.panel_bytes)
+        )
+        done, runs.position = done + width, runs.position + width * runs.stride
+    return True
+
+
 cdef inline void multiply_bfloat16(
     GemmBlock block, const uint8_t* lhs, const uint8_t* rhs
 ) noexcept nogil:
@@ -230,7 +265,12 @@ cdef void gemm_tile(
     cdef Region lhs, rhs
     cdef Rows packed = Rows(NULL, 0)
     cdef int64_t row, column, start = 0
-    cdef bint may_pair = tries_bfloat16(problem), lhs_is_paired = False, rhs_is_paired
+    cdef bint may_pair = tries_bfloat16(problem), lhs_is_paired = False, rhs_is_paired, rhs_is_packed
+    cdef bint lhs_is_stored = (
+        may_pair and is_stored_as_bfloat16(&matrices[0]) and problem.operands[0].run_axis == K_AXIS
+    )
+    cdef bint rhs_is_stored = may_pair and is_stored_as_bfloat16(&matrices[1])
+    cdef Runs runs
     cdef uint8_t* lhs_pairs = scratch.lhs + rows * packed_stride(problem.compute)
     cdef uint8_t* rhs_pairs = scratch.rhs + kernel.rhs_bytes
     block.rhs, block.stride, block.excess = scratch.rhs, sums.stride, excess
@@ -239,20 +279,33 @@ cdef void gemm_tile(
         column = 0
         while column < columns:
             rhs = block_of(&regions[1], column, width, start, k_size)
-            pack_rhs(&matrices[1], rhs, scratch)
             block.columns, block.k_groups = rhs.mn_size, divide_up(rhs.k_size, group)
-            rhs_is_paired = may_pair and kernels.pair_panels(
-                block.rhs, block.columns, block.k_groups, rhs_pairs
-            )
+            rhs_is_packed = not rhs_is_stored
+            if rhs_is_stored:
+                rhs_is_paired = pair_stored_rhs(&matrices[1], rhs, rhs_pairs, scratch.staging)
+            else:
+                pack_rhs(&matrices[1], rhs, scratch)
+                rhs_is_paired = may_pair and kernels.pair_panels(
+                    block.rhs, block.columns, block.k_groups, rhs_pairs
+                )
             row = 0
             while row < rows:
                 lhs = block_of(&regions[0], row, height, start, k_size)
-                if column == 0:
+                if column == 0 and lhs_is_stored:
+                    packed, runs = Rows(NULL, 0), runs_of(&matrices[0], K_AXIS, lhs)
+                    lhs_is_paired = kernels.pair_stored_rows(&runs, lhs_pairs, bfloat16_stride())
+                elif column == 0:
                     packed = pack_lhs(&matrices[0], lhs, scratch)
                     lhs_is_paired = rhs_is_paired and kernels.pair_rows(
                         packed.data, packed.stride, lhs.mn_size, block.k_groups, lhs_pairs,
                         bfloat16_stride(),
                     )
+                if not (lhs_is_paired and rhs_is_paired):
+                    if packed.data == NULL:
+                        packed = pack_lhs(&matrices[0], lhs, scratch)
+                    if not rhs_is_packed:
+                        pack_rhs(&matrices[1], rhs, scratch)
+                        rhs_is_packed = True
                 block.lhs, block.lhs_stride, block.rows = packed.data, packed.stride, lhs.mn_size
                 block.sums = rows_at(sums, row, column * size).data
                 block.accumulate, block.rhs_is_new = accumulate or start > 0, row == 0

@@ -1,4 +1,4 @@
-// Packed float32 blocks again as pairs of bfloat16, where their sums will have the same bits.
+// Packs blocks as pairs of bfloat16, where their sums will have the same bits as in float32.
 //
 // A pair has its first value in the high half, which `dot_bfloat16` adds first. So only flushing
 // could tell it from two steps in float32. A bfloat16 from 2^-56 up is a multiple of 2^-63; the
@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/matmul/gemm/panel_shape.h"
+#include "kernels/matmul/gemm/table.h"
 
 #if TC_BF16
 namespace tc::TC_ISA {
@@ -17,11 +18,16 @@ struct Bfloat16Arithmetic {
   }
 };
 
-// Checks that each float32 is exact in bfloat16, finite, and zero or at least 2^-56.
+// Checks that each value is exact in bfloat16, finite, and zero or at least 2^-56. V has the bits
+// of float32 or of bfloat16.
+template <class V>
 class PairCheck {
+  using T = Scalar<V>;
+  static constexpr int kFraction = 8 * sizeof(T) - 9;
+
  public:
-  TC_INLINE u32v operator()(u32v word) {
-    const u32v magnitude = word & Ieee<f32v>::kMagnitude;
+  TC_INLINE V operator()(V word) {
+    const V magnitude = word & T(T(-1) >> 1);
     bits_ |= word;
     below_least_ = min(below_least_, magnitude - 1);  // zero wraps to the top
     greatest_ = max(greatest_, magnitude);
@@ -29,16 +35,18 @@ class PairCheck {
   }
 
   TC_INLINE bool has_failed() const {
-    constexpr u32 kLeast = (127 - 56) << 23, kInfinity = Ieee<f32v>::kInfinity;
-    return any((bits_ << 16 != 0) | (below_least_ < kLeast - 1) | (greatest_ >= kInfinity));
+    constexpr T kLeast = (127 - 56) << kFraction, kInfinity = 255 << kFraction;
+    const V dropped = bits_ & T((1 << (kFraction - 7)) - 1);
+    return any(i32v((dropped != 0) | (below_least_ < T(kLeast - 1)) | (greatest_ >= kInfinity)) !=
+               0);
   }
 
  private:
-  u32v bits_ = {}, below_least_ = ~u32v{}, greatest_ = {};
+  V bits_ = {}, below_least_ = ~V{}, greatest_ = {};
 };
 
 inline bool pair_rows(const u8* from, i64 stride, i64 rows, i64 k_groups, u8* to, i64 to_stride) {
-  PairCheck check;
+  PairCheck<u32v> check;
   const auto join = [&](u8v first, u8v second) TC_LAMBDA {
     const u64v a = u64v(check(u32v(first))), b = u64v(check(u32v(second)));
     return narrow(i64v(a | a >> 48), i64v(b | b >> 48));
@@ -58,7 +66,7 @@ inline bool pair_rows(const u8* from, i64 stride, i64 rows, i64 k_groups, u8* to
 }
 
 inline bool pair_panels(const u8* from, i64 columns, i64 k_groups, u8* to) {
-  PairCheck check;
+  PairCheck<u32v> check;
   for (; columns > 0; columns -= kPanelBytes / 4, from += k_groups * kPanelBytes) {
     // A last panel's spare columns hold anything.
     u32v kept[kPanelVectors];
@@ -77,6 +85,53 @@ inline bool pair_panels(const u8* from, i64 columns, i64 k_groups, u8* to) {
     if (check.has_failed()) return false;
   }
   return true;
+}
+
+// Up to a vector of stored bfloat16, and then zeros.
+TC_INLINE u16v load_values(const u8* from, i64 count) {
+  if (count >= 2 * kLanes) return load<u16v>(from);
+  u16v values = {};
+  if (count > 0) __builtin_memcpy(&values, from, 2 * count);
+  return values;
+}
+
+inline bool pair_stored_rows(const Runs* runs, u8* to, i64 to_stride) {
+  PairCheck<u16v> check;
+  const i64 length = runs->length, stride = runs->stride >> 3;
+  const u8* from = runs->data + (runs->position >> 3);
+  for (i64 rows = runs->count; rows > 0; --rows, from += stride, to += to_stride) {
+    for (i64 i = 0; i < length; i += 2 * kLanes) {
+      // Short rows end before the hardware prefetcher has started.
+      __builtin_prefetch(from + 4 * stride + 2 * i);
+      const u32v pairs = u32v(check(load_values(from + 2 * i, length - i)));
+      store(to + 2 * i, pairs << 16 | pairs >> 16);
+    }
+  }
+  return !check.has_failed();
+}
+
+inline bool pair_stored_panels(const Runs* runs, u8* to) {
+  PairCheck<u16v> check;
+  const i64 count = runs->count, length = runs->length, stride = runs->stride >> 3;
+  const i64 panel_stride = (count + 1) / 2 * kPanelBytes;
+  const u8* from = runs->data + (runs->position >> 3);
+  for (i64 k = 0; k < count; k += 2, from += 2 * stride, to += kPanelBytes) {
+    for (i64 i = 0; i < length; i += 2 * kLanes) {
+      __builtin_prefetch(from + 8 * stride + 2 * i), __builtin_prefetch(from + 9 * stride + 2 * i);
+      const u16v rows[2] = {
+          check(load_values(from + 2 * i, length - i)),
+          check(load_values(from + stride + 2 * i, k + 1 < count ? length - i : 0))};
+      u8* at = to + 4 * i / kPanelBytes * panel_stride + 4 * i % kPanelBytes;
+      TC_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        const auto widened = [&](int row) TC_LAMBDA {
+          return u32v(widen(reinterpret_cast<const u16*>(rows + row) + half * kLanes));
+        };
+        store(at + half * kVectorBytes, widened(0) << 16 | widened(1));
+      }
+    }
+  }
+  return !check.has_failed();
 }
 
 }  // namespace tc::TC_ISA

@@ -210,6 +210,8 @@ constexpr GemmKernels gemm_kernels = {
 #if TC_BF16
     .pair_rows = pair_rows,
     .pair_panels = pair_panels,
+    .pair_stored_rows = pair_stored_rows,
+    .pair_stored_panels = pair_stored_panels,
     .multiply_bfloat16 = multiply<Bfloat16Arithmetic>,
 #endif
 };

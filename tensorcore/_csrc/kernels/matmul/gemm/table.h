@@ -51,10 +51,13 @@ struct GemmKernels {
   void (*fill_panels)(const u8* from, i64 stride, i64 first, i64 rows, i64 bytes, u8* panels,
                       i64 k_groups);
 
-  // Null without a bfloat16 dot instruction. The first two repack float32 as bfloat16 pairs, and
-  // return false unless the third will then give the very sums that float32 would.
+  // Null without a bfloat16 dot instruction. The first four pack float32 blocks, or stored
+  // bfloat16, as bfloat16 pairs. They return false unless the last will then give the very sums
+  // that float32 would.
   bool (*pair_rows)(const u8* from, i64 stride, i64 rows, i64 k_groups, u8* to, i64 to_stride);
   bool (*pair_panels)(const u8* from, i64 columns, i64 k_groups, u8* to);
+  bool (*pair_stored_rows)(const Runs* along_k, u8* to, i64 to_stride);
+  bool (*pair_stored_panels)(const Runs* along_n, u8* to);
   void (*multiply_bfloat16)(const GemmBlock* block);
 };
 
