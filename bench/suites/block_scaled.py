@@ -28,6 +28,11 @@ PRECISIONS = {
     **dict.fromkeys(("q4_0", "q8_0", "mxfp4"), "int8:32"),
     **dict.fromkeys(("q4_k", "q6_k", "iq4_xs"), "int8:256"),
 }
+# GGUF's other types, which are timed on fewer shapes.
+OTHER_PRECISIONS = {
+    **dict.fromkeys(("q4_1", "q5_0", "q5_1", "iq4_nl"), "int8:32"),
+    **dict.fromkeys(("q2_k", "q3_k", "q5_k"), "int8:256"),
+}
 ONNX_SCHEMES = ("q4_0", "q8_0")
 MANY_ROWS_TARGET = 1.5 if tc.instruction_set().endswith(("vnni", "bf16")) else 1.2
 TARGETS = {
@@ -106,7 +111,8 @@ def contest(scheme: str, shape: Shape, exact: bool = False) -> Contest:
     x = normal(count, k)
     rows, type_number, blocks = distinct_rows(scheme, k)
     weights = rows.take(tc.arange(columns) % DISTINCT_ROWS, axis=0)
-    ours = partial(tc.matmul, x, weights.T, precision=None if exact else PRECISIONS[scheme])
+    precision = None if exact else (PRECISIONS | OTHER_PRECISIONS)[scheme]
+    ours = partial(tc.matmul, x, weights.T, precision=precision)
     calls: dict[str, Call] = {}
     if not exact:
         calls |= ggml.products(x.numpy(), type_number, repeated(blocks, columns))
@@ -133,14 +139,13 @@ def rows() -> Iterator[Row]:
     for shape, target in TARGETS.items():
         for scheme in PRECISIONS:
             yield Row(f"{scheme}, {sizes(shape)}", target, partial(contest, scheme, shape))
+    for shape in [(1, 4096, 4096), (16, 4096, 4096)]:
+        for scheme in OTHER_PRECISIONS:
+            yield Row(f"{scheme}, {sizes(shape)}", TARGETS[shape], partial(contest, scheme, shape))
     for shape in TARGETS:
-        for scheme in ONNX_SCHEMES:
+        for scheme in PRECISIONS:
             setup = partial(contest, scheme, shape, exact=True)
             yield Row(f"exact: {scheme}, {sizes(shape)}", EXACT_TARGET, setup)
-    for shape in [(1, 4096, 4096), (16, 4096, 4096)]:
-        for scheme in [scheme for scheme in PRECISIONS if scheme not in ONNX_SCHEMES]:
-            setup = partial(contest, scheme, shape, exact=True)
-            yield Row(f"exact: {scheme}, {sizes(shape)}", None, setup)
     for scheme in SWEEP_SCHEMES:
         for shape in SWEEP_SHAPES:
             yield Row(f"sweep: {scheme}, {sizes(shape)}", None, partial(contest, scheme, shape))

@@ -50,13 +50,28 @@ TC_INLINE void deinterleave(u32v& a, u32v& b) {
 }
 #endif
 
-// As `load_segments(from, 48)`.
-TC_INLINE u8v every_third_segment(const u8* from) {
+// Loads three vectors, and de-interleaves them: byte j of `to[i]` is `from[3 * j + i]`.
 #if TC_VECTOR_BYTES == 64
-  return u8v(shuffle<0, 1, 6, 7, 8, 9, 14, 15>(load<u64v>(from), load<u64v>(from + 96)));
-#else
-  return load_segments(from, 48);
-#endif
+TC_INLINE void load_by_threes(const u8* from, u8v* to) {
+  u8v x[3];  // every third segment
+  TC_UNROLL
+  for (int i = 0; i < 3; ++i) {
+    const u8* first = from + 16 * i;
+    x[i] = u8v(shuffle<0, 1, 6, 7, 8, 9, 14, 15>(load<u64v>(first), load<u64v>(first + 96)));
+  }
+  const u8v place = lane_numbers<u8v>() & 15;
+  TC_UNROLL
+  for (u8 i = 0; i < 3; ++i) {
+    // As 16 = 1 mod 3, exactly one of the three segments has an i-th byte at each place.
+    const u8v picked = place % 3 == i ? x[0] : (place + 1) % 3 == i ? x[1] : x[2];
+    to[i] = lookup(picked, (place * 3 + i) & 15);
+  }
 }
+#elif TC_NEON
+TC_INLINE void load_by_threes(const u8* from, u8v* to) {
+  const uint8x16x3_t x = vld3q_u8(from);
+  to[0] = x.val[0], to[1] = x.val[1], to[2] = x.val[2];
+}
+#endif
 
 }  // namespace tc::TC_ISA

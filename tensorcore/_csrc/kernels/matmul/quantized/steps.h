@@ -210,16 +210,9 @@ class SixBitSteps : public FourVectors<6> {
       : flip_(flip_of(*matrix.codes.format)) {}
 
   TC_INLINE void operator()(const u8* from, u8v* to) const {
-    const u8v x[3] = {every_third_segment(from), every_third_segment(from + 16),
-                      every_third_segment(from + 32)};
-    const u8v place = lane_numbers<u8v>() & 15;
-    u16v bytes[3];
-    TC_UNROLL
-    for (u8 i = 0; i < 3; ++i) {
-      // As 16 = 1 mod 3, exactly one of the three segments has an i-th byte at each place.
-      const u8v picked = place % 3 == i ? x[0] : (place + 1) % 3 == i ? x[1] : x[2];
-      bytes[i] = u16v(lookup(picked, (place * 3 + i) & 15));
-    }
+    u8v thirds[3];
+    load_by_threes(from, thirds);
+    const u16v bytes[3] = {u16v(thirds[0]), u16v(thirds[1]), u16v(thirds[2])};
     to[0] = (u8v(bytes[0]) & 63) ^ flip_;
     to[1] = ((u8v(bytes[0] >> 6) & 3) ^ flip_) ^ (u8v(bytes[1] << 2) & 60);
     to[2] = ((u8v(bytes[1] >> 4) & 15) ^ flip_) ^ (u8v(bytes[2] << 4) & 48);
