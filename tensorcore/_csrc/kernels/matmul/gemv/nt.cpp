@@ -11,11 +11,13 @@ struct Accumulators {
   using A = typename R::Arithmetic;
   using V = typename R::Vector;
   using Step = typename Weights<R, kScaling>::Step;
-  static constexpr int kRuns = kRows == 8         ? 2
-                               : R::kVectors > 2  ? 1
-                               : kRows == 1       ? 4
-                               : R::kVectors == 1 ? 3
-                                                  : 2;
+  // Two runs come from memory faster than one, if their values fit in the registers.
+  static constexpr bool kPairsRuns = kRegisters == 32 && R::kVectors == 4 && kRows == 1;
+  static constexpr int kRuns = kRows == 8 || kPairsRuns ? 2
+                               : R::kVectors > 2        ? 1
+                               : kRows == 1             ? 4
+                               : R::kVectors == 1       ? 3
+                                                        : 2;
   static constexpr int kChains = kScaling == kOffsets && kRows == 1 ? 4
                                  : R::kVectors <= 2 || kRows == 8   ? 1
                                  : kRows == 4                       ? 2
