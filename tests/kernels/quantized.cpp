@@ -72,7 +72,8 @@ void check_form(const ProductForm& form, const Operand& rows, const Operand& wei
   };
   std::vector<Line> prepared(form.prepared_bytes(&product, kRows) / sizeof(Line) + 1);
   std::vector<i8> codes = zeros<i8>(k_size);
-  std::vector<float> scales = zeros<float>(k_size), sums = zeros<float>(4 * kStride);
+  std::vector<float> scales(k_size + kSpan, NAN);  // what the kernels read, they must first write
+  std::vector<float> sums = zeros<float>(4 * kStride);
   for (int row = 0; row < kRows; ++row) {
     kernels.decode_row(&rows.matrix, row, k_size, codes.data(), scales.data());
     form.prepare(&product, codes.data(), scales.data(), row, kRows, prepared[0].bytes);

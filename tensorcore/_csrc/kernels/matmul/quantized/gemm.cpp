@@ -51,7 +51,9 @@ i64 prepared_bytes(const QuantizedProduct* product, i64 row_count) {
 void prepare(const QuantizedProduct* product, i8* codes, float* scales, i64 row, i64 row_count,
              u8* rows) {
   const QuantizedMatrix& weights = product->weights;
-  match_weights(*product, alternating_order(with_reader(weights, vectors_of)), codes, scales);
+  const int vectors =
+      with_reader(weights, [](auto tag) TC_LAMBDA { return decltype(tag)::Type::kVectors; });
+  match_weights(*product, alternating_order(vectors), codes, scales);
   const int group_shift = group_shift_of(*product), groups = kSpan >> group_shift;
   const bool scales_sums = weights.scaling == kOffsets && !scales_spans(*product);
   RowSpan* span = reinterpret_cast<RowSpan*>(rows) + row;

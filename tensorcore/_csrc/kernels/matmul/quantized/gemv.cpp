@@ -15,8 +15,10 @@ constexpr bool kPairsNibbles = kSegments == 2;
 // over each of the weights' blocks.
 struct RowLayout {
   TC_INLINE explicit RowLayout(const QuantizedProduct& product) {
-    const int vectors = with_step_reader<kPairsNibbles>(product.weights, vectors_of);
-    block_sums = whole_steps(product.k_size, vectors * kVectorBytes) * (vectors + 3) * kVectorBytes;
+    block_sums = with_step_reader<kPairsNibbles>(product.weights, [&](auto tag) TC_LAMBDA {
+      constexpr int kVectors = decltype(tag)::Type::kVectors;
+      return whole_steps(product.k_size, kVectors * kVectorBytes) * sizeof(Step<kVectors>);
+    });
     bytes = block_sums + whole_steps(product.k_size, kSplit) * kSplitBlocks * sizeof(float);
   }
 
@@ -39,7 +41,7 @@ void prepare_steps(const QuantizedProduct& product, const i8* codes, const float
     i64 lanes = 0;
     for (i64 k = first; k < end; k += kVectors * kVectorBytes, lanes += kLanes) {
       const Step<kVectors> step = step_at<kVectors>(product, codes, scales, k);
-      *steps++ = in_lane_order(step, lane_order);
+      store_step(step, lane_order, *steps++);
       store(lane_sums + lanes, step.code_sums * step.scales);
     }
     if (weights.scaling == kOffsets) {
@@ -71,10 +73,9 @@ TC_INLINE i32v lane_dots(const u8v* weights, const Step<kVectors>& step, i32v do
       }
       dots += multiply_pairs(pairs, splat<i16v>(1));
     }
-  } else {
-    for (int v = 0; v < kVectors; ++v) dots = dot_int8x4(weights[v], step.codes[v], dots);
+    return dots;
   }
-  return dots;
+  return add_wide_dots(weights, step, dots);
 }
 
 // Adds the sums of one split, for kRows rows.

@@ -172,8 +172,6 @@ TC_INLINE auto with_reader(const QuantizedMatrix& matrix, Run run) {
   return run(ReaderTag<PackedCodes<false>>());
 }
 
-constexpr auto vectors_of = [](auto tag) TC_LAMBDA { return decltype(tag)::Type::kVectors; };
-
 // The values of a reader's vectors, one vector after another, as `match_weights` takes them.
 TC_INLINE u8v alternating_order(int vectors) {
   constexpr u8 kOrders[3][16] = {{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15},

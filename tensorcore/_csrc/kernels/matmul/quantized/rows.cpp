@@ -122,7 +122,7 @@ void apply_factor(const QuantizedProduct& product, const i8* codes, float* scale
   const int shift = product.row_block_shift;
   const i64 blocks = blocks_in(product.k_size, shift);
   const float least = max(0x1p-126f, 0x1p-126f / product.factor);
-  store(scales + blocks, f32v{}), store(scales + blocks + kLanes, f32v{});
+  __builtin_memset(scales + blocks, 0, ((kSpan >> kShortestBlock) + kLanes) * sizeof(float));
   for (i64 first = 0; first < blocks; first += kLanes) {
     f32v x = load<f32v>(scales + first);
     const i32v is_tiny = (fabs(x) < least) & (x != 0);
@@ -143,6 +143,7 @@ bool are_finite(const float* values, i64 n) {
 }
 
 const ProductForm* form_for(const QuantizedMatrix* weights, i64 row_count) {
+  // With more rows than these, packing panels pays for itself. Sub-scales make it cost more.
   if (row_count <= 6 && suits_super_block_form(*weights)) return &super_block_form;
   return row_count <= 3 ? &gemv_form : &gemm_form;
 }

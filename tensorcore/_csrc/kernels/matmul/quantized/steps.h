@@ -75,6 +75,28 @@ class NibbleSteps : public FourVectors<4> {
   Reader reader_;
 };
 
+// 8-bit integers, for the sets with no byte dot product, which widen the sums of all four at once.
+class ByteSteps : public FourVectors<8> {
+ public:
+  static constexpr int kSafeVectors = 0;
+
+  static TC_INLINE i32v lane_order() { return order_of_four_loads(); }
+  static TC_INLINE u8v value_order() { return alternating_order(1); }
+  TC_INLINE explicit ByteSteps(const QuantizedMatrix& matrix) : reader_(matrix, false) {}
+
+  TC_INLINE void operator()(const u8* from, u8v* to) const {
+    u32v words[4];
+    TC_UNROLL
+    for (int i = 0; i < 4; ++i) words[i] = load<u32v>(from + i * kVectorBytes);
+    transpose_segments(words);
+    TC_UNROLL
+    for (int i = 0; i < 4; ++i) reader_.expand(u8v(words[i]), to + i);
+  }
+
+ private:
+  ByteCodes reader_;
+};
+
 // Gives each segment the next kBytes bytes, and picks among them by `order`.
 template <int kBytes>
 class SegmentPicker {
@@ -235,6 +257,8 @@ TC_INLINE auto with_step_reader(const QuantizedMatrix& matrix, Run run) {
     using Reader = typename decltype(tag)::Type;
     if constexpr (kPairsNibbles && Reader::kVectors == 2) {
       return run(ReaderTag<NibbleSteps<Reader>>());
+    } else if constexpr (!kHasByteDot && __is_same(Reader, ByteCodes)) {
+      return run(ReaderTag<ByteSteps>());
     } else {
       return run(ReaderTag<StepReader<Reader>>());
     }

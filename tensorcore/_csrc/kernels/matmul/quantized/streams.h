@@ -18,7 +18,29 @@ struct Step {
   i32v start;
   f32v scales;
   f32v code_sums;
+  i8v nibbles[kHasByteDot ? 0 : kVectors][2];  // a code is the first, plus 16 times the second
 };
+
+// Adds each lane's products, for weights that may span a whole byte. Without a byte dot product a
+// pair of them would saturate, so the row is taken a nibble at a time.
+template <int kVectors>
+TC_INLINE i32v add_wide_dots(const u8v* weights, const Step<kVectors>& step, i32v dots) {
+  if constexpr (kHasByteDot) {
+    TC_UNROLL
+    for (int v = 0; v < kVectors; ++v) dots = dot_int8x4(weights[v], step.codes[v], dots);
+  } else {
+    TC_UNROLL
+    for (int high = 0; high < 2; ++high) {
+      i16v pairs = {};
+      TC_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        pairs += multiply_byte_pairs(weights[v], step.nibbles[v][high]);
+      }
+      dots += multiply_pairs(pairs, splat<i16v>(high ? 16 : 1));
+    }
+  }
+  return dots;
+}
 
 // The logarithm of how many values a lane has.
 template <int kVectors>
@@ -50,12 +72,16 @@ TC_INLINE Step<kVectors> step_at(const QuantizedProduct& product, const i8* code
   return step;
 }
 
+// Stores a step in the reader's order of lanes.
 template <int kVectors>
-TC_INLINE Step<kVectors> in_lane_order(Step<kVectors> step, i32v order) {
-  const auto reorder = [&](auto& x) TC_LAMBDA { x = decltype(+x)(permute(f32v(x), order)); };
-  for (i8v& codes : step.codes) reorder(codes);
-  reorder(step.start), reorder(step.scales), reorder(step.code_sums);
-  return step;
+TC_INLINE void store_step(const Step<kVectors>& step, i32v order, Step<kVectors>& to) {
+  const auto ordered = [&](auto x) TC_LAMBDA { return decltype(x)(permute(f32v(x), order)); };
+  for (int v = 0; v < kVectors; ++v) {
+    const i8v codes = to.codes[v] = ordered(step.codes[v]);
+    if constexpr (!kHasByteDot) to.nibbles[v][0] = codes & 15, to.nibbles[v][1] = codes >> 4;
+  }
+  to.start = ordered(step.start), to.scales = ordered(step.scales);
+  to.code_sums = ordered(step.code_sums);
 }
 
 typedef float Quad __attribute__((vector_size(16)));

@@ -18,8 +18,8 @@ struct RowSpan {
   Step<4> steps[kSpanSteps];
 };
 
-// Whether a 16-bit lane holds the sum of its eight products. It is negated, since the one sum
-// that reaches 2^15 is positive.
+// Whether a 16-bit lane holds the sum of its eight products. The sum for signed codes is kept
+// negated, since -32 times -128, eight times, is 2^15.
 TC_INLINE bool is_narrow(const QuantizedMatrix& weights) {
   return !kHasByteDot && weights.lowest >= -32 && weights.lowest + weights.spread < 32;
 }
@@ -45,7 +45,7 @@ void prepare(const QuantizedProduct* product, i8* codes, float* scales, i64 row,
         for (const i8v x : step.codes) halves += multiply_byte_pairs(splat<u8v>(1), x);
         step.start = i32v(u16v(halves) * u16(-weights.lowest)), step.scales = -step.scales;
       }
-      span->steps[i] = in_lane_order(step, lanes);
+      store_step(step, lanes, span->steps[i]);
     }
     for (int i = 0; i < kSpanSteps; ++i) {
       span->steps[i].code_sums =
@@ -66,16 +66,14 @@ TC_INLINE i32v scaled_dots(const u8v* weights, const Step<4>& step, V sub_scales
     const u16v sums = (pairs(0) + pairs(1)) + (pairs(2) + pairs(3));
     return multiply_pairs(i16v(kHasOffsets ? sums : u16v(step.start) - sums), sub_scales);
   } else {
-    i32v dots = step.start;
-    TC_UNROLL
-    for (int v = 0; v < 4; ++v) dots = dot_int8x4(weights[v], step.codes[v], dots);
-    return dots * sub_scales;
+    return add_wide_dots(weights, step, step.start) * sub_scales;
   }
 }
 
 template <class Reader, class Picker, bool kHasOffsets, int kRows>
 void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 row, i64 k) {
   const QuantizedMatrix& weights = product.weights;
+  // The walk decodes only the super-scales, as if they were the scales.
   QuantizedMatrix supers = weights;
   supers.scales = weights.super_scales, supers.zeros = weights.super_offsets;
   supers.block_shift = weights.super_shift;
@@ -87,8 +85,8 @@ void add_split(const QuantizedProduct& product, const ProductTile& tile, i64 row
   const SubScalePicker<i32v, false> offset_of(bits, lane_numbers<i32v>(), 0);
   const int offset_vectors = kHasOffsets ? whole_steps(kSpan >> shift, kLanes) : 0;
   const i64 length = min<i64>(kSplit, product.k_size - k), span_count = whole_steps(length, kSpan);
-  const i64 span_bytes = (kSpan >> shift) * bits / 8,
-            super_shift = weights.super_shift - kSpanShift;
+  const i64 span_bytes = (kSpan >> shift) * bits / 8;
+  const int super_shift = weights.super_shift - kSpanShift;
   const RowSpan* spans[kRows];
   for (int r = 0; r < kRows; ++r) {
     const u8* prepared = tile.rows + prepared_bytes(&product, row + r);
@@ -162,7 +160,7 @@ template <bool kHasOffsets>
 TileKernel tile_kernel(const QuantizedMatrix& weights) {
   return with_step_reader<true>(weights, [&](auto tag) TC_LAMBDA -> TileKernel {
     using Reader = typename decltype(tag)::Type;
-    if constexpr (Reader::kVectors == 4) {
+    if constexpr (Reader::kVectors == 4 && !__is_same(Reader, ByteSteps)) {
       if constexpr (!kHasByteDot) {
         // These codes take so long to unpack that they need each instruction that can be saved.
         if constexpr (__is_same(Reader, SixBitSteps) && kSpanSteps == 2 && !kHasOffsets) {
