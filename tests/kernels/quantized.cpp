@@ -1,4 +1,6 @@
 // The kernels for quantized by quantized, with each reader of codes in each form.
+#include <numeric>
+
 #include "checks.h"
 #include "kernels/matmul/quantized/table.h"
 
@@ -7,7 +9,7 @@ namespace {
 
 const QuantizedKernels& kernels = TC_ISA::quantized_kernels;
 
-// Random codes of a signed integer format, packed with no gap and no room after them.
+// Random codes of an integer format, packed with no gap and no room after them.
 struct PackedPlane {
   Format format;
   std::vector<u8> bytes;
@@ -28,11 +30,13 @@ struct PackedPlane {
     return {bytes.data(), i64(bytes.size()), 0, length * format.bits, &format, kSmallIntegers};
   }
   u32 code(i64 row, i64 i) const { return codes[row * length + i]; }
-  double value(i64 row, i64 i) const { return value_of(format, code(row, i)); }
+  double value(i64 row, i64 i) const {
+    return format.is_signed ? value_of(format, code(row, i)) : code(row, i);
+  }
 };
 
 struct Operand {
-  PackedPlane codes, scales, supers, zeros;
+  PackedPlane codes, scales, supers, zeros, super_offsets;
   QuantizedMatrix matrix = {};
 
   Operand(int bits, bool has_table, Scaling scaling, int shift, int super_shift, i64 rows,
@@ -40,7 +44,8 @@ struct Operand {
       : codes(bits, rows, k_size),
         scales(6, rows, ((k_size - 1) >> shift) + 1),
         supers(3, rows, ((k_size - 1) >> super_shift) + 1),
-        zeros(5, rows, scales.length) {
+        zeros(6, rows, scales.length),
+        super_offsets(3, rows, supers.length) {
     matrix.codes = codes.stored(), matrix.scales = scales.stored();
     matrix.super_scales = supers.stored();
     if (scaling != kScaled) matrix.zeros = zeros.stored();
@@ -53,13 +58,22 @@ struct Operand {
     }
   }
 
+  // Makes it like Q4_K: the codes, sub-scales and sub-offsets are unsigned.
+  void add_sub_offsets() {
+    codes.format.is_signed = scales.format.is_signed = zeros.format.is_signed = false;
+    matrix.zeros = zeros.stored(), matrix.super_offsets = super_offsets.stored();
+    matrix.scaling = kOffsets, matrix.lowest = 0;
+    if (!matrix.has_table) std::iota(std::begin(matrix.table), std::end(matrix.table), 0);
+  }
+
   double value(i64 row, i64 k) const {
-    const i64 block = k >> matrix.block_shift;
-    const double scale = scales.value(row, block) * supers.value(row, k >> matrix.super_shift);
+    const i64 block = k >> matrix.block_shift, super_block = k >> matrix.super_shift;
+    const double scale = scales.value(row, block) * supers.value(row, super_block);
     const double integer =
         matrix.has_table ? matrix.table[codes.code(row, k)] + matrix.lowest : codes.value(row, k);
     if (matrix.scaling == kZeroPoints) return (integer - zeros.value(row, block)) * scale;
-    return integer * scale + (matrix.scaling == kOffsets ? zeros.value(row, block) : 0);
+    const double unit = matrix.super_offsets.data ? super_offsets.value(row, super_block) : 1;
+    return integer * scale + (matrix.scaling == kOffsets ? zeros.value(row, block) * unit : 0);
   }
 };
 
@@ -72,7 +86,9 @@ void check_form(const ProductForm& form, const Operand& rows, const Operand& wei
   };
   std::vector<Line> prepared(form.prepared_bytes(&product, kRows) / sizeof(Line) + 1);
   std::vector<i8> codes = zeros<i8>(k_size);
-  std::vector<float> scales(k_size + kSpan, NAN);  // what the kernels read, they must first write
+  // Scratch memory starts as NaN, so that reading what was never written shows.
+  std::memset(prepared.data(), 0xff, prepared.size() * sizeof(Line));
+  std::vector<float> scales(k_size + kSpan, NAN);
   std::vector<float> sums = zeros<float>(4 * kStride);
   for (int row = 0; row < kRows; ++row) {
     kernels.decode_row(&rows.matrix, row, k_size, codes.data(), scales.data());
@@ -120,9 +136,11 @@ void check_quantized() {
         const Operand rows(bits, has_table, kScaled, row_shift, row_shift + 2, 3, k_size);
         const Operand weights(bits, has_table, Scaling(kScaled + turn % 3), shift, shift + 2, 50,
                               k_size);
-        const Operand super_blocks(bits, has_table, kScaled, 4 + turn % 2, 8, 50, k_size);
+        Operand super_blocks(bits, has_table, kScaled, 4 + turn % 2, 8, 50, k_size);
         check_form(*kernels.form_for(&weights.matrix, 1), rows, weights);
         check_form(*kernels.form_for(&weights.matrix, 64), rows, weights);
+        check_form(*kernels.form_for(&super_blocks.matrix, 1), rows, super_blocks);
+        super_blocks.add_sub_offsets();
         check_form(*kernels.form_for(&super_blocks.matrix, 1), rows, super_blocks);
       }
     }
