@@ -37,8 +37,8 @@ class PairCheck {
   TC_INLINE bool has_failed() const {
     constexpr T kLeast = (127 - 56) << kFraction, kInfinity = 255 << kFraction;
     const V dropped = bits_ & T((1 << (kFraction - 7)) - 1);
-    return any(i32v((dropped != 0) | (below_least_ < T(kLeast - 1)) | (greatest_ >= kInfinity)) !=
-               0);
+    const auto failed = (dropped != 0) | (below_least_ < T(kLeast - 1)) | (greatest_ >= kInfinity);
+    return any(i32v(failed) != 0);
   }
 
  private:

@@ -8,7 +8,8 @@
 namespace tc::TC_ISA {
 namespace {
 
-// With AVX-512 such a step would be 256 values long, and short rows would end in much padding.
+// Whether 4-bit codes are read by NibbleSteps. With AVX-512 its step is 256 values long, so short
+// rows would end in much padding.
 constexpr bool kPairsNibbles = kSegments == 2;
 
 // A prepared row is its steps. For offsets there follow, for each split, the sums of its values

@@ -4,8 +4,11 @@
 //
 // A step reader leaves its values in whatever order is cheapest, and the rows take that order too.
 // Lane i has the values of lane `lane_order()[i]`. Of 16 consecutive values, byte j of vector v has
-// number `value_order()[4 * v + j]`. A reader touches kLoadedBytes, from kEarlyBytes before a step.
-// kSafeVectors is `safe_vectors`, up to kVectors, or 0 if that depends on a table or a width.
+// number `value_order()[4 * v + j]`.
+//
+// A reader may load kLoadedBytes, starting kEarlyBytes before its step. The products of
+// kSafeVectors vectors can be added in 16 bits. Where it is 0, `safe_vectors` decides that at run
+// time.
 #pragma once
 
 #include "kernels/matmul/quantized/readers.h"
@@ -14,7 +17,7 @@ namespace tc::TC_ISA {
 
 constexpr int kEarlyBytes = kSegments == 2 ? 6 : 0;
 
-// Any reader of readers.h.
+// Makes a step reader of any reader in readers.h.
 template <class Reader>
 class StepReader {
  public:
@@ -75,7 +78,7 @@ class NibbleSteps : public FourVectors<4> {
   Reader reader_;
 };
 
-// 8-bit integers, for the sets with no byte dot product, which widen the sums of all four at once.
+// 8-bit integers. With no byte dot product, four vectors share the cost of widening their sums.
 class ByteSteps : public FourVectors<8> {
  public:
   static constexpr int kSafeVectors = 0;

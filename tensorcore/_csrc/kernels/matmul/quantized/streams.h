@@ -15,9 +15,9 @@ constexpr int kStreams = 4, kPrefetchBytes = 1024;
 template <int kVectors>
 struct Step {
   i8v codes[kVectors];
-  i32v start;
+  i32v start;  // see `dot_start`
   f32v scales;
-  f32v code_sums;
+  f32v code_sums;                              // of each lane
   i8v nibbles[kHasByteDot ? 0 : kVectors][2];  // a code is the first, plus 16 times the second
 };
 
@@ -51,7 +51,7 @@ template <int kVectors>
 TC_INLINE Step<kVectors> step_at(const QuantizedProduct& product, const i8* codes,
                                  const float* scales, i64 k) {
   constexpr int kShift = kLaneShift<kVectors>;
-  u32v words[kVectors];
+  u32v words[kVectors];  // de-interleaved, so that a lane's consecutive words are one to a vector
   __builtin_memcpy(words, codes + k, sizeof words);
   for (int round = 1; round < kVectors; round *= 2) {
     u32v old[kVectors];
@@ -64,8 +64,10 @@ TC_INLINE Step<kVectors> step_at(const QuantizedProduct& product, const i8* code
   }
   Step<kVectors> step;
   i32v sums = {};
-  for (int v = 0; v < kVectors; ++v)
-    step.codes[v] = i8v(words[v]), sums += add_codes(i8v(words[v]));
+  for (int v = 0; v < kVectors; ++v) {
+    step.codes[v] = i8v(words[v]);
+    sums += add_codes(step.codes[v]);
+  }
   step.start = dot_start(product.weights, sums);
   step.scales = Spreader(k >> kShift, product.row_block_shift - kShift)(scales);
   step.code_sums = to_float(sums);

@@ -5,11 +5,11 @@
 
 namespace tc::TC_ISA {
 
-// A span's steps, when a lane has 16 values.
-constexpr int kSpanSteps = kSpan / (4 * kVectorBytes), kSubScaleBytes = 16;
+constexpr int kSpanSteps = kSpan / (4 * kVectorBytes);  // when a lane has 16 values
+constexpr int kSubScaleBytes = 16;
 
-// 32-bit lane j of vector i gets entry `(order[j] + i * kLanes) >> shift`: in both of its halves,
-// if V has 16-bit lanes.
+// For step i, gives 32-bit lane j the sub-scale numbered `(order[j] + i * kLanes) >> shift`. If V
+// has 16-bit lanes, both halves get it. Each is shifted to the top of its lane, and then down.
 template <class V, bool kIsSigned>
 class SubScalePicker {
   static constexpr int kBits = 8 * sizeof(Scalar<V>);
@@ -42,7 +42,7 @@ class SubScalePicker {
   V up_[kSpanSteps], down_;
 };
 
-// The same in half the instructions, for int8 to 16-bit lanes in two vectors.
+// A SubScalePicker<i16v, true> in half the instructions, for int8 and a span of two steps.
 class SignedBytePicker {
  public:
   TC_INLINE SignedBytePicker(int, i32v order, int shift)

@@ -1,6 +1,6 @@
 // The GEMV for weights whose scales are small integers under a super-scale, as in GGUF's K-quants.
-// A pass that decoded so many scales would take a third of the time, and leave memory idle. Here
-// they are unpacked in registers, and multiply the dot products as integers.
+// Decoding these sub-scales in a pass of their own would take a third of the time, and leave memory
+// idle. Here they are unpacked in registers, and multiply the dot products as integers.
 #include "simd/vector.h"
 
 #if TC_HAS_HALF
@@ -11,15 +11,16 @@ namespace tc::TC_ISA {
 namespace {
 
 constexpr int kStep = kSpan / kSpanSteps;
-constexpr int kSubScalesAhead = 256;  // the bytes at which they are prefetched
+constexpr int kSubScalesAhead = 256;  // the prefetch distance, in bytes
 
-// In place of code sums, the steps have the sum of the values of each of the weights' blocks.
+// One span of a prepared row. Taken together, its steps' `code_sums` list the sums of the row's
+// values over each block of the weights, which the offsets multiply.
 struct RowSpan {
   Step<4> steps[kSpanSteps];
 };
 
-// Whether a 16-bit lane holds the sum of its eight products. The sum for signed codes is kept
-// negated, since -32 times -128, eight times, is 2^15.
+// Whether dot products are summed in 16-bit lanes, eight products to a lane. Without offsets the
+// sums and the row's scales are both negated, since 8 * -32 * -128 = 2^15 fits only as -2^15.
 TC_INLINE bool is_narrow(const QuantizedMatrix& weights) {
   return !kHasByteDot && weights.lowest >= -32 && weights.lowest + weights.spread < 32;
 }
@@ -56,6 +57,7 @@ void prepare(const QuantizedProduct* product, i8* codes, float* scales, i64 row,
   }
 }
 
+// Each lane's dot product, times its sub-scale. V has 16-bit lanes for narrow weights.
 template <bool kHasOffsets, class V>
 TC_INLINE i32v scaled_dots(const u8v* weights, const Step<4>& step, V sub_scales) {
   if constexpr (__is_same(V, i16v)) {
@@ -155,14 +157,15 @@ void add_rows(const QuantizedProduct& product, const ProductTile& tile) {
 
 using TileKernel = void (*)(const QuantizedProduct&, const ProductTile&);
 
-// Null if the codes have no kernel. Without a byte dot product, wide ones have it only at 4 bits.
+// Null if this form has no kernel for the codes. Without a byte dot product, it takes only narrow
+// weights and 4-bit codebooks.
 template <bool kHasOffsets>
 TileKernel tile_kernel(const QuantizedMatrix& weights) {
   return with_step_reader<true>(weights, [&](auto tag) TC_LAMBDA -> TileKernel {
     using Reader = typename decltype(tag)::Type;
     if constexpr (Reader::kVectors == 4 && !__is_same(Reader, ByteSteps)) {
       if constexpr (!kHasByteDot) {
-        // These codes take so long to unpack that they need each instruction that can be saved.
+        // 6-bit codes are slow to unpack, so int8 sub-scales, as in Q6_K, get the cheaper picker.
         if constexpr (__is_same(Reader, SixBitSteps) && kSpanSteps == 2 && !kHasOffsets) {
           const bool has_bytes = weights.scales.format->bits == 8;
           if (is_narrow(weights) && has_bytes) return add_rows<Reader, SignedBytePicker, false>;
@@ -179,7 +182,8 @@ TileKernel tile_kernel(const QuantizedMatrix& weights) {
   });
 }
 
-// Takes signed sub-scales, or else unsigned codes, sub-scales and sub-offsets.
+// Null unless blocks have 16 or 32 values, super-blocks are whole spans, and the sub-scales are
+// signed with no offsets, or unsigned like the codes and the sub-offsets.
 TileKernel tile_kernel(const QuantizedMatrix& weights) {
   const auto holds = [&](const StoredPlane& plane, bool is_signed) TC_LAMBDA {
     const Format& format = *plane.format;
