@@ -5,10 +5,12 @@ What CuPy and the driver take is not in these figures.
 
 import ctypes
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
+
+import numpy
 
 import tensorcore as tc
 from bench.harness import Call, best_turn
@@ -16,6 +18,7 @@ from tensorcore._backend.cuda.runtime import compiler, library
 
 TARGET_SECONDS, SEARCH_TARGET_SECONDS = 8e-6, 100e-6
 ROUNDS = 10
+VARIANTS = 2000  # of a call whose sizes change: more than the plans that a GPU keeps
 
 
 def nothing(*arguments: Any, **options: Any) -> None:
@@ -43,7 +46,7 @@ class Stream:
 def install_idle_cupy() -> None:
     stream, event = Stream(), SimpleNamespace(done=True)
     staging = ctypes.create_string_buffer(1 << 20)
-    pinned = SimpleNamespace(ptr=ctypes.addressof(staging))
+    pinned = SimpleNamespace(ptr=ctypes.addressof(staging), owner=staging)
     addresses = itertools.count(1 << 40, 1 << 30)  # arrays that overlapped would be copied
     pool = SimpleNamespace(malloc=lambda size: SimpleNamespace(ptr=next(addresses)))
     pinned_pool = SimpleNamespace(malloc=lambda size: pinned)
@@ -75,6 +78,45 @@ def install_idle_cupy() -> None:
     compiler.cubin_path = lambda kernel, architecture: kernel.name
 
 
+def in_turn(variants: Iterable[Call]) -> Call:
+    """A call of the next variant. Each has been called once."""
+    ready = list(variants)
+    for call in ready:
+        call()
+    turns = itertools.cycle(ready)
+    return lambda: next(turns)()
+
+
+def index_searches(x: Any) -> dict[str, Call]:
+    rows, rng = tc.empty((12_000, 1024), device="cuda"), numpy.random.default_rng(0)
+    few, index = x[:8], tc.FlatIndex(rows[:10_000], copy=False)
+    masks = [rng.permutation(10_000) < 5000 + count for count in range(VARIANTS)]
+    lists = [rng.choice(10_000, 10 + count % 1200, replace=False) for count in range(VARIANTS)]
+
+    def grown(count: int, additions: int) -> Any:
+        own = tc.FlatIndex(rows[: 10_000 + count], copy=False)
+        for added in range(additions):
+            own.add(rows[: (2000 + count) >> added], copy=False)
+        return own
+
+    def of_each_size(additions: int) -> Call:
+        return in_turn(partial(grown(n, additions).search, few, 10) for n in range(VARIANTS))
+
+    return {
+        "`index.search(x[:8], 10)`, a new size at each call": of_each_size(0),
+        "the same, in three segments": of_each_size(2),
+        "`index.search(x[:8], 10, mask)`, a new mask": in_turn(
+            partial(index.search, few, 10, mask) for mask in masks
+        ),
+        "`index.search(x, 10, mask)`, a new mask, prefiltered": in_turn(
+            partial(index.search, x, 10, mask) for mask in masks
+        ),
+        "`index.search(x[:8], 10, among=ids)`, 10 to 1,200 new ids": in_turn(
+            partial(index.search, few, 10, among=ids) for ids in lists
+        ),
+    }
+
+
 def calls() -> Iterator[tuple[str, Call, float | None]]:
     """Each with its name and its target."""
     x, y = (tc.empty((1024, 1024), device="cuda") for _ in range(2))
@@ -103,7 +145,7 @@ def calls() -> Iterator[tuple[str, Call, float | None]]:
         "`knn(x[:8], rows, 10)`, 100,000 rows": partial(tc.knn, few, rows, 10),
         "`knn(x, rows, 10)`, prefiltered, 100,000 rows": partial(tc.knn, x, rows, 10),
     }
-    for name, call in searches.items():
+    for name, call in (searches | index_searches(x)).items():
         yield name, call, SEARCH_TARGET_SECONDS
 
 
@@ -113,7 +155,7 @@ def main() -> None:
     turns = [[best_turn(call, 0.01) for _, call, _ in rows] for _ in range(ROUNDS)]
     # From its second stream on, a GPU records an event after each call.
     with tc.Stream("cuda"):
-        others = [[best_turn(call, 0.01) for _, call, _ in calls()] for _ in range(ROUNDS)]
+        others = [[best_turn(call, 0.01) for _, call, _ in rows] for _ in range(ROUNDS)]
     print("| Call | µs | On a second stream | Target |\n|---|---|---|---|")
     for number, (name, _, target) in enumerate(rows):
         alone, second = (min(turn[number] for turn in each) for each in (turns, others))

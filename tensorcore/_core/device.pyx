@@ -91,7 +91,7 @@ cpdef Device device(object name):
         if type(name).__module__ == "torch" and type(name).__name__ == "device":
             return device(str(name))
         raise TypeError(f"expected a device or the name of one, not {type(name).__name__}")
-    cdef Device found = by_name.get(name)
+    cdef Device found = by_name.get("cuda:0" if name == "cuda" else name)
     if found is not None:
         return found
     match = re.fullmatch(r"(cpu|cuda_host)(?::0)?|cuda(?::([0-9]{1,4}))?", name.strip().lower())

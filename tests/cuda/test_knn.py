@@ -47,7 +47,7 @@ def test_prefiltered_and_direct_searches_agree_on_hard_data(kind, name, gpu, pru
     oracle.assert_nearest(direct, queries, rows, name)
     assert not pruned
     assert same(tc.knn(queries, there, 5, name), direct)
-    assert len(pruned) > 1 and sum(pruned) == len(rows)
+    assert len(pruned) > 1 and len(rows) <= sum(pruned) < 17 / 16 * len(rows)
 
 
 @pytest.mark.parametrize("name", oracle.PRODUCT_METRICS)
@@ -98,7 +98,8 @@ def test_the_bound_prunes_most_rows(name, gpu, monkeypatch):
 
     def swapping(computer, kernel, *arguments):
         if kernel.name == "prune_and_rerank" and last:
-            last.pop().values[...] = decoy
+            block = last.pop()
+            block.values[block.positions] = decoy
         launch(computer, kernel, *arguments)
 
     def marking(self, block, *others):
@@ -177,6 +178,10 @@ def test_a_precision_rounds_the_rows_as_on_the_cpu(precision, gpu):
     assert not same(found, tc.knn(rows[:3], rows, 5))
 
 
+def recorded_searches(gpu):
+    return [key[0] for key in driver.gpu(gpu).recordings].count(neighbours._plan_search)
+
+
 def test_a_repeated_search_is_replayed_and_never_as_another(gpu):
     """Each case differs from the first in one thing. The second lap has new values and memory."""
 
@@ -216,10 +221,47 @@ def test_a_repeated_search_is_replayed_and_never_as_another(gpu):
             found, expected = case(*kept[-1], lap), case(*here, lap)
             assert found[1].tolist() == expected[1].tolist()
             numpy.testing.assert_allclose(found[0].numpy(), expected[0].numpy(), 1e-6, 1e-12)
-        recorded.append(
-            [key[0] for key in driver.gpu(gpu).recordings].count(neighbours._plan_search)
-        )
+        recorded.append(recorded_searches(gpu))
     assert recorded == [len(cases) - 1] * 2  # a stream is no part of a recording
+
+
+@pytest.mark.parametrize(("name", "queries"), [("l1", 1), ("cosine", 1), ("cosine", 3)])
+def test_one_recording_serves_many_sizes_and_filters(name, queries, gpu, record):
+    """Three queries are prefiltered. Rows past an index's end would be the nearest."""
+    rows, rng = normal(1100, 5).round(1), numpy.random.default_rng(0)
+    asked = rows[-queries:]
+    there, ids = tc.asarray(rows, device=gpu), rng.permutation(1100) - 500
+
+    def check(size, labels, **only):
+        indexes = (tc.FlatIndex(x[:size], name, ids=labels, copy=False) for x in (there, rows))
+        record.clear()
+        found, expected = (index.search(asked, 3, **only) for index in indexes)
+        assert not record.host_waited()
+        assert found[1].tolist() == expected[1].tolist()
+        numpy.testing.assert_allclose(found[0].numpy(), expected[0].numpy(), 1e-6, 1e-12)
+
+    for extra in (0, 3, 1):
+        size = 1088 - 21 * extra
+        check(size, range(-extra, size - extra))
+        check(size, ids[:size], mask=rng.permutation(size) < 900 + extra)
+        check(size, ids[:size], among=rng.choice(ids[:size], 128 - extra, replace=False))
+        assert recorded_searches(gpu) == 3
+
+
+@pytest.mark.parametrize("name", ["l1", "correlation"])
+def test_an_index_under_edits_is_replayed_segment_by_segment(name, gpu):
+    """The largest segment has several buffers for each query, and the smallest is below `k`."""
+    rows, counts = normal(500, 6).round(), []
+    for extra in range(3):
+        indexes = [tc.FlatIndex(tc.asarray(rows[:0], device=at), name) for at in (gpu, "cpu")]
+        for index in indexes:
+            for part in (rows[: 400 - extra], rows[400 : 440 + extra], rows[497 + extra :]):
+                index.add(part)
+            index.remove(range(extra + 1))
+        found, expected = (index.search(rows[-3:] + 0.25, 5) for index in indexes)
+        assert found[1].tolist() == expected[1].tolist()
+        counts.append(recorded_searches(gpu))
+    assert counts == [3] * 3
 
 
 def test_a_recorded_search_of_several_groups(gpu, pruned, monkeypatch):
@@ -228,7 +270,7 @@ def test_a_recorded_search_of_several_groups(gpu, pruned, monkeypatch):
         queries, rows = normal(7, 6, seed), normal(41, 6, seed + 2)
         found = tc.knn(queries, tc.asarray(rows, device=gpu), 2, "cosine")
         oracle.assert_nearest(found, queries, rows, "cosine")
-        assert sum(pruned) == 2 * 41
+        assert sum(pruned) == 2 * 42  # the size that 41 rounds up to
 
 
 def test_the_blocks_of_a_recorded_search_share_their_buffers(gpu, pruned, monkeypatch):
@@ -242,7 +284,7 @@ def test_the_blocks_of_a_recorded_search_share_their_buffers(gpu, pruned, monkey
 
     monkeypatch.setattr(recording.Recorder, "new_array", noting)
     assert tc.knn(rows[:8], rows, 1)[1].tolist() == [[i] for i in range(8)]
-    assert len(pruned) == 8 and neighbours.TABLE_BYTES < sum(sizes) < 3 * neighbours.TABLE_BYTES
+    assert len(pruned) == 9 and neighbours.TABLE_BYTES < sum(sizes) < 3 * neighbours.TABLE_BYTES
 
 
 @pytest.mark.parametrize("name", ["l2", "correlation", "inner_product"])

@@ -27,7 +27,6 @@ import numpy
 
 from tensorcore._core.deferred import Deferred
 from tensorcore._core.encoded import Encoded
-from tensorcore._core.policy.resolve import cast_modes
 from tensorcore._ops.cast.transfers import moved
 
 cdef object foreign_arrays = Deferred("tensorcore._ops.exchange.foreign_arrays")
@@ -214,10 +213,12 @@ def fill(Array out not None, number):
     cdef Device device = out.storage.device
     cdef DType dtype = out.dtype.scalar
     cdef Array value = gather_values(type(out), number, dtype, device)[0]
+    cdef CastMode mode
     if value.dtype is not dtype:
-        rounding, overflow = cast_modes(device)
-        rounding = "toward_zero" if dtype.format.kind == kInteger else rounding
-        value = cast_into(allocate(type(out), dtype, &value.dims, CPU), value, rounding, overflow)
+        rounding = "toward_zero" if dtype.format.kind == kInteger else None
+        mode = resolve_cast_mode(device, 1, rounding, None, None)
+        wide, value = value, allocate(type(out), dtype, &value.dims, CPU)
+        convert_into(value, wide, &mode)
     backend_of(device).cast(split_lanes(out), value, &PLAIN)
     return out
 

@@ -7,16 +7,17 @@ from numpy.typing import NDArray
 
 from tensorcore._backend.plans.knn import Source
 from tensorcore._core.buffers import view_of_numpy
-from tensorcore._core.device import Device
+from tensorcore._core.device import Device, device as as_device
 from tensorcore._ops.cast.convert import converted
 from tensorcore._ops.cast.transfers import moved, on_host
 from tensorcore._ops.exchange.exporting import to_native
-from tensorcore._ops.exchange.importing import get_tensor_class, operand
+from tensorcore._ops.exchange.importing import device_among, get_tensor_class, operand
 from tensorcore._ops.knn.operands import BOOL, UINT1
 
 # Picking out a row costs about as much as scanning this many, for few queries and for many.
 GATHER_PRICES = 8, 2
 MANY_QUERIES = 32
+_CPU = as_device("cpu")
 
 
 def on_device(values: NDArray[Any], device: Device) -> Any:
@@ -25,8 +26,9 @@ def on_device(values: NDArray[Any], device: Device) -> Any:
 
 def checked_mask(mask: object, rows: int, device: Device) -> NDArray[numpy.bool]:
     """A copy on the host, so that a count of it stays right."""
-    flags = operand(mask, device)
-    if flags.device is not device:
+    place = device_among((mask,))
+    flags = operand(mask, place or _CPU)
+    if place is not None and place is not device:
         raise ValueError(f"the rows are on {device}, and the mask on {flags.device}")
     # An empty list has no format of its own.
     if flags.size and flags.dtype is not BOOL and flags.dtype is not UINT1:

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "elementwise/map.h"
+#include "knn/rows.h"
 #include "shared/metrics.h"
 #include "shared/precision.h"
 
@@ -81,8 +82,8 @@ struct PairIndex {
   i64 query, row;
 };
 
-TC_INLINE PairIndex pair_of_thread(const View& rows) {
-  const u32 number = u32(thread_number()), count = u32(rows.sizes[0]);
+TC_INLINE PairIndex pair_of_thread(i64 rows) {
+  const u32 number = u32(thread_number()), count = u32(rows);
   return {number / count, number % count};
 }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, SupportsIndex, cast
 
 from tensorcore._backend.cuda.elementwise.maps import parameter_words, run_map
 from tensorcore._backend.cuda.runtime.launch import AT_ONCE, THREADS, Launcher, blocks_for
@@ -31,33 +31,61 @@ class Stored(NamedTuple):
     is_column_major: bool
 
 
+class Span(NamedTuple):
+    """The rows from `first` on. A block has room for `length`, and has none from `end` on."""
+
+    end: SupportsIndex
+    first: int
+    length: int
+
+    @classmethod
+    def whole(cls, length: int) -> "Span":
+        return cls(length, 0, length)
+
+
 class RowBlock(NamedTuple):
-    """Some rows or queries, as the kernels take them."""
+    """Some rows or queries, as the kernels take them: see `Rows` in rows.h."""
 
     values: Array
+    listed: Array | None  # positions in `values`, which the span then counts in place of its rows
+    span: Span
     stored: Stored
     terms: Array | None
     start: int
-    # For a search: a row's id is `first_id` plus its entry of `ids`, or else plus its position.
+    # For a search. A row's id is `first_id` plus its entry of `ids`, or else plus its position.
     mask: Array | None = None
     ids: Array | None = None
-    first_id: int = 0
+    first_id: SupportsIndex = 0
 
     @property
     def length(self) -> int:
-        return self.values.shape[0]
+        return self.span.length
 
     @property
     def positions(self) -> slice:
         return slice(self.start, self.start + self.length)
 
+    @property
+    def arguments(self) -> tuple[Array, Array | None, Span]:
+        return self.values, self.listed, self.span
+
+
+def _even_spans(count: int, most: int) -> Iterator[Span]:
+    size = blocks_for(count, blocks_for(count, max(most, 1))) if count else 1
+    return (Span(count, first, min(size, count - first)) for first in range(0, count, size))
+
 
 class DistanceComputer:
-    """Launches the kernels of one plan."""
+    """Launches the kernels of one plan.
 
-    def __init__(self, plan: DistancePlan, launcher: Launcher = AT_ONCE) -> None:
+    In a recording, the source only bounds the number of rows, and each run supplies `scanned`.
+    """
+
+    def __init__(
+        self, plan: DistancePlan, launcher: Launcher = AT_ONCE, scanned: SupportsIndex | None = None
+    ) -> None:
         self.plan, self.width, self.device = plan, plan.width, plan.device
-        self.launcher = launcher
+        self.launcher, self.scanned = launcher, scanned
         flags = (plan.squared, plan.has_float64)
         self.settings = parameter_words([plan.width, float(plan.p), plan.whole_p, *flags])
 
@@ -76,29 +104,36 @@ class DistanceComputer:
     def blocks(self, rows: Any, most: int = MOST_ROWS) -> Iterator[RowBlock]:
         """A matrix in even blocks of at most `most` rows."""
         limit = MOST_ROWS if isinstance(rows, Array) else BLOCK_VALUES // self.width
-        count, most = rows.shape[0], max(min(most, limit), 1)
-        size = blocks_for(count, blocks_for(count, most)) if count else 1
-        for start in range(0, count, size):
+        for _, start, size in _even_spans(rows.shape[0], min(most, limit)):
             if isinstance(rows, Array):
                 values = subview(rows, slice(start, start + size))
             else:
-                values = self.allocate(FLOAT64, min(size, count - start), self.width)
+                values = self.allocate(FLOAT64, size, self.width)
                 rows._dequantize_into(values, (start, 0))
-            yield self._described(values, start)
+            yield self._described(values, None, Span.whole(size), start)
 
     def selected(self, sources: Sequence[Source], most: int) -> Iterator[RowBlock]:
-        """The rows to scan, in blocks. Those at listed positions are gathered."""
+        """The rows to scan, in blocks. Plain ones are read in place."""
         for source in sources:
-            if source.positions is None:
-                yield from self._labelled(source.segment.rows, source, most)
+            rows = source.segment.rows
+            if not isinstance(rows, Array):
+                yield from self._dequantized(source, most)
                 continue
-            rows, step = source.segment.rows, max(min(most, BLOCK_VALUES // self.width), 1)
-            is_plain = isinstance(rows, Array)
-            for start in range(0, source.allowed, step):
-                positions = subview(source.positions, slice(start, start + step))
-                ids = positions if source.ids is None else cast(Any, source.ids)[positions]
-                some = rows[positions] if is_plain else rows.take(positions)
-                yield from self._labelled(some, source._replace(ids=ids), most)
+            for span in _even_spans(source.scanned, min(most, MOST_ROWS)):
+                span = span if self.scanned is None else span._replace(end=self.scanned)
+                block = self._described(rows, source.positions, span, span.first)
+                yield block._replace(mask=source.mask, ids=source.ids, first_id=source.first_id)
+
+    def _dequantized(self, source: Source, most: int) -> Iterator[RowBlock]:
+        if source.positions is None:
+            yield from self._labelled(source.segment.rows, source, most)
+            return
+        step = max(min(most, BLOCK_VALUES // self.width), 1)
+        for start in range(0, source.allowed, step):
+            positions = subview(source.positions, slice(start, start + step))
+            ids = positions if source.ids is None else cast(Any, source.ids)[positions]
+            some = source.segment.rows.take(positions)
+            yield from self._labelled(some, source._replace(ids=ids), most)
 
     def _labelled(self, rows: Any, source: Source, most: int) -> Iterator[RowBlock]:
         for block in self.blocks(rows, most):
@@ -109,17 +144,18 @@ class DistanceComputer:
             first_id = source.first_id + (block.start if ids is None else 0)
             yield block._replace(mask=mask, ids=ids, first_id=first_id)
 
-    def _described(self, values: Array, start: int) -> RowBlock:
+    def _described(self, values: Array, listed: Array | None, span: Span, start: int) -> RowBlock:
         precision = self.plan.precision if values.dtype is FLOAT32 else "float32"
         rounding = OperandRounding.__members__.get(precision, AS_STORED)
         down, across = map(abs, placement(values)[2])
         stored = Stored(values.dtype, rounding, min(values.shape) > 1 and 0 < down < across)
-        if self.plan.name not in ROW_TERM_METRICS:
-            return RowBlock(values, stored, None, start)
-        terms = self.allocate(FLOAT64, values.shape[0], 3)
-        kernel = self.kernel("row_terms", ROWS=stored)
-        self.run(kernel, values.shape[0], terms, values)
-        return RowBlock(values, stored, terms, start)
+        terms = None
+        if self.plan.name in ROW_TERM_METRICS:
+            terms = self.allocate(FLOAT64, span.length, 3)
+            self.run(
+                self.kernel("row_terms", ROWS=stored), span.length, terms, values, listed, span
+            )
+        return RowBlock(values, listed, span, stored, terms, start)
 
     def pairs(self, out: Array, queries: RowBlock, rows: RowBlock) -> None:
         """Fills a matrix with distances; or, if it is uint64, with ranks."""
@@ -132,14 +168,13 @@ class DistanceComputer:
             DISTANCE_BITS=out.dtype.bits,
         )
         blocks = blocks_for(queries.length, TILE_QUERIES) * blocks_for(rows.length, TILE_ROWS)
-        operands = (queries.values, queries.terms, rows.values, rows.terms)
+        operands = (queries.values, queries.terms, *rows.arguments, rows.terms)
         self.run(kernel, blocks * THREADS, out, *operands, rows.mask, self.settings)
 
     def report(self, ranks: Array, ids: Array, out: Neighbours, where: slice) -> None:
-        distances, indices, scores = (x if x is None else subview(x, where) for x in out)
-        self.copy(cast(Array, indices), ids, out.indices.dtype)
+        results = [x if x is None else subview(x, where) for x in out]
         kernel = self.kernel("report_nearest", DISTANCE_BITS=out.distances.dtype.bits)
-        self.run(kernel, ranks.size, distances, scores, ranks, ranks.size, self.settings)
+        self.run(kernel, ranks.size, *results, ranks, ids, ranks.size, self.settings)
 
 
 def repair_distances(plan: DistancePlan, queries: Any, rows: Any, out: Array) -> None:

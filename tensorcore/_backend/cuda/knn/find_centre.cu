@@ -1,21 +1,35 @@
-// The median, by column, of 32 evenly spaced rows. Any centre gives the same neighbours: this one
-// keeps the bounds tight despite an offset or outliers. A warp takes a column.
+// The median, by column, of 32 sampled rows. Any centre gives the same neighbours: this one keeps
+// the bounds tight despite an offset or outliers. A block takes 16 columns.
 #include "knn/prefilter.h"
+#include "knn/tiles.h"
 
 namespace tc::cuda {
 
-TC_KERNEL(256) find_centre(double* centre, Input rows, const double* terms) {
-  const i64 column = thread_number() / kWarp;
+TC_KERNEL(256)
+find_centre(double* centre, Input matrix, const i64* listed, Span span, const double* terms) {
+  __shared__ Tile<kWarp> tile;
+  const Rows rows(listed, span);
+  const i64 first = i64(blockIdx.x) * kColumns;
+  const int columns = int(min(matrix.sizes[1] - first, i64(kColumns)));
+  // The samples are evenly spaced. In a column-major matrix they come in runs that fill a sector.
+  const int run = ROWS.is_column_major ? 8 : 1;
+  fill_tile<kWarp>(tile, kWarp, ROWS, 0, columns, [&](i64 sample, int at) {
+    const i64 row =
+        min((sample & -run) * rows.count / kWarp + (sample & (run - 1)), rows.count - 1);
+    const double x = Point(matrix, ROWS, rows.position(row), terms_of(terms, row))[first + at];
+    return as_uint(fabs(x) < kWideInf ? x : 0.0);
+  });
+  __syncthreads();
   const int lane = threadIdx.x % kWarp;
-  if (column >= rows.sizes[1]) return;
-  double own = Point(rows, ROWS, terms, lane * rows.sizes[0] / kWarp)[column];
-  own = fabs(own) < kWideInf ? own : 0;
-  int before = 0;
-  for (int other = 0; other < kWarp; ++other) {
-    const double theirs = __shfl_sync(kWholeWarp, own, other);
-    before += theirs < own || (theirs == own && other < lane);
+  for (int at = threadIdx.x / kWarp; at < columns; at += kThreads / kWarp) {
+    const double own = as_float(tile[lane][at]);
+    int before = 0;
+    for (int other = 0; other < kWarp; ++other) {
+      const double theirs = as_float(tile[other][at]);
+      before += theirs < own || (theirs == own && other < lane);
+    }
+    if (before == kWarp / 2) centre[first + at] = own;
   }
-  if (before == kWarp / 2) centre[column] = own;
 }
 
 }  // namespace tc::cuda

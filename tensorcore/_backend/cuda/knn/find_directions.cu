@@ -10,14 +10,15 @@
 namespace tc::cuda {
 
 TC_KERNEL(256)
-find_directions(u16* directions, i64 padded_width, double* lengths, double* offsets, Input rows,
-                const double* terms, const double* centre) {
+find_directions(u16* directions, i64 padded_width, double* lengths, double* offsets, Input matrix,
+                const i64* listed, Span span, const double* terms, const double* centre) {
+  const Rows rows(listed, span);
   // Threads past the last row repeat it and store nothing, since a whole warp takes part in a sum.
-  const i64 wanted = u64(thread_number()) / LANES, width = rows.sizes[1];
-  const i64 row = min(wanted, rows.sizes[0] - 1);
+  const i64 wanted = u64(thread_number()) / LANES, width = matrix.sizes[1];
+  const i64 row = min(wanted, rows.count - 1);
   const int lane = threadIdx.x % LANES;
-  if (thread_number() / kWarp * (kWarp / LANES) >= rows.sizes[0]) return;
-  const Point point(rows, ROWS, terms, row);
+  if (thread_number() / kWarp * (kWarp / LANES) >= rows.count) return;
+  const Point point(matrix, ROWS, rows.position(row), terms_of(terms, row));
   const bool projects = Metric::kGeometry == kProjection && offsets;
   double square = 0, along_centre = 0, centre_square = 0;
   for (i64 column = lane; column < width; column += LANES) {

@@ -11,7 +11,7 @@ TC_KERNEL(256, 2)
 finish_distances(Output out, const float* products, i64 stride, i32 terms, double cosine_error,
                  Input queries, const double* query_terms, const double* query_lengths, Input rows,
                  const double* row_terms, const double* lengths, Parameters given) {
-  const PairIndex own = pair_of_thread(rows);
+  const PairIndex own = pair_of_thread(rows.sizes[0]);
   const i64 query = own.query, row = own.row;
   if (query >= queries.sizes[0]) return;
   const MetricSettings settings = settings_from(given);

@@ -50,7 +50,7 @@ class Matches:
             *(self.ranks, self.ids, self.queries, self.room, self.total, self.counts),
             *(ranks, products, table.shape[1]),
             *(queries.values, queries.terms, *own, queries.start),
-            *(rows.values, rows.terms, lengths, rows.mask, rows.ids, rows.first_id),
+            *(*rows.arguments, rows.terms, lengths, rows.mask, rows.ids, rows.first_id),
             *(self.radius.distance, self.radius.outer, computer.settings),
         )
 

@@ -25,11 +25,14 @@ TC_INLINE u64 word_of_bits(const View& rows, int bits, i64 row, i64 first) {
 }
 
 template <int kTileRows>
-TC_INLINE void load_tile(Tile<kTileRows>& tile, const View& rows, const Stored& stored,
-                         const double* terms, i64 first_row, i64 first, int columns) {
-  fill_tile<kTileRows>(tile, rows, stored, first_row, columns, [&](i64 row, int at) -> u64 {
-    if (COUNTS_BITS) return word_of_bits(rows, stored.format.bits, row, 64 * (first + at));
-    return as_uint(prepared(stored_value(rows, stored, row, first + at), terms_of(terms, row)));
+TC_INLINE void load_tile(Tile<kTileRows>& tile, const View& matrix, const Rows& rows,
+                         const Stored& stored, const double* terms, i64 first_row, i64 first,
+                         int columns) {
+  fill_tile<kTileRows>(tile, rows.count, stored, first_row, columns, [&](i64 row, int at) -> u64 {
+    const i64 position = rows.position(row);
+    if (COUNTS_BITS) return word_of_bits(matrix, stored.format.bits, position, 64 * (first + at));
+    return as_uint(
+        prepared(stored_value(matrix, stored, position, first + at), terms_of(terms, row)));
   });
 }
 
@@ -54,24 +57,26 @@ TC_INLINE bool find_score(double& score, const Tally& tally, RowTerms query, Row
 }
 
 TC_KERNEL(256, 1)
-measure_pairs(Output out, Input queries, const double* query_terms, Input rows,
-              const double* row_terms, const u8* mask, Parameters given) {
+measure_pairs(Output out, Input queries, const double* query_terms, Input matrix, const i64* listed,
+              Span span, const double* row_terms, const u8* mask, Parameters given) {
   __shared__ Tile<kQueries> xs;
   __shared__ Tile<kRows> ys;
   const MetricSettings settings = settings_from(given);
-  const u32 across = (u32(rows.sizes[0]) + kRows - 1) / kRows;
+  const Rows rows(listed, span), all_queries(nullptr, {queries.sizes[0], 0, queries.sizes[0]});
+  const u32 across = (u32(span.length) + kRows - 1) / kRows;
   const i64 first_query = blockIdx.x / across * kQueries, first_row = blockIdx.x % across * kRows;
+  if (first_row >= rows.count) return;
   const int top = threadIdx.x / kWarp * kEach, lane = threadIdx.x % kWarp;
   // What lies past these counts is not loaded, and not measured.
   const int down = int(min(queries.sizes[0] - first_query - top, i64(kEach)));
-  const int row_count = int(min(rows.sizes[0] - first_row, i64(kRows)));
+  const int row_count = int(min(rows.count - first_row, i64(kRows)));
   const i64 length = COUNTS_BITS ? (settings.width + 63) / 64 : settings.width;
 
   Tally tallies[kEach][kEach] = {};
   for (i64 first = 0; first < length; first += kColumns) {
     const int columns = int(min(length - first, i64(kColumns)));
-    load_tile(xs, queries, QUERIES, query_terms, first_query, first, columns);
-    load_tile(ys, rows, ROWS, row_terms, first_row, first, columns);
+    load_tile(xs, queries, all_queries, QUERIES, query_terms, first_query, first, columns);
+    load_tile(ys, matrix, rows, ROWS, row_terms, first_row, first, columns);
     __syncthreads();
 #pragma unroll 1
     for (int at = 0; down > 0 && lane < row_count && at < columns; ++at) {
@@ -99,7 +104,7 @@ measure_pairs(Output out, Input queries, const double* query_terms, Input rows,
   const auto write = [&](i64 query, i64 row, double score) {
     u8* at = out.data + (out.offset + query * out.strides[0] + row * out.strides[1]) / 8;
     if (RANKS) {
-      *reinterpret_cast<u64*>(at) = mask && !mask[row] ? kUnranked : rank_of(score);
+      *reinterpret_cast<u64*>(at) = mask && !mask[rows.position(row)] ? kUnranked : rank_of(score);
     } else if (DISTANCE_BITS == 64) {
       *reinterpret_cast<double*>(at) = Metric::distance(score, settings);
     } else {
@@ -123,7 +128,8 @@ measure_pairs(Output out, Input queries, const double* query_terms, Input rows,
     const i64 query = first_query + top + pair / kEach;
     const i64 row = first_row + lane + pair % kEach * kWarp;
     const Row x = {queries, QUERIES, query, terms_of(query_terms, query)};
-    write(query, row, RowPair{x, {rows, ROWS, row, terms_of(row_terms, row)}, settings}.score());
+    const Row y = {matrix, ROWS, rows.position(row), terms_of(row_terms, row)};
+    write(query, row, RowPair{x, y, settings}.score());
   }
 }
 

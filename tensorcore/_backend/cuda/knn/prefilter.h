@@ -15,8 +15,8 @@ TC_INLINE bool is_moderate(double square) { return square > 0x1p-800 && square <
 // A row as a point: on the unit sphere, if the metric is an angle.
 class Point {
  public:
-  TC_INLINE Point(const View& rows, const Stored& stored, const double* terms, i64 row)
-      : row_{rows, stored, row, terms_of(terms, row)}, scale_(1) {
+  TC_INLINE Point(const View& rows, const Stored& stored, i64 position, RowTerms terms)
+      : row_{rows, stored, position, terms}, scale_(1) {
     if (Metric::kGeometry != kAngle) return;
     const double square = row_.terms.square;
     scale_ = is_moderate(square) ? 1 / sqrt(square) : kWideNaN;

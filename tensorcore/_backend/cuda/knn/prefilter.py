@@ -5,12 +5,13 @@ from typing import NamedTuple
 from tensorcore._backend.cuda.knn.distances import FLOAT32, FLOAT64, DistanceComputer, RowBlock
 from tensorcore._backend.cuda.knn.top_k import TopKBuffers
 from tensorcore._backend.cuda.matmul.dispatch import plan_product
-from tensorcore._backend.cuda.runtime.launch import WARP, round_up
+from tensorcore._backend.cuda.runtime.launch import THREADS, WARP, blocks_for, round_up
 from tensorcore._core.array import Array
 from tensorcore._core.views import subview
 from tensorcore._dtypes.registry import dtype
 
 FLOAT16 = dtype("float16")
+TILE_COLUMNS = 16  # kColumns
 COLUMN_LANES = 4  # for each row of a column-major matrix, so that a warp reads eight neighbours
 
 
@@ -28,7 +29,8 @@ def padded(count: int) -> int:
 def find_centre(computer: DistanceComputer, rows: RowBlock) -> Array:
     centre = computer.allocate(FLOAT64, computer.width)
     kernel = computer.kernel("find_centre", ROWS=rows.stored)
-    computer.run(kernel, computer.width * WARP, centre, rows.values, rows.terms)
+    threads = blocks_for(computer.width, TILE_COLUMNS) * THREADS
+    computer.run(kernel, threads, centre, *rows.arguments, rows.terms)
     return centre
 
 
@@ -44,7 +46,7 @@ def find_directions(
     lengths = computer.allocate(FLOAT64, rows.length)
     offsets = computer.allocate(FLOAT64, rows.length) if are_queries else None
     kernel = computer.kernel("find_directions", ROWS=rows.stored, LANES=lanes, SPLIT=split)
-    arguments = (codes, width, lengths, offsets, rows.values, rows.terms, centre)
+    arguments = (codes, width, lengths, offsets, *rows.arguments, rows.terms, centre)
     computer.run(kernel, rows.length * lanes, *arguments)
     return Directions(codes, lengths, offsets)
 
@@ -77,6 +79,6 @@ class Prefilter:
             *(buffers.ranks, buffers.indices, buffers.k, buffers.splits),
             *(products, products.shape[1]),
             *(queries.values, queries.terms, self.own.lengths, self.own.offsets),
-            *(rows.values, rows.terms, lengths, rows.mask, rows.ids, rows.first_id),
+            *(*rows.arguments, rows.terms, lengths, rows.mask, rows.ids, rows.first_id),
             computer.settings,
         )

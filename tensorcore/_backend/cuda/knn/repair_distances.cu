@@ -5,7 +5,7 @@
 namespace tc::cuda {
 
 TC_KERNEL(256) repair_distances(Output out, Input queries, Input rows, Parameters given) {
-  const PairIndex own = pair_of_thread(rows);
+  const PairIndex own = pair_of_thread(rows.sizes[0]);
   const i64 query = own.query, row = own.row;
   if (query >= queries.sizes[0]) return;
   u8* at = out.data + (out.offset + query * out.strides[0] + row * out.strides[1]) / 8;

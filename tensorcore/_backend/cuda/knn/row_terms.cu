@@ -6,38 +6,41 @@ namespace tc::cuda {
 
 // Gives each value of a thread's own row to `take`, in order. The whole block calls this.
 template <class Take>
-TC_INLINE void read_row(Tile<kThreads>& tile, const View& rows, Take take) {
-  const i64 first_row = i64(blockIdx.x) * kThreads, width = rows.sizes[1];
+TC_INLINE void read_row(Tile<kThreads>& tile, const View& matrix, const Rows& rows, Take take) {
+  const i64 first_row = i64(blockIdx.x) * kThreads, width = matrix.sizes[1];
   for (i64 first = 0; first < width; first += kColumns) {
     const int columns = int(min(width - first, i64(kColumns)));
-    fill_tile<kThreads>(tile, rows, ROWS, first_row, columns, [&](i64 row, int at) {
-      return as_uint(stored_value(rows, ROWS, row, first + at));
+    fill_tile<kThreads>(tile, rows.count, ROWS, first_row, columns, [&](i64 row, int at) {
+      return as_uint(stored_value(matrix, ROWS, rows.position(row), first + at));
     });
     __syncthreads();
-    for (int at = 0; thread_number() < rows.sizes[0] && at < columns; ++at) {
+    for (int at = 0; thread_number() < rows.count && at < columns; ++at) {
       take(as_float(tile[threadIdx.x][at]));
     }
     __syncthreads();
   }
 }
 
-TC_KERNEL(256) row_terms(double* terms, Input rows) {
+TC_KERNEL(256) row_terms(double* terms, Input matrix, const i64* listed, Span span) {
   __shared__ Tile<kThreads> tile;
+  const Rows rows(listed, span);
+  if (i64(blockIdx.x) * kThreads >= rows.count) return;
+  const auto read = [&](auto take) TC_LAMBDA { read_row(tile, matrix, rows, take); };
   double peak = 0;
-  if (ROWS.format.bits == 64) read_row(tile, rows, [&](double x) { peak = max(fabs(x), peak); });
+  if (ROWS.format.bits == 64) read([&](double x) { peak = max(fabs(x), peak); });
   RowTerms own = {moderating_scale(peak), 0, 0};
   if (Metric::kPreparation == kLessItsMean || Metric::kPreparation == kOverItsSum) {
-    read_row(tile, rows, [&](double x) { own.total += x * own.scale; });
-    if (Metric::kPreparation == kLessItsMean) own.total /= rows.sizes[1];
+    read([&](double x) { own.total += x * own.scale; });
+    if (Metric::kPreparation == kLessItsMean) own.total /= matrix.sizes[1];
   }
   if (Metric::kNeedsSquares) {
-    read_row(tile, rows, [&](double stored) {
+    read([&](double stored) {
       const double x = prepared(stored, own);
       own.square = fma(x, x, own.square);
     });
   }
   const i64 row = thread_number();
-  if (row >= rows.sizes[0]) return;
+  if (row >= rows.count) return;
   terms[3 * row] = own.scale, terms[3 * row + 1] = own.total, terms[3 * row + 2] = own.square;
 }
 

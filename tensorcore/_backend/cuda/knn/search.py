@@ -1,20 +1,30 @@
 """The exact search: a group of queries by a block of rows at a time, with no wait for the GPU."""
 
 from collections.abc import Sequence
-from itertools import compress
 from typing import Any, NamedTuple, NoReturn
 
-from tensorcore._backend.cuda.knn.distances import BLOCK_VALUES, DistanceComputer, RowBlock
+from tensorcore._backend.cuda.knn.distances import (
+    BLOCK_VALUES,
+    MOST_ROWS,
+    DistanceComputer,
+    RowBlock,
+)
 from tensorcore._backend.cuda.knn.matches import Matches
 from tensorcore._backend.cuda.knn.prefilter import Prefilter, find_centre
-from tensorcore._backend.cuda.knn.top_k import MOST_INSERTED_K, UINT64, SortedTopK, TopKBuffers
+from tensorcore._backend.cuda.knn.top_k import (
+    MOST_INSERTED_K,
+    UINT64,
+    SortedTopK,
+    TopKBuffers,
+    unrank,
+)
 from tensorcore._backend.cuda.runtime import driver
-from tensorcore._backend.cuda.runtime.launch import ENOUGH_WARPS, Launcher
+from tensorcore._backend.cuda.runtime.launch import ENOUGH_WARPS, Launcher, ceiling_power, round_up
 from tensorcore._backend.cuda.runtime.records import CastMode
-from tensorcore._backend.cuda.runtime.replay import run_recorded
+from tensorcore._backend.cuda.runtime.replay import Variation, run_recorded
 from tensorcore._backend.plans.knn import Database, DistancePlan, Neighbours, Radius, Source
 from tensorcore._core.array import Array
-from tensorcore._core.views import reinterpreted
+from tensorcore._core.views import subview
 
 TABLE_BYTES = 256 << 20  # of products or ranks; large, so that launches keep ahead of the GPU
 SPLIT_ROWS = 2048  # a buffer's first rows are nearly all inserted, so it must see many more
@@ -23,7 +33,9 @@ PREFILTERED_ROWS = 1024
 PREFILTERED_VALUES = 4 * BLOCK_VALUES  # in a block, whose float16 directions take 2 bytes each
 # The most rows times queries, or times columns, in a search that is recorded. It bounds the number
 # of launches, as does counting at least 64 for each row.
-RECORDED_WORK = 1 << 28
+RECORDED_WORK = 1 << 31
+LEAST_CAPACITY = 1024
+_NO_RESULTS = Neighbours(None, None, None)
 
 
 class Segment(NamedTuple):
@@ -35,21 +47,36 @@ class Segment(NamedTuple):
 
 
 def find_neighbours(plan: DistancePlan, queries: Any, database: Database, out: Neighbours) -> None:
-    """Replays a recording, unless rows must be gathered or dequantized, or CuPy must sort."""
-    (count, k), (source, *others) = out.indices.shape, database.sources
-    rows = source.segment.rows
-    are_plain = isinstance(queries, Array) and isinstance(rows, Array) and source.positions is None
-    is_small = (
-        count <= ENOUGH_WARPS and source.scanned * max(count, plan.width, 64) <= RECORDED_WORK
-    )
-    if others or not are_plain or not is_small or k > MOST_INSERTED_K:
-        _find_neighbours(DistanceComputer(plan), queries, database, out)
+    """Replays a recording for each source, unless rows must be dequantized or CuPy must sort."""
+    (count, k), sources = out.indices.shape, database.sources
+    can_record = isinstance(queries, Array) and count <= ENOUGH_WARPS and k <= MOST_INSERTED_K
+    most_rows, sizes = RECORDED_WORK // max(count, plan.width, 64), []
+    for source in sources:
+        sizes.append(size := source.scanned)
+        can_record &= size <= most_rows and isinstance(source.segment.rows, Array)
+    if not can_record:
+        prunes = _prunes(plan, count, k, database.size)
+        _find_neighbours(DistanceComputer(plan), queries, sources, k, prunes, None, out)
         return
-    optional: tuple[Any, ...] = (out.scores, source.ids, source.mask)
-    given = tuple([array is not None for array in optional])
-    arrays = [queries, rows, out.distances, out.indices, *compress(optional, given)]
-    settings = plan._replace(allocate=_no_allocator), source.allowed, source.first_id, given
-    run_recorded(driver.gpu(plan.device), _plan_search, settings, arrays)
+    place, keyed_plan = driver.gpu(plan.device), plan._replace(allocate=_no_allocator)
+    kept = plan.allocate(UINT64, (2, count, k)) if len(sources) > 1 else None
+    for number, (source, size) in enumerate(zip(sources, sizes, strict=True), 1):
+        prunes = _prunes(plan, count, k, source.allowed)
+        results = out if number == len(sources) else _NO_RESULTS
+        rows = source.segment.rows
+        arrays = [queries, kept, *results, rows, source.ids, source.mask, source.positions]
+        variation = Variation((size, source.first_id), 5, _capacity(size, prunes))  # from `rows` on
+        run_recorded(place, _plan_search, (keyed_plan, k, prunes, number == 1), arrays, variation)
+
+
+def _capacity(rows: int, prunes: bool) -> int:
+    """The size that a recording is planned for. It serves each number that rounds up to that.
+
+    Our kernels stop at the last row. cuBLAS does not, so it is given under a 16th more.
+    """
+    if prunes:
+        return round_up(rows, ceiling_power(rows) // 32 or 1)
+    return ceiling_power(max(rows, LEAST_CAPACITY))
 
 
 def _no_allocator(*_: object) -> NoReturn:
@@ -61,29 +88,51 @@ def _plan_search(
     launcher: Launcher,
     _: CastMode,
     plan: DistancePlan,
-    allowed: int,
-    first_id: int,
-    given: tuple[bool, ...],
-    *arrays: Array,
+    k: int,
+    prunes: bool,
+    is_first: bool,
+    scanned: Any,
+    first_id: Any,
+    *arrays: Any,
 ) -> None:
-    queries, rows, distances, indices, *optional = arrays
-    scores, ids, mask = (optional.pop(0) if is_given else None for is_given in given)
-    database = Database((Source(Segment(rows), allowed, first_id, ids, mask),))
-    out = Neighbours(distances, indices, scores)
-    _find_neighbours(DistanceComputer(plan, launcher), queries, database, out)
+    queries, kept, *results, rows, ids, mask, positions = arrays
+    computer = DistanceComputer(plan, launcher, scanned)
+    source = Source(Segment(rows), rows.shape[0], first_id, ids, mask, positions)
+    if kept is not None and is_first:
+        unrank(computer, kept)
+    _find_neighbours(computer, queries, [source], k, prunes, kept, Neighbours(*results))
+
+
+def _prunes(plan: DistancePlan, queries: int, k: int, rows: int) -> bool:
+    is_large = queries >= PREFILTERED_QUERIES and rows >= PREFILTERED_ROWS
+    return is_large and k <= MOST_INSERTED_K and plan.may_prefilter(k, rows)
 
 
 def _find_neighbours(
-    computer: DistanceComputer, queries: Any, database: Database, out: Neighbours
+    computer: DistanceComputer,
+    queries: Any,
+    sources: Sequence[Source],
+    k: int,
+    prunes: bool,
+    kept: Array | None,
+    out: Neighbours,
 ) -> None:
-    plan, (count, k) = computer.plan, out.indices.shape
-    centre, group_size = None, TABLE_BYTES // (256 * k)
-    if k <= MOST_INSERTED_K:
-        prunes = plan.may_prefilter(k, database.size)
-        centre, group_size = _centre_and_group(computer, count, database, prunes)
+    """`kept` has the nearest rows of earlier sources, and gets these. `out` may have no arrays."""
+    centre, group_size = _centre_and_group(computer, sources, prunes)
+    if k > MOST_INSERTED_K:
+        group_size = TABLE_BYTES // (256 * k)
     for group in computer.blocks(queries, group_size):
-        ranks, ids = _search(computer, centre, group, database.sources, k)
-        computer.report(ranks, reinterpreted(ids, out.indices.dtype), out, group.positions)
+        nearest: SortedTopK | TopKBuffers
+        if k > MOST_INSERTED_K:
+            nearest = _sort(computer, group, sources, k)
+        else:
+            if kept is None:
+                nearest = TopKBuffers.empty(computer, group.length, 1, k)
+            else:
+                nearest = TopKBuffers(computer, subview(kept, (slice(2), group.positions)), k)
+            _search(computer, centre, group, sources, nearest)
+        if out.indices is not None:
+            computer.report(nearest.ranks, nearest.indices, out, group.positions)
 
 
 def find_matches(
@@ -97,7 +146,9 @@ def find_matches(
     """Waits for the GPU after each group of queries, to learn how many pairs have matched."""
     computer = DistanceComputer(plan)
     matches = Matches(computer, radius, counts, out)
-    centre, group_size = _centre_and_group(computer, queries.shape[0], database, plan.may_multiply)
+    is_large = queries.shape[0] >= PREFILTERED_QUERIES and database.size >= PREFILTERED_ROWS
+    prunes = is_large and plan.may_multiply
+    centre, group_size = _centre_and_group(computer, database.sources, prunes)
     for group in computer.blocks(queries, group_size):
         prefilter = None if centre is None else Prefilter(computer, centre, group)
         most = min(TABLE_BYTES // (8 * group.length), PREFILTERED_VALUES // computer.width)
@@ -109,13 +160,13 @@ def find_matches(
 
 
 def _centre_and_group(
-    computer: DistanceComputer, queries: int, database: Database, prunes: bool
+    computer: DistanceComputer, sources: Sequence[Source], prunes: bool
 ) -> tuple[Array | None, int]:
-    """The prefilter's centre, if one repays, and the most queries in a group."""
-    if not prunes or queries < PREFILTERED_QUERIES or database.size < PREFILTERED_ROWS:
+    """The prefilter's centre, if there is one, and the most queries in a group."""
+    if not prunes:
         return None, ENOUGH_WARPS
-    largest = max(database.sources, key=lambda source: source.allowed)
-    centre = find_centre(computer, next(computer.blocks(largest.segment.rows)))
+    largest = max(sources, key=lambda source: source.allowed)
+    centre = find_centre(computer, next(computer.selected([largest], MOST_ROWS)))
     return centre, min(ENOUGH_WARPS, PREFILTERED_VALUES // computer.width)
 
 
@@ -124,27 +175,43 @@ def _search(
     centre: Array | None,
     group: RowBlock,
     sources: Sequence[Source],
-    k: int,
-) -> tuple[Array, Array]:
-    def buffers_for(most: int) -> TopKBuffers:
-        rows = min(most, max(source.scanned for source in sources))
-        each = max(min(ENOUGH_WARPS // group.length, rows // (SPLIT_ROWS + 16 * k)), 1)
-        return TopKBuffers(computer, group.length, each, k)
-
+    nearest: TopKBuffers,
+) -> None:
+    most, k = TABLE_BYTES // (8 * group.length), nearest.k
     if centre is not None:
-        most = min(TABLE_BYTES // (4 * group.length), PREFILTERED_VALUES // computer.width)
-        prefilter, prefiltered = Prefilter(computer, centre, group), buffers_for(most)
+        most = min(2 * most, PREFILTERED_VALUES // computer.width)
+    rows = min(most, max(source.scanned for source in sources))
+    splits = min(ENOUGH_WARPS // group.length, rows // (SPLIT_ROWS + 16 * k))
+    buffers = TopKBuffers.empty(computer, group.length, splits, k) if splits > 1 else nearest
+    if centre is None:
+        _offer_each(computer, group, sources, most, buffers)
+    else:
+        prefilter = Prefilter(computer, centre, group)
         for block in computer.selected(sources, most):
-            prefilter.prune(block, prefiltered)
-        return prefiltered.nearest()
+            prefilter.prune(block, buffers)
+    if buffers is not nearest:
+        nearest.merge(buffers)
 
+
+def _sort(
+    computer: DistanceComputer, group: RowBlock, sources: Sequence[Source], k: int
+) -> SortedTopK:
+    ids_ascend = len(sources) == 1 and sources[0].ids is None
+    nearest = SortedTopK(computer, group.length, k, ids_ascend)
     # Sorting a table takes several copies of it.
-    is_sorted, ids_ascend = k > MOST_INSERTED_K, len(sources) == 1 and sources[0].ids is None
-    most = max(TABLE_BYTES // ((64 if is_sorted else 8) * group.length), k)
-    buffers = SortedTopK(computer, group.length, k, ids_ascend) if is_sorted else buffers_for(most)
+    _offer_each(computer, group, sources, max(TABLE_BYTES // (64 * group.length), k), nearest)
+    return nearest
+
+
+def _offer_each(
+    computer: DistanceComputer,
+    group: RowBlock,
+    sources: Sequence[Source],
+    most: int,
+    buffers: SortedTopK | TopKBuffers,
+) -> None:
     for block in computer.selected(sources, most):
         table = computer.allocate(UINT64, group.length, block.length)
         computer.pairs(table, group, block)
-        buffers.offer(table, block.first_id, block.ids)
+        buffers.offer(table, block)
         del table  # before the next is allocated
-    return buffers.nearest()

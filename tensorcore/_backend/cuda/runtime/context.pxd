@@ -9,13 +9,14 @@ cdef class Context:
     cdef readonly MemoryUsage usage
     cdef readonly Queue default_queue
     cdef readonly dict recordings
+    cdef readonly dict queues  # by a weak reference to each stream
     cdef object index, get_device, get_stream
 
     cpdef Queue current_queue(self)
     cpdef Using using(self, reads=*, writes=*)
     cpdef object allocator(self, bint direct)
     cpdef Block allocate(self, int64_t nbytes, bint direct)
-    cdef Block allocate_once(self, object nbytes, bint direct)
+    cdef Block new_block(self, Queue queue, object nbytes, bint direct)
     cpdef int clear(self, Block block, int64_t first) except -1
 
 

@@ -1,11 +1,13 @@
 from collections.abc import Sequence
 from typing import Any, final
+from weakref import ref
 
 from typing_extensions import disjoint_base
 
 from tensorcore._backend.cuda.runtime.current_device import CurrentDevice
 from tensorcore._backend.cuda.runtime.streams import Block, MemoryUsage, Queue
 from tensorcore._core.device import Device
+from tensorcore._core.policy.resolve import Stream
 
 @disjoint_base
 class Context:
@@ -15,6 +17,7 @@ class Context:
     usage: MemoryUsage
     default_queue: Queue
     recordings: dict[object, object]
+    queues: dict[ref[Stream], Queue]
     def __init__(
         self, cupy: Any, device: Device, current: CurrentDevice, default_queue: Queue
     ) -> None: ...

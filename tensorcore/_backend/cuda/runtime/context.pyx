@@ -1,6 +1,7 @@
 """What every call on a GPU does: it finds its stream, allocates, and waits for other streams."""
 
 cimport cython
+from cpython.weakref cimport PyWeakref_NewRef
 from libc.stdint cimport int64_t
 
 from tensorcore._backend.cuda.runtime.streams cimport Block, MemoryUsage, Queue
@@ -15,10 +16,14 @@ cdef class Context:
         self.cupy, self.device, self.current, self.index = cupy, device, current, device.index
         self.get_device, self.get_stream = cupy.cuda.runtime.getDevice, cupy.cuda.get_current_stream
         self.usage, self.default_queue, self.recordings = MemoryUsage(), default_queue, {}
+        self.queues = {}
 
     cpdef Queue current_queue(self):
         stream = entered_stream(self.device)
-        return self.default_queue if stream is None else self.queue_of(stream)
+        if stream is None:
+            return self.default_queue
+        queue = self.queues.get(PyWeakref_NewRef(stream, None))
+        return self.queue_of(stream) if queue is None else queue
 
     cpdef Using using(self, reads=(), writes=()):
         """For launches and library calls. Entering gives the current stream as CuPy's."""
@@ -31,25 +36,28 @@ cdef class Context:
         return self._allocate_directly if direct else self.cupy.get_default_memory_pool().malloc
 
     cpdef Block allocate(self, int64_t nbytes, bint direct):
-        if self.usage.deferred_frees:
-            self.free_deferred()
-        try:
-            return self.allocate_once(nbytes, direct)
-        except MemoryError:
-            self.empty_cache()
-        return self.allocate_once(nbytes, direct)
-
-    cdef Block allocate_once(self, object nbytes, bint direct):
         cdef Using using = self.using()
         using.enter()
         try:
-            pointer = self.allocator(direct)(nbytes)
-            block = Block(self.usage, pointer, pointer.ptr, nbytes, using.queue)
+            block = self.new_block(using.queue, nbytes, direct)
             # The queue may still be working on this memory for its last owner.
             using.writes = (block,)
         finally:
             using.leave()
         return block
+
+    cdef Block new_block(self, Queue queue, object nbytes, bint direct):
+        """The queue must be current. Only it may use the block until a write is noted."""
+        if self.usage.deferred_frees:
+            self.free_deferred()
+        try:
+            pointer = self.allocator(direct)(nbytes)
+        except MemoryError:
+            pointer = None
+        if pointer is None:
+            self.empty_cache()
+            pointer = self.allocator(direct)(nbytes)
+        return Block(self.usage, pointer, pointer.ptr, nbytes, queue)
 
     cpdef int clear(self, Block block, int64_t first) except -1:
         """Zeroes a block from this byte on."""
@@ -74,10 +82,12 @@ cdef class Using:
         return self.queue.native.use()
 
     cdef int leave(self) except -1:
-        self.previous.use()
-        if self.switches:
-            self.place.current.__exit__()
-        return self.queue.note_blocks(self.reads, self.writes)
+        try:
+            return self.queue.note_blocks(self.reads, self.writes)
+        finally:
+            self.previous.use()
+            if self.switches:
+                self.place.current.__exit__()
 
     def __enter__(self):
         return self.enter()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from os import PathLike, fspath
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary, finalize
+from weakref import WeakValueDictionary, finalize, ref
 
 from tensorcore._backend.cuda.runtime import compiler, library
 from tensorcore._backend.cuda.runtime.context import Context
@@ -37,7 +37,6 @@ class Gpu(Context):
         # By its own handle, since CuPy may be set to read the null stream as the per-thread one.
         legacy = cupy.cuda.Stream.from_external(Handle(LEGACY))
         super().__init__(cupy, device, current, Queue(cupy, current, legacy, alone=True))
-        self.queues: WeakKeyDictionary[Stream, Queue] = WeakKeyDictionary()
         self.by_handle: WeakValueDictionary[int, Queue] = WeakValueDictionary()
         self.by_handle[LEGACY] = self.default_queue
         self._dropped: list[Queue] = []
@@ -46,14 +45,14 @@ class Gpu(Context):
         """Every thread's default stream is CUDA's legacy one, as in torch and CuPy."""
         if stream._is_default:
             return self.default_queue
-        queue = self.queues.get(stream)
+        queue = self.queues.get(ref(stream))
         if queue is not None:
             return queue
         with lock, self.current:
-            if stream not in self.queues:
+            if ref(stream) not in self.queues:
                 self.attach(stream, self._idle_stream())
-                finalize(stream, self._dropped.append, self.queues[stream])
-            return self.queues[stream]
+                finalize(stream, self._dropped.append, self.queues[ref(stream)])
+            return self.queues[ref(stream)]
 
     def _idle_stream(self) -> Any:
         """Streams are reused, since CuPy's pool caches blocks separately for each stream."""
@@ -68,7 +67,7 @@ class Gpu(Context):
         if queue is None:
             self.default_queue.expect_others()
             queue = self.by_handle[native.ptr] = Queue(self.cupy, self.current, native)
-        self.queues[stream] = queue
+        self.queues[ref(stream, self.queues.pop)] = queue
 
     def queue_by_handle(self, handle: int) -> Queue:
         """For use at once: nothing keeps a stream alive that we know only by its handle."""

@@ -68,6 +68,7 @@ def adopt(owner: Any, address: int, index: int, ready_on: int | None) -> tuple[D
     block = Block(place.usage, owner, address, 0, None)
     if ready_on is not None:
         queue = place.queue_by_handle(ready_on or LEGACY)
-        queue.note_blocks((), (block,))
+        with place.current:
+            queue.note_blocks((), (block,))
     place.free_deferred()
     return place.device, block

@@ -42,6 +42,7 @@ _RECORDS = {
     "Divisor": struct.Struct("3Q"),
     "RandomBits": struct.Struct("3Q"),
     "Parameters": struct.Struct("8Q"),
+    "Span": struct.Struct("3q"),
 }
 _VIEW = struct.Struct(f"Q{2 + 2 * MAX_AXES}q")
 # Pointers to these take only arrays of that width. Any other pointer is to bytes or packed codes.

@@ -27,8 +27,19 @@ from tensorcore._dtypes.descriptor import DType
 
 _A = TypeVar("_A", bound=Array)
 
-# What a run puts into an argument. replay.pyx has the same numbers.
-Blank = IntEnum("Blank", "ADDRESS VALUE RANDOM_BITS", start=0)
+# What a run puts into an argument. An address or a variable is added to its first word.
+# replay.pyx has the same numbers.
+Blank = IntEnum("Blank", "ADDED VALUE RANDOM_BITS", start=0)
+
+
+class Variable:
+    """An int64 that each run supplies. It may be an argument, or the first field of a record."""
+
+    def __init__(self, slot: int) -> None:
+        self.slot = slot
+
+    def __index__(self) -> int:
+        return 0
 
 
 class RecordedLaunch(NamedTuple):
@@ -107,12 +118,15 @@ class Recorder(Launcher):
                 blanks.append((number, Blank.RANDOM_BITS, 0))
             elif isinstance(value, Record):
                 raise TypeError(f"the addresses in a record of {kernel.name} cannot be replayed")
-            elif isinstance(value, Array):
-                blanks.append((number, Blank.ADDRESS, _slot_of(value)))
-                data = packed[number].tobytes()  # a pointer, or a View that starts with one
+            elif isinstance(value, Array | Variable):
+                slot = value.slot if isinstance(value, Variable) else _slot_of(value)
+                blanks.append((number, Blank.ADDED, slot))
+                data = packed[number].tobytes()  # a NumPy scalar cannot be written
                 packed[number] = numpy.frombuffer(data, f"V{len(data)}")
+            elif isinstance(value, tuple) and isinstance(value[0], Variable):
+                blanks.append((number, Blank.ADDED, value[0].slot))
             elif isinstance(value, View) and value.block is not None:
-                blanks.append((number, Blank.ADDRESS, int(value.block)))
+                blanks.append((number, Blank.ADDED, int(value.block)))
             elif isinstance(value, View) and _is_stand_in(value.source):
                 blanks.append((number, Blank.VALUE, _slot_of(cast(Array, value.source))))
         self.launches.append(RecordedLaunch(call.function, call.grid, threads, (*packed,), blanks))

@@ -2,6 +2,7 @@
 
 A planner sees its settings, the cast mode's two rules, and stand-ins that have only the arrays'
 formats, shapes, strides and alignment. All of those are in the key, so no recording goes stale.
+An array may be None.
 """
 
 cimport cython
@@ -23,19 +24,36 @@ cdef object memory = Deferred("tensorcore._backend.cuda.runtime.memory")
 cdef object recording = Deferred("tensorcore._backend.cuda.runtime.recording")
 
 cdef enum:
-    MOST_ARRAYS = 8
+    MOST_ARRAYS = 9
     MOST_SLOTS = 64  # arrays and buffers
+    MOST_NUMBERS = 2  # their slots follow those
     MOST_BLANKS = 16  # in one launch
     MOST_RECORDINGS = 1024  # on one GPU
     ALIGNMENT = 16  # bytes: the most that any plan asks of an address
 
 # `Blank` in recording.py.
 cdef enum:
-    ADDRESS
+    ADDED
     VALUE
     RANDOM_BITS
 
 cdef uint64_t ZERO = 0  # the value of each stand-in on the host
+
+
+cdef class Variation:
+    """What may differ between the runs of one recording, beside addresses.
+
+    The planner gets a `Variable` for each of the int64 `numbers`, before its arrays. From
+    `first_array` on, it sees each array's first axis as `length` long, whatever its true length.
+    """
+
+    def __init__(self, tuple numbers not None, int first_array, int64_t length):
+        if len(numbers) > MOST_NUMBERS:
+            raise ValueError(f"a recording has at most {<int>MOST_NUMBERS} variables")
+        self.numbers, self.first_array, self.length = numbers, first_array, length
+
+
+cdef Variation NO_VARIATION = Variation((), MOST_ARRAYS, 0)
 
 
 cdef struct Blank:
@@ -99,7 +117,7 @@ cdef class Launch:
         cdef uint64_t* words
         for i in range(self.blank_count):
             blank, words = &self.blanks[i], own.words[i]
-            if blank.kind == ADDRESS:
+            if blank.kind == ADDED:
                 words[0] = blank.recorded + slots[blank.slot]
             elif blank.kind == VALUE:
                 words[1] = slots[blank.slot]  # a View's offset
@@ -140,6 +158,8 @@ cdef bint can_replay(list arrays, object device, const CastMode* mode) except -1
     if mode.overflow == kRaise or len(arrays) > MOST_ARRAYS:
         return False
     for array in arrays:
+        if array is None:
+            continue
         if count(&array.dims) == 0:
             return False
         if array.storage.device is not device and (count(&array.dims) > 1 or array.offset & 7):
@@ -147,12 +167,16 @@ cdef bint can_replay(list arrays, object device, const CastMode* mode) except -1
     return True
 
 
-cdef bytes layouts_of(list arrays, object device, const CastMode* mode):
+cdef bytes layouts_of(list arrays, object device, const CastMode* mode, Variation variation):
     cdef int64_t words[2 + MOST_ARRAYS * (3 + 2 * MAX_AXES)]
-    cdef int axis, length = 2
+    cdef int slot, axis, length = 2
     cdef Array array
     words[0], words[1] = mode.rounding, mode.overflow
-    for array in arrays:
+    for slot, array in enumerate(arrays):
+        if array is None:
+            words[length] = 0
+            length += 1
+            continue
         words[length], words[length + 1] = <int64_t><void*>array.dtype, array.dims.ndim
         words[length + 2] = -1
         if array.storage.device is device:
@@ -160,12 +184,18 @@ cdef bytes layouts_of(list arrays, object device, const CastMode* mode):
         length += 3
         for axis in range(array.dims.ndim):
             words[length], words[length + 1] = array.dims.sizes[axis], array.strides[axis]
+            if axis == 0 and slot >= variation.first_array:
+                words[length] = variation.length
             length += 2
     return PyBytes_FromStringAndSize(<char*>words, length * sizeof(int64_t))
 
 
-cdef Array stand_in(Array array, int slot, object device):
+cdef Array stand_in(Array array, int slot, object device, Variation variation):
+    if array is None:
+        return None
     cdef Array twin = alias(array)
+    if slot >= variation.first_array:
+        twin.dims.sizes[0] = variation.length
     cdef void* data = <void*>(first_byte(array) % ALIGNMENT)
     if array.storage.device is not device:
         data = &ZERO
@@ -174,11 +204,14 @@ cdef Array stand_in(Array array, int slot, object device):
     return twin
 
 
-cdef Recording record(device, planner, tuple settings, list arrays, const CastMode* mode):
+cdef Recording record(
+    device, planner, tuple settings, list arrays, const CastMode* mode, Variation variation
+):
     cdef Recording made = Recording()
-    made.stand_ins = [stand_in(array, slot, device) for slot, array in enumerate(arrays)]
+    made.stand_ins = [stand_in(array, slot, device, variation) for slot, array in enumerate(arrays)]
+    variables = [recording.Variable(MOST_SLOTS + i) for i in range(len(variation.numbers))]
     recorder = recording.Recorder(len(arrays), <int>mode.rounding, <int>mode.overflow)
-    planner(recorder, recorder.cast_mode, *settings, *made.stand_ins)
+    planner(recorder, recorder.cast_mode, *settings, *variables, *made.stand_ins)
     if len(arrays) + len(recorder.buffers) > MOST_SLOTS:
         raise ValueError(f"a recording has at most {<int>MOST_SLOTS} arrays and buffers")
     made.launches = [
@@ -186,46 +219,48 @@ cdef Recording record(device, planner, tuple settings, list arrays, const CastMo
         for each in recorder.launches
     ]
     made.buffers = recorder.buffers
-    made.reads, made.writes = sorted(recorder.reads - recorder.writes), sorted(recorder.writes)
+    given = set(range(len(arrays)))
+    made.reads = sorted(given & recorder.reads - recorder.writes)
+    made.writes = sorted(given & recorder.writes)
     return made
 
 
 cdef int replay(
-    Context place, object planner, tuple settings, list arrays, const CastMode* mode
+    Context place, object planner, tuple settings, list arrays, const CastMode* mode,
+    Variation variation=NO_VARIATION,
 ) except -1:
     """Does as `planner(launcher, cast_mode, *settings, *arrays)` would, if `can_replay`."""
     device = place.device
-    key = planner, settings, layouts_of(arrays, device, mode)
+    key = planner, settings, layouts_of(arrays, device, mode, variation)
     cdef Recording found = place.recordings.get(key)
     if found is None:
-        found = record(device, planner, settings, arrays, mode)
+        found = record(device, planner, settings, arrays, mode, variation)
         if len(place.recordings) >= MOST_RECORDINGS:
             place.recordings.clear()
         place.recordings[key] = found
 
-    cdef uint64_t slots[MOST_SLOTS]
+    cdef uint64_t slots[MOST_SLOTS + MOST_NUMBERS]
     cdef list blocks = []
     cdef Array array
-    cdef Block block
+    for i in range(len(variation.numbers)):
+        slots[MOST_SLOTS + i] = <int64_t>variation.numbers[i]
     for array in arrays:
         slots[len(blocks)] = 0
+        if array is None:
+            blocks.append(None)
+            continue
         if array.storage.device is device:
             slots[len(blocks)] = first_byte(array) - first_byte(array) % ALIGNMENT
         else:
             memcpy(&slots[len(blocks)], <uint8_t*>first_byte(array), (array.dtype.bits + 7) // 8)
         blocks.append(array.storage.owner)
-    for nbytes, shape, dtype in found.buffers:
-        try:
-            block = place.allocate(nbytes, allocates_directly(device))
-        except MemoryError:
-            raise memory.shortage(nbytes, device, shape, dtype) from None
-        slots[len(blocks)] = block.address
-        blocks.append(block)
     cdef Using using = place.using(
         [blocks[slot] for slot in found.reads], [blocks[slot] for slot in found.writes]
     )
     using.enter()
     try:
+        if found.buffers:
+            add_buffers(using, found.buffers, slots, blocks)
         for launch in found.launches:
             if type(launch) is Launch:
                 (<Launch>launch).run(slots, mode)
@@ -236,10 +271,28 @@ cdef int replay(
     return 0
 
 
-def run_recorded(Context place not None, planner, tuple settings, list arrays not None):
+cdef int add_buffers(Using using, list buffers, uint64_t* slots, list blocks) except -1:
+    """No other stream ever sees a buffer, so its uses need no fence."""
+    device = using.place.device
+    cdef bint direct = allocates_directly(device)
+    cdef Block block
+    for nbytes, shape, dtype in buffers:
+        try:
+            block = using.place.new_block(using.queue, nbytes, direct)
+        except MemoryError:
+            raise memory.shortage(nbytes, device, shape, dtype) from None
+        slots[len(blocks)] = block.address
+        blocks.append(block)
+    return 0
+
+
+def run_recorded(
+    Context place not None, planner, tuple settings, list arrays not None,
+    Variation variation not None,
+):
     """`replay` with the default cast mode, for arrays that are on this GPU and not empty."""
     cdef CastMode mode
     memset(&mode, 0, sizeof(mode))
     if not can_replay(arrays, place.device, &mode):
         raise ValueError("a call on these arrays cannot be recorded")
-    replay(place, planner, settings, arrays, &mode)
+    replay(place, planner, settings, arrays, &mode, variation)

@@ -46,8 +46,8 @@ def wrap(source: Any, device: Device | None, or_handle: bool) -> Stream:
     if native.ptr == PER_THREAD:
         raise ValueError("CUDA's per-thread stream cannot be wrapped: it differs in each thread")
     with lock:
-        for stream, queue in place.queues.items():
-            if queue.handle == (native.ptr or LEGACY):
+        for reference, queue in place.queues.copy().items():
+            if queue.handle == (native.ptr or LEGACY) and (stream := reference()) is not None:
                 return stream
         stream = Stream(device)
         place.attach(stream, native)

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 cdef class Fence:
     cdef object queue  # None once it is recorded
     cdef object recorded
-    cdef set waiters
+    cdef set waiters  # None until there is one
 
     cpdef object event(self)
 
@@ -14,10 +14,11 @@ cdef class Fence:
 @cython.final
 cdef class Queue:
     cdef readonly object native, handle, serial
-    cdef object cupy, device
+    cdef object new_event, device
     cdef Fence shared
     cdef object __weakref__
 
+    cdef object record(self)
     cdef Fence next_fence(self)
     cdef int wait_for_others(self, dict fences) except -1
     cpdef int wait_for_blocks(self, reads, writes) except -1

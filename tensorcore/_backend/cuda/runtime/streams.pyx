@@ -26,13 +26,15 @@ cdef class Fence:
     """A point in a queue's work: a CUDA event that is recorded only once it is needed."""
 
     def __init__(self, Queue queue not None):
-        self.queue, self.waiters = queue, set()
+        self.queue = queue
 
     cpdef object event(self):
         """The first call records it, after all that the queue has been given by then."""
         with lock:
             if self.queue is not None:
-                self.recorded = self.queue.record()
+                queue = <Queue>self.queue
+                with queue.device:
+                    self.recorded = queue.record()
                 self.queue = None
         return self.recorded
 
@@ -50,12 +52,12 @@ cdef class Queue:
 
     def __init__(self, cupy, device, native, bint alone=False):
         self.native, self.handle, self.serial = native, native.ptr, next(serials)
-        self.cupy, self.device = cupy, device
+        self.new_event, self.device = cupy.cuda.Event, device
         self.shared = Fence(self) if alone else None
 
-    def record(self):
-        with self.device:
-            return self.native.record(self.cupy.cuda.Event(disable_timing=True))
+    cdef object record(self):
+        """The queue's GPU must be current."""
+        return self.native.record(self.new_event(disable_timing=True))
 
     def expect_others(self):
         with lock:
@@ -65,20 +67,23 @@ cdef class Queue:
 
     def fence(self):
         """The point after all that the queue has been given."""
-        with lock:
+        with lock, self.device:
             return self.next_fence()
 
     cdef Fence next_fence(self):
         cdef Fence fence
         if self.shared is None:
-            fence = Fence(self)
-            fence.event()
+            fence = Fence.__new__(Fence)
+            fence.recorded = self.record()
             return fence
         if self.shared.queue is None:
             self.shared = Fence(self)
         return self.shared
 
     def wait(self, Fence fence not None):
+        with lock:
+            if fence.waiters is None:
+                fence.waiters = set()
         if self.serial not in fence.waiters:
             with self.device:
                 self.native.wait_event(fence.event())
@@ -104,6 +109,7 @@ cdef class Queue:
         return 0
 
     cpdef int note_blocks(self, reads, writes) except -1:
+        """The queue's GPU must be current."""
         cdef Fence fence
         acquire()  # a `with` block takes twice as long
         try:
