@@ -9,7 +9,7 @@ from plane_oracle import UNNAMED, plane_values, random_tensor
 from product_checks import LAYOUTS, assert_within_bound, laid_out, sample
 
 import tensorcore as tc
-from tensorcore._backend.cuda.matmul import compute_types, dispatch, gemm, launches
+from tensorcore._backend.cuda.matmul import compute_types, dispatch, gemm, launches, tf32
 from tensorcore._backend.cuda.runtime import launch
 
 FP8, FP4 = "float8_e4m3fn", "float4_e2m1fn"
@@ -186,16 +186,10 @@ def test_gemm_in_every_layout(lhs, rhs, gpu):
 
 @pytest.mark.parametrize("room", [3_100, 12_000])
 @pytest.mark.parametrize(
-    ("lhs", "rhs", "precision"),
-    [
-        ("float32", FP4, None),
-        ("float32", "int16", "tf32x3"),
-        ("bfloat16", "int4", None),
-        ("int4", "uint8", None),
-        ("complex64", "complex64", None),
-    ],
+    ("lhs", "rhs"),
+    [("float32", FP4), ("bfloat16", "int4"), ("int4", "uint8"), ("complex64", "complex64")],
 )
-def test_buffers_are_bounded(lhs, rhs, precision, room, gpu, monkeypatch, uncached):
+def test_buffers_are_bounded(lhs, rhs, room, gpu, monkeypatch, uncached):
     """With so little room, these products are cut along every axis."""
     sizes, new_array = [], launches.new_array
 
@@ -204,7 +198,7 @@ def test_buffers_are_bounded(lhs, rhs, precision, room, gpu, monkeypatch, uncach
         sizes.append(made.nbytes)
         return made
 
-    monkeypatch.setattr(gemm, "BUFFER_BYTES", room * (3 if precision else 1))
+    monkeypatch.setattr(gemm, "BUFFER_BYTES", room)
     monkeypatch.setattr(launches, "new_array", counted)
     a, b = whole((3, 35, 50)), np.abs(whole((3, 50, 41), 1))
     if lhs == "complex64":
@@ -212,7 +206,7 @@ def test_buffers_are_bounded(lhs, rhs, precision, room, gpu, monkeypatch, uncach
     for own in (b, b[0]):
         x, y = (tc.asarray(v, device=gpu).astype(d) for v, d in ((a, lhs), (own, rhs)))
         sizes.clear()
-        result = tc.matmul(x, y, precision=precision)
+        result = x @ y
         np.testing.assert_array_equal(result.numpy(), (a @ own).astype(result.numpy().dtype))
         assert 0 < sum(sizes) <= gemm.BUFFER_BYTES * (2 if lhs == "complex64" else 1)
 
@@ -301,6 +295,76 @@ def test_tf32_rounds_as_it_loads(precision, shape, left, right, gpu, launched):
     assert launched == ["tf32_gemm"] * 2
     np.testing.assert_array_equal(results[0].numpy(), expected)
     np.testing.assert_array_equal(results[1].numpy().mT, expected)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "tf32x3"])
+@pytest.mark.parametrize(
+    "other",
+    [
+        "bfloat16",
+        "int16",
+        FP4,
+        "int3",
+        "float8_e8m0fnu",
+        "nvfp4",
+        "from zero",
+        "by 5",
+        "q4_k",
+        "nf4",
+    ],
+)
+def test_tf32_decodes_as_it_loads(precision, other, gpu, launched):
+    """Blocks lie along K and across it. Rounding as the CPU does leaves only the sums' error."""
+    columns = 256 if other == "q4_k" else 20 if other == "by 5" else 32 if other in SCHEMES else 27
+    rng = np.random.default_rng(5)
+    w = tc.asarray(
+        np.float32(rng.uniform(0.5, 6, (19, columns)) * [[40 if other == "int16" else 1]])
+    )
+    is_scheme = other in (*SCHEMES, "q4_k", "nf4")
+    w = tc.quantize(w - 3, SCHEMES.get(other, other)) if is_scheme else w.astype(other)
+    for view in (lambda y: y, lambda y: y.T):
+        x = np.float32(rng.standard_normal((18, view(w).shape[0])))
+        there = tc.asarray(x, device=gpu), view(w.to_device(gpu))
+        launched.clear()
+        result = tc.matmul(*there, precision=precision)
+        assert launched == ["tf32_gemm"]
+        expected = tc.matmul(x, view(w), precision=precision).numpy()
+        np.testing.assert_allclose(result.numpy(), expected, atol=3e-6 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("precision", ["tf32", "tf32x3"])
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_tf32_rounds_complex_parts_as_it_loads(precision, is_complex, gpu, launched):
+    real, imaginary = np.random.default_rng(6).integers(2**11, 2**12, (2, 19, 21))
+    a = np.complex64(real + 1j * imaginary)
+    b = np.float32(whole((21, 22))) + (1j * np.float32(whole((21, 22), 1)) if is_complex else 0)
+    x, y = tc.asarray(a, device=gpu), tc.asarray(b, device=gpu)
+    launched.clear()
+    result = tc.matmul(x, y, precision=precision)
+    assert set(launched) == {"tf32_gemm"}
+    rounded = a + real % 2 + 1j * (imaginary % 2) if precision == "tf32" else a
+    np.testing.assert_array_equal(result.numpy(), rounded @ b)
+
+
+@pytest.mark.parametrize("room", [1500, 8000])
+def test_tf32_sums_a_long_k_in_windows(room, gpu, launched, monkeypatch, uncached):
+    monkeypatch.setattr(gemm, "BUFFER_BYTES", room)
+    monkeypatch.setattr(tf32, "MAX_K_SPLIT", 16)
+    a, b = whole((3, 18, 20)), whole((3, 20, 21), 1)
+    x, y = (tc.asarray(v, "float32", device=gpu) for v in (a, b))
+    launched.clear()
+    result = tc.matmul(x, y, precision="tf32", dtype="float16")
+    assert launched[:4] == ["tf32_gemm", "finish_sums"] * 2 and "pack_operand" not in launched
+    np.testing.assert_array_equal(result.numpy(), a @ b)
+
+
+@pytest.mark.parametrize("by_column", [False, True])
+def test_tf32_in_wide_tiles(by_column, gpu, monkeypatch, uncached):
+    monkeypatch.setattr(tf32, "_tile_columns", lambda problem: 256)
+    a, b = whole((128, 20)), whole((20, 260), 1)
+    x, y = (tc.asarray(v, "float32", device=gpu) for v in (a, b))
+    x, y = (v.T.copy().T if by_column else v for v in (x, y))
+    np.testing.assert_array_equal(tc.matmul(x, y, precision="tf32").numpy(), a @ b)
 
 
 def test_tf32_tiles_cover_a_last_band_that_is_short(gpu):

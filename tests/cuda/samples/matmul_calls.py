@@ -1,6 +1,7 @@
 """Each product kernel, for each way in which it decodes, and at its greatest use of registers."""
 
 import tensorcore as tc
+from tensorcore._backend.cuda.runtime import driver
 
 
 def calls(device):
@@ -35,6 +36,10 @@ def calls(device):
     tc.matmul(zeros((2, 32, 32)), zeros((32, 33)), precision="tf32x3")
     tc.matmul(zeros((32, 32)), zeros((32, 32)).T, precision="tf32")
     tc.matmul(zeros((32, 32)), zeros((32, 32), "int16"), precision="tf32x3")
+    tc.matmul(zeros((32, 128), "complex64"), zeros((128, 32), "complex64"), precision="tf32")
+    tc.matmul(zeros((32, 128)), nvfp4.T, precision="tf32")
+    wide = driver.gpu(device).multiprocessors  # so many matrices take the wider tile
+    tc.matmul(zeros((wide, 20, 4)), zeros((wide, 4, 132)), precision="tf32")
     with tc.policy(rounding="stochastic", overflow="raise"):
         tc.matmul(zeros((32, 32)), zeros((32, 32)), dtype="float6_e3m2fn")
 

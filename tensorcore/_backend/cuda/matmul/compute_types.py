@@ -24,17 +24,11 @@ from tensorcore._backend.cuda.matmul.operands import (
     Problem,
     ScalePart,
 )
-from tensorcore._backend.cuda.runtime.launch import round_up
 from tensorcore._dtypes.descriptor import DType
 from tensorcore._dtypes.limits import finfo, holds, iinfo, is_float
 
 UNROUNDED = (OperandRounding.UNROUNDED,)
 _HALVES = (OperandRounding.LOW_HALF, OperandRounding.HIGH_HALF)
-# The small terms come first, while the sum that they join is small too.
-_TF32X3 = (
-    (OperandRounding.SMALL, OperandRounding.FINITE_BIG, OperandRounding.BIG),
-    (OperandRounding.FINITE_BIG, OperandRounding.SMALL, OperandRounding.BIG),
-)
 
 
 class Arithmetic(NamedTuple):
@@ -42,7 +36,6 @@ class Arithmetic(NamedTuple):
     cublas_type: int
     accumulator: DType
     k_split: int = MAX_K_SPLIT  # the greatest K of one sum in the accumulator
-    chunk: int = MAX_K_SPLIT  # the greatest K of one call
     # Each operand is packed once for each of its roundings, end to end along K.
     roundings: tuple[tuple[OperandRounding, ...], tuple[OperandRounding, ...]] = (
         UNROUNDED,
@@ -131,28 +124,18 @@ def _for_integers(lhs: DType, rhs: DType) -> Arithmetic:
     k_split = min((2**31 - 1) // peak // 128 * 128, 1 << 20)
     first, second = (_HALVES if _extremes(x)[2] > 128 else UNROUNDED for x in (lhs, rhs))
     roundings = (tuple(a for a in first for _ in second), second * len(first))
-    return Arithmetic(
-        INT8, cublas.INT32, INT32, k_split, k_split, roundings, len(first) != len(second)
-    )
+    return Arithmetic(INT8, cublas.INT32, INT32, k_split, roundings, len(first) != len(second))
 
 
 def arithmetic_for(problem: Problem) -> Arithmetic:
     if problem.accumulator in (INT32, INT64):
         return _for_integers(problem.lhs.encoding.codes, problem.rhs.encoding.codes)
     if problem.accumulator is FLOAT64:
-        return Arithmetic(FLOAT64, cublas.FLOAT64, FLOAT64, 1 << 30, 1 << 30)
+        return Arithmetic(FLOAT64, cublas.FLOAT64, FLOAT64, 1 << 30)
     if problem.precision == "bfloat16":
         return Arithmetic(BFLOAT16, cublas.FLOAT32_SUMS, FLOAT32)
     if problem.precision == "allow_tf32":
         return Arithmetic(FLOAT32, cublas.TF32, FLOAT32)
-    if problem.precision == "tf32":
-        # cuBLAS is free to use TF32 or not, and breaks ties the other way, so we do the rounding.
-        return Arithmetic(FLOAT32, cublas.TF32, FLOAT32, roundings=((OperandRounding.TF32,),) * 2)
-    if problem.precision == "tf32x3":
-        # Tensor cores truncate as they accumulate, so their error grows as K, where float32's grows
-        # as sqrt(K). The sums of separate calls are rounded to nearest.
-        chunk = min(max(round_up(problem.k_size // 8, 128), 128), 512)
-        return Arithmetic(FLOAT32, cublas.TF32, FLOAT32, chunk=chunk, roundings=_TF32X3)
     lhs, rhs = split_scales(problem.lhs)[0], split_scales(problem.rhs)[0]
     for compute_type in (BFLOAT16, FLOAT16) if problem.result is BFLOAT16 else (FLOAT16, BFLOAT16):
         if _holds(compute_type, lhs.encoding) and _holds(compute_type, rhs.encoding):

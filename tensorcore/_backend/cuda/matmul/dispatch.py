@@ -31,7 +31,7 @@ from tensorcore._backend.cuda.matmul.operands import (
     plane_of,
     row_major,
 )
-from tensorcore._backend.cuda.matmul.tf32 import plan_tf32
+from tensorcore._backend.cuda.matmul.tf32 import PRECISIONS as TF32_PRECISIONS, plan_tf32
 from tensorcore._backend.cuda.quantize.decode import codebook_on
 from tensorcore._backend.cuda.runtime import driver
 from tensorcore._backend.cuda.runtime.launch import Step
@@ -69,13 +69,16 @@ def _choose_steps(problem: Problem) -> None:
     arithmetic = arithmetic_for(problem)
     # The integer tensor cores need M > 4 to be worth using.
     suits_cublas = not is_small and (arithmetic.compute_type is not INT8 or rows > 4)
-    if suits_cublas and operand_in_place(problem, arithmetic, 1):
+    rounds_to_tf32 = problem.precision in TF32_PRECISIONS
+    if suits_cublas and not rounds_to_tf32 and operand_in_place(problem, arithmetic, 1):
         plan_gemm(problem, arithmetic)
     elif plan_gemv(problem):
         return
     elif is_small or rows <= 2:
         plan_naive(problem)
-    elif not plan_tf32(problem):
+    elif rounds_to_tf32:
+        plan_tf32(problem)
+    else:
         plan_gemm(problem, arithmetic)
 
 

@@ -225,7 +225,7 @@ class _Gemm:
         problem = self.problem
         sizes = (prod(problem.batch), problem.rows, problem.columns)
         batches, rows, columns = (min(size, 1 << 30) for size in sizes)
-        tile = Tile(batches, rows, columns, min(len(self.splits[0]), self.arithmetic.chunk))
+        tile = Tile(batches, rows, columns, len(self.splits[0]))
         while (needed := self.buffer_bytes(tile)) > BUFFER_BYTES:
             if tile.batches > 1:
                 tile = tile._replace(batches=blocks_for(tile.batches, 2))
@@ -289,8 +289,7 @@ def plan_gemm(problem: Problem, arithmetic: Arithmetic) -> None:
     if arithmetic.negated:
         problem = problem._replace(negated=not problem.negated)
     # cuBLAS writes rows.
-    columns, rows = map(abs, problem.out.strides[:BATCH])
-    if 0 < rows < columns:
-        problem = problem.transposed()
+    in_rows = problem.with_result_in_rows()
+    if in_rows is not problem:
         arithmetic = arithmetic._replace(roundings=arithmetic.roundings[::-1])
-    _Gemm(problem, arithmetic).add_steps()
+    _Gemm(in_rows, arithmetic).add_steps()

@@ -64,7 +64,7 @@ class _Launch(NamedTuple):
 
     def __call__(self, run: Run) -> None:
         kernel, blocks, problem, window, buffer = self
-        others = () if window is None else (window, run.arrays[buffer])
+        others = [window] * (window is not None) + [run.arrays[buffer]] * (buffer != NO_MEMORY)
         launch(kernel, run.gpu.device, blocks, THREADS, problem.record(run), *others)
 
 
@@ -87,7 +87,6 @@ class LaunchPlan:
         window: Record | None = None,
         buffer: int = NO_MEMORY,
     ) -> None:
-        """A kernel that takes a window takes a buffer too."""
         self.steps.append(_Launch(kernel, blocks, problem, window, buffer))
 
     def __call__(self, run: Run) -> None:

@@ -87,17 +87,8 @@ struct Encoding {
   }
 };
 
-// How an operand is rounded. tf32x3 uses three of these, and uint8 goes to int8 as two halves.
-enum class OperandRounding {
-  kUnrounded,
-  kTf32,
-  kBfloat16,
-  kBig,
-  kSmall,
-  kFiniteBig,
-  kLowHalf,
-  kHighHalf
-};
+// How an operand is rounded. uint8 goes to int8 as two halves.
+enum class OperandRounding { kUnrounded, kTf32, kBfloat16, kLowHalf, kHighHalf };
 
 template <class T>
 TC_INLINE T round_operand(T x, OperandRounding rounding) {
@@ -108,9 +99,6 @@ TC_INLINE T round_operand(T x, OperandRounding rounding) {
   } else if constexpr (sizeof(T) == 4) {
     if (rounding == OperandRounding::kTf32) return round_to_tf32(x);
     if (rounding == OperandRounding::kBfloat16) return round_to_bfloat16(x);
-    if (rounding == OperandRounding::kBig) return big_part(x);
-    if (rounding == OperandRounding::kSmall) return small_part(x);
-    if (rounding == OperandRounding::kFiniteBig) return has_finite_value(x) ? big_part(x) : 0;
   }
   return x;
 }

@@ -20,9 +20,7 @@ from tensorcore._quant.planes import row_axis
 # and M in the first two places.
 K_AXIS, MN_AXIS, BATCH, NO_AXIS = 0, 1, 2, -1
 
-OperandRounding = IntEnum(
-    "OperandRounding", "UNROUNDED TF32 BFLOAT16 BIG SMALL FINITE_BIG LOW_HALF HIGH_HALF", start=0
-)
+OperandRounding = IntEnum("OperandRounding", "UNROUNDED TF32 BFLOAT16 LOW_HALF HIGH_HALF", start=0)
 ScalePart = IntEnum("ScalePart", "WHOLE POWER SIGNIFICAND", start=0)
 
 
@@ -164,7 +162,7 @@ class Problem(NamedTuple):
 
     @property
     def rounding(self) -> OperandRounding:
-        """For our own kernels. They need no tf32x3, which only imitates float32."""
+        """For the GEMV and naive kernels. They need no tf32x3, which only imitates float32."""
         return OperandRounding.__members__.get(self.precision.upper(), OperandRounding.UNROUNDED)
 
     @property
@@ -187,6 +185,11 @@ class Problem(NamedTuple):
             indices=self.indices and swapped(self.indices),
             second=SecondTerm(exists, rhs_shift, lhs_shift, negated),
         )
+
+    def with_result_in_rows(self) -> "Problem":
+        """Transposed, if that puts neighbours along N closer in memory."""
+        columns, rows = map(abs, self.out.strides[:BATCH])
+        return self.transposed() if 0 < rows < columns else self
 
     def template(self, k_split: int = 0, splits: int = 1, split_stride: int = 0) -> Template:
         planes = (*self.lhs[1:], *self.rhs[1:], self.out, self.indices, self.overflowed)

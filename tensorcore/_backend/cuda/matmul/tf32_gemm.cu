@@ -1,208 +1,314 @@
-// GEMM of float32 operands on the tensor cores, in tiles of 128 x 128 sums. Values are rounded to
-// TF32 on their way into shared memory, or with SPLITS_VALUES into tf32x3's big and small parts.
+// GEMM on the tensor cores, for a window of float32 sums. Values are decoded and rounded to TF32 on
+// their way into shared memory, or with SPLITS_VALUES into tf32x3's big and small parts. They pass
+// through registers for that: cp.async cannot round, and each warp would round them again.
+//
+// A block has 128 by TILE_COLUMNS sums, and each of its warps 64 by a quarter of those columns.
 #include "matmul/operands.h"
 
 namespace tc::cuda {
 
-constexpr int kSide = 128, kDepth = 16, kThreads = 256;
-// A warp has 4 x 4 of the instruction's tiles, each of 16 x 8 sums.
-constexpr int kDown = 4, kAcross = 4;
+constexpr int kRows = 128, kColumns = TILE_COLUMNS, kDepth = 16, kThreads = 256;
+// A warp's sums, in squares of 16 x 16. Each takes two instructions for every 8 along K.
+constexpr int kDown = 4, kAcross = kColumns / 64, kSteps = kDepth / 8;
 // Neighbouring blocks take this many rows of tiles together, so that they share operands in L2.
 constexpr int kBand = 8;
-// A panel is padded, so that a warp's fragment lies in 32 different banks.
-constexpr int kPitchAlongK = kDepth + 4, kPitchAlongMN = kSide + 8;
+// Static shared memory, of 48 KiB, has room for two stages or for two parts.
+constexpr int kParts = SPLITS_VALUES ? 2 : 1, kStages = 2 / kParts;
 
 struct Reading {
-  bool along_k;  // whether a thread's four values follow K, or else M or N
-  bool wide;     // whether they are contiguous and aligned
+  bool along_k;       // whether a line, which is a thread's four values, follows K, or else M or N
+  bool wide;          // whether its codes are one aligned word
+  bool shares_scale;  // whether they are in one block
+  bool is_float32;    // with no scale, so that there is nothing to decode
 };
 
-struct alignas(16) Panel {
-  float values[kSide * kPitchAlongK];
+// A panel is made of patches: two neighbouring rows by two neighbours along K. A patch is a lane's
+// whole operand for an instruction, so one 16-byte load fetches it. The instruction's rows and K
+// are thus permuted, in the same way for both operands and for the sums.
+template <int kSide>
+struct Panel {
+  Quad patches[kParts][kSide / 2 * kDepth / 2];
 };
 
-struct Parts {
-  Panel big, small;
-};
-
-TC_INLINE int place_in_panel(bool along_k, int mn, int k) {
-  return along_k ? mn * kPitchAlongK + k : k * kPitchAlongMN + mn;
+// Eight lanes share the banks in a 16-byte access. The XOR gives them eight different places, in
+// the warps' loads and in the stores of either `Reading`.
+TC_INLINE u32 patch_at(u32 row_pair, u32 k_pair) {
+  return row_pair * (kDepth / 2) + (k_pair ^ (row_pair >> 1 & 7) ^ (row_pair & 1) * 5);
 }
 
 TC_INLINE u32 nearest_tf32(u32 code) { return (code + 0x1000) & ~0x1fffu; }
 
-TC_INLINE void round_quad(const Quad& values, Quad& big, Quad& small) {
+// The tensor cores ignore 13 bits, without which some NaNs would be infinities.
+constexpr u32 kNaN = 0x7fffe000;
+
+TC_INLINE void split_values(const float (&values)[8], u32 (&big)[8], u32 (&small)[8]) {
   bool is_ordinary = true;
 #pragma unroll
-  for (int v = 0; v < 4; ++v) {
-    const float x = as_float(values.words[v]);
-    big.words[v] = nearest_tf32(values.words[v]);
-    small.words[v] = nearest_tf32(as_uint(x - as_float(big.words[v])));
-    is_ordinary &= fabs(x) < 0x1p127f;
+  for (int v = 0; v < 8; ++v) {
+    big[v] = nearest_tf32(as_uint(values[v]));
+    small[v] = nearest_tf32(as_uint(values[v] - as_float(big[v])));
+    is_ordinary &= fabs(values[v]) < 0x1p127f;
   }
   if (is_ordinary) return;
 #pragma unroll
-  for (int v = 0; v < 4; ++v) {
-    const float x = as_float(values.words[v]);
-    // The tensor cores ignore 13 bits, without which some NaNs would be infinities.
-    big.words[v] = x != x ? 0x7fffffff : as_uint(SPLITS_VALUES ? big_part(x) : round_to_tf32(x));
-    small.words[v] = as_uint(small_part(x));
+  for (int v = 0; v < 8; ++v) {
+    big[v] = values[v] != values[v] ? kNaN : as_uint(big_part(values[v]));
+    small[v] = as_uint(small_part(values[v]));
   }
 }
 
-// Carries a thread's share of each panel of one operand, by way of registers.
-struct Carrier {
-  static constexpr int kQuads = kSide * kDepth / (4 * kThreads);
-
-  const Reading how;
-  const u8* next;                 // the first value of the next panel
-  const i64 mn_stride, k_stride;  // in bytes
-  const int mn_size;
-  Quad quads[kQuads];
-
-  TC_INLINE Carrier(const Plane& codes, Reading reading, i64 start, i64 mn, i64 k, i64 mn_left)
-      : how(reading),
-        mn_stride(reading.wide && !reading.along_k ? 4 : codes.strides[kAxisMN] >> 3),
-        k_stride(reading.wide && reading.along_k ? 4 : codes.strides[kAxisK] >> 3),
-        mn_size(int(min<i64>(mn_left, kSide))) {
-    next = codes.data + (start >> 3) + mn * mn_stride + k * k_stride;
+// Carries a thread's share of each panel of one operand: two neighbouring lines in each 128 rows.
+template <int kSide, bool kIsLhs>
+class Carrier {
+ public:
+  TC_INLINE Carrier(const Matrix<float>& matrix, Reading how, i64 first_mn, int mn_size)
+      : matrix_(matrix), how_(how), first_mn_(first_mn), mn_size_(mn_size) {
+    own_mn_ = how.along_k ? threadIdx.x / 4 * 2 : threadIdx.x % kWarp * 4;
+    own_k_ = how.along_k ? threadIdx.x % 4 * 4 : threadIdx.x / kWarp * 2;
   }
 
-  TC_INLINE int mn_of(int quad) const {
-    const int value = 4 * (quad * kThreads + threadIdx.x);
-    return how.along_k ? u32(value) / kDepth : u32(value) % kSide;
+  // `shift` is added to each code's place, to reach another part of a complex number.
+  TC_INLINE void seek(i64 k, int shift) {
+    next_bit_ = matrix_.code_bit(first_mn_ + own_mn_, k + own_k_) + shift;
   }
 
-  TC_INLINE int k_of(int quad) const {
-    const int value = 4 * (quad * kThreads + threadIdx.x);
-    return how.along_k ? u32(value) % kDepth : u32(value) / kSide;
+  // Only loads, so that nothing waits for them until `store`.
+  TC_INLINE void load(int k_left) {
+    const bool is_whole = mn_size_ == kSide && k_left >= kDepth;
+    if (is_whole) load_lines([](int, int) TC_LAMBDA { return true; });
+    if (!is_whole) load_lines([&](int line, int v) TC_LAMBDA { return exists(line, v, k_left); });
+    next_bit_ += kDepth * matrix_.operand.codes.strides[kAxisK];
+  }
+
+  // `k` is where the loaded panel starts.
+  TC_INLINE void store(Panel<kSide>& to, i64 k, int k_left, bool negates) const {
+#pragma unroll
+    for (int line = 0; line < kLines; line += 2) {
+      float values[8];
+      decode_line(values, line, k, k_left), decode_line(values + 4, line + 1, k, k_left);
+      u32 parts[2][8];
+#pragma unroll
+      for (int v = 0; v < 8; ++v) {
+        if (negates) values[v] = -values[v];
+        parts[0][v] = values[v] != values[v] ? kNaN : nearest_tf32(as_uint(values[v]));
+      }
+      if (SPLITS_VALUES) split_values(values, parts[0], parts[1]);
+      // A patch of the lhs lists its values down the rows first, and one of the rhs along K.
+      const bool lines_first = how_.along_k == kIsLhs;
+#pragma unroll
+      for (int n = 0; n < 2 * kParts; ++n) {
+        const int v = n % 2 * 2;
+        const u32* own = parts[n / 2] + v;
+        const Quad patch = lines_first ? Quad{{own[0], own[4], own[1], own[5]}}
+                                       : Quad{{own[0], own[1], own[4], own[5]}};
+        const u32 mn = own_mn_ + mn_step(line, v), along = own_k_ + k_step(line, v);
+        to.patches[n / 2][patch_at(mn / 2, along / 2)] = patch;
+      }
+    }
+  }
+
+ private:
+  static constexpr int kLines = kSide * kDepth / (4 * kThreads);
+
+  // From the thread's first value to one of a line's.
+  TC_INLINE int mn_step(int line, int v) const {
+    return line / 2 * 128 + (how_.along_k ? line % 2 : v);
+  }
+  TC_INLINE int k_step(int line, int v) const { return how_.along_k ? v : line % 2; }
+
+  TC_INLINE bool exists(int line, int v, int k_left) const {
+    return own_mn_ + mn_step(line, v) < mn_size_ && own_k_ + k_step(line, v) < k_left;
+  }
+
+  // Narrow codes of a wide line stay packed until they are decoded.
+  TC_INLINE bool is_packed() const { return how_.wide && matrix_.encoding.codes.bits < 32; }
+
+  template <class Test>
+  TC_INLINE void load_lines(Test is_inside) {
+    const Plane& codes = matrix_.operand.codes;
+    const int bits = matrix_.encoding.codes.bits;
+#pragma unroll
+    for (int line = 0; line < kLines; ++line) {
+      const i64 bit = next_bit_ + mn_step(line, 0) * codes.strides[kAxisMN] +
+                      k_step(line, 0) * codes.strides[kAxisK];
+      Quad& own = lines_[line];
+      u64 word = 0;
+      if (how_.wide && is_inside(line, 3)) {
+        const u8* at = codes.data + (bit >> 3);
+        if (is_packed()) word = load_word(at, 4 * bits);
+        if (!is_packed()) own = *reinterpret_cast<const Quad*>(at);
+      } else {
+        const i64 stride = how_.wide ? bits : codes.strides[how_.along_k ? kAxisK : kAxisMN];
+#pragma unroll
+        for (int v = 0; v < 4; ++v) {
+          own.words[v] = 0;
+          if (!is_inside(line, v)) continue;
+          own.words[v] = read_code(codes.data, bit + v * stride, bits, matrix_.encoding.aligned);
+          if (is_packed()) word |= u64(own.words[v]) << v * bits;
+        }
+      }
+      if (is_packed()) own.words[0] = u32(word), own.words[1] = u32(word >> 32);
+    }
   }
 
   // Past the operand's edges the values are zero.
-  TC_INLINE void load(int k_left) {
+  TC_INLINE void decode_line(float* values, int line, i64 first_k, int k_left) const {
+    const Quad& own = lines_[line];
+    const int bits = matrix_.encoding.codes.bits;
+    float scale = 1, zero = 0;
 #pragma unroll
-    for (int quad = 0; quad < kQuads; ++quad) {
-      const int mn = mn_of(quad), k = k_of(quad);
-      const int count = mn >= mn_size || k >= k_left ? 0 : how.along_k ? k_left - k : mn_size - mn;
-      const u8* at = next + mn * mn_stride + k * k_stride;
-      if (how.wide && count >= 4) {
-        quads[quad] = *reinterpret_cast<const Quad*>(at);
-        continue;
+    for (int v = 0; v < 4; ++v) {
+      const u64 word = u64(own.words[1]) << 32 | own.words[0];
+      const u64 code = is_packed() ? word >> v * bits & low_bits(bits) : own.words[v];
+      values[v] = how_.is_float32 ? as_float(u32(code)) : matrix_.element(code);
+      if (how_.is_float32) continue;
+      const bool is_inside = exists(line, v, k_left);
+      if (matrix_.is_scaled() && is_inside && (v == 0 || !how_.shares_scale)) {
+        const i64 mn = first_mn_ + own_mn_ + mn_step(line, v);
+        const i64 k = first_k + own_k_ + k_step(line, v);
+        scale = matrix_.scale(mn, k), zero = matrix_.zero(mn, k);
       }
-#pragma unroll
-      for (int v = 0; v < 4; ++v) {
-        const u8* own = at + v * (how.along_k ? k_stride : mn_stride);
-        quads[quad].words[v] = v < count ? *reinterpret_cast<const u32*>(own) : 0;
-      }
+      if (matrix_.is_scaled()) values[v] = matrix_.scaled(values[v], scale, zero);
+      if (!is_inside) values[v] = 0;
     }
-    next += kDepth * k_stride;
   }
 
-  TC_INLINE void store(Parts& to) const {
-#pragma unroll
-    for (int quad = 0; quad < kQuads; ++quad) {
-      Quad big, small;
-      round_quad(quads[quad], big, small);
-      const int place = place_in_panel(how.along_k, mn_of(quad), k_of(quad));
-      *reinterpret_cast<Quad*>(to.big.values + place) = big;
-      if (SPLITS_VALUES) *reinterpret_cast<Quad*>(to.small.values + place) = small;
-    }
-  }
+  const Matrix<float> matrix_;
+  const Reading how_;
+  const i64 first_mn_;
+  const int mn_size_;
+  int own_mn_, own_k_;
+  i64 next_bit_;
+  Quad lines_[kLines];
 };
 
-// A lane's values of 8 * kRows rows or columns, by 8 along K, as `multiply_tf32` takes them.
-template <int kRows>
+// A lane's patch in 16 rows by 8 along K.
 struct Fragment {
-  float big[2 * kRows], small[2 * kRows];
-  float finite_big[2 * kRows];  // an infinity times a small part of zero must not give NaN
+  float big[4], small[4];
+  float finite_big[4];  // an infinity times a small part of zero must not give NaN
 
-  TC_INLINE void read(const Parts& from, bool along_k, int mn, int k) {
-    const int lane = threadIdx.x % kWarp;
+  // `first` is the lane's patch in its warp's first square, at the first step. From there
+  // `patch_at` flips one bit for each square and for each step.
+  template <int kSide>
+  TC_INLINE void read(const Panel<kSide>& from, u32 first, int square, int step) {
+    const u32 at = (first ^ (square + step) % 2 * 4) + square * 8 * kDepth / 2;
+    const Quad bigs = from.patches[0][at], smalls = from.patches[kParts - 1][at];
 #pragma unroll
-    for (int i = 0; i < 2 * kRows; ++i) {
-      const int place =
-          place_in_panel(along_k, mn + lane / 4 + 8 * (i % kRows), k + lane % 4 + 4 * (i / kRows));
-      big[i] = from.big.values[place];
-      small[i] = SPLITS_VALUES ? from.small.values[place] : 0;
-      finite_big[i] = has_finite_value(big[i]) ? big[i] : 0;
+    for (int v = 0; v < 4; ++v) {
+      big[v] = as_float(bigs.words[v]), small[v] = as_float(smalls.words[v]);
+      finite_big[v] = has_finite_value(big[v]) ? big[v] : 0;
     }
   }
 };
 
-TC_INLINE void add_panel(float (&sums)[kDown][kAcross][4], const Parts& lhs, const Parts& rhs,
-                         int row, int column) {
-  Fragment<1> b[kDepth / 8][kAcross];
+// A lane's share of 16 x 16 sums, by the parity of their column and then as `multiply_tf32` has
+// them.
+using Square = float[2][4];
+
+TC_INLINE void multiply(Square& sums, const float (&a)[4], const float (&b)[4]) {
+  multiply_tf32(sums[0], a, {b[0], b[1]});
+  multiply_tf32(sums[1], a, {b[2], b[3]});
+}
+
+TC_INLINE void add_panel(Square (&sums)[kDown][kAcross], const Panel<kRows>& lhs,
+                         const Panel<kColumns>& rhs, u32 lhs_first, u32 rhs_first) {
+  Fragment b[kSteps][kAcross];
 #pragma unroll
-  for (int n = 0; n < kDepth / 8 * kAcross; ++n) {
-    const int step = n / kAcross, j = n % kAcross;
-    b[step][j].read(rhs, RHS_READING.along_k, column + 8 * j, 8 * step);
+  for (int n = 0; n < kSteps * kAcross; ++n) {
+    b[n / kAcross][n % kAcross].read(rhs, rhs_first, n % kAcross, n / kAcross);
   }
 #pragma unroll
   for (int i = 0; i < kDown; ++i) {
-    Fragment<2> a[kDepth / 8];
+    Fragment a[kSteps];
 #pragma unroll
-    for (int step = 0; step < kDepth / 8; ++step) {
-      a[step].read(lhs, LHS_READING.along_k, row + 16 * i, 8 * step);
-    }
+    for (int step = 0; step < kSteps; ++step) a[step].read(lhs, lhs_first, i, step);
     // Tensor cores truncate as they add. So tf32x3 sums each panel from zero, small terms first,
     // and adds that to the total with rounding to nearest.
-    float parts[kAcross][4] = {};
+    Square parts[kAcross] = {};
 #pragma unroll
-    for (int n = 0; n < (SPLITS_VALUES ? kDepth / 8 * kAcross : 0); ++n) {
+    for (int n = 0; n < (SPLITS_VALUES ? kSteps * kAcross : 0); ++n) {
       const int step = n / kAcross, j = n % kAcross;
-      multiply_tf32(parts[j], a[step].small, b[step][j].finite_big);
-      multiply_tf32(parts[j], a[step].finite_big, b[step][j].small);
+      multiply(parts[j], a[step].small, b[step][j].finite_big);
+      multiply(parts[j], a[step].finite_big, b[step][j].small);
     }
 #pragma unroll
-    for (int n = 0; n < kDepth / 8 * kAcross; ++n) {
+    for (int n = 0; n < kSteps * kAcross; ++n) {
       const int step = n / kAcross, j = n % kAcross;
-      if (SPLITS_VALUES) multiply_tf32(parts[j], a[step].big, b[step][j].big);
-      if (!SPLITS_VALUES) multiply_tf32(sums[i][j], a[step].big, b[step][j].big);
+      multiply(SPLITS_VALUES ? parts[j] : sums[i][j], a[step].big, b[step][j].big);
     }
 #pragma unroll
-    for (int n = 0; n < (SPLITS_VALUES ? 4 * kAcross : 0); ++n) {
-      sums[i][n / 4][n % 4] += parts[n / 4][n % 4];
+    for (int n = 0; n < (SPLITS_VALUES ? 8 * kAcross : 0); ++n) {
+      sums[i][n / 8][n / 4 % 2][n % 4] += parts[n / 8][n / 4 % 2][n % 4];
     }
   }
 }
 
-TC_KERNEL(256) tf32_gemm(Problem problem) {
-  const auto& [lhs, rhs, epilogue, n] = problem;
-  __shared__ Parts rows, columns;
-  const i64 down = divide_up(n.rows, kSide), across = divide_up(n.columns, kSide);
-  i64 batch = blockIdx.x, band = take(batch, down * across);
-  const i64 split = take(batch, n.splits), start = split * n.k_split;
-  i64 tile = take(band, kBand * across);
-  const i64 first_row = kSide * (kBand * band + take(tile, min<i64>(kBand, down - kBand * band)));
-  const i64 first_column = kSide * tile;
-  Carrier a(lhs.codes, LHS_READING, start_of(lhs.codes, n, batch), first_row, start,
-            n.rows - first_row);
-  Carrier b(rhs.codes, RHS_READING, start_of(rhs.codes, n, batch), first_column, start,
-            n.columns - first_column);
+TC_KERNEL(256) tf32_gemm(Problem problem, Window window) {
+  const Extent& n = problem.extent;
+  __shared__ Panel<kRows> lhs_panels[kStages];
+  __shared__ Panel<kColumns> rhs_panels[kStages];
+  // The number of a block has 31 bits, whose division needs no subroutine.
+  const u32 down = divide_up(window.mn_size, kRows), across = divide_up(window.length, kColumns);
+  const u32 matrix = blockIdx.x / (down * across), tile = blockIdx.x % (down * across);
+  const u32 band = tile / (kBand * across), within = tile % (kBand * across);
+  const u32 height = min(u32(kBand), down - kBand * band), split = matrix % u32(n.splits);
+  const i64 batch = window.batch + matrix / u32(n.splits), start = split * n.k_split;
+  const i64 top = i64(kRows) * (kBand * band + within % height);
+  const i64 left = i64(kColumns) * (within / height);
+  const int rows = int(min<i64>(window.mn_size - top, kRows));
+  const int columns = int(min<i64>(window.length - left, kColumns));
+  const i64 first_row = window.mn + top, first_column = window.start + left;
+  Carrier<kRows, true> a({problem.lhs, LHS, n, batch}, LHS_READING, first_row, rows);
+  Carrier<kColumns, false> b({problem.rhs, RHS, n, batch}, RHS_READING, first_column, columns);
   const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
-  const int row = warp / 4 * 16 * kDown, column = warp % 4 * 8 * kAcross;
-  const bool has_sums = row < a.mn_size && column < b.mn_size;
+  const int row = warp / 4 * 16 * kDown, column = warp % 4 * 16 * kAcross;
+  const u32 lhs_first = patch_at(row / 2 + lane / 4, lane % 4);
+  const u32 rhs_first = patch_at(column / 2 + lane / 4, lane % 4);
 
-  float sums[kDown][kAcross][4] = {};
-  int k_left = int(min(n.k_split, n.k_size - start));
-  a.load(k_left), b.load(k_left);
-  while (k_left > 0) {
-    a.store(rows), b.store(columns);
-    __syncthreads();
-    // The next panel's loads are in flight while this one is multiplied.
-    k_left -= kDepth;
-    a.load(k_left), b.load(k_left);
-    if (has_sums) add_panel(sums, rows, columns, row, column);
-    __syncthreads();
+  Square sums[kDown][kAcross] = {};
+  const SecondTerm second = SECOND_TERM;
+  const int length = int(min(n.k_split, n.k_size - start));
+  int stage = 0;
+#pragma unroll 1
+  for (int term = 0; term < 1 + second.exists; ++term) {
+    a.seek(start, term * second.lhs_shift), b.seek(start, term * second.rhs_shift);
+    a.load(length), b.load(length);
+#pragma unroll 1
+    for (int done = 0; done < length; done += kDepth, stage = kStages - 1 - stage) {
+      a.store(lhs_panels[stage], start + done, length - done, term && second.negated);
+      b.store(rhs_panels[stage], start + done, length - done, false);
+      __syncthreads();
+      // The next panel's loads are in flight while this one is multiplied.
+      a.load(length - done - kDepth), b.load(length - done - kDepth);
+      if (row < rows && column < columns) {
+        add_panel(sums, lhs_panels[stage], rhs_panels[stage], lhs_first, rhs_first);
+      }
+      if (kStages == 1) __syncthreads();
+    }
   }
+
+  // In each square a lane has two rows of four neighbouring sums.
+  const Plane& out = problem.epilogue.out;
+  const i64 down_by = out.strides[kAxisMN] >> 3,
+            across_by = STORES_QUADS ? 4 : out.strides[kAxisK] >> 3;
+  const int own_row = row + lane / 4 * 2, own_column = column + lane % 4 * 4;
+  const i64 origin = start_of(out, n, batch) + split * problem.epilogue.split_stride;
+  u8* own = out.data + ((origin >> 3) + (first_row + own_row) * down_by +
+                        (first_column + own_column) * across_by);
 #pragma unroll
-  for (int s = 0; s < kDown * kAcross * 4; ++s) {
-    const int i = s / (4 * kAcross), j = s / 4 % kAcross, v = s % 4;
-    const int own_row = row + 16 * i + lane / 4 + 8 * (v / 2);
-    const int own_column = column + 8 * j + 2 * (lane % 4) + v % 2;
-    if (own_row >= a.mn_size || own_column >= b.mn_size) continue;
-    store_sum(epilogue, WRITING, n, split, batch, first_row + own_row, first_column + own_column,
-              sums[i][j][v]);
+  for (int s = 0; s < kDown * kAcross * 2; ++s) {
+    const int i = s / (2 * kAcross), half = s / kAcross % 2, j = s % kAcross;
+    const int count = own_row + 16 * i + half < rows ? columns - own_column - 16 * j : 0;
+    u8* at = own + (16 * i + half) * down_by + 16 * j * across_by;
+    Quad quad;
+#pragma unroll
+    for (int v = 0; v < 4; ++v) quad.words[v] = as_uint(sums[i][j][v % 2][2 * half + v / 2]);
+    const bool is_whole = STORES_QUADS && count >= 4;
+    if (is_whole) *reinterpret_cast<Quad*>(at) = quad;
+#pragma unroll
+    for (int v = 0; v < 4; ++v) {
+      if (!is_whole && v < count) *reinterpret_cast<u32*>(at + v * across_by) = quad.words[v];
+    }
   }
 }
 
