@@ -89,7 +89,7 @@ def test_reciprocals_divide_exactly_up_to_the_largest_index():
     """No array that a test can afford has such indices."""
     sizes = {2**power + step for power in range(63) for step in (-1, 0, 1, 3)} - {0}
     for size in sizes | {7, 641, 10**9 + 7, 10**18}:
-        _, multiplier, shift = gather_scatter._divisor(size)
+        _, multiplier, shift = gather_scatter.divisor(size)
         assert multiplier < 2**64
         last = (2**63 - 1) // size * size
         for n in (0, size - 1, size, last - 1, last, 2**63 - 1):

@@ -1,7 +1,8 @@
 // Adds rows of VALUES to the rows of a TARGET. `order` sorts the positions stably. A thread has one
 // column of one entry, and that of a position's first entry sums them all.
+// `values` has the axes of the entries, and `row` the rest.
 #include "cast/convert.h"
-#include "runtime/access.h"
+#include "indexing/gather_scatter.h"
 
 namespace tc::cuda {
 
@@ -17,20 +18,22 @@ TC_INLINE u64 load_shared_code(u8* data, i64 bit, int bits) {
 }
 
 TC_KERNEL(256)
-add_at(Output target, Input values, const i64* positions, const i64* order, i64 entries,
-       i64 width) {
-  const i64 index = thread_number(), first = index / width, column = index - first * width;
+add_at(Output target, Input values, Input row, const i64* positions, const i64* order, i64 entries,
+       Divisor row_size) {
+  const i64 index = thread_number(), width = row_size.size;
+  const i64 first = row_size.quotient(index), column = index - first * width;
   if (first >= entries) return;
   const i64 position = positions[order[first]];
   if (first > 0 && positions[order[first - 1]] == position) return;
-  const i64 bit = locate(target, position * width + column);
+  const i64 bit = locate_item(target, FLAT.dense, position * width + column);
   const Format format = TARGET.format;
   const bool is_float = format.kind == kFloat;
   const u64 old = load_shared_code(target.data, bit, format.bits);
   double real = is_float ? decode<double>(old, format) : 0;
   u64 whole = is_float ? 0 : decode_integer(old, format);
+  const i64 in_row = locate_item(row, FLAT.row, column);
   for (i64 at = first; at < entries && positions[order[at]] == position; ++at) {
-    const i64 from = locate(values, order[at] * width + column);
+    const i64 from = locate_item(values, FLAT.groups, order[at]) + in_row;
     const u64 code = load_code(values.data, from, VALUES.bits);
     if (is_float) real += decode<double>(code, VALUES);
     if (!is_float) whole += decode_integer(code, VALUES);

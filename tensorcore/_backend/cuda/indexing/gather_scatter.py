@@ -23,7 +23,7 @@ class Flat(NamedTuple):
     row: bool
 
 
-def _divisor(size: int) -> tuple[int, int, int]:
+def divisor(size: int) -> tuple[int, int, int]:
     """A `Divisor` of gather_scatter.h: the reciprocal, rounded up to 64 bits, and its shift."""
     shift = (size - 1).bit_length()
     return size, blocks_for(1 << 63 + shift, size), shift
@@ -73,7 +73,7 @@ def _plan(
         "WHOLE_WORDS": bits % 8 == 0 and alignment % bits == 0,
         "FLAT": Flat(*(len(view.sizes) == 1 for view in (values, groups, row))),
     }
-    divisors = _divisor(offsets.size), _divisor(math.prod(row.sizes))
+    divisors = divisor(offsets.size), divisor(math.prod(row.sizes))
     size = math.prod(values.sizes)
     return constants, (values, groups, row, offsets, *divisors, size), size
 
