@@ -1,18 +1,22 @@
 """Times the GPU beside torch, and prints each row against its target."""
 
 import argparse
+import faulthandler
 import sys
 import time
 from fnmatch import fnmatch
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import tensorcore as tc
 from bench import gpu_rows
+from bench.gpu_report import add_outcome, read_outcomes
 from bench.gpu_rows import Call, Row, Sizes
 
 ROUNDS = 3
 TURN_SECONDS = 0.05
+ROW_SECONDS = 60  # after this a logged row is taken to hang, and the process ends
 HEADER = "| Work | Ours | torch | Against | Ratio | Target |\n" + "|---" * 6 + "|"
 
 
@@ -63,18 +67,52 @@ def table_line(row: Row, sizes: Sizes, torch: Any, copied: float, turn_seconds: 
     return f"| {row.name} | {ours} | {peer} | {row.against} | {ratio:.2f} | {target} |"
 
 
-def print_table(pattern: str, sizes: Sizes, torch: Any, turn_seconds: float = TURN_SECONDS) -> bool:
-    """On the default device. False if a row gave a wrong result or failed; the rest still run."""
+def is_device_lost() -> bool:
+    """After a kernel's fault, such as a bad address, every CUDA call of the process fails."""
+    try:
+        tc.current_stream("cuda").synchronize()
+    except Exception:
+        return True
+    return False
+
+
+def print_table(
+    pattern: str,
+    sizes: Sizes,
+    torch: Any,
+    turn_seconds: float = TURN_SECONDS,
+    log: Path | None = None,
+    title: str = "",
+) -> bool:
+    """On the default device. False if a row gave a wrong result or failed.
+
+    Each line is added to `log` too, and rows that have been started there are left out.
+    """
+
+    def note(name: str, outcome: str, line: str) -> None:
+        if outcome != "unfinished":
+            print(line, flush=True)
+        if log:
+            add_outcome(log, name, outcome, line)
+
+    started = read_outcomes(log) if log else {}
     copied, all_ran = copy_rate(torch, sizes, turn_seconds), True
-    print(f"A device copy moves {copied / 1e12:.3g} TB/s.\n\n{HEADER}")
+    note("header", "passed", f"{title}A device copy moves {copied / 1e12:.3g} TB/s.\n\n{HEADER}")
     for row in gpu_rows.rows():
-        if not fnmatch(row.name, f"*{pattern}*"):
+        if not fnmatch(row.name, f"*{pattern}*") or row.name in started:
             continue
+        note(row.name, "unfinished", f"| {row.name} | **unfinished** | | | | |")
+        if log:
+            faulthandler.dump_traceback_later(ROW_SECONDS, exit=True)
         try:
-            line = table_line(row, sizes, torch, copied, turn_seconds)
+            note(row.name, "passed", table_line(row, sizes, torch, copied, turn_seconds))
         except Exception as error:
-            line, all_ran = f"| {row.name} | **failed**: {error!r:.300} | | | | |", False
-        print(line, flush=True)
+            note(row.name, "failed", f"| {row.name} | **failed**: {error!r:.300} | | | | |")
+            if is_device_lost():
+                return False
+            all_ran = False
+        finally:
+            faulthandler.cancel_dump_traceback_later()
         tc.empty_cache()
         torch.cuda.empty_cache()
     return all_ran
@@ -83,7 +121,13 @@ def print_table(pattern: str, sizes: Sizes, torch: Any, turn_seconds: float = TU
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
     parser.add_argument("--rows", default="", metavar="GLOB", help="only rows whose names hold it")
+    parser.add_argument("--log", type=Path, help="adds each row to it, and skips those it has")
+    parser.add_argument("--rehearse", action="store_true", help="run on the CPU, at tiny sizes")
     arguments = parser.parse_args()
+    if arguments.rehearse:
+        title = "A rehearsal on the CPU, at tiny sizes: these figures mean nothing.\n"
+        torch = import_module("torch")
+        return int(not print_table(arguments.rows, gpu_rows.TINY, torch, 0, arguments.log, title))
     try:
         tc.zeros(1, device="cuda")
     except RuntimeError as error:
@@ -93,9 +137,9 @@ def main() -> int:
     if not torch.cuda.is_available():
         print(f"Nothing was measured: torch {torch.__version__} has no CUDA", file=sys.stderr)
         return 2
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}.")
+    title = f"{torch.cuda.get_device_name()}, torch {torch.__version__}.\n"
     with tc.policy(device="cuda"):
-        passed = print_table(arguments.rows, gpu_rows.FULL, torch)
+        passed = print_table(arguments.rows, gpu_rows.FULL, torch, log=arguments.log, title=title)
     return 0 if passed else 1
 
 

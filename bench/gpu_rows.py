@@ -169,10 +169,13 @@ def share_of_a_copy(*dtypes: str) -> float:
     return 0.8 if all(tc.dtype(name).bits >= 8 for name in dtypes) else 0.5
 
 
-def rows() -> Iterator[Row]:
+def cast_rows() -> Iterator[Row]:
     pairs = [("float32", target) for target in ("bfloat16", "float16", FP8, FP6, FP4, "int4")]
     for pair in (*pairs, ("bfloat16", "float32"), (FP8, "float32"), (FP4, "float32")):
         yield Row(" to ".join(pair), COPY, share_of_a_copy(*pair), partial(cast, *pair))
+
+
+def arithmetic_rows() -> Iterator[Row]:
     for dtype in ("float32", "bfloat16", FP8, FP4):
         target = share_of_a_copy(dtype)
         yield Row(f"{dtype} add", COPY, target, partial(elementwise, "add", 2, dtype))
@@ -181,23 +184,35 @@ def rows() -> Iterator[Row]:
     for dtype, axis in itertools.product(("float32", "bfloat16"), (0, 1)):
         yield Row(f"{dtype} sum along axis {axis}", COPY, 0.8, partial(total, dtype, axis))
 
+
+def product_rows() -> Iterator[Row]:
     # Float32's own error at this depth is about 1.2e-6.
     products: list[tuple[str, str, float | None, str, float, dict[str, Any]]] = [
+        ('"tf32"', TORCH, 0.95, "float32", 5e-4, {"precision": "tf32"}),
+        ('"tf32x3"', TERAFLOP, 90, "float32", 2.5e-6, {"precision": "tf32x3"}),
         ("float16", TORCH, 0.95, "float16", 5e-4, {}),
         ("bfloat16", TORCH, 0.95, "bfloat16", 4e-3, {}),
         ("float32", TORCH, None, "float32", 2.5e-6, {"precision": "float32"}),
         ("allow_tf32", TORCH, 0.95, "float32", 5e-4, {"allow_tf32": True}),
-        ('"tf32"', TORCH, 0.95, "float32", 5e-4, {"precision": "tf32"}),
-        ('"tf32x3"', TERAFLOP, 90, "float32", 2.5e-6, {"precision": "tf32x3"}),
     ]
     for name, against, least, *arguments in products:
         yield Row(f"matmul, {name}", against, least, partial(dense, *arguments))
 
+
+def gemv_rows() -> Iterator[Row]:
     int4 = tc.Scheme(element="int4", block=32, scale="float16")
     for name, scheme in (("int4", int4), ("mxfp4", "mxfp4"), ("nvfp4", "nvfp4")):
         yield Row(f"one row @ {name}.T", TORCH, 2, partial(one_row, scheme, True))
         yield Row(f"one row @ {name}", TORCH, 2, partial(one_row, scheme, False))
 
+
+def search_rows() -> Iterator[Row]:
     yield Row("kNN, exact", TORCH, 2, partial(neighbours, None))
     yield Row('kNN, "tf32x3"', TORCH, 2, partial(neighbours, "tf32x3"))
     yield Row('kNN, "tf32"', TF32X3, 2.5, partial(neighbours, "tf32"))
+
+
+def rows() -> Iterator[Row]:
+    """One of each kind in turn, so that a run that is cut off has some of each."""
+    kinds = cast_rows(), arithmetic_rows(), product_rows(), gemv_rows(), search_rows()
+    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*kinds)))

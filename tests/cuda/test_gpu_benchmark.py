@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -92,5 +93,46 @@ def test_a_report_that_is_cut_off_keeps_its_results_and_resumes(tmp_path):
     assert "1 failed, 1 passed, 1 unfinished" in first
     assert "assert (6 * 7) == 43" in first
     assert "1 failed, 3 passed\n" in report("--resume")
-    assert (tmp_path / "tests.jsonl").read_text().count("test_passes[0]") == 2  # start and end
+    assert (tmp_path / "tests.jsonl").read_text().count("test_passes[0]") == 1  # not run again
     assert not Path("/proc", (tmp_path / "test_sample.py.pid").read_text(), "cwd").exists()
+
+
+BREAKING_TESTS = """
+from bench import outcome_log
+
+broken = []
+outcome_log.is_device_lost = lambda: bool(broken)
+
+def test_breaks_the_context():
+    broken.append(True)
+    raise RuntimeError("an illegal address")
+
+def test_comes_after():
+    assert not broken
+"""
+
+
+def test_a_worker_whose_context_is_broken_is_replaced(tmp_path):
+    (tmp_path / "conftest.py").write_text(SAMPLE_TESTS)
+    (tmp_path / "test_sample.py").write_text(BREAKING_TESTS)
+    command = [sys.executable, "-m", "bench.gpu_report", tmp_path, "--out", tmp_path]
+    command += ["--skip=build", "--skip=benchmark", "--workers=1"]
+    assert subprocess.run(command, cwd=ROOT, timeout=300).returncode
+    outcomes = (tmp_path / "report.md").read_text().partition("1 failed, 1 passed\n\n")[2]
+    assert "RuntimeError: an illegal address" in outcomes
+
+
+def test_the_benchmark_goes_on_after_a_row_that_ends_its_process(bench, tmp_path):
+    import bench.gpu_report as reporting
+
+    script = """
+import sys, pathlib
+from bench.gpu_report import add_outcome, read_outcomes
+log = pathlib.Path(sys.argv[1])
+for row in sorted({"a", "b", "c"} - read_outcomes(log).keys()):
+    add_outcome(log, row, "unfinished" if row == "b" else "passed", f"row {row}")
+    assert row != "b"
+"""
+    report, now = reporting.Report(tmp_path), time.monotonic()
+    state = reporting.run_benchmark(report, ["-c", script, report.rows], now, now + 300)
+    assert state == "failed" and "row a\nrow b\nrow c\n" in (tmp_path / "report.md").read_text()
