@@ -51,7 +51,8 @@ class Llama:
     """Activations are float32. Under `tc.policy(precision="int8:32")`, products round them."""
 
     def __init__(self, path: str | Path) -> None:
-        self.metadata, tensors = tc.load_metadata(path), tc.load(path)
+        self.metadata = tc.load_metadata(path)
+        tensors = tc.load(path, device=tc.current_policy().device)
         settings = {key.removeprefix("llama."): value for key, value in self.metadata.items()}
         if settings.get("general.architecture") != "llama" or "expert_count" in settings:
             raise ValueError(f"{path} is not a dense model of the llama architecture")
@@ -174,7 +175,9 @@ def main() -> None:
     parser.add_argument("prompt")
     parser.add_argument("--tokens", type=int, default=64, help="the most to generate")
     parser.add_argument("--precision", default="int8:32", help="float32 keeps activations exact")
+    parser.add_argument("--device", default="cpu", help="cpu or cuda")
     arguments = parser.parse_args()
+    tc.set_default_device(arguments.device)
     model = Llama(arguments.path)
     tokenizer = tokenizer_of(model.metadata)
     prompt = tokenizer.encode(arguments.prompt).ids
@@ -196,5 +199,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except (OSError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         raise SystemExit(f"error: {error}") from None
