@@ -15,6 +15,7 @@ def calls(device):
     tc.FlatIndex(rows(1024), "cosine").range_search(rows(33), -1)
     tc.FlatIndex(rows(9, "int4"), "l1").range_search(rows(1), 1)
     tc.knn(rows(1), rows(9, "bfloat16"), 1)
+    tc.FlatIndex(rows(9), "cosine").search(rows(1), 1, among=[2])
     tc.knn(rows(1, "uint1"), rows(9, "uint1"), 1, "jaccard")
     tc.pairwise_distance(rows(1, "int4"), rows(1, "e4m3fn"), "linf")
     tc.pairwise_distance(rows(1, "float64"), rows(1), "jensen_shannon")

@@ -33,13 +33,10 @@ def calls(device):
     zeros((32, 128), "bfloat16") @ mxfp4.T
     zeros((32, 128), "bfloat16") @ nvfp4.T
     zeros((32, 64), "uint8") @ zeros((64, 128), "uint8")
-    tc.matmul(zeros((2, 32, 32)), zeros((32, 33)), precision="tf32x3")
-    tc.matmul(zeros((32, 32)), zeros((32, 32)).T, precision="tf32")
-    tc.matmul(zeros((32, 32)), zeros((32, 32), "int16"), precision="tf32x3")
     tc.matmul(zeros((32, 128), "complex64"), zeros((128, 32), "complex64"), precision="tf32")
-    tc.matmul(zeros((32, 128)), nvfp4.T, precision="tf32")
+    tc.matmul(zeros((32, 128)), nvfp4.T, precision="tf32x3")
     wide = driver.gpu(device).multiprocessors  # so many matrices take the wider tile
-    tc.matmul(zeros((wide, 20, 4)), zeros((wide, 4, 132)), precision="tf32")
+    tc.matmul(zeros((wide, 20, 5)), zeros((wide, 5, 133)), precision="tf32")
     with tc.policy(rounding="stochastic", overflow="raise"):
         tc.matmul(zeros((32, 32)), zeros((32, 32)), dtype="float6_e3m2fn")
 

@@ -13,7 +13,7 @@ collect_matches(u64* match_ranks, i64* match_ids, i64* match_queries, i64 room, 
                 i64 first_query, Input matrix, const i64* listed, Span span,
                 const double* row_terms, const double* lengths, const u8* mask, const i64* ids,
                 i64 first_id, double radius, double outer, Parameters given) {
-  const Rows rows(listed, span);
+  const Rows rows(ROWS.is_listed ? listed : nullptr, span);
   const PairIndex own = pair_of_thread(rows.count);
   const i64 query = own.query, row = own.row, position = rows.position(row);
   if (query >= queries.sizes[0] || (mask && !mask[position])) return;

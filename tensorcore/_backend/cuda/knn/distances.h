@@ -6,6 +6,7 @@
 
 #include "elementwise/map.h"
 #include "knn/rows.h"
+#include "runtime/words.h"
 #include "shared/metrics.h"
 #include "shared/precision.h"
 
@@ -19,6 +20,8 @@ struct Stored {
   Format format;
   OperandRounding rounding;
   bool is_column_major;  // whether neighbouring threads should take neighbouring rows
+  bool is_in_words;      // whether each value is an aligned word, whose load needs no test
+  bool is_listed;        // whether a launch lists the rows' positions
 };
 
 // What row_terms.cu finds, for the metrics that prepare a row or need its length.
@@ -42,7 +45,9 @@ TC_INLINE MetricSettings settings_from(const Parameters& given) {
 
 TC_INLINE double stored_value(const View& rows, const Stored& stored, i64 row, i64 column) {
   const i64 bit = rows.offset + row * rows.strides[0] + column * rows.strides[1];
-  const u64 code = load_code(rows.data, bit, stored.format.bits);
+  const int bits = stored.format.bits;
+  const u64 code = stored.is_in_words ? load_word(rows.data + (bit >> 3), bits)
+                                      : load_code(rows.data, bit, bits);
   if (stored.rounding == kToTf32) return round_to_tf32(value_of<float>(code));
   if (stored.rounding == kToBfloat16) return round_to_bfloat16(value_of<float>(code));
   return decode<double>(code, stored.format);

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from math import gcd
 from typing import Any, NamedTuple, SupportsIndex, cast
 
 from tensorcore._backend.cuda.elementwise.maps import parameter_words, run_map
@@ -29,6 +30,8 @@ class Stored(NamedTuple):
     format: DType
     rounding: OperandRounding
     is_column_major: bool
+    is_in_words: bool
+    is_listed: bool
 
 
 class Span(NamedTuple):
@@ -147,8 +150,10 @@ class DistanceComputer:
     def _described(self, values: Array, listed: Array | None, span: Span, start: int) -> RowBlock:
         precision = self.plan.precision if values.dtype is FLOAT32 else "float32"
         rounding = OperandRounding.__members__.get(precision, AS_STORED)
-        down, across = map(abs, placement(values)[2])
-        stored = Stored(values.dtype, rounding, min(values.shape) > 1 and 0 < down < across)
+        (address, offset, (down, across), _), bits = placement(values), values.dtype.bits
+        is_column_major = min(values.shape) > 1 and 0 < abs(down) < abs(across)
+        is_in_words = bits % 8 == 0 and gcd(8 * address + offset, down, across, 64) % bits == 0
+        stored = Stored(values.dtype, rounding, is_column_major, is_in_words, listed is not None)
         terms = None
         if self.plan.name in ROW_TERM_METRICS:
             terms = self.allocate(FLOAT64, span.length, 3)

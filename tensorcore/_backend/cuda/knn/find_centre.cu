@@ -8,7 +8,7 @@ namespace tc::cuda {
 TC_KERNEL(256)
 find_centre(double* centre, Input matrix, const i64* listed, Span span, const double* terms) {
   __shared__ Tile<kWarp> tile;
-  const Rows rows(listed, span);
+  const Rows rows(ROWS.is_listed ? listed : nullptr, span);
   const i64 first = i64(blockIdx.x) * kColumns;
   const int columns = int(min(matrix.sizes[1] - first, i64(kColumns)));
   // The samples are evenly spaced. In a column-major matrix they come in runs that fill a sector.

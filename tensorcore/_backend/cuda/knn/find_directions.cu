@@ -12,7 +12,7 @@ namespace tc::cuda {
 TC_KERNEL(256)
 find_directions(u16* directions, i64 padded_width, double* lengths, double* offsets, Input matrix,
                 const i64* listed, Span span, const double* terms, const double* centre) {
-  const Rows rows(listed, span);
+  const Rows rows(ROWS.is_listed ? listed : nullptr, span);
   // Threads past the last row repeat it and store nothing, since a whole warp takes part in a sum.
   const i64 wanted = u64(thread_number()) / LANES, width = matrix.sizes[1];
   const i64 row = min(wanted, rows.count - 1);

@@ -62,7 +62,8 @@ measure_pairs(Output out, Input queries, const double* query_terms, Input matrix
   __shared__ Tile<kQueries> xs;
   __shared__ Tile<kRows> ys;
   const MetricSettings settings = settings_from(given);
-  const Rows rows(listed, span), all_queries(nullptr, {queries.sizes[0], 0, queries.sizes[0]});
+  const Rows rows(ROWS.is_listed ? listed : nullptr, span),
+      all_queries(nullptr, {queries.sizes[0], 0, queries.sizes[0]});
   const u32 across = (u32(span.length) + kRows - 1) / kRows;
   const i64 first_query = blockIdx.x / across * kQueries, first_row = blockIdx.x % across * kRows;
   if (first_row >= rows.count) return;

@@ -13,7 +13,7 @@ prune_and_rerank(u64* ranks, u64* indices, i32 k, i64 splits, const float* produ
                  const double* offsets, Input matrix, const i64* listed, Span span,
                  const double* row_terms, const double* lengths, const u8* mask, const i64* ids,
                  i64 first_id, Parameters given) {
-  const Rows rows(listed, span);
+  const Rows rows(ROWS.is_listed ? listed : nullptr, span);
   if (thread_number() / kWarp >= queries.sizes[0] * splits || rows.count <= 0) return;
   const MetricSettings settings = settings_from(given);
   const Share share = share_of(queries.sizes[0], splits, rows.count);

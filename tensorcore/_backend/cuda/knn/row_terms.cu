@@ -23,7 +23,7 @@ TC_INLINE void read_row(Tile<kThreads>& tile, const View& matrix, const Rows& ro
 
 TC_KERNEL(256) row_terms(double* terms, Input matrix, const i64* listed, Span span) {
   __shared__ Tile<kThreads> tile;
-  const Rows rows(listed, span);
+  const Rows rows(ROWS.is_listed ? listed : nullptr, span);
   if (i64(blockIdx.x) * kThreads >= rows.count) return;
   const auto read = [&](auto take) TC_LAMBDA { read_row(tile, matrix, rows, take); };
   double peak = 0;
