@@ -101,10 +101,13 @@ def cubin_path(kernel: Kernel, architecture: str) -> str:
     try:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            # Renamed into place, so that no other process can load half of it.
+            # Renamed into place, so that no other process can load half of it, even after a crash.
             with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
                 draft = Path(scratch, path.name)
-                draft.write_bytes(compile_cubin(kernel, architecture)[0])
+                with draft.open("wb") as file:
+                    file.write(compile_cubin(kernel, architecture)[0])
+                    file.flush()
+                    os.fsync(file.fileno())
                 draft.replace(path)
     except OSError as error:
         raise OSError(
