@@ -123,7 +123,8 @@ TC_INLINE void bound_tile(const PackedRows& rows, i64 first, const i32* queries,
       const i32v query = splat<i32v>(load<i32>(queries + i * query_stride + pair));
       TC_UNROLL
       for (int j = 0; j < kAcross; ++j) {
-        sums[i][j] = Int16x2Arithmetic::multiply_add(query, columns[j], sums[i][j]);
+        // With the new sum pinned instead, GCC moves each one to another register.
+        sums[i][j] = dot_int16x2(i16v(query), i16v(columns[j]), pinned(sums[i][j]));
       }
     }
   } while (++pair < pairs);

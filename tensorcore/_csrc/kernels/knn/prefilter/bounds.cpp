@@ -143,23 +143,23 @@ void measure_codes(const i8* codes, i64 width, i64 n, const float* gains, float*
 TC_INLINE float multiply_add(float a, float b, float c) { return a * b + c; }
 TC_INLINE f32v multiply_add(f32v a, f32v b, f32v c) { return fma(a, b, c); }
 
-// The estimates of bias - a.z, and their error bounds, for row i or the vector of rows from i on.
+// Bounds on bias - a.z, for row i or for the vector of rows from i on.
 template <bool kAreIntegers, bool kHasGains, bool kHasLengths = false>
 struct Bounds {
   Estimates rows;
   QueryTerms query;
 
+  // `side` is -1 for the lower bound, and 1 for the upper. An infinite bias, which marks a row to
+  // skip, stays infinite.
   template <class F>
-  TC_INLINE void operator()(i64 i, F& estimate, F& error_bound) const {
+  TC_INLINE void operator()(i64 i, float side, F& bound) const {
     const float* at = static_cast<const float*>(rows.products) + i;
     const F product = kAreIntegers ? to_float(load<Int<F>>(at)) * query.code_step : load<F>(at);
-    const F bias = load<F>(rows.biases + i);
-    estimate = kHasGains ? multiply_add(-product, load<F>(rows.gains + i), bias) : bias - product;
-    // An infinite bias, which marks a row to skip, must stay infinite.
-    error_bound = multiply_add(splat<F>(query.norm), load<F>(rows.errors + i),
-                               min(bias, splat<F>(0x1p90f)) * kRounding);
+    bound = load<F>(rows.biases + i) * (1 + side * kRounding);
+    bound = kHasGains ? multiply_add(-product, load<F>(rows.gains + i), bound) : bound - product;
+    bound = multiply_add(splat<F>(side * query.norm), load<F>(rows.errors + i), bound);
     if (kHasLengths) {
-      error_bound = multiply_add(splat<F>(query.code_loss), load<F>(rows.lengths + i), error_bound);
+      bound = multiply_add(splat<F>(side * query.code_loss), load<F>(rows.lengths + i), bound);
     }
   }
 };
@@ -180,18 +180,17 @@ int prune(const Estimates* rows, const QueryTerms* given, double base, double li
   const f32v threshold = splat<f32v>(float(scaled + fabs(scaled) * kRounding));
   return with_bounds(*rows, query, [&](auto bound) TC_LAMBDA {
     const auto lower_bounds = [&](i64 i) TC_LAMBDA {
-      f32v estimate, error_bound;
-      bound(i, estimate, error_bound);
-      return estimate - error_bound;
+      f32v lower;
+      bound(i, -1, lower);
+      return lower;
     };
     i64 places[kMostHits];
     const int count = list_within<kMostHits>(*start, rows->n, threshold, lower_bounds, places);
     for (int j = 0; j < count; ++j) {
-      float estimate, error_bound;
-      bound(places[j], estimate, error_bound);
-      const double middle = base + query.weight * estimate;
-      const double radius = query.weight * error_bound + query.margin;
-      const double lower = middle - radius, upper = middle + radius;
+      float least, most;
+      bound(places[j], -1, least), bound(places[j], 1, most);
+      const double lower = base + query.weight * least - query.margin;
+      const double upper = base + query.weight * most + query.margin;
       hits[j] = query.is_length ? Hit{places[j], norm_scores::of_lower_bound(lower),
                                       norm_scores::of_upper_bound(upper)}
                                 : Hit{places[j], lower, upper};
@@ -203,9 +202,9 @@ int prune(const Estimates* rows, const QueryTerms* given, double base, double li
 double first_limit(const Estimates* rows, const QueryTerms* query, double base, int k) {
   const double kth = with_bounds(*rows, *query, [&](auto bound) TC_LAMBDA {
     return kth_bound(rows->n / kClasses * kClasses, k, [&](i64 i) TC_LAMBDA {
-      f32v estimate, error_bound;
-      bound(i, estimate, error_bound);
-      return estimate + error_bound;
+      f32v upper;
+      bound(i, 1, upper);
+      return upper;
     })[0];
   });
   const double upper = base + query->weight * (kth + fabs(kth) * kRounding) + query->margin;
