@@ -216,3 +216,16 @@ def test_bad_metrics(name, keywords):
 def test_a_precision_that_cannot_apply_warns():
     with pytest.warns(UserWarning, match="no effect"):
         tc.Metric(fast=False, precision="bfloat16")
+
+
+@pytest.mark.parametrize("name", ["hamming", "l2", "canberra"])
+@pytest.mark.parametrize("width", [5, 384, 992, 2050])
+@pytest.mark.cpu_only
+def test_bits_of_enough_queries_to_count_by_table(name, width):
+    """Opposite rows fill the byte that holds a partial count."""
+    flags = numpy.random.default_rng(width).random((77, width)) < 0.5
+    flags[40:50] = ~flags[:10]
+    bits = tc.asarray(flags).astype("uint1")
+    expected = numpy.float32(oracle.distances(bits[:37], bits, name))
+    assert tc.pairwise_distance(bits[:37], bits, name).tolist() == expected.tolist()
+    assert tc.knn(bits[:37], bits, 77, name)[0].tolist() == numpy.sort(expected).tolist()

@@ -1,3 +1,6 @@
+#include <type_traits>
+
+#include "kernels/knn/distances/differing_bits.h"
 #include "kernels/knn/distances/table.h"
 #include "kernels/knn/wide_rows.h"
 #include "kernels/zip.h"
@@ -215,6 +218,18 @@ void score_values(const Pairs* pairs, const MetricSettings* settings) {
   find_scores<OfValues<Metric, kSpecialises>>(pairs, settings);
 }
 
+// Enough queries repay transposing the rows, for a count by table look-ups.
+template <class Metric>
+void score_bits(const Pairs* pairs, const MetricSettings* settings) {
+  constexpr bool kMayTranspose =
+      kHasByteShuffle && std::is_base_of_v<metrics::CountsDifferences, Metric>;
+  if (!kMayTranspose || pairs->query_count < 16 || pairs->row_count < kBitRows / 2) {
+    return find_scores<OfBits<Metric>>(pairs, settings);
+  }
+  count_differing_bits(*pairs, settings->width);
+  OfBits<Metric>::finish(*pairs, 0, pairs->query_count * pairs->row_count, *settings);
+}
+
 template <class Metric>
 void score_listed(const ListedPairs* given, const MetricSettings* given_settings) {
   const ListedPairs listed = *given;
@@ -283,7 +298,7 @@ void prepare(double* row, i64 width) {
 template <class Metric>
 constexpr MetricKernels metric(const char* name) {
   ScoreKernel of_bits = nullptr;
-  if constexpr (Metric::kCountsBits) of_bits = find_scores<OfBits<Metric>>;
+  if constexpr (Metric::kCountsBits) of_bits = score_bits<Metric>;
   decltype(MetricKernels::scores_of_listed) of_listed = nullptr;
   if constexpr (Metric::kGeometry != kNoGeometry) of_listed = score_listed<Metric>;
   return {name,
