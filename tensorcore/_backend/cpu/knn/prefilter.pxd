@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int8_t, int64_t, uint8_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t
 
 from tensorcore._backend.cpu.knn.distances cimport Geometry, Measure, Part
 from tensorcore._backend.cpu.matmul.operands cimport Operand, Rows
@@ -57,6 +57,9 @@ cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
         ) noexcept nogil
         void (*measure_codes)(
             const int8_t* codes, int64_t width, int64_t n, const float* gains, float* lengths
+        ) noexcept nogil
+        void (*multiply_codes)(
+            const int16_t* query, const int8_t* codes, int64_t width, int64_t n, int32_t* products
         ) noexcept nogil
         int (*prune)(
             const Estimates* estimates, const QueryTerms* query, double base, double limit,

@@ -2,7 +2,7 @@
 """Estimates a block of scores by one matmul, and builds the int8 codes that an index keeps."""
 
 cimport cython
-from libc.stdint cimport INT64_MAX, int8_t, int64_t, uint8_t
+from libc.stdint cimport INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from tensorcore._backend.cpu.knn.distances cimport (
@@ -304,6 +304,27 @@ cdef void multiply(
         start += problem.k_split
 
 
+cdef void multiply_copies(
+    const Prefilter* prefilter, const Queries* queries, const Part* part, int64_t row, int64_t n,
+    Encoding rows, const Workspace* space,
+) noexcept nogil:
+    cdef Copy copy = rows.copy
+    cdef const Problem* problem = &prefilter.integers if copy == CODES else &prefilter.floats
+    cdef Operand operands[2]
+    cdef Matrix matrices[2]
+    cdef Region regions[2]
+    cdef const void* lhs = <void*>queries.codes if copy == CODES else <void*>queries.floats
+    if copy == STORED and part.columns:
+        lhs = in_stored_order(prefilter, queries, part, <float*>space.copies)
+    matrices[0] = matrix_at(&operands[0], &problem.operands[0], lhs)
+    regions[0], regions[1] = Region(0, queries.count, 0, 0), Region(0, n, 0, 0)
+    if copy == STORED:
+        matrices[1], regions[1].mn = matrix_of(prefilter.measure, part, &part.narrow), row
+    else:
+        matrices[1] = matrix_at(&operands[1], &problem.operands[1], rows.copies)
+    multiply(problem, matrices, regions, Rows(space.sums, prefilter.sums_stride), space)
+
+
 cdef Estimates estimate(
     const Prefilter* prefilter, const Queries* queries, const Part* part, int64_t row, int64_t n,
     const int64_t* positions, Copy copy, const Workspace* space,
@@ -325,19 +346,13 @@ cdef Estimates estimate(
     else:
         encode_rows(prefilter, part, row, n, positions, rows, space)
 
-    cdef Operand operands[2]
-    cdef Matrix matrices[2]
-    cdef Region regions[2]
-    cdef const void* lhs = <void*>queries.codes if copy == CODES else <void*>queries.floats
-    if copy == STORED and part.columns:
-        lhs = in_stored_order(prefilter, queries, part, <float*>space.copies)
-    matrices[0] = matrix_at(&operands[0], &problem.operands[0], lhs)
-    regions[0], regions[1] = Region(0, queries.count, 0, 0), Region(0, n, 0, 0)
-    if copy == STORED:
-        matrices[1], regions[1].mn = matrix_of(prefilter.measure, part, &part.narrow), row
+    if problem.compute == kInt16x2 and queries.count == 1:
+        kernels.multiply_codes(
+            <int16_t*>queries.codes, <int8_t*>rows.copies, prefilter.frame.width, n,
+            <int32_t*>space.sums,
+        )
     else:
-        matrices[1] = matrix_at(&operands[1], &problem.operands[1], rows.copies)
-    multiply(problem, matrices, regions, Rows(space.sums, prefilter.sums_stride), space)
+        multiply_copies(prefilter, queries, part, row, n, rows, space)
 
     cdef Estimates found = Estimates(space.sums, rows.terms, NULL, NULL, NULL, n, copy == CODES)
     cdef int64_t gain = kCodeGain if copy == CODES else kStoredGain

@@ -2,6 +2,7 @@
 #include "kernels/knn/kth_bound.h"
 #include "kernels/knn/list_within.h"
 #include "kernels/knn/prefilter/table.h"
+#include "kernels/zip.h"
 // These need the SIMD functions, so they come last.
 #include "shared/norm_scores.h"
 #include "shared/wide_math.h"
@@ -116,7 +117,7 @@ void encode_query(const Frame* given, const double* query, float* a, void* codes
   }
   terms->code_step = length / kQueryCodeLength, terms->code_loss = 0;
   const float inverse = kQueryCodeLength / length;
-  for (i64 i = 0; i < frame.width; i += 2 * kLanes) {
+  for (i64 i = 0; i < frame.width || i % kBlock; i += 2 * kLanes) {
     const i32v first = as_int(load<f32v>(a + i) * inverse + kRounder);
     const i32v second = as_int(load<f32v>(a + i + kLanes) * inverse + kRounder);
     store(static_cast<i16*>(codes) + i, narrow(first & 0xffff, second & 0xffff));
@@ -136,6 +137,44 @@ void measure_codes(const i8* codes, i64 width, i64 n, const float* gains, float*
       squares += multiply_pairs(values, values);
     }
     lengths[row] = sqrt(float(add_lanes<i32>(squares))) * gains[row];
+  }
+}
+
+// Lane i gets the sum of the lanes of `sums(first + i)`, for kCount = kLanes.
+template <int kCount, int kStep = 1, class Sums>
+TC_INLINE i32v add_lanes_of_each(int first, Sums sums) {
+  if constexpr (kCount == 2) {
+    i32v pair[2];
+    sums(first, first + kStep, pair);
+    return zip<0>(pair[0], pair[1]) + zip<1>(pair[0], pair[1]);
+  } else {
+    const i32v even = add_lanes_of_each<kCount / 2, 2 * kStep>(first, sums);
+    const i32v odd = add_lanes_of_each<kCount / 2, 2 * kStep>(first + kStep, sums);
+    return zip<0>(even, odd) + zip<1>(even, odd);
+  }
+}
+
+// Rows are short, so a GEMV that adds up each row's lanes apart spends most of its time on that.
+// The query's padding is zero, which cancels what is read past a row's end.
+void multiply_codes(const i16* query, const i8* codes, i64 width, i64 n, i32* products) {
+  constexpr int kStep = kLanesOf<i16v>;
+  const i64 ahead = max<i64>(kLanes * width, 4096);
+  for (i64 top = 0; top < n; top += kLanes) {
+    const auto two_rows = [&](int first, int second, i32v(&sums)[2]) TC_LAMBDA {
+      const u8* rows[2] = {reinterpret_cast<const u8*>(codes) + min(top + first, n - 1) * width,
+                           reinterpret_cast<const u8*>(codes) + min(top + second, n - 1) * width};
+      sums[0] = sums[1] = i32v{};
+      for (i64 i = 0; i < width; i += kBlock) {
+        for (int j = 0; j < 2; ++j) {
+          __builtin_prefetch(rows[j] + i + ahead);
+          for (int at = 0; at < kBlock; at += kStep) {
+            const i16v row = widen_signed_bytes(rows[j] + i + at);
+            sums[j] = dot_int16x2(load<i16v>(query + i + at), row, sums[j]);
+          }
+        }
+      }
+    };
+    store(products + top, add_lanes_of_each<kLanes>(0, two_rows));
   }
 }
 
@@ -240,7 +279,7 @@ bool finish(const Frame* frame, const Estimates* given, const QueryTerms* query,
 
 }  // namespace
 
-const PrefilterKernels prefilter_kernels = {encode_row, encode_query, measure_codes,
+const PrefilterKernels prefilter_kernels = {encode_row, encode_query, measure_codes, multiply_codes,
                                             prune,      first_limit,  finish};
 
 }  // namespace tc::TC_ISA

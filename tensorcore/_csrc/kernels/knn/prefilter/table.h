@@ -63,6 +63,8 @@ struct PrefilterKernels {
                        QueryTerms* terms);
   // Gives the `lengths` of n rows.
   void (*measure_codes)(const i8* codes, i64 width, i64 n, const float* gains, float* lengths);
+  // One query's int16 codes times those of n rows. Writes whole vectors.
+  void (*multiply_codes)(const i16* query, const i8* codes, i64 width, i64 n, i32* products);
   // Finds rows from `*start` on whose score may not be above the limit, and moves `*start` on.
   int (*prune)(const Estimates* estimates, const QueryTerms* query, double base, double limit,
                i64* start, Hit* hits);
