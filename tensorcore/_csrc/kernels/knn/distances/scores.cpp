@@ -1,5 +1,3 @@
-#include <type_traits>
-
 #include "kernels/knn/distances/differing_bits.h"
 #include "kernels/knn/distances/table.h"
 #include "kernels/knn/wide_rows.h"
@@ -222,7 +220,7 @@ void score_values(const Pairs* pairs, const MetricSettings* settings) {
 template <class Metric>
 void score_bits(const Pairs* pairs, const MetricSettings* settings) {
   constexpr bool kMayTranspose =
-      kHasByteShuffle && std::is_base_of_v<metrics::CountsDifferences, Metric>;
+      kHasByteShuffle && __is_base_of(metrics::CountsDifferences, Metric);
   if (!kMayTranspose || pairs->query_count < 16 || pairs->row_count < kBitRows / 2) {
     return find_scores<OfBits<Metric>>(pairs, settings);
   }
