@@ -1,3 +1,4 @@
+#include "kernels/knn/distances/differing_bits.h"
 #include "kernels/knn/distances/table.h"
 #include "kernels/knn/wide_rows.h"
 #include "kernels/zip.h"
@@ -215,22 +216,36 @@ void score_values(const Pairs* pairs, const MetricSettings* settings) {
   find_scores<OfValues<Metric, kSpecialises>>(pairs, settings);
 }
 
+// Enough queries repay transposing the rows, for a count by table look-ups.
+template <class Metric>
+void score_bits(const Pairs* pairs, const MetricSettings* settings) {
+  constexpr bool kMayTranspose =
+      kHasByteShuffle && __is_base_of(metrics::CountsDifferences, Metric);
+  if (!kMayTranspose || pairs->query_count < 16 || pairs->row_count < kBitRows / 2) {
+    return find_scores<OfBits<Metric>>(pairs, settings);
+  }
+  count_differing_bits(*pairs, settings->width);
+  OfBits<Metric>::finish(*pairs, 0, pairs->query_count * pairs->row_count, *settings);
+}
+
 template <class Metric>
 void score_listed(const ListedPairs* given, const MetricSettings* given_settings) {
   const ListedPairs listed = *given;
   const MetricSettings settings = *given_settings;
+  using Scorer = OfValues<Metric>;
   for (i64 query = 0, i = 0; query < listed.query_count; ++query) {
-    for (; i < listed.ends[query]; ++i) {
-      const Pairs pair = {listed.queries + query * listed.query_stride,
-                          0,
-                          1,
-                          listed.rows + listed.places[i] * listed.row_stride,
-                          0,
-                          1,
-                          listed.scores + i};
-      OfValues<Metric>::template measure<1, 1>(pair, pair.queries, pair.rows, pair.scores,
-                                               settings);
-      OfValues<Metric>::finish(pair, 0, 1, settings);
+    Pairs pairs = {listed.queries + query * listed.query_stride, 0, 1, nullptr, 0, 0, nullptr};
+    // Any two rows lie some stride apart, and their sums hide each other's latency.
+    for (; i < listed.ends[query]; i += pairs.row_count) {
+      pairs.rows = listed.rows + listed.places[i] * listed.row_stride;
+      pairs.row_count = min<i64>(listed.ends[query] - i, 2), pairs.scores = listed.scores + i;
+      if (pairs.row_count == 2) {
+        pairs.row_stride = (listed.places[i + 1] - listed.places[i]) * listed.row_stride;
+        Scorer::template measure<1, 2>(pairs, pairs.queries, pairs.rows, pairs.scores, settings);
+      } else {
+        Scorer::template measure<1, 1>(pairs, pairs.queries, pairs.rows, pairs.scores, settings);
+      }
+      Scorer::finish(pairs, 0, pairs.row_count, settings);
     }
   }
 }
@@ -281,7 +296,7 @@ void prepare(double* row, i64 width) {
 template <class Metric>
 constexpr MetricKernels metric(const char* name) {
   ScoreKernel of_bits = nullptr;
-  if constexpr (Metric::kCountsBits) of_bits = find_scores<OfBits<Metric>>;
+  if constexpr (Metric::kCountsBits) of_bits = score_bits<Metric>;
   decltype(MetricKernels::scores_of_listed) of_listed = nullptr;
   if constexpr (Metric::kGeometry != kNoGeometry) of_listed = score_listed<Metric>;
   return {name,
