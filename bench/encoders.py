@@ -63,7 +63,7 @@ def cells(ggml: Ggml, name: str, samples: list[Matrix], importance: Matrix | Non
         mine, theirs = ((weights * (result - x) ** 2).sum(dtype="float64") for result in results)
         row.append(f"{mine / theirs:.3f}")
     peers = {"ggml": partial(ggml.quantize, name, x, importance)}
-    seconds = measure(Contest(partial(ours, x), peers, idle_seconds=0, turn_seconds=0.02), 3)
+    seconds = measure(Contest(partial(ours, x), peers, turn_seconds=0.02), 3)
     rates = [f"{x.size / seconds[side] / 1e6:.3g}" for side in ("ours", "ggml")]
     return [*row, *rates, f"{seconds['ggml'] / seconds['ours']:.1f}"]
 

@@ -11,8 +11,8 @@ Call = Callable[[], Any]
 
 ROUNDS = 5
 TURN_SECONDS = 0.04
-# Long enough for every library's spinning threads to fall asleep.
-IDLE_SECONDS = 0.03
+# Longer than a scheduler's tick, at which the time of running threads is counted.
+QUIET_SECONDS = 0.012
 
 
 @dataclass
@@ -30,10 +30,19 @@ class Contest:
     peers: dict[str, Call] = field(default_factory=dict)
     work: float | None = None  # values or operations per call; None reports the time of a call
     also_uncached: bool = False  # for large results: time it with the allocator's cache off too
-    idle_seconds: float = IDLE_SECONDS
     turn_seconds: float = TURN_SECONDS
     # For each resource of the machine, a measurement of the seconds that it alone would need.
     limits: dict[str, Callable[[], float]] = field(default_factory=dict)
+
+
+def wait_for_idle_threads() -> None:
+    """Threads spin after a call, OpenBLAS's for 0.1 s, and would slow the next contender."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(QUIET_SECONDS)
+        if time.process_time() - before < QUIET_SECONDS / 10:
+            return
+    raise SystemExit("some threads never go idle; unset variables such as OMP_WAIT_POLICY")
 
 
 def best_turn(call: Call, seconds: float = TURN_SECONDS) -> float:
@@ -65,7 +74,7 @@ def measure(contest: Contest, rounds: int = ROUNDS) -> dict[str, float]:
         for name, call in calls.items():
             # More turns cannot make a winner of a peer that is this far behind.
             if name not in contest.peers or best[name] <= 3 * leader:
-                time.sleep(contest.idle_seconds)
+                wait_for_idle_threads()
                 best[name] = min(best[name], best_turn(call, contest.turn_seconds))
             for resource, limit in contest.limits.items() if name == "ours" else ():
                 best[resource] = min(best[resource], limit(), limit())

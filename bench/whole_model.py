@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tensorcore as tc
-from bench.harness import IDLE_SECONDS
+from bench.harness import wait_for_idle_threads
 
 EXAMPLE = Path(__file__).parents[1] / "examples/llama.py"
 REPEATS = 2
@@ -66,7 +66,7 @@ def main() -> None:
         for _ in range(arguments.rounds):
             with tc.policy(precision=arguments.precision):
                 ours = max(ours, *(our_speed(model, work) for _ in range(REPEATS)))
-            time.sleep(IDLE_SECONDS)
+            wait_for_idle_threads()
             theirs = max(theirs, their_speed(arguments.path, work))
         target = f"{work.target}{' **missed**' if ours < work.target * theirs else ''}"
         print(f"| {work.name} | {ours:.0f} | {theirs:.0f} | {ours / theirs:.2f} | {target} |")

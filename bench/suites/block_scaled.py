@@ -49,8 +49,6 @@ SWEEP_SHAPES = [
 ]
 SWEEP_SCHEMES = ("q4_0", "q4_k")
 DISTINCT_ROWS = 128
-# ONNX Runtime's threads spin for up to this long after a call.
-IDLE_SECONDS = 0.08
 
 
 def normal(*shape: int) -> tc.Tensor:
@@ -128,7 +126,7 @@ def contest(scheme: str, shape: Shape, exact: bool = False) -> Contest:
         calls["ONNX Runtime q4_0"] = onnx_runtime(x.numpy(), nearest, columns, 1)
     work = 2 * count * k * columns
     limits = peaks.limits(work, weights.nbytes, in_bytes=not exact)
-    return Contest(ours, calls, work, idle_seconds=IDLE_SECONDS, limits=limits)
+    return Contest(ours, calls, work, limits=limits)
 
 
 def sizes(shape: Shape) -> str:

@@ -97,7 +97,7 @@ def contest(
     narrowed = tc.asarray(expected).astype(result.dtype)
     values = (x.astype("float64").numpy() for x in (result, narrowed))
     assert numpy.isclose(*values, 0.02, 0.1).mean() > 0.95  # some narrow integers wrap
-    return Contest(ours, {"NumPy": theirs}, idle_seconds=0.001, turn_seconds=0.005)
+    return Contest(ours, {"NumPy": theirs}, turn_seconds=0.005)
 
 
 def row(expression: str, shapes: list[tuple[int, ...]], *formats: str, view: str = "") -> Row:

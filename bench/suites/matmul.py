@@ -54,8 +54,6 @@ SWEEP_SHAPES = [
 ]
 SWEEP_FORMATS = ("float32", "bfloat16", FP8, FP4, "int8", "mxfp4")
 BATCHES = [(100_000, 4, 4, 4), (10_000, 16, 16, 16), (96, 128, 32, 128)]
-# OpenBLAS's threads spin for about this long after a call.
-IDLE_SECONDS = 0.12
 
 
 @cache
@@ -124,7 +122,7 @@ def contest(name: str, shape: Shape, transposed: bool = True, all_peers: bool = 
         assert numpy.linalg.norm(error) < tolerance * numpy.linalg.norm(expected), label
     work = 2 * rows * k * columns
     limits = peaks.limits(work, weights.nbytes, in_bytes=all_peers and name == "int8")
-    return Contest(ours, calls, work, idle_seconds=IDLE_SECONDS, limits=limits)
+    return Contest(ours, calls, work, limits=limits)
 
 
 def complex_by_vector(transposed: bool) -> Contest:
@@ -135,7 +133,7 @@ def complex_by_vector(transposed: bool) -> Contest:
     assert numpy.linalg.norm(ours().numpy() - w @ x) < 1e-5 * numpy.linalg.norm(w @ x)
     calls: dict[str, Call] = {"NumPy": partial(numpy.matmul, w, x)}
     limits = peaks.limits(8 * w.size, w.nbytes)
-    return Contest(ours, calls, 8 * w.size, idle_seconds=IDLE_SECONDS, limits=limits)
+    return Contest(ours, calls, 8 * w.size, limits=limits)
 
 
 def batched(count: int, rows: int, k: int, columns: int) -> Contest:
@@ -147,7 +145,7 @@ def batched(count: int, rows: int, k: int, columns: int) -> Contest:
         "torch": partial(torch.bmm, peers.to_torch(a), peers.to_torch(b)),
         "JAX": peers.jitted(jax.numpy.matmul, peers.to_jax(a), peers.to_jax(b)),
     }
-    return Contest(ours, calls, 2 * count * rows * k * columns, idle_seconds=IDLE_SECONDS)
+    return Contest(ours, calls, 2 * count * rows * k * columns)
 
 
 def sizes(shape: tuple[int, ...]) -> str:

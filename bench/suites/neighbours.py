@@ -9,7 +9,7 @@ import numpy
 from numpy.typing import NDArray
 
 import tensorcore as tc
-from bench.harness import Call, Contest, Row
+from bench.harness import Contest, Row
 
 K = 10
 QUERIES = 500
@@ -18,11 +18,6 @@ GAUSSIAN, EMBEDDINGS = "200000 x 384", "distilgpt2"
 TARGETS = {"float32": (1.5, 3), "bfloat16": (3, 1.2), "int8": (3, 1.2), "int4": (3, 1.2)}
 QUANTIZERS = {"bfloat16": "QT_bf16", "int8": "QT_8bit", "int4": "QT_4bit"}
 PAIRWISE = ("euclidean", "cosine", "cityblock", "chebyshev", "canberra", "jensenshannon")
-
-
-def against_blas(ours: Call, peers: dict[str, Call], work: float | None = None) -> Contest:
-    """After a matmul, OpenBLAS's threads spin for 0.1 s, and would slow the next contender."""
-    return Contest(ours, peers, work, idle_seconds=0.12)
 
 
 def gaussian(rows: int, width: int, seed: int = 0) -> NDArray[Any]:
@@ -79,7 +74,7 @@ def against_faiss(data: str, name: str, count: int) -> Contest:
     calls = {"FAISS": partial(peer.search, queries, K)}
     if name == "float32":
         calls["a bare matmul"] = partial(multiply_in_blocks, queries, rows)
-    return against_blas(search, calls, 2 * count * rows.size)
+    return Contest(search, calls, 2 * count * rows.size)
 
 
 def hamming(data: str, count: int) -> Contest:
@@ -149,7 +144,7 @@ def pairwise(metric: str) -> Contest:
     ours = partial(tc.pairwise_distance, x, y, metric)
     for peer, call in calls.items():
         assert numpy.allclose(ours().numpy(), numpy.asarray(call()), rtol=1e-4), peer
-    return against_blas(ours, calls, 2 * len(x) * y.size)
+    return Contest(ours, calls, 2 * len(x) * y.size)
 
 
 def rows() -> Iterator[Row]:

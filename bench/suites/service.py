@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import tensorcore as tc
 from bench.harness import Contest, Row
-from bench.suites.neighbours import K, against_blas, gaussian, multiply_in_blocks, recall
+from bench.suites.neighbours import K, gaussian, multiply_in_blocks, recall
 
 ROWS, WIDTH = 500_000, 128
 
@@ -43,7 +43,7 @@ def filtered(count: int, share: float, by_id: bool, *shape: int) -> Contest:
     )
     assert recall(gathered(), ours()[1].numpy()) > 0.99
     calls = {"FAISS": gathered, "a bare matmul": lambda: queries @ rows.take(ids(), axis=0).T}
-    return against_blas(ours, calls)
+    return Contest(ours, calls)
 
 
 def among_hashes() -> Contest:
@@ -65,7 +65,7 @@ def among_hashes() -> Contest:
     ours = partial(index.search, queries, K, among=allowed)
     assert recall(gathered(), ours()[1].numpy()) > 0.99
     calls = {"FAISS": gathered, "a bare matmul": lambda: queries @ rows.take(positions(), axis=0).T}
-    return against_blas(ours, calls)
+    return Contest(ours, calls)
 
 
 def small() -> Contest:
@@ -73,9 +73,7 @@ def small() -> Contest:
     peer.add(rows)
     ours, call = partial(tc.FlatIndex(rows).search, query, K), partial(peer.search, query, K)
     assert recall(call()[1], ours()[1].numpy()) == 1
-    return against_blas(
-        ours, {"FAISS": call, "a bare matmul": partial(numpy.matmul, query, rows.T)}
-    )
+    return Contest(ours, {"FAISS": call, "a bare matmul": partial(numpy.matmul, query, rows.T)})
 
 
 def within(count: int, matches: int) -> Contest:
@@ -89,7 +87,7 @@ def within(count: int, matches: int) -> Contest:
     )
     assert abs(len(call()[2]) / len(ours()[2]) - 1) < 0.02
     calls = {"FAISS": call, "a bare matmul": partial(multiply_in_blocks, queries, rows)}
-    return against_blas(ours, calls, 2 * count * ROWS * WIDTH)
+    return Contest(ours, calls, 2 * count * ROWS * WIDTH)
 
 
 def centres(width: int, k: int) -> Contest:
@@ -97,7 +95,7 @@ def centres(width: int, k: int) -> Contest:
     ours, call = partial(tc.knn, points, means, k), partial(faiss.knn, points, means, k)
     assert recall(call()[1], ours()[1].numpy()) > 0.999
     calls = {"FAISS": call, "a bare matmul": partial(numpy.matmul, points, means.T)}
-    return against_blas(ours, calls, 2 * len(points) * means.size)
+    return Contest(ours, calls, 2 * len(points) * means.size)
 
 
 def graph() -> Contest:
@@ -105,7 +103,7 @@ def graph() -> Contest:
     ours, call = partial(tc.knn_graph, rows, K), partial(faiss.knn, rows, rows, K + 1)
     assert recall(call()[1][:, 1:], ours()[1].numpy()) > 0.999
     calls = {"FAISS": call, "a bare matmul": partial(multiply_in_blocks, rows, rows)}
-    return against_blas(ours, calls, 2 * len(rows) * rows.size)
+    return Contest(ours, calls, 2 * len(rows) * rows.size)
 
 
 def replacing(count: int) -> Contest:
