@@ -2,6 +2,7 @@
 #include "kernels/knn/kth_bound.h"
 #include "kernels/knn/list_within.h"
 #include "kernels/knn/prefilter/table.h"
+#include "kernels/zip.h"
 // These need the SIMD functions, so they come last.
 #include "shared/norm_scores.h"
 #include "shared/wide_math.h"
@@ -116,7 +117,7 @@ void encode_query(const Frame* given, const double* query, float* a, void* codes
   }
   terms->code_step = length / kQueryCodeLength, terms->code_loss = 0;
   const float inverse = kQueryCodeLength / length;
-  for (i64 i = 0; i < frame.width; i += 2 * kLanes) {
+  for (i64 i = 0; i < frame.width || i % kBlock; i += 2 * kLanes) {
     const i32v first = as_int(load<f32v>(a + i) * inverse + kRounder);
     const i32v second = as_int(load<f32v>(a + i + kLanes) * inverse + kRounder);
     store(static_cast<i16*>(codes) + i, narrow(first & 0xffff, second & 0xffff));
@@ -139,27 +140,65 @@ void measure_codes(const i8* codes, i64 width, i64 n, const float* gains, float*
   }
 }
 
+// Lane i gets the sum of the lanes of `sums(first + i)`, for kCount = kLanes.
+template <int kCount, int kStep = 1, class Sums>
+TC_INLINE i32v add_lanes_of_each(int first, Sums sums) {
+  if constexpr (kCount == 2) {
+    i32v pair[2];
+    sums(first, first + kStep, pair);
+    return zip<0>(pair[0], pair[1]) + zip<1>(pair[0], pair[1]);
+  } else {
+    const i32v even = add_lanes_of_each<kCount / 2, 2 * kStep>(first, sums);
+    const i32v odd = add_lanes_of_each<kCount / 2, 2 * kStep>(first + kStep, sums);
+    return zip<0>(even, odd) + zip<1>(even, odd);
+  }
+}
+
+// Rows are short, so a GEMV that adds up each row's lanes apart spends most of its time on that.
+// The query's padding is zero, which cancels what is read past a row's end.
+void multiply_codes(const i16* query, const i8* codes, i64 width, i64 n, i32* products) {
+  constexpr int kStep = kLanesOf<i16v>;
+  const i64 ahead = max<i64>(kLanes * width, 4096);
+  for (i64 top = 0; top < n; top += kLanes) {
+    const auto two_rows = [&](int first, int second, i32v(&sums)[2]) TC_LAMBDA {
+      const u8* rows[2] = {reinterpret_cast<const u8*>(codes) + min(top + first, n - 1) * width,
+                           reinterpret_cast<const u8*>(codes) + min(top + second, n - 1) * width};
+      sums[0] = sums[1] = i32v{};
+      for (i64 i = 0; i < width; i += kBlock) {
+        for (int j = 0; j < 2; ++j) {
+          __builtin_prefetch(rows[j] + i + ahead);
+          for (int at = 0; at < kBlock; at += kStep) {
+            const i16v row = widen_signed_bytes(rows[j] + i + at);
+            sums[j] = dot_int16x2(load<i16v>(query + i + at), row, sums[j]);
+          }
+        }
+      }
+    };
+    store(products + top, add_lanes_of_each<kLanes>(0, two_rows));
+  }
+}
+
 // A scalar `fma` is a library call in a set that lacks the instruction.
 TC_INLINE float multiply_add(float a, float b, float c) { return a * b + c; }
 TC_INLINE f32v multiply_add(f32v a, f32v b, f32v c) { return fma(a, b, c); }
 
-// The estimates of bias - a.z, and their error bounds, for row i or the vector of rows from i on.
+// Bounds on bias - a.z, for row i or for the vector of rows from i on.
 template <bool kAreIntegers, bool kHasGains, bool kHasLengths = false>
 struct Bounds {
   Estimates rows;
   QueryTerms query;
 
+  // `side` is -1 for the lower bound, and 1 for the upper. An infinite bias, which marks a row to
+  // skip, stays infinite.
   template <class F>
-  TC_INLINE void operator()(i64 i, F& estimate, F& error_bound) const {
+  TC_INLINE void operator()(i64 i, float side, F& bound) const {
     const float* at = static_cast<const float*>(rows.products) + i;
     const F product = kAreIntegers ? to_float(load<Int<F>>(at)) * query.code_step : load<F>(at);
-    const F bias = load<F>(rows.biases + i);
-    estimate = kHasGains ? multiply_add(-product, load<F>(rows.gains + i), bias) : bias - product;
-    // An infinite bias, which marks a row to skip, must stay infinite.
-    error_bound = multiply_add(splat<F>(query.norm), load<F>(rows.errors + i),
-                               min(bias, splat<F>(0x1p90f)) * kRounding);
+    bound = load<F>(rows.biases + i) * (1 + side * kRounding);
+    bound = kHasGains ? multiply_add(-product, load<F>(rows.gains + i), bound) : bound - product;
+    bound = multiply_add(splat<F>(side * query.norm), load<F>(rows.errors + i), bound);
     if (kHasLengths) {
-      error_bound = multiply_add(splat<F>(query.code_loss), load<F>(rows.lengths + i), error_bound);
+      bound = multiply_add(splat<F>(side * query.code_loss), load<F>(rows.lengths + i), bound);
     }
   }
 };
@@ -180,18 +219,17 @@ int prune(const Estimates* rows, const QueryTerms* given, double base, double li
   const f32v threshold = splat<f32v>(float(scaled + fabs(scaled) * kRounding));
   return with_bounds(*rows, query, [&](auto bound) TC_LAMBDA {
     const auto lower_bounds = [&](i64 i) TC_LAMBDA {
-      f32v estimate, error_bound;
-      bound(i, estimate, error_bound);
-      return estimate - error_bound;
+      f32v lower;
+      bound(i, -1, lower);
+      return lower;
     };
     i64 places[kMostHits];
     const int count = list_within<kMostHits>(*start, rows->n, threshold, lower_bounds, places);
     for (int j = 0; j < count; ++j) {
-      float estimate, error_bound;
-      bound(places[j], estimate, error_bound);
-      const double middle = base + query.weight * estimate;
-      const double radius = query.weight * error_bound + query.margin;
-      const double lower = middle - radius, upper = middle + radius;
+      float least, most;
+      bound(places[j], -1, least), bound(places[j], 1, most);
+      const double lower = base + query.weight * least - query.margin;
+      const double upper = base + query.weight * most + query.margin;
       hits[j] = query.is_length ? Hit{places[j], norm_scores::of_lower_bound(lower),
                                       norm_scores::of_upper_bound(upper)}
                                 : Hit{places[j], lower, upper};
@@ -203,9 +241,9 @@ int prune(const Estimates* rows, const QueryTerms* given, double base, double li
 double first_limit(const Estimates* rows, const QueryTerms* query, double base, int k) {
   const double kth = with_bounds(*rows, *query, [&](auto bound) TC_LAMBDA {
     return kth_bound(rows->n / kClasses * kClasses, k, [&](i64 i) TC_LAMBDA {
-      f32v estimate, error_bound;
-      bound(i, estimate, error_bound);
-      return estimate + error_bound;
+      f32v upper;
+      bound(i, 1, upper);
+      return upper;
     })[0];
   });
   const double upper = base + query->weight * (kth + fabs(kth) * kRounding) + query->margin;
@@ -241,7 +279,7 @@ bool finish(const Frame* frame, const Estimates* given, const QueryTerms* query,
 
 }  // namespace
 
-const PrefilterKernels prefilter_kernels = {encode_row, encode_query, measure_codes,
+const PrefilterKernels prefilter_kernels = {encode_row, encode_query, measure_codes, multiply_codes,
                                             prune,      first_limit,  finish};
 
 }  // namespace tc::TC_ISA
