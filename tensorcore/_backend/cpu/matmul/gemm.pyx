@@ -265,7 +265,8 @@ cdef void gemm_tile(
     cdef Region lhs, rhs
     cdef Rows packed = Rows(NULL, 0)
     cdef int64_t row, column, start = 0
-    cdef bint may_pair = tries_bfloat16(problem), lhs_is_paired = False, rhs_is_paired, rhs_is_packed
+    cdef bint may_pair = tries_bfloat16(problem)
+    cdef bint lhs_is_paired = False, rhs_is_paired, rhs_is_packed
     cdef bint lhs_is_stored = (
         may_pair and is_stored_as_bfloat16(&matrices[0]) and problem.operands[0].run_axis == K_AXIS
     )
