@@ -354,6 +354,8 @@ cdef void gemv_tile(
     if is_nt and reading.fused and weights.operand.scales.data:
         # Each call decodes its scales, at a fixed cost that a few short runs would not repay.
         runs *= max(1, min(length, <int64_t>SCALED_LENGTH) // max(whole.k_size, kMaxStep))
+    if count == 1 and reading.kernel.multiply == int8.dot:
+        runs = whole.mn_size  # each call starts its streams with nothing prefetched
     if whole.mn_size <= tiles.short_length and not weights.operand.scales.data:
         runs = tiles.short_runs if reading.fused else tiles.short_buffer_runs
     cdef int64_t mn_size = runs if is_nt else length, k_size = length if is_nt else runs

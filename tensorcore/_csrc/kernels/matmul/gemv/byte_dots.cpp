@@ -4,7 +4,7 @@
 namespace tc::TC_ISA {
 namespace {
 
-constexpr int kMaxK = 8192, kAheadBytes = 512;
+constexpr int kMaxK = 8192, kAheadBytes = 1024;
 
 // Returns the sum of the values.
 TC_INLINE i32 narrow_row(const u8* shorts, i64 length, i8v* to) {
