@@ -35,7 +35,7 @@ class Stored(NamedTuple):
 
 
 class Span(NamedTuple):
-    """The rows from `first` on. A block has room for `length`, and has none from `end` on."""
+    """`length` rows from `first` on, of which only those below `end` exist."""
 
     end: SupportsIndex
     first: int
@@ -81,7 +81,7 @@ def _even_spans(count: int, most: int) -> Iterator[Span]:
 class DistanceComputer:
     """Launches the kernels of one plan.
 
-    In a recording, the source only bounds the number of rows, and each run supplies `scanned`.
+    A recording is planned for a rounded-up number of rows. `scanned` then stands for the true one.
     """
 
     def __init__(

@@ -5,7 +5,8 @@
 
 namespace tc::cuda {
 
-// The entries from `first` on. The launch has room for `length`, and there is none from `end` on.
+// The launch covers `length` rows from `first` on, but only those below `end` exist. A replay
+// supplies `end`, so a span may be cut short, or be empty.
 struct Span {
   i64 end, first, length;
 };
@@ -14,7 +15,7 @@ struct Span {
 // A row's number counts from the span's start. Masks and ids are indexed by position.
 struct Rows {
   const i64* listed;
-  i64 first, count;
+  i64 first, count;  // the count is negative if the span starts past its end
 
   TC_INLINE Rows(const i64* positions, const Span& span)
       : listed(positions), first(span.first), count(min(span.end - span.first, span.length)) {}

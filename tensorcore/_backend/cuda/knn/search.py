@@ -31,8 +31,8 @@ SPLIT_ROWS = 2048  # a buffer's first rows are nearly all inserted, so it must s
 PREFILTERED_QUERIES = 33  # fewer fit one tile of measure_pairs.cu, which reads the rows once
 PREFILTERED_ROWS = 1024
 PREFILTERED_VALUES = 4 * BLOCK_VALUES  # in a block, whose float16 directions take 2 bytes each
-# The most rows times queries, or times columns, in a search that is recorded. It bounds the number
-# of launches, as does counting at least 64 for each row.
+# The most rows * max(queries, columns, 64) in a search that is recorded. It bounds the number of
+# launches that a recording holds.
 RECORDED_WORK = 1 << 31
 LEAST_CAPACITY = 1024
 _NO_RESULTS = Neighbours(None, None, None)
@@ -64,15 +64,17 @@ def find_neighbours(plan: DistancePlan, queries: Any, database: Database, out: N
         prunes = _prunes(plan, count, k, source.allowed)
         results = out if number == len(sources) else _NO_RESULTS
         rows = source.segment.rows
-        arrays = [queries, kept, *results, rows, source.ids, source.mask, source.positions]
-        variation = Variation((size, source.first_id), 5, _capacity(size, prunes))  # from `rows` on
+        fixed = [queries, kept, *results]
+        arrays = [*fixed, rows, source.ids, source.mask, source.positions]
+        variation = Variation((size, source.first_id), len(fixed), _capacity(size, prunes))
         run_recorded(place, _plan_search, (keyed_plan, k, prunes, number == 1), arrays, variation)
 
 
 def _capacity(rows: int, prunes: bool) -> int:
-    """The size that a recording is planned for. It serves each number that rounds up to that.
+    """Rounds up a number of rows, so that one recording serves many sizes.
 
-    Our kernels stop at the last row. cuBLAS does not, so it is given under a 16th more.
+    Our kernels stop at the last true row. The prefilter's matmul covers the whole capacity, so
+    there the rounding adds under a 16th. The extra rows hold anything: their products are not read.
     """
     if prunes:
         return round_up(rows, ceiling_power(rows) // 32 or 1)

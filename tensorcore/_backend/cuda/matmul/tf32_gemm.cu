@@ -22,9 +22,9 @@ struct Reading {
   bool is_float32;    // with no scale, so that there is nothing to decode
 };
 
-// A panel is made of patches: two neighbouring rows by two neighbours along K. A patch is a lane's
-// whole operand for an instruction, so one 16-byte load fetches it. The instruction's rows and K
-// are thus permuted, in the same way for both operands and for the sums.
+// A panel is made of patches: two neighbouring rows by two neighbours along K. One 16-byte load
+// fetches a patch, which is a lane's lhs for one instruction, or its rhs for two. So the
+// instruction's rows g and g + 8 are our 2g and 2g + 1, and its K of t and t + 4 our 2t and 2t + 1.
 template <int kSide>
 struct Panel {
   Quad patches[kParts][kSide / 2 * kDepth / 2];
@@ -36,11 +36,13 @@ TC_INLINE u32 patch_at(u32 row_pair, u32 k_pair) {
   return row_pair * (kDepth / 2) + (k_pair ^ (row_pair >> 1 & 7) ^ (row_pair & 1) * 5);
 }
 
+// `round_to_tf32` without its test for NaN.
 TC_INLINE u32 nearest_tf32(u32 code) { return (code + 0x1000) & ~0x1fffu; }
 
 // The tensor cores ignore 13 bits, without which some NaNs would be infinities.
 constexpr u32 kNaN = 0x7fffe000;
 
+// `big_part` and `small_part`, with a shortcut for values that are finite and far from overflow.
 TC_INLINE void split_values(const float (&values)[8], u32 (&big)[8], u32 (&small)[8]) {
   bool is_ordinary = true;
 #pragma unroll
