@@ -119,8 +119,9 @@ def _sync_folders_of(paths: Iterable[Path]) -> None:
             finally:
                 os.close(descriptor)
         except OSError as error:
-            # A folder may be writable but not readable, and some file systems sync none.
-            if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            # Only a failed write counts. A folder may be writable but not readable, and file
+            # systems that sync no folder refuse with many different errors.
+            if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
                 error.filename = str(folder)
                 raise
 

@@ -285,7 +285,7 @@ def test_a_save_syncs_its_file_and_then_the_folder_that_names_it(path, monkeypat
     assert synced == [(path.stat().st_ino, False), (path.parent.stat().st_ino, True)]
 
 
-@pytest.mark.parametrize("code", [errno.EINVAL, errno.EIO])
+@pytest.mark.parametrize("code", [errno.EINVAL, errno.EBADF, errno.EROFS, errno.EIO])
 def test_a_folder_that_fails_to_sync_keeps_the_file(path, monkeypatch, code):
     def sync(descriptor):
         if os.path.isdir(descriptor):
@@ -294,6 +294,18 @@ def test_a_folder_that_fails_to_sync_keeps_the_file(path, monkeypatch, code):
     monkeypatch.setattr(os, "fsync", sync)
     with pytest.raises(OSError, match=path.parent.name) if code == errno.EIO else nullcontext():
         tc.save(path, {"w": [1]})
+    assert tc.load(path)["w"].tolist() == [1]
+
+
+@pytest.mark.parametrize("code", [errno.EACCES, errno.EPERM])
+def test_a_folder_that_cannot_be_opened_takes_a_save(path, monkeypatch, code):
+    def open_files_only(name, *rest, original=os.open):
+        if os.path.isdir(name):
+            raise OSError(code, os.strerror(code))
+        return original(name, *rest)
+
+    monkeypatch.setattr(os, "open", open_files_only)
+    tc.save(path, {"w": [1]})
     assert tc.load(path)["w"].tolist() == [1]
 
 
