@@ -23,7 +23,8 @@ struct IntegerArithmetic {
 struct Int16x2Arithmetic {
   using Vector = i32v;
   static TC_INLINE i32v multiply_add(i32v a, i32v b, i32v sum) {
-    return pinned(dot_int16x2(i16v(a), i16v(b), sum));
+    // With the new sum pinned instead, GCC moves each one to another register on AVX2.
+    return dot_int16x2(i16v(a), i16v(b), pinned(sum));
   }
 };
 
