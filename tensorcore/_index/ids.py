@@ -8,10 +8,10 @@ import numpy
 from numpy.typing import NDArray
 
 from tensorcore._core.array import Array
+from tensorcore._index.lookup import positions_of
 from tensorcore._ops.exchange.exporting import to_native
 from tensorcore._ops.exchange.importing import operand
 from tensorcore._ops.knn.operands import UINT1
-from tensorcore._ops.knn.positions import positions_of
 
 Integers = NDArray[numpy.int64]
 MOST_ID = (1 << 63) - 1
