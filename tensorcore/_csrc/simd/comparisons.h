@@ -1,9 +1,18 @@
-// Compares 64 values at a time, for a bit each.
+// Turns the results of comparisons into counts or bits.
 #pragma once
 
 #include "simd/products.h"
 
 namespace tc::TC_ISA {
+
+// Adds one in the lanes of a comparison that hold.
+TC_INLINE i32v count_where(i32v holds, i32v counts) {
+#if TC_VECTOR_BYTES == 64
+  return holds ? counts + 1 : counts;
+#else  // without mask registers that would take a blend
+  return counts - holds;
+#endif
+}
 
 // Bit j is set unless value j is above the limit, so NaN sets it. `values(j)` is the vector from j
 // on.

@@ -9,7 +9,7 @@ from tensorcore._backend.cpu.knn.distances cimport (
 )
 from tensorcore._backend.cpu.knn.prefilter cimport Frame, Origin
 from tensorcore._backend.cpu.knn.top_k cimport Candidate, rank_of, score_at, sort_candidates
-from tensorcore._backend.cpu.matmul.operands cimport Rows, divide_up, round_up
+from tensorcore._backend.cpu.matmul.operands cimport MN_AXIS, Plane, Rows, divide_up, round_up
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, run_chunks
 from tensorcore._core.array cimport Array
 
@@ -26,15 +26,19 @@ cdef extern from "kernels/knn/few_rows/table.h" namespace "tc" nogil:
         float* biases
         float* gains
 
+    struct Upcoming:
+        const uint8_t* data
+        int64_t bytes
+
     struct FewRowsKernels:
-        int64_t (*scratch_bytes)(int64_t width, int64_t rows) noexcept nogil
+        int64_t (*scratch_bytes)(int64_t width) noexcept nogil
         bint (*pack)(
             const Frame* frame, const uint8_t* rows, int64_t stride, PackedRows* to,
             uint8_t* scratch,
         ) noexcept nogil
         void (*find_candidates)(
             const Frame* frame, const PackedRows* rows, const uint8_t* queries, int64_t stride,
-            int count, int k, uint8_t* scratch, uint16_t* places, int32_t* ends,
+            int count, int k, Upcoming upcoming, uint8_t* scratch, uint16_t* places, int32_t* ends,
         ) noexcept nogil
 
     const FewRowsKernels* few_rows_kernels(Isa isa)
@@ -43,7 +47,8 @@ cdef extern from "kernels/knn/few_rows/table.h" namespace "tc" nogil:
 cdef const FewRowsKernels* kernels = few_rows_kernels(ISA)
 
 cdef enum:
-    CHUNK_QUERIES = 4 * kQueryBatch
+    MOST_BATCHES = 16  # in a chunk, whose first batch is not prefetched
+    CHUNKS_PER_THREAD = 16
     SCRATCH_BYTES = 40 << 20
 
 MOST_ROWS = kMostPackedRows
@@ -61,6 +66,7 @@ cdef struct Job:
     PackedRows packed
     bint is_bounded
     int k
+    int64_t chunk  # in queries
     uint8_t* workers
     int64_t worker_bytes
     uint8_t* distances
@@ -82,7 +88,7 @@ cdef int64_t carve_worker(Worker* worker, const Job* job, uint8_t* start) noexce
     cdef uint8_t* memory = start
     cdef int64_t n = job.packed.count
     worker.queries = carve(&memory, kQueryBatch * job.measure.row_bytes)
-    worker.scratch = carve(&memory, kernels.scratch_bytes(job.frame.width, n))
+    worker.scratch = carve(&memory, kernels.scratch_bytes(job.frame.width))
     worker.places = <uint16_t*>carve(&memory, (kQueryBatch * n + 1) * sizeof(uint16_t))
     worker.listed_scores = <double*>carve(&memory, kQueryBatch * n * sizeof(double))
     worker.candidates = <Candidate*>carve(&memory, n * sizeof(Candidate))
@@ -118,15 +124,24 @@ cdef void pack_rows(void* context, int64_t chunk, int number) noexcept nogil:
     job.is_bounded = kernels.pack(job.frame, job.rows, stride, &job.packed, job.workers)
 
 
+cdef Upcoming stored_queries(const Job* job, int64_t first, int64_t count) noexcept nogil:
+    """Their bytes, if they are contiguous; else none."""
+    cdef const Plane* plane = &job.queries.wide.codes
+    cdef int64_t bits = job.frame.width * plane.format.bits
+    if plane.strides[MN_AXIS] != bits:
+        return Upcoming(NULL, 0)
+    return Upcoming(plane.data + ((plane.offset + first * bits) >> 3), count * bits // 8)
+
+
 cdef void search_batch(
-    const Job* job, const Worker* worker, int64_t first, int count
+    const Job* job, const Worker* worker, int64_t first, int count, Upcoming upcoming
 ) noexcept nogil:
     cdef const Measure* measure = job.measure
     cdef Rows queries = load_rows(measure, job.queries, first, count, worker.queries)
     cdef int32_t ends[kQueryBatch]
     kernels.find_candidates(
-        job.frame, &job.packed, queries.data, queries.stride, count, job.k, worker.scratch,
-        worker.places, &ends[0],
+        job.frame, &job.packed, queries.data, queries.stride, count, job.k, upcoming,
+        worker.scratch, worker.places, &ends[0],
     )
     cdef int64_t i, j, n, place, rank, start = 0, k = job.k
     cdef double* scores = job.scores + first * k if job.scores else worker.scores
@@ -156,13 +171,16 @@ cdef void search_batch(
 
 cdef void search_chunk(void* context, int64_t chunk, int number) noexcept nogil:
     cdef const Job* job = <Job*>context
-    cdef int64_t first = chunk * CHUNK_QUERIES
-    cdef int64_t end = min(first + CHUNK_QUERIES, job.queries.count)
+    cdef int64_t count, first = chunk * job.chunk
+    cdef int64_t end = min(first + job.chunk, job.queries.count)
     cdef Worker worker
+    cdef Upcoming upcoming
     carve_worker(&worker, job, job.workers + number * job.worker_bytes)
     while first < end:
-        search_batch(job, &worker, first, min(<int64_t>kQueryBatch, end - first))
-        first += kQueryBatch
+        count = min(<int64_t>kQueryBatch, end - first)
+        upcoming = stored_queries(job, first + count, min(count, end - first - count))
+        search_batch(job, &worker, first, count, upcoming)
+        first += count
 
 
 def find_among_few(
@@ -181,6 +199,8 @@ def find_among_few(
     job.worker_bytes = carve_worker(&sizing, &job, NULL)
     cdef int threads = computer.threads_for(queries.part.count, job.packed.count)
     threads = max(1, min(threads, SCRATCH_BYTES // job.worker_bytes))
+    cdef int64_t batches = divide_up(queries.part.count, kQueryBatch * CHUNKS_PER_THREAD * threads)
+    job.chunk = kQueryBatch * min(batches, <int64_t>MOST_BATCHES)
     memory = computer.memory(carve_job(&job, threads, NULL))
     carve_job(&job, threads, first_byte(memory))
     cdef int64_t i
@@ -188,5 +208,5 @@ def find_among_few(
         (<Selection*>job.selections)[i] = selection_of(source)
     run_chunks(pack_rows, &job, 1, 1)
     if job.is_bounded:
-        run_chunks(search_chunk, &job, divide_up(queries.part.count, CHUNK_QUERIES), threads)
+        run_chunks(search_chunk, &job, divide_up(queries.part.count, job.chunk), threads)
     return job.is_bounded

@@ -3,6 +3,7 @@
 
 #include "kernels/knn/prefilter/table.h"
 #include "kernels/knn/wide_rows.h"
+#include "simd/comparisons.h"
 
 namespace tc::TC_ISA {
 
@@ -31,7 +32,7 @@ TC_INLINE f32v kth_minimum(f32v (&minima)[kClassVectors], int k) {
   i32v ranks[kKept] = {};
   for (const float other : others) {
     TC_UNROLL
-    for (int j = 0; j < kKept; ++j) ranks[j] = other <= minima[j] ? ranks[j] + 1 : ranks[j];
+    for (int j = 0; j < kKept; ++j) ranks[j] = count_where(other <= minima[j], ranks[j]);
   }
   f32v least = splat<f32v>(kInf);
   TC_UNROLL
@@ -39,23 +40,33 @@ TC_INLINE f32v kth_minimum(f32v (&minima)[kClassVectors], int k) {
   return least_lane(least);
 }
 
-// A value, in every lane, that at least k of n values do not exceed; or infinity. `values(i)` is
-// the vector from i on, and NaN is skipped. n is a multiple of kClasses.
+// The least of n values in each class. `values(i)` is the vector from i on, and NaN is skipped.
+// n is a multiple of kClasses.
 template <class Values>
-TC_INLINE f32v kth_bound(i64 n, int k, Values values) {
-  f32v least = splat<f32v>(kInf), minima[kClassVectors];
+TC_INLINE void find_minima(i64 n, Values values, f32v (&minima)[kClassVectors]) {
   TC_UNROLL
-  for (int j = 0; j < kClassVectors; ++j) minima[j] = least;
+  for (int j = 0; j < kClassVectors; ++j) minima[j] = splat<f32v>(kInf);
   for (i64 i = 0; i < n; i += kClasses) {
     TC_UNROLL
     for (int j = 0; j < kClassVectors; ++j) minima[j] = min(values(i + j * kLanes), minima[j]);
   }
-  if (k == 1) {
-    TC_UNROLL
-    for (int j = 0; j < kClassVectors; ++j) least = min(minima[j], least);
-    return least_lane(least);
-  }
-  // Ranking takes the square of the classes, and about k^2 / (2 classes) more values pass.
+}
+
+TC_INLINE f32v least_minimum(const f32v (&minima)[kClassVectors]) {
+  f32v least[2] = {minima[0], minima[1]};
+  TC_UNROLL
+  for (int j = 2; j < kClassVectors; ++j) least[j % 2] = min(minima[j], least[j % 2]);
+  return least_lane(min(least[0], least[1]));
+}
+
+// A value, in every lane, that at least k of those values do not exceed; or infinity.
+template <class Values>
+TC_INLINE f32v kth_bound(i64 n, int k, Values values) {
+  f32v minima[kClassVectors];
+  find_minima(n, values, minima);
+  if (k == 1) return least_minimum(minima);
+  // Ranking c minima takes c^2 comparisons, and lets about k + k^2 / 2c values pass. So for a
+  // small k, half the classes are enough.
   return 6 * k <= kClasses ? kth_minimum<kClassVectors / 2>(minima, k)
                            : kth_minimum<kClassVectors>(minima, k);
 }

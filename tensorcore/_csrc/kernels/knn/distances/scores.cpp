@@ -64,17 +64,21 @@ struct OfValues {
   static TC_INLINE void measure(const Pairs& pairs, const u8* queries, const u8* rows,
                                 double* scores, const MetricSettings& settings) {
     constexpr int kOwnPasses = kOneVector ? 1 : kPasses;
+    // Few pairs leave registers for all the passes at once, which hide each other's latency.
+    constexpr int kAtOnce = Metric::kCheap && kDown * kAcross * Metric::kSums <= 2 ? kOwnPasses : 1;
     f64v passes[kDown][kAcross][Metric::kSums][kOwnPasses];
-    for (int pass = 0; pass < kOwnPasses; ++pass) {
-      f64v partial[kDown][kAcross][Metric::kSums] = {};
+    for (int pass = 0; pass < kOwnPasses; pass += kAtOnce) {
+      f64v partial[kAtOnce][kDown][kAcross][Metric::kSums] = {};
       for (i64 at = pass * kVectorBytes; at < (kOneVector ? 1 : settings.width * 8); at += 64) {
         TC_UNROLL
-        for (int j = 0; j < kAcross; ++j) {
-          const f64v y = pinned(load<f64v>(rows + j * pairs.row_stride + at));
+        for (int vector = 0; vector < kAtOnce * kAcross; ++vector) {
+          const int later = vector / kAcross, j = vector % kAcross;
+          const i64 column = at + later * kVectorBytes;
+          const f64v y = pinned(load<f64v>(rows + j * pairs.row_stride + column));
           TC_UNROLL
           for (int i = 0; i < kDown; ++i) {
-            const f64v x = load<f64v>(queries + i * pairs.query_stride + at);
-            Metric::add(x, y, partial[i][j], settings);
+            const f64v x = load<f64v>(queries + i * pairs.query_stride + column);
+            Metric::add(x, y, partial[later][i][j], settings);
           }
         }
       }
@@ -82,7 +86,10 @@ struct OfValues {
       for (int pair = 0; pair < kDown * kAcross; ++pair) {
         const int i = pair / kAcross, j = pair % kAcross;
         TC_UNROLL
-        for (int sum = 0; sum < Metric::kSums; ++sum) passes[i][j][sum][pass] = partial[i][j][sum];
+        for (int each = 0; each < kAtOnce * Metric::kSums; ++each) {
+          const int later = each / Metric::kSums, sum = each % Metric::kSums;
+          passes[i][j][sum][pass + later] = partial[later][i][j][sum];
+        }
       }
     }
     f64v sums[kDown][kAcross][Metric::kSums];
@@ -235,7 +242,7 @@ void score_listed(const ListedPairs* given, const MetricSettings* given_settings
   using Scorer = OfValues<Metric>;
   for (i64 query = 0, i = 0; query < listed.query_count; ++query) {
     Pairs pairs = {listed.queries + query * listed.query_stride, 0, 1, nullptr, 0, 0, nullptr};
-    // Any two rows lie some stride apart, and their sums hide each other's latency.
+    // Two rows at a time hide each other's latency. The gap between them serves as the stride.
     for (; i < listed.ends[query]; i += pairs.row_count) {
       pairs.rows = listed.rows + listed.places[i] * listed.row_stride;
       pairs.row_count = min<i64>(listed.ends[query] - i, 2), pairs.scores = listed.scores + i;

@@ -21,15 +21,21 @@ struct PackedRows {
   float largest_gain;
 };
 
+// The stored values of the next batch of queries, to be prefetched meanwhile.
+struct Upcoming {
+  const u8* data;
+  i64 bytes;
+};
+
 // Rows and queries are prepared float64, `stride` bytes apart.
 struct FewRowsKernels {
-  i64 (*scratch_bytes)(i64 width, i64 rows);
+  i64 (*scratch_bytes)(i64 width);
   // Returns false if some row has no error bound.
   bool (*pack)(const Frame* frame, const u8* rows, i64 stride, PackedRows* to, u8* scratch);
   // Lists the candidates of up to kQueryBatch queries, one after another, and where each ends.
   // `k` is at most kPanelRows.
   void (*find_candidates)(const Frame* frame, const PackedRows* rows, const u8* queries, i64 stride,
-                          int count, int k, u8* scratch, u16* places, i32* ends);
+                          int count, int k, Upcoming upcoming, u8* scratch, u16* places, i32* ends);
 };
 
 TC_KERNEL_TABLE(FewRowsKernels, few_rows_kernels)

@@ -140,7 +140,8 @@ void measure_codes(const i8* codes, i64 width, i64 n, const float* gains, float*
   }
 }
 
-// Lane i gets the sum of the lanes of `sums(first + i)`, for kCount = kLanes.
+// With kCount = kLanes, lane i gets the total of row i's lanes. `sums(i, j, pair)` gives those of
+// rows i and j.
 template <int kCount, int kStep = 1, class Sums>
 TC_INLINE i32v add_lanes_of_each(int first, Sums sums) {
   if constexpr (kCount == 2) {
@@ -154,7 +155,7 @@ TC_INLINE i32v add_lanes_of_each(int first, Sums sums) {
   }
 }
 
-// Rows are short, so a GEMV that adds up each row's lanes apart spends most of its time on that.
+// Rows are short, so the GEMV would spend most of its time adding up each row's lanes by itself.
 // The query's padding is zero, which cancels what is read past a row's end.
 void multiply_codes(const i16* query, const i8* codes, i64 width, i64 n, i32* products) {
   constexpr int kStep = kLanesOf<i16v>;

@@ -1,5 +1,5 @@
 #include "kernels/knn/top_k/table.h"
-#include "simd/vector.h"
+#include "simd/comparisons.h"
 
 namespace tc::TC_ISA {
 namespace {
@@ -13,7 +13,7 @@ void sort_few(Candidate* items, int n) {
   for (int i = 0; i < n; i += kLanes) {
     const i32v own = load<i32v>(keys + i);
     i32v smaller = {};
-    for (int j = 0; j < n; ++j) smaller = keys[j] < own ? smaller + 1 : smaller;
+    for (int j = 0; j < n; ++j) smaller = count_where(keys[j] < own, smaller);
     store(places + i, smaller);
   }
   Candidate placed[kFewCandidates];

@@ -10,7 +10,7 @@ constexpr int kFewCandidates = 64;
 // A row and the bounds on its score, as ranks. Equal bounds mean that the score is exact.
 struct Candidate {
   i64 lower, upper, row;
-  i64 id;  // breaks ties. Until the score is exact it may be the least i64, to save a cache miss
+  i64 id;  // breaks ties. It is read along with the exact score, and is the least i64 until then
 
   __attribute__((always_inline)) bool operator<(const Candidate& other) const {
     return lower != other.lower ? lower < other.lower : id < other.id;
