@@ -53,12 +53,12 @@ def packed(monkeypatch):
 @pytest.mark.cpu_only
 def test_few_rows_of_hard_data(kind, name, packed):
     rng = numpy.random.default_rng(1)
-    for width, count, k in [(3, 130, 1), (37, 200, 1), (70, 101, 9)]:
+    for width, count, k in [(3, 130, 1), (37, 200, 1), (70, 101, 9), (102, 300, 2)]:
         queries = HARD[kind](rng.standard_normal((601, width)), rng).astype(numpy.float32)
         rows = numpy.nan_to_num(queries[:count], nan=1, posinf=2, neginf=3)
         found = tc.knn(queries, rows, k, name)
         assert same(found, tc.knn(queries, rows, k, tc.Metric(name, fast=False)))
-    assert len(packed) == 3 and (all(packed) or kind != "plain")
+    assert len(packed) == 4 and (all(packed) or kind != "plain")
 
 
 @pytest.mark.parametrize(
@@ -87,6 +87,44 @@ def test_few_rows_whose_rounding_errors_all_point_one_way(packed):
     queries = numpy.ones((900, width), numpy.float32)
     direct = tc.knn(queries, rows, 3, tc.Metric("inner_product", fast=False))
     assert same(tc.knn(queries, rows, 3, "inner_product"), direct) and packed == [True]
+
+
+@pytest.mark.parametrize("side", ["rows", "queries"])
+@pytest.mark.cpu_only
+def test_few_rows_whose_errors_as_bytes_all_point_one_way(side, packed):
+    """Rounding to bytes takes the most from the nearest row's product, and adds to the next's."""
+    rows, queries = numpy.zeros((512, 128), numpy.float32), numpy.zeros((512, 128), numpy.float32)
+    if side == "rows":
+        rows[:2], queries[:, 1:] = [[0.49], [0.51]], 1
+        rows[0, 1:4], rows[:2, 0] = 2.49, 64
+    else:
+        signs = numpy.resize(numpy.float32([1, -1]), 128)
+        rows[:2], queries[:] = [20 * signs, -19.8 * signs], 0.5 - 0.01 * signs
+        queries[:, 0], queries[:, 1] = 127, 124.5
+    rows[2:] = -rows[:2].sum(axis=0) / 2 * (numpy.arange(510) % 7 == 0)[:, None]
+    oracle.assert_nearest(tc.knn(queries, rows, 1, "ip"), queries, rows, "inner_product")
+    assert packed == [True]
+
+
+@pytest.mark.parametrize("period", [[1, 1, 1, 1], [1, 1, 0, 0], [0, 0, 1, 1], [1] * 2 + [0] * 128])
+@pytest.mark.cpu_only
+def test_few_rows_whose_products_fill_16_bits(period, packed):
+    """A query that equals a row has the largest sums that their bytes allow."""
+    rng = numpy.random.default_rng(0)
+    rows = numpy.float32(rng.choice([-1, 1], (200, 130)) * numpy.resize(period, 130))
+    rows = numpy.vstack([rows, -rows, 0 * rows[:199]])[rng.permutation(599)]
+    oracle.assert_nearest(tc.knn(rows, rows, 1), rows, rows, "l2")
+    assert packed == [True]
+
+
+@pytest.mark.parametrize("width", [8, 128])
+@pytest.mark.cpu_only
+def test_few_rows_that_tie_or_nearly_tie_with_a_later_one(width, packed):
+    rows = numpy.tile(normal(64, width), (4, 1))
+    rows[128:] *= 1 + 1e-6 * normal(128, width, 2)
+    queries, ids = normal(600, width, 1), numpy.arange(256)[::-1]
+    found = tc.FlatIndex(rows, ids=ids).search(queries, 1)
+    assert same(found, tc.knn(queries, rows[::-1], 1, tc.Metric(fast=False))) and packed == [True]
 
 
 @pytest.mark.cpu_only

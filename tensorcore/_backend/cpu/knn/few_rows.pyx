@@ -10,7 +10,7 @@ from tensorcore._backend.cpu.knn.distances cimport (
 from tensorcore._backend.cpu.knn.prefilter cimport Frame, Origin
 from tensorcore._backend.cpu.knn.top_k cimport Candidate, rank_of, score_at, sort_candidates
 from tensorcore._backend.cpu.matmul.operands cimport MN_AXIS, Plane, Rows, divide_up, round_up
-from tensorcore._backend.cpu.runtime cimport ISA, Isa, run_chunks
+from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, run_chunks
 from tensorcore._core.array cimport Array
 
 
@@ -20,11 +20,17 @@ cdef extern from "kernels/knn/few_rows/table.h" namespace "tc" nogil:
         kMostPackedRows
         kQueryBatch
 
+    struct RowCodes:
+        int32_t* codes
+        float* gains
+
     struct PackedRows:
         int64_t count
-        int32_t* codes
         float* biases
-        float* gains
+        RowCodes shorts
+        RowCodes bytes
+        float* floats
+        int32_t* starts
 
     struct Upcoming:
         const uint8_t* data
@@ -33,11 +39,11 @@ cdef extern from "kernels/knn/few_rows/table.h" namespace "tc" nogil:
     struct FewRowsKernels:
         int64_t (*scratch_bytes)(int64_t width) noexcept nogil
         bint (*pack)(
-            const Frame* frame, const uint8_t* rows, int64_t stride, PackedRows* to,
+            const Frame* frame, const uint8_t* rows, int64_t stride, int k, PackedRows* to,
             uint8_t* scratch,
         ) noexcept nogil
         void (*find_candidates)(
-            const Frame* frame, const PackedRows* rows, const uint8_t* queries, int64_t stride,
+            const Frame* frame, PackedRows* rows, const uint8_t* queries, int64_t stride,
             int count, int k, Upcoming upcoming, uint8_t* scratch, uint16_t* places, int32_t* ends,
         ) noexcept nogil
 
@@ -96,15 +102,22 @@ cdef int64_t carve_worker(Worker* worker, const Job* job, uint8_t* start) noexce
     return <size_t>memory - <size_t>start
 
 
+cdef RowCodes carve_codes(int64_t rows, int64_t row_bytes, uint8_t** memory) noexcept:
+    cdef int32_t* codes = <int32_t*>carve(memory, rows * round_up(row_bytes, 4))
+    return RowCodes(codes, <float*>carve(memory, rows * sizeof(float)))
+
+
 cdef int64_t carve_job(Job* job, int threads, uint8_t* start) noexcept:
     cdef uint8_t* memory = start
     cdef int64_t n = round_up(job.packed.count, kPanelRows)
     job.selections = <Selection*>carve(&memory, job.selection_count * sizeof(Selection))
     job.rows = carve(&memory, n * job.measure.row_bytes)
     job.ids = <int64_t*>carve(&memory, n * sizeof(int64_t))
-    job.packed.codes = <int32_t*>carve(&memory, n * divide_up(job.frame.width, 2) * 4)
     job.packed.biases = <float*>carve(&memory, n * sizeof(float))
-    job.packed.gains = <float*>carve(&memory, n * sizeof(float))
+    job.packed.shorts = carve_codes(n, 2 * job.frame.width, &memory)
+    job.packed.bytes = carve_codes(n, job.frame.width, &memory)
+    job.packed.floats = <float*>carve(&memory, n * round_up(job.frame.width, kBlock) * 4)
+    job.packed.starts = <int32_t*>carve(&memory, n * sizeof(int32_t))
     job.workers = carve(&memory, threads * job.worker_bytes)
     return <size_t>memory - <size_t>start
 
@@ -121,7 +134,7 @@ cdef void pack_rows(void* context, int64_t chunk, int number) noexcept nogil:
                 load_rows(job.measure, selection.part, row, 1, job.rows + n * stride)
                 job.ids[n] = id_at(selection, row)
                 n += 1
-    job.is_bounded = kernels.pack(job.frame, job.rows, stride, &job.packed, job.workers)
+    job.is_bounded = kernels.pack(job.frame, job.rows, stride, job.k, &job.packed, job.workers)
 
 
 cdef Upcoming stored_queries(const Job* job, int64_t first, int64_t count) noexcept nogil:
@@ -134,7 +147,7 @@ cdef Upcoming stored_queries(const Job* job, int64_t first, int64_t count) noexc
 
 
 cdef void search_batch(
-    const Job* job, const Worker* worker, int64_t first, int count, Upcoming upcoming
+    Job* job, const Worker* worker, int64_t first, int count, Upcoming upcoming
 ) noexcept nogil:
     cdef const Measure* measure = job.measure
     cdef Rows queries = load_rows(measure, job.queries, first, count, worker.queries)
@@ -170,7 +183,7 @@ cdef void search_batch(
 
 
 cdef void search_chunk(void* context, int64_t chunk, int number) noexcept nogil:
-    cdef const Job* job = <Job*>context
+    cdef Job* job = <Job*>context
     cdef int64_t count, first = chunk * job.chunk
     cdef int64_t end = min(first + job.chunk, job.queries.count)
     cdef Worker worker

@@ -1,77 +1,91 @@
 #include "kernels/knn/centring.h"
+#include "kernels/knn/few_rows/codes.h"
+#include "kernels/knn/few_rows/listing.h"
 #include "kernels/knn/few_rows/table.h"
-#include "kernels/knn/kth_bound.h"
-#include "kernels/knn/list_within.h"
 
 namespace tc::TC_ISA {
 namespace {
 
-constexpr float kCodeLength = 32000;
-constexpr int kDown = 6, kAcross = kRegisters / 8, kTileRows = kAcross * kLanes;
-constexpr int kQueriesInCache = 2 * kDown;
-constexpr int kRunPairs = 2048;  // of codes, in a run of rows that stays in L1 for those queries
+constexpr int kDown = kQueriesInCache / 2, kAcross = kRegisters / 8, kTileRows = kAcross * kLanes;
+constexpr int kRunGroups = 2048;  // of codes, in a run of rows that stays in L1
 // Between the estimates of two queries. The extra floats spread them over the cache's sets.
 constexpr int kEstimatesStride = kMostPackedRows + 336;
 
-TC_INLINE i64 padded(i64 n, i64 multiple) { return (n + multiple - 1) / multiple * multiple; }
-
-// A bound on |a.z / (step gain) - the codes' dot product|. Each code moves by at most a half, and
-// the last term covers the roundings in float32.
-TC_INLINE i32 code_error(i64 width) {
-  return i32(sqrt(double(width)) * kCodeLength) + i32(width) + 4096;
+template <class Codes>
+TC_INLINE i64 groups_in(i64 width) {
+  return (width + Codes::kGroup - 1) / Codes::kGroup;
 }
 
 i64 scratch_bytes(i64 width) {
   return kQueryBatch * padded(width, kBlock) * 6 + kQueriesInCache * kEstimatesStride * 4;
 }
 
-TC_INLINE void round_to_shorts(const float* values, i64 width, float inverse, i32* pairs) {
-  const f32v scale = splat<f32v>(inverse), rounder = splat<f32v>(kRounder);
-  for (i64 i = 0; i < width; i += 2 * kLanes, pairs += kLanes) {
-    const i32v first = as_int(fma(load<f32v>(values + i), scale, rounder));
-    const i32v second = as_int(fma(load<f32v>(values + i + kLanes), scale, rounder));
-    store(pairs, narrow(first & 0xffff, second & 0xffff));
-  }
+// How many more candidates a query may check in the time that bytes save it, as measured on AVX2.
+TC_INLINE int checks_saved_by_bytes(i64 rows, i64 width) {
+  return kHasByteDot ? 0 : int(rows * (width - 20) / (12 * (width + 64)));
 }
 
-bool pack(const Frame* given, const u8* rows, i64 stride, PackedRows* to, u8* scratch) {
-  to->largest_gain = 0;
+TC_INLINE void interleave_row(const i32* codes, i64 groups, i64 row, i32* to) {
+  to += row / kTileRows * kTileRows * groups + row % kTileRows;
+  for (i64 group = 0; group < groups; ++group) to[group * kTileRows] = codes[group];
+}
+
+bool pack(const Frame* given, const u8* rows, i64 stride, int k, PackedRows* to, u8* scratch) {
   const Frame frame = *given;
-  const i64 pairs = (frame.width + 1) / 2;
+  const i64 width = frame.width;
   float* z = reinterpret_cast<float*>(scratch);
-  i32* codes = reinterpret_cast<i32*>(z + padded(frame.width, kBlock));
-  for (i64 j = 0; j < padded(to->count, kPanelRows); ++j) {
-    if (j < to->count) {
-      const double* row = reinterpret_cast<const double*>(rows + j * stride);
-      const double g = frame.geometry == kAngle ? 1 / sqrt(row_dot(row, row, frame.width)) : 1;
-      const double square = move(frame, row, g, frame.unit, z);
-      if (!(square <= 0x1p80)) return false;
-      const float length = max<double>(sqrt(square), kShortest);
-      round_to_shorts(z, frame.width, kCodeLength / length, codes);
-      to->biases[j] = frame.geometry == kProjection ? 0 : square / 2;
-      to->gains[j] = length / kCodeLength;
-      to->largest_gain = max(to->gains[j], to->largest_gain);
-    } else {
-      to->biases[j] = kInf, to->gains[j] = 0;
-    }
-    i32* column = to->codes + j / kTileRows * kTileRows * pairs + j % kTileRows;
-    for (i64 pair = 0; pair < pairs; ++pair) column[pair * kTileRows] = codes[pair];
+  i32* codes = reinterpret_cast<i32*>(z + padded(width, kBlock));
+  to->largest_gain = to->largest_loss = 0;
+  const int saved = checks_saved_by_bytes(to->count, width);
+  // Bytes seldom leave fewer candidates than this.
+  const int expected = 4 + 2 * k;
+  to->allowance = k + saved, to->credit = saved > expected ? saved * kQueryBatch : -1;
+  for (i64 j = 0; j < to->count; ++j) {
+    const double* row = reinterpret_cast<const double*>(rows + j * stride);
+    const double g = frame.geometry == kAngle ? 1 / sqrt(row_dot(row, row, width)) : 1;
+    const double square = move(frame, row, g, frame.unit, z);
+    if (!(square <= 0x1p80)) return false;
+    to->biases[j] = frame.geometry == kProjection ? 0 : square / 2;
+
+    const float length = max<double>(sqrt(square), kShortest);
+    ShortCodes::round(z, width, ShortCodes::kLength / length, codes);
+    interleave_row(codes, groups_in<ShortCodes>(width), j, to->shorts.codes);
+    to->shorts.gains[j] = length / ShortCodes::kLength;
+    to->largest_gain = max(to->shorts.gains[j], to->largest_gain);
+    if (to->credit < 0) continue;
+
+    __builtin_memcpy(to->floats + j * padded(width, kBlock), z, padded(width, kBlock) * 4);
+    const float scale = ByteCodes::scale(z, width, ByteCodes::kRowHalf, ByteCodes::kRowPeak);
+    to->largest_loss = max(ByteCodes::round(z, width, scale, 0, codes), to->largest_loss);
+    interleave_row(codes, groups_in<ByteCodes>(width), j, to->bytes.codes);
+    to->bytes.gains[j] = 1 / scale, to->starts[j] = ByteCodes::start(codes, width);
+  }
+  // With no gain, the codes of the padding do not matter.
+  for (i64 j = to->count; j < padded(to->count, kPanelRows); ++j) {
+    to->biases[j] = kInf, to->shorts.gains[j] = to->bytes.gains[j] = 0;
   }
   return true;
 }
 
+// The queries, in the frame.
 struct Batch {
-  float steps[kQueryBatch];
+  int count;
+  i64 width;
+  i64 stride;  // of `floats`, and twice that of `codes`
+  float* floats;
+  i32* codes;
+  float norms[kQueryBatch];
   float margins[kQueryBatch];  // infinite for a query that has no error bound
+  float steps[kQueryBatch];
+  float errors[kQueryBatch];  // in steps times a row's gain
 };
 
-TC_INLINE void encode_queries(const Frame& frame, const u8* queries, i64 stride, int count,
-                              float* floats, i32* codes, Batch& batch) {
-  const i64 length = padded(frame.width, kBlock);
-  float squares[kQueryBatch] = {}, inverses[kQueryBatch];
+TC_INLINE void move_queries(const Frame& frame, const u8* queries, i64 stride, Batch& batch) {
+  const int count = batch.count;
+  float squares[kQueryBatch] = {};
   for (int i = 0; i < count; ++i) {
     const double* query = reinterpret_cast<const double*>(queries + i * stride);
-    float* a = floats + i * length;
+    float* a = batch.floats + i * batch.stride;
     double square;
     if (frame.geometry == kLength) {
       square = move(frame, query, 1, frame.unit, a);
@@ -94,166 +108,103 @@ TC_INLINE void encode_queries(const Frame& frame, const u8* queries, i64 stride,
     const f32v margin = norm * (norm + centre) * float(wide_error) +
                         (norm + 1) * float(frame.width * 0x1p-38) + of_angle;
     store(batch.margins + i, is_bounded ? margin * 3 + square * 0x1p-17f : splat<f32v>(kInf));
-    store(batch.steps + i, norm * (1 / kCodeLength));
-    store(inverses + i, kCodeLength / norm);
-  }
-  for (int i = 0; i < count; ++i) {
-    round_to_shorts(floats + i * length, frame.width, inverses[i], codes + i * length / 2);
+    store(batch.norms + i, norm);
   }
 }
 
-// The codes of kDown queries.
-struct QueryCodes {
-  const i32* pairs;
-  i64 stride;
-  i64 count;  // of pairs in each
-  const float* steps;
-};
+TC_INLINE void round_queries(ShortCodes, const PackedRows&, Batch& batch) {
+  const i64 width = batch.width, stride = batch.stride;
+  const int count = batch.count;
+  const float error = ShortCodes::error(width);
+  float scales[kQueryBatch];
+  for (int i = 0; i < count; ++i) {
+    scales[i] = ShortCodes::kLength / batch.norms[i];
+    batch.steps[i] = batch.norms[i] * (1 / ShortCodes::kLength), batch.errors[i] = error;
+  }
+  for (int i = 0; i < count; ++i) {
+    ShortCodes::round(batch.floats + i * stride, width, scales[i], batch.codes + i * (stride / 2));
+  }
+}
 
-// Adds the products of one pair of columns to a tile's sums, or starts the sums with them.
-template <bool kIsFirst>
-TC_INLINE void add_pair(const i32* rows, const i32* queries, i64 stride,
-                        i32v (&sums)[kDown][kAcross]) {
-  i32v columns[kAcross];
+TC_INLINE void round_queries(ByteCodes, const PackedRows& rows, Batch& batch) {
+  const i64 width = batch.width, stride = batch.stride;
+  const float half = ByteCodes::query_half(width);
+  float scales[kQueryBatch];
+  for (int i = 0; i < batch.count; ++i) {
+    scales[i] = ByteCodes::scale(batch.floats + i * stride, width, half, ByteCodes::kQueryPeak);
+  }
+  for (int i = 0; i < batch.count; ++i) {
+    const float loss = ByteCodes::round(batch.floats + i * stride, width, scales[i],
+                                        ByteCodes::kQueryOffset, batch.codes + i * (stride / 2));
+    batch.steps[i] = 1 / scales[i];
+    batch.errors[i] = ByteCodes::error(batch.norms[i] * scales[i], loss, rows.largest_loss);
+  }
+}
+
+// Calls `use(i, j, query, rows)` for one group of columns of a tile: query i, and vector j of rows.
+template <class Use>
+TC_INLINE void for_tile(const i32* panel, const i32* queries, i64 stride, Use use) {
+  i32v rows[kAcross];
   TC_UNROLL
-  for (int j = 0; j < kAcross; ++j) columns[j] = load<i32v>(rows + j * kLanes);
+  for (int j = 0; j < kAcross; ++j) rows[j] = load<i32v>(panel + j * kLanes);
   TC_UNROLL
   for (int i = 0; i < kDown; ++i) {
     const i32v query = splat<i32v>(load<i32>(queries + i * stride));
     TC_UNROLL
-    for (int j = 0; j < kAcross; ++j) {
-      sums[i][j] = kIsFirst ? multiply_pairs(i16v(query), i16v(columns[j]))
-                            : Int16x2Arithmetic::multiply_add(query, columns[j], sums[i][j]);
-    }
+    for (int j = 0; j < kAcross; ++j) use(i, j, query, rows[j]);
   }
 }
 
-// Estimates bias - a.z for the rows from `first` up to `end`. Inlined, it would be short of
-// registers for its pointers.
+// Estimates bias - a.z for kDown queries from `top` on, and the rows from `first` up to `end`.
+// Inlined, it would be short of registers for its pointers.
+template <class Codes>
 __attribute__((noinline)) void estimate_rows(const PackedRows* packed, i64 first, i64 end,
-                                             const QueryCodes* given, float* estimates) {
-  const PackedRows rows = *packed;
-  const QueryCodes queries = *given;
+                                             const Batch* batch, int top, float* estimates) {
+  const RowCodes rows = Codes::of(*packed);
+  const float* biases = packed->biases;
+  const i32* starts = packed->starts;
+  const i64 groups = groups_in<Codes>(batch->width), stride = batch->stride / 2;
+  const i32* queries = batch->codes + top * stride;
   float factors[kDown];
-  for (int i = 0; i < kDown; ++i) factors[i] = -queries.steps[i];
-  const i32* panel = rows.codes + first * queries.count;
-  for (; first < end; first += kTileRows) {
-    i32v sums[kDown][kAcross];
-    add_pair<true>(panel, queries.pairs, queries.stride, sums);
-    for (i64 pair = 1; pair < queries.count; ++pair) {
-      add_pair<false>(panel += kTileRows, queries.pairs + pair, queries.stride, sums);
+  for (int i = 0; i < kDown; ++i) factors[i] = -batch->steps[top + i];
+  for (const i32* panel = rows.codes + first * groups; first < end; first += kTileRows) {
+    typename Codes::Sums sums[kDown][kAcross];
+    for_tile(panel, queries, stride, [&](int i, int j, i32v query, i32v row) TC_LAMBDA {
+      sums[i][j] = Codes::multiply(query, row, starts + first + j * kLanes);
+    });
+    const auto add = [&](int i, int j, i32v query, i32v row)
+                         TC_LAMBDA { sums[i][j] = Codes::multiply_add(query, row, sums[i][j]); };
+    for (i64 group = 1; group < groups; ++group) {
+      for_tile(panel + group * kTileRows, queries + group, stride, add);
     }
-    panel += kTileRows;
+    panel += groups * kTileRows;
     TC_UNROLL
     for (int j = 0; j < kAcross; ++j) {
       const i64 at = first + j * kLanes;
-      const f32v gain = load<f32v>(rows.gains + at), bias = load<f32v>(rows.biases + at);
+      const f32v gain = load<f32v>(rows.gains + at), bias = load<f32v>(biases + at);
       TC_UNROLL
       for (int i = 0; i < kDown; ++i) {
+        const i32v sum = Codes::total(sums[i][j]);
         store(estimates + i * kEstimatesStride + at,
-              fma(to_float(sums[i][j]) * gain, splat<f32v>(factors[i]), bias));
+              fma(to_float(sum) * gain, splat<f32v>(factors[i]), bias));
       }
     }
   }
 }
 
-// One query's estimates for every row. Each is within `error` times its row's gain of bias - a.z.
-struct Estimated {
-  const float* values;
-  float error;
-  float margin;
-
-  // `side` is -1 for the lower bounds, and 1 for the upper.
-  TC_INLINE auto bounds(const PackedRows& rows, float side) const {
-    return [values = values, gains = rows.gains, factor = splat<f32v>(side * error)](i64 i)
-               TC_LAMBDA { return fma(load<f32v>(gains + i), factor, load<f32v>(values + i)); };
-  }
-
-  // A bias is at most 2 (bias - a.z + |a|^2), so the last term and the margin cover its rounding.
-  TC_INLINE f32v limit(f32v kth_upper) const {
-    return kth_upper + margin + fabs(kth_upper) * 0x1p-17f;
-  }
-};
-
-TC_INLINE f32v kth_limit(const PackedRows& rows, const Estimated& query, int k) {
-  return query.limit(kth_bound(padded(rows.count, kPanelRows), k, query.bounds(rows, 1)));
-}
-
-// Lists the rows whose lower bounds are within the limit. Returns how many there are.
-TC_INLINE int list_rows(const PackedRows& rows, const Estimated& query, f32v limit, u16* places) {
-  const auto lowers = query.bounds(rows, -1);
-  int count = 0;
-  for (i64 start = 0; start < rows.count;) {
-    count += list_within<kMostPackedRows>(start, rows.count, limit, lowers, places + count);
-  }
-  return count;
-}
-
-// These two list the candidates of `count` queries after the `listed` so far, and return the new
-// total. Each step is done for all the queries in turn, so that their latencies overlap.
-TC_INLINE int list_k_nearest(const PackedRows& rows, const Estimated* queries, int count, int k,
-                             u16* places, int listed, i32* ends) {
-  f32v limits[kQueriesInCache];
-  for (int i = 0; i < count; ++i) limits[i] = kth_limit(rows, queries[i], k);
-  for (int i = 0; i < count; ++i) {
-    ends[i] = listed += list_rows(rows, queries[i], limits[i], places + listed);
-  }
-  return listed;
-}
-
-// As a rule only one class has a row that passes, even if every row is allowed the largest error.
-// Then no other class is read again.
-TC_INLINE int list_nearest(const PackedRows& rows, const Estimated* queries, int count, u16* places,
-                           int listed, i32* ends) {
+// Returns how many candidates are listed. It stops short once they are more than `most`.
+template <class Codes>
+TC_INLINE int list_candidates(const PackedRows& rows, Batch& batch, int k, i64 most,
+                              Upcoming upcoming, float* estimates, u16* places, i32* ends) {
+  round_queries(Codes{}, rows, batch);
+  const int count = batch.count;
   const i64 n = padded(rows.count, kPanelRows);
-  f32v minima[kQueriesInCache][kClassVectors], limits[kQueriesInCache];
-  for (int i = 0; i < count; ++i) {
-    f32v own[kClassVectors];
-    find_minima(n, [&](i64 j) TC_LAMBDA { return load<f32v>(queries[i].values + j); }, own);
-    TC_UNROLL
-    for (int j = 0; j < kClassVectors; ++j) minima[i][j] = own[j];
-    limits[i] = least_minimum(own);
-  }
-  u64 classes[kQueriesInCache];
-  for (int i = 0; i < count; ++i) {
-    const float error = queries[i].error * rows.largest_gain;
-    limits[i] = queries[i].limit(limits[i] + error) + error;
-    classes[i] = bits_not_above([&](int j) TC_LAMBDA { return minima[i][j / kLanes]; }, limits[i]);
-  }
-  for (int i = 0; i < count; ++i) {
-    if (classes[i] & (classes[i] - 1)) {
-      listed += list_rows(rows, queries[i], kth_limit(rows, queries[i], 1), places + listed);
-    } else {
-      for (i64 row = __builtin_ctzll(classes[i]); row < n; row += kClasses) {
-        places[listed] = u16(row);
-        listed += queries[i].values[row] <= limits[i][0];
-      }
-    }
-    ends[i] = listed;
-  }
-  return listed;
-}
-
-void find_candidates(const Frame* given, const PackedRows* packed, const u8* queries, i64 stride,
-                     int count, int k, Upcoming upcoming, u8* scratch, u16* places, i32* ends) {
-  const Frame frame = *given;
-  const PackedRows rows = *packed;
-  const i64 length = padded(frame.width, kBlock), pairs = (frame.width + 1) / 2;
-  const i64 n = padded(rows.count, kPanelRows);
-  float* floats = reinterpret_cast<float*>(scratch);
-  i32* codes = reinterpret_cast<i32*>(floats + kQueryBatch * length);
-  float* estimates = reinterpret_cast<float*>(codes + kQueryBatch * length / 2);
-  const float error = code_error(frame.width);
-  Batch batch;
-  encode_queries(frame, queries, stride, count, floats, codes, batch);
-  __builtin_memset(codes + count * length / 2, 0, (padded(count, kDown) - count) * length * 2);
-
-  const i64 run = max<i64>(kRunPairs / pairs / kTileRows, 1) * kTileRows;
+  const i64 run = max<i64>(kRunGroups / groups_in<Codes>(batch.width) / kTileRows, 1) * kTileRows;
   const i64 runs = padded(count, kDown) / kDown * ((n + run - 1) / run);
   const i64 share = padded(upcoming.bytes / runs + 1, 64);
   i64 prefetched = 0;
   int listed = 0;
-  for (int top = 0; top < count; top += kQueriesInCache) {
+  for (int top = 0; top < count && listed <= most; top += kQueriesInCache) {
     const int down = min(kQueriesInCache, count - top);
     for (i64 first = 0; first < n; first += run) {
       for (int i = 0; i < down; i += kDown) {
@@ -261,19 +212,76 @@ void find_candidates(const Frame* given, const PackedRows* packed, const u8* que
         for (; prefetched < end; prefetched += 64) {
           __builtin_prefetch(upcoming.data + prefetched, 0, 2);
         }
-        const QueryCodes some = {codes + (top + i) * (length / 2), length / 2, pairs,
-                                 batch.steps + top + i};
-        estimate_rows(packed, first, min(first + run, n), &some, estimates + i * kEstimatesStride);
+        estimate_rows<Codes>(&rows, first, min(first + run, n), &batch, top + i,
+                             estimates + i * kEstimatesStride);
       }
     }
     Estimated found[kQueriesInCache];
     for (int i = 0; i < down; ++i) {
-      found[i] = {estimates + i * kEstimatesStride, batch.steps[top + i] * error,
-                  batch.margins[top + i]};
+      found[i] = {estimates + i * kEstimatesStride, Codes::of(rows).gains,
+                  batch.steps[top + i] * batch.errors[top + i], batch.margins[top + i]};
     }
-    listed = k == 1 ? list_nearest(rows, found, down, places, listed, ends + top)
-                    : list_k_nearest(rows, found, down, k, places, listed, ends + top);
+    listed = k == 1 && Codes::kAreTight
+                 ? list_nearest(rows, found, down, places, listed, ends + top)
+                 : list_k_nearest(rows, found, down, k, places, listed, ends + top);
   }
+  return listed;
+}
+
+// Estimates the candidates again in float32, which is well within the bound of int16, and keeps
+// those that still pass.
+TC_INLINE void check_in_floats(const PackedRows& rows, const Batch& batch, int k, float* uppers,
+                               u16* places, i32* ends) {
+  const float error = ShortCodes::error(batch.width) / ShortCodes::kLength;
+  for (int i = 0, start = 0, kept = 0; i < batch.count; ++i) {
+    const float* a = batch.floats + i * batch.stride;
+    const float own_error = error * batch.norms[i];
+    const u16* listed = places + start;
+    const int n = ends[i] - start;
+    for (int j = 0; j < kClasses; j += kLanes) {
+      store(uppers + n / kClasses * kClasses + j, splat<f32v>(kInf));
+    }
+    for (int j = 0; j < n; ++j) {
+      const float* z = rows.floats + listed[j] * batch.stride;
+      f32v sums[4] = {};
+      for (i64 at = 0; at < batch.width; at += 4 * kLanes) {
+        TC_UNROLL
+        for (int v = 0; v < 4; ++v) {
+          sums[v] = fma(load<f32v>(a + at + v * kLanes), load<f32v>(z + at + v * kLanes), sums[v]);
+        }
+      }
+      const float product = add_lanes<float>((sums[0] + sums[1]) + (sums[2] + sums[3]));
+      uppers[j] = rows.biases[listed[j]] - product + own_error * rows.shorts.gains[listed[j]];
+    }
+    const f32v kth =
+        kth_bound(padded(n, kClasses), k, [&](i64 j) TC_LAMBDA { return load<f32v>(uppers + j); });
+    const float limit = limit_for(kth, batch.margins[i])[0];
+    for (int j = 0; j < n; ++j) {
+      const u16 row = places[kept] = listed[j];
+      kept += !(uppers[j] - 2 * own_error * rows.shorts.gains[row] > limit);
+    }
+    start = ends[i], ends[i] = kept;
+  }
+}
+
+void find_candidates(const Frame* given, PackedRows* packed, const u8* queries, i64 stride,
+                     int count, int k, Upcoming upcoming, u8* scratch, u16* places, i32* ends) {
+  const Frame frame = *given;
+  const PackedRows rows = *packed;
+  Batch batch = {count, frame.width, padded(frame.width, kBlock),
+                 reinterpret_cast<float*>(scratch)};
+  batch.codes = reinterpret_cast<i32*>(batch.floats + kQueryBatch * batch.stride);
+  float* estimates = reinterpret_cast<float*>(batch.codes + kQueryBatch * batch.stride / 2);
+  move_queries(frame, queries, stride, batch);
+  if (!kHasByteDot && rows.credit >= 0) {
+    const i64 most = rows.credit + count * rows.allowance;
+    const int listed =
+        list_candidates<ByteCodes>(rows, batch, k, most, upcoming, estimates, places, ends);
+    packed->credit = most - listed;
+    if (listed <= most) return check_in_floats(rows, batch, k, estimates, places, ends);
+  }
+  list_candidates<ShortCodes>(rows, batch, k, kQueryBatch * kMostPackedRows, upcoming, estimates,
+                              places, ends);
 }
 
 }  // namespace
