@@ -95,8 +95,8 @@ def test_few_rows_whose_errors_as_bytes_all_point_one_way(side, packed):
     """Rounding to bytes takes the most from the nearest row's product, and adds to the next's."""
     rows, queries = numpy.zeros((512, 128), numpy.float32), numpy.zeros((512, 128), numpy.float32)
     if side == "rows":
-        rows[:2], queries[:, 1:] = [[0.49], [0.51]], 1
-        rows[0, 1:4], rows[:2, 0] = 2.49, 64
+        rows[:2], queries[:] = [[0.49], [0.51]], 16
+        rows[0, 2:5], rows[:2, :2], queries[:, :2] = 2.49, [64, 0], [0, 127]
     else:
         signs = numpy.resize(numpy.float32([1, -1]), 128)
         rows[:2], queries[:] = [20 * signs, -19.8 * signs], 0.5 - 0.01 * signs
@@ -111,9 +111,9 @@ def test_few_rows_whose_errors_as_bytes_all_point_one_way(side, packed):
 def test_few_rows_whose_products_fill_16_bits(period, packed):
     """A query that equals a row has the largest sums that their bytes allow."""
     rng = numpy.random.default_rng(0)
-    rows = numpy.float32(rng.choice([-1, 1], (200, 130)) * numpy.resize(period, 130))
-    rows = numpy.vstack([rows, -rows, 0 * rows[:199]])[rng.permutation(599)]
-    oracle.assert_nearest(tc.knn(rows, rows, 1), rows, rows, "l2")
+    signs = numpy.float32(rng.choice([-1, 1], (300, 130)) * numpy.resize(period, 130))
+    rows, queries = numpy.vstack([signs, 0 * signs]), numpy.vstack([signs, signs])
+    oracle.assert_nearest(tc.knn(queries, rows, 1, "ip"), queries, rows, "inner_product")
     assert packed == [True]
 
 
