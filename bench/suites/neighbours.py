@@ -41,6 +41,12 @@ def recall(found: NDArray[Any], expected: NDArray[Any]) -> float:
     return float((found[:, :, None] == expected[:, None, :]).any(axis=2).mean())
 
 
+def multiply_in_blocks(queries: NDArray[Any], rows: NDArray[Any]) -> None:
+    step = (1 << 21) // len(queries)
+    for start in range(0, len(rows), step):
+        numpy.matmul(queries, rows[start : start + step].T)
+
+
 def checked_search(queries: Any, rows: Any, metric: str = "l2") -> Callable[[], Any]:
     search = partial(tc.FlatIndex(rows, metric).search, queries, K)
     direct = tc.knn(queries[:2], rows, K, tc.Metric(metric, fast=False))
@@ -65,7 +71,10 @@ def against_faiss(data: str, name: str, count: int) -> Contest:
     search = checked_search(queries, ours)
     floor = 0.2 if name == "int4" else 0.8
     assert recall(peer.search(queries[:8], K)[1], search()[1][:8].numpy()) >= floor
-    return Contest(search, {"FAISS": partial(peer.search, queries, K)}, 2 * count * rows.size)
+    calls = {"FAISS": partial(peer.search, queries, K)}
+    if name == "float32":
+        calls["a bare matmul"] = partial(multiply_in_blocks, queries, rows)
+    return Contest(search, calls, 2 * count * rows.size)
 
 
 def hamming(data: str, count: int) -> Contest:

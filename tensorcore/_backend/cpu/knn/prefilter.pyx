@@ -2,7 +2,7 @@
 """Estimates a block of scores by one matmul, and builds the int8 codes that an index keeps."""
 
 cimport cython
-from libc.stdint cimport INT64_MAX, int8_t, int64_t, uint8_t
+from libc.stdint cimport INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from tensorcore._backend.cpu.knn.distances cimport (
@@ -32,7 +32,7 @@ cdef extern from "kernels/knn/prefilter/table.h" namespace "tc" nogil:
 
 
 cdef extern from * nogil:
-    void __builtin_prefetch(const void* address)
+    void __builtin_prefetch(const void* address, int is_write, int locality)
 
 
 kernels = prefilter_kernels(ISA)
@@ -44,7 +44,7 @@ cdef const Format* BYTES = &(<DType>dtype("int8")).format
 cdef enum:
     GEMV_QUERIES = 16
     CHUNK_VALUES = 1 << 17
-    ROWS_AHEAD = 8  # that a gather prefetches
+    ROWS_AHEAD = 16  # that a gather prefetches
 
 
 @cython.final
@@ -219,11 +219,16 @@ cdef void encode_rows(
 cdef void gather_codes(
     const Part* part, const int64_t* positions, int64_t n, int64_t width, Encoding to
 ) noexcept nogil:
-    cdef int64_t i, line, term
+    cdef int64_t i, term
+    cdef const uint8_t* ahead
+    cdef const uint8_t* end
     for i in range(n):
         if i + ROWS_AHEAD < n:
-            for line in range(divide_up(width, 64)):
-                __builtin_prefetch(part.codes + positions[i + ROWS_AHEAD] * width + 64 * line)
+            ahead = part.codes + positions[i + ROWS_AHEAD] * width
+            end = ahead + width
+            while ahead < end:
+                __builtin_prefetch(ahead, 0, 2)
+                ahead += 64
         memcpy(to.copies + i * width, part.codes + positions[i] * width, width)
     for term in range(kCentredError):
         if term == kBias or term >= kCodeGain:
@@ -231,6 +236,33 @@ cdef void gather_codes(
                 to.terms[term * to.term_stride + i] = (
                     part.terms[term * part.term_stride + positions[i]]
                 )
+
+
+cdef void carve_codes(Part* to, int64_t rows, int64_t width, uint8_t** memory) noexcept nogil:
+    to.count, to.term_stride = rows, rows + kBlock
+    to.codes = carve(memory, rows * width + 2 * kBlock)
+    to.terms = <float*>carve(memory, kCentredError * to.term_stride * 4)
+    to.lengths = <float*>carve(memory, to.term_stride * 4)
+
+
+cdef void copy_codes(
+    const Prefilter* prefilter, const Part* part, int64_t row, int64_t n, const int64_t* positions,
+    const Part* to, const Workspace* space,
+) noexcept nogil:
+    """Gathers or makes the codes of up to a block of rows, in a part that `carve_codes` made."""
+    cdef int64_t width = prefilter.frame.width
+    cdef uint8_t* codes = to.codes + row * width
+    cdef Encoding rows = Encoding(CODES, codes, to.terms + row, to.term_stride, kCentredError)
+    if part.codes:
+        gather_codes(part, positions + row, n, width, rows)
+    else:
+        rows.copies = space.copies
+        encode_rows(prefilter, part, row, n, positions, rows, space)
+        memcpy(codes, rows.copies, n * width)
+    if prefilter.integers.compute == kInt8x4:
+        kernels.measure_codes(
+            <int8_t*>codes, width, n, rows.terms + kCodeGain * to.term_stride, to.lengths + row
+        )
 
 
 cdef inline Matrix matrix_at(
@@ -272,6 +304,27 @@ cdef void multiply(
         start += problem.k_split
 
 
+cdef void multiply_copies(
+    const Prefilter* prefilter, const Queries* queries, const Part* part, int64_t row, int64_t n,
+    Encoding rows, const Workspace* space,
+) noexcept nogil:
+    cdef Copy copy = rows.copy
+    cdef const Problem* problem = &prefilter.integers if copy == CODES else &prefilter.floats
+    cdef Operand operands[2]
+    cdef Matrix matrices[2]
+    cdef Region regions[2]
+    cdef const void* lhs = <void*>queries.codes if copy == CODES else <void*>queries.floats
+    if copy == STORED and part.columns:
+        lhs = in_stored_order(prefilter, queries, part, <float*>space.copies)
+    matrices[0] = matrix_at(&operands[0], &problem.operands[0], lhs)
+    regions[0], regions[1] = Region(0, queries.count, 0, 0), Region(0, n, 0, 0)
+    if copy == STORED:
+        matrices[1], regions[1].mn = matrix_of(prefilter.measure, part, &part.narrow), row
+    else:
+        matrices[1] = matrix_at(&operands[1], &problem.operands[1], rows.copies)
+    multiply(problem, matrices, regions, Rows(space.sums, prefilter.sums_stride), space)
+
+
 cdef Estimates estimate(
     const Prefilter* prefilter, const Queries* queries, const Part* part, int64_t row, int64_t n,
     const int64_t* positions, Copy copy, const Workspace* space,
@@ -293,19 +346,13 @@ cdef Estimates estimate(
     else:
         encode_rows(prefilter, part, row, n, positions, rows, space)
 
-    cdef Operand operands[2]
-    cdef Matrix matrices[2]
-    cdef Region regions[2]
-    cdef const void* lhs = <void*>queries.codes if copy == CODES else <void*>queries.floats
-    if copy == STORED and part.columns:
-        lhs = in_stored_order(prefilter, queries, part, <float*>space.copies)
-    matrices[0] = matrix_at(&operands[0], &problem.operands[0], lhs)
-    regions[0], regions[1] = Region(0, queries.count, 0, 0), Region(0, n, 0, 0)
-    if copy == STORED:
-        matrices[1], regions[1].mn = matrix_of(prefilter.measure, part, &part.narrow), row
+    if problem.compute == kInt16x2 and queries.count == 1:
+        kernels.multiply_codes(
+            <int16_t*>queries.codes, <int8_t*>rows.copies, prefilter.frame.width, n,
+            <int32_t*>space.sums,
+        )
     else:
-        matrices[1] = matrix_at(&operands[1], &problem.operands[1], rows.copies)
-    multiply(problem, matrices, regions, Rows(space.sums, prefilter.sums_stride), space)
+        multiply_copies(prefilter, queries, part, row, n, rows, space)
 
     cdef Estimates found = Estimates(space.sums, rows.terms, NULL, NULL, NULL, n, copy == CODES)
     cdef int64_t gain = kCodeGain if copy == CODES else kStoredGain
@@ -314,7 +361,9 @@ cdef Estimates estimate(
     else:
         found.gains = rows.terms + gain * rows.term_stride
         found.errors = found.gains + rows.term_stride
-    if problem.compute == kInt8x4:
+    if problem.compute == kInt8x4 and part.lengths:
+        found.lengths = part.lengths + row
+    elif problem.compute == kInt8x4:
         kernels.measure_codes(
             <int8_t*>rows.copies, prefilter.frame.width, n, found.gains, space.lengths
         )

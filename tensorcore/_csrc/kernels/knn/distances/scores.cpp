@@ -1,3 +1,4 @@
+#include "kernels/knn/distances/differing_bits.h"
 #include "kernels/knn/distances/table.h"
 #include "kernels/knn/wide_rows.h"
 #include "kernels/zip.h"
@@ -63,17 +64,21 @@ struct OfValues {
   static TC_INLINE void measure(const Pairs& pairs, const u8* queries, const u8* rows,
                                 double* scores, const MetricSettings& settings) {
     constexpr int kOwnPasses = kOneVector ? 1 : kPasses;
+    // Few pairs leave registers for all the passes at once, which hide each other's latency.
+    constexpr int kAtOnce = Metric::kCheap && kDown * kAcross * Metric::kSums <= 2 ? kOwnPasses : 1;
     f64v passes[kDown][kAcross][Metric::kSums][kOwnPasses];
-    for (int pass = 0; pass < kOwnPasses; ++pass) {
-      f64v partial[kDown][kAcross][Metric::kSums] = {};
+    for (int pass = 0; pass < kOwnPasses; pass += kAtOnce) {
+      f64v partial[kAtOnce][kDown][kAcross][Metric::kSums] = {};
       for (i64 at = pass * kVectorBytes; at < (kOneVector ? 1 : settings.width * 8); at += 64) {
         TC_UNROLL
-        for (int j = 0; j < kAcross; ++j) {
-          const f64v y = pinned(load<f64v>(rows + j * pairs.row_stride + at));
+        for (int vector = 0; vector < kAtOnce * kAcross; ++vector) {
+          const int later = vector / kAcross, j = vector % kAcross;
+          const i64 column = at + later * kVectorBytes;
+          const f64v y = pinned(load<f64v>(rows + j * pairs.row_stride + column));
           TC_UNROLL
           for (int i = 0; i < kDown; ++i) {
-            const f64v x = load<f64v>(queries + i * pairs.query_stride + at);
-            Metric::add(x, y, partial[i][j], settings);
+            const f64v x = load<f64v>(queries + i * pairs.query_stride + column);
+            Metric::add(x, y, partial[later][i][j], settings);
           }
         }
       }
@@ -81,7 +86,10 @@ struct OfValues {
       for (int pair = 0; pair < kDown * kAcross; ++pair) {
         const int i = pair / kAcross, j = pair % kAcross;
         TC_UNROLL
-        for (int sum = 0; sum < Metric::kSums; ++sum) passes[i][j][sum][pass] = partial[i][j][sum];
+        for (int each = 0; each < kAtOnce * Metric::kSums; ++each) {
+          const int later = each / Metric::kSums, sum = each % Metric::kSums;
+          passes[i][j][sum][pass + later] = partial[later][i][j][sum];
+        }
       }
     }
     f64v sums[kDown][kAcross][Metric::kSums];
@@ -215,22 +223,36 @@ void score_values(const Pairs* pairs, const MetricSettings* settings) {
   find_scores<OfValues<Metric, kSpecialises>>(pairs, settings);
 }
 
+// Enough queries repay transposing the rows, for a count by table look-ups.
+template <class Metric>
+void score_bits(const Pairs* pairs, const MetricSettings* settings) {
+  constexpr bool kMayTranspose =
+      kHasByteShuffle && __is_base_of(metrics::CountsDifferences, Metric);
+  if (!kMayTranspose || pairs->query_count < 16 || pairs->row_count < kBitRows / 2) {
+    return find_scores<OfBits<Metric>>(pairs, settings);
+  }
+  count_differing_bits(*pairs, settings->width);
+  OfBits<Metric>::finish(*pairs, 0, pairs->query_count * pairs->row_count, *settings);
+}
+
 template <class Metric>
 void score_listed(const ListedPairs* given, const MetricSettings* given_settings) {
   const ListedPairs listed = *given;
   const MetricSettings settings = *given_settings;
+  using Scorer = OfValues<Metric>;
   for (i64 query = 0, i = 0; query < listed.query_count; ++query) {
-    for (; i < listed.ends[query]; ++i) {
-      const Pairs pair = {listed.queries + query * listed.query_stride,
-                          0,
-                          1,
-                          listed.rows + listed.places[i] * listed.row_stride,
-                          0,
-                          1,
-                          listed.scores + i};
-      OfValues<Metric>::template measure<1, 1>(pair, pair.queries, pair.rows, pair.scores,
-                                               settings);
-      OfValues<Metric>::finish(pair, 0, 1, settings);
+    Pairs pairs = {listed.queries + query * listed.query_stride, 0, 1, nullptr, 0, 0, nullptr};
+    // Two rows at a time hide each other's latency. The gap between them serves as the stride.
+    for (; i < listed.ends[query]; i += pairs.row_count) {
+      pairs.rows = listed.rows + listed.places[i] * listed.row_stride;
+      pairs.row_count = min<i64>(listed.ends[query] - i, 2), pairs.scores = listed.scores + i;
+      if (pairs.row_count == 2) {
+        pairs.row_stride = (listed.places[i + 1] - listed.places[i]) * listed.row_stride;
+        Scorer::template measure<1, 2>(pairs, pairs.queries, pairs.rows, pairs.scores, settings);
+      } else {
+        Scorer::template measure<1, 1>(pairs, pairs.queries, pairs.rows, pairs.scores, settings);
+      }
+      Scorer::finish(pairs, 0, pairs.row_count, settings);
     }
   }
 }
@@ -281,7 +303,7 @@ void prepare(double* row, i64 width) {
 template <class Metric>
 constexpr MetricKernels metric(const char* name) {
   ScoreKernel of_bits = nullptr;
-  if constexpr (Metric::kCountsBits) of_bits = find_scores<OfBits<Metric>>;
+  if constexpr (Metric::kCountsBits) of_bits = score_bits<Metric>;
   decltype(MetricKernels::scores_of_listed) of_listed = nullptr;
   if constexpr (Metric::kGeometry != kNoGeometry) of_listed = score_listed<Metric>;
   return {name,
