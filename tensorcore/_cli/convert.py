@@ -85,6 +85,11 @@ def _report_calibration(conversion: Conversion) -> None:
         f"Calibrated {text.counted(len(calibration.names), 'tensor')} with {calibration.origin}. "
         "That lowers the model's error by raising the weights', which is the one shown below."
     )
+    if calibration.gains:
+        note(
+            f"Moved scales between layers and {text.counted(len(calibration.gains), 'norm')}, so "
+            "the original's LoRA adapters do not fit. --keep '*norm*' prevents that."
+        )
     names = [step.tensor.name for step in quantizing(conversion.steps)]
     if others := [name for name in names if name not in calibration.names]:
         note(f"Quantized with no data: {text.some_of(others)}")
@@ -147,10 +152,11 @@ def _report_kept(conversion: Conversion) -> None:
     name = conversion.target.name if conversion.target else "FORMAT"
     planning.explain_fallbacks(conversion.steps)
     planning.explain_embeddings(conversion.steps, f"--set 'NAME={name}' overrides that.")
+    rescaled = conversion.calibration.gains if conversion.calibration else ()
     kept = {
         step.tensor.name: f"already {step.target.name}" if step.target else step.reason
         for step in conversion.steps
-        if not step.changes_values
+        if not step.changes_values and step.tensor.name not in rescaled
     }
     planning.list_kept("Kept unchanged", kept)
     if Role.VECTOR.value in kept.values() and conversion.source.planner.layout == "tensorcore":

@@ -258,7 +258,7 @@ def plan_conversion(
     elif layout == "tensorcore" and not (choices.layout or has_formats or is_other_layout):
         raise ValueError("--to is required, or else --bits, unless only the layout is to change")
     destination = Destination(model, out, overwrite, is_gguf=layout == "gguf")
-    mix = None if budget.bits is None else choose_mix(source, budget)
+    mix = None if budget.bits is None else choose_mix(source, budget, data.calibrate is not None)
     if mix is not None:
         choices.overrides[:0] = [(glob, choices.target(format)) for glob, format in mix.overrides]
         source = plan_for(model, layout, choices)

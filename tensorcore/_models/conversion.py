@@ -135,6 +135,7 @@ class Conversion:
         self.destination.stage_the_rest(staging, entries, configs)
 
     def convert(self, step: Step, advance: Callable[[int], None]) -> Any:
+        step = self.calibration.rescaled(step) if self.calibration else step
         tensor = step.tensor
         self._begin(step)
         if step.target is None or not step.changes_values:

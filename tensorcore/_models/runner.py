@@ -31,6 +31,7 @@ __all__ = [
     "ExpertLinear",
     "Runner",
     "as_torch",
+    "input_axis",
     "read_finite",
     "return_free_memory",
     "rows_of",
@@ -50,6 +51,13 @@ def as_torch(values: Any) -> torch.Tensor:
     if isinstance(values, tc.QuantizedTensor):
         return torch.from_numpy(values.dequantize("float32").numpy())
     return torch.from_numpy(tc.asarray(values).astype(tc.float32, copy=True).numpy())
+
+
+def input_axis(module: torch.nn.Module) -> int | None:
+    """Of a linear layer's weight. None for any other module."""
+    if isinstance(module, torch.nn.Linear):
+        return 1
+    return 0 if isinstance(module, transformers.Conv1D) else None
 
 
 def return_free_memory() -> None:

@@ -188,6 +188,50 @@ def test_calibrating_lowers_the_error_of_the_logits(cli, weights, transformers, 
     assert logit_error(transformers, "fitted") < 0.6 * logit_error(transformers, "plain")
 
 
+def with_uneven_columns(weights, gain_dtype=np.float32):
+    """The same model but for one gain of zero, with every 16th column of some layers 8 times up."""
+    for name, weight in weights.items():
+        if name.endswith(("q_proj.weight", "k_proj.weight", "v_proj.weight", "down_proj.weight")):
+            weight[:, ::16] *= 8
+        elif name.endswith(("input_layernorm.weight", "up_proj.weight")):
+            weight[::16] /= 8
+    weights["model.layers.0.input_layernorm.weight"][3] = 0
+    stored = {name: w.astype(gain_dtype) if "norm" in name else w for name, w in weights.items()}
+    save_file(stored, "model/model.safetensors", {"format": "pt"})
+
+
+def test_balancing_columns_lowers_the_error_and_keep_prevents_it(cli, weights, transformers):
+    with_uneven_columns(weights)
+    arguments = ("--to", "q4_0", "--calibrate", "text")
+    report = cli.output("convert", "model", "balanced", *arguments)
+    assert "4 norms" in report and "input_layernorm" not in report
+    assert "LoRA" not in cli.output("convert", "model", "kept", *arguments, "--keep", "*norm*")
+    kept = tc.load("kept")
+    assert all((kept[name].numpy() == weights[name]).all() for name in weights if "norm" in name)
+    assert logit_error(transformers, "balanced") < 0.75 * logit_error(transformers, "kept")
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "is_balanced"),
+    [
+        ("llama", {}, True),
+        ("llama", {"mlp_bias": True}, False),
+        ("mistral", {}, True),
+        ("qwen2", {}, True),
+        ("qwen3", {}, True),
+    ],
+)
+def test_balancing_leaves_the_function_as_it_was(cli, transformers, kind, options, is_balanced):
+    """With 16-bit codes, even the rounding of a float16 gain would show."""
+    Path("text").write_text(prose(40, 0))
+    with_uneven_columns(weights := write_model("model", kind, **options), np.float16)
+    figures = tc.convert("model", "out", "int16:32:f32", calibrate="text")
+    gain = "model.layers.1.input_layernorm.weight"
+    assert np.allclose(tc.load("out")[gain].numpy(), weights[gain], 0.01) != is_balanced
+    assert figures["relative_error"] < 1e-3
+    assert logit_error(transformers, "out") < 1e-7
+
+
 @pytest.mark.parametrize("place", [0, 7])
 def test_attention_sinks_and_the_mean_input_get_little_error(transformers, place):
     """The first token is a sink, and so is one whose hidden state is huge."""

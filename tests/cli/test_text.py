@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from tiny_models import write_model
+from tiny_models import VOCABULARY, write_model
 
 import tensorcore as tc
 from tensorcore._cli import plot
@@ -311,6 +311,60 @@ def test_bits_goes_with_calibration(cli, transformers, texts):
     write_model("model")
     report = tc.convert("model", "out.gguf", bits=5, calibrate="a.txt")
     assert report["mix"]["text"] == "a.txt" and report["calibrated"] >= 14
+
+
+def write_model_with_a_huge_head_input(transformers):
+    """As in GPT-2, where a few of the head's inputs are hundreds of times the rest."""
+    import torch
+
+    sizes = dict(vocab_size=VOCABULARY, n_embd=512, n_inner=256, n_layer=1, n_head=4)
+    write_model("model")
+    torch.manual_seed(0)
+    network = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes))
+    network.transformer.ln_f.bias.data[5] = 100
+    network.transformer.wte.weight.data[:, 5] = 0.01
+    network.save_pretrained("model")
+
+
+def test_sensitivity_foresees_feedback_and_the_rounding_of_inputs(cli, transformers, texts):
+    from tensorcore._models.evaluation.sensitivity import Probe
+    from tensorcore._models.folders import open_model
+    from tensorcore._models.roles import classify
+    from tensorcore._models.runner import Runner
+
+    write_model_with_a_huge_head_input(transformers)
+    model = open_model(Path("model"))
+    tensors = [tensor for tensor in classify(model) if len(tensor.shape) == 2]
+    plain, fitted = (
+        Probe(Runner(model), tensors, "a.txt", is_calibrated).measure(lambda _: None)
+        for is_calibrated in (False, True)
+    )
+    shares = {name: fitted[name].columns.sum() / plain[name].columns.sum() for name in plain}
+    assert shares.pop("transformer.wpe.weight") == pytest.approx(1)
+    assert shares.pop("transformer.wte.weight") < 0.1
+    assert all(0.01 < share < 1 for share in shares.values())
+    assert [name for name in plain if plain[name].coarse_inputs] == ["transformer.wte.weight"]
+
+
+def test_gguf_avoids_super_blocks_for_a_head_whose_inputs_they_coarsen(cli, monkeypatch):
+    from tensorcore._models.budget import mix
+    from tensorcore._models.evaluation.results import Sensitivity
+
+    def head_format(coarse_inputs):
+        def measure(source, items, *_):
+            ones = {i.tensor.name: (i.tensor, *map(np.ones, i.tensor.shape)) for i in items}
+            found = {name: (t, Sensitivity(r, c)) for name, (t, r, c) in ones.items()}
+            tensor, head = found["output.weight"]
+            return found | {
+                "output.weight": (tensor, head._replace(coarse_inputs=coarse_inputs))
+            }, 1
+
+        monkeypatch.setattr(mix, "_measure", measure)
+        tc.convert("model", out := f"{coarse_inputs}.gguf", bits=4.5)
+        return tc.load(out)["output.weight"].scheme
+
+    write_model("model", hidden_size=256, num_hidden_layers=1)
+    assert head_format(0).super_block and not head_format(1e9).super_block
 
 
 def test_bits_without_a_model_goes_by_the_weights(cli):

@@ -5,11 +5,10 @@ from math import inf, isfinite
 
 import numpy
 
-import tensorcore as tc
 from tensorcore._models.accuracy import widened
-from tensorcore._models.chunks import read_values
 from tensorcore._models.encoding import without_specials
 from tensorcore._models.evaluation.results import Sensitivity
+from tensorcore._models.evaluation.samples import read_rows
 from tensorcore._models.roles import ModelTensor
 from tensorcore._models.targets import Target
 
@@ -21,13 +20,15 @@ def costs_of(
 ) -> list[float]:
     """The KL divergence that each would add; with no sensitivity, its relative error squared."""
     length = tensor.blocked_shape[tensor.axis]
-    rows, columns = sensitivity or (numpy.ones(tensor.size // length), numpy.ones(length))
+    rows, columns, _ = sensitivity or Sensitivity(
+        numpy.ones(tensor.size // length), numpy.ones(length)
+    )
     if not rows.any():
         return [0.0 for _ in targets]
     # Rows are drawn in proportion to their sensitivity, so each draw has the same weight.
     marks = (numpy.arange(_DRAWS) + 0.5) / _DRAWS * rows.sum()
     drawn, counts = numpy.unique(numpy.searchsorted(rows.cumsum(), marks), return_counts=True)
-    sample = without_specials(_rows(tensor, drawn))
+    sample = without_specials(read_rows(tensor, drawn))
     exact = widened(sample).reshape(-1, length)
 
     def weighted(errors: numpy.ndarray) -> float:
@@ -39,13 +40,3 @@ def costs_of(
         for target in targets
     ]
     return [cost if isfinite(cost) else inf for cost in costs]
-
-
-def _rows(tensor: ModelTensor, numbers: numpy.ndarray) -> tc.Tensor:
-    values, axis = read_values(tensor.stored, tensor.blocked_shape), tensor.axis
-    others = numpy.unravel_index(numbers, (*values.shape[:axis], *values.shape[axis + 1 :]))
-    places = zip(*(index.tolist() for index in others), strict=True)
-    rows = [tc.asarray(values[(*at[:axis], slice(None), *at[axis:])]) for at in places]
-    sample = tc.stack(rows)
-    tensor.stored.release()
-    return sample

@@ -73,13 +73,13 @@ def check_budget(budget: Budget, to: object, choices: Choices) -> None:
         os.stat(os.path.expanduser(budget.text))
 
 
-def choose_mix(source: Source, budget: Budget) -> Mix:
+def choose_mix(source: Source, budget: Budget, is_calibrated: bool) -> Mix:
     assert budget.bits is not None
     planner, bits, shows_progress = source.planner, float(budget.bits), budget.shows_progress
     items = [item for tensor in source.tensors if (item := _item(planner, tensor, bits))]
     _check_fit(items, bits)
     path = None if budget.text is None else Path(budget.text).expanduser()
-    measured, tokens = _measure(source, items, path, shows_progress)
+    measured, tokens = _measure(source, items, path, is_calibrated, shows_progress)
     # With no measure of its harm, an embedding keeps what it has beside a single format.
     items = [i if i.tensor.name in measured else _unmeasured(i, bool(measured)) for i in items]
     _check_fit(items, bits)
@@ -89,6 +89,11 @@ def choose_mix(source: Source, budget: Budget) -> Mix:
             origin, sensitivity = measured.get(tensor.name, (tensor, None))
             targets = [step.target for step in steps if step.target]
             costs = costs_of(origin, targets, sensitivity) if len(steps) > 1 else [0.0]
+            if sensitivity and planner.layout == "gguf":
+                extra = sensitivity.coarse_inputs
+                costs = [
+                    c + extra * _has_super_blocks(s) for s, c in zip(steps, costs, strict=True)
+                ]
             options.append([Option(s.nbytes, cost) for s, cost in zip(steps, costs, strict=True)])
             advance(1)
     picks = choose(options, sum(item.allowance for item in items))
@@ -123,6 +128,11 @@ def _unmeasured(item: _Item, is_alone: bool) -> _Item:
     return item._replace(steps=[step])
 
 
+def _has_super_blocks(step: Step) -> bool:
+    """llama.cpp multiplies these types by inputs with one scale for 256, and others for 32."""
+    return isinstance(step.target, Blocks) and bool(step.target.scheme.super_block)
+
+
 def _size(step: Step) -> int:
     return step.nbytes
 
@@ -140,7 +150,11 @@ def _check_fit(items: Sequence[_Item], bits: float) -> None:
 
 
 def _measure(
-    source: Source, items: Sequence[_Item], text: Path | None, shows_progress: bool
+    source: Source,
+    items: Sequence[_Item],
+    text: Path | None,
+    is_calibrated: bool,
+    shows_progress: bool,
 ) -> tuple[dict[str, tuple[ModelTensor, Sensitivity]], int]:
     """Each sensitivity with the tensor that it describes, and the number of tokens.
 
@@ -163,7 +177,7 @@ def _measure(
         raise
     every = origins_of(source, runner)
     origins = {item.tensor.name: every[item.tensor.name] for item in items}
-    probe = Probe(runner, list(origins.values()), text or SAMPLE_TEXT)
+    probe = Probe(runner, list(origins.values()), text or SAMPLE_TEXT, is_calibrated)
     with progress_bar("Measuring sensitivity", probe.stages, shows_progress) as advance:
         found = probe.measure(advance)
     measured = {name: (own, found[own.name]) for name, own in origins.items() if own.name in found}

@@ -14,15 +14,23 @@ _SLAB_VALUES, _SLAB_ROWS = 1 << 19, 384
 
 
 class Calibration(ABC):
-    """`names` has the tensors that it quantizes, and `origin` says with what data."""
+    """`names` has the tensors that it quantizes, and `origin` says with what data.
+
+    `gains` names the norms that it rescales.
+    """
 
     names: frozenset[str]
     origin: str
+    gains: frozenset[str] = frozenset()
 
     @contextmanager
     def prepared(self, shows_progress: bool) -> Iterator[None]:
         """Within this, `quantize` may be called."""
         yield
+
+    def rescaled(self, step: Step) -> Step:
+        """The step, with the values that its result is to stand for."""
+        return step
 
     @abstractmethod
     def quantize(self, step: Step, saturates: bool) -> tc.QuantizedTensor:

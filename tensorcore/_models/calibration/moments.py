@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorcore as tc
 from tensorcore._models.calibration.rows import GradientMoments
-from tensorcore._models.runner import ExpertLinear, torch
+from tensorcore._models.runner import ExpertLinear, Runner, torch
 from tensorcore._ops.quantize.covariance import Covariance
 
 # How many times over the mean input counts.
@@ -53,6 +53,14 @@ class Moments:
         rows[is_sink] = sinks * rows.norm() * (_SINKS_SHARE / len(sinks)) ** 0.5
         self.add(rows)
 
+    def diagonal(self) -> torch.Tensor:
+        return self._upper.diagonal()
+
+    def divide(self, scales: torch.Tensor) -> None:
+        """As if each column of the inputs had been divided by its scale."""
+        for sums in (self._upper, self._upper.T, self._sum, self._sink_sum):
+            sums /= scales
+
     def finish(self) -> Covariance:
         """Frees the sums."""
         sums = self._upper
@@ -71,6 +79,16 @@ class Moments:
         # With more tokens than columns, feedback gains too much for the check to be worth its time.
         covariance.is_guarded = self._tokens <= len(sums)
         return covariance
+
+
+def head_moments(runner: Runner, outputs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> Moments:
+    """From each sequence's tokens, with the last block's output for them."""
+    head = runner.network.get_output_embeddings()
+    moments = Moments(runner.weight_of(head).shape[1])
+    moments.layers.append(head)
+    for tokens, hidden in outputs:
+        moments.add(runner.head_input(tokens, hidden)[0])
+    return moments
 
 
 class BlockMoments:

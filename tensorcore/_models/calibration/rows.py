@@ -30,6 +30,11 @@ class GradientMoments:
         self._sums.baddbmm_(groups.mT, groups)
         self._tokens += groups.shape[1]
 
+    def multiply(self, scales: torch.Tensor) -> None:
+        """As if each row's gradients had been multiplied by its scale."""
+        groups = scales.view(self._sums.shape[:2])
+        self._sums *= groups[:, :, None] * groups[:, None]
+
     def quantize(
         self, weight: torch.Tensor, quantize: Callable[[Any], tc.QuantizedTensor]
     ) -> tc.QuantizedTensor | None:

@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -10,8 +11,9 @@ from typing import IO, Any
 
 import tensorcore as tc
 from tensorcore._io.file_errors import blaming, quoted
-from tensorcore._io.layouts import quantized_layout
-from tensorcore._io.protocols import stored_tensor
+from tensorcore._io.layouts import Layout, quantized_layout
+from tensorcore._io.protocols import StoredTensor, stored_tensor
+from tensorcore._models.calibration.balance import Balance
 from tensorcore._models.calibration.base import (
     Calibration,
     in_slabs,
@@ -19,7 +21,13 @@ from tensorcore._models.calibration.base import (
     quantizing,
     scheme_of,
 )
-from tensorcore._models.calibration.moments import BlockMoments, Function, Layer, Moments
+from tensorcore._models.calibration.moments import (
+    BlockMoments,
+    Function,
+    Layer,
+    Moments,
+    head_moments,
+)
 from tensorcore._models.calibration.rows import GradientMoments
 from tensorcore._models.chunks import read_values
 from tensorcore._models.plan import Step
@@ -28,11 +36,11 @@ from tensorcore._models.runner import (
     ExpertLinear,
     Runner,
     as_torch,
+    input_axis,
     read_finite,
     return_free_memory,
     rows_of,
     torch,
-    transformers,
 )
 from tensorcore._models.source import Source
 from tensorcore._ops.quantize.covariance import Covariance
@@ -55,12 +63,12 @@ class TextCalibration(Calibration):
         self._tokens = runner.read_tokens(path, limit or DEFAULT_TOKENS)
         self._translation = source.translation
         self._folder = next(folder for folder in output.absolute().parents if folder.is_dir())
-        sources = source.translation.sources if source.translation else {}
-        by_name = {sources.get(s.tensor.name, s.tensor.name): s for s in quantizing(steps)}
+        self._sources = source.translation.sources if source.translation else {}
+        by_name = {self._source_of(step): step for step in quantizing(steps)}
         self._head = runner.network.get_output_embeddings()
         self._steps: dict[Layer, Step] = {}
         for layer in (*runner.blocks.modules(), self._head):
-            if (axis := _input_axis(layer)) is None:
+            if (axis := input_axis(layer)) is None:
                 continue
             step = by_name.get(runner.weight_of(layer).name)
             if step is not None and (source.translation or step.tensor.axis == axis):
@@ -69,6 +77,13 @@ class TextCalibration(Calibration):
             raise ValueError("none of the tensors that are to be quantized is a linear layer's")
         self.names = frozenset(step.tensor.name for step in self._steps.values())
         self.origin = f"{self._tokens.numel():,} tokens of {path}"
+        self._unchanged = {
+            self._source_of(step): step.tensor.name
+            for step in steps
+            if not (step.changes_values or step.is_named or source.planner.is_kept(step.tensor))
+        }
+        self._balance = Balance(runner, self._may_rescale)
+        self._stored = {stored.name: stored for stored in runner.stored.values()}
         self._places: dict[str, int] = {}
         self._generator = torch.Generator().manual_seed(0)
 
@@ -86,38 +101,56 @@ class TextCalibration(Calibration):
                 self._calibrate(_States(file))
             # The text may never reach some layers.
             self.names = frozenset(self._places)
+            self.gains = frozenset(self._unchanged[name] for name in self._balance.gains)
             yield
+
+    def rescaled(self, step: Step) -> Step:
+        original = self._stored.get(self._source_of(step))
+        if original is None or (stored := self._balance.scaled(original)) is original:
+            return step
+        return replace(step, tensor=replace(step.tensor, stored=self._moved(step, stored)))
 
     def quantize(self, step: Step, saturates: bool) -> tc.QuantizedTensor:
         self._file.seek(self._places[step.tensor.name])
         q: tc.QuantizedTensor = pickle.load(self._file)
-        if self._translation is None:
-            return q
         stored = stored_tensor("", quantized_layout(q.scheme, q.shape, q.axis), lambda: q)
-        moved: tc.QuantizedTensor = self._translation.moves[step.tensor.name](stored).read()
+        moved: tc.QuantizedTensor = self._moved(step, stored).read()
         return moved
+
+    def _source_of(self, step: Step) -> str:
+        return self._sources.get(step.tensor.name, step.tensor.name)
+
+    def _moved(self, step: Step, stored: StoredTensor) -> StoredTensor:
+        return self._translation.moves[step.tensor.name](stored) if self._translation else stored
+
+    def _may_rescale(self, module: Layer) -> bool:
+        """A calibrated layer, or a norm that stays a wide float and that the user did not name."""
+        if module in self._steps:
+            scheme = scheme_of(self._steps[module])
+            return scheme.block != "tensor" and scheme.block_rows == 1
+        stored = self._runner.weight_of(module)
+        is_wide = isinstance(stored.layout, Layout) and stored.layout.dtype.bits >= 16
+        return len(stored.shape) == 1 and is_wide and stored.name in self._unchanged
 
     def _calibrate(self, states: "_States") -> None:
         runner, sequences = self._runner, torch.split(self._tokens, 1)
         for index, tokens in enumerate(sequences):
             states[index] = runner.embed(tokens, read_values if index else read_finite)
-        for number in range(len(runner.blocks)):
+        for number, block in enumerate(runner.blocks):
             watched = self._run_block(number, states)
+            self._balance.choose(block, watched)
             for moments in watched.found():
                 self._quantize_all(moments, watched.gradients)
         if self._head in self._steps:
-            moments = Moments(runner.weight_of(self._head).shape[1])
-            moments.layers.append(self._head)
-            for index, tokens in enumerate(sequences):
-                moments.add(runner.head_input(tokens, states[index])[0])
-            self._quantize_all(moments, {})
+            outputs = ((tokens, states[index]) for index, tokens in enumerate(sequences))
+            self._quantize_all(head_moments(runner, outputs), {})
 
     def _run_block(self, number: int, states: "_States") -> BlockMoments:
         """Replaces the block's inputs by its outputs."""
         runner, block = self._runner, self._runner.blocks[number]
         layers = [layer for layer in block.modules() if layer in self._steps]
         size = sum(self._steps[layer].tensor.size for layer in layers)
-        is_last = block is runner.blocks[-1] and _input_axis(self._head) == 1
+        is_last = block is runner.blocks[-1] and input_axis(self._head) == 1
         watched = BlockMoments(layers, self._gradient_moments(layers, is_last))
         with runner.loaded(block, read_finite):
             for index, tokens in enumerate(torch.split(self._tokens, 1)):
@@ -136,7 +169,7 @@ class TextCalibration(Calibration):
         heads = getattr(config, "num_attention_heads", None) or 1
         for layer in layers:
             rows, scheme = (
-                layer.weight.shape[_input_axis(layer) == 0],
+                layer.weight.shape[input_axis(layer) == 0],
                 scheme_of(self._steps[layer]),
             )
             size = getattr(config, "head_dim", None) or width // heads
@@ -176,8 +209,9 @@ class TextCalibration(Calibration):
     def _quantized(
         self, layer: Layer, covariance: Covariance, gradients: GradientMoments | None
     ) -> tc.QuantizedTensor:
-        stored, scheme = self._runner.weight_of(layer), scheme_of(self._steps[layer])
-        values, axis = read_values(stored), _input_axis(layer) or 0
+        stored = self._balance.scaled(self._runner.weight_of(layer))
+        scheme = scheme_of(self._steps[layer])
+        values, axis = read_values(stored), input_axis(layer) or 0
         quantize = partial(tc.quantize, scheme=scheme, overflow="saturate", covariance=covariance)
         if gradients is not None:
             weight = as_torch(values)
@@ -207,10 +241,3 @@ class _States:
         self._file.seek(index * hidden.nbytes)
         self._file.readinto(hidden.numpy().data)  # type: ignore[attr-defined]
         return hidden
-
-
-def _input_axis(module: torch.nn.Module) -> int | None:
-    """Of a linear layer's weight. None for any other module."""
-    if isinstance(module, torch.nn.Linear):
-        return 1
-    return 0 if isinstance(module, transformers.Conv1D) else None

@@ -26,8 +26,10 @@ class Baseline(NamedTuple):
 class Sensitivity(NamedTuple):
     """The diagonal of a weight's Fisher information, summed over each row and over each column.
 
-    Columns lie along the blocked axis, and every other index is a row.
+    Columns lie along the blocked axis, and every other index is a row. An output head also has
+    `coarse_inputs`: the KL added if its inputs are rounded to int8 in blocks of 256, not of 32.
     """
 
     rows: NDArray[numpy.float64]
     columns: NDArray[numpy.float64]
+    coarse_inputs: float = 0.0
