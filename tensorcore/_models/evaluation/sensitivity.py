@@ -81,19 +81,17 @@ class Probe:
 
     def _run_block(self, number: int, states: torch.Tensor) -> torch.Tensor:
         runner, block = self._runner, self._runner.blocks[number]
-        layers, run = (
-            list(filter(self._gets_feedback, block.modules())),
-            partial(runner.run_block, number),
-        )
-        watched, unseen = BlockMoments(layers, {}), dict[Layer, torch.Tensor]()
+        layers = list(filter(self._gets_feedback, block.modules()))
+        watched, run = BlockMoments(layers, {}), partial(runner.run_block, number)
+        unseen: dict[Layer, torch.Tensor] = {}
+
+        def note(layer: Layer, arguments: tuple[torch.Tensor]) -> None:
+            unseen[layer] = arguments[0]
+
         with runner.loaded(block, read_finite), ExitStack() as hooks:
             outputs = [watched.run(run, hidden, None) for hidden in states[self._seen]]
             for layer in layers:
-                hooks.enter_context(
-                    layer.register_forward_pre_hook(
-                        lambda own, given: unseen.update({own: given[0]})
-                    )
-                )
+                hooks.enter_context(layer.register_forward_pre_hook(note))
             last = run(states[-1])
         for moments in watched.found():
             if moments.layers[0] in unseen:
@@ -107,7 +105,7 @@ class Probe:
         return tensor is not None and tensor.axis == axis
 
     def _foresee_feedback(self, moments: Moments, unseen: torch.Tensor) -> None:
-        """Judges on other inputs than those of the moments, less the first, an attention sink."""
+        """`unseen` has a held-out sequence's inputs. The first, an attention sink, is left out."""
         tensors = [self._tensors[self._runner.weight_of(layer).name] for layer in moments.layers]
         inputs = unseen.detach().flatten(0, -2)[1:].numpy()
         with blaming(f"tensor {quoted(tensors[0].name)}"):
