@@ -42,7 +42,7 @@ def grouped(results: Sequence[Result]) -> dict[str, list[Result]]:
 
 def draw(results: Sequence[Result], path: Path) -> None:
     groups = grouped(results)
-    figure = Figure(figsize=(8.6, 3.6), layout="constrained")
+    figure = Figure(figsize=(11, 3.8), layout="constrained")
     figure.get_layout_engine().set(wspace=0, w_pad=0.02)
     widths = [numpy.clip(len(rows), 18, 30) for rows in groups.values()]
     panels = figure.subplots(1, len(groups), sharey=True, width_ratios=widths, squeeze=False)[0]
