@@ -313,14 +313,23 @@ def test_a_search_during_edits_sees_one_state():
 @pytest.mark.cpu_only
 def test_memory_stays_flat_over_a_million_edits():
     rng, rows, used = np.random.default_rng(0), normal(10_000, 16), []
+
+    def edit(index):
+        ids = rng.permutation(10_000)[:1000]
+        index.remove(ids)
+        index.add(rows[ids], ids=ids)
+
+    # The modules that edits import at first use must not count as the index's memory.
+    index = tc.FlatIndex(rows)
+    for _ in range(30):
+        edit(index)
+    del index
     before = tc.memory_stats()["allocated_bytes"]
     tracemalloc.start()
     try:
         index = tc.FlatIndex(rows)
         for _ in range(500):
-            ids = rng.permutation(10_000)[:1000]
-            index.remove(ids)
-            index.add(rows[ids], ids=ids)
+            edit(index)
             ours = tc.memory_stats()["allocated_bytes"] - before
             used.append(ours + tracemalloc.get_traced_memory()[0])
     finally:

@@ -95,13 +95,16 @@ def test_a_file_of_version_1_opens():
 def test_any_damaged_byte_is_noticed(path):
     data, rng = path.read_bytes(), np.random.default_rng(0)
     end = len(split(data)[0])
-    for place in [*range(0, end, 5), *rng.integers(end, len(data), 30), len(data) - 1]:
+    # A changed digit of the data's checksum shows only when the data is read.
+    first = data.index(b'"crc32":"') + len('"crc32":"') + 8
+    digits = range(first, first + 8)
+    for place in [*range(0, end, 5), *digits, *rng.integers(end, len(data), 30), len(data) - 1]:
         damaged = bytearray(data)
         damaged[place] ^= 1 << rng.integers(8)
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=str(path)):
             index = tc.FlatIndex.load(path)
-            assert place >= end
+            assert place >= end or place in digits
             index.search(ROWS[0], 1)
     for use in (lambda: index.ids, lambda: index.add(ROWS), lambda: index.save(path)):
         with pytest.raises(ValueError, match="its data does not match its checksum"):
