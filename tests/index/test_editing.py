@@ -1,5 +1,6 @@
 """Ids, edits and filters, against a plain dictionary and SciPy."""
 
+import gc
 import pickle
 import threading
 import tracemalloc
@@ -328,13 +329,16 @@ def test_memory_stays_flat_over_a_million_edits():
     tracemalloc.start()
     try:
         index = tc.FlatIndex(rows)
-        for _ in range(500):
-            edit(index)
-            ours = tc.memory_stats()["allocated_bytes"] - before
-            used.append(ours + tracemalloc.get_traced_memory()[0])
+        for _ in range(5):
+            peak = 0
+            for _ in range(100):
+                edit(index)
+                peak = max(peak, tc.memory_stats()["allocated_bytes"] - before)
+            gc.collect()  # empties Python's free lists, which fill slowly up to their limit
+            used.append(peak + tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
-    assert max(used) < 2.6 * rows.nbytes and max(used[400:]) < 1.2 * max(used[:100])
+    assert max(used) < 2.6 * rows.nbytes and used[-1] < 1.1 * used[0]
     assert same(index.search(rows[:9], 5), tc.knn(rows[:9], rows, 5))
 
 
