@@ -56,11 +56,7 @@ class Contents(NamedTuple):
 
     @property
     def segments(self) -> list[IndexSegment]:
-        segments, chain = [], self.chain
-        while chain:
-            segment, chain = chain
-            segments.append(segment)
-        return segments[::-1]
+        return list(_last_first(self.chain))[::-1]
 
     def find(self, wanted: Integers) -> Iterator[tuple[IndexSegment, Integers, Integers]]:
         """For each segment, which of some ascending ids it has, as `Ids.find` gives them."""

@@ -105,9 +105,12 @@ def _plan_search(
     _find_neighbours(computer, queries, [source], k, prunes, kept, Neighbours(*results))
 
 
+def _repays_prefilter(queries: int, rows: int) -> bool:
+    return queries >= PREFILTERED_QUERIES and rows >= PREFILTERED_ROWS
+
+
 def _prunes(plan: DistancePlan, queries: int, k: int, rows: int) -> bool:
-    is_large = queries >= PREFILTERED_QUERIES and rows >= PREFILTERED_ROWS
-    return is_large and k <= MOST_INSERTED_K and plan.may_prefilter(k, rows)
+    return _repays_prefilter(queries, rows) and k <= MOST_INSERTED_K and plan.may_prefilter(k, rows)
 
 
 def _find_neighbours(
@@ -148,8 +151,7 @@ def find_matches(
     """Waits for the GPU after each group of queries, to learn how many pairs have matched."""
     computer = DistanceComputer(plan)
     matches = Matches(computer, radius, counts, out)
-    is_large = queries.shape[0] >= PREFILTERED_QUERIES and database.size >= PREFILTERED_ROWS
-    prunes = is_large and plan.may_multiply
+    prunes = _repays_prefilter(queries.shape[0], database.size) and plan.may_multiply
     centre, group_size = _centre_and_group(computer, database.sources, prunes)
     for group in computer.blocks(queries, group_size):
         prefilter = None if centre is None else Prefilter(computer, centre, group)
