@@ -66,6 +66,10 @@ cdef bint may_overlap(Array a, Array b) noexcept
 cdef bint same_elements(Array a, Array b) noexcept
 
 
+cdef inline uint8_t* first_byte(Array array) noexcept:
+    return array.storage.data + (array.offset >> 3)
+
+
 cdef inline int64_t count(const Shape* dims) noexcept nogil:
     cdef int64_t total = 1
     cdef int axis

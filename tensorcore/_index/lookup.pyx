@@ -3,9 +3,8 @@
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from tensorcore._backend.cpu.knn.distances cimport first_byte
 from tensorcore._backend.cpu.runtime cimport run_chunks, usable_threads
-from tensorcore._core.array cimport Array
+from tensorcore._core.array cimport Array, first_byte
 from tensorcore._core.device cimport CPU
 from tensorcore._core.policy.layer cimport THREADS
 from tensorcore._core.policy.resolve cimport setting

@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from tensorcore._core.array cimport Array
+from tensorcore._core.array cimport Array, first_byte
 
 import numpy
 
@@ -16,10 +16,6 @@ cdef extern from * nogil:
 
 cdef enum:
     WORDS_AT_ONCE = 512
-
-
-cdef inline uint8_t* first_byte(Array array) noexcept:
-    return array.storage.data + (array.offset >> 3)
 
 
 cdef inline int64_t word_at(const uint8_t* words, int64_t i) noexcept nogil:

@@ -144,10 +144,6 @@ cdef inline int64_t id_at(const Selection* selection, int64_t row) noexcept nogi
     return selection.ids[row] if selection.ids else selection.first_id + row
 
 
-cdef inline uint8_t* first_byte(Array array) noexcept:
-    return array.storage.data + (array.offset >> 3)
-
-
 cdef inline uint8_t* carve(uint8_t** memory, int64_t nbytes) noexcept nogil:
     """A bump allocator of whole cache lines. Run from NULL, it finds the size of a layout."""
     cdef uint8_t* taken = memory[0]

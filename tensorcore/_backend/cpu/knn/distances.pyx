@@ -12,7 +12,7 @@ from tensorcore._backend.cpu.matmul.operands cimport (
     kF64, kTf32, kUnrounded, read_k_groups, round_up,
 )
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, usable_threads
-from tensorcore._core.array cimport Array
+from tensorcore._core.array cimport Array, first_byte
 from tensorcore._core.policy.layer cimport THREADS
 from tensorcore._core.policy.resolve cimport setting
 from tensorcore._dtypes.float_mode cimport is_float32_value

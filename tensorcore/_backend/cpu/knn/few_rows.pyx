@@ -4,14 +4,14 @@
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 
 from tensorcore._backend.cpu.knn.distances cimport (
-    DistanceComputer, ListedPairs, Measure, Part, Segment, Selection, carve, first_byte, id_at,
-    load_rows, row_at, selection_of,
+    DistanceComputer, ListedPairs, Measure, Part, Segment, Selection, carve, id_at, load_rows,
+    row_at, selection_of,
 )
 from tensorcore._backend.cpu.knn.prefilter cimport Frame, Origin
 from tensorcore._backend.cpu.knn.top_k cimport Candidate, rank_of, score_at, sort_candidates
 from tensorcore._backend.cpu.matmul.operands cimport MN_AXIS, Plane, Rows, divide_up, round_up
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, run_chunks
-from tensorcore._core.array cimport Array
+from tensorcore._core.array cimport Array, first_byte
 
 
 cdef extern from "kernels/knn/few_rows/table.h" namespace "tc" nogil:

@@ -4,11 +4,11 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t
 from libcpp.algorithm cimport sort
 
-from tensorcore._backend.cpu.knn.distances cimport DistanceComputer, first_byte
+from tensorcore._backend.cpu.knn.distances cimport DistanceComputer
 from tensorcore._backend.cpu.knn.top_k cimport rank_of, score_at
 from tensorcore._backend.cpu.matmul.operands cimport divide_up
 from tensorcore._backend.cpu.runtime cimport run_chunks
-from tensorcore._core.array cimport Array
+from tensorcore._core.array cimport Array, first_byte
 
 cdef enum:
     CHUNKS = 256

@@ -4,7 +4,7 @@ from libc.math cimport isfinite
 from libc.stdint cimport int64_t, uint8_t
 
 from tensorcore._backend.cpu.knn.distances cimport (
-    DistanceComputer, Measure, Part, Segment, find_scores, first_byte, kAngle, load_rows, score_of,
+    DistanceComputer, Measure, Part, Segment, find_scores, kAngle, load_rows, score_of,
 )
 from tensorcore._backend.cpu.knn.prefilter cimport (
     CENTRED, Estimates, Origin, Prefilter, Queries, Workspace, carve_queries, carve_workspace,
@@ -12,7 +12,7 @@ from tensorcore._backend.cpu.knn.prefilter cimport (
 )
 from tensorcore._backend.cpu.matmul.operands cimport Rows, divide_up, round_up, rows_at
 from tensorcore._backend.cpu.runtime cimport run_chunks
-from tensorcore._core.array cimport Array
+from tensorcore._core.array cimport Array, first_byte
 
 cdef enum:
     DIRECT_BYTES = 192 << 10  # of a group of loaded queries, for the L2 cache

@@ -6,8 +6,7 @@ from libc.stdint cimport INT64_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from tensorcore._backend.cpu.knn.distances cimport (
-    DistanceComputer, Measure, Part, Segment, carve, first_byte, kLessItsMean, load_rows, matrix_of,
-    read_wide,
+    DistanceComputer, Measure, Part, Segment, carve, kLessItsMean, load_rows, matrix_of, read_wide,
 )
 from tensorcore._backend.cpu.matmul.gemm cimport (
     has_byte_dot, gemm_scratch_sizes, gemm_tile, int8x4_offset,
@@ -21,7 +20,7 @@ from tensorcore._backend.cpu.matmul.operands cimport (
 from tensorcore._backend.cpu.matmul.problem cimport GEMM, GEMV_NT, Problem
 from tensorcore._backend.cpu.runtime cimport ISA, Isa, kBlock, run_chunks
 from tensorcore._backend.plans.matmul_axes cimport NO_AXIS
-from tensorcore._core.array cimport Array
+from tensorcore._core.array cimport Array, first_byte
 from tensorcore._dtypes.descriptor cimport DType
 from tensorcore._dtypes.format cimport Format
 from tensorcore._dtypes.registry cimport FLOAT32, dtype

@@ -12,8 +12,8 @@ from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from tensorcore._backend.cpu.knn.distances cimport (
-    DistanceComputer, Measure, Part, Segment, Selection, carve, find_scores, first_byte, id_at,
-    load_rows, next_within, row_at, score_of, selection_of,
+    DistanceComputer, Measure, Part, Segment, Selection, carve, find_scores, id_at, load_rows,
+    next_within, row_at, score_of, selection_of,
 )
 from tensorcore._backend.cpu.knn.matches cimport (
     Match, Matches, MatchList, add_match, fetch_add, is_within,
@@ -30,7 +30,7 @@ from tensorcore._backend.cpu.matmul.operands cimport (
     MN_AXIS, Plane, Rows, divide_up, round_up, rows_at,
 )
 from tensorcore._backend.cpu.runtime cimport kBlock, run_chunks
-from tensorcore._core.array cimport Array
+from tensorcore._core.array cimport Array, first_byte
 
 
 cdef extern from * nogil:

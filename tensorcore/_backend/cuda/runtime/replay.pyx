@@ -8,13 +8,13 @@ An array may be None.
 cimport cython
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from tensorcore._backend.cast_mode cimport CastMode
 from tensorcore._backend.cuda.runtime.context cimport Context, Using
 from tensorcore._backend.cuda.runtime.streams cimport Block
-from tensorcore._core.array cimport MAX_AXES, Array, alias, borrow_storage, count
+from tensorcore._core.array cimport MAX_AXES, Array, alias, borrow_storage, count, first_byte
 from tensorcore._dtypes.format cimport kRaise
 
 from tensorcore._core.deferred import Deferred
@@ -148,10 +148,6 @@ cdef class Recording:
     cdef list stand_ins  # they keep alive the dtypes whose addresses are in the key
 
 
-cdef inline uint64_t first_byte(Array array) noexcept:
-    return <uint64_t>array.storage.data + (array.offset >> 3)
-
-
 cdef bint can_replay(list arrays, object device, const CastMode* mode) except -1:
     """Not where the host waits for an answer, nor for an empty array, which has no address."""
     cdef Array array
@@ -180,7 +176,7 @@ cdef bytes layouts_of(list arrays, object device, const CastMode* mode, Variatio
         words[length], words[length + 1] = <int64_t><void*>array.dtype, array.dims.ndim
         words[length + 2] = -1
         if array.storage.device is device:
-            words[length + 2] = 8 * (first_byte(array) % ALIGNMENT) + (array.offset & 7)
+            words[length + 2] = 8 * (<uint64_t>first_byte(array) % ALIGNMENT) + (array.offset & 7)
         length += 3
         for axis in range(array.dims.ndim):
             words[length], words[length + 1] = array.dims.sizes[axis], array.strides[axis]
@@ -196,7 +192,7 @@ cdef Array stand_in(Array array, int slot, object device, Variation variation):
     cdef Array twin = alias(array)
     if slot >= variation.first_array:
         twin.dims.sizes[0] = variation.length
-    cdef void* data = <void*>(first_byte(array) % ALIGNMENT)
+    cdef void* data = <void*>(<uint64_t>first_byte(array) % ALIGNMENT)
     if array.storage.device is not device:
         data = &ZERO
     twin.storage = borrow_storage(data, sizeof(ZERO), array.storage.device, True, slot)
@@ -250,9 +246,9 @@ cdef int replay(
             blocks.append(None)
             continue
         if array.storage.device is device:
-            slots[len(blocks)] = first_byte(array) - first_byte(array) % ALIGNMENT
+            slots[len(blocks)] = <uint64_t>first_byte(array) // ALIGNMENT * ALIGNMENT
         else:
-            memcpy(&slots[len(blocks)], <uint8_t*>first_byte(array), (array.dtype.bits + 7) // 8)
+            memcpy(&slots[len(blocks)], first_byte(array), (array.dtype.bits + 7) // 8)
         blocks.append(array.storage.owner)
     cdef Using using = place.using(
         [blocks[slot] for slot in found.reads], [blocks[slot] for slot in found.writes]
